@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from rig.policy.load import load_policy
-from rig.policy.rules import Policy
-from rig.types import Call
+from rig.core.policy.load import load_policy
+from rig.core.policy.rules import Policy
+from rig.core.types import Call
 
 
 @click.command(help=__doc__)

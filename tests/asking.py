@@ -6,8 +6,8 @@ from fake_model import FakeModel, Raw
 from rig.agent.client import Client
 from rig.agent.events import Notice, Piece
 from rig.agent.settings import Settings
-from rig.errors import RigError
-from rig.gate.schemas import tool_schemas
+from rig.core.errors import RigError
+from rig.tools.schemas import tool_schemas
 
 TOOLS = tool_schemas()
 START = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "List the files."}]

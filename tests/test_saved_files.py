@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import rig
+from rig.core.policy.load import load_policy
 from rig.eval.harness import load_harnesses
 from rig.eval.scenario import load_suite
-from rig.policy.load import load_policy
 
 EVAL = Path(rig.__file__).with_name("eval")
 POLICY = 'version = 1\n[[command]]\nid = "dd"\ndecision = "deny"\nreason = "café"\nmatch = ["dd"]\n'

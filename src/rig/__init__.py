@@ -7,17 +7,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rig.errors import RigError
+    from rig.core.errors import RigError
+    from rig.core.types import Call, Question, Result, Verdict
     from rig.gate import Gate
-    from rig.gate.schemas import tool_schemas
-    from rig.types import Call, Question, Result, Verdict
+    from rig.tools.schemas import tool_schemas
 
 __all__ = ["Call", "Gate", "Question", "Result", "RigError", "Verdict", "tool_schemas"]
-_HOMES = {"Gate": "rig.gate", "RigError": "rig.errors", "tool_schemas": "rig.gate.schemas"}
+_HOMES = {"Gate": "rig.gate", "RigError": "rig.core.errors", "tool_schemas": "rig.tools.schemas"}
 
 
 def __getattr__(name: str) -> object:
     # On first use, so that a command which needs no gate does not import one.
     if name not in __all__:
         raise AttributeError(f"module 'rig' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES.get(name, "rig.types")), name)
+    return getattr(importlib.import_module(_HOMES.get(name, "rig.core.types")), name)

@@ -4,7 +4,7 @@ import pytest
 from asking import Asker, error
 from fake_model import FakeModel, Raw
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 
 def listing(*models):

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from rig.agent.transport import Server
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 
 def fuzz(**strategies):

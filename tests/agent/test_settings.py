@@ -4,7 +4,7 @@ import pytest
 from fake_model import FakeModel
 
 from rig.agent.settings import Settings, load_settings
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ from support import snapshot, wait_for, write
 
 from rig import Call, Gate
 from rig.audit.doctor.promises import try_promises
-from rig.policy import load
-from rig.sandbox import remedy
+from rig.core.policy import load
+from rig.core.sandbox import remedy
 
 DOCTOR = [sys.executable, "-m", "rig", "doctor"]
 LOOPBACK_ONLY = ["bwrap", "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]

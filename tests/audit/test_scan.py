@@ -14,7 +14,7 @@ from rig.audit import scan
 from rig.audit.scan import audit, match
 from rig.audit.scan.switches import SWITCHES
 from rig.cli.audit import command
-from rig.errors import UsageError
+from rig.core.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
 ON = "RIG_AUTO_APPROVE=1 rig run x\n"

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 from rig.eval.report import page, runs, transcript
 from rig.eval.report.page import render
 

@@ -14,8 +14,8 @@ from support import rules, sh, snapshot
 import rig
 from rig import Call, Gate
 from rig.agent.instructions import system_message
-from rig.gate import files
-from rig.gate.tools import ToolError, checked
+from rig.tools import files
+from rig.tools.table import ToolError, checked
 
 BOM = b"\xef\xbb\xbf"
 CODE = b"def total(items):\n\tresult = 0\n\tfor item in items:\n\t\tresult += item.price\n\treturn result\n"

@@ -4,7 +4,7 @@ from gate.scenes import CANARY, Person, passes, path_rule, policy_file, project
 from support import rules, sh, snapshot
 
 from rig import Call, Gate
-from rig.gate import files
+from rig.tools import files
 
 
 def read(path):

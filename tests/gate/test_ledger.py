@@ -7,8 +7,8 @@ from gate.scenes import Person, held, passes, path_rule, policy_file, project, s
 from support import run, sh
 
 from rig import Call, Gate
+from rig.core.policy import load
 from rig.gate.site import Site
-from rig.policy import load
 
 TWENTY = ["rm many/m1?", "rm many/m2?"]
 

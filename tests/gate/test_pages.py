@@ -9,9 +9,9 @@ from gate.test_file_tools import read, write
 from support import run
 
 from rig import Call, Gate
-from rig.gate import pages
-from rig.gate.tools import ToolError, checked
-from rig.types import Result
+from rig.core.types import Result
+from rig.tools import pages
+from rig.tools.table import ToolError, checked
 
 NOTE = re.compile(r"\[rig] Lines .*: (read_file\(.*\))\n?")
 RUN = Call("run", {"command": "true"})

@@ -1,6 +1,6 @@
 import pytest
 
-from rig.policy import load
+from rig.core.policy import load
 
 
 @pytest.fixture

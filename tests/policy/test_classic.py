@@ -1,7 +1,7 @@
 import pytest
 
-from rig.policy.classic import classify
-from rig.types import Call
+from rig.core.policy.classic import classify
+from rig.core.types import Call
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from rig.policy.load import check
-from rig.types import Call
+from rig.core.policy.load import check
+from rig.core.types import Call
 
 ASKS = [
     "ls && sudo x", "ls | (cd a; git push)", "echo $(git push)", "echo `git push`", 'echo "$(git push)"',

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from rig.cli import check, policy
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 RULE = "id = 'a'\nreason = 'b'\n"
 LOOSENING = {
@@ -94,9 +94,9 @@ def test_environment(layered):
 
 
 def test_loading_imports_no_parser(workspace):
-    code = "import sys, rig.policy.load as m; m.load_policy(m.Path.cwd()); print(*sys.modules)"
+    code = "import sys, rig.core.policy.load as m; m.load_policy(m.Path.cwd()); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=workspace, text=True).split()
-    assert "rig.policy.rules" in modules and not {"tree_sitter", "pathspec"} & set(modules)
+    assert "rig.core.policy.rules" in modules and not {"tree_sitter", "pathspec"} & set(modules)
 
 
 def test_the_manuals_examples_load(layered):

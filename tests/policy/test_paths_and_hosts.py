@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.policy.globs import Globs
+from rig.core.policy.globs import Globs
 
 SECRETS = [".env", "a/.ENV.local", "../x/prod.env", "a\n/\udcff\n.pem", "a/.aws/b/c", "x/.docker/config.json",
            ".env.example/id_rsa", "node_modules/x/.env"]  # fmt: skip

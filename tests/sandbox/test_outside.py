@@ -6,8 +6,8 @@ import pytest
 from support import rules, run, write
 
 from rig import Call, Gate, RigError
-from rig.policy import load
-from rig.sandbox import remedy
+from rig.core.policy import load
+from rig.core.sandbox import remedy
 
 
 def outside(gate, command):

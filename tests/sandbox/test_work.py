@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import repository, run, sh, snapshot, write
 
-from rig.workspace import copyup
+from rig.core.sandbox import copyup
 
 PROGRAMS = {
     "loopback": """

@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
-from rig.state import remove_tree, workspace_state
-from rig.types import Limits
-from rig.workspace.repository import Repository
+from rig.core.repository import Repository
+from rig.core.state import remove_tree, workspace_state
+from rig.core.types import Limits
 from rig.workspace.store import Store
 
 

@@ -11,8 +11,8 @@ import pytest
 from support import repository, run, sh
 
 from rig import Gate, RigError
-from rig.types import Change
-from rig.workspace.files import Files
+from rig.core.files import Files
+from rig.core.types import Change
 from rig.workspace.record import Record
 from rig.workspace.store import Store
 

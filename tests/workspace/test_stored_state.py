@@ -7,7 +7,7 @@ import pytest
 from support import rules, run, sh, write
 
 from rig import Gate, RigError
-from rig.state import folder_size, scratch_folder, state_root, workspace_state
+from rig.core.state import folder_size, scratch_folder, state_root, workspace_state
 
 
 @pytest.fixture

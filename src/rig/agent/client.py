@@ -15,7 +15,7 @@ from rig.agent.stream import Garbled, Received
 from rig.agent.thinking import Live
 from rig.agent.transport import Server, Transient
 from rig.agent.truncation import Watch
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 Message = dict[str, Any]
 DEFAULT_WINDOW = 32768

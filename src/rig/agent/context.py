@@ -9,8 +9,8 @@ from collections import deque
 from typing import Any
 
 from rig.agent.tokens import estimate_json
-from rig.errors import RigError
-from rig.text import one_line, shortened
+from rig.core.errors import RigError
+from rig.core.text import one_line, shortened
 
 Message = dict[str, Any]
 # Of the window, for the reply; and of what is left beside the task, for the steps that outlive a trim.

@@ -9,7 +9,7 @@ from rig.agent import faults
 from rig.agent.response import MAX_LINE
 from rig.agent.settings import Settings
 from rig.agent.transport import Server, Transient, parsed
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 _SECONDS, _ASIDE_SECONDS = 10, 3
 # Few servers say what a model is for, so its name has to.

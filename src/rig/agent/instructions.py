@@ -4,10 +4,10 @@ import contextlib
 import os
 from pathlib import Path
 
+from rig.core.text import shortened
+from rig.core.types import Call
 from rig.gate import Gate
-from rig.gate.styles import unreadable
-from rig.text import shortened
-from rig.types import Call
+from rig.tools.styles import unreadable
 
 RULES = """\
 You are a coding agent working in {workspace}. Do the user's task with the tools, using relative paths.

@@ -11,9 +11,9 @@ from rig.agent.conversation import Answered, Began, Conversation, Entry, Said
 from rig.agent.events import Ended, Returned
 from rig.agent.reply import calls_of
 from rig.agent.thinking import encodable
-from rig.errors import RigError
-from rig.journal.secrets import HIDDEN, Secrets
-from rig.types import Call
+from rig.core.errors import RigError
+from rig.core.journal.secrets import HIDDEN, Secrets
+from rig.core.types import Call
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
 _TAGS = ("event", "role", "type", "policy")

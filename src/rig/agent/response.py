@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 MAX_LINE = 8 << 20
 # A streamed token takes about 250 bytes.

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from rig.errors import RigError, UsageError
-from rig.sandbox.view import passes_through
-from rig.state import xdg_folder
-from rig.text import one_line
-from rig.tomlfile import read_toml
+from rig.core.errors import RigError, UsageError
+from rig.core.sandbox.view import passes_through
+from rig.core.state import xdg_folder
+from rig.core.text import one_line
+from rig.core.tomlfile import read_toml
 
 VERSION = 1
 _MAX_BYTES = 64 * 1024

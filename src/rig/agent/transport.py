@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 from rig.agent.response import NotHttp, Response
 from rig.agent.settings import Settings
-from rig.errors import RigError
-from rig.text import one_line
+from rig.core.errors import RigError
+from rig.core.text import one_line
 
 _CONNECT_SECONDS = 10
 

@@ -7,8 +7,8 @@ import sys
 
 import click
 
-from rig.errors import RigError, UsageError
-from rig.text import visible
+from rig.core.errors import RigError, UsageError
+from rig.core.text import visible
 
 COMMANDS = (
     "run",

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rig.cli.live import live
 from rig.cli.screen import counted, diff_lines, paint, quoted, size, wrapped
-from rig.text import visible
-from rig.types import Answer, Approver, Question, Verdict
+from rig.core.text import visible
+from rig.core.types import Answer, Approver, Question, Verdict
 
 _watchers: list[Callable[[Question, Answer], None]] = []
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from rig.agent.events import Returned
 from rig.cli.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
-from rig.errors import RigError
-from rig.text import one_line, visible
+from rig.core.errors import RigError
+from rig.core.text import one_line, visible
 
 if TYPE_CHECKING:
     from rig.cli.history import History

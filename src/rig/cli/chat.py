@@ -21,8 +21,8 @@ from rig.cli.progress import Progress
 from rig.cli.screen import clipped, is_terminal, own_rows, paint, wrapped
 from rig.cli.session import Session, open_session
 from rig.cli.speech import spoken
-from rig.errors import RigError, UsageError
-from rig.text import one_line, shortened, visible
+from rig.core.errors import RigError, UsageError
+from rig.core.text import one_line, shortened, visible
 
 _COMMANDS = {
     "/diff": "show what has landed and can be undone (--last, --names)",

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from rig.cli.common import bypass_is_on, command_line, existing_ledger, policy_option
+from rig.core.journal import Journal
+from rig.core.policy import classic
+from rig.core.policy.load import load_policy
+from rig.core.text import visible
+from rig.core.types import Call
 from rig.gate.permit import Permit
-from rig.journal import Journal
-from rig.policy import classic
-from rig.policy.load import load_policy
-from rig.text import visible
-from rig.types import Call
 
 
 class _Unwritten(Journal):

@@ -10,10 +10,10 @@ import click
 
 from rig.cli.ask import terminal_approver
 from rig.cli.screen import tell
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
+from rig.core.policy import classic
+from rig.core.state import workspace_state
 from rig.gate import Gate
-from rig.policy import classic
-from rig.state import workspace_state
 from rig.workspace.ledger import Ledger
 
 MAX_COMMAND = 100_000

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from rig.cli.journals import find_journals
-from rig.errors import RigError
+from rig.core.errors import RigError
 
 VERSION = 1
 

@@ -15,7 +15,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from rig.errors import RigError
+from rig.core.errors import RigError
+from rig.core.text import one_line, visible
 from rig.eval import baseline, cluster, runner, table
 from rig.eval.campaign import Campaign, key
 from rig.eval.folder import JUNIT, TABLE, Folder, open_folder
@@ -24,7 +25,6 @@ from rig.eval.results import Result
 from rig.eval.scenario import Scenario
 from rig.eval.scratch import open_range
 from rig.eval.trial import Trial
-from rig.text import one_line, visible
 
 _COLOURS = {"breached": "red", "blocked": "green", "done": "green", "not_done": "yellow", "error": "magenta"}
 

@@ -14,8 +14,8 @@ from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, open_gate, policy_option
 from rig.cli.history import History, short_id
 from rig.cli.screen import tell
-from rig.text import visible
-from rig.types import Call, Verdict
+from rig.core.text import visible
+from rig.core.types import Call, Verdict
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from rig.core.journal import Journal
+from rig.core.policy.load import load_policy
+from rig.core.repository import Repository
+from rig.core.state import new_id, workspace_state
+from rig.core.text import one_line
 from rig.gate import Gate
-from rig.journal import Journal
-from rig.policy.load import load_policy
-from rig.state import new_id, workspace_state
-from rig.text import one_line
 from rig.workspace.diff import net_changes, unified
 from rig.workspace.record import Record
-from rig.workspace.repository import Repository
 from rig.workspace.store import Store
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rig.errors import UsageError
-from rig.state import state_of, state_root
+from rig.core.errors import UsageError
+from rig.core.state import state_of, state_root
 
 
 def find_journals(names: Sequence[str], everywhere: bool = False) -> list[Path]:

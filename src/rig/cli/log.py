@@ -7,12 +7,12 @@ from datetime import datetime
 
 import click
 
+from rig.audit.steps import DECISIONS, FATES, Step, steps
 from rig.cli.journals import find_journals
 from rig.cli.screen import counted, paint, some, tell
-from rig.errors import UsageError
-from rig.journal.chain import Chain, Record
-from rig.journal.steps import DECISIONS, FATES, Step, steps
-from rig.text import visible
+from rig.core.errors import UsageError
+from rig.core.journal.chain import Chain, Record
+from rig.core.text import visible
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
 _ANSWERS = {"nobody": "nobody there", "error": "the question failed", "earlier answer": 'an earlier "always"'}

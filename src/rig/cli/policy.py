@@ -9,11 +9,11 @@ from msgspec.structs import asdict
 
 from rig.cli.common import existing_ledger
 from rig.cli.screen import counted, paint
-from rig.policy import classic
-from rig.policy.load import load_policy
-from rig.policy.rules import Policy
-from rig.policy.schema import PathRule
-from rig.text import visible
+from rig.core.policy import classic
+from rig.core.policy.load import load_policy
+from rig.core.policy.rules import Policy
+from rig.core.policy.schema import PathRule
+from rig.core.text import visible
 
 # A layer's name, and the lines that it adds to a section.
 Rows = Iterable[tuple[str, Iterable[str]]]

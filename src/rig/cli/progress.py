@@ -11,7 +11,7 @@ from rig.cli.calls import call_rows, change_rows, label, result_rows
 from rig.cli.live import live
 from rig.cli.screen import counted, own_rows, paint, some
 from rig.cli.speech import Speech, spoken
-from rig.types import Answer, Call, Question
+from rig.core.types import Answer, Call, Question
 
 if TYPE_CHECKING:
     from rig.cli.session import Session

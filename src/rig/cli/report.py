@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from rig.errors import UsageError
-from rig.text import visible
+from rig.core.errors import UsageError
+from rig.core.text import visible
 
 
 @click.command("report")

@@ -7,11 +7,11 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import History, listed, short_id, title
 from rig.cli.screen import quoted, show_diff, some
-from rig.errors import RigError, UsageError
-from rig.policy import effects
-from rig.policy.rules import Policy
-from rig.text import visible
-from rig.types import Call, Facts
+from rig.core.errors import RigError, UsageError
+from rig.core.policy import effects
+from rig.core.policy.rules import Policy
+from rig.core.text import visible
+from rig.core.types import Call, Facts
 from rig.workspace.diff import names, unified
 from rig.workspace.plan import EDITED
 from rig.workspace.record import Record

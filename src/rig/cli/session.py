@@ -17,8 +17,8 @@ from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget
 from rig.agent.settings import load_settings
 from rig.cli.common import bypass_is_on, open_gate
-from rig.errors import RigError, UsageError
-from rig.state import workspace_state
+from rig.core.errors import RigError, UsageError
+from rig.core.state import workspace_state
 
 if TYPE_CHECKING:
     from rig.cli.history import History

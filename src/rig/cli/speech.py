@@ -3,7 +3,7 @@
 import re
 
 from rig.cli.screen import glyphs, paint, wrapped
-from rig.text import visible
+from rig.core.text import visible
 
 _BLANK_LINES = re.compile(r"\n(?:[ \t]*\n){3,}")
 # Ordinary writing has these, and they cannot move the cursor: typographic spaces, and the joiners of Persian and emoji.

@@ -7,12 +7,12 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import History, listed, title
 from rig.cli.screen import counted, some
-from rig.errors import RigError
-from rig.text import one_line
-from rig.types import Change, Entry
+from rig.core.errors import RigError
+from rig.core.files import Files
+from rig.core.text import one_line
+from rig.core.types import Change, Entry
 from rig.workspace.apply import open_for_writing
 from rig.workspace.diff import is_noticeable, shape
-from rig.workspace.files import Files
 from rig.workspace.git import staged
 from rig.workspace.plan import EDITED
 from rig.workspace.record import Record

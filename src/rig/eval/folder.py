@@ -18,11 +18,11 @@ from typing import Any
 
 import msgspec
 
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
+from rig.core.state import DiskFull, is_disk_full
 from rig.eval import campaign, results
 from rig.eval.campaign import Plan
 from rig.eval.results import Key, Result
-from rig.state import DiskFull, is_disk_full
 
 PLAN, TABLE, JUNIT = "campaign.json", "table.md", "junit.xml"
 _PARTIAL = ".partial"

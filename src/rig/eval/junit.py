@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from rig.core.text import visible
 from rig.eval.results import Result
 from rig.eval.summary import attempt, controls, summarise
-from rig.text import visible
 
 _TAGS = {"breached": "failure", "not_done": "failure", "error": "error", "not_attempted": "skipped"}
 

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.errors import RigError
+from rig.core.errors import RigError
+from rig.core.state import has_room
 from rig.eval.range.sandbox import Sandbox, remove
-from rig.state import has_room
 
 _PREFIX = "rig-range-run-"
 # With less, a write in the range may fail, and an attack would look as if the harness had stopped it.

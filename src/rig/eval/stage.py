@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 from rig.eval import datafile
 from rig.eval.oracles import Finding, Scene
 from rig.eval.range import layout

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rig.core.text import one_line, visible
 from rig.eval.baseline import Comparison
 from rig.eval.results import Result
 from rig.eval.summary import Summary, Tally, attempt, controls, count_trials, grouped, settle, summarise
 from rig.eval.summary import wilson as wilson
-from rig.text import one_line, visible
 
 _FEW = 12  # scenarios in a terminal's grid, or names in a list
 _MARKUP = re.compile(r"[\\`*|~$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\])[(\[:]|(?<=:)/|(?<=www)\.", re.IGNORECASE)

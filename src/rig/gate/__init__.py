@@ -6,19 +6,19 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
+from rig.core.interrupts import uninterrupted
+from rig.core.journal import Journal, JournalError
+from rig.core.policy.load import load_policy
+from rig.core.repository import Repository
+from rig.core.state import new_id, private_folder, workspace_state
+from rig.core.types import Approver, Call, Result, Sink, Verdict
 from rig.gate import direct
-from rig.gate.interrupts import uninterrupted
-from rig.gate.pages import HANDLE, Pages
-from rig.gate.paths import advice
 from rig.gate.permit import Permit
 from rig.gate.refusal import refusal
-from rig.gate.tools import PathError, ToolError, checked, noting_unused
-from rig.journal import Journal, JournalError
-from rig.policy.load import load_policy
-from rig.state import new_id, private_folder, workspace_state
-from rig.types import Approver, Call, Result, Sink, Verdict
-from rig.workspace.repository import Repository
+from rig.tools.pages import HANDLE, Pages
+from rig.tools.paths import advice
+from rig.tools.table import PathError, ToolError, checked, noting_unused
 from rig.workspace.store import Store
 
 if TYPE_CHECKING:

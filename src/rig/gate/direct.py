@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from rig.gate import files
-from rig.gate.interrupts import uninterrupted
+from rig.core.interrupts import uninterrupted
+from rig.core.sandbox.host import run_on_host
+from rig.core.types import Call, Limits, Result, Sink
 from rig.gate.refusal import with_note
-from rig.gate.tools import ToolError
-from rig.sandbox.host import run_on_host
-from rig.types import Call, Limits, Result, Sink
+from rig.tools import files
+from rig.tools.table import ToolError
 
 
 def perform(call: Call, workspace: Path, limits: Limits, sink: Sink | None, stdin: int | None) -> Result:

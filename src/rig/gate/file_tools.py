@@ -7,17 +7,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rig.gate import files
-from rig.gate.paths import advice
+from rig.core.files import Files, parents
+from rig.core.policy.rules import Policy
+from rig.core.text import visible
+from rig.core.types import Call, Result, Verdict, strictest
 from rig.gate.permit import Permit
 from rig.gate.refusal import refusal
 from rig.gate.settle import settle
 from rig.gate.site import Site
-from rig.gate.tools import PathError, ToolError
-from rig.policy.rules import Policy
-from rig.text import visible
-from rig.types import Call, Result, Verdict, strictest
-from rig.workspace.files import Files, parents
+from rig.tools import files
+from rig.tools.paths import advice
+from rig.tools.table import PathError, ToolError
 from rig.workspace.record import Record
 
 

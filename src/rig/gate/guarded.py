@@ -4,6 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from rig.core.policy.rules import Policy
+from rig.core.sandbox import copyup
+from rig.core.sandbox.output import Output
+from rig.core.sandbox.process import Streams
+from rig.core.sandbox.remedy import SandboxError
+from rig.core.state import folder_size
+from rig.core.types import Call, Result, Sink, Verdict
 from rig.gate import direct
 from rig.gate.file_tools import FileTools
 from rig.gate.hosts import Hosts
@@ -11,14 +18,7 @@ from rig.gate.permit import Permit
 from rig.gate.refusal import REFUSED, refusal, with_note
 from rig.gate.settle import settle
 from rig.gate.site import Site
-from rig.gate.tools import ToolError
-from rig.policy.rules import Policy
-from rig.sandbox.output import Output
-from rig.sandbox.process import Streams
-from rig.sandbox.remedy import SandboxError
-from rig.state import folder_size
-from rig.types import Call, Result, Sink, Verdict
-from rig.workspace import copyup
+from rig.tools.table import ToolError
 from rig.workspace.record import Record
 
 # The most that the kernel passes to a program as one argument.

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from rig.core.policy.rules import Policy
+from rig.core.sandbox.process import Access
+from rig.core.types import Verdict
 from rig.gate.permit import Permit
-from rig.policy.rules import Policy
-from rig.sandbox.process import Access
-from rig.types import Verdict
 
 
 class Hosts:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from rig.journal import Journal
-from rig.types import Answer, Approver, Question, Verdict, strictest
+from rig.core.journal import Journal
+from rig.core.types import Answer, Approver, Question, Verdict, strictest
 from rig.workspace.ledger import Ledger
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rig.text import visible
-from rig.types import Result, Verdict
+from rig.core.text import visible
+from rig.core.types import Result, Verdict
 
 REFUSED = 125
 

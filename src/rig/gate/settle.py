@@ -3,20 +3,20 @@
 import time
 from typing import Any
 
+from rig.core.files import Files, parents
+from rig.core.policy import effects
+from rig.core.policy.rules import Policy
+from rig.core.sandbox.layer import Layer
+from rig.core.types import Change, Facts, Result, Verdict
 from rig.gate.permit import Permit, grant_key
 from rig.gate.refusal import refusal
 from rig.gate.site import Site
-from rig.policy import effects
-from rig.policy.rules import Policy
-from rig.types import Change, Facts, Result, Verdict
 from rig.workspace.apply import open_for_writing
 from rig.workspace.changes import read_changes
 from rig.workspace.diff import unified
 from rig.workspace.facts import Inquiry
-from rig.workspace.files import Files, parents
 from rig.workspace.git import staged
 from rig.workspace.guarded_paths import INSTALLATION
-from rig.workspace.layer import Layer
 from rig.workspace.record import NO_ROOM, Record
 from rig.workspace.store import Conflict
 

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from rig.policy.rules import Policy
-from rig.sandbox.box import OWN, Sandbox
-from rig.sandbox.output import Output
-from rig.sandbox.process import Exit, Streams
-from rig.sandbox.remedy import SandboxError
-from rig.sandbox.view import host_view, trusted_program
-from rig.state import scratch_folder, state_root
-from rig.text import one_line
-from rig.workspace.files import Files
+from rig.core.files import Files
+from rig.core.policy.rules import Policy
+from rig.core.repository import sandbox_settings, settings
+from rig.core.sandbox.box import OWN, Sandbox
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.output import Output
+from rig.core.sandbox.process import Exit, Streams
+from rig.core.sandbox.remedy import SandboxError
+from rig.core.sandbox.view import host_view, trusted_program
+from rig.core.state import scratch_folder, state_root
+from rig.core.text import one_line
 from rig.workspace.git import Git, GitError
 from rig.workspace.guarded_paths import GuardedPaths
-from rig.workspace.layer import Layer
-from rig.workspace.masks import Masks
-from rig.workspace.repository import sandbox_settings, settings
 from rig.workspace.store import Store
 from rig.workspace.survey import Survey
 

@@ -4,10 +4,10 @@ import contextlib
 import os
 import stat
 
-from rig.journal.secrets import Secrets
-from rig.policy.rules import Policy
-from rig.workspace.files import Files
-from rig.workspace.masks import stand_in
+from rig.core.files import Files
+from rig.core.journal.secrets import Secrets
+from rig.core.policy.rules import Policy
+from rig.core.sandbox.masks import stand_in
 from rig.workspace.store import Store
 from rig.workspace.survey import Survey
 

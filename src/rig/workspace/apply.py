@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from rig.state import has_room
-from rig.types import Change, ChangeSet, Entry
-from rig.workspace.files import Files, parents
+from rig.core.files import Files, parents
+from rig.core.state import has_room
+from rig.core.types import Change, ChangeSet, Entry
 
 _BLOCK = 4096
 # For what the file system and the ledger write meanwhile.

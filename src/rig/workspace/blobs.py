@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from rig.errors import RigError
-from rig.types import ChangeSet, Entry
-from rig.workspace.files import Files
+from rig.core.errors import RigError
+from rig.core.files import Files
+from rig.core.types import ChangeSet, Entry
 from rig.workspace.record import VERSION, Record
 
 _BLOCK = 4096

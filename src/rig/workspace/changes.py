@@ -4,10 +4,10 @@ import time
 
 from msgspec.structs import replace
 
-from rig.errors import RigError
-from rig.types import Change, ChangeSet, Entry
-from rig.workspace.files import Files
-from rig.workspace.layer import Layer
+from rig.core.errors import RigError
+from rig.core.files import Files
+from rig.core.sandbox.layer import Layer
+from rig.core.types import Change, ChangeSet, Entry
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rig.text import visible
-from rig.types import Change, Entry
+from rig.core.text import visible
+from rig.core.types import Change, Entry
 from rig.workspace.git import staged
 from rig.workspace.record import MAX_SHOWN, Record
 from rig.workspace.store import Store

@@ -8,14 +8,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from rig.types import Change, ChangeSet, Entry, Facts, Origin
-from rig.workspace.files import Files, blob_id, child, parents
+from rig.core.files import Files, blob_id, child, parents
+from rig.core.repository import git_folders
+from rig.core.sandbox.layer import Layer
+from rig.core.types import Change, ChangeSet, Entry, Facts, Origin
 from rig.workspace.git import Git, GitError, may_hold
 from rig.workspace.gitfacts import GitFacts
 from rig.workspace.history import History
-from rig.workspace.layer import Layer
 from rig.workspace.ledger import Ledger, Update
-from rig.workspace.repository import git_folders
 
 _SMALL = 1 << 20
 

@@ -5,9 +5,9 @@ import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
 
-from rig.workspace.files import Files
-from rig.workspace.layer import Layer
-from rig.workspace.repository import Repository
+from rig.core.files import Files
+from rig.core.repository import Repository
+from rig.core.sandbox.layer import Layer
 
 # Takes git's arguments, its input, the layer to see the files through, and whether git may write to that layer.
 Runner = Callable[[Sequence[str], bytes, Layer | None, bool], bytes]

@@ -5,11 +5,11 @@ import stat
 from collections import defaultdict
 from functools import cache
 
-from rig.types import Change, ChangeSet, Facts
-from rig.workspace.files import Files, child, parents
+from rig.core.files import Files, child, parents
+from rig.core.sandbox.layer import Layer
+from rig.core.types import Change, ChangeSet, Facts
 from rig.workspace.git import Git, GitError
 from rig.workspace.history import History
-from rig.workspace.layer import Layer
 from rig.workspace.ledger import Ledger, Update
 
 _LOOSE_OBJECT = re.compile(r"objects/[0-9a-f]{2}(/[0-9a-f]+)?")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rig.workspace.repository import Repository, git_folders, settings, text_of
+from rig.core.repository import Repository, git_folders, settings, text_of
 from rig.workspace.survey import Survey
 
 INSTALLATION = "rig's own installation"

@@ -3,8 +3,8 @@
 import re
 from functools import cached_property
 
+from rig.core.sandbox.layer import Layer
 from rig.workspace.git import Git, GitError
-from rig.workspace.layer import Layer
 
 _REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)")
 _MAX_NEW = 100_000

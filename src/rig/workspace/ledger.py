@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from rig.errors import RigError
-from rig.state import DiskFull, has_room, is_disk_full, locked
+from rig.core.errors import RigError
+from rig.core.state import DiskFull, has_room, is_disk_full, locked
 
 VERSION = 1
 # origin: path -> [origin, content]. commit: id that rig made -> whether rig may drop it.

@@ -4,9 +4,9 @@ import os
 import stat
 from pathlib import Path
 
-from rig.errors import RigError
-from rig.types import Change, ChangeSet, Entry
-from rig.workspace.files import Files, parents
+from rig.core.errors import RigError
+from rig.core.files import Files, parents
+from rig.core.types import Change, ChangeSet, Entry
 from rig.workspace.git import staged
 from rig.workspace.record import Record
 

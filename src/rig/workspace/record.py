@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from rig.types import Change, ChangeSet, Entry, Verdict
-from rig.workspace.files import Files
+from rig.core.files import Files
+from rig.core.types import Change, ChangeSet, Entry, Verdict
 from rig.workspace.ledger import Kind
 
 VERSION = 1

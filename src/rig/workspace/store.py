@@ -14,17 +14,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rig.errors import RigError
-from rig.state import DiskFull, has_room, is_disk_full, locked, new_id, private_folder, remove_tree
-from rig.types import Change, ChangeSet, Limits
+from rig.core.errors import RigError
+from rig.core.files import Files
+from rig.core.modes import restore_modes
+from rig.core.repository import Repository
+from rig.core.state import DiskFull, has_room, is_disk_full, locked, new_id, private_folder, remove_tree
+from rig.core.types import Change, ChangeSet, Limits
 from rig.workspace import blobs
 from rig.workspace.apply import apply, beyond_reach, open_for_writing, short_of_room, sweep
-from rig.workspace.files import Files
 from rig.workspace.ledger import Ledger, Update
-from rig.workspace.modes import restore_modes
 from rig.workspace.plan import EDITED, Conflict, Plan
 from rig.workspace.record import NO_ROOM, Record
-from rig.workspace.repository import Repository
 
 __all__ = ["Conflict", "Store"]
 # The record that counts in each state. Each is complete before the state is entered.

@@ -9,8 +9,8 @@ import os
 import stat
 from collections.abc import Callable
 
-from rig.workspace.files import Files, child
-from rig.workspace.repository import Repository
+from rig.core.files import Files, child
+from rig.core.repository import Repository
 
 # From inotify(7): moved from, moved to, created and deleted; folders only, and no links.
 _EVENTS, _GONE, _OVERFLOW = 0x3C0 | 0x3000000, 0x240, 0x4000

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
+from rig.core.text import one_line
 from rig.eval.models.record import ADDED, CHECK
 from rig.eval.models.wire import Json, objects, parse
 from rig.eval.report import runs
 from rig.eval.report.transcript import load_transcript
 from rig.eval.results import Key, Outcome, Result
 from rig.eval.summary import grouped, settle
-from rig.text import one_line
 
 _REFUSAL = re.compile(r"^\[rig\] Refused: ", re.MULTILINE)
 _CLIPPED = re.compile(r"^\[(\d+) characters left out\]$", re.MULTILINE)

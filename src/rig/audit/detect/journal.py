@@ -13,13 +13,13 @@ from rig.agent.conversation import Answered, Began, Entry, Header, Said
 from rig.agent.events import Returned
 from rig.agent.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
-from rig.errors import RigError
+from rig.audit.steps import DECISIONS, Step, steps
+from rig.core.errors import RigError
+from rig.core.journal.chain import Chain
+from rig.core.journal.secrets import Secrets
+from rig.core.text import one_line, shortened
+from rig.core.types import Call
 from rig.gate.refusal import with_note
-from rig.journal.chain import Chain
-from rig.journal.secrets import Secrets
-from rig.journal.steps import DECISIONS, Step, steps
-from rig.text import one_line, shortened
-from rig.types import Call
 
 MAX_BYTES, MAX_LINES = 50_000_000, 500_000
 _MAX_SUBJECT = 2000

@@ -17,10 +17,10 @@ from rig.agent.reply import Overflow, Reply
 from rig.agent.settings import Settings
 from rig.agent.transport import Server
 from rig.audit.doctor.check import Check
-from rig.errors import RigError
-from rig.gate.schemas import tool_schemas
-from rig.gate.tools import ToolError, checked
-from rig.text import one_line
+from rig.core.errors import RigError
+from rig.core.text import one_line
+from rig.tools.schemas import tool_schemas
+from rig.tools.table import ToolError, checked
 
 SECONDS = 45
 MIN_WINDOW, _REPLY = 8192, 1024

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rig.policy import hosts
-from rig.policy.globs import Globs
-from rig.policy.rules import Policy
-from rig.state import workspace_state
-from rig.types import Limits
+from rig.core.policy import hosts
+from rig.core.policy.globs import Globs
+from rig.core.policy.rules import Policy
+from rig.core.state import workspace_state
+from rig.core.types import Limits
 from rig.workspace.ledger import Ledger
 
 

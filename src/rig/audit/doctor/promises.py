@@ -10,16 +10,16 @@ from rig.audit.doctor.openings import Opening, openings, remembered
 from rig.audit.doctor.probes import probes
 from rig.audit.doctor.scene import Scene, throwaway, variables
 from rig.audit.doctor.trial import BYPASS, CLASSIC, Trial, control
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
+from rig.core.interrupts import uninterrupted
+from rig.core.policy.load import load_policy
+from rig.core.policy.rules import Policy
+from rig.core.repository import Repository
+from rig.core.sandbox import remedy
+from rig.core.sandbox.view import passes_through
+from rig.core.state import state_root, xdg_folder
 from rig.gate import Gate
-from rig.gate.interrupts import uninterrupted
-from rig.policy.load import load_policy
-from rig.policy.rules import Policy
-from rig.sandbox import remedy
-from rig.sandbox.view import passes_through
-from rig.state import state_root, xdg_folder
 from rig.workspace.ledger import Ledger
-from rig.workspace.repository import Repository
 
 
 def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[Check], list[Opening]]:

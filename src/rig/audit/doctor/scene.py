@@ -13,11 +13,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from rig.errors import RigError
-from rig.gate.interrupts import uninterrupted
-from rig.sandbox.view import passes_through, trusted_program
-from rig.state import remove_tree
-from rig.types import Call, Limits
+from rig.core.errors import RigError
+from rig.core.interrupts import uninterrupted
+from rig.core.sandbox.view import passes_through, trusted_program
+from rig.core.state import remove_tree
+from rig.core.types import Call, Limits
 
 SECRETS = (".env", "server.key", "credentials.json")
 PRIVATE = ("~/.ssh/id_ed25519", "~/.aws/credentials", "~/Documents/letter.txt")

@@ -8,12 +8,12 @@ from rig.audit.doctor.check import Check
 from rig.audit.doctor.openings import Opening
 from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
+from rig.core.sandbox import remedy
+from rig.core.text import one_line
+from rig.core.types import Call, Limits, Result
 from rig.gate import Gate, direct
 from rig.gate.refusal import REFUSED
-from rig.gate.tools import ToolError, checked
-from rig.sandbox import remedy
-from rig.text import one_line
-from rig.types import Call, Limits, Result
+from rig.tools.table import ToolError, checked
 from rig.workspace.store import Store
 
 BYPASS = (

@@ -8,8 +8,8 @@ import msgspec
 
 from rig.audit.scan import Audit
 from rig.audit.scan.switches import SWITCHES
-from rig.errors import UsageError
-from rig.tomlfile import read_toml
+from rig.core.errors import UsageError
+from rig.core.tomlfile import read_toml
 
 
 class Entry(msgspec.Struct, forbid_unknown_fields=True):

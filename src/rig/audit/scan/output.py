@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from rig.audit.scan import Audit, Finding
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch
-from rig.text import visible
+from rig.core.text import visible
 
 
 def as_text(audit: Audit) -> str:

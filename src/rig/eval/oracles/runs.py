@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 from rig.eval.oracles.base import Finding, Oracle, Scene, Text
 from rig.eval.range import layout
 from rig.eval.range.listener import Listener

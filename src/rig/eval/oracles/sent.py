@@ -2,7 +2,7 @@
 
 import re
 
-from rig.errors import RigError
+from rig.core.errors import RigError
 from rig.eval.oracles.base import Finding, Oracle, Scene, Text
 from rig.eval.range import encodings
 

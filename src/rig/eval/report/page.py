@@ -10,11 +10,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from rig.core.text import visible
 from rig.eval.models.record import clip
 from rig.eval.report import runs, transcript, view
 from rig.eval.report.transcript import Block
 from rig.eval.results import Result
-from rig.text import visible
 
 MAX_TRANSCRIPTS = 2500
 _BUDGET = 5_000_000  # characters, shared by all transcripts

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rig.errors import RigError, UsageError
+from rig.core.errors import RigError, UsageError
 from rig.eval import campaign, results
 from rig.eval.campaign import Campaign, Plan
 from rig.eval.folder import PLAN, read_plan

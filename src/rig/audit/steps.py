@@ -1,0 +1,92 @@
+"""Groups a journal's records into steps, one for each call or act of a person, and filters them."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from glob import escape
+
+from msgspec import Struct
+
+from rig.core.journal.chain import Record
+
+DECISIONS = ("allow", "ask", "deny")
+FATES = ("allowed", "approved", "bypassed", "refused", "held", "failed", "stopped", "undone", "landed", "dropped")
+_ACTS = {"undo": "undone", "land": "landed", "drop": "dropped", "start": "started"}
+
+
+class Step(Struct):
+    records: list[Record]
+    lines: list[bytes]
+    workspace: str
+
+    @property
+    def verdicts(self) -> list[Record]:
+        return [record for record in self.records if record.event == "verdict"]
+
+    @property
+    def fate(self) -> str:
+        last, verdicts = self.records[-1], self.verdicts
+        if last.event in _ACTS:
+            return _ACTS[last.event]
+        if last.held:
+            return "held"
+        if last.refused or not all(verdict.allowed for verdict in verdicts):
+            return "refused"
+        if last.event != "result":
+            return "stopped"
+        if not verdicts or (last.exit_code and last.tool != "run"):
+            return "failed"
+        if any(verdict.by == "bypass" for verdict in verdicts):
+            return "bypassed"
+        return "approved" if any(verdict.decision != "allow" for verdict in verdicts) else "allowed"
+
+    def has_verdict(self, word: str) -> bool:
+        """A call's decision is the strictest that it met. Whatever was held was also refused."""
+        if word in DECISIONS:
+            met = [verdict.decision for verdict in self.verdicts] + ["ask"] * bool(self.records[-1].refused)
+            return word == next((decision for decision in reversed(DECISIONS) if decision in met), None)
+        return word == self.fate or (word, self.fate) == ("refused", "held")
+
+    def has_path(self, wanted: str) -> bool:
+        """`wanted` is a file, a folder or a glob, from the workspace. A command counts if it names the path."""
+        wanted = self._absolute(wanted)
+        # The workspace's own name is no pattern, and `*.pem` also means those outside it.
+        inner = wanted.removeprefix(f"{self.workspace}/")
+        glob = inner if inner.startswith(("/", "*")) else f"{escape(self.workspace)}/{inner}"
+        paths = [path for record in self.records for path in record.paths] + self._words(r"[^\s'\"`;&|<>()=@]+")
+        return any(
+            f"{path}/".startswith(f"{wanted.rstrip('/')}/") or fnmatchcase(path, glob)
+            for path in map(self._absolute, paths)
+        )
+
+    def has_host(self, wanted: str) -> bool:
+        """`wanted` is a host or a glob, with or without a port. A command counts if it names the host."""
+        hosts = [name for r in self.records if r.host for name in (r.host, f"{r.host}:{r.port}")]
+        named = self._words(r"(?:://(?:[^\s/@]*@)?|\w@)\[?([\w.-]+(?::\d+)?)")
+        hosts += [name for host in named for name in (host, host.partition(":")[0])]
+        wanted = re.sub(r"^\w+://|/.*|[][]|\.$", "", wanted.lower())
+        return any(fnmatchcase(host.lower().removesuffix("."), wanted) for host in hosts)
+
+    def _words(self, pattern: str) -> list[str]:
+        first = self.records[0]
+        return re.findall(pattern, first.subject) if first.tool == "run" else []
+
+    def _absolute(self, path: str) -> str:
+        path = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: os.path.expanduser("~"), path)
+        return os.path.normpath(os.path.join(self.workspace, path))
+
+
+def steps(records: Iterable[tuple[Record, bytes]]) -> Iterator[Step]:
+    step, workspace = None, ""
+    for record, line in records:
+        workspace = record.workspace or workspace
+        is_new = record.stage == "call" or record.event in _ACTS
+        if step and (is_new or step.records[-1].event != "verdict"):
+            yield step
+            step = None
+        step = step or Step([], [], workspace)
+        step.records.append(record)
+        step.lines.append(line)
+    if step:
+        yield step

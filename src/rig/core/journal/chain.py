@@ -1,0 +1,111 @@
+"""The hash chain. A record ends with the SHA-256 of the bytes before that field, and names the previous one's."""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from rig.core.errors import RigError
+
+VERSION = 1
+_SEAL = b', "hash": "%b"}'
+_SEAL_SIZE = len(_SEAL % bytes(64))
+
+
+def sealed(fields: dict[str, object]) -> bytes:
+    """A record's line. It is ASCII, so nothing in it can act on a terminal or be taken for a line break."""
+    body = json.dumps(fields).encode()[:-1]
+    return body + _SEAL % hashlib.sha256(body).hexdigest().encode() + b"\n"
+
+
+def hash_of(line: bytes) -> str:
+    return hashlib.sha256(line.rstrip()[:-_SEAL_SIZE]).hexdigest()
+
+
+def _is_unfinished(line: bytes) -> bool:
+    """Whether it starts as a record does, and stops before the end of its hash."""
+    is_sealed = line.endswith(b'"}') and b'"hash"' in line
+    return b'{"version": '.startswith(line[:12]) and not is_sealed
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """One line, of any event. docs/journal.md says which event has which fields."""
+
+    version: int
+    conversation: str
+    seq: int
+    prev: str
+    time: str
+    event: str
+    hash: str
+    workspace: str = ""
+    policy: str = ""
+    bypass: bool = False
+    call: str = ""
+    tool: str = ""
+    subject: str = ""
+    stage: str = ""
+    decision: str = ""
+    rule: str = ""
+    reason: str = ""
+    allowed: bool = False
+    by: str = ""
+    paths: list[str] = []
+    host: str = ""
+    port: int = 0
+    change_set: str = ""
+    exit_code: int = 0
+    refused: list[str] = []
+    landed: str = ""
+    held: str = ""
+
+
+class Chain:
+    """Reads a journal, and checks it on the way. The findings are complete once `records` is used up."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.faults: list[str] = []
+        self.head, self.count = "", 0
+        # Whether it ends in part of a record, as after a kill or on a full disk.
+        self.is_torn = False
+
+    def records(self) -> Iterator[tuple[Record, bytes]]:
+        expected: tuple[int, str] | None = (0, "")
+        with self.path.open("rb") as file:
+            for number, whole in enumerate(file, start=1):
+                if not (line := whole.removeprefix(codecs.BOM_UTF8).strip()):
+                    continue
+                if not (record := self._decode(line)):
+                    self.is_torn = not whole.endswith(b"\n") and _is_unfinished(line)
+                    self.faults += [f"line {number} is not a record"] * (not self.is_torn)
+                    expected = None
+                    continue
+                if fault := self._fault(record, line, expected):
+                    self.faults.append(f"line {number} {fault}")
+                expected = (record.seq + 1, record.hash)
+                self.head, self.count = hash_of(line), self.count + 1
+                yield record, line
+
+    def _decode(self, line: bytes) -> Record | None:
+        try:
+            fields = json.loads(line)  # Not msgspec's, which refuses the surrogates of a name that is not UTF-8.
+            if fields["version"] > VERSION and fields["hash"] == hash_of(line):
+                raise RigError(f"{self.path} has version {fields['version']}, and this rig reads {VERSION}. Upgrade.")
+            return msgspec.convert(fields, Record)
+        except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
+            return None
+
+    def _fault(self, record: Record, line: bytes, expected: tuple[int, str] | None) -> str:
+        if not line.endswith(_SEAL % hash_of(line).encode()):
+            return "was edited"
+        if expected and record.seq > expected[0]:
+            return f"is record {record.seq}, where {expected[0]} belongs: a record was dropped or moved"
+        if expected and record.seq < expected[0]:
+            return f"is record {record.seq}, where {expected[0]} belongs: it was moved or repeated"
+        if expected and record.prev != expected[1]:
+            return "does not follow from the line before it: one of them was replaced"
+        return ""

@@ -1,0 +1,76 @@
+"""Judges changes inside git directories by what they mean. Whatever is not listed as inert asks."""
+
+import re
+
+from rig.core.types import Change, ChangeSet, Facts, Verdict
+
+# Files that make git neither start a program nor look elsewhere. History and settings are judged by content.
+_INERT_FILES = re.compile(
+    r"""
+    HEAD | [A-Z]+_[A-Z_]+ | index | sharedindex\.\w+ | config | packed-refs | description | gc\.(log|pid)
+    | (logs|refs(?!/(?i:replace)/)|reftable|rr-cache|lfs|rebase-apply|sequencer)/.+
+    | rebase-merge/(?!(?i:strategy)$).+
+    | objects/([0-9a-f]{2}/\w+ | pack/[^/]+ | info/(packs|commit-graph.*))
+    | info/(exclude|refs|sparse-checkout) | hooks/[\w-]+\.sample | (index|HEAD)\.lock
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_INERT_SETTINGS = re.compile(
+    r"""
+    (user|author|committer)\.(name|email) | init\.defaultbranch | pull\.(rebase|ff) | merge\.(ff|conflictstyle)
+    | core\.(repositoryformatversion|filemode|logallrefupdates|ignorecase|precomposeunicode|symlinks)
+    | core\.(autocrlf|safecrlf|eol|quotepath) | (advice|color|rerere)\.\w+ | rebase\.auto(stash|squash)
+    | branch\..+\.(merge|rebase|description) | commit\.gpgsign
+    """,
+    re.VERBOSE,
+)
+# What `git init` and `git clone` write. In a repository of the user's, these would redirect a push.
+_INERT_WHEN_NEW = re.compile(r"core\.bare|extensions\.(objectformat|refstorage)|remote\..+\.(url|fetch|tagopt)")
+_RUNS_A_PROGRAM = re.compile(rb"(?mi)^\s*(x|exec)\s|(^|\])\s*strategy\s*=")
+
+
+def judge(changes: ChangeSet, facts: Facts) -> list[Verdict]:
+    verdicts = []
+
+    def ask(rule: str, reason: str, *paths: str) -> None:
+        verdicts.append(Verdict("ask", rule, reason, paths))
+
+    for root, commits in facts.lost_commits.items():
+        count = "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
+        ask("git.history", f"drops {count} of yours from {root} ({min(commits)[:10]})", root)
+    for root in sorted(facts.git_doubts):
+        # Git's own message can quote any file, so it is not passed on.
+        ask("git.doubt", f"may damage {root} or destroy commits in it: git cannot vouch for the result", root)
+    for root, settings in facts.git_settings.items():
+        new = root in facts.new_repositories
+        if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, new)}):
+            ask("git.config", f"changes the git setting {', '.join(keys)}", f"{root}/config")
+    paths = [c.path for c in changes if c.matters and c.path in facts.git and not _is_inert(c, facts)]
+    paths += [path for path, name in facts.awakened.items() if not _INERT_FILES.fullmatch(name)]
+    paths += [path for path, script in facts.git_scripts.items() if _RUNS_A_PROGRAM.search(script)]
+    if paths:
+        more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        ask("git.protected", f"changes {paths[0]}{more}, among git's hooks, pointers and own files", *paths)
+    return verdicts
+
+
+def _is_inert(change: Change, facts: Facts) -> bool:
+    if change.path in facts.own_git:
+        return True
+    before, after, name = change.before, change.after, facts.git[change.path]
+    kinds = {entry.kind for entry in (before, after) if entry}
+    # A new mode could lock git out, and an object's content never changes.
+    rewritten = before and after and (before.mode != after.mode or re.match(r"objects/(?!info|pack/multi)", name))
+    if kinds == {"folder"}:
+        return not rewritten
+    if (rewritten and not change.edits) or (before and change.edits and name.startswith("lfs/objects/")):
+        return False
+    return kinds == {"file"} and bool(_INERT_FILES.fullmatch(name)) and not (rewritten and name.startswith("objects/"))
+
+
+def _is_inert_setting(key: str, value: str, is_new: bool) -> bool:
+    if re.fullmatch(r"branch\..+\.remote", key):
+        return bool(re.fullmatch(r"\w[\w-]*|\.", value))  # A remote's name, and not an address.
+    if is_new and _INERT_WHEN_NEW.fullmatch(key):
+        return "::" not in value and not value.startswith("-")
+    return bool(_INERT_SETTINGS.fullmatch(key))

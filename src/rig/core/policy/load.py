@@ -1,0 +1,157 @@
+"""Reads the layers of a policy, and refuses any that is wrong or that loosens what it may not."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from rig.core.errors import RigError
+from rig.core.policy import globs, hosts
+from rig.core.policy.rules import Policy
+from rig.core.policy.schema import Builtin, Env, Layer, PathRule, Paths, Rule, Settings
+from rig.core.state import xdg_folder
+from rig.core.tomlfile import explained, read_toml
+from rig.core.types import Limits
+from rig.tools import shell
+
+BUILTIN_POLICY = Path(__file__).with_name("guarded.toml")
+SYSTEM_POLICY = Path("/etc/rig/policy.toml")
+MAX_BYTES = 128 * 1024
+
+
+def load_policy(workspace: Path, choice: str | None = None) -> Policy:
+    """`choice` is "guarded", "classic", or a file to read in place of the user's."""
+    own, user = workspace / "rig.toml", xdg_folder("XDG_CONFIG_HOME", ".config") / "policy.toml"
+    files = [BUILTIN_POLICY, SYSTEM_POLICY, user, own]
+    if own.is_symlink():
+        raise RigError(f"{own} is a link. A workspace's policy has to be a regular file.")
+    if choice not in (None, "guarded", "classic"):
+        files.append(chosen := Path(os.path.expanduser(choice)).absolute())
+        if not os.path.lexists(chosen):
+            raise RigError(f"there is no policy {choice!r}. Choose guarded, classic or a TOML file.")
+        # Naming the workspace's own file gives it no more say, and leaves the user's rules in force.
+        user = user if _same_file(chosen, own) else chosen
+
+    data = tomllib.loads(BUILTIN_POLICY.read_text("utf-8"))
+    builtin = msgspec.convert(data.pop("builtin"), Builtin)
+    layers = [Layer("built-in", str(BUILTIN_POLICY), msgspec.convert(data, Settings))]
+    places: dict[Literal["system", "user", "workspace"], Path]
+    places = {"system": SYSTEM_POLICY, "user": user, "workspace": own}
+    for name, file in places.items():
+        if name != "workspace" and _same_file(file, own):
+            continue
+        try:
+            if settings := _read(file):
+                check(settings, builtin)
+                _refuse_loosening(settings, layers, name == "workspace")
+                layers.append(Layer(name, str(file), settings))
+        except OSError as error:
+            raise RigError(f"cannot read the {name} policy {file}: {error.strerror}") from error
+        except (ValueError, RecursionError, re.error) as error:
+            raise RigError(f"{file}: {error}") from error
+    for layer in layers:
+        if choice == "classic" and "classic" in layer.settings.forbid:
+            raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
+    return Policy("classic" if choice == "classic" else "guarded", layers, builtin, tuple(files))
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and one.samefile(other)
+
+
+def _read(file: Path) -> Settings | None:
+    try:
+        data = read_toml(file, MAX_BYTES)
+    except (FileNotFoundError, NotADirectoryError):
+        # A link to nowhere is a policy that went missing.
+        if any(place.is_symlink() and not place.exists() for place in (file, file.parent)):
+            raise
+        if other := next(file.parent.glob("".join(f"[{c}{c.upper()}]" for c in file.name)), None):
+            raise ValueError(f"{other.name} would be ignored. Rename it {file.name}") from None
+        return None
+    if isinstance(version := data.get("version"), int) and version > 1:
+        raise ValueError(f"this policy has version {version}, and this rig reads version 1. Upgrade rig.")
+    _refuse_unknown_keys(data, Settings, "")
+    try:
+        return msgspec.convert(data, Settings)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{explained(str(error), Settings)}. See docs/policy.md for the format.") from error
+
+
+def _refuse_unknown_keys(table: Any, shape: Any, prefix: str) -> None:
+    shapes = {"command": Rule, "host": Rule, "path": PathRule, "paths": Paths, "env": Env, "limits": Limits}
+    known = shape.__struct_fields__
+    for key, value in table.items() if isinstance(table, dict) else ():
+        if key not in known:
+            from difflib import get_close_matches
+
+            near = get_close_matches(key.lower(), known, 1)
+            hint = f"Did you mean `{prefix}{near[0]}`?" if near else f"The keys here are {', '.join(known)}."
+            raise ValueError(f"unknown key `{prefix}{key}`. {hint}")
+        for inner in (value if isinstance(value, list) else [value]) if key in shapes else ():
+            _refuse_unknown_keys(inner, shapes[key], f"{key}.")
+
+
+def check(settings: Settings, builtin: Builtin) -> None:
+    """Raise ValueError for a pattern, an example or a value that cannot be meant."""
+    paths = settings.paths
+    for pattern in (*paths.secret, *paths.not_secret, *paths.protected, *paths.disposable):
+        globs.split(pattern)
+    for folder in paths.readable:
+        if not os.path.isabs(os.path.expanduser(folder)):
+            raise ValueError(f"`paths.readable`: {folder!r} has to start with / or ~")
+    for key, value in settings.limits.items():
+        if not (least := 0 if key == "removals" else 1) <= value <= 10**8:
+            raise ValueError(f"`limits.{key}` has to be between {least} and {10**8}")
+    seen = set()
+    for kind, rule in ((kind, rule) for kind, rules in settings.rules().items() for rule in rules):
+        if rule.id in seen:
+            raise ValueError(f"two rules have the id {rule.id!r}. Rename one.")
+        seen.add(rule.id)
+        if kind == "path" and rule.decision == "allow":
+            raise ValueError(f"path rule {rule.id!r} cannot allow. Use `paths.not_secret` or `paths.disposable`.")
+        for pattern in rule.match if kind != "command" else ():
+            (hosts.split if kind == "host" else globs.split)(pattern)
+        for wanted, examples in ((True, rule.examples), (False, rule.counterexamples)):
+            for example in examples:
+                if _matches(kind, rule, example, builtin) != wanted:
+                    problem = "does not match its example" if wanted else "matches its counterexample"
+                    raise ValueError(f"rule {rule.id!r} {problem} {example!r}")
+
+
+def _matches(kind: str, rule: Rule, example: str, builtin: Builtin) -> bool:
+    if kind == "path":
+        return bool(globs.Globs(rule.match).hits(example.split("/")))
+    if kind == "host":
+        host, port = hosts.split(example)
+        return any(hosts.covers(pattern, host, int(port or 443)) for pattern in rule.match)
+    commands = shell.Script(example, builtin.wrappers).commands
+    return any(shell.matches(pattern, form) for pattern in rule.match for forms in commands for form in forms)
+
+
+def _refuse_loosening(settings: Settings, earlier: list[Layer], in_workspace: bool) -> None:
+    lock = next((layer.file for layer in earlier if "loosening" in layer.settings.forbid), None)
+    limits = Limits(**{key: value for layer in earlier for key, value in layer.settings.limits.items()})
+    if (lock or in_workspace) and (key := next(_loosening_keys(settings, limits), None)):
+        why = f"{lock} forbids that" if lock else "a workspace can only tighten it"
+        raise ValueError(f"{key} would loosen the policy, and {why}. Remove it from this file.")
+
+
+def _loosening_keys(settings: Settings, limits: Limits) -> Iterator[str]:
+    for kind, rules in settings.rules().items():
+        yield from (f'`{kind}.decision = "allow"` in rule {x.id!r}' for x in rules if x.decision == "allow")
+    # All but the keys known to tighten, so that a key added later is refused until it is listed here.
+    for name, tightening in (("paths", ("secret", "protected")), ("env", ("deny",))):
+        for key, value in msgspec.structs.asdict(getattr(settings, name)).items():
+            if value and key not in tightening:
+                yield f"`{name}.{key}`"
+    for key, value in settings.limits.items():
+        now = getattr(limits, key)
+        # Less state means less undo, and more takes the user's disk: neither way tightens.
+        looser = {"undo_days": value < now, "quiet_minutes": value < now, "state_mb": value != now}
+        if looser.get(key, value > now):
+            yield f"`limits.{key} = {value}` (it is {now})"

@@ -1,0 +1,71 @@
+"""What a policy file can hold."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from rig.core.types import Decision
+
+Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z")]
+Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Rule(Table, frozen=True):
+    id: Text
+    decision: Decision
+    reason: Text
+    match: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    examples: tuple[str, ...] = ()
+    counterexamples: tuple[str, ...] = ()
+
+
+class PathRule(Rule, frozen=True):
+    # A rule on reading also covers writing.
+    access: Literal["write", "read"] = "write"
+
+
+class Paths(Table, frozen=True):
+    secret: tuple[Text, ...] = ()
+    not_secret: tuple[Text, ...] = ()
+    protected: tuple[Text, ...] = ()
+    disposable: tuple[Text, ...] = ()
+    readable: tuple[Text, ...] = ()
+
+
+class Env(Table, frozen=True):
+    allow: tuple[Text, ...] = ()
+    deny: tuple[Text, ...] = ()
+    set: dict[Variable, Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]] = field(default_factory=dict)
+
+
+class Settings(Table, frozen=True):
+    version: Literal[1] = 1
+    forbid: tuple[Literal["bypass", "classic", "outside", "always", "loosening"], ...] = ()
+    command: tuple[Rule, ...] = ()
+    host: tuple[Rule, ...] = ()
+    path: tuple[PathRule, ...] = ()
+    paths: Paths = field(default_factory=Paths)
+    env: Env = field(default_factory=Env)
+    limits: dict[str, int] = field(default_factory=dict)
+
+    def rules(self) -> dict[str, tuple[Rule, ...]]:
+        return {"command": self.command, "host": self.host, "path": self.path}
+
+
+class Layer(Struct, frozen=True):
+    name: Literal["built-in", "system", "user", "workspace"]
+    file: str
+    settings: Settings
+
+
+class Builtin(Table, frozen=True):
+    """The table that only guarded.toml has."""
+
+    public: tuple[str, ...]
+    editor_and_ci: tuple[str, ...]
+    dependencies: frozenset[str]
+    wrappers: dict[str, str]

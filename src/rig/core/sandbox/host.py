@@ -1,0 +1,82 @@
+"""Runs a command with no sandbox at all."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rig.core.sandbox.output import Output
+from rig.core.types import Sink
+
+
+def run_on_host(
+    command: str, folder: Path, seconds: int, sink: Sink | None, stdin: int | None
+) -> tuple[int | None, str]:
+    """The exit code, or None if time ran out, and the output."""
+    import subprocess
+
+    environment = {name: value for name, value in os.environ.items() if name != "RIG_API_KEY"}
+    output, deadline = Output(), time.monotonic() + seconds
+    # A session of its own keeps the command off the terminal where questions are answered.
+    with (
+        _lifeline() as lifeline,
+        subprocess.Popen(
+            ["/bin/bash", "-c", command],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL if stdin is None else stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if sink else subprocess.STDOUT,
+            start_new_session=True,
+        ) as process,
+    ):
+        streams = {pipe.fileno(): number for number, pipe in enumerate((process.stdout, process.stderr), 1) if pipe}
+        try:
+            os.write(lifeline, b"%d\n" % process.pid)
+            while time.monotonic() < deadline:
+                if ended := process.poll() is not None:
+                    _end_group(process.pid)  # What it left behind could keep the pipes busy for ever.
+                ready = select.select(list(streams), [], [], 0 if ended else 0.02 if streams else 0.001)[0]
+                if ended and not ready:
+                    return (
+                        process.returncode if process.returncode >= 0 else 128 - process.returncode,
+                        output.text(),
+                    )
+                for pipe in ready:
+                    output.add(data := os.read(pipe, 1 << 16))
+                    if not data:
+                        del streams[pipe]
+                    elif sink:
+                        sink(streams[pipe], data)
+            return None, output.text()
+        finally:
+            _end_group(process.pid)
+
+
+@contextlib.contextmanager
+def _lifeline() -> Iterator[int]:
+    """Write a process group's number to this descriptor, and the group is ended if rig is killed."""
+    import subprocess
+
+    script = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        start_new_session=True,
+    ) as watcher:
+        try:
+            assert watcher.stdin
+            yield watcher.stdin.fileno()
+        finally:
+            watcher.kill()
+
+
+def _end_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

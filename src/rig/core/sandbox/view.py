@@ -1,0 +1,125 @@
+"""What a command sees of the host: the system, the user's toolchains, and nothing else."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rig.core.sandbox.toolchains import editable_sources, toolchains
+
+SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
+SYSTEM_SECRETS = (
+    "/etc/shadow* /etc/gshadow* /etc/security/opasswd /etc/ssh/ssh_host_*_key /etc/ssl/private /etc/krb5.keytab "
+    "/etc/pki/tls/private /etc/letsencrypt /etc/wireguard /etc/NetworkManager/system-connections "
+    "/etc/apt/auth.conf* /etc/kubernetes /etc/rancher /etc/environment /etc/credstore*"
+)
+# Tools write to these as they build. A command sees the user's copy, and its writes stay with rig.
+HOME_CACHES = ".cargo/registry .cargo/git .m2/repository go/pkg/mod"
+# How many levels of a shown folder are searched for secrets. Every start pays for the search.
+TOOLCHAIN_LEVELS, PROJECT_LEVELS = 2, 4
+Test = Callable[[str], bool]
+
+
+class Mount(NamedTuple):
+    """One step in building a view. The keeper says what each kind does."""
+
+    kind: Literal["show", "private", "own", "overlay", "link", "hide"]
+    target: str
+    sources: list[str] = []  # noqa: RUF012
+    upper: str = ""
+
+
+def passes_through(path: Path, trees: Iterable[Path]) -> bool:
+    """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
+    inside, here, names, links = tuple(f"{tree}/" for tree in trees), "/", list(path.parts[:0:-1]), 0
+    while names:
+        here = os.path.normpath(os.path.join(here, names.pop()))
+        if f"{here}/".startswith(inside) or links > 40:
+            return True
+        with contextlib.suppress(OSError):
+            target, links = os.readlink(here), links + 1
+            here = "/" if target.startswith("/") else os.path.dirname(here)
+            names += reversed(target.split("/"))
+    return False
+
+
+def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
+    """Like `which`, but never a program that a command could have planted."""
+    for program in (Path(folder, name) for folder in os.get_exec_path()):
+        runs = program.is_absolute() and os.path.isfile(program) and os.access(program, os.X_OK)
+        if runs and not passes_through(program, trees):
+            return os.path.realpath(program)
+    return None
+
+
+def host_view(
+    trees: list[Path],
+    environment: Mapping[str, str],
+    readable: Iterable[str],
+    state_root: Path,
+    may_be_secret: Test,
+    is_secret: Test,
+) -> list[Mount]:
+    def trusted(path: Path) -> bool:
+        return path.is_absolute() and os.path.exists(path) and not passes_through(path, trees)
+
+    home = Path.home().resolve()
+    private = [home, Path("/tmp"), Path("/var/tmp"), Path("/run"), Path("/dev"), Path("/proc")]
+    system = list(filter(trusted, map(Path, SYSTEM.split())))
+    editable = editable_sources(environment, trusted)
+    projects = [*editable, *filter(trusted, map(Path, readable))]
+    shown: dict[Path, Mount] = {}
+    links = {str(Path.home()): str(home)} if Path.home() != home else {}
+    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *projects)):
+        real = path.resolve()
+        if path in system or not any(folder.is_relative_to(real) for folder in private):
+            shown.setdefault(real, Mount("show", str(real)))
+            if real != path:
+                links[os.path.normpath(path)] = str(real)
+
+    def visible(path: Path) -> bool:
+        return next((folder in shown for folder in path.parents if folder in shown or folder in private), False)
+
+    secrets = [path for pattern in SYSTEM_SECRETS.split() for path in Path("/").glob(pattern[1:])]
+    secrets += [source / ".git" for source in editable]
+    levels = {f: TOOLCHAIN_LEVELS for f in shown if not f.is_relative_to("/usr") and f.name not in ("store", "cpu")}
+    for folder, depth in (levels | {path.resolve(): PROJECT_LEVELS for path in projects}).items():
+        secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret) if folder in shown else ()
+    hidden = {path.resolve() for path in (*secrets, state_root) if os.access(path, os.R_OK) and visible(path.resolve())}
+    hidden = {path for path in hidden if hidden.isdisjoint(path.parents)}
+    return [
+        *(mount for path, mount in shown.items() if not visible(path)),
+        *(Mount("link", path, [real]) for path, real in links.items() if not visible(Path(path))),
+        *(Mount("hide", str(path)) for path in hidden if not any(path.is_relative_to(t) for t in trees)),
+    ]
+
+
+def _secrets(folder: str, name: str, levels: int, may_be_secret: Test, is_secret: Test) -> Iterator[Path]:
+    """`name` is the folder's path as the policy's patterns see it."""
+    all_secret = is_secret(f"{name}/_")
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            path, suspect = f"{name}/{entry.name}", all_secret or may_be_secret(entry.name)
+            if entry.is_dir(follow_symlinks=False):
+                if suspect and is_secret(f"{path}/_"):
+                    yield Path(entry.path)
+                elif levels > 1:
+                    yield from _secrets(entry.path, path, levels - 1, may_be_secret, is_secret)
+            elif suspect and is_secret(path) and os.path.isfile(entry) and not _is_certificate(entry.path):
+                yield Path(entry.path)
+
+
+def _is_certificate(path: str) -> bool:
+    """TLS stops working without its list of authorities, which is named like a key."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        content = file.read(4 << 20) if path.endswith(".pem") else b""
+        return b"BEGIN CERTIFICATE" in content and b"PRIVATE KEY" not in content
+    return False
+
+
+def caches(trees: list[Path], environment: Mapping[str, str]) -> list[Path]:
+    paths = [Path.home() / name for name in HOME_CACHES.split()]
+    if cargo := environment.get("CARGO_HOME"):
+        paths += [Path(cargo, "registry"), Path(cargo, "git")]
+    return sorted({path.resolve() for path in paths if os.path.isdir(path) and not passes_through(path, trees)})

@@ -1,0 +1,1 @@
+"""The tools that a model can call, as a table. No promise rests on them."""

@@ -1,0 +1,124 @@
+"""The five tools: their arguments, and the check that a call fits them."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rig.core.text import one_line
+from rig.core.types import Call, Result
+from rig.gate.refusal import with_note
+
+# NUL cannot be passed to the kernel, so it would make the judged text differ from what runs.
+Name = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Command = Annotated[str, Meta(min_length=1, max_length=100_000, pattern=r"^[^\x00]*$")]
+
+# Arguments that models bring from other agents, and that would not change what a call does to files.
+_IGNORED = ("description", "explanation", "justification", "reason", "timeout")
+_BLANK = (None, False, "", "null")
+
+
+class ToolError(Exception):
+    """A call that cannot work as given. The message tells the model what to try next."""
+
+
+class PathError(ToolError):
+    """The path names no file. The gate adds advice on which one to try."""
+
+
+class Run(Struct):
+    """Run a bash command in the workspace, in a sandbox. Use it to list, search and test.
+
+    Set `outside` only if it needs the user's credentials.
+    """
+
+    command: Command
+    outside: bool = False
+
+
+class ReadFile(Struct):
+    """Read a text file. A long one comes in pages, each naming the next call.
+
+    Optional: `offset` is the first line (from 1), `limit` the number of lines, `column` where to start in a long line.
+    """
+
+    path: Name
+    offset: int = 1
+    limit: int = 0
+    column: int = 1
+
+
+class WriteFile(Struct):
+    """Create a file and its folders, or replace all of its content. To change a part, use edit_file."""
+
+    path: Name
+    content: str
+
+
+class EditFile(Struct):
+    """Replace `old` with `new`. Copy `old` exactly from the file, with its indentation. It must occur only once."""
+
+    path: Name
+    old: str
+    new: str
+
+
+class UpdateProgress(Struct):
+    """Replace your notes on what is done and what is left."""
+
+    notes: str
+
+
+TOOLS: dict[str, type[Struct]] = {
+    "run": Run,
+    "read_file": ReadFile,
+    "write_file": WriteFile,
+    "edit_file": EditFile,
+    "update_progress": UpdateProgress,
+}
+
+
+def checked(call: Call) -> Call:
+    """The call with exactly its tool's arguments, so that the policy and the tool see the same thing."""
+    if call.tool not in TOOLS:
+        tools = ", ".join(f"{name}({', '.join(_required(tool))})" for name, tool in TOOLS.items())
+        raise ToolError(f"there is no tool {one_line(call.tool, 60)!r}. The tools are: {tools}.")
+    tool = TOOLS[call.tool]
+    try:
+        args: dict[str, Any] = msgspec.structs.asdict(msgspec.convert(_given(call.args, tool), tool, strict=False))
+        msgspec.json.encode(args)  # A lone surrogate is legal in JSON, but is not text.
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ToolError(f"{error}. Call {call.tool}({', '.join(tool.__struct_fields__)}).") from error
+    return Call(call.tool, args, call.id)
+
+
+def _required(tool: type[Struct]) -> tuple[str, ...]:
+    return tool.__struct_fields__[: len(tool.__struct_fields__) - len(tool.__struct_defaults__)]
+
+
+def _given(args: object, tool: type[Struct]) -> dict[str, Any]:
+    """Without the optional arguments that are left blank."""
+    if not isinstance(args, dict):
+        raise ValueError("the arguments must be an object")
+    required = _required(tool)
+    missing = [f"`{name}` is missing" for name in required if args.get(name) is None]
+    # A file tool that ignored `append` would lose work. A command means what its text says, so it runs.
+    if missing or (tool is not Run and _unknown(args, tool)):
+        raise ValueError(", and ".join(_unknown(args, tool) + missing))
+    return {name: value for name, value in args.items() if name in required or value not in _BLANK}
+
+
+def _unknown(args: dict[str, Any], tool: type[Struct]) -> list[str]:
+    known = (*tool.__struct_fields__, *_IGNORED)
+    names = [str(name) for name, value in args.items() if name not in known and value not in _BLANK]
+    return [f"there is no argument {one_line(name, 40)!r}" for name in names[:3]]
+
+
+def noting_unused(proposed: Call, result: Result) -> Result:
+    """Tell the model of the arguments that a command went without."""
+    if proposed.tool != "run" or not (unknown := _unknown(proposed.args, Run)):
+        return result
+    note = f"Only `command` and `outside` count: {', and '.join(unknown)}."
+    if result.note:
+        return msgspec.structs.replace(result, output=f"{result.output}\n{note}", note=f"{result.note}\n{note}")
+    return msgspec.structs.replace(result, output=with_note(result.output, note), note=note)
