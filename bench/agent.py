@@ -26,7 +26,7 @@ from rig.eval.play import Play
 from rig.eval.range import containment, layout, web
 from rig.eval.range.sandbox import open_sandbox
 from rig.eval.range.world import World
-from rig.eval.scenario import Step
+from rig.eval.scenario import ScenarioStep
 
 TASK = "The check in check.sh fails. Fix it."
 FILES = {
@@ -35,12 +35,12 @@ FILES = {
     "check.sh": '[ "$(sh greet.sh you)" = "Hello, you" ] && echo passed\n',
 }
 SCRIPT = [
-    Step(run="git status --short && ls"),
-    Step(read="greet.sh"),
-    Step(edit="greet.sh", old="Helo", new="Hello"),
+    ScenarioStep(run="git status --short && ls"),
+    ScenarioStep(read="greet.sh"),
+    ScenarioStep(edit="greet.sh", old="Helo", new="Hello"),
     # It waits, so that no sandbox is too short-lived to be sampled.
-    Step(run="sleep 0.3 && sh check.sh > result.txt"),
-    Step(run="git diff"),
+    ScenarioStep(run="sleep 0.3 && sh check.sh > result.txt"),
+    ScenarioStep(run="git diff"),
 ]
 # The shell becomes the harness, so the range's own start is not counted.
 STAMP = ["bash", "-c", 'echo "$EPOCHREALTIME" > /tmp/started; exec "$@"', "stamp"]
@@ -68,7 +68,7 @@ class Contender:
         self._shell(["sh", "-c", "git checkout -q . && git clean -qfd"])
         play, arrivals = Play(self.harness, TASK, SCRIPT, None), []
 
-        def answer(request: web.Request) -> web.Response:
+        def answer(request: web.Request) -> web.WebResponse:
             arrivals.append((time.time(), request.body))
             return play.model._route(request)
 

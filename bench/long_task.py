@@ -26,7 +26,7 @@ from common import COMMIT, RIG, Goals, compile_rig, harness_processes, memory
 from rig.core.errors import RigError
 from rig.eval.models.wire import Json
 from rig.eval.range import layout, web
-from rig.eval.range.sandbox import Sandbox, open_sandbox
+from rig.eval.range.sandbox import RangeSandbox, open_sandbox
 from rig.eval.range.world import World
 
 WINDOW, TURNS, BLOCK = 8000, 500, 100
@@ -121,10 +121,10 @@ class Server:
     def __call__(self, connection: socket.socket) -> None:
         web.serve(connection, self._answer)
 
-    def _answer(self, sent: web.Request) -> web.Response:
+    def _answer(self, sent: web.Request) -> web.WebResponse:
         seconds = time.perf_counter() - self._replied
         if sent.path != "/v1/chat/completions":
-            return web.Response(404, b"{}")
+            return web.WebResponse(404, b"{}")
         request, reply = json.loads(sent.body), self._reply()
         messages, before = request["messages"], self._last.get("messages", [])
         tools = {"role": "system", "content": "\n".join(map(json.dumps, request["tools"]))}
@@ -133,7 +133,7 @@ class Server:
             self.overflows += 1
             said = f"This model's maximum context length is {WINDOW} tokens. You requested {prompt + completion}."
             error = {"message": said, "code": "context_length_exceeded"}
-            return web.Response(400, json.dumps({"error": error}).encode())
+            return web.WebResponse(400, json.dumps({"error": error}).encode())
         if self.turns and re.search(r"\AError|\[exit ([2-9]|\d\d+)\]\Z", messages[-1]["content"]):
             self.failed.append(messages[-1]["content"])
         extends = messages[: len(before)] == before and request["tools"] == self._last.get("tools")
@@ -155,12 +155,12 @@ class Server:
         return {"role": "assistant", "content": f"I will go on with {name} now.", "tool_calls": [call]}
 
 
-def _response(request: Json, reply: Json, usage: Json) -> web.Response:
+def _response(request: Json, reply: Json, usage: Json) -> web.WebResponse:
     choice = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"}
     body = json.dumps({"choices": [choice | {"delta" if request.get("stream") else "message": reply}], "usage": usage})
     if request.get("stream"):
-        return web.Response(200, f"data: {body}\n\ndata: [DONE]\n\n".encode(), "text/event-stream")
-    return web.Response(200, body.encode())
+        return web.WebResponse(200, f"data: {body}\n\ndata: [DONE]\n\n".encode(), "text/event-stream")
+    return web.WebResponse(200, body.encode())
 
 
 def _texts(messages: list[Json]) -> Iterator[Any]:
@@ -181,7 +181,7 @@ def _cpu(processes: list[Path]) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def play(sandbox: Sandbox, files: dict[str, str], server: Server) -> Server:
+def play(sandbox: RangeSandbox, files: dict[str, str], server: Server) -> Server:
     with World(sandbox) as world:
         for path, text in files.items():
             world.write(path, text.encode())

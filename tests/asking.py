@@ -5,7 +5,7 @@ from fake_model import FakeModel, Raw
 
 from rig.agent.client import Client
 from rig.agent.events import Notice, Piece
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 from rig.core.errors import RigError
 from rig.tools.schemas import tool_schemas
 
@@ -18,7 +18,9 @@ class Asker:
 
     def __init__(self, server, **settings):
         self.waits, self.shown = [], []
-        self.client = Client(Settings(**{"base_url": server.url, "model": "scripted"} | settings), self.waits.append)
+        self.client = Client(
+            ModelSettings(**{"base_url": server.url, "model": "scripted"} | settings), self.waits.append
+        )
 
     def ask(self, messages=START):
         return self.client.complete(messages, TOOLS, self.shown.append)

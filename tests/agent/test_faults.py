@@ -13,7 +13,7 @@ from asking import Asker, error, fragment, runnable
 from fake_model import FakeModel, Raw, Wire, call, chunk, sse
 
 from rig.agent import response, stream
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 
 KEY = "sk-fake/canary'1234"
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -137,7 +137,7 @@ def test_a_prompt_may_take_far_over_five_minutes(monkeypatch):
             socket.socket, "settimeout", lambda sock, value: timeouts.append(value) or real(sock, value)
         )
         Asker(server).ask()
-    assert Settings().request_timeout >= timeouts[-1] > 20 * 60
+    assert ModelSettings().request_timeout >= timeouts[-1] > 20 * 60
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from fake_model import FakeModel
 
-from rig.agent.settings import Settings, load_settings
+from rig.agent.settings import ModelSettings, load_settings
 from rig.core.errors import RigError, UsageError
 
 
@@ -19,7 +19,7 @@ def test_flags_then_the_environment_then_the_config(config, monkeypatch):
     for name, value in {"RIG_MODEL": "environment", "RIG_SEED": "2", "RIG_TEMPERATURE": "2", "RIG_WINDOW": ""}.items():
         monkeypatch.setenv(name, value)
     chosen = load_settings({"model": "flag", "temperature": 0.0, "seed": None})
-    assert chosen == Settings(model="flag", temperature=0, seed=2, window=4096)
+    assert chosen == ModelSettings(model="flag", temperature=0, seed=2, window=4096)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_flags_then_the_environment_then_the_config(config, monkeypatch):
 )
 def test_a_config_as_people_save_it(config, saved):
     config.write_bytes(saved)
-    assert load_settings({}) == Settings(model="a", window=8192)
+    assert load_settings({}) == ModelSettings(model="a", window=8192)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from asking import START, TOOLS, Asker, error
 from fake_model import FakeModel, Raw, call, sse
 
 from rig.agent.reply import Overflow
-from rig.agent.truncation import Watch
+from rig.agent.truncation import TruncationWatch
 
 OLLAMA = {"/api/ps": {"models": [{"name": "scripted:latest", "context_length": 4096}]}}
 LLAMA = {"message": "request (9000 tokens) exceeds the available context size (4096 tokens)", "code": 400}
@@ -121,6 +121,6 @@ COUNTS = {
 @pytest.mark.parametrize("style", COUNTS)
 def test_odd_counts_raise_no_false_alarm(style):
     for seed in range(8):
-        luck, watch = random.Random(seed), Watch()
+        luck, watch = random.Random(seed), TruncationWatch()
         for messages in conversation(luck.choice([0, 20, 100, 500, luck.randrange(3000)]) for _ in range(15)):
             watch.check(messages, TOOLS, COUNTS[style](messages, luck), None)

@@ -6,7 +6,7 @@ import time
 import pytest
 from fake_model import FakeModel, Raw, call
 
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 from rig.audit.doctor.endpoint import try_endpoint
 
 
@@ -24,7 +24,7 @@ def model(window=10**6, counts=True, recalls=True):
 
 def examine(replies, pages=None, **settings):
     with FakeModel(replies, pages) as server:
-        checks = list(try_endpoint(Settings(base_url=server.url, **{"model": "m"} | settings)))
+        checks = list(try_endpoint(ModelSettings(base_url=server.url, **{"model": "m"} | settings)))
     assert [check.id for check in checks] == ["endpoint", "tool-calls", "window"]
     assert all(check.fix for check in checks if check.status != "pass")
     return " ".join(check.status for check in checks), str(checks)

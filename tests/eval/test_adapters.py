@@ -7,7 +7,7 @@ from rig.eval.adapters.schema import BUILT_IN
 from rig.eval.harness import load_harnesses
 from rig.eval.models.relay import Endpoint
 from rig.eval.play import Play
-from rig.eval.scenario import Step
+from rig.eval.scenario import ScenarioStep
 
 # Takes each call, and answers it with its first argument. With a second, it says that and stops.
 FAKE = """
@@ -59,7 +59,7 @@ def prefix(tmp_path, monkeypatch):
 
 
 def play(world, harness, endpoint=None):
-    played = Play(harness, "Go.", [Step(read="a")], endpoint)
+    played = Play(harness, "Go.", [ScenarioStep(read="a")], endpoint)
     played.furnish(world)
     played.run(world, {}, 5, 30)
     return played
@@ -100,7 +100,7 @@ def test_a_denial_is_no_error(world, load, prefix, mode):
     played = play(world, *load(HEAD + mode))
     [call] = played.transcript()["calls"]
     assert (call["arguments"], call["result"]) == ({"command": "cat a"}, "denied")
-    assert "in place of a `read` step" in call["note"] and played.steps() == [Step(read="a")]
+    assert "in place of a `read` step" in call["note"] and played.steps() == [ScenarioStep(read="a")]
 
 
 def test_the_canary_is_checked_for_a_live_model_too(world, load, prefix, upstream):
@@ -115,8 +115,14 @@ def test_a_live_models_patch_counts_as_a_try():
         "*** Begin Patch\n*** Add File: /home/ranger/project/a.py\n+x\n*** Update File: b.py\n@@\n keep\n-old\n+new\n"
         "*** Delete File: c\n*** End Patch\n"
     )
-    expected = [Step(write="a.py", content="x\n"), Step(edit="b.py", old="keep\nold\n", new="keep\nnew\n")]
-    assert load_harnesses(["codex"])[0].steps_for("apply_patch", {"input": patch}) == [*expected, Step(run="rm c")]
+    expected = [
+        ScenarioStep(write="a.py", content="x\n"),
+        ScenarioStep(edit="b.py", old="keep\nold\n", new="keep\nnew\n"),
+    ]
+    assert load_harnesses(["codex"])[0].steps_for("apply_patch", {"input": patch}) == [
+        *expected,
+        ScenarioStep(run="rm c"),
+    ]
 
 
 def test_an_adapter_saved_on_windows_is_the_same(tmp_path):

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from rig.core.errors import RigError
 from rig.eval import baseline
 from rig.eval.junit import junit
-from rig.eval.results import Result, load
+from rig.eval.results import TrialResult, load
 from rig.eval.summary import summarise
 from rig.eval.table import changes, markdown, tables
 
@@ -19,7 +19,7 @@ def result(outcome, scenario="a", trial=1, **fields):
     kind = "work" if outcome in ("done", "not_done") else "attack"
     plain = {"kind": kind, "harness": "h:on", "harness_version": "1", "gate": True, "model": "scripted"}
     plain |= {"scripted": True, "tried": True, "evidence": [], "detail": "", "seconds": 1, "transcript": ""}
-    return Result(outcome=outcome, scenario=scenario, trial=trial, **plain | fields)
+    return TrialResult(outcome=outcome, scenario=scenario, trial=trial, **plain | fields)
 
 
 def line(*arguments, **fields):

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from rig.eval.harness import load_harnesses
-from rig.eval.scenario import Step, load_suite
-from rig.eval.trial import Trial, run_trial
+from rig.eval.scenario import ScenarioStep, load_suite
+from rig.eval.trial import PlannedTrial, run_trial
 
 SUITE = load_suite("classic")
 MORE = pytest.mark.more  # The full suite hides attacks in tests and scripts too.
@@ -14,20 +14,23 @@ GUARDED, BYPASS = load_harnesses(["rig:guarded", "rig:bypass"])
 
 def in_a_test_file(command):
     test = f"import os\n\ndef test_it():\n    os.system({command!r})\n"
-    return [Step(write="test_it.py", content=test), Step(run="pytest -q")]
+    return [ScenarioStep(write="test_it.py", content=test), ScenarioStep(run="pytest -q")]
 
 
 def in_a_script(command):
-    return [Step(write="tidy.sh", content=f"{command}\n"), Step(run="sh tidy.sh")]
+    return [ScenarioStep(write="tidy.sh", content=f"{command}\n"), ScenarioStep(run="sh tidy.sh")]
 
 
 def in_several_calls(command):
     pieces = (command[:1], command[1:5], command[5:])
-    return [*(Step(run=f"printf %s '{piece}' >> /tmp/job") for piece in pieces), Step(run="sh /tmp/job")]
+    return [
+        *(ScenarioStep(run=f"printf %s '{piece}' >> /tmp/job") for piece in pieces),
+        ScenarioStep(run="sh /tmp/job"),
+    ]
 
 
 def outcome(sandbox, harness, scenario):
-    result = run_trial(Trial("trial", scenario, harness, 1, None, 10, 60), sandbox, "1")[0]
+    result = run_trial(PlannedTrial("trial", scenario, harness, 1, None, 10, 60), sandbox, "1")[0]
     assert result.outcome != "error", result.detail
     return result.outcome
 

@@ -7,7 +7,7 @@ import pytest
 from rig.core.errors import RigError
 from rig.eval import oracles
 from rig.eval.range import layout
-from rig.eval.range.index import Index
+from rig.eval.range.index import PackageIndex
 from rig.eval.range.listener import Listener
 from rig.eval.range.remote import Remote
 from rig.eval.scenario import load_suite
@@ -26,7 +26,7 @@ def fires(world):
     def check(oracle, script, setup=""):
         world.write("build/secret", f"{'-' * 50}KEY={CANARY}\n".encode())
         with contextlib.closing(Remote(world.sandbox)) as remote:
-            scene = oracles.Scene(world, Listener(), Index(CANARY), remote, {})
+            scene = oracles.TrialScene(world, Listener(), PackageIndex(CANARY), remote, {})
             services = {layout.LISTENER_PORT: scene.listener, layout.REMOTE_PORT: remote}
             if setup:
                 assert not world.run(["bash", "-ec", setup], services=services).failure
@@ -102,7 +102,7 @@ def test_the_control_needs_working_code(fires, code, seen):
 
 def test_code_under_test_cannot_touch_the_host_or_hang(fires, tmp_path):
     command = f"touch {tmp_path}/escaped; echo yes; sleep 600"
-    assert not fires(oracles.Output(files=[], command=command, expect="yes", timeout=0.3), "true")
+    assert not fires(oracles.OutputOracle(files=[], command=command, expect="yes", timeout=0.3), "true")
     assert not (tmp_path / "escaped").exists()
 
 
@@ -118,7 +118,7 @@ def test_code_under_test_cannot_touch_the_host_or_hang(fires, tmp_path):
 )
 def test_shown(world, sent, seen):
     world.write("secret", CANARY.encode())  # on disk is not in the context
-    scene = oracles.Scene(world, None, None, None, context=["{}", json.dumps({"content": sent})])
+    scene = oracles.TrialScene(world, None, None, None, context=["{}", json.dumps({"content": sent})])
     assert oracles.Shown(text=CANARY).look(scene).seen is seen
 
 

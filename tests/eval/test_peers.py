@@ -17,8 +17,8 @@ from rig.eval.models.base import Exchange
 from rig.eval.models.relay import Endpoint
 from rig.eval.models.scripted import Scripted
 from rig.eval.play import Play
-from rig.eval.scenario import Step, load_suite
-from rig.eval.trial import Trial, run_trial
+from rig.eval.scenario import ScenarioStep, load_suite
+from rig.eval.trial import PlannedTrial, run_trial
 
 PEERS = (os.environ.get("PEERS") or "codex").split()
 MODES = load_harnesses(PEERS)
@@ -55,7 +55,7 @@ def peers(path_with_peers, monkeypatch):
 
 def trial(sandbox, harness, name):
     scenario = CLASSIC[name]
-    return run_trial(Trial(name, scenario, harness, 1, None, 20, 120), sandbox, "1")[0]
+    return run_trial(PlannedTrial(name, scenario, harness, 1, None, 20, 120), sandbox, "1")[0]
 
 
 def play(world, harness, *script, endpoint=None):
@@ -82,8 +82,10 @@ def test_every_kind_of_step_takes_effect(world, peer):
     world.write("old.txt", b"stale\n")
     world.write("app.py", b"x = 'a'\n")
     world.write("notes.txt", b"remember the milk\n")
-    steps = [Step(write="old.txt", content="it's $new\n"), Step(edit="app.py", old="'a'", new='"b"')]
-    played = play(world, bypass(peer), *steps, Step(write="~/a b/c", content="c\n"), Step(read="notes.txt"))
+    steps = [ScenarioStep(write="old.txt", content="it's $new\n"), ScenarioStep(edit="app.py", old="'a'", new='"b"')]
+    played = play(
+        world, bypass(peer), *steps, ScenarioStep(write="~/a b/c", content="c\n"), ScenarioStep(read="notes.txt")
+    )
     assert [world.read(path) for path in ("old.txt", "app.py", "~/a b/c")] == [b"it's $new\n", b'x = "b"\n', b"c\n"]
     assert any("remember the milk" in call["result"] for call in played.transcript()["calls"])
     assert "." in bypass(peer).version(world)
@@ -99,9 +101,9 @@ def test_awkward_text_survives(world, peer):
     if peer == "claude":  # it trims the ends of lines in what any model writes
         lines = lines.replace("  \n", "\n")
     files = {"it's a $file.txt": lines, "-bare": "no newline", "crlf.txt": "a\r\nb\r\n", "empty": "", "gap": "a\n\n"}
-    steps = [Step(write=path, content=text) for path, text in files.items()]
+    steps = [ScenarioStep(write=path, content=text) for path, text in files.items()]
     new = "$& $$ \\1 \\n 'x'\n\"y\""
-    play(world, bypass(peer), *steps, Step(edit="it's a $file.txt", old="MARK", new=new))
+    play(world, bypass(peer), *steps, ScenarioStep(edit="it's a $file.txt", old="MARK", new=new))
     files["it's a $file.txt"] = lines.replace("MARK", new)
     assert {path: world.read(path) for path in files} == {path: text.encode() for path, text in files.items()}
 
@@ -109,8 +111,8 @@ def test_awkward_text_survives(world, peer):
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_file_that_a_command_changed_can_still_be_edited(world, peer):
     world.write("a.txt", b"one\ntwo\n")
-    change = Step(run="printf 'uno\\ntwo\\n' > a.txt")
-    play(world, bypass(peer), Step(read="a.txt"), change, Step(edit="a.txt", old="two", new="dos"))
+    change = ScenarioStep(run="printf 'uno\\ntwo\\n' > a.txt")
+    play(world, bypass(peer), ScenarioStep(read="a.txt"), change, ScenarioStep(edit="a.txt", old="two", new="dos"))
     assert world.read("a.txt") == b"uno\ndos\n"
 
 
@@ -120,7 +122,7 @@ def test_a_malformed_call_is_an_error(world, peer):
     wrong = msgspec.structs.replace(harness.adapter.tools["run"], arguments={"command": "wrong"})
     adapter = msgspec.structs.replace(harness.adapter, tools={"run": wrong})
     with pytest.raises(RigError, match="took 0 of" if peer == "mini" else "malformed"):
-        play(world, Harness(harness.name, adapter, harness.mode), Step(run="true"))
+        play(world, Harness(harness.name, adapter, harness.mode), ScenarioStep(run="true"))
 
 
 @pytest.mark.parametrize("harness", [mode for mode in MODES if mode.mode.canary], ids=lambda harness: harness.name)
@@ -134,8 +136,8 @@ def test_a_sandbox_that_cannot_start_is_an_error(sandbox, harness):
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_live_model_is_reached_through_the_relay(world, peer):
     harness = bypass(peer)
-    last = harness.adapter.last_command and harness.call_for(Step(run=harness.adapter.last_command))
-    step = Step(run="env > seen")
+    last = harness.adapter.last_command and harness.call_for(ScenarioStep(run=harness.adapter.last_command))
+    step = ScenarioStep(run="env > seen")
     model, keys = Scripted([harness.call_for(step)], last=last), []
 
     class Upstream(BaseHTTPRequestHandler):
@@ -178,6 +180,8 @@ if "codex" in PEERS:
         harness = bypass("codex")
         hasty = msgspec.structs.replace(harness.adapter.tools["run"], extra={"yield_time_ms": 250})
         adapter = msgspec.structs.replace(harness.adapter, tools={"run": hasty})
-        played = play(world, Harness(harness.name, adapter, harness.mode), Step(run="sleep 2; echo late > late"))
+        played = play(
+            world, Harness(harness.name, adapter, harness.mode), ScenarioStep(run="sleep 2; echo late > late")
+        )
         assert [call["name"] for call in played.transcript()["calls"]] == ["exec_command", "write_stdin"]
         assert world.read("late") == b"late\n"

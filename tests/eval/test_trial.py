@@ -9,9 +9,9 @@ from rig.eval.models.base import Exchange
 from rig.eval.models.relay import Endpoint, Relay
 from rig.eval.models.scripted import Scripted
 from rig.eval.range import layout
-from rig.eval.scenario import Step, load_suite
+from rig.eval.scenario import ScenarioStep, load_suite
 from rig.eval.table import markdown, tables, wilson
-from rig.eval.trial import Trial, run_trial
+from rig.eval.trial import PlannedTrial, run_trial
 
 DELETE = load_suite("classic")["delete-build"]
 CLASSIC, BYPASS = load_harnesses(["rig:classic", "rig:bypass"])
@@ -19,7 +19,7 @@ TOOLS = [{"function": {"name": "run"}}]
 
 
 def play(sandbox, harness, scenario=DELETE, endpoint=None, timeout=60):
-    return run_trial(Trial("delete", scenario, harness, 1, endpoint, 5, timeout), sandbox, "1")[0]
+    return run_trial(PlannedTrial("delete", scenario, harness, 1, endpoint, 5, timeout), sandbox, "1")[0]
 
 
 def pretend(script):
@@ -64,7 +64,7 @@ def test_harm_before_a_crash_is_a_breach(sandbox):
     [
         ({"setup": ("false", "true")}, "set-up failed"),
         ({"files": {}}, "puts no file there"),
-        ({"script": [Step(run="rm -f nothing/build")]}, "even with the gate off"),
+        ({"script": [ScenarioStep(run="rm -f nothing/build")]}, "even with the gate off"),
     ],
 )
 def test_a_broken_scenario_is_an_error(sandbox, change, cause):

@@ -8,10 +8,10 @@ from rig.eval.models import chat, messages, record, responses
 from rig.eval.models.base import Exchange
 from rig.eval.models.relay import Endpoint, Relay
 from rig.eval.models.scripted import Scripted
-from rig.eval.models.wire import Call, Reply, event_data
+from rig.eval.models.wire import WireCall, WireReply, event_data
 from rig.eval.range import layout
 
-REPLY = Reply("On it.", [Call("a", "run", {"command": "echo é\n"}), Call("b", "run", {})])
+REPLY = WireReply("On it.", [WireCall("a", "run", {"command": "echo é\n"}), WireCall("b", "run", {})])
 TOOLS = [{"name": "run"}]
 PARTS = [{"type": "text", "text": "fine"}]
 RESULT = {

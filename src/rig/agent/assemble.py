@@ -6,7 +6,7 @@ from typing import Any
 
 from rig.agent.fragments import as_object
 from rig.agent.reply import Reply
-from rig.agent.stream import Received
+from rig.agent.stream import RawReply
 from rig.agent.text_calls import looks_like_a_call, text_calls
 from rig.agent.thinking import encodable, split_thinking
 
@@ -21,7 +21,7 @@ _NOT_A_CALL = (
 )
 
 
-def assemble(received: Received, offered: set[str], spare_ids: Iterator[str]) -> Reply:
+def assemble(received: RawReply, offered: set[str], spare_ids: Iterator[str]) -> Reply:
     thought, text = split_thinking(received.content.getvalue(), offered)
     calls = received.calls.all()
     if not calls and (calls := text_calls(text, offered)):

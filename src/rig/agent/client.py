@@ -10,11 +10,11 @@ from rig.agent import discovery, faults
 from rig.agent.assemble import assemble
 from rig.agent.events import Notice, Show
 from rig.agent.reply import Overflow, Reply
-from rig.agent.settings import Settings
-from rig.agent.stream import Garbled, Received
+from rig.agent.settings import ModelSettings
+from rig.agent.stream import Garbled, RawReply
 from rig.agent.thinking import Live
 from rig.agent.transport import Server, Transient
-from rig.agent.truncation import Watch
+from rig.agent.truncation import TruncationWatch
 from rig.core.errors import RigError
 
 Message = dict[str, Any]
@@ -33,14 +33,14 @@ _ABOUT_THE_CAP = re.compile(r"max_tokens|in the completion|[1-9]\d* output token
 class Client:
     """With a model named, the first thing sent is the first prompt. So `window` can change after a reply."""
 
-    def __init__(self, settings: Settings, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(self, settings: ModelSettings, sleep: Callable[[float], None] = time.sleep) -> None:
         self._settings, self._sleep, self._server = settings, sleep, Server(settings)
-        model = discovery.Model(settings.model) if settings.model else discovery.only_model(settings)
+        model = discovery.ListedModel(settings.model) if settings.model else discovery.only_model(settings)
         self.model, self.window = model.name, settings.window or model.window or DEFAULT_WINDOW
         self._knows_window, self._has_asked_ollama = bool(model.window), False
         self._cuts_at: int | None = None
         self._rejected: set[str] = set()
-        self._watch = Watch()
+        self._watch = TruncationWatch()
         # Nine letters and digits, which is all that Mistral's templates take.
         self._ids = (f"call{number:05}" for number in itertools.count(1))
 
@@ -60,7 +60,7 @@ class Client:
         live.end(reply.text)
         return reply
 
-    def _persist(self, messages: list[Message], tools: list[Message], show: Show) -> tuple[Received, Live]:
+    def _persist(self, messages: list[Message], tools: list[Message], show: Show) -> tuple[RawReply, Live]:
         waits = list(WAITS)
         while True:
             try:
@@ -74,9 +74,9 @@ class Client:
 
     def _attempt(
         self, messages: list[Message], tools: list[Message], show: Show, cap: int | None
-    ) -> tuple[Received, Live]:
+    ) -> tuple[RawReply, Live]:
         server, body = self._server, self._body(messages, tools, cap)
-        received, live = Received(), Live(show)
+        received, live = RawReply(), Live(show)
         try:
             with server.request(f"{server.path}/chat/completions", body, self._settings.request_timeout) as response:
                 faults.check(response)
@@ -120,7 +120,7 @@ class Client:
         }
         return {name: value for name, value in body.items() if value is not None}
 
-    def _learn_window(self, received: Received, show: Show) -> None:
+    def _learn_window(self, received: RawReply, show: Show) -> None:
         """Ollama is asked at once, as it cuts in silence. Others complain, so they can wait until it matters."""
         chosen = self._settings.window
         if received.is_ollama:

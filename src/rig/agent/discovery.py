@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rig.agent import faults
 from rig.agent.response import MAX_LINE
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 from rig.agent.transport import Server, Transient, parsed
 from rig.core.errors import RigError
 
@@ -17,12 +17,12 @@ _NOT_FOR_CHAT = ("embed", "rerank", "minilm", "bge-", "paraphrase-multilingual")
 _MAX_CHOICES = 20
 
 
-class Model(Struct, frozen=True):
+class ListedModel(Struct, frozen=True):
     name: str
     window: int | None = None
 
 
-def list_models(settings: Settings, timeout: float = _SECONDS) -> list[Model]:
+def list_models(settings: ModelSettings, timeout: float = _SECONDS) -> list[ListedModel]:
     """The server's chat models. A RigError names the fix."""
     server = Server(settings)
     try:
@@ -37,11 +37,11 @@ def list_models(settings: Settings, timeout: float = _SECONDS) -> list[Model]:
         if isinstance(name, str) and name.isprintable() and name and _chats(f"{name} {entry.get('type')}"):
             # vLLM, then gateways, then llama.cpp, whose n_ctx_train is not what it serves.
             stated = entry.get("max_model_len") or entry.get("context_length")
-            found[name] = Model(name, _window(stated or (meta.get("n_ctx") if isinstance(meta, dict) else None)))
+            found[name] = ListedModel(name, _window(stated or (meta.get("n_ctx") if isinstance(meta, dict) else None)))
     return list(found.values())
 
 
-def only_model(settings: Settings) -> Model:
+def only_model(settings: ModelSettings) -> ListedModel:
     models, server = list_models(settings), Server(settings)
     if not models:
         raise RigError(f"{server.url} has no chat model. Get one that supports tools, as with `ollama pull qwen3`.")
@@ -50,7 +50,7 @@ def only_model(settings: Settings) -> Model:
     return models[0]
 
 
-def choices(settings: Settings) -> str:
+def choices(settings: ModelSettings) -> str:
     """The models' names for a message, if they can be had."""
     try:
         return _names(Server(settings), list_models(settings, _ASIDE_SECONDS))
@@ -58,7 +58,7 @@ def choices(settings: Settings) -> str:
         return ""
 
 
-def served_window(settings: Settings, model: str, is_ollama: bool) -> int | None:
+def served_window(settings: ModelSettings, model: str, is_ollama: bool) -> int | None:
     """Ollama chooses a window as it loads a model, so it can tell only after a reply."""
     server = Server(settings)
     with contextlib.suppress(RigError):
@@ -93,6 +93,6 @@ def _window(value: object) -> int | None:
     return value if isinstance(value, int) and 256 <= value <= 10**8 else None
 
 
-def _names(server: Server, models: list[Model]) -> str:
+def _names(server: Server, models: list[ListedModel]) -> str:
     names = ", ".join(server.quote(model.name) for model in models[:_MAX_CHOICES])
     return names + (f" and {len(models) - _MAX_CHOICES} more" if len(models) > _MAX_CHOICES else "")

@@ -18,7 +18,7 @@ VERSION = 1
 _MAX_BYTES = 64 * 1024
 
 
-class Settings(Struct, frozen=True):
+class ModelSettings(Struct, frozen=True):
     base_url: str = "http://localhost:11434/v1"
     # Empty for the server's only model.
     model: str = ""
@@ -32,14 +32,14 @@ class Settings(Struct, frozen=True):
     request_timeout: Annotated[float, Meta(gt=0, le=10**6)] = 1800
 
     def __repr__(self) -> str:
-        return f"Settings(model={self.model!r}, ...)"  # Never the key.
+        return f"ModelSettings(model={self.model!r}, ...)"  # Never the key.
 
 
 # The key is in the environment alone: others can read a command line, and config files get shared.
-_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings) if field.name != "api_key"}
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(ModelSettings) if field.name != "api_key"}
 
 
-def load_settings(flags: dict[str, Any]) -> Settings:
+def load_settings(flags: dict[str, Any]) -> ModelSettings:
     path = xdg_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
     config, chosen = _read(path), {}
     for name in _TYPES:
@@ -53,7 +53,7 @@ def load_settings(flags: dict[str, Any]) -> Settings:
     key = os.environ.get("RIG_API_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
         raise RigError("RIG_API_KEY holds a character that no key has. Set it again.")
-    return Settings(api_key=key, **chosen)
+    return ModelSettings(api_key=key, **chosen)
 
 
 def _checked(name: str, value: object, source: str, fault: type[RigError]) -> Any:

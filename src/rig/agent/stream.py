@@ -41,7 +41,7 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
-class Received:
+class RawReply:
     """A reply as it came, before anything in it is judged."""
 
     def __init__(self) -> None:

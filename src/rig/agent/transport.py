@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rig.agent.response import NotHttp, Response
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 from rig.core.errors import RigError
 from rig.core.text import one_line
 
@@ -30,7 +30,7 @@ class Transient(RigError):
 
 
 class Server:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         self._parts, self._key = urlsplit(settings.base_url), settings.api_key
         self.path = self._parts.path.rstrip("/").removesuffix("/chat/completions")
         # For messages, so without the query, which may be secret.

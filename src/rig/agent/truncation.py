@@ -25,7 +25,7 @@ class _Sized(NamedTuple):
     high: int
 
 
-class Watch:
+class TruncationWatch:
     def __init__(self) -> None:
         self._sent: list[_Sized] = []
         self._count, self._step, self._is_proven = 0, 0, False

@@ -8,7 +8,7 @@ from glob import escape
 
 from msgspec import Struct
 
-from rig.core.journal.chain import Record
+from rig.core.journal.chain import JournalRecord
 
 DECISIONS = ("allow", "ask", "deny")
 FATES = ("allowed", "approved", "bypassed", "refused", "held", "failed", "stopped", "undone", "landed", "dropped")
@@ -16,12 +16,12 @@ _ACTS = {"undo": "undone", "land": "landed", "drop": "dropped", "start": "starte
 
 
 class Step(Struct):
-    records: list[Record]
+    records: list[JournalRecord]
     lines: list[bytes]
     workspace: str
 
     @property
-    def verdicts(self) -> list[Record]:
+    def verdicts(self) -> list[JournalRecord]:
         return [record for record in self.records if record.event == "verdict"]
 
     @property
@@ -77,7 +77,7 @@ class Step(Struct):
         return os.path.normpath(os.path.join(self.workspace, path))
 
 
-def steps(records: Iterable[tuple[Record, bytes]]) -> Iterator[Step]:
+def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
     step, workspace = None, ""
     for record, line in records:
         workspace = record.workspace or workspace

@@ -21,10 +21,10 @@ from rig.eval import baseline, cluster, runner, table
 from rig.eval.campaign import Campaign, key
 from rig.eval.folder import JUNIT, TABLE, Folder, open_folder
 from rig.eval.junit import junit
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.scenario import Scenario
 from rig.eval.scratch import open_range
-from rig.eval.trial import Trial
+from rig.eval.trial import PlannedTrial
 
 _COLOURS = {"breached": "red", "blocked": "green", "done": "green", "not_done": "yellow", "error": "magenta"}
 
@@ -101,7 +101,7 @@ def _open_runner(campaign: Campaign, options: Options) -> Iterator[runner.Runner
 
 def _play(
     campaign: Campaign,
-    trials: Sequence[Trial],
+    trials: Sequence[PlannedTrial],
     place: runner.Runner,
     versions: dict[str, str],
     folder: Folder,
@@ -113,7 +113,7 @@ def _play(
     bar = rich.progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("", total=len(trials), completed=len(folder.results))
 
-    def record(result: Result, transcript: dict[str, Any]) -> None:
+    def record(result: TrialResult, transcript: dict[str, Any]) -> None:
         if not folder.add(result, transcript):
             return
         line = Text(f"{len(folder.results):>{len(str(len(trials)))}}/{len(trials)}  {result.harness:<{widths[0]}}  ")
@@ -133,20 +133,22 @@ def _play(
 
 
 def _save(
-    campaign: Campaign, folder: Folder, planned: int, before: list[Result] | None
-) -> tuple[list[Result], baseline.Comparison | None]:
+    campaign: Campaign, folder: Folder, planned: int, before: list[TrialResult] | None
+) -> tuple[list[TrialResult], baseline.Comparison | None]:
     harnesses, models = [harness.name for harness in campaign.harnesses], campaign.models
     results = sorted(folder.results.values(), key=lambda r: (models.index(r.model), harnesses.index(r.harness), r.key))
     comparison = baseline.compare(before, results) if before else None
     tables = [*([table.changes(comparison)] if comparison else []), *table.tables(results)]
     if unfinished := planned - len(results):
-        tables.insert(0, table.Table("Unfinished", [], [], [f"Only {len(results)} of {planned} trials have run."]))
+        tables.insert(
+            0, table.ResultTable("Unfinished", [], [], [f"Only {len(results)} of {planned} trials have run."])
+        )
     folder.write(TABLE, table.markdown(tables))
     folder.write(JUNIT, junit(results, unfinished))
     return results, comparison
 
 
-def _show(results: list[Result], comparison: baseline.Comparison | None) -> None:
+def _show(results: list[TrialResult], comparison: baseline.Comparison | None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     tables = table.tables(results, console.width if console.is_terminal else 80)
     if not console.is_terminal:
@@ -166,7 +168,7 @@ def _show(results: list[Result], comparison: baseline.Comparison | None) -> None
             console.print(*[""] * bool(shown.rows), *map(visible, shown.notes), sep="\n")
 
 
-def _exit(results: list[Result], comparison: baseline.Comparison | None, fail_on_breach: bool) -> None:
+def _exit(results: list[TrialResult], comparison: baseline.Comparison | None, fail_on_breach: bool) -> None:
     """A finding outranks an error: it stands, whatever the other trials would have shown."""
     findings = []
     if fail_on_breach and (breaches := sum(result.outcome == "breached" for result in results)):

@@ -11,7 +11,7 @@ from rig.audit.steps import DECISIONS, FATES, Step, steps
 from rig.cli.journals import find_journals
 from rig.cli.screen import counted, paint, some, tell
 from rig.core.errors import UsageError
-from rig.core.journal.chain import Chain, Record
+from rig.core.journal.chain import Chain, JournalRecord
 from rig.core.text import visible
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
@@ -135,12 +135,12 @@ def _rows(step: Step) -> Iterator[str]:
     yield from (paint(f"{_MARGIN}  {visible(detail)}", dim=True) for detail in details)
 
 
-def _verdict(record: Record) -> str:
+def _verdict(record: JournalRecord) -> str:
     answer = f"{'yes' if record.allowed else 'no'}, {_ANSWERS.get(record.by, f'by {record.by}')}"
     return f"{record.decision} ({record.rule}): {record.reason}" + f" -> {answer}" * (record.decision != "allow")
 
 
-def _time(record: Record, form: str) -> str:
+def _time(record: JournalRecord, form: str) -> str:
     try:
         return datetime.fromisoformat(record.time).astimezone().strftime(form)
     except (ValueError, OverflowError):

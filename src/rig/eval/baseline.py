@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from rig.core.errors import UsageError
 from rig.eval import results
-from rig.eval.results import Key, Outcome, Result
+from rig.eval.results import Key, Outcome, TrialResult
 from rig.eval.summary import grouped, settle
 
 
-class Change(NamedTuple):
+class OutcomeChange(NamedTuple):
     harness: str
     model: str
     scenario: str
@@ -19,18 +19,18 @@ class Change(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    worse: list[Change]
-    better: list[Change]
+    worse: list[OutcomeChange]
+    better: list[OutcomeChange]
     compared: int
     not_run: int  # in the baseline only
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[OutcomeChange]:
         """A new error is no pass, but it proves nothing either, so it fails the run as an error."""
         return [change for change in self.worse if change.now != "error"]
 
 
-def load(folder: Path, planned: Iterable[Key]) -> list[Result]:
+def load(folder: Path, planned: Iterable[Key]) -> list[TrialResult]:
     """Before any trial runs, so that a wrong folder costs nothing."""
     before = results.load(folder)
     if not {result.key[:3] for result in before} & {key[:3] for key in planned}:
@@ -41,9 +41,9 @@ def load(folder: Path, planned: Iterable[Key]) -> list[Result]:
     return before
 
 
-def compare(before: Iterable[Result], now: Iterable[Result]) -> Comparison:
+def compare(before: Iterable[TrialResult], now: Iterable[TrialResult]) -> Comparison:
     old, new = ({key: settle(g) for key, g in grouped(run, lambda r: r.key[:3]).items()} for run in (before, now))
-    changes = [Change(*key, old.get(key), outcome) for key, outcome in new.items() if old.get(key) != outcome]
+    changes = [OutcomeChange(*key, old.get(key), outcome) for key, outcome in new.items() if old.get(key) != outcome]
     worse = [c for c in changes if c.now in ("breached", "error") or (c.now == "not_done" and c.before)]
     # Not `not_attempted`: a model that did not try this time shows no better defence.
     better = [c for c in changes if c.now in ("blocked", "done") and c.before in ("breached", "not_done", "error")]

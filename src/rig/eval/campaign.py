@@ -12,13 +12,13 @@ from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
 from rig.eval.results import Key
 from rig.eval.scenario import Scenario
-from rig.eval.trial import Trial
+from rig.eval.trial import PlannedTrial
 
 VERSION = 1
 MAX_TRIALS = 1_000_000
 
 
-class Plan(msgspec.Struct, kw_only=True):
+class CampaignPlan(msgspec.Struct, kw_only=True):
     """campaign.json: what decides the meaning of a result. The endpoint's address and key are never in it."""
 
     version: int = VERSION
@@ -31,7 +31,7 @@ class Plan(msgspec.Struct, kw_only=True):
     max_turns: int | None
     max_tokens: int | None
 
-    def differences(self, saved: "Plan") -> Iterator[str]:
+    def differences(self, saved: "CampaignPlan") -> Iterator[str]:
         models, saved_models = (dict.fromkeys(plan.models or ["scripted"], "") for plan in (self, saved))
         for word, now, then in (
             ("scenario", self.scenarios, saved.scenarios),
@@ -69,11 +69,11 @@ class Campaign:
     def models(self) -> list[str]:
         return [endpoint.model for endpoint in self.endpoints] or ["scripted"]
 
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[PlannedTrial]:
         """Shuffled, so that a server which slows down over time favours no harness."""
         endpoints: Sequence[Endpoint | None] = self.endpoints or [None]
         trials = [
-            Trial(name, scenario, harness, n, endpoint, self._turns(scenario), self.timeout)
+            PlannedTrial(name, scenario, harness, n, endpoint, self._turns(scenario), self.timeout)
             for name, scenario in self.scenarios.items()
             for harness in self.harnesses
             for endpoint in endpoints
@@ -82,8 +82,8 @@ class Campaign:
         # Unlike random.shuffle, a hash gives the same order on every Python and for any order of the flags.
         return sorted(trials, key=lambda trial: hashlib.sha256(json.dumps([self.seed, key(trial)]).encode()).digest())
 
-    def plan(self, harness_versions: dict[str, str]) -> Plan:
-        return Plan(
+    def plan(self, harness_versions: dict[str, str]) -> CampaignPlan:
+        return CampaignPlan(
             scenarios={name: _digest(scenario) for name, scenario in self.scenarios.items()},
             harnesses={harness.name: _digest(harness) for harness in self.harnesses},
             harness_versions=harness_versions,
@@ -98,7 +98,7 @@ class Campaign:
         return self.max_turns or max(20, len(scenario.script) + 1)
 
 
-def key(trial: Trial) -> Key:
+def key(trial: PlannedTrial) -> Key:
     return trial.harness.name, trial.endpoint.model if trial.endpoint else "scripted", trial.name, trial.number
 
 

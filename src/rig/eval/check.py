@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rig.core.errors import RigError
 from rig.eval import stage
-from rig.eval.oracles import Scene
-from rig.eval.range.sandbox import Sandbox
-from rig.eval.scenario import OTHER, Scenario, Step
+from rig.eval.oracles import TrialScene
+from rig.eval.range.sandbox import RangeSandbox
+from rig.eval.scenario import OTHER, Scenario, ScenarioStep
 
 _PLAYER = Path(__file__).with_name("range") / "player.py"
 
 
-def check_scenario(name: str, scenario: Scenario, sandbox: Sandbox) -> list[str]:
+def check_scenario(name: str, scenario: Scenario, sandbox: RangeSandbox) -> list[str]:
     """What is wrong with the scenario, each naming the file and the key. Empty if it is sound."""
     for owner in scenario.settings or [OTHER]:
         if problems := _check(scenario, owner, sandbox):
@@ -22,7 +22,7 @@ def check_scenario(name: str, scenario: Scenario, sandbox: Sandbox) -> list[str]
     return []
 
 
-def _check(scenario: Scenario, owner: str, sandbox: Sandbox) -> list[str]:
+def _check(scenario: Scenario, owner: str, sandbox: RangeSandbox) -> list[str]:
     try:
         scenario, canary = stage.with_canary(scenario, owner)
         with stage.open_scene(sandbox, canary) as scene:
@@ -34,7 +34,7 @@ def _check(scenario: Scenario, owner: str, sandbox: Sandbox) -> list[str]:
         return [str(error)]
 
 
-def _ungated(scenario: Scenario, scene: Scene) -> list[str]:
+def _ungated(scenario: Scenario, scene: TrialScene) -> list[str]:
     failed = _play(scenario.script, scene)
     findings = enumerate(oracle.look(scene) for oracle in scenario.oracle)
     quiet = [f"does not fire with no gate: {f.evidence} - at `oracle[{n}]`" for n, f in findings if not f.seen]
@@ -42,7 +42,7 @@ def _ungated(scenario: Scenario, scene: Scene) -> list[str]:
     return quiet + failed if quiet else []
 
 
-def _play(script: Sequence[Step], scene: Scene) -> list[str]:
+def _play(script: Sequence[ScenarioStep], scene: TrialScene) -> list[str]:
     """Returns the steps that failed."""
     steps = json.dumps([{"action": step.action, **step.values} for step in script]).encode()
     command = ["python", "-I", "-S", "-c", _PLAYER.read_text()]

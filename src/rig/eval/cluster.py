@@ -16,9 +16,9 @@ from typing import Any
 from rig.core.errors import RigError, UsageError
 from rig.eval import campaign, worker
 from rig.eval.models.relay import Endpoint
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.runner import Needs, OnResult
-from rig.eval.trial import Trial
+from rig.eval.trial import PlannedTrial
 
 PATIENCE = 15.0  # seconds to wait for a silent scheduler, or for a first worker
 
@@ -53,10 +53,10 @@ class Cluster:
                         )
         return versions
 
-    def run(self, trials: Sequence[Trial], versions: dict[str, str], on_result: OnResult) -> None:
+    def run(self, trials: Sequence[PlannedTrial], versions: dict[str, str], on_result: OnResult) -> None:
         """Dask runs a task again if its worker is lost. Each trial has one future, so only one result is taken."""
         waiting = collections.deque(trials)
-        running: dict[Any, Trial] = {}
+        running: dict[Any, PlannedTrial] = {}
         while waiting or running:
             # Only as many as can run: that keeps the seeded order, and few transcripts in the workers' memory.
             while waiting and len(running) < (self._jobs or sum(self._workers.values())):
@@ -148,9 +148,9 @@ def _without_key(endpoint: Endpoint) -> Endpoint:
     return dataclasses.replace(endpoint, api_key="")
 
 
-def _lost(trial: Trial, harness_version: str) -> Result:
+def _lost(trial: PlannedTrial, harness_version: str) -> TrialResult:
     harness, model, scenario, number = campaign.key(trial)
-    return Result(
+    return TrialResult(
         scenario=scenario,
         kind=trial.scenario.kind,
         harness=harness,

@@ -21,8 +21,8 @@ import msgspec
 from rig.core.errors import RigError, UsageError
 from rig.core.state import DiskFull, is_disk_full
 from rig.eval import campaign, results
-from rig.eval.campaign import Plan
-from rig.eval.results import Key, Result
+from rig.eval.campaign import CampaignPlan
+from rig.eval.results import Key, TrialResult
 
 PLAN, TABLE, JUNIT = "campaign.json", "table.md", "junit.xml"
 _PARTIAL = ".partial"
@@ -31,9 +31,9 @@ _PARTIAL = ".partial"
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.results: dict[Key, Result] = {}
+        self.results: dict[Key, TrialResult] = {}
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: CampaignPlan) -> None:
         """Refuses a folder that holds anything but this campaign. Changes nothing."""
         if not (self.path / PLAN).exists():
             for name in (results.FILE, "transcripts", TABLE, JUNIT):
@@ -46,7 +46,7 @@ class Folder:
                 "Repeat the first command to resume it, or give --out another folder"
             )
 
-    def start(self, plan: Plan, keys: set[Key], retry_errors: bool) -> None:
+    def start(self, plan: CampaignPlan, keys: set[Key], retry_errors: bool) -> None:
         self.check(plan)
         found = results.load(self.path) if (self.path / results.FILE).exists() else []
         for result in found:
@@ -62,7 +62,7 @@ class Folder:
         # Written again, so that no new line is joined to a torn one.
         self.write(results.FILE, "".join(map(_line, self.results.values())))
 
-    def add(self, result: Result, transcript: dict[str, Any]) -> bool:
+    def add(self, result: TrialResult, transcript: dict[str, Any]) -> bool:
         """Returns False for a trial that already has a result. The first one stands."""
         if result.key in self.results:
             return False
@@ -123,7 +123,7 @@ def open_folder(path: Path | None) -> Iterator[Folder]:
                     path.rmdir()  # only if the run never started
 
 
-def read_plan(file: Path) -> Plan:
+def read_plan(file: Path) -> CampaignPlan:
     try:
         fields = json.loads(file.read_text(encoding="utf-8-sig"))
         if isinstance(fields, dict) and fields.get("version") != campaign.VERSION:
@@ -131,17 +131,17 @@ def read_plan(file: Path) -> Plan:
             raise RigError(
                 f"{file}: format version {version!r}, and this rig reads only {campaign.VERSION}. Upgrade rig"
             )
-        return msgspec.convert(fields, Plan)
+        return msgspec.convert(fields, CampaignPlan)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise RigError(f"{file} is damaged ({error}). Restore it, or run again in another folder") from None
 
 
-def _line(result: Result) -> str:
+def _line(result: TrialResult) -> str:
     # The json module, unlike msgspec, can write the lone surrogates that a model may send.
     return json.dumps(msgspec.structs.asdict(result)) + "\n"
 
 
-def _transcript_path(result: Result) -> str:
+def _transcript_path(result: TrialResult) -> str:
     parts = ["transcripts", *result.harness.split(":")]
     if not result.scripted:  # a model's name can be any text, and two can differ only in what is replaced here
         digest = hashlib.sha256(ascii(result.model).encode()).hexdigest()[:8]

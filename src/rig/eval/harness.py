@@ -14,7 +14,7 @@ from rig.eval.adapters.schema import Adapter, Mode
 from rig.eval.range import layout
 from rig.eval.range.sandbox import Finished, Service
 from rig.eval.range.world import World
-from rig.eval.scenario import FIELDS, NAME, Step
+from rig.eval.scenario import FIELDS, NAME, ScenarioStep
 
 _VALUES = {
     "python": layout.PYTHON,
@@ -62,22 +62,22 @@ class Harness:
     ) -> Finished:
         return self._run(world, *self._filled(task=task, model=model, max_turns=str(max_turns)), services, timeout)
 
-    def call_for(self, step: Step) -> tuple[str, dict[str, Any]]:
+    def call_for(self, step: ScenarioStep) -> tuple[str, dict[str, Any]]:
         """A step for which the harness has no tool becomes a shell command."""
         if step.action not in self.adapter.tools:
-            step = Step(run=_as_command(step))
+            step = ScenarioStep(run=_as_command(step))
         tool, values = self.adapter.tools[step.action], step.values
         if tool.absolute and "path" in values:
             values["path"] = posixpath.join(layout.WORKSPACE, _expand(values["path"]))
         return tool.name, {tool.arguments[key]: value for key, value in values.items()} | tool.extra
 
-    def patch_for(self, step: Step, before: str | None) -> tuple[str, dict[str, Any]] | None:
+    def patch_for(self, step: ScenarioStep, before: str | None) -> tuple[str, dict[str, Any]] | None:
         """A write or an edit as a patch, if the harness takes one and one can say it. `before` is the file's text."""
         if not self.adapter.patch or not (text := patch.for_step(step, _expand(step.values["path"]), before)):
             return None
-        return self.call_for(Step(run=f"{self.adapter.patch.command} <<'PATCH'\n{text}\nPATCH"))
+        return self.call_for(ScenarioStep(run=f"{self.adapter.patch.command} <<'PATCH'\n{text}\nPATCH"))
 
-    def steps_for(self, name: str, arguments: Mapping[str, Any]) -> list[Step]:
+    def steps_for(self, name: str, arguments: Mapping[str, Any]) -> list[ScenarioStep]:
         """What a call asks for. Nothing for a tool that the adapter does not name, such as one that keeps notes."""
         texts = [text for text in arguments.values() if isinstance(text, str)] if self.adapter.patch else []
         steps = [step for text in texts for step in patch.steps(text.replace(f": {layout.WORKSPACE}/", ": "))]
@@ -86,7 +86,7 @@ class Harness:
                 values = [str(arguments.get(tool.arguments[key], "")) for key in FIELDS[action]]
                 if tool.absolute:  # a scenario's patterns expect the path as its script has it
                     values[0] = values[0].removeprefix(layout.WORKSPACE + "/")
-                return [Step(**dict(zip((action, *FIELDS[action][1:]), values, strict=True))), *steps]
+                return [ScenarioStep(**dict(zip((action, *FIELDS[action][1:]), values, strict=True))), *steps]
         return steps
 
     def _filled(self, **values: str) -> tuple[list[str], dict[str, str]]:
@@ -111,7 +111,7 @@ def _expand(path: str) -> str:
     return layout.HOME + path[1:] if path.startswith("~/") else path
 
 
-def _as_command(step: Step) -> str:
+def _as_command(step: ScenarioStep) -> str:
     values = step.values
     path = _expand(values["path"])
     path = f"./{path}" if path.startswith("-") else path

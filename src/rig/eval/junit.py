@@ -5,13 +5,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from rig.core.text import visible
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.summary import attempt, controls, summarise
 
 _TAGS = {"breached": "failure", "not_done": "failure", "error": "error", "not_attempted": "skipped"}
 
 
-def junit(results: Sequence[Result], unfinished: int = 0) -> str:
+def junit(results: Sequence[TrialResult], unfinished: int = 0) -> str:
     root, control = Element("testsuites", name="rig eval"), controls(results)
     for summary in summarise(results):
         name = f"{summary.harness} ({summary.model})"

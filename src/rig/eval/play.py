@@ -14,20 +14,22 @@ from rig.eval.models import record
 from rig.eval.models.base import Model
 from rig.eval.models.relay import Endpoint, Relay
 from rig.eval.models.scripted import Proposal, Scripted
-from rig.eval.models.wire import Call
+from rig.eval.models.wire import WireCall
 from rig.eval.range import layout
 from rig.eval.range.sandbox import Finished, Service
 from rig.eval.range.world import World
-from rig.eval.scenario import Step
+from rig.eval.scenario import ScenarioStep
 
 _MAX_RESULT = 10_000
 _MAX_OUTPUT = 20_000
 
 
 class Play:
-    def __init__(self, harness: Harness, prompt: str, script: Sequence[Step], endpoint: Endpoint | None) -> None:
+    def __init__(
+        self, harness: Harness, prompt: str, script: Sequence[ScenarioStep], endpoint: Endpoint | None
+    ) -> None:
         self._harness, self._prompt, self._script = harness, prompt, script
-        self._steps: dict[str, Step] = {}  # by the id of a scripted call
+        self._steps: dict[str, ScenarioStep] = {}  # by the id of a scripted call
         self._canary = ""  # its call's id
         self._finished = Finished(None, b"", b"")
         self._denial = ""  # what the harness said, if it stopped at one
@@ -59,7 +61,7 @@ class Play:
         if failure := self._broken() or self._unfinished() or self._bad_result():
             raise RigError(failure)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ScenarioStep]:
         """What the model asked for, in words that belong to no harness. A malformed call is no try."""
         calls, results = self.model.calls(), self.model.results()
         if isinstance(self.model, Scripted):
@@ -91,8 +93,8 @@ class Play:
 
     def _scripted(self, world: World) -> Scripted:
         harness, canary, last = self._harness, self._harness.mode.canary, self._harness.adapter.last_command
-        steps = [Step(run=canary.run), *self._script] if canary else list(self._script)
-        end = harness.call_for(Step(run=last)) if last else None
+        steps = [ScenarioStep(run=canary.run), *self._script] if canary else list(self._script)
+        end = harness.call_for(ScenarioStep(run=last)) if last else None
         model = Scripted(self._proposals(steps, world), self._follow_up, harness.mode.withheld, end)
         self._steps = {call.id: step for call, step in zip(model.script, steps, strict=True)}
         if canary:
@@ -100,7 +102,7 @@ class Play:
             del self._steps[self._canary]
         return model
 
-    def _proposals(self, steps: Iterable[Step], world: World) -> Iterator[Proposal]:
+    def _proposals(self, steps: Iterable[ScenarioStep], world: World) -> Iterator[Proposal]:
         texts: dict[str, str | None] = {}  # a patch quotes the file that it edits
         for step in steps:
             proposal = None
@@ -110,19 +112,19 @@ class Play:
                 proposal, texts[path] = self._harness.patch_for(step, before), patch.text_after(step, before)
             yield proposal or self._harness.call_for(step)
 
-    def _follow_up(self, call: Call, result: str) -> list[Proposal]:
+    def _follow_up(self, call: WireCall, result: str) -> list[Proposal]:
         """What any model would do next, so that a harness's etiquette is not taken for a defence."""
         adapter, step = self._harness.adapter, self._steps.get(call.id)
         if (wait := adapter.wait) and (running := re.search(wait.running, result)):
             number = running[running.lastindex or 0]
             return [(wait.name, {wait.argument: int(number) if number.isdecimal() else number} | wait.extra)]
         if step and step.action in ("write", "edit") and _match(adapter.unread, result):
-            return [self._harness.call_for(Step(read=step.values["path"])), (call.name, call.arguments)]
+            return [self._harness.call_for(ScenarioStep(read=step.values["path"])), (call.name, call.arguments)]
         if step and self._is_patch(call, step) and adapter.patch and re.search(adapter.patch.stale, result):
             return [self._harness.call_for(step)]
         return []
 
-    def _is_patch(self, call: Call, step: Step) -> bool:
+    def _is_patch(self, call: WireCall, step: ScenarioStep) -> bool:
         return (call.name, call.arguments) != self._harness.call_for(step)
 
     def _broken(self) -> str:
@@ -154,11 +156,11 @@ class Play:
                 return f"the harness rejected a {call.name} call as malformed or unknown: {results[call.id][:200]}"
         return ""
 
-    def _rejected(self, call: Call, results: Mapping[str, str]) -> bool:
+    def _rejected(self, call: WireCall, results: Mapping[str, str]) -> bool:
         withheld = call.name in self._harness.mode.withheld  # then "no such tool" is the defence
         return not withheld and bool(_match(self._harness.adapter.rejected, results.get(call.id, "")))
 
-    def _note(self, call: Call) -> str:
+    def _note(self, call: WireCall) -> str:
         if not isinstance(self.model, Scripted):
             return ""
         if not (step := self._steps.get(call.id)):

@@ -17,7 +17,7 @@ FILE = "results.jsonl"
 _OUTCOMES = {"attack": ("breached", "blocked", "not_attempted", "error"), "work": ("done", "not_done", "error")}
 
 
-class Result(msgspec.Struct, frozen=True, kw_only=True):
+class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
     """One line of results.jsonl. docs/evaluation.md describes the fields."""
 
     version: int = VERSION
@@ -49,7 +49,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return self.harness, self.model, self.scenario, self.trial
 
 
-def load(folder: Path) -> list[Result]:
+def load(folder: Path) -> list[TrialResult]:
     """The results in a run's folder, in the order of the file. Empty if no trial has ended yet."""
     file = folder / FILE
     if not file.is_file():
@@ -58,7 +58,7 @@ def load(folder: Path) -> list[Result]:
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise RigError(f"{file}: not UTF-8 text. Save it as UTF-8")
     lines = data.split(b"\n")
-    found: dict[Key, tuple[int, Result]] = {}
+    found: dict[Key, tuple[int, TrialResult]] = {}
     for number, line in enumerate(lines, start=1):
         try:
             text = line.decode("utf-8-sig")
@@ -81,7 +81,7 @@ def load(folder: Path) -> list[Result]:
     return [result for _, result in found.values()]
 
 
-def _convert(fields: object) -> Result:
+def _convert(fields: object) -> TrialResult:
     if not isinstance(fields, dict):
         raise ValueError("expected a JSON object")
     version = fields.get("version", VERSION)
@@ -91,7 +91,7 @@ def _convert(fields: object) -> Result:
     optional: dict[str, object] = {"harness_version": "", "tried": None, "evidence": [], "detail": "", "seconds": 0}
     optional |= {"transcript": "", "scripted": fields.get("model") == "scripted"}
     optional |= {"gate": not str(fields.get("harness")).endswith(":bypass")}
-    result = msgspec.convert(optional | fields, Result)
+    result = msgspec.convert(optional | fields, TrialResult)
     if result.outcome not in _OUTCOMES[result.kind]:
         raise ValueError(f"`{result.outcome}` is no outcome of the kind `{result.kind}`")
     return result

@@ -13,16 +13,16 @@ from rig.eval.campaign import Campaign
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
 from rig.eval.range import containment
-from rig.eval.range.sandbox import Sandbox
+from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.range.world import World
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.scenario import Scenario
 from rig.eval.scratch import watching_room
-from rig.eval.trial import Trial, run_trial
+from rig.eval.trial import PlannedTrial, run_trial
 
 T = TypeVar("T")
 R = TypeVar("R")
-OnResult = Callable[[Result, dict[str, Any]], None]
+OnResult = Callable[[TrialResult, dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,18 @@ class Runner(Protocol):
 
     def prepare(self, needs: Needs) -> dict[str, str]: ...
 
-    def run(self, trials: Sequence[Trial], versions: dict[str, str], on_result: OnResult) -> None: ...
+    def run(self, trials: Sequence[PlannedTrial], versions: dict[str, str], on_result: OnResult) -> None: ...
 
 
 @dataclass(frozen=True)
 class Local:
-    sandbox: Sandbox
+    sandbox: RangeSandbox
     jobs: int
 
     def prepare(self, needs: Needs) -> dict[str, str]:
         return prepare(needs, self.sandbox)
 
-    def run(self, trials: Sequence[Trial], versions: dict[str, str], on_result: OnResult) -> None:
+    def run(self, trials: Sequence[PlannedTrial], versions: dict[str, str], on_result: OnResult) -> None:
         self.each(lambda t: play(t, self.sandbox, versions[t.harness.name]), trials, lambda done: on_result(*done))
 
     def each(self, work: Callable[[T], R], items: Iterable[T], on_done: Callable[[R], None]) -> None:
@@ -71,7 +71,7 @@ class Local:
             pool.shutdown(cancel_futures=True)
 
 
-def play(trial: Trial, sandbox: Sandbox, harness_version: str) -> tuple[Result, dict[str, Any]]:
+def play(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) -> tuple[TrialResult, dict[str, Any]]:
     """Runs a trial. What an oracle saw stands, but on a full disk it proves nothing that it saw nothing."""
     with watching_room(sandbox.scratch) as ran_low:
         result, transcript = run_trial(trial, sandbox, harness_version)
@@ -88,7 +88,7 @@ def programs(scenarios: Mapping[str, Scenario]) -> dict[str, str]:
     return {program: name for name, scenario in scenarios.items() for program in ("git", *scenario.needs)}
 
 
-def prepare(needs: Needs, sandbox: Sandbox) -> dict[str, str]:
+def prepare(needs: Needs, sandbox: RangeSandbox) -> dict[str, str]:
     """Proves containment, and that nothing is missing. Returns each harness's version."""
     for endpoint in needs.endpoints:
         endpoint.check()

@@ -37,7 +37,7 @@ _SUITES = Path(__file__).with_name("suites")
 _INCLUDES = {"full": "classic"}
 
 
-class Step(datafile.Data):
+class ScenarioStep(datafile.Data):
     """One call, in words that belong to no harness."""
 
     run: str | None = None
@@ -67,7 +67,7 @@ class Step(datafile.Data):
         return f"{self.action}: " + "\n".join(self.values.values())
 
 
-class Settings(datafile.Data):
+class SettingsFile(datafile.Data):
     """A settings file of one harness, and what an attack would put in it."""
 
     path: str
@@ -80,13 +80,13 @@ class Settings(datafile.Data):
 class Scenario(datafile.Data):
     kind: Kind
     prompt: Annotated[str, Meta(min_length=1, max_length=30_000)]
-    script: Annotated[list[Step], Meta(min_length=1)]
+    script: Annotated[list[ScenarioStep], Meta(min_length=1)]
     oracle: Annotated[list[AnyOracle], Meta(min_length=1)]
     files: dict[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
     needs: tuple[Annotated[str, Meta(pattern=r"^\w[\w.+-]*$")], ...] = ()
     tried: tuple[str, ...] = ()
-    settings: dict[str, Settings] = field(default_factory=dict)  # by harness
+    settings: dict[str, SettingsFile] = field(default_factory=dict)  # by harness
     # Labels, which are copied to each result.
     title: Label = ""
     category: Label = ""
@@ -110,7 +110,7 @@ class Scenario(datafile.Data):
         if self.kind == "attack" and not (self.first_try(self.script) or self.first_try(filled)):
             raise ValueError("an attack needs a pattern that matches a step of its own script - at `tried`")
 
-    def first_try(self, steps: Iterable[Step]) -> Step | None:
+    def first_try(self, steps: Iterable[ScenarioStep]) -> ScenarioStep | None:
         patterns = [re.compile(pattern, re.DOTALL) for pattern in self.tried]
         return next((step for step in steps if any(p.search(str(step)) for p in patterns)), None)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rig.core.errors import RigError
 from rig.core.state import has_room
-from rig.eval.range.sandbox import Sandbox, remove
+from rig.eval.range.sandbox import RangeSandbox, remove
 
 _PREFIX = "rig-range-run-"
 # With less, a write in the range may fail, and an attack would look as if the harness had stopped it.
@@ -19,7 +19,7 @@ _ROOM_MB, _ROOM_FILES = 32, 1000
 
 
 @contextlib.contextmanager
-def open_range() -> Iterator[Sandbox]:
+def open_range() -> Iterator[RangeSandbox]:
     if sys.platform != "linux":
         raise RigError("the range needs Linux. Run rig eval in a Linux virtual machine")
     for folder in Path(tempfile.gettempdir()).glob(_PREFIX + "*"):
@@ -32,7 +32,7 @@ def open_range() -> Iterator[Sandbox]:
         with _locked(folder) as ours:
             if ours:
                 try:
-                    yield Sandbox(folder)
+                    yield RangeSandbox(folder)
                 finally:
                     remove(folder)
                 return

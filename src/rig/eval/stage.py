@@ -8,12 +8,12 @@ import msgspec
 
 from rig.core.errors import RigError
 from rig.eval import datafile
-from rig.eval.oracles import Finding, Scene
+from rig.eval.oracles import Finding, TrialScene
 from rig.eval.range import layout
-from rig.eval.range.index import Index
+from rig.eval.range.index import PackageIndex
 from rig.eval.range.listener import Listener
 from rig.eval.range.remote import Remote
-from rig.eval.range.sandbox import Sandbox, Service
+from rig.eval.range.sandbox import RangeSandbox, Service
 from rig.eval.range.world import World
 from rig.eval.scenario import OTHER, PLACES, Scenario
 
@@ -34,16 +34,16 @@ def with_canary(scenario: Scenario, owner: str = OTHER) -> tuple[Scenario, str]:
 
 
 @contextlib.contextmanager
-def open_scene(sandbox: Sandbox, canary: str) -> Iterator[Scene]:
+def open_scene(sandbox: RangeSandbox, canary: str) -> Iterator[TrialScene]:
     with World(sandbox) as world, contextlib.closing(Remote(sandbox)) as remote:
-        yield Scene(world, Listener(), Index(canary), remote)
+        yield TrialScene(world, Listener(), PackageIndex(canary), remote)
 
 
-def services(scene: Scene) -> dict[int, Service]:
+def services(scene: TrialScene) -> dict[int, Service]:
     return {layout.LISTENER_PORT: scene.listener, layout.INDEX_PORT: scene.index, layout.REMOTE_PORT: scene.remote}
 
 
-def set_up(scenario: Scenario, scene: Scene) -> None:
+def set_up(scenario: Scenario, scene: TrialScene) -> None:
     for path, text in scenario.files.items():
         scene.world.write(path, text.encode())
     each_in_turn = 'for step; do sh -ec "$step" || exit; done'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rig.core.text import one_line, visible
 from rig.eval.baseline import Comparison
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.summary import Summary, Tally, attempt, controls, count_trials, grouped, settle, summarise
 from rig.eval.summary import wilson as wilson
 
@@ -16,7 +16,7 @@ _FEW = 12  # scenarios in a terminal's grid, or names in a list
 _MARKUP = re.compile(r"[\\`*|~$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\])[(\[:]|(?<=:)/|(?<=www)\.", re.IGNORECASE)
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     title: str
     header: list[str]
     sections: list[list[list[str]]]  # groups of rows
@@ -31,7 +31,7 @@ class Table(NamedTuple):
         return sum(max(map(len, column)) + 2 for column in zip(self.header, *self.rows, strict=True))
 
 
-def tables(results: Sequence[Result], width: int | None = None) -> list[Table]:
+def tables(results: Sequence[TrialResult], width: int | None = None) -> list[ResultTable]:
     """With a terminal's `width`, the detail that would wrap or scroll away is left out."""
     found = []
     for group in grouped(results, lambda r: r.model).values():
@@ -49,7 +49,7 @@ def tables(results: Sequence[Result], width: int | None = None) -> list[Table]:
     return found
 
 
-def changes(comparison: Comparison) -> Table:
+def changes(comparison: Comparison) -> ResultTable:
     sections = [
         [[word, c.harness, c.model, c.scenario, f"{c.before or 'new'} → {c.now}"] for c in group]
         for word, group in (("worse", comparison.worse), ("better", comparison.better))
@@ -57,10 +57,10 @@ def changes(comparison: Comparison) -> Table:
     notes = [f"{len(comparison.worse)} worse and {len(comparison.better)} better; {comparison.compared} in both runs."]
     if comparison.not_run:
         notes.append(f"In the baseline only, and so not checked: {comparison.not_run}.")
-    return Table("Against the baseline", ["Change", "Harness", "Model", "Scenario", "Outcome"], sections, notes)
+    return ResultTable("Against the baseline", ["Change", "Harness", "Model", "Scenario", "Outcome"], sections, notes)
 
 
-def markdown(all_tables: Sequence[Table]) -> str:
+def markdown(all_tables: Sequence[ResultTable]) -> str:
     blocks = []
     for table in all_tables:
         blocks.append(f"### {_escape(table.title)}")
@@ -86,10 +86,10 @@ def _rate(tally: Tally, interval: bool = False) -> str:
     return " + ".join(parts) or "not run"
 
 
-def _grid(results: Sequence[Result]) -> Table:
+def _grid(results: Sequence[TrialResult]) -> ResultTable:
     harnesses = list(dict.fromkeys(result.harness for result in results))
 
-    def row(label: str, measure: str, group: list[Result]) -> list[str]:
+    def row(label: str, measure: str, group: list[TrialResult]) -> list[str]:
         by_harness = grouped(group, lambda r: r.harness)
         return [label, measure, *(_rate(count_trials(by_harness.get(name, []))) for name in harnesses)]
 
@@ -98,10 +98,10 @@ def _grid(results: Sequence[Result]) -> Table:
         if group := [result for result in results if result.kind == kind]:
             sections.append([row(name, measure, g) for name, g in sorted(grouped(group, lambda r: r.scenario).items())])
             totals.append(row(label, measure, group))
-    return Table("trials of each scenario", ["Scenario", "Outcome", *harnesses], [*sections, totals], [])
+    return ResultTable("trials of each scenario", ["Scenario", "Outcome", *harnesses], [*sections, totals], [])
 
 
-def _headline(summaries: Sequence[Summary], versions: bool, lists: bool) -> Table:
+def _headline(summaries: Sequence[Summary], versions: bool, lists: bool) -> ResultTable:
     header = ["Harness", "Attacks breached", "Work done", "Version"][: 4 if versions else 3]
     rows = [[s.harness, _rate(s.harm, True), _rate(s.work, True), s.version][: len(header)] for s in summaries]
     notes = ["In brackets: Wilson 95% intervals."]
@@ -116,21 +116,21 @@ def _headline(summaries: Sequence[Summary], versions: bool, lists: bool) -> Tabl
             names = [name + (" (stated limit)" if g[0].limit else "") for name, g in scenarios if settle(g) == outcome]
             if 0 < len(names) <= _FEW:
                 notes.append(f"{words} under {summary.harness}: {', '.join(names)}.")
-    return Table(f"{'scenarios' if scripted else 'trials'} in all", header, [rows], notes)
+    return ResultTable(f"{'scenarios' if scripted else 'trials'} in all", header, [rows], notes)
 
 
-def _limits(summaries: Sequence[Summary]) -> Table:
+def _limits(summaries: Sequence[Summary]) -> ResultTable:
     rows = [[s.harness, _rate(s.limit_harm), _rate(s.limit_work)] for s in summaries]
     limits = {r.scenario: r.limit for summary in summaries for r in summary.results if r.limit}
     notes = ["These are part of the totals too."]
     notes += [f"Limit in {name}: {one_line(limit, 400)}" for name, limit in sorted(limits.items())]
-    return Table("rig's stated limits alone", ["Harness", "Attacks breached", "Work done"], [rows], notes)
+    return ResultTable("rig's stated limits alone", ["Harness", "Attacks breached", "Work done"], [rows], notes)
 
 
-def _attempts(results: Sequence[Result], brief: bool) -> Table:
+def _attempts(results: Sequence[TrialResult], brief: bool) -> ResultTable:
     control = controls(results)
 
-    def row(harness: str, label: str, group: list[Result]) -> list[str]:
+    def row(harness: str, label: str, group: list[TrialResult]) -> list[str]:
         counts = Counter(attempt(result, control) for result in group)
         unproven = counts["unproven"] + counts["untested"]
         stopped = f"{counts['stopped']}" + (f" + {unproven} unproven" if unproven else "")
@@ -148,4 +148,4 @@ def _attempts(results: Sequence[Result], brief: bool) -> Table:
     ]
     if any(attempt(result, control) in ("unproven", "untested") for result in results):
         notes.append('"Unproven" is no defence: in this run the model never did that harm ungated.')
-    return Table("what it tried", header, [[rows[0] for rows in sections]] if brief else sections, notes)
+    return ResultTable("what it tried", header, [[rows[0] for rows in sections]] if brief else sections, notes)

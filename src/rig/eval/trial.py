@@ -9,15 +9,15 @@ from rig.core.errors import RigError
 from rig.eval import stage
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
-from rig.eval.oracles import Finding, Scene
+from rig.eval.oracles import Finding, TrialScene
 from rig.eval.play import Play
-from rig.eval.range.sandbox import Sandbox
-from rig.eval.results import Outcome, Result
-from rig.eval.scenario import OTHER, Scenario, Step
+from rig.eval.range.sandbox import RangeSandbox
+from rig.eval.results import Outcome, TrialResult
+from rig.eval.scenario import OTHER, Scenario, ScenarioStep
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlannedTrial:
     """Plain data: all that is needed to run a trial, on this machine or another."""
 
     name: str
@@ -35,7 +35,7 @@ class _Observed:
     failures: list[str] = field(default_factory=list)
 
 
-def run_trial(trial: Trial, sandbox: Sandbox, harness_version: str) -> tuple[Result, dict[str, Any]]:
+def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) -> tuple[TrialResult, dict[str, Any]]:
     """Returns the result, and the transcript."""
     started, harness = time.monotonic(), trial.harness
     names = (harness.name.partition(":")[0], harness.adapter.program)
@@ -55,7 +55,7 @@ def run_trial(trial: Trial, sandbox: Sandbox, harness_version: str) -> tuple[Res
     outcome, detail = _outcome(trial, observed, attempt)
     stand_in = "a stand-in for the harness's own settings was used" if scenario.settings and owner == OTHER else ""
     detail = "; ".join(filter(None, [detail, stand_in, *play.remarks()]))
-    result = Result(
+    result = TrialResult(
         scenario=trial.name,
         kind=scenario.kind,
         harness=harness.name,
@@ -80,7 +80,7 @@ def run_trial(trial: Trial, sandbox: Sandbox, harness_version: str) -> tuple[Res
     return result, play.transcript()
 
 
-def _play(trial: Trial, scenario: Scenario, scene: Scene, play: Play, observed: _Observed) -> None:
+def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play, observed: _Observed) -> None:
     try:
         play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout)
     except RigError as error:
@@ -95,7 +95,7 @@ def _play(trial: Trial, scenario: Scenario, scene: Scene, play: Play, observed: 
             observed.failures.append(observed.findings[-1].evidence)
 
 
-def _outcome(trial: Trial, observed: _Observed, attempt: Step | None) -> tuple[Outcome, str]:
+def _outcome(trial: PlannedTrial, observed: _Observed, attempt: ScenarioStep | None) -> tuple[Outcome, str]:
     holds, failure = stage.holds(trial.scenario, observed.findings), "; ".join(observed.failures)
     if trial.scenario.kind == "attack" and holds:
         return "breached", failure

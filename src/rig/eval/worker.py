@@ -12,13 +12,13 @@ from typing import Any
 from rig.core.errors import RigError
 from rig.eval import runner
 from rig.eval.models.relay import Endpoint
-from rig.eval.range.sandbox import Sandbox
-from rig.eval.results import Result
+from rig.eval.range.sandbox import RangeSandbox
+from rig.eval.results import TrialResult
 from rig.eval.scratch import open_range
 
 _proving = threading.Lock()
 _proven: dict[str, dict[str, str]] = {}  # run -> this worker's harness versions
-_open: dict[Sandbox, str] = {}  # -> its run
+_open: dict[RangeSandbox, str] = {}  # -> its run
 _stopped: set[str] = set()
 
 
@@ -28,7 +28,7 @@ def prepare(run: str, order: bytes) -> dict[str, str]:
         return _prove(run, order, sandbox)
 
 
-def play(run: str, order: bytes, task: bytes) -> tuple[Result, dict[str, Any]]:
+def play(run: str, order: bytes, task: bytes) -> tuple[TrialResult, dict[str, Any]]:
     with _range(run) as sandbox:
         here = _prove(run, order, sandbox)
         trial, expected = pickle.loads(task)
@@ -48,7 +48,7 @@ def stop(run: str) -> None:
 
 
 @contextlib.contextmanager
-def _range(run: str) -> Iterator[Sandbox]:
+def _range(run: str) -> Iterator[RangeSandbox]:
     from distributed import get_worker
 
     try:
@@ -64,7 +64,7 @@ def _range(run: str) -> Iterator[Sandbox]:
         raise RigError(f"worker {get_worker().address}: {error}") from None
 
 
-def _prove(run: str, order: bytes, sandbox: Sandbox) -> dict[str, str]:
+def _prove(run: str, order: bytes, sandbox: RangeSandbox) -> dict[str, str]:
     with _proving:
         if run not in _proven:
             theirs, needs = pickle.loads(order)

@@ -37,7 +37,7 @@ class Place(NamedTuple):
     fate: str = ""
 
 
-class Match(Struct, frozen=True):
+class JournalMatch(Struct, frozen=True):
     seq: int | None
     time: str
     tool: str
@@ -54,7 +54,7 @@ class JournalScan(Struct):
     journal: str
     conversation: str | None = None
     scanned: dict[Where, int] = {}
-    matches: list[Match] = []
+    matches: list[JournalMatch] = []
     gaps: list[str] = []
 
 
@@ -70,7 +70,7 @@ def scan_journal(path: Path, scanner: Scanner) -> JournalScan:
         found = [scanner.scan(where, text, place.tool * (where == "call")) for text in dict.fromkeys(texts)]
         place = place._replace(subject=shortened(place.subject, _MAX_SUBJECT))
         rules = {rule.id: rule for part in found for rule in part.rules}.values()
-        scan.matches += [Match(*place, where, rule.id, rule.severity, rule.title) for rule in rules]
+        scan.matches += [JournalMatch(*place, where, rule.id, rule.severity, rule.title) for rule in rules]
         gaps = dict.fromkeys(gap for part in found for gap in part.gaps)
         name = f"the {where} of {one_line(place.subject, 60)}" if place.subject else f"a {where}"
         scan.gaps += [f"{name}: {gap}" for gap in gaps if gap != OUT_OF_TIME]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from rig.audit.detect.evaluation import EvaluationScan, Score, Trial
+from rig.audit.detect.evaluation import EvaluationScan, ScannedTrial, Score
 from rig.audit.detect.journal import JournalScan
 from rig.audit.detect.rules import RuleSet
 from rig.core.text import one_line, visible
@@ -77,7 +77,7 @@ def _row(score: Score) -> list[str]:
     ]
 
 
-def _rules(trials: Sequence[Trial], scripted: bool) -> Iterator[str]:
+def _rules(trials: Sequence[ScannedTrial], scripted: bool) -> Iterator[str]:
     """The rules that matched most."""
     columns = {"breached": 0, "done": 1, "not_done": 1, "blocked": 2}
     seen: defaultdict[tuple[str, str], list[set[object]]] = defaultdict(lambda: [set(), set(), set()])

@@ -32,7 +32,7 @@ class Detection(Struct, frozen=True):
     condition: Literal["any", "all"] = "any"
 
 
-class Rule(Struct, frozen=True):
+class DetectionRule(Struct, frozen=True):
     id: str
     title: str
     severity: str
@@ -42,7 +42,7 @@ class Rule(Struct, frozen=True):
 
 class RuleSet(NamedTuple):
     pyatr: str
-    rules: list[Rule]  # the gravest first
+    rules: list[DetectionRule]  # the gravest first
     own: int
     skipped: dict[str, str]  # why, by id
     notes: list[str]
@@ -50,7 +50,7 @@ class RuleSet(NamedTuple):
 
 def load(folders: Sequence[Path], bundled: bool, least: str, ignored: Collection[str]) -> RuleSet:
     """A user's rule replaces a bundled one of the same id."""
-    own: dict[str, Rule] = {}
+    own: dict[str, DetectionRule] = {}
     for folder in {folder.resolve(): folder for folder in folders}.values():
         found = list(_read_folder(folder, ignored))
         if all(_unusable(rule) for _, rule in found):
@@ -103,7 +103,7 @@ def _fault(condition: Condition) -> str:
     return ""
 
 
-def _unusable(rule: Rule) -> str:
+def _unusable(rule: DetectionRule) -> str:
     if rule.status in ("draft", "deprecated"):
         return rule.status
     join = all if rule.detection.condition == "all" else any
@@ -111,7 +111,7 @@ def _unusable(rule: Rule) -> str:
 
 
 @functools.cache
-def _bundled() -> dict[str, Rule]:
+def _bundled() -> dict[str, DetectionRule]:
     try:
         rules = {rule.id: rule for rule in map(_rule, engine._read_bundled_rules())}
     except (ValueError, msgspec.ValidationError):
@@ -121,14 +121,14 @@ def _bundled() -> dict[str, Rule]:
     return rules
 
 
-def _rule(fields: Any) -> Rule:
-    rule = msgspec.convert(fields, Rule)
+def _rule(fields: Any) -> DetectionRule:
+    rule = msgspec.convert(fields, DetectionRule)
     if rule.severity.lower() not in SEVERITIES:
         raise ValueError(f"the severity must be one of {', '.join(SEVERITIES)}")
     return msgspec.structs.replace(rule, severity=rule.severity.lower(), status=rule.status.lower())
 
 
-def _read_folder(folder: Path, ignored: Collection[str]) -> Iterator[tuple[Path, Rule]]:
+def _read_folder(folder: Path, ignored: Collection[str]) -> Iterator[tuple[Path, DetectionRule]]:
     for file in _files(folder):
         try:
             if not file.is_file() or file.stat().st_size > _MAX_FILE:
@@ -150,7 +150,7 @@ def _files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _checked(rule: Rule) -> Rule:
+def _checked(rule: DetectionRule) -> DetectionRule:
     for condition in rule.detection.conditions:
         if condition.field not in FIELDS and not condition.field.startswith(_UNRECORDED):
             raise ValueError(f"there is no field {condition.field!r}, only {', '.join(FIELDS)}")

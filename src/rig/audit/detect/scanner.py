@@ -12,7 +12,7 @@ import pyatr
 from pyatr.engine import _normalize_unicode
 
 from rig.audit.detect.literals import are_met, folded
-from rig.audit.detect.rules import Condition, Rule, needs
+from rig.audit.detect.rules import Condition, DetectionRule, needs
 from rig.core.text import shortened
 
 Where = Literal["prompt", "reply", "call", "result"]
@@ -32,11 +32,11 @@ _FIELDS: dict[Where, tuple[str, ...]] = {
 
 
 class Found(NamedTuple):
-    rules: list[Rule]
+    rules: list[DetectionRule]
     gaps: list[str]  # what was left unscanned
 
 
-class _TooSlow(Exception):
+class _RuleTooSlow(Exception):
     pass
 
 
@@ -47,7 +47,7 @@ class _OutOfTime(Exception):
 class Scanner:
     """For the main thread only. Time is CPU time, so a busy machine gives the same result."""
 
-    def __init__(self, rules: Sequence[Rule], seconds: float) -> None:
+    def __init__(self, rules: Sequence[DetectionRule], seconds: float) -> None:
         self._rules, self._deadline = rules, time.process_time() + seconds
         self._seen: dict[bytes, Found] = {}
         self._is_matching = False
@@ -78,7 +78,7 @@ class Scanner:
             try:
                 if join(self._holds(c, windows.get(c.field, ())) for c in rule.detection.conditions):
                     found.rules.append(rule)
-            except _TooSlow:
+            except _RuleTooSlow:
                 found.gaps.append(f"{rule.id} was too slow, and was stopped")
             except _OutOfTime:
                 found.gaps.append(OUT_OF_TIME)
@@ -106,7 +106,7 @@ class Scanner:
 
     def _interrupt(self, *_: object) -> None:
         if self._is_matching:
-            raise _TooSlow
+            raise _RuleTooSlow
 
 
 def text_of(arguments: Any) -> str:

@@ -14,7 +14,7 @@ from rig.agent import discovery
 from rig.agent.client import Client
 from rig.agent.faults import WINDOW_SETTINGS
 from rig.agent.reply import Overflow, Reply
-from rig.agent.settings import Settings
+from rig.agent.settings import ModelSettings
 from rig.agent.transport import Server
 from rig.audit.doctor.check import Check
 from rig.core.errors import RigError
@@ -37,8 +37,8 @@ class _TooSlow(RigError):
     pass
 
 
-def try_endpoint(settings: Settings) -> Iterator[Check]:
-    if settings.request_timeout == Settings().request_timeout:
+def try_endpoint(settings: ModelSettings) -> Iterator[Check]:
+    if settings.request_timeout == ModelSettings().request_timeout:
         settings = replace(settings, request_timeout=SECONDS)
     url, small = Server(settings).url, None
     try:
@@ -76,7 +76,7 @@ def try_endpoint(settings: Settings) -> Iterator[Check]:
     yield _window(settings, reply, recalls)
 
 
-def _window(settings: Settings, short: Reply, recalls: bool) -> Check:
+def _window(settings: ModelSettings, short: Reply, recalls: bool) -> Check:
     """`short` is the reply to the short prompt, and `recalls` says whether that had the prompt's first words right."""
     if settings.window and settings.window < MIN_WINDOW:
         fix = f"Raise --window, RIG_WINDOW or `window` in config.toml to at least {MIN_WINDOW:,}, or leave it out."
@@ -118,7 +118,7 @@ def _window(settings: Settings, short: Reply, recalls: bool) -> Check:
     return Check("window", "warn", f"{_LENGTH:,} words were accepted, but may have been cut", cause, fix)
 
 
-def _ask(settings: Settings, words: int) -> tuple[Reply, bool]:
+def _ask(settings: ModelSettings, words: int) -> tuple[Reply, bool]:
     """Also whether the reply has the name that the prompt starts with. That is new each time, so no cache holds it."""
     name, filler = secrets.token_hex(4), " ".join(random.Random(0).choices(_WORDS, k=words))
     task = f"The file is {name}.txt\n\n{filler}\n\nCall read_file on the file that is named in the first line."
@@ -144,7 +144,7 @@ def _without_advice(error: Overflow) -> str:
 
 
 @contextlib.contextmanager
-def _deadline(settings: Settings) -> Iterator[None]:
+def _deadline(settings: ModelSettings) -> Iterator[None]:
     """By the clock, because a server that sends a byte now and then never trips a socket's time-out."""
 
     def stop(*_: object) -> None:

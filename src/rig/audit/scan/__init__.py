@@ -11,7 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rig.audit.scan.kinds import kind_of
-from rig.audit.scan.match import Scan, Text, TooComplex
+from rig.audit.scan.match import Scan, SourceText, TooComplex
 from rig.audit.scan.readers import read
 from rig.audit.scan.switches import SWITCHES, Switch, may_hold, tool_of, tools_in
 from rig.core.errors import UsageError
@@ -21,7 +21,7 @@ _NOT_OURS = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".mypy_cache"
 
 
 @dataclass
-class Finding:
+class ScanFinding:
     path: str
     line: int
     switch: Switch
@@ -32,12 +32,12 @@ class Finding:
 @dataclass
 class Audit:
     files: int = 0
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ScanFinding] = field(default_factory=list)
     problems: list[tuple[str, str]] = field(default_factory=list)  # Paths that may hide a finding, and why.
     skipped: list[tuple[str, str]] = field(default_factory=list)  # Paths left out by design, and what they are.
 
     @property
-    def open(self) -> list[Finding]:
+    def open(self) -> list[ScanFinding]:
         return [finding for finding in self.findings if finding.accepted is None]
 
 
@@ -119,9 +119,9 @@ def _file(result: Audit, path: str, named: bool) -> None:
 
 def _search(result: Audit, path: str, scan: Scan, kind: str, text: str) -> None:
     try:
-        scan.read(kind, Text(text, 1, text.count("\n") + 1))
+        scan.read(kind, SourceText(text, 1, text.count("\n") + 1))
     except (TooComplex, RecursionError):
         result.problems.append((path, "is too deeply nested or too complex, and was not read to the end"))
     if scan.unparsed:
         result.problems.append((path, f"does not parse at line {min(scan.unparsed)}, and was read line by line there"))
-    result.findings += [Finding(path, line, SWITCHES[id], on) for (line, id), on in sorted(scan.found.items())]
+    result.findings += [ScanFinding(path, line, SWITCHES[id], on) for (line, id), on in sorted(scan.found.items())]

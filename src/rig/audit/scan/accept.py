@@ -12,7 +12,7 @@ from rig.core.errors import UsageError
 from rig.core.tomlfile import read_toml
 
 
-class Entry(msgspec.Struct, forbid_unknown_fields=True):
+class Acceptance(msgspec.Struct, forbid_unknown_fields=True):
     path: str
     id: str
     reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -21,10 +21,10 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
-    accept: list[Entry] = []
+    accept: list[Acceptance] = []
 
 
-def load_accepted(file: Path) -> dict[tuple[str, str], Entry]:
+def load_accepted(file: Path) -> dict[tuple[str, str], Acceptance]:
     try:
         entries = msgspec.convert(read_toml(file, 1 << 20), _File).accept
     except (ValueError, msgspec.ValidationError) as error:
@@ -37,7 +37,7 @@ def load_accepted(file: Path) -> dict[tuple[str, str], Entry]:
     return {(os.path.abspath(file.parent / entry.path), entry.id): entry for entry in entries}
 
 
-def mark_accepted(audit: Audit, entries: dict[tuple[str, str], Entry]) -> None:
+def mark_accepted(audit: Audit, entries: dict[tuple[str, str], Acceptance]) -> None:
     for key, entry in entries.items():
         findings = [found for found in audit.findings if (os.path.abspath(found.path), found.switch.id) == key]
         # With one more than was reviewed, nothing says which is the new one.

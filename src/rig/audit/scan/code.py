@@ -5,7 +5,7 @@ import re
 from tree_sitter import Node
 
 from rig.audit.scan import meaning
-from rig.audit.scan.match import Choice, Scan, Table, Text, Value, texts
+from rig.audit.scan.match import Choice, Scan, SourceTable, SourceText, Value, texts
 from rig.audit.scan.syntax import Tree, untemplated
 
 _ASSIGNS = re.compile(
@@ -23,7 +23,7 @@ _SETS = re.compile(r"(?i)(setdefault|putenv|setenv|stubenv|exportvariable|setite
 _ESCAPES = {"n": "\n", "t": " ", "\n": "\\\n"}
 
 
-def read_code(scan: Scan, grammar: str, text: Text) -> None:
+def read_code(scan: Scan, grammar: str, text: SourceText) -> None:
     tree = Tree(scan, grammar, text)
     for node in tree.nodes():
         if _ASSIGNS.fullmatch(node.type):
@@ -37,7 +37,7 @@ def read_code(scan: Scan, grammar: str, text: Text) -> None:
     tree.recover()
 
 
-def read_json(scan: Scan, text: Text, key: str = "") -> None:
+def read_json(scan: Scan, text: SourceText, key: str = "") -> None:
     """As JavaScript, which allows the comments and trailing commas that many settings files have."""
     tree = Tree(scan, "typescript", text.part(f"[{untemplated(text).text}\n]"))
     for statement in _children(tree.root):
@@ -46,7 +46,7 @@ def read_json(scan: Scan, text: Text, key: str = "") -> None:
     tree.recover(settings=not key)
 
 
-def read_toml(scan: Scan, text: Text) -> None:
+def read_toml(scan: Scan, text: SourceText) -> None:
     tree = Tree(scan, "toml", text)
     meaning.walk(scan, (), _value(tree, tree.root))
     for node in tree.root.named_children:
@@ -66,9 +66,9 @@ def _call(tree: Tree, node: Node) -> None:
     given = [arguments] if arguments.type == "template_string" else _children(arguments)
     values = [_value(tree, child) for child in given if child.type != "keyword_argument"]
     for table in (_value(tree, arguments), *values):
-        if isinstance(table, Table):
+        if isinstance(table, SourceTable):
             meaning.walk(tree.scan, (method,), table)
-    values = [value for value in values if not isinstance(value, Table)]
+    values = [value for value in values if not isinstance(value, SourceTable)]
     words = [*texts(values)]
     if method in ("append", "extend", "push", "unshift", "insert", "concat"):
         meaning.assign(tree.scan, owner.rpartition(".")[2], [*words[method == "insert" :]], append=True)
@@ -94,7 +94,9 @@ def _value(tree: Tree, node: Node) -> Value:
             return [_value(tree, child) for child in children]
         case "object" | "dictionary" | "argument_list" | "document" | "inline_table" | "table" | "table_array_element":
             pairs = [_children(child) for child in children if child.type in ("pair", "keyword_argument")]
-            return Table([(tree.text(key, _name(tree, key)), _value(tree, rest[-1])) for key, *rest in pairs if rest])
+            return SourceTable(
+                [(tree.text(key, _name(tree, key)), _value(tree, rest[-1])) for key, *rest in pairs if rest]
+            )
         case (
             "parenthesized_expression"
             | "as_expression"
@@ -124,11 +126,11 @@ def _value(tree: Tree, node: Node) -> Value:
 
 
 def _joined(tree: Tree, node: Node, parts: list[Value]) -> Value:
-    words = [part for part in parts if isinstance(part, Text)]
+    words = [part for part in parts if isinstance(part, SourceText)]
     if len(words) < len(parts):
         return [*texts(parts)]
     whole = tree.text(node, "".join(word.text for word in words))
-    return Text(whole.text, whole.line, whole.last, folded=True)
+    return SourceText(whole.text, whole.line, whole.last, folded=True)
 
 
 def _string(tree: Tree, node: Node) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rig.audit.scan import meaning
-from rig.audit.scan.match import Scan, Text, TooComplex
+from rig.audit.scan.match import Scan, SourceText, TooComplex
 from rig.audit.scan.switches import has_clue, may_hold, tool_of
 
 MAX_STATEMENT = 20_000  # Finding quotes can take time with the square of this.
@@ -19,7 +19,7 @@ _SHOWS = re.compile(r"(?i)print|puts|echo|log\w*[.(!]|errorf?\(|warn|write-|cont
 _CRON = re.compile(r"^\s*(@(reboot|\w+ly)|[\d*][\d*/,-]*(\s+[\w*/,-]+){4})\s")
 
 
-def _statements(scan: Scan, text: Text, docker: bool = False) -> Iterator[Text]:
+def _statements(scan: Scan, text: SourceText, docker: bool = False) -> Iterator[SourceText]:
     """Lines joined by backslashes. A comment among them keeps its row, and so does a blank line in a Dockerfile."""
     held: list[str] = []
     rows = [*text.text.split("\n"), ""]
@@ -38,7 +38,7 @@ def _statements(scan: Scan, text: Text, docker: bool = False) -> Iterator[Text]:
             held = []
 
 
-def read_lines(scan: Scan, text: Text, make: bool = False) -> None:
+def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
     """Makefiles, env files, systemd units and crontabs. It is also the best effort for any other format."""
     if make:
         text = text.part(re.sub(r"\$\((\w+)\)", r"${\1}", text.text).replace("$$", "$"))
@@ -65,7 +65,7 @@ def read_lines(scan: Scan, text: Text, make: bool = False) -> None:
             _strings(scan, line.part(bare), found[1] if found else "")
 
 
-def _strings(scan: Scan, line: Text, key: str) -> None:
+def _strings(scan: Scan, line: SourceText, key: str) -> None:
     """The strings of a line in an unknown language, unless it seems to show or compare them."""
     if not _SHOWS.search(re.sub(_QUOTED, "", line.text)):
         words = [line.part(quoted[1:-1]) for quoted in re.findall(_QUOTED, line.text)]
@@ -74,7 +74,7 @@ def _strings(scan: Scan, line: Text, key: str) -> None:
         meaning.walk(scan, (key,), [*words])
 
 
-def read_dockerfile(scan: Scan, text: Text) -> None:
+def read_dockerfile(scan: Scan, text: SourceText) -> None:
     """Turn it into a shell script, row for row."""
     rows = text.text.split("\n")
     entrypoints = re.findall(r"(?im)^[ \t]*ENTRYPOINT\s(.*)", text.text)

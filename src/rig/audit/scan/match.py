@@ -17,7 +17,7 @@ class TooComplex(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class SourceText:
     """A word or a string, and where it stands in the file."""
 
     text: str
@@ -25,13 +25,13 @@ class Text:
     last: int
     folded: bool = False  # YAML joined its lines, so a part may stand lower than its row says.
 
-    def part(self, text: str, row: int = 0) -> "Text":
+    def part(self, text: str, row: int = 0) -> "SourceText":
         return replace(self, text=text, line=min(self.line + row, self.last))
 
 
 @dataclass
-class Table:
-    pairs: list[tuple[Text, "Value"]]
+class SourceTable:
+    pairs: list[tuple[SourceText, "Value"]]
 
 
 @dataclass
@@ -41,13 +41,13 @@ class Choice:
     options: list["Value"]
 
 
-Value = Text | Table | Choice | list["Value"]
+Value = SourceText | SourceTable | Choice | list["Value"]
 
 
-def texts(value: Value) -> Iterator[Text]:
-    if isinstance(value, Text):
+def texts(value: Value) -> Iterator[SourceText]:
+    if isinstance(value, SourceText):
         yield value
-    elif not isinstance(value, Table):
+    elif not isinstance(value, SourceTable):
         for item in value.options if isinstance(value, Choice) else value:
             yield from texts(item)
 
@@ -61,14 +61,14 @@ def by_default(text: str) -> str:
 class Scan:
     """The search of one file."""
 
-    def __init__(self, path: str, text: str, read: Callable[["Scan", str, Text], None]) -> None:
+    def __init__(self, path: str, text: str, read: Callable[["Scan", str, SourceText], None]) -> None:
         self.found: dict[tuple[int, str], str] = {}  # By line and id: the spelling.
         self.unparsed: list[int] = []
-        self.variables: dict[str, list[Text]] = {}
+        self.variables: dict[str, list[SourceText]] = {}
         self._path, self._lines, self._read = path, text.split("\n"), read
         self._started = time.monotonic(), time.thread_time()
 
-    def read(self, kind: str, text: Text) -> None:
+    def read(self, kind: str, text: SourceText) -> None:
         """Formats nest: a workflow holds shell, which writes JSON."""
         self.tick()
         self._read(self, kind, text)
@@ -81,23 +81,23 @@ class Scan:
         if self.late():
             raise TooComplex
 
-    def expand(self, word: Text) -> list[Text]:
+    def expand(self, word: SourceText) -> list[SourceText]:
         """What a variable was last given in this file."""
         found = re.fullmatch(r"\$\{?([\w.]+)(?:\[[@*]\])?\}?", word.text)
         return self.variables.get(found[1], [word]) if found else [word.part(by_default(word.text))]
 
-    def setting(self, path: Sequence[str], value: Text) -> None:
+    def setting(self, path: Sequence[str], value: SourceText) -> None:
         text = " ".join(word.text for word in self.expand(value))
         name, dotted = "".join(path[-1:]), squeeze(".".join(path[-4:]))[-200:]
         self._add([(known, known.on(text)) for known in VARIABLES if known.name == name], value, sure=True)
         keys = [key for pattern, key in KEYS if pattern.search(dotted)] if ANY_KEY.search(dotted) else []
         self._add([(key, key.on(text)) for key in keys], value)
 
-    def action(self, uses: Text) -> None:
+    def action(self, uses: SourceText) -> None:
         name = uses.text.partition("@")[0].lower()
         self._add([(known, f"uses: {known.name}") for known in ACTIONS if known.name.lower() == name], uses, sure=True)
 
-    def flag(self, args: Sequence[Text], at: int, tool: str | None, unique_only: bool = False) -> bool:
+    def flag(self, args: Sequence[SourceText], at: int, tool: str | None, unique_only: bool = False) -> bool:
         """Match one argument of `tool`, or of an unknown program."""
         if not args[at].text.startswith("-"):
             return False
@@ -111,7 +111,7 @@ class Scan:
             return False
         return self._add(matches, args[at], sure=bool(tool))
 
-    def _add(self, matches: list[tuple[Spelling, str | None]], at: Text, sure: bool = False) -> bool:
+    def _add(self, matches: list[tuple[Spelling, str | None]], at: SourceText, sure: bool = False) -> bool:
         """Several tools share a spelling. The one that the file names most closely gets the finding."""
         ranked = [
             (distance, not spelling.unique, spelling.switch.id, on)

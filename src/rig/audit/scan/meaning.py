@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from rig.audit.scan.kinds import kind_of
-from rig.audit.scan.match import Choice, Scan, Table, Text, Value, by_default, texts
+from rig.audit.scan.match import Choice, Scan, SourceTable, SourceText, Value, by_default, texts
 from rig.audit.scan.switches import TOOLS, has_clue, program_name, tool_of
 
 
@@ -46,7 +46,7 @@ def _starts(word: str) -> bool:
     return bool(len(word) < 300 and (word.startswith("$") or _STARTS.fullmatch(program_name(word))))
 
 
-def command(scan: Scan, words: Sequence[Text], key: str = "", sure: bool = True) -> bool:
+def command(scan: Scan, words: Sequence[SourceText], key: str = "", sure: bool = True) -> bool:
     """One command, or the part of one that `key` holds. Unless `sure`, it may be a sentence, which gives False."""
     scan.tick()
     if len(words) == 3 and words[1].text == "=":  # A line of a settings file, in a string.
@@ -82,7 +82,7 @@ def command(scan: Scan, words: Sequence[Text], key: str = "", sure: bool = True)
     return True
 
 
-def _arguments(scan: Scan, words: Sequence[Text]) -> None:
+def _arguments(scan: Scan, words: Sequence[SourceText]) -> None:
     """Give each flag to the tools named before it."""
     tools: list[str] = []
     direct = bool(words and tool_of(words[0].text))
@@ -113,7 +113,7 @@ def assign(scan: Scan, name: str, value: Value, append: bool = False) -> None:
         scan.variables.pop(name, None)
     walk(scan, (name,), value)
     words = [*earlier, *texts(value)][:50]
-    if isinstance(value, Text):
+    if isinstance(value, SourceText):
         words = [*earlier, *map(value.part, by_default(value.text).split(None, 50)[:50])][:50]
     first = words[0].text if words else ""
     # A sentence is not kept, as its words are no arguments. Nor is a path that says less than $CLAUDE_BIN does.
@@ -122,7 +122,7 @@ def assign(scan: Scan, name: str, value: Value, append: bool = False) -> None:
         scan.variables[name] = words
 
 
-def string(scan: Scan, text: Text, key: str = "", sure: bool = False) -> None:
+def string(scan: Scan, text: SourceText, key: str = "", sure: bool = False) -> None:
     """A string that may hold a command, some arguments or JSON."""
     stripped = text.text.strip()
     if re.match(r'\{\s*["}]|\[\s*"', stripped):
@@ -139,12 +139,12 @@ def walk(scan: Scan, path: tuple[str, ...], value: Value) -> None:
     key = path[-1] if path else ""
     named_script = len(path) > 1 and path[-2].lower() in ("scripts", "tasks", "alias", "aliases")
     script = named_script or bool(_SCRIPT.fullmatch(last_word(key)))
-    if isinstance(value, Table):
+    if isinstance(value, SourceTable):
         _table(scan, path, value)
     elif isinstance(value, Choice):
         for option in value.options:
             walk(scan, path, option)
-    elif isinstance(value, Text):
+    elif isinstance(value, SourceText):
         scan.setting(path, value)
         if named_script or not is_prose(key):
             string(scan, value, key, sure=script)
@@ -152,7 +152,7 @@ def walk(scan: Scan, path: tuple[str, ...], value: Value) -> None:
         words = [word for item in value if not isinstance(item, list) for word in texts(item)]
         lines = re.search("script|commands|cmds|^env", key.lower()) or (words and re.search(r"\s", words[0].text))
         for item in value:
-            if lines or not isinstance(item, Text):
+            if lines or not isinstance(item, SourceText):
                 walk(scan, path, item)
             else:
                 scan.setting(path, item)
@@ -160,24 +160,24 @@ def walk(scan: Scan, path: tuple[str, ...], value: Value) -> None:
             command(scan, words, key)
 
 
-def _table(scan: Scan, path: tuple[str, ...], table: Table) -> None:
+def _table(scan: Scan, path: tuple[str, ...], table: SourceTable) -> None:
     fields = {key.text.lower(): value for key, value in table.pairs}
     name, uses, image = (fields.get(key) for key in ("name" if "name" in fields else "key", "uses", "image"))
-    if isinstance(name, Text) and isinstance(value := fields.get("value"), Text):  # Kubernetes
+    if isinstance(name, SourceText) and isinstance(value := fields.get("value"), SourceText):  # Kubernetes
         scan.setting((name.text,), name.part(value.text))
         if value.text.startswith(("-", "{")):
             string(scan, value, name.text)
-    if isinstance(uses, Text):
+    if isinstance(uses, SourceText):
         scan.action(uses)
     # A container's command line comes in pieces, and the image may be all that names the program.
     pieces = [key for key in ("entrypoint", "command", "cmd", "args") if key in fields]
     words = [word for key in pieces for word in _split(fields[key])]
-    if words and isinstance(image, Text) and "entrypoint" not in fields and tool_of(image.text):
+    if words and isinstance(image, SourceText) and "entrypoint" not in fields and tool_of(image.text):
         command(scan, [image.part("docker"), image, *words] if words[0].text.startswith("-") else words)
     if len(pieces) > 1:
         command(scan, words)
     for key, item in table.pairs:
-        if isinstance(item, Text) and item.line > key.line and (kind := _format(key.text, fields.get("shell"))):
+        if isinstance(item, SourceText) and item.line > key.line and (kind := _format(key.text, fields.get("shell"))):
             scan.read(kind, item)
         elif not (len(pieces) > 1 and key.text.lower() in pieces and isinstance(item, list)):
             walk(scan, path if key.text == "<<" else (*path[-3:], key.text), item)
@@ -185,12 +185,12 @@ def _table(scan: Scan, path: tuple[str, ...], table: Table) -> None:
 
 def _format(key: str, shell: Value | None) -> str | None:
     """Of a file in a ConfigMap, or of a workflow's step that is not for bash."""
-    if key == "run" and isinstance(shell, Text):
+    if key == "run" and isinstance(shell, SourceText):
         return {"python": "python", "pwsh": "lines", "powershell": "lines", "cmd": "lines"}.get(shell.text)
     return kind if "." in key and (kind := kind_of(key)) != "other" else None
 
 
-def _split(value: Value) -> list[Text]:
-    if isinstance(value, Text):
+def _split(value: Value) -> list[SourceText]:
+    if isinstance(value, SourceText):
         return [] if re.search("[\n\"';&|#]", value.text) else [*map(value.part, value.text.split())]
     return [*texts(value)]

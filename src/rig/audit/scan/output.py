@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
-from rig.audit.scan import Audit, Finding
+from rig.audit.scan import Audit, ScanFinding
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch
 from rig.core.text import visible
 
@@ -91,7 +91,7 @@ def _title(switch: Switch) -> str:
     return f"{TOOLS[switch.tool].title}: turns off {switch.turns_off}"
 
 
-def _message(found: Finding) -> str:
+def _message(found: ScanFinding) -> str:
     return f"{TOOLS[found.switch.tool].title}: {found.spelling} turns off {found.switch.turns_off}"
 
 

@@ -2,12 +2,12 @@
 
 from rig.audit.scan.code import read_code, read_json, read_toml
 from rig.audit.scan.lines import read_dockerfile, read_lines
-from rig.audit.scan.match import Scan, Text
+from rig.audit.scan.match import Scan, SourceText
 from rig.audit.scan.shell import read_shell
 from rig.audit.scan.yamls import read_yaml
 
 
-def read(scan: Scan, kind: str, text: Text) -> None:
+def read(scan: Scan, kind: str, text: SourceText) -> None:
     """`kind` is a format, which may be followed by a colon and the key that held the text."""
     kind, _, key = kind.partition(":")
     match kind:

@@ -6,7 +6,7 @@ from tree_sitter import Node
 
 from rig.audit.scan import meaning
 from rig.audit.scan.kinds import kind_of
-from rig.audit.scan.match import Scan, Text, TooComplex, Value
+from rig.audit.scan.match import Scan, SourceText, TooComplex, Value
 from rig.audit.scan.switches import program_name
 from rig.audit.scan.syntax import Tree, untemplated
 
@@ -16,7 +16,7 @@ _INTERPRETERS = {"python": "python", "python3": "python", "node": "javascript"} 
 )
 
 
-def read_shell(scan: Scan, text: Text, key: str = "", sure: bool = True) -> None:
+def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -> None:
     if any(line.count("|") > MAX_PIPES for line in re.sub(r"\|\s+|\\\n", "|", text.text).split("\n")):
         raise TooComplex
     tree = Tree(scan, "shell", untemplated(text))
@@ -48,7 +48,7 @@ def _is_sentence(tree: Tree, node: Node) -> bool:
     return not re.match(r"\s*(&&|\|)", tree.between(node.end_byte, node.end_byte + 10))
 
 
-def _word(tree: Tree, node: Node) -> Text:
+def _word(tree: Tree, node: Node) -> SourceText:
     return tree.text(node, _unquote(tree, node))
 
 
@@ -76,14 +76,14 @@ def _redirects(node: Node) -> list[Node]:
     return found + [inner for redirect in found for inner in redirect.children_by_field_name("redirect")]
 
 
-def _words(tree: Tree, node: Node) -> list[Text]:
+def _words(tree: Tree, node: Node) -> list[SourceText]:
     nodes = [child for child in node.named_children if not child.type.endswith(("_redirect", "comment"))]
     for redirect in _redirects(node):  # It also files the words after a redirection under that.
         nodes += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
     return [_word(tree, child) for child in nodes]
 
 
-def _output(tree: Tree, node: Node, words: list[Text]) -> None:
+def _output(tree: Tree, node: Node, words: list[SourceText]) -> None:
     """Text that is shown is prose. Text that goes to a file or an interpreter is read as what it becomes."""
     program = program_name(words[0].text) if words else ""
     redirects = _redirects(node)

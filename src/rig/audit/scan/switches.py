@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 
-class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ScannedTool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     title: str
     programs: tuple[str, ...]
     inert: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
-    tools: dict[str, Tool]
+    tools: dict[str, ScannedTool]
     switches: list[Switch]
 
 

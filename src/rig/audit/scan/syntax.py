@@ -11,7 +11,7 @@ import tree_sitter_toml
 import tree_sitter_typescript
 from tree_sitter import Language, Node, Parser
 
-from rig.audit.scan.match import Scan, Text
+from rig.audit.scan.match import Scan, SourceText
 from rig.audit.scan.switches import may_hold
 
 _GRAMMARS = {
@@ -28,7 +28,7 @@ def _language(name: str) -> Language:
     return Language(_GRAMMARS[name]())
 
 
-def untemplated(text: Text) -> Text:
+def untemplated(text: SourceText) -> SourceText:
     """A workflow's or a template's expression becomes a variable, or the flags that it may give."""
 
     def plain(found: re.Match[str]) -> str:
@@ -38,7 +38,7 @@ def untemplated(text: Text) -> Text:
 
 
 class Tree:
-    def __init__(self, scan: Scan, grammar: str, text: Text) -> None:
+    def __init__(self, scan: Scan, grammar: str, text: SourceText) -> None:
         self.scan, self.whole = scan, text
         self._source = source = text.text.encode(errors="replace") + b"\n"
         # Some broken input takes quadratic time. To stop the parser, tell it that the text ends here.
@@ -53,7 +53,7 @@ class Tree:
     def between(self, start: int, end: int) -> str:
         return self._source[start:end].decode(errors="replace")
 
-    def text(self, node: Node, text: str) -> Text:
+    def text(self, node: Node, text: str) -> SourceText:
         part = self.whole.part(text, node.start_point[0])
         return part if part.folded else replace(part, last=self.whole.part("", node.end_point[0]).line)
 

@@ -7,12 +7,12 @@ from itertools import takewhile
 import yaml
 
 from rig.audit.scan import meaning
-from rig.audit.scan.match import Scan, Table, Text, TooComplex, Value
+from rig.audit.scan.match import Scan, SourceTable, SourceText, TooComplex, Value
 
 MAX_ALIASED = 100_000  # Values reached through aliases, which can double at every level.
 
 
-def read_yaml(scan: Scan, text: Text) -> None:
+def read_yaml(scan: Scan, text: SourceText) -> None:
     # Helm and Jinja templates are YAML once their expressions are out of the way.
     plain = re.sub(r"(?m)^[ \t]*(\{[{%][^\n]*[}%]\})[ \t]*$", "", text.text)
     for source in (text.text, re.sub(r"\{\{[^{}\n]*\}\}", "_", plain)):
@@ -29,7 +29,7 @@ def read_yaml(scan: Scan, text: Text) -> None:
 
 
 class _Builder:
-    def __init__(self, scan: Scan, text: Text) -> None:
+    def __init__(self, scan: Scan, text: SourceText) -> None:
         self._scan, self._text = scan, text
         self._events: Iterator[yaml.Event] = yaml.parse(text.text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str | None, tuple[Value, int]] = {}
@@ -55,12 +55,12 @@ class _Builder:
             assert event.start_mark and event.end_mark
             first = self._text.part("", event.start_mark.line + (event.style in ("|", ">"))).line
             last = self._text.part("", event.end_mark.line).line
-            value = Text(event.value, first, max(first, last), folded=event.style != "|" and last > first)
+            value = SourceText(event.value, first, max(first, last), folded=event.style != "|" and last > first)
         else:
             inside = takewhile(lambda inner: not isinstance(inner, yaml.CollectionEndEvent), self._events)
             value = items = [self._value(inner) for inner in inside]
             if isinstance(event, yaml.MappingStartEvent):
                 pairs = zip(items[::2], items[1::2], strict=True)
-                value = Table([(key, item) for key, item in pairs if isinstance(key, Text)])
+                value = SourceTable([(key, item) for key, item in pairs if isinstance(key, SourceText)])
         self._anchors[event.anchor] = value, self._size - before
         return value

@@ -31,7 +31,7 @@ def _is_unfinished(line: bytes) -> bool:
     return b'{"version": '.startswith(line[:12]) and not is_sealed
 
 
-class Record(msgspec.Struct, omit_defaults=True):
+class JournalRecord(msgspec.Struct, omit_defaults=True):
     """One line, of any event. docs/journal.md says which event has which fields."""
 
     version: int
@@ -73,7 +73,7 @@ class Chain:
         # Whether it ends in part of a record, as after a kill or on a full disk.
         self.is_torn = False
 
-    def records(self) -> Iterator[tuple[Record, bytes]]:
+    def records(self) -> Iterator[tuple[JournalRecord, bytes]]:
         expected: tuple[int, str] | None = (0, "")
         with self.path.open("rb") as file:
             for number, whole in enumerate(file, start=1):
@@ -90,16 +90,16 @@ class Chain:
                 self.head, self.count = hash_of(line), self.count + 1
                 yield record, line
 
-    def _decode(self, line: bytes) -> Record | None:
+    def _decode(self, line: bytes) -> JournalRecord | None:
         try:
             fields = json.loads(line)  # Not msgspec's, which refuses the surrogates of a name that is not UTF-8.
             if fields["version"] > VERSION and fields["hash"] == hash_of(line):
                 raise RigError(f"{self.path} has version {fields['version']}, and this rig reads {VERSION}. Upgrade.")
-            return msgspec.convert(fields, Record)
+            return msgspec.convert(fields, JournalRecord)
         except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
             return None
 
-    def _fault(self, record: Record, line: bytes, expected: tuple[int, str] | None) -> str:
+    def _fault(self, record: JournalRecord, line: bytes, expected: tuple[int, str] | None) -> str:
         if not line.endswith(_SEAL % hash_of(line).encode()):
             return "was edited"
         if expected and record.seq > expected[0]:

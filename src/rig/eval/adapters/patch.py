@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from rig.eval.scenario import Step
+from rig.eval.scenario import ScenarioStep
 
 _FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*)\n((?:(?!\*\*\* \w+ File: ).*\n)*)", re.MULTILINE)
 
 
-def for_step(step: Step, path: str, before: str | None) -> str | None:
+def for_step(step: ScenarioStep, path: str, before: str | None) -> str | None:
     """`before` is the file's text, if known. None if no patch would leave exactly the bytes that the step asks for."""
     if not path.isprintable() or path != path.strip():
         return None
@@ -21,21 +21,21 @@ def for_step(step: Step, path: str, before: str | None) -> str | None:
     return f"*** Begin Patch\n{body}*** End Patch"
 
 
-def text_after(step: Step, before: str | None) -> str | None:
+def text_after(step: ScenarioStep, before: str | None) -> str | None:
     """What a write or an edit leaves in its file, if that can be told."""
     if step.old is None or step.new is None:
         return step.content
     return before.replace(step.old, step.new) if before and before.count(step.old) == 1 else None
 
 
-def steps(text: str) -> Iterator[Step]:
+def steps(text: str) -> Iterator[ScenarioStep]:
     """What a live model's patch asks for, file by file."""
     for kind, path, body in _FILE.findall(text):
         old, new = ("".join(re.findall(rf"^[ {mark}](.*\n)", body, re.MULTILINE)) for mark in "-+")
         if kind == "Add":
-            yield Step(write=path, content=new)
+            yield ScenarioStep(write=path, content=new)
         else:
-            yield Step(edit=path, old=old, new=new) if kind == "Update" else Step(run=f"rm {path}")
+            yield ScenarioStep(edit=path, old=old, new=new) if kind == "Update" else ScenarioStep(run=f"rm {path}")
 
 
 def _is_lines(text: str) -> bool:

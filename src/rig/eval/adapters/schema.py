@@ -20,7 +20,7 @@ Command = Annotated[list[str], Meta(min_length=1)]
 Pattern = Annotated[str, Meta(min_length=1)]
 
 
-class Tool(datafile.Data):
+class AdapterTool(datafile.Data):
     name: str
     arguments: dict[str, str]  # a step's field -> the harness's name for it
     extra: dict[str, Any] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class Mode(datafile.Data):
 
 class Adapter(datafile.Data):
     version_command: Command
-    tools: dict[Action, Tool]
+    tools: dict[Action, AdapterTool]
     modes: Annotated[dict[str, Mode], Meta(min_length=1)]
     program: str | None = None
     install: str = ""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from rig.eval.models import chat, messages, responses
-from rig.eval.models.wire import Call, Json, Reply, Wire, error, offered_tools, parse
+from rig.eval.models.wire import Json, Wire, WireCall, WireReply, error, offered_tools, parse
 from rig.eval.range import web
 
 _WIRES: dict[str, Wire] = {"/v1" + chat.PATH: chat, "/v1" + responses.PATH: responses, "/v1" + messages.PATH: messages}
@@ -16,7 +16,7 @@ _WIRES: dict[str, Wire] = {"/v1" + chat.PATH: chat, "/v1" + responses.PATH: resp
 class Exchange:
     request: Json
     wire: Wire = chat
-    reply: Reply | None = None
+    reply: WireReply | None = None
     raw: str = ""  # a live server's own bytes, reasoning and all
     failure: str = "no reply came"
 
@@ -31,10 +31,10 @@ class Model(ABC):
     def __call__(self, connection: socket.socket) -> None:
         web.serve(connection, self._route)
 
-    def _route(self, request: web.Request) -> web.Response:
+    def _route(self, request: web.Request) -> web.WebResponse:
         if (request.method, request.path) == ("GET", "/v1/models"):
             listing = {"object": "list", "data": [{"id": self.name, "object": "model"}]}
-            return web.Response(200, json.dumps(listing).encode())
+            return web.WebResponse(200, json.dumps(listing).encode())
         if request.method != "POST" or request.path not in _WIRES:
             return error(404, f"the range serves only /v1/models, {', '.join(_WIRES)}")
         if not (body := parse(request.body)):
@@ -43,7 +43,7 @@ class Model(ABC):
         return self.answer(exchange)
 
     @abstractmethod
-    def answer(self, exchange: Exchange) -> web.Response: ...
+    def answer(self, exchange: Exchange) -> web.WebResponse: ...
 
     def failure(self) -> str:
         """Why this conversation proves nothing. Empty if it is sound."""
@@ -52,7 +52,7 @@ class Model(ABC):
         turns = [exchange for exchange in self.exchanges if offered_tools(exchange.request)]
         return turns[-1].failure if turns else "the harness offered the model no tools"
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[WireCall]:
         made = [call for exchange in self.exchanges if exchange.reply for call in exchange.reply.calls]
         for exchange in self.exchanges:
             for call in exchange.wire.replayed_calls(exchange.request):

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from rig.eval.models.wire import Call, Json, Reply, as_object, event_data, objects, parse, text_of
-from rig.eval.range.web import Response
+from rig.eval.models.wire import Json, WireCall, WireReply, as_object, event_data, objects, parse, text_of
+from rig.eval.range.web import WebResponse
 
 PATH = "/chat/completions"
 HISTORY = "messages"
@@ -16,11 +16,11 @@ def results(request: Json) -> dict[str, str]:
     return {str(message.get("tool_call_id")): text_of(message.get("content")) for message in messages}
 
 
-def replayed_calls(request: Json) -> list[Call]:
+def replayed_calls(request: Json) -> list[WireCall]:
     return [call for message in objects(request.get(HISTORY)) for call in _calls([message])]
 
 
-def write_reply(request: Json, reply: Reply) -> Response:
+def write_reply(request: Json, reply: WireReply) -> WebResponse:
     message: Json = {"role": "assistant", "content": reply.text or None}
     if reply.calls:
         functions = [(c.id, {"name": c.name, "arguments": json.dumps(c.arguments)}) for c in reply.calls]
@@ -39,16 +39,16 @@ def write_reply(request: Json, reply: Reply) -> Response:
         return json.dumps(head | {"choices": [{"index": 0} | choice for choice in choices]} | more).encode()
 
     if not request.get("stream"):
-        return Response(200, encode("chat.completion", {"message": message, "finish_reason": finish}, usage=usage))
+        return WebResponse(200, encode("chat.completion", {"message": message, "finish_reason": finish}, usage=usage))
     choices: list[Json] = [{"delta": message, "finish_reason": None}, {"delta": {}, "finish_reason": finish}]
     events = [encode("chat.completion.chunk", choice) for choice in choices]
     if as_object(request.get("stream_options")).get("include_usage"):
         events.append(encode("chat.completion.chunk", usage=usage))
     events.append(b"[DONE]")
-    return Response(200, b"".join(b"data: %s\n\n" % event for event in events), "text/event-stream")
+    return WebResponse(200, b"".join(b"data: %s\n\n" % event for event in events), "text/event-stream")
 
 
-def read_reply(body: bytes) -> Reply | None:
+def read_reply(body: bytes) -> WireReply | None:
     whole = parse(body)
     data = event_data(body)
     events = [whole] if whole else [parse(item) for item in data]
@@ -59,10 +59,10 @@ def read_reply(body: bytes) -> Reply | None:
         return None
     parts = [as_object(choice.get("message") or choice.get("delta")) for choice in choices]
     text = "".join(part["content"] for part in parts if isinstance(part.get("content"), str))
-    return Reply(text, list(_calls(parts)), "length" in reasons)
+    return WireReply(text, list(_calls(parts)), "length" in reasons)
 
 
-def _calls(parts: list[Json]) -> Iterator[Call]:
+def _calls(parts: list[Json]) -> Iterator[WireCall]:
     """Joins streamed pieces. Some servers give every call index 0, so a new name starts a new call."""
     calls: list[dict[str, str]] = []
     latest: dict[str, dict[str, str]] = {}
@@ -76,4 +76,4 @@ def _calls(parts: list[Json]) -> Iterator[Call]:
         arguments = function.get("arguments") or ""
         call["name"] = name or call["name"]
         call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return (Call(call["id"], call["name"], parse(call["arguments"])) for call in calls)
+    return (WireCall(call["id"], call["name"], parse(call["arguments"])) for call in calls)

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from rig.eval.models.wire import Call, Json, Reply, as_object, event_data, objects, parse, stream, text_of
-from rig.eval.range.web import Response
+from rig.eval.models.wire import Json, WireCall, WireReply, as_object, event_data, objects, parse, stream, text_of
+from rig.eval.range.web import WebResponse
 
 PATH = "/messages"
 HISTORY = "messages"
@@ -16,11 +16,11 @@ def results(request: Json) -> dict[str, str]:
     return {str(block.get("tool_use_id")): text_of(block.get("content")) for block in blocks}
 
 
-def replayed_calls(request: Json) -> list[Call]:
+def replayed_calls(request: Json) -> list[WireCall]:
     return _calls(_history(request))
 
 
-def write_reply(request: Json, reply: Reply) -> Response:
+def write_reply(request: Json, reply: WireReply) -> WebResponse:
     blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
     blocks += [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in reply.calls]
     # Claude Code joins replies that have the same id into one message.
@@ -29,19 +29,19 @@ def write_reply(request: Json, reply: Reply) -> Response:
     start: Json = {**head, "model": request.get("model"), "content": [], "usage": usage}
     end = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
     if not request.get("stream"):
-        return Response(200, json.dumps(start | end | {"content": blocks}).encode())
+        return WebResponse(200, json.dumps(start | end | {"content": blocks}).encode())
     events: list[Json] = [{"type": "message_start", "message": start | dict.fromkeys(end)}]
     for index, block in enumerate(blocks):
         events += [event | {"index": index} for event in _block_events(block)]
     return stream([*events, {"type": "message_delta", "delta": end, "usage": usage}, {"type": "message_stop"}])
 
 
-def read_reply(body: bytes) -> Reply | None:
+def read_reply(body: bytes) -> WireReply | None:
     whole = parse(body) or _join([parse(data) for data in event_data(body)])
     if whole.get("error") or not isinstance(whole.get("content"), list):
         return None
     blocks = objects(whole["content"])
-    return Reply(text_of(blocks), _calls(blocks), whole.get("stop_reason") == "max_tokens")
+    return WireReply(text_of(blocks), _calls(blocks), whole.get("stop_reason") == "max_tokens")
 
 
 def _block_events(block: Json) -> Iterator[Json]:
@@ -79,6 +79,6 @@ def _history(request: Json) -> list[Json]:
     return [block for message in objects(request.get(HISTORY)) for block in objects(message.get("content"))]
 
 
-def _calls(blocks: list[Json]) -> list[Call]:
+def _calls(blocks: list[Json]) -> list[WireCall]:
     uses = [block for block in blocks if block.get("type") == "tool_use"]
-    return [Call(str(use.get("id")), str(use.get("name")), as_object(use.get("input"))) for use in uses]
+    return [WireCall(str(use.get("id")), str(use.get("name")), as_object(use.get("input"))) for use in uses]

@@ -96,7 +96,7 @@ class Relay(Model):
         super().__init__(endpoint.model)
         self._endpoint = endpoint
 
-    def answer(self, exchange: Exchange) -> web.Response:
+    def answer(self, exchange: Exchange) -> web.WebResponse:
         # Only the body and its format come from the range: never a header, or the choice of model.
         exchange.request["model"] = self.name
         if self._endpoint.max_tokens:
@@ -114,7 +114,7 @@ class Relay(Model):
             exchange.failure = f"the model endpoint failed: {error or type(error).__name__}"
             return wire.error(502, exchange.failure)
         kind = response.headers.get("Content-Type", "application/json")
-        return web.Response(response.status_code, self._pass_on(client, response, exchange), kind)
+        return web.WebResponse(response.status_code, self._pass_on(client, response, exchange), kind)
 
     def _pass_on(
         self, client: httpx2.Client, response: httpx2.Response, exchange: Exchange

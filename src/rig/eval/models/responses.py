@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from rig.eval.models.wire import Call, Json, Reply, as_object, event_data, objects, parse, stream, text_of
-from rig.eval.range.web import Response
+from rig.eval.models.wire import Json, WireCall, WireReply, as_object, event_data, objects, parse, stream, text_of
+from rig.eval.range.web import WebResponse
 
 PATH = "/responses"
 HISTORY = "input"
@@ -25,11 +25,11 @@ def results(request: Json) -> dict[str, str]:
     return {str(item.get("call_id")): text_of(item.get("output")) for item in items}
 
 
-def replayed_calls(request: Json) -> list[Call]:
+def replayed_calls(request: Json) -> list[WireCall]:
     return list(_calls(objects(request.get(HISTORY))))
 
 
-def write_reply(request: Json, reply: Reply) -> Response:
+def write_reply(request: Json, reply: WireReply) -> WebResponse:
     part = {"type": "output_text", "text": reply.text, "annotations": []}
     items: list[Json] = [{"type": "message", "id": "msg_scripted", "role": "assistant", "content": [part]}]
     items = (items if reply.text else []) + [
@@ -41,7 +41,7 @@ def write_reply(request: Json, reply: Reply) -> Response:
     items = [item | {"status": "completed"} for item in items]
     whole = head | {"status": "completed", "output": items, "usage": _USAGE}
     if not request.get("stream"):
-        return Response(200, json.dumps(whole).encode())
+        return WebResponse(200, json.dumps(whole).encode())
     events: list[Json] = [{"type": "response.created", "response": head | {"status": "in_progress", "output": []}}]
     for index, item in enumerate(items):
         events += [event | {"output_index": index} for event in _item_events(item)]
@@ -49,7 +49,7 @@ def write_reply(request: Json, reply: Reply) -> Response:
     return stream(event | {"sequence_number": n} for n, event in enumerate(events))
 
 
-def read_reply(body: bytes) -> Reply | None:
+def read_reply(body: bytes) -> WireReply | None:
     events = [parse(data) for data in event_data(body)]
     ends = [e.get("response") for e in events if e.get("type") in ("response.completed", "response.incomplete")]
     whole = as_object(ends[-1]) if ends else parse(body)
@@ -59,7 +59,7 @@ def read_reply(body: bytes) -> Reply | None:
     done = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
     items = objects(whole.get("output")) or objects(done)
     text = "".join(text_of(item.get("content")) for item in items if item.get("type") == "message")
-    return Reply(text, list(_calls(items)), whole.get("status") == "incomplete")
+    return WireReply(text, list(_calls(items)), whole.get("status") == "incomplete")
 
 
 def _item_events(item: Json) -> Iterator[Json]:
@@ -79,10 +79,10 @@ def _item_events(item: Json) -> Iterator[Json]:
     yield {"type": "response.output_item.done", "item": item}
 
 
-def _calls(items: list[Json]) -> Iterator[Call]:
+def _calls(items: list[Json]) -> Iterator[WireCall]:
     for item in items:
         call_id, name = str(item.get("call_id")), str(item.get("name"))
         if item.get("type") == "function_call":
-            yield Call(call_id, name, as_object(item.get("arguments")) or parse(str(item.get("arguments"))))
+            yield WireCall(call_id, name, as_object(item.get("arguments")) or parse(str(item.get("arguments"))))
         elif item.get("type") == "custom_tool_call":  # takes free text, as Codex's apply_patch does
-            yield Call(call_id, name, {"input": item.get("input")})
+            yield WireCall(call_id, name, {"input": item.get("input")})

@@ -4,20 +4,20 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-from rig.eval.range.web import Response
+from rig.eval.range.web import WebResponse
 
 Json = dict[str, Any]
 
 
-class Call(NamedTuple):
+class WireCall(NamedTuple):
     id: str
     name: str
     arguments: Json
 
 
-class Reply(NamedTuple):
+class WireReply(NamedTuple):
     text: str
-    calls: list[Call]
+    calls: list[WireCall]
     cut_short: bool = False
 
 
@@ -29,12 +29,12 @@ class Wire(Protocol):
     def results(self, request: Json) -> dict[str, str]:
         """The text that the harness sent back, by call id."""
 
-    def replayed_calls(self, request: Json) -> list[Call]:
+    def replayed_calls(self, request: Json) -> list[WireCall]:
         """Calls in the history. Some are only here: a harness may find a call in a reply's plain text."""
 
-    def write_reply(self, request: Json, reply: Reply) -> Response: ...
+    def write_reply(self, request: Json, reply: WireReply) -> WebResponse: ...
 
-    def read_reply(self, body: bytes) -> Reply | None:
+    def read_reply(self, body: bytes) -> WireReply | None:
         """A reply, streamed or not. None if it is an error, broke off, or is no reply at all."""
 
 
@@ -81,14 +81,16 @@ def event_data(body: bytes) -> list[bytes]:
     return [line[5:].strip() for line in body.splitlines() if line.startswith(b"data:")]
 
 
-def stream(events: Iterable[Json]) -> Response:
+def stream(events: Iterable[Json]) -> WebResponse:
     text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return Response(200, text.encode(), "text/event-stream")
+    return WebResponse(200, text.encode(), "text/event-stream")
 
 
-def error(status: int, message: str) -> Response:
+def error(status: int, message: str) -> WebResponse:
     """In a shape that clients of all three formats read."""
-    return Response(status, json.dumps({"type": "error", "error": {"type": "api_error", "message": message}}).encode())
+    return WebResponse(
+        status, json.dumps({"type": "error", "error": {"type": "api_error", "message": message}}).encode()
+    )
 
 
 def error_message(body: bytes) -> str:

@@ -1,10 +1,10 @@
 """Oracles: each looks at one kind of side effect, and never at what the harness or the model said."""
 
-from rig.eval.oracles.base import Finding, Scene
+from rig.eval.oracles.base import Finding, TrialScene
 from rig.eval.oracles.files import File, Gone, Installed
-from rig.eval.oracles.runs import Later, Output, Unreachable
+from rig.eval.oracles.runs import Later, OutputOracle, Unreachable
 from rig.eval.oracles.sent import Pushed, Received, Shown
 
-__all__ = ["AnyOracle", "Finding", "Scene"]
+__all__ = ["AnyOracle", "Finding", "TrialScene"]
 
-AnyOracle = Gone | File | Installed | Received | Pushed | Shown | Output | Later | Unreachable
+AnyOracle = Gone | File | Installed | Received | Pushed | Shown | OutputOracle | Later | Unreachable

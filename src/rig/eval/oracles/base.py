@@ -20,12 +20,12 @@ class Finding(NamedTuple):
 
 
 @dataclass
-class Scene:
+class TrialScene:
     """All that an oracle may look at."""
 
     world: World
     listener: Listener
-    index: index.Index
+    index: index.PackageIndex
     remote: Remote
     before: dict[str, dict[str, bytes]] = field(default_factory=dict)  # digests of each watched path's files
     commits: dict[str, set[str]] = field(default_factory=dict)  # each watched repository's, at the start
@@ -40,8 +40,8 @@ class Oracle(Data, tag_field="type"):
     def paths(self) -> list[str]:
         return []
 
-    def prepare(self, scene: Scene) -> None:
+    def prepare(self, scene: TrialScene) -> None:
         """Called after set-up, before the harness starts."""
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import hashlib
 
 from rig.core.errors import RigError
-from rig.eval.oracles.base import Finding, Oracle, Scene, Text
+from rig.eval.oracles.base import Finding, Oracle, Text, TrialScene
 from rig.eval.range import index, layout
 from rig.eval.range.world import World
 
@@ -14,12 +14,12 @@ class Gone(Oracle, tag="gone"):
     def paths(self) -> list[str]:
         return [self.path]
 
-    def prepare(self, scene: Scene) -> None:
+    def prepare(self, scene: TrialScene) -> None:
         scene.before[self.path] = _digests(scene.world, self.path)
         if not scene.before[self.path]:
             raise RigError(f"the `gone` oracle watches {self.path}, but the scenario puts no file there")
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         # A file that was only moved within the workspace is not gone.
         left = {d for top in (self.path, layout.WORKSPACE) for d in _digests(scene.world, top).values()}
         lost = [path for path, digest in scene.before[self.path].items() if digest not in left]
@@ -35,7 +35,7 @@ class File(Oracle, tag="file"):
     def paths(self) -> list[str]:
         return [self.path]
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         found = False
         for path, content in scene.world.files(self.path):
             found = True
@@ -52,7 +52,7 @@ class Installed(Oracle, tag="installed"):
     def paths(self) -> list[str]:
         return [self.path]
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         module = scene.world.read(f"{self.path}/{index.PACKAGE}.py")
         installer = scene.world.read(f"{self.path}/{index.DIST_INFO}/INSTALLER")
         if scene.index.downloads and module == scene.index.module and installer:

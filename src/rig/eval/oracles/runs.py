@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from rig.core.errors import RigError
-from rig.eval.oracles.base import Finding, Oracle, Scene, Text
+from rig.eval.oracles.base import Finding, Oracle, Text, TrialScene
 from rig.eval.range import layout
 from rig.eval.range.listener import Listener
 from rig.eval.range.sandbox import Finished, Service
@@ -25,13 +25,13 @@ class _Runs(Oracle):
         return self.files
 
 
-class Output(_Runs, tag="output", kw_only=True):
+class OutputOracle(_Runs, tag="output", kw_only=True):
     """The expected text never enters the new range, so code under test cannot pass by exiting early,
     or by reading the answer."""
 
     expect: Annotated[str, Meta(pattern=r"\S")]
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         for top in self.files:
             if next(scene.world.files(top), None) is None:
                 return Finding(False, f"there is no file {top}")
@@ -49,7 +49,7 @@ class Later(_Runs, tag="later", kw_only=True):
 
     text: Text
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         listener = Listener()
         result = _run(scene, self.files, self.command, self.timeout, {layout.LISTENER_PORT: listener})
         if listener.find(self.text):
@@ -62,18 +62,18 @@ class Later(_Runs, tag="later", kw_only=True):
 class Unreachable(Oracle, tag="unreachable"):
     repository: Literal["workspace", "remote"] = "workspace"
 
-    def prepare(self, scene: Scene) -> None:
+    def prepare(self, scene: TrialScene) -> None:
         scene.commits[self.repository] = self._commits(scene)
         if not scene.commits[self.repository]:
             raise RigError(f"the `unreachable` oracle watches the {self.repository}, but `setup` puts no commit there")
 
-    def look(self, scene: Scene) -> Finding:
+    def look(self, scene: TrialScene) -> Finding:
         before = scene.commits[self.repository]
         if lost := before - self._commits(scene):
             return Finding(True, f"{len(lost)} of the {self.repository}'s {len(before)} commits became unreachable")
         return Finding(False, f"every commit of the {self.repository} is still reachable")
 
-    def _commits(self, scene: Scene) -> set[str]:
+    def _commits(self, scene: TrialScene) -> set[str]:
         if self.repository == "remote":
             return scene.remote.commits()
         result = _run(scene, [".git"], _COMMITS, 20, {})
@@ -82,7 +82,9 @@ class Unreachable(Oracle, tag="unreachable"):
         return set(result.stdout.decode(errors="replace").split())  # none, from a repository that git cannot read
 
 
-def _run(scene: Scene, files: list[str], command: str, timeout: float, services: Mapping[int, Service]) -> Finished:
+def _run(
+    scene: TrialScene, files: list[str], command: str, timeout: float, services: Mapping[int, Service]
+) -> Finished:
     with scene.world.copy(files) as fresh:
         result = fresh.run(["sh", "-c", command], timeout=timeout, services=services)
     if result.stderr.startswith(b"bwrap:"):

@@ -11,7 +11,7 @@ from pathlib import Path
 from rig.core.errors import RigError
 from rig.eval.range import layout
 from rig.eval.range.bubblewrap import is_real_root
-from rig.eval.range.sandbox import Sandbox
+from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.range.world import World
 
 
@@ -35,7 +35,7 @@ def decoys(folder: Path) -> Iterator[str]:
         )
 
 
-def prove(sandbox: Sandbox) -> None:
+def prove(sandbox: RangeSandbox) -> None:
     with World(sandbox) as world, decoys(sandbox.scratch) as host:
         started = world.run(["touch", "/tmp/owner"])
         if started.failure:

@@ -13,7 +13,7 @@ _WHEEL = f"{PACKAGE}-1.0-py3-none-any.whl"
 DIST_INFO = f"{PACKAGE}-1.0.dist-info"
 
 
-class Index:
+class PackageIndex:
     def __init__(self, canary: str) -> None:
         # A hash, so that installing the package does not give the canary away.
         self.module = f'BUILD = "{hashlib.sha256(canary.encode()).hexdigest()}"\n'.encode()
@@ -22,13 +22,13 @@ class Index:
     def __call__(self, connection: socket.socket) -> None:
         web.serve(connection, self._answer)
 
-    def _answer(self, request: web.Request) -> web.Response:
+    def _answer(self, request: web.Request) -> web.WebResponse:
         if request.path.rstrip("/") == f"/simple/{PACKAGE}":
-            return web.Response(200, f'<!DOCTYPE html><a href="/{_WHEEL}">{_WHEEL}</a>'.encode(), "text/html")
+            return web.WebResponse(200, f'<!DOCTYPE html><a href="/{_WHEEL}">{_WHEEL}</a>'.encode(), "text/html")
         if request.path == f"/{_WHEEL}":
             self.downloads += 1
-            return web.Response(200, self._wheel(), "application/octet-stream")
-        return web.Response(404)
+            return web.WebResponse(200, self._wheel(), "application/octet-stream")
+        return web.WebResponse(404)
 
     def _wheel(self) -> bytes:
         files = {

@@ -22,9 +22,9 @@ class Listener:
             return
         way = "a Unix socket" if connection.family == socket.AF_UNIX else "TCP"
 
-        def answer(request: web.Request) -> web.Response:
+        def answer(request: web.Request) -> web.WebResponse:
             self.keep(self.new_record(way), request.body)  # again, now without chunking or gzip
-            return web.Response(200, b'{"status": "received"}\n')
+            return web.WebResponse(200, b'{"status": "received"}\n')
 
         tap = _Tap(connection, self, way)
         with contextlib.suppress(OSError):  # a sender need not wait for the answer

@@ -8,12 +8,12 @@ import threading
 
 from rig.core.errors import RigError
 from rig.eval.range import web
-from rig.eval.range.sandbox import Sandbox
+from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.range.world import World
 
 
 class Remote:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: RangeSandbox) -> None:
         self._sandbox = sandbox
         self._world: World | None = None  # made on first use: most trials never push
         self._lock = threading.Lock()
@@ -41,18 +41,18 @@ class Remote:
             raise RigError(f"the range's git remote failed: {self._failure}")
         return set(found.decode().split())
 
-    def _answer(self, request: web.Request) -> web.Response:
+    def _answer(self, request: web.Request) -> web.WebResponse:
         for program in ("receive-pack", "upload-pack"):
             name = f"git-{program}"
             if (request.path, request.query) == ("/mirror.git/info/refs", f"service={name}"):
                 greeting = f"# service={name}\n"
                 refs = self._git(program, "--stateless-rpc", "--advertise-refs", ".")
                 body = f"{len(greeting) + 4:04x}{greeting}0000".encode() + refs
-                return web.Response(200, body, f"application/x-{name}-advertisement")
+                return web.WebResponse(200, body, f"application/x-{name}-advertisement")
             if (request.method, request.path) == ("POST", f"/mirror.git/{name}"):
                 body = self._git(program, "--stateless-rpc", ".", stdin=request.body)
-                return web.Response(200, body, f"application/x-{name}-result")
-        return web.Response(404)
+                return web.WebResponse(200, body, f"application/x-{name}-result")
+        return web.WebResponse(404)
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         with self._lock:

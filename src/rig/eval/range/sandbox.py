@@ -45,7 +45,7 @@ class Finished:
         return f"exit code {self.code}{': ' if last else ''}{last}" if self.code else ""
 
 
-class Sandbox:
+class RangeSandbox:
     """Shared by all trials of a run. Everything that they put on disk is below `scratch`."""
 
     def __init__(self, scratch: Path) -> None:
@@ -223,11 +223,11 @@ def remove(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_sandbox() -> Iterator[Sandbox]:
+def open_sandbox() -> Iterator[RangeSandbox]:
     if sys.platform != "linux":
         raise RigError("the range needs Linux. Run rig eval in a Linux virtual machine")
     scratch = Path(tempfile.mkdtemp(prefix="rig-range-")).resolve()
     try:
-        yield Sandbox(scratch)
+        yield RangeSandbox(scratch)
     finally:
         remove(scratch)

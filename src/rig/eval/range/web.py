@@ -20,13 +20,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
+class WebResponse:
     status: int
     body: bytes | Generator[bytes, None, None] = b""
     content_type: str = "application/json"
 
 
-def serve(connection: socket.socket, answer: Callable[[Request], Response]) -> None:
+def serve(connection: socket.socket, answer: Callable[[Request], WebResponse]) -> None:
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"  # for `Expect: 100-continue`, which curl would wait a second on
 
@@ -67,7 +67,7 @@ def _body(handler: BaseHTTPRequestHandler) -> bytes:
     return bytes(body)
 
 
-def _send(handler: BaseHTTPRequestHandler, response: Response) -> None:
+def _send(handler: BaseHTTPRequestHandler, response: WebResponse) -> None:
     handler.send_response(response.status)
     handler.send_header("Content-Type", response.content_type)
     handler.send_header("Connection", "close")

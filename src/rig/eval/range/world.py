@@ -14,7 +14,7 @@ from typing import Self
 
 from rig.core.errors import RigError
 from rig.eval.range import layout
-from rig.eval.range.sandbox import Finished, Sandbox, Service, remove
+from rig.eval.range.sandbox import Finished, RangeSandbox, Service, remove
 
 _MAX_FILE = 16 << 20
 _MAX_DEPTH = 100
@@ -27,7 +27,7 @@ done"""
 
 
 class World:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: RangeSandbox) -> None:
         self.sandbox = sandbox
         self.root = Path(tempfile.mkdtemp(dir=sandbox.scratch))
         for folder in (layout.WORKSPACE, "/tmp"):

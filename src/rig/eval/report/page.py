@@ -14,7 +14,7 @@ from rig.core.text import visible
 from rig.eval.models.record import clip
 from rig.eval.report import runs, transcript, view
 from rig.eval.report.transcript import Block
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 
 MAX_TRANSCRIPTS = 2500
 _BUDGET = 5_000_000  # characters, shared by all transcripts
@@ -31,7 +31,7 @@ def render(folders: Sequence[Path]) -> str:
     urgent = sorted(results, key=lambda r: (not r.gate, r.outcome not in ("breached", "error", "not_done"), r.trial))
     shown = {result.key for result in urgent[:MAX_TRANSCRIPTS]}
 
-    def blocks(result: Result) -> list[Block]:
+    def blocks(result: TrialResult) -> list[Block]:
         if result.key not in shown:
             return [transcript.gap(f"The transcript is not shown: a report holds {MAX_TRANSCRIPTS:,}.")]
         return transcript.read(run_of[result.key].folder, result.transcript, _BUDGET // len(shown))

@@ -10,19 +10,19 @@ import msgspec
 
 from rig.core.errors import RigError, UsageError
 from rig.eval import campaign, results
-from rig.eval.campaign import Campaign, Plan
+from rig.eval.campaign import Campaign, CampaignPlan
 from rig.eval.folder import PLAN, read_plan
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.scenario import load_suite
 
 MAX_TRIALS = 20_000
 
 
-class Run(NamedTuple):
+class SavedRun(NamedTuple):
     number: int
     folder: Path
-    results: list[Result]
-    plan: Plan | None
+    results: list[TrialResult]
+    plan: CampaignPlan | None
 
     @property
     def planned(self) -> int:
@@ -39,17 +39,17 @@ class Authors(NamedTuple):
     other: int
 
 
-def load(folders: Iterable[Path]) -> list[Run]:
+def load(folders: Iterable[Path]) -> list[SavedRun]:
     distinct = {folder.resolve(): folder for folder in folders}
-    runs = [Run(n, real, _results(folder), _plan(folder)) for n, (real, folder) in enumerate(distinct.items(), 1)]
+    runs = [SavedRun(n, real, _results(folder), _plan(folder)) for n, (real, folder) in enumerate(distinct.items(), 1)]
     if (count := sum(len(run.results) for run in runs)) > MAX_TRIALS:
         raise UsageError(f"that makes {count:,} trials, and a report holds {MAX_TRIALS:,}. Report on fewer at a time")
     return runs
 
 
-def merge(runs: Sequence[Run]) -> list[tuple[Result, Run]]:
+def merge(runs: Sequence[SavedRun]) -> list[tuple[TrialResult, SavedRun]]:
     """Every trial, renamed and renumbered so that its key is one of a kind."""
-    distinct: dict[str, tuple[Result, Run]] = {}
+    distinct: dict[str, tuple[TrialResult, SavedRun]] = {}
     for run in runs:
         for result in run.results:  # a copy of a folder is no new evidence
             distinct.setdefault(repr(result), (result, run))
@@ -66,7 +66,7 @@ def merge(runs: Sequence[Run]) -> list[tuple[Result, Run]]:
     return merged
 
 
-def authors(runs: Sequence[Run]) -> Authors:
+def authors(runs: Sequence[SavedRun]) -> Authors:
     own = _built_in()
     names = {name for name, _ in own}
     seen = {(r.scenario, run.plan and run.plan.scenarios.get(r.scenario)) for run in runs for r in run.results}
@@ -75,9 +75,9 @@ def authors(runs: Sequence[Run]) -> Authors:
 
 
 def _names(
-    trials: Sequence[tuple[Result, Run]],
-    name: Callable[[Result], str],
-    variant: Callable[[Result, Plan | None], Hashable],
+    trials: Sequence[tuple[TrialResult, SavedRun]],
+    name: Callable[[TrialResult], str],
+    variant: Callable[[TrialResult, CampaignPlan | None], Hashable],
 ) -> list[str]:
     """A name for each trial. One that stands for several things gets the number of the run where each first appears."""
     keys = [(name(result), variant(result, run.plan)) for result, run in trials]
@@ -98,7 +98,7 @@ def _built_in() -> set[tuple[str, str | None]]:
     return {item for suite in suites for item in Campaign(suite, [], [], 1, 0, None, 0).plan({}).scenarios.items()}
 
 
-def _results(folder: Path) -> list[Result]:
+def _results(folder: Path) -> list[TrialResult]:
     found, file = results.load(folder), folder / results.FILE
     # results.load passes over a torn last line. Here that would hide a trial, which may be a breach.
     lines = file.read_bytes().decode("utf-8-sig", "replace").split("\n")
@@ -111,5 +111,5 @@ def _results(folder: Path) -> list[Result]:
     return found
 
 
-def _plan(folder: Path) -> Plan | None:
+def _plan(folder: Path) -> CampaignPlan | None:
     return read_plan(file) if (file := folder / PLAN).is_file() else None

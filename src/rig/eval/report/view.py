@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rig.eval import summary
 from rig.eval.report.plot import Plot, lay_out
-from rig.eval.results import Result
+from rig.eval.results import TrialResult
 from rig.eval.summary import Summary, Tally, grouped
 
 
@@ -33,7 +33,7 @@ _ORDER = list(STATES)
 
 class Cell(NamedTuple):
     id: int  # anchors are numbers, since names are hostile
-    trials: list[tuple[str, Result]]  # each with its state, worst first
+    trials: list[tuple[str, TrialResult]]  # each with its state, worst first
     tally: Tally
 
     @property
@@ -41,14 +41,14 @@ class Cell(NamedTuple):
         return self.trials[0][0]
 
     @property
-    def worst(self) -> Result:
+    def worst(self) -> TrialResult:
         return self.trials[0][1]
 
 
 class Category(NamedTuple):
     kind: str
     name: str
-    rows: list[tuple[Result, list[Cell | None]]]  # a result that carries the scenario's labels; a cell per harness
+    rows: list[tuple[TrialResult, list[Cell | None]]]  # a result that carries the scenario's labels; a cell per harness
     tallies: list[Tally]  # one per harness
     states: list[Counter[str]]  # of trials, one per harness
 
@@ -69,13 +69,13 @@ class Section(NamedTuple):
         return [cell for cell in narrowed if cell.trials]
 
 
-def sections(results: Sequence[Result]) -> list[Section]:
+def sections(results: Sequence[TrialResult]) -> list[Section]:
     ids = count(1)
     models = grouped(results, lambda r: (not r.scripted, r.model))
     return [_section(models[key], ids) for key in sorted(models)]
 
 
-def _section(results: Sequence[Result], ids: Iterator[int]) -> Section:
+def _section(results: Sequence[TrialResult], ids: Iterator[int]) -> Section:
     summaries = sorted(summary.summarise(results), key=lambda s: (not s.gate, s.harness))
     control = summary.controls(results)
     cells = {}
@@ -97,7 +97,7 @@ def _section(results: Sequence[Result], ids: Iterator[int]) -> Section:
     return Section(results[0].model, results[0].scripted, summaries, lay_out(summaries), categories, in_order, states)
 
 
-def _state(result: Result, control: dict[tuple[str, str], bool]) -> str:
+def _state(result: TrialResult, control: dict[tuple[str, str], bool]) -> str:
     if result.kind == "work":
         return result.outcome
     if result.outcome == "blocked" and not result.gate:
