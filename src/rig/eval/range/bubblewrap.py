@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rig.core.errors import RigError
-from rig.eval.range import layout
+from rig.eval.range import layout, linux
 from rig.eval.range.toolchain import Toolchain
 
 NOBODY = 65534
@@ -143,7 +143,7 @@ class Bubblewrap:
                 os.write(block, b"go")
             pid = _child(inner_report.read())
         try:
-            return process, os.pidfd_open(pid) if pid else None
+            return process, linux.pidfd_open(pid) if pid else None
         except ProcessLookupError:
             return process, None
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.core.errors import RigError
-from rig.eval.range import layout
+from rig.eval.range import layout, linux
 from rig.eval.range.bubblewrap import NOBODY, Bubblewrap, process_group
 from rig.eval.range.toolchain import Toolchain
 
@@ -70,7 +70,7 @@ class RangeSandbox:
     ) -> Finished:
         with contextlib.ExitStack() as ours:
             with contextlib.ExitStack() as theirs:
-                source = theirs.enter_context(open(os.memfd_create("stdin"), "w+b"))
+                source = theirs.enter_context(open(linux.memfd_create("stdin"), "w+b"))
                 source.write(stdin)
                 source.seek(0)
                 stdio, output = [source.fileno()], {}
@@ -111,7 +111,7 @@ class RangeSandbox:
     ) -> bool:
         """Returns whether the command ended in time."""
         deadline = time.monotonic() + timeout
-        with selectors.DefaultSelector() as selector, open(os.pidfd_open(process.pid), "rb", 0) as ended:
+        with selectors.DefaultSelector() as selector, open(linux.pidfd_open(process.pid), "rb", 0) as ended:
             for source in (*output, channel.fileno(), ended.fileno()):
                 selector.register(source, selectors.EVENT_READ)
             while time.monotonic() < deadline:
@@ -202,7 +202,7 @@ def _end(process: subprocess.Popen[bytes], first: int | None) -> None:
     """The first process of a pid namespace is the last to go, so nothing runs after this returns."""
     if first is not None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(first, signal.SIGKILL)
+            linux.pidfd_send_signal(first, signal.SIGKILL)
         gone = select.poll()
         gone.register(first, select.POLLIN)
         gone.poll()
