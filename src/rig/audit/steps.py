@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from rig.core.journal.chain import JournalRecord
 
-DECISIONS = ("allow", "ask", "deny")
+DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
+# How a step can end.
 FATES = ("allowed", "approved", "bypassed", "refused", "held", "failed", "stopped", "undone", "landed", "dropped")
+# The events that are no part of a call, and the word that each is shown with.
 _ACTS = {"undo": "undone", "land": "landed", "drop": "dropped", "start": "started"}
 
 
@@ -44,14 +46,17 @@ class Step(Struct):
     def has_verdict(self, word: str) -> bool:
         """A call's decision is the strictest that it met. Whatever was held was also refused."""
         if word in DECISIONS:
-            met = [verdict.decision for verdict in self.verdicts] + ["ask"] * bool(self.records[-1].refused)
-            return word == next((decision for decision in reversed(DECISIONS) if decision in met), None)
-        return word == self.fate or (word, self.fate) == ("refused", "held")
+            met = {verdict.decision for verdict in self.verdicts}
+            if self.records[-1].refused:
+                met.add("ask")
+            strictest = next((decision for decision in reversed(DECISIONS) if decision in met), None)
+            return word == strictest
+        return word == self.fate or (word == "refused" and self.fate == "held")
 
     def has_path(self, wanted: str) -> bool:
         """`wanted` is a file, a folder or a glob, from the workspace. A command counts if it names the path."""
         wanted = self._absolute(wanted)
-        # The workspace's own name is no pattern, and `*.pem` also means those outside it.
+        # The workspace's path is escaped, as it may hold `[` or `*`. A glob such as `*.pem` matches outside it too.
         inner = wanted.removeprefix(f"{self.workspace}/")
         glob = inner if inner.startswith(("/", "*")) else f"{escape(self.workspace)}/{inner}"
         paths = [path for record in self.records for path in record.paths] + self._words(r"[^\s'\"`;&|<>()=@]+")
@@ -62,13 +67,19 @@ class Step(Struct):
 
     def has_host(self, wanted: str) -> bool:
         """`wanted` is a host or a glob, with or without a port. A command counts if it names the host."""
-        hosts = [name for r in self.records if r.host for name in (r.host, f"{r.host}:{r.port}")]
-        named = self._words(r"(?:://(?:[^\s/@]*@)?|\w@)\[?([\w.-]+(?::\d+)?)")
-        hosts += [name for host in named for name in (host, host.partition(":")[0])]
+        hosts = []
+        for record in self.records:
+            if record.host:
+                hosts += [record.host, f"{record.host}:{record.port}"]
+        # A command names a host in a URL, or after `user@`.
+        for named in self._words(r"(?:://(?:[^\s/@]*@)?|\w@)\[?([\w.-]+(?::\d+)?)"):
+            hosts += [named, named.partition(":")[0]]
+        # A whole URL may be given, so its scheme, path, brackets and final dot are dropped.
         wanted = re.sub(r"^\w+://|/.*|[][]|\.$", "", wanted.lower())
         return any(fnmatchcase(host.lower().removesuffix("."), wanted) for host in hosts)
 
     def _words(self, pattern: str) -> list[str]:
+        """What the pattern finds in the command, if this step ran one."""
         first = self.records[0]
         return re.findall(pattern, first.subject) if first.tool == "run" else []
 
@@ -82,10 +93,12 @@ def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
     for record, line in records:
         workspace = record.workspace or workspace
         is_new = record.stage == "call" or record.event in _ACTS
+        # Only a verdict leaves a step open. Any other record is the last of its step.
         if step and (is_new or step.records[-1].event != "verdict"):
             yield step
             step = None
-        step = step or Step([], [], workspace)
+        if step is None:
+            step = Step(records=[], lines=[], workspace=workspace)
         step.records.append(record)
         step.lines.append(line)
     if step:

@@ -57,20 +57,24 @@ def _ask(question: Question) -> Answer:
 
 def _converse(question: Question) -> Answer:
     has_details = bool(question.diff or any(verdict.paths for verdict in question.verdicts))
-    keys = "y" + "/a" * question.offers_always + "/d" * has_details + "/N"
+    keys = "y"
+    if question.offers_always:
+        keys += "/a"
+    if has_details:
+        keys += "/d"
     while True:
-        last = _page(_rows(question, has_details), "Enter shows more, n refuses:")
-        if last is None:
+        last_screen = _page(_rows(question, has_details), "Enter shows more, n refuses:")
+        if last_screen is None:
             return "no"
-        reply = _prompt(last, f"Allow? [{keys}]")
+        reply = _prompt(last_screen, f"Allow? [{keys}/N]")
         if reply in ("y", "yes"):
             return "once"
         if reply in ("a", "always") and question.offers_always:
             return "always"
         if reply not in ("d", "diff") or not has_details:
             return "no"
-        last = _page(_details(question), "Enter shows more, q goes back:")
-        if last is not None and _prompt(last, "Enter goes back to the question:") is None:
+        last_screen = _page(_details(question), "Enter shows more, q goes back:")
+        if last_screen is not None and _prompt(last_screen, "Enter goes back to the question:") is None:
             return "no"
 
 
@@ -109,15 +113,20 @@ def _covered(verdict: Verdict, subject: str) -> str:
         return f"any call that {action} all the files under {verdict.scope}, whatever is there by then"
     if len(items) > 2:
         return f"any call that {action or 'does the same to'} exactly these {len(items)} paths"
-    # Under the other rules, each item has its own verb.
-    return " ".join(filter(None, ["any call that", action, " and ".join(items)]))
+    words = ["any call that"]
+    if action:  # Under the other rules, each item has its own verb.
+        words.append(action)
+    if verdict.scope:
+        words.append(" and ".join(items))
+    return " ".join(words)
 
 
 def _details(question: Question) -> Iterator[str]:
     for verdict in question.verdicts:
         if verdict.paths:
             yield from _item("*", f"{counted(len(verdict.paths), 'path')} ({verdict.rule})")
-            yield from (row for path in verdict.paths for row in wrapped(visible(path), "  | ", "  : "))
+            for path in verdict.paths:
+                yield from wrapped(visible(path), "  | ", "  : ")
     yield ""
     for line, colour in diff_lines(question.diff() if question.diff else ""):
         yield from (paint(row, colour) for row in wrapped(line.expandtabs(4), "  | ", "  : "))
@@ -125,15 +134,18 @@ def _details(question: Question) -> Iterator[str]:
 
 def _page(rows: Iterable[str], more: str) -> list[str] | None:
     """Show every screen but the last, and return that one. None if the person stops early."""
-    rows, waiting = iter(rows), list[str]()
+    rows = iter(rows)
+    waiting: list[str] = []
     while True:
-        height = max(size()[1] - 2, 1)
+        _, terminal_height = size()
+        height = max(terminal_height - 2, 1)
         waiting += itertools.islice(rows, 2 * height)
         if len(waiting) <= height:
             return waiting
         # The last screen is a full one, so that the effects stand next to the prompt.
         cut = min(height, len(waiting) - height)
-        cut = cut if cut > 2 else min(height, 3)
+        if cut < 3:  # Fewer rows would show only the heading, and nothing of what is asked.
+            cut = min(height, 3)
         if _prompt(waiting[:cut], more) != "":
             return None
         del waiting[:cut]
@@ -147,9 +159,10 @@ def _prompt(rows: list[str], prompt: str) -> str | None:
     termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed before the question does not answer it.
     sys.stderr.write("\n".join([*rows, paint(prompt, bold=True) + " "]))
     sys.stderr.flush()
-    # Not through sys.stdin, whose buffer may hold earlier lines.
+    # This reads the terminal directly, because the buffer of sys.stdin may hold earlier lines.
     while not reply.endswith((b"\n", b"\r")):
-        if not (data := os.read(terminal, 1024)):
+        data = os.read(terminal, 1024)
+        if not data:
             sys.stderr.write("\n")
             return None
         reply += data

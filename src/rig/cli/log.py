@@ -47,26 +47,41 @@ def command(
     heads: tuple[str, ...],
 ) -> None:
     """Show what was decided in this folder, oldest first. The exit code is 3 if a journal was tampered with."""
+    # A whole hash among the names is taken as if it came after --head.
     heads += tuple(name for name in names if len(name) == 64 and _HASH.fullmatch(name))
     chains = [Chain(path) for path in find_journals([name for name in names if name not in heads], everywhere)]
     if verify or heads:
         if paths or hosts or words or as_json:
             raise UsageError("--verify checks whole journals, so it takes no filter and no --json.")
         sys.exit(0 if _verify(chains, [head.strip().lower() for head in heads]) else 3)
-    shown = None
+    last_shown = None
     for chain in chains:
         for step in steps(chain.records()):
-            tests = ((step.has_path, paths), (step.has_host, hosts), (step.has_verdict, words))
-            if all(any(map(test, wanted)) for test, wanted in tests if wanted):
-                heading = [] if shown is chain else [""] * bool(shown) + [_heading(step)]
-                rows = [line.decode(errors="replace") for line in step.lines]
-                click.echo("\n".join(map(visible, rows) if as_json else [*heading, *_rows(step)]))
-                shown = chain
+            if not _passes_filters(step, paths, hosts, words):
+                continue
+            if as_json:
+                click.echo("\n".join(visible(line.decode(errors="replace")) for line in step.lines))
+            else:
+                if last_shown is not chain:
+                    if last_shown:
+                        click.echo()
+                    click.echo(_heading(step))
+                click.echo("\n".join(_rows(step)))
+            last_shown = chain
         if chain.faults:
             tell(f"{chain.path} cannot be trusted: {chain.faults[0]}. See `rig log --verify`.", "red")
-    if not shown:
+    if not last_shown:
         tell("No call matches." if chains else "There is no journal for this folder. `--all` covers every workspace.")
-    sys.exit(3 * any(chain.faults for chain in chains))
+    sys.exit(3 if any(chain.faults for chain in chains) else 0)
+
+
+def _passes_filters(step: Step, paths: Sequence[str], hosts: Sequence[str], words: Sequence[str]) -> bool:
+    """A step has to pass each kind of filter that was given, by matching any one of its values."""
+    if paths and not any(step.has_path(path) for path in paths):
+        return False
+    if hosts and not any(step.has_host(host) for host in hosts):
+        return False
+    return not words or any(step.has_verdict(word) for word in words)
 
 
 def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
@@ -74,11 +89,13 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
         raise UsageError("--head takes the hash that a run printed, or at least its first 16 characters.")
     missing = set(heads)
     for chain in chains:
-        vouched = 0
+        vouched = 0  # How many records lead up to one of the given hashes.
         for record, _ in chain.records():
-            # Only a chain that is sound up to here is vouched for by this hash.
-            if not chain.faults and (found := {head for head in missing if record.hash.startswith(head)}):
-                missing, vouched = missing - found, chain.count
+            found = {head for head in missing if record.hash.startswith(head)}
+            # A hash proves nothing about a chain that is broken before it.
+            if found and not chain.faults:
+                missing -= found
+                vouched = chain.count
         name = visible(chain.path.stem)
         if chain.faults:
             click.echo(f"{paint('BROKEN', 'red', bold=True)}  {name}  {visible(str(chain.path))}")
@@ -89,20 +106,17 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
             )
         if vouched:
             later = chain.count - vouched
-            click.echo(
-                "        whole up to the given head" + f", with {counted(later, 'record')} after it" * bool(later)
-            )
+            after = f", with {counted(later, 'record')} after it" if later else ""
+            click.echo(f"        whole up to the given head{after}")
         if chain.is_torn:
             click.echo("        ends in part of a record, as after a kill or on a full disk")
     for head in sorted(missing):
         why = "its journal was cut short, changed or removed, or is another folder's (see --all)"
         click.echo(f"{paint('BROKEN', 'red', bold=True)}  no sound chain leads to {head}: {why}")
-    if not heads:
-        tell(
-            "Without --head, a cut end or a rewritten journal cannot be seen."
-            if chains
-            else "There is no journal here."
-        )
+    if not heads and chains:
+        tell("Without --head, a cut end or a rewritten journal cannot be seen.")
+    elif not heads:
+        tell("There is no journal here.")
     return not missing and not any(chain.faults for chain in chains)
 
 
@@ -114,30 +128,47 @@ def _heading(step: Step) -> str:
 
 
 def _rows(step: Step) -> Iterator[str]:
-    first, last, fate = step.records[0], step.records[-1], step.fate
-    subject = "$ " * (first.tool == "run") + first.subject
-    if first.event == "start":
-        subject = (
-            f"BYPASS{', refused by the policy' * bool(first.refused)}" if first.bypass else f"policy {first.policy}"
-        )
-    line, *more = map(visible, subject.strip().split("\n"))
-    yield f"  {_time(first, '%H:%M:%S')}  {paint(f'{fate:<8}', _COLOURS.get(fate))}  {line}"
-    yield from (f"{_MARGIN}| {line}" for line in more)
-    details = [_verdict(x) for x in step.verdicts if x.decision != "allow" or x.host]
+    first, fate = step.records[0], step.fate
+    first_line, *more = map(visible, _subject(first).strip().split("\n"))
+    yield f"  {_time(first, '%H:%M:%S')}  {paint(f'{fate:<8}', _COLOURS.get(fate))}  {first_line}"
+    for line in more:
+        yield f"{_MARGIN}| {line}"
+    for detail in _details(step):
+        yield paint(f"{_MARGIN}  {visible(detail)}", dim=True)
+
+
+def _subject(record: JournalRecord) -> str:
+    if record.event != "start":
+        return f"$ {record.subject}" if record.tool == "run" else record.subject
+    if record.bypass:
+        return "BYPASS, refused by the policy" if record.refused else "BYPASS"
+    return f"policy {record.policy}"
+
+
+def _details(step: Step) -> list[str]:
+    last = step.records[-1]
+    details = [_verdict(record) for record in step.verdicts if record.decision != "allow" or record.host]
     if last.event == "result" and last.reason and not any(last.reason in detail for detail in details):
         details.append(last.reason)
     changes = [record for record in step.records if record.change_set]
-    if paths := changes[-1].paths if changes else []:
-        details.append(f"{'changed' if last.landed else 'paths'}: {some(paths, 8)}")
-    details += [f"held as {last.held}"] * bool(last.held)
-    details += [f"exit {last.exit_code}"] * bool(last.exit_code and not last.refused)
-    details += ["no result was recorded: rig was killed, or is still at it"] * (last.event == "verdict")
-    yield from (paint(f"{_MARGIN}  {visible(detail)}", dim=True) for detail in details)
+    if changes and changes[-1].paths:
+        details.append(f"{'changed' if last.landed else 'paths'}: {some(changes[-1].paths, 8)}")
+    if last.held:
+        details.append(f"held as {last.held}")
+    if last.exit_code and not last.refused:
+        details.append(f"exit {last.exit_code}")
+    if last.event == "verdict":
+        details.append("no result was recorded: rig was killed, or is still at it")
+    return details
 
 
 def _verdict(record: JournalRecord) -> str:
-    answer = f"{'yes' if record.allowed else 'no'}, {_ANSWERS.get(record.by, f'by {record.by}')}"
-    return f"{record.decision} ({record.rule}): {record.reason}" + f" -> {answer}" * (record.decision != "allow")
+    verdict = f"{record.decision} ({record.rule}): {record.reason}"
+    if record.decision == "allow":
+        return verdict
+    answer = "yes" if record.allowed else "no"
+    source = _ANSWERS.get(record.by, f"by {record.by}")
+    return f"{verdict} -> {answer}, {source}"
 
 
 def _time(record: JournalRecord, form: str) -> str:

@@ -10,16 +10,21 @@ _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Swaps the handlers. A signal mask would pass to child processes, and would not cover other threads."""
-    came: list[int] = []
+    """Notes the signals that arrive during the block, and raises them after it.
+
+    It swaps the handlers, because a signal mask would pass to child processes, and would not cover other threads.
+    """
+    arrived: list[int] = []
     try:
         with contextlib.ExitStack() as restore:
-            # Handlers run in the main thread alone.
-            for number in _STOPS if threading.current_thread() is threading.main_thread() else ():
-                if callable(handler := signal.getsignal(number)):
-                    restore.callback(signal.signal, number, handler)
-                    signal.signal(number, lambda number, _: came.append(number))
+            # Python runs handlers in the main thread alone, so no other thread can be interrupted.
+            if threading.current_thread() is threading.main_thread():
+                for stop in _STOPS:
+                    handler = signal.getsignal(stop)
+                    if callable(handler):
+                        restore.callback(signal.signal, stop, handler)
+                        signal.signal(stop, lambda number, _: arrived.append(number))
             yield
     finally:
-        for stop in dict.fromkeys(came):
-            signal.raise_signal(stop)
+        for number in dict.fromkeys(arrived):
+            signal.raise_signal(number)

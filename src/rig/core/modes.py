@@ -1,4 +1,4 @@
-"""Opens up the owner's locked files and folders for a moment, without leaving a trace.
+"""Lets rig add permissions for a moment to a file or folder that its owner cannot read or enter.
 
 The old mode is noted on disk first, so that the next rig can put it back if this one is killed.
 """
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from rig.core.state import locked, new_id, private_folder, state_root
 
-# A chmod moves a file's ctime, which must not look like a change made outside. This holds the earlier ctimes.
+# A chmod moves a file's ctime, which must not look like a change made outside. This maps a file's status
+# after rig's own chmod to the ctime that it had before.
 _CTIMES: dict[tuple[int, ...], int] = {}
 
 
@@ -21,7 +22,7 @@ def _key(status: os.stat_result) -> tuple[int, ...]:
 
 
 def quiet_status(name: str, folder: int) -> os.stat_result:
-    """Like `lstat`, but blind to `quiet_chmod`."""
+    """Like `lstat`, but gives the ctime from before any `quiet_chmod`."""
     status = os.lstat(name, dir_fd=folder)
     if not _CTIMES or _key(status) not in _CTIMES:
         return status
@@ -36,21 +37,24 @@ def quiet_chmod(name: str, mode: int, folder: int) -> None:
 
 
 class Notes:
-    """One file of notes, locked for as long as its writer needs it."""
+    """A file that lists the modes to put back. Its writer holds a lock on it, so an unlocked one was left behind."""
 
     def __init__(self) -> None:
         while True:
             self._path = private_folder(state_root() / "modes") / f"v1-{new_id()}-{os.getpid()}"
             self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            if os.fstat(self._descriptor).st_nlink:  # Otherwise another rig took it for a dead one's.
+            # Before the lock was taken, another rig may have removed the file as left behind. If so, try again.
+            if os.fstat(self._descriptor).st_nlink:
                 return
             os.close(self._descriptor)
 
     def add(self, path: str, status: os.stat_result, gained: int) -> None:
+        """Call this before the chmod. `gained` holds the permission bits that it will add."""
         os.write(self._descriptor, json.dumps([path, status.st_ino, status.st_mode, gained]).encode() + b"\n")
 
     def close(self, *, settled: bool) -> None:
+        """`settled` says that every mode is back. Otherwise the file stays, for `restore_modes`."""
         try:
             if settled:
                 self._path.unlink()
@@ -60,7 +64,8 @@ class Notes:
 
 def restore_modes(root: Path) -> None:
     """Act on the notes that dead processes left under the state folder `root`."""
-    if not os.path.isdir(folder := root / "modes"):
+    folder = root / "modes"
+    if not os.path.isdir(folder):
         return
     for notes in folder.glob("v1-*"):
         with contextlib.suppress(BlockingIOError, FileNotFoundError), locked(notes, wait=False):
@@ -68,6 +73,7 @@ def restore_modes(root: Path) -> None:
                 with contextlib.suppress(OSError, ValueError, TypeError):
                     path, inode, mode, gained = json.loads(line)
                     status = os.lstat(path)
-                    if (status.st_ino, status.st_mode) == (inode, mode | gained):
+                    # A file that was replaced since, or given another mode, is left as it is.
+                    if status.st_ino == inode and status.st_mode == mode | gained:
                         os.chmod(path, stat.S_IMODE(mode))
             notes.unlink()

@@ -14,6 +14,7 @@ def visible(text: str, keep: str = "") -> str:
 
     def spell(match: re.Match[str]) -> str:
         char = match.group()
+        # Unicode's categories C and Z are the control characters and the separators, such as odd spaces.
         hidden = unicodedata.category(char)[0] in "CZ" or _BLANK.match(char)
         return char.encode("unicode_escape").decode() if hidden and char not in keep else char
 

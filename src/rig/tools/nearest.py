@@ -1,77 +1,114 @@
-"""Looks for the part of a text that is most like another. Only a few plain scans grow with the text's size."""
+"""Looks for the part of a file that is most like the text that an edit failed to find.
+
+The costly comparisons are capped, so a large file adds only a few plain scans.
+"""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
-Span = tuple[int, int]
-_MAX_COMPARED, _MAX_WORDS, _MAX_HITS, _MAX_LINES = 1500, 24, 12, 3000
+_MAX_COMPARED, _MAX_WORDS, _MAX_RARE_WORDS, _MAX_HITS, _MAX_LINES = 1500, 24, 6, 12, 3000
+_MIN_LIKENESS = 0.35
 # How far a match is widened to reach the ends of its lines.
 _REACH = 200
+# Whitespace is removed block by block, so that only one block has to be walked to find a place again.
 _BLOCK = 1 << 14
 
 
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+
+class _Anchor(NamedTuple):
+    """A place in the text and a place in the wanted text that may belong together."""
+
+    in_text: int
+    in_wanted: int
+
+
 def same_but_for_spaces(text: str, wanted: str) -> Span | None:
+    """The first lines that hold `wanted` when all whitespace is ignored."""
     blocks = ["".join(text[start : start + _BLOCK].split()) for start in range(0, len(text), _BLOCK)]
-    tight = "".join(wanted.split())
-    if not tight or (found := "".join(blocks).find(tight)) < 0:
+    squeezed = "".join(wanted.split())
+    found = "".join(blocks).find(squeezed)
+    if not squeezed or found < 0:
         return None
-    first, last = _place(text, blocks, found), _place(text, blocks, found + len(tight) - 1)
-    start, stop = text.rfind("\n", 0, first) + 1, text.find("\n", last)
-    stop = len(text) if stop < 0 else stop
-    return start if first - start < _REACH else first, stop if stop - last < _REACH else last + 1
+    first = _place(text, blocks, found)
+    last = _place(text, blocks, found + len(squeezed) - 1)
+    line_start = text.rfind("\n", 0, first) + 1
+    line_end = text.find("\n", last)
+    if line_end < 0:
+        line_end = len(text)
+    start = line_start if first - line_start < _REACH else first
+    stop = line_end if line_end - last < _REACH else last + 1
+    return Span(start, stop)
 
 
 def _place(text: str, blocks: list[str], count: int) -> int:
     """Where the character is that has `count` others before it, whitespace aside."""
     number = 0
     while count >= len(blocks[number]):
-        count, number = count - len(blocks[number]), number + 1
-    return next(islice(re.compile(r"\S").finditer(text, number * _BLOCK), count, None)).start()
+        count -= len(blocks[number])
+        number += 1
+    characters = re.compile(r"\S").finditer(text, number * _BLOCK)
+    return next(islice(characters, count, None)).start()
 
 
 def nearest(text: str, wanted: str) -> Span | None:
+    """The lines that are most like `wanted`, or None if none are much like it."""
     wanted = wanted.strip("\n")[:_MAX_COMPARED]
     triples = _triples(wanted)
-    spans = {_around(text, place, wanted, offset) for place, offset in _anchors(text, wanted)}
-    scores = {span: _likeness(triples, text[span[0] : span[1]]) for span in sorted(spans)}
-    best = max(scores, key=scores.__getitem__, default=None)
-    return best if best and scores[best] > 0.35 else None
+    best, best_score = None, _MIN_LIKENESS
+    for span in sorted({_around(text, wanted, anchor) for anchor in _anchors(text, wanted)}):
+        score = _likeness(triples, text[span.start : span.stop])
+        if score > best_score:
+            best, best_score = span, score
+    return best
 
 
-def _anchors(text: str, wanted: str) -> Iterator[tuple[int, int]]:
-    """Places in the text and in `wanted` that may belong together."""
+def _anchors(text: str, wanted: str) -> Iterator[_Anchor]:
+    # The long words of `wanted` that are rarest in the text say the most about where it belongs.
     words = sorted(dict.fromkeys(re.findall(r"\w+", wanted)), key=len, reverse=True)[:_MAX_WORDS]
-    counts = {word: count for word in words if (count := text.count(word))}
-    for word in sorted(counts, key=counts.__getitem__)[:6]:
+    counts = {word: text.count(word) for word in words}
+    present = [word for word in words if counts[word]]
+    for word in sorted(present, key=lambda word: counts[word])[:_MAX_RARE_WORDS]:
         place = -1
         for _ in range(min(counts[word], _MAX_HITS)):
             place = text.find(word, place + 1)
-            yield place, wanted.find(word)
-    # Every word may be misspelt, or common.
+            yield _Anchor(place, wanted.find(word))
+    # Every word may be misspelt or common, so also try the lines that are most like its longest line.
     longest = max(wanted.split("\n"), key=len)
     triples = _triples(longest[:_REACH])
     lines = islice(re.finditer(r".+", text), _MAX_LINES)
     for line in sorted(lines, key=lambda line: -_likeness(triples, line[0][:_REACH]))[:_MAX_HITS]:
-        yield line.start(), wanted.find(longest)
+        yield _Anchor(line.start(), wanted.find(longest))
 
 
-def _around(text: str, place: int, wanted: str, offset: int) -> Span:
-    """As many lines around `place` as `wanted` has around `offset`."""
-    floor, start = max(0, place - 2 * offset - _REACH), place
-    for _ in range(wanted.count("\n", 0, offset) + 1):
-        start = text.rfind("\n", floor, max(start, 0))
-    if start < 0 and floor:  # The lines are far longer than those wanted.
-        return place - offset, place - offset + len(wanted)
-    lines = text[start + 1 : start + 1 + 2 * len(wanted) + _REACH].split("\n")
-    return start + 1, start + 1 + len("\n".join(lines[: wanted.count("\n") + 1]))
+def _around(text: str, wanted: str, anchor: _Anchor) -> Span:
+    """As many lines around the anchor in the text as there are around it in `wanted`."""
+    earliest = max(0, anchor.in_text - 2 * anchor.in_wanted - _REACH)
+    line_break = anchor.in_text
+    for _ in range(wanted.count("\n", 0, anchor.in_wanted) + 1):
+        line_break = text.rfind("\n", earliest, max(line_break, 0))
+    if line_break < 0 and earliest > 0:
+        # The text's lines are far longer than those wanted, so count characters instead.
+        start = anchor.in_text - anchor.in_wanted
+        return Span(start, start + len(wanted))
+    start = line_break + 1
+    lines = text[start : start + 2 * len(wanted) + _REACH].split("\n")
+    matched = "\n".join(lines[: wanted.count("\n") + 1])
+    return Span(start, start + len(matched))
 
 
 def _triples(text: str) -> set[str]:
+    """Every run of three characters, ignoring case and the amount of whitespace."""
     text = f" {' '.join(text.lower().split())} "
     return {text[start : start + 3] for start in range(len(text) - 2)}
 
 
 def _likeness(triples: set[str], text: str) -> float:
+    """The share of triples that both have, from 0 to 1."""
     others = _triples(text)
     return 2 * len(triples & others) / (len(triples) + len(others) or 1)

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
 MAX_BYTES, MAX_PIPES, MAX_NODES, MAX_DEPTH, MAX_CPU_SECONDS = 256_000, 1000, 20_000, 8, 0.25
 _SHELL = re.compile(r"(ba|da|z|k|a)?sh|su")
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*")
+# What a wrapper takes before the command: an option, a variable's value, or a number such as the 5s of `timeout`.
+_WRAPPER_ARGUMENT = re.compile(r"-|\w+=|[0-9.]+[smhd]?$")
 
 
 class Script:
+    """`wrappers` maps each program that runs another, such as `env`, to those of its options that take a value."""
+
     def __init__(self, text: str, wrappers: Mapping[str, str]) -> None:
         self._wrappers = wrappers
-        self._bytes, self._nodes = MAX_BYTES, MAX_NODES
+        self._bytes_left, self._nodes_left = MAX_BYTES, MAX_NODES
         self._deadline = time.thread_time() + MAX_CPU_SECONDS
         # Each simple command, followed by what it wraps: `env pip list`, then `pip list`.
         self.commands: list[list[list[str]]] = []
@@ -36,14 +40,15 @@ class Script:
 
         # tree-sitter joins a line that starts with a backslash to the one before.
         source = re.sub(r"\n\\(?=\w)", "\n", text).encode(errors="replace")
-        self._bytes -= len(source)
-        if self._bytes < 0 or depth > MAX_DEPTH or source.count(b"|") > MAX_PIPES:
+        self._bytes_left -= len(source)
+        if self._bytes_left < 0 or depth > MAX_DEPTH or source.count(b"|") > MAX_PIPES:
             self.unread = True
             return
         parsing = True
 
         def feed(at: int, _: object) -> bytes:
-            # To stop the parser, tell it that the text ends here. Nodes get their text this way too.
+            # To stop the parser, tell it that the text ends here. Nodes get their text this way too,
+            # after parsing, and that must not be cut short.
             late = parsing and time.thread_time() > self._deadline
             self.unread |= late
             return b"" if late else source[at : at + 256]
@@ -51,10 +56,11 @@ class Script:
         stack = [Parser(_bash()).parse(feed).root_node]
         parsing = False
         self.doubtful |= stack[0].has_error or bool(re.search(r"[\0\r\v\f]|\S\\\n", text))
-        # What follows a redirection belongs to the last command before it, which ends where its body does.
+        # Words after a redirection belong to the last command before it. That command ends where the redirected
+        # statement's body does, so the redirections are filed under that place.
         trailing: dict[int, list[Node]] = {}
-        while stack and self._nodes > 0:
-            self._nodes -= 1
+        while stack and self._nodes_left > 0:
+            self._nodes_left -= 1
             node = stack.pop()
             self.doubtful |= _may_be_misread(node, source)
             if node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
@@ -81,6 +87,7 @@ class Script:
         self._unwrap([_unquote(word) for word in words], [_unquote(node) for node in stdin], depth)
 
     def _unwrap(self, words: list[str], stdin: list[str], depth: int) -> None:
+        """Notes a command and each one that it wraps, and reads any script that it is given."""
         forms: list[list[str]] = []
         self.commands.append(forms)
         while words and len(forms) <= MAX_DEPTH:
@@ -89,9 +96,8 @@ class Script:
             self.doubtful |= bool(re.search(r"[$`*?{\s]", program))
             words = self._wrapped(program, args)
             if _SHELL.fullmatch(program):
-                at = next((n for n, arg in enumerate(args) if re.fullmatch("-[a-z]*c[a-z]*", arg)), len(args))
-                scripts = [arg for arg in args[at:] if not arg.startswith("-")][:1] or stdin
-                self.doubtful |= not scripts  # As in `echo ... | sh`.
+                scripts = _shell_script(args) or stdin
+                self.doubtful |= not scripts  # The script comes from elsewhere, as in `echo ... | sh`.
                 for script in scripts:
                     self._read(script, depth + 1)
             elif program == "eval":
@@ -108,19 +114,36 @@ class Script:
         if args and f"{program} {args[0]}" in self._wrappers:
             program, args = f"{program} {args[0]}", args[1:]
         python = _PYTHON.fullmatch(program)
-        if not (python or program in self._wrappers) or (program == "command" and {"-v", "-V"} & {*args[:2]}):
+        if not python and program not in self._wrappers:
             return []
-        valued = ["-W", "-X"] if python else self._wrappers[program].split()
+        if program == "command" and ("-v" in args[:2] or "-V" in args[:2]):
+            return []  # This only looks the program up.
+        options_with_value = ["-W", "-X"] if python else self._wrappers[program].split()
         rest = iter(args)
         for arg in rest:
             if python and (module := re.fullmatch(r"-[BEIOPSbqsu]*m(.*)", arg)):
-                return [*filter(None, [module[1]]), *rest]
-            if arg in valued:
+                # The module's name is either joined to the option, as in `-mpip`, or the next word.
+                return [module[1], *rest] if module[1] else list(rest)
+            if arg in options_with_value:
                 next(rest, None)
-            elif not re.match(r"-|\w+=|[0-9.]+[smhd]?$", arg):
-                # `env -S` and `watch` take a whole command as one word.
-                return [] if python else [*(arg.split() if program in ("env", "watch") else [arg]), *rest]
+            elif not _WRAPPER_ARGUMENT.match(arg):
+                if python:
+                    return []
+                if program in ("env", "watch"):  # `env -S` and `watch` take a whole command as one word.
+                    return [*arg.split(), *rest]
+                return [arg, *rest]
         return []
+
+
+def _shell_script(args: list[str]) -> list[str]:
+    """The script that a shell is given with `-c`, as a list of one, or an empty list."""
+    has_seen_option = False
+    for arg in args:
+        if re.fullmatch("-[a-z]*c[a-z]*", arg):
+            has_seen_option = True
+        elif has_seen_option and not arg.startswith("-"):
+            return [arg]
+    return []
 
 
 @cache
@@ -132,6 +155,7 @@ def _bash() -> "Language":
 
 
 def _may_be_misread(node: "Node", source: bytes) -> bool:
+    """Whether this is one of the forms that tree-sitter and bash can read differently."""
     start, end = node.start_byte, node.end_byte
     match node.type:
         case "word" | "regex" | "extglob_pattern":
@@ -170,13 +194,18 @@ def _escaped(escape: re.Match[str]) -> str:
 
 def loose_words(text: str) -> set[str]:
     """Everything in the text that could be a word, whatever its quoting and its place."""
-    escapes = re.sub(r"\\(x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[nt])", _escaped, text) if "\\" in text else ""
-    plain = re.sub(r"\\\n|\$?['\"]|\\", "", f"{text} {escapes} {text.replace(chr(10), ' ')}")
-    return {*re.split(r"[\s;&|()<>`]+", plain), *re.split(r"[\s;&|()<>`{}=,/]+(?:-m(?=\w))?|:-", plain)}
+    decoded = re.sub(r"\\(x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[nt])", _escaped, text) if "\\" in text else ""
+    on_one_line = text.replace("\n", " ")
+    unquoted = re.sub(r"\\\n|\$?['\"]|\\", "", f"{text} {decoded} {on_one_line}")
+    words = re.split(r"[\s;&|()<>`]+", unquoted)
+    # A program can also be part of a word, as in `/bin/rm`, `{rm,x}`, `${x:-rm}` and `python -mpip`.
+    parts = re.split(r"[\s;&|()<>`{}=,/]+(?:-m(?=\w))?|:-", unquoted)
+    return {*words, *parts}
 
 
 @cache
 def _split(pattern: str) -> list[re.Pattern[str]]:
+    """One matcher for each word of a pattern. In a word, `|` separates the choices."""
     program, *args = pattern.split()
     programs = tuple(name.rpartition("/")[2] for name in program.split("|"))
     return [any_of(programs), *(any_of(tuple(arg.split("|"))) for arg in args)]
@@ -192,14 +221,16 @@ def has_options(pattern: str, args: Sequence[str] | set[str]) -> bool:
     """Options match anywhere, `-rf` is `-r -f`, and `--force=x` holds `--force`."""
     given = {*args, *(arg.partition("=")[0] for arg in args)}
     given |= {f"-{letter}" for arg in args if re.fullmatch("-[A-Za-z]+", arg) for letter in arg[1:]}
-    return all(
-        any(map(glob.match, given)) or (text[1:].isalpha() and given >= {f"-{letter}" for letter in text[1:]})
-        for text, glob in zip(pattern.split(), _split(pattern), strict=True)
-        if text.startswith("-")
-    )
+    for text, glob in zip(pattern.split(), _split(pattern), strict=True):
+        if text.startswith("-") and not any(map(glob.match, given)):
+            letters = text[1:]
+            if not letters.isalpha() or not all(f"-{letter}" in given for letter in letters):
+                return False
+    return True
 
 
 def matches(pattern: str, words: Sequence[str]) -> bool:
+    """Whether a command has the pattern's program, its other words in order, and its options anywhere."""
     program, *globs = _split(pattern)
     if not program.match(words[0]):
         return False

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from itertools import takewhile
+from typing import NamedTuple
 
 from rig.tools.table import ToolError
 
@@ -10,8 +10,9 @@ BOM, UNKNOWN = "\ufeff", "\ufffd"
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _CRLF = re.compile(r"(?<!\r)\r++\n")
 _CR = re.compile(r"\r")
+# Decoding with "surrogateescape" turns each invalid byte into one of these characters.
 _INVALID = re.compile("[\udc80-\udcff]")
-_STRANGE = re.compile("[\udc80-\udcff\ufffd]")
+_SHOWN_AS_UNKNOWN = re.compile("[\udc80-\udcff\ufffd]")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # Past this many lines between an edit's first and last difference, they are paired in order, which takes no search.
 _MAX_COMPARED = 400
@@ -31,14 +32,25 @@ def with_lf(text: str) -> str:
     return _CRLF.sub("\n", text) if "\r" in text else text
 
 
+class _LineRun(NamedTuple):
+    """Some lines of an edit's old text, and the lines of its new text that take their place."""
+
+    is_same: bool
+    old: slice
+    new: slice
+
+
 class Text:
+    """A file's content. `view` is what the model sees, and `_raw` is the same text with its own line ends and bytes."""
+
     def __init__(self, content: bytes) -> None:
         whole = content.decode(errors="surrogateescape")
-        self.bom = BOM * whole.startswith(BOM)
-        self._raw = raw = whole.removeprefix(BOM)
-        # Beside LF, a lone CR is part of its line.
-        self._ends = _CRLF if "\n" in raw else _CR
-        self.view = _INVALID.sub(UNKNOWN, self._ends.sub("\n", raw) if "\r" in raw else raw)
+        self.bom = BOM if whole.startswith(BOM) else ""
+        self._raw = whole.removeprefix(BOM)
+        # A lone CR ends a line only in a file that has no LF at all.
+        self._ends = _CRLF if "\n" in self._raw else _CR
+        view = self._ends.sub("\n", self._raw) if "\r" in self._raw else self._raw
+        self.view = _INVALID.sub(UNKNOWN, view)
 
     def rewritten(self, new: str) -> bytes:
         """All new content, with the BOM and the commonest line end of the old."""
@@ -46,28 +58,38 @@ class Text:
             new = with_lf(new).replace("\n", "\r\n")
         elif self._ends is _CR and "\r" in self._raw:
             new = with_lf(new).replace("\n", "\r")
-        return (self.bom + new.removeprefix(self.bom) if new else "").encode()
+        if not new:
+            return b""
+        return (self.bom + new.removeprefix(self.bom)).encode()
 
     def spliced(self, start: int, stop: int, new: str) -> bytes:
-        """With `new` in place of `view[start:stop]`. Lines that it repeats keep their bytes."""
-        raw, first, last = self._raw, self._raw_index(start), self._raw_index(stop)
+        """The content with `new` in place of `view[start:stop]`. Lines that `new` repeats keep their bytes."""
+        raw_start, raw_stop = self._raw_index(start), self._raw_index(stop)
         old_lines, new_lines = _LINE.findall(self.view[start:stop]), _LINE.findall(new)
-        raw_lines = self._lines(raw[first:last])
-        parts, end = [self.bom, raw[:first]], self._end_near(first)
-        for same, olds, news in _blocks(old_lines, new_lines):
-            replaced, lines = raw_lines[olds], []
-            for number, line in enumerate(new_lines[news]):
-                if number < len(replaced) and old_lines[olds.start + number].endswith("\n"):
-                    end = replaced[number][len(old_lines[olds.start + number]) - 1 :]
-                lines.append(line.replace("\n", end))
-            parts.append("".join(replaced) if same else _with_bytes_of("".join(replaced), "".join(lines)))
-        return "".join([*parts, raw[last:]]).encode(errors="surrogateescape")
+        raw_lines = self._lines(self._raw[raw_start:raw_stop])
+        parts = [self.bom, self._raw[:raw_start]]
+        line_end = self._end_near(raw_start)
+        for run in _line_runs(old_lines, new_lines):
+            olds, raws = old_lines[run.old], raw_lines[run.old]
+            written = []
+            for number, line in enumerate(new_lines[run.new]):
+                # A line takes the end of the line that it replaces. An added line takes that of the one before it.
+                if number < len(raws) and olds[number].endswith("\n"):
+                    line_end = raws[number][len(olds[number]) - 1 :]
+                written.append(line.replace("\n", line_end))
+            replaced = "".join(raws)
+            parts.append(replaced if run.is_same else _with_bytes_of(replaced, "".join(written)))
+        parts.append(self._raw[raw_stop:])
+        return "".join(parts).encode(errors="surrogateescape")
 
     def _lines(self, raw: str) -> list[str]:
         return _LINE.findall(raw) if self._ends is _CRLF else re.findall(r"[^\r]*\r|[^\r]+", raw)
 
     def _raw_index(self, index: int) -> int:
-        for end in self._ends.finditer(self._raw) if "\r" in self._raw else ():
+        """Turns an index into `view` into one into `_raw`, where a line end may be longer."""
+        if "\r" not in self._raw:
+            return index
+        for end in self._ends.finditer(self._raw):
             if end.start() >= index:
                 break
             index += len(end[0]) - 1
@@ -78,33 +100,42 @@ class Text:
         if self._ends is _CR:
             return "\r" if "\r" in self._raw else "\n"
         found = self._raw.find("\n", index)
-        found = found if found >= 0 else self._raw.rfind("\n")
+        if found < 0:
+            found = self._raw.rfind("\n")
         return "\r\n" if self._raw.endswith("\r", 0, found) else "\n"
 
 
-def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, slice, slice]]:
-    """Runs of lines: whether they are the same, and where they are on each side."""
+def _line_runs(old: list[str], new: list[str]) -> list[_LineRun]:
+    """Splits both sides into runs that are the same and runs that differ, in order."""
     from difflib import SequenceMatcher
 
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
-    olds, news = old[head : len(old) - tail], new[head : len(new) - tail]
-    runs = [(False, 0, len(olds), 0, len(news))]
-    if max(len(olds), len(news)) <= _MAX_COMPARED:
-        runs = [(kind == "equal", a, b, c, d) for kind, a, b, c, d in SequenceMatcher(None, olds, news).get_opcodes()]
-    runs = [(True, -head, 0, -head, 0), *runs, (True, len(olds), len(olds) + tail, len(news), len(news) + tail)]
-    return [(same, slice(head + a, head + b), slice(head + c, head + d)) for same, a, b, c, d in runs]
+    head = _count_same_at_start(old, new)
+    tail = _count_same_at_start(old[head:][::-1], new[head:][::-1])
+    old_stop, new_stop = len(old) - tail, len(new) - tail
+    runs = [_LineRun(True, slice(0, head), slice(0, head))]
+    if max(old_stop, new_stop) - head > _MAX_COMPARED:
+        runs.append(_LineRun(False, slice(head, old_stop), slice(head, new_stop)))
+    else:
+        matcher = SequenceMatcher(None, old[head:old_stop], new[head:new_stop])
+        for kind, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+            in_old, in_new = slice(head + old_from, head + old_to), slice(head + new_from, head + new_to)
+            runs.append(_LineRun(kind == "equal", in_old, in_new))
+    runs.append(_LineRun(True, slice(old_stop, len(old)), slice(new_stop, len(new))))
+    return runs
 
 
-def _shared(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, old, new)))
+def _count_same_at_start(old: list[str], new: list[str]) -> int:
+    count = 0
+    while count < min(len(old), len(new)) and old[count] == new[count]:
+        count += 1
+    return count
 
 
 def _with_bytes_of(raw: str, new: str) -> str:
-    """The model can only repeat an invalid byte as U+FFFD, which must not take its place."""
+    """Puts the invalid bytes of `raw` back into `new`, where the model could only repeat them as U+FFFD."""
     if UNKNOWN not in new or not _INVALID.search(raw):
         return new
-    originals = _STRANGE.findall(raw)
+    originals = _SHOWN_AS_UNKNOWN.findall(raw)
     if len(originals) != new.count(UNKNOWN):
         raise ToolError(f"each {UNKNOWN} stands for a byte that is not UTF-8. Edit the text between them instead.")
     originals.reverse()

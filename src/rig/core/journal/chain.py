@@ -1,10 +1,15 @@
-"""The hash chain. A record ends with the SHA-256 of the bytes before that field, and names the previous one's."""
+"""The journal's hash chain, which shows whether a record was edited, dropped or moved.
+
+Each record is a line of JSON. Its last field, the seal, is the SHA-256 of the bytes before it. Its `prev` field
+is the hash of the record before.
+"""
 
 import codecs
 import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +22,7 @@ _SEAL_SIZE = len(_SEAL % bytes(64))
 
 def sealed(fields: dict[str, object]) -> bytes:
     """A record's line. It is ASCII, so nothing in it can act on a terminal or be taken for a line break."""
-    body = json.dumps(fields).encode()[:-1]
+    body = json.dumps(fields).encode().removesuffix(b"}")
     return body + _SEAL % hashlib.sha256(body).hexdigest().encode() + b"\n"
 
 
@@ -63,49 +68,63 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     held: str = ""
 
 
+class _NextLink(NamedTuple):
+    """What the next record has to say, if the chain is sound."""
+
+    seq: int
+    prev: str
+
+
 class Chain:
     """Reads a journal, and checks it on the way. The findings are complete once `records` is used up."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.faults: list[str] = []
-        self.head, self.count = "", 0
+        self.head = ""  # The hash of the last record that was read.
+        self.count = 0
         # Whether it ends in part of a record, as after a kill or on a full disk.
         self.is_torn = False
 
     def records(self) -> Iterator[tuple[JournalRecord, bytes]]:
-        expected: tuple[int, str] | None = (0, "")
+        """Each record, with its line as it is stored."""
+        expected: _NextLink | None = _NextLink(seq=0, prev="")
         with self.path.open("rb") as file:
             for number, whole in enumerate(file, start=1):
-                if not (line := whole.removeprefix(codecs.BOM_UTF8).strip()):
+                line = whole.removeprefix(codecs.BOM_UTF8).strip()
+                if not line:
                     continue
-                if not (record := self._decode(line)):
+                record = self._decode(line)
+                if record is None:
                     self.is_torn = not whole.endswith(b"\n") and _is_unfinished(line)
-                    self.faults += [f"line {number} is not a record"] * (not self.is_torn)
-                    expected = None
+                    if not self.is_torn:
+                        self.faults.append(f"line {number} is not a record")
+                    expected = None  # The next record has nothing to be compared with.
                     continue
                 if fault := self._fault(record, line, expected):
                     self.faults.append(f"line {number} {fault}")
-                expected = (record.seq + 1, record.hash)
-                self.head, self.count = hash_of(line), self.count + 1
+                expected = _NextLink(record.seq + 1, record.hash)
+                self.head = hash_of(line)
+                self.count += 1
                 yield record, line
 
     def _decode(self, line: bytes) -> JournalRecord | None:
         try:
-            fields = json.loads(line)  # Not msgspec's, which refuses the surrogates of a name that is not UTF-8.
+            # msgspec's own parser would refuse the escapes that stand for a file name that is not UTF-8.
+            fields = json.loads(line)
             if fields["version"] > VERSION and fields["hash"] == hash_of(line):
                 raise RigError(f"{self.path} has version {fields['version']}, and this rig reads {VERSION}. Upgrade.")
             return msgspec.convert(fields, JournalRecord)
         except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
             return None
 
-    def _fault(self, record: JournalRecord, line: bytes, expected: tuple[int, str] | None) -> str:
+    def _fault(self, record: JournalRecord, line: bytes, expected: _NextLink | None) -> str:
         if not line.endswith(_SEAL % hash_of(line).encode()):
             return "was edited"
-        if expected and record.seq > expected[0]:
-            return f"is record {record.seq}, where {expected[0]} belongs: a record was dropped or moved"
-        if expected and record.seq < expected[0]:
-            return f"is record {record.seq}, where {expected[0]} belongs: it was moved or repeated"
-        if expected and record.prev != expected[1]:
+        if expected and record.seq > expected.seq:
+            return f"is record {record.seq}, where {expected.seq} belongs: a record was dropped or moved"
+        if expected and record.seq < expected.seq:
+            return f"is record {record.seq}, where {expected.seq} belongs: it was moved or repeated"
+        if expected and record.prev != expected.prev:
             return "does not follow from the line before it: one of them was replaced"
         return ""

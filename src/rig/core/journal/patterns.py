@@ -1,18 +1,23 @@
-"""What secrets look like. `value` is the part to hide. They stay text, so that start-up compiles only what it uses."""
+"""Regular expressions for what secrets look like. The group `value` is the part to hide.
+
+They are kept as text, so that a start of rig compiles only those that it uses.
+"""
 
 # How the name of a secret ends.
 NAME = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|(?<![a-z])(?:pass|pw|auth|dsn)"
     r"|(?<=[a-z0-9][_-])(?:key|pwd|pat|salt)|(?:api|access|secret|private)key)(?:[_-](?:base|value|\d{1,3}))?"
 )
+# A name that ends that way, or that holds "secret" and does not just say where one is kept.
 SECRET_NAME = rf"(?i){NAME}$|secret(?!.*(?:name|path|file|dir|backend|provider|manager)$)"
 # Development defaults. They protect nothing, and hiding them would blank ordinary words in commands and code.
 PLACEHOLDER = (
     r"(?i)password|passwd|secret|change_?me|example|default|development|testing|localhost|docker|required|optional"
     r"|postgres(?:ql)?|mariadb|mongo(?:db)?|rabbitmq|elastic|django|laravel|wordpress|disabled|undefined"
 )
-# Hiding must not swallow a command. So a bare word stops at shell syntax, and a quoted one with spaces has none.
-# A quote that is followed by a space has closed, as in `grep "token=" a "b"`.
+# A value in single quotes, in double quotes, or bare. Hiding it must never hide a command too, so a bare value
+# stops at shell syntax, and a quoted value with spaces may hold none.
+# A quote that is followed by a space is taken for a closing one, as in `grep "token=" a "b"`.
 _VALUE = (
     r"""(?P<value>(?<=')(?! )(?:[^'\s]{1,500}|[^'\n;&|`(]{1,500})(?=')"""
     r"""|(?<=")(?! )(?:[^"\s$`]{1,500}|[^"\n;&|$`]{1,500})(?<!\\)(?=")"""
@@ -27,6 +32,7 @@ SHAPES = (
 )
 # scheme://user:VALUE@host
 IN_URL = r"://[^\s/:@'\"]{0,200}:(?P<value>[^\s/'\"`$;|<>()]{1,500})@"
+# The places in a command where a secret goes, whatever it looks like.
 PLACES = (
     IN_URL,
     # Authorization: Bearer VALUE
@@ -43,7 +49,7 @@ PLACES = (
 )
 # A name and its value in a settings file: in double quotes, in single ones, or bare.
 SETTING = r"""(?<![\w.-])([\w.-]++)['"]?[ \t]*+[=:][ \t]*+(?:"([^"\n]*+)"|'([^'\n]*+)'|([^\s'"][^\r\n]*+))"""
-# A long word, unless it is the name of a setting.
+# A long word. The first three choices use up the names of settings, so that those are never taken for a `value`.
 RANDOM = (
     r"(?m)^[ \t#]*+(?:export )?[\w.-]++(?=[ \t]*+=[^=\r\n]|: )|\b[A-Z0-9]++_[A-Z0-9_]++(?==)|\"[\w-]++\"(?=:)"
     r"|(?P<value>[\w+/-]{12,})"

@@ -10,10 +10,12 @@ from urllib.parse import quote, unquote
 from rig.core.journal.patterns import BY_FILE, IN_URL, NAME, PLACEHOLDER, PLACES, RANDOM, SECRET_NAME, SETTING, SHAPES
 
 HIDDEN = "[hidden-by-rig]"
-# Mere guesses stop earlier, so that one large file cannot crowd out another's password.
+# Words that only look random have a lower cap, so that one large file cannot crowd out another's password.
 MAX_KNOWN, _MAX_GUESSED = 5000, 4000
 # A shorter value would be found in ordinary words.
 _SHORTEST = 6
+_LONGEST = 5000
+# These often stand where a secret would, and are none.
 _PLAIN = ("true", "false", "none", "null", "bearer", "basic", "token", HIDDEN)
 
 
@@ -25,20 +27,25 @@ class Secrets:
                 self._learn(secret, Path(), MAX_KNOWN)
 
     def learn_file(self, path: Path, text: str) -> None:
-        """Of a secret file: the values with telling names, and every word that looks random."""
-        for secret in _sure(path.name, text) if len(self._known) < MAX_KNOWN else ():
-            self._learn(secret, path.parent, MAX_KNOWN)
-        for word in re.finditer(RANDOM, text) if len(self._known) < _MAX_GUESSED else ():
-            if re.search(r"\d|[a-z][A-Z]", word["value"] or ""):
-                self._learn(word["value"], path.parent, _MAX_GUESSED)
+        """Learns from a secret file the values that are surely secret, and every word that looks random."""
+        if len(self._known) < MAX_KNOWN:
+            for secret in _sure_secrets(path.name, text):
+                self._learn(secret, path.parent, MAX_KNOWN)
+        if len(self._known) < _MAX_GUESSED:
+            for match in re.finditer(RANDOM, text):
+                word = match["value"]
+                if word and re.search(r"\d|[a-z][A-Z]", word):
+                    self._learn(word, path.parent, _MAX_GUESSED)
 
     def _learn(self, value: str, folder: Path, most: int) -> None:
-        if not _SHORTEST <= len(value) <= 5000 or len(self._known) >= most or value.lower() in HIDDEN:
+        if not _SHORTEST <= len(value) <= _LONGEST or len(self._known) >= most:
+            return
+        if value.lower() in HIDDEN:  # Hiding this would garble the mark that replaces a secret.
             return
         # A setting such as SSH_KEY often names a file, and the journal has to be able to name it too.
         is_path = ("/" in value or "." in value) and os.path.exists(folder / value)
         if not is_path and not re.fullmatch(PLACEHOLDER, value):
-            # As it is, in a URL, in JSON and between the shell's single quotes.
+            # It is looked for as it is, and as written in a URL, in JSON and between the shell's single quotes.
             forms = (
                 value,
                 quote(value, safe="", errors="replace"),
@@ -48,47 +55,57 @@ class Secrets:
             self._known.update(form.lower() for form in forms)
 
     def hide(self, text: str) -> str:
-        """Only what is surely secret, so that source code comes through whole."""
+        """Hides only what is surely secret, so that source code comes through whole."""
         return self._without(SHAPES, text)
 
     def hide_in_command(self, text: str) -> str:
-        """Also whatever stands where a secret goes, such as after `--password`."""
+        """Also hides whatever stands where a secret goes, such as after `--password`."""
         return self._without(SHAPES + PLACES, text)
 
     def _without(self, patterns: tuple[str, ...], text: str) -> str:
-        """All are looked for in the text as it came, or hiding one could remove what gives the next away."""
+        """Finds every secret before it hides any, because hiding one could remove the context that shows another."""
         if not text:
             return text
         lowered = text.lower()
-        # In any case, as a host's name is lowered.
+        # Case is ignored, because a secret that is sent as part of a host name reaches the journal in lower case.
         patterns += tuple(f"(?i)(?P<value>{re.escape(value)})" for value in self._known if value in lowered)
         found = (match for pattern in patterns for match in re.finditer(pattern, text))
-        parts, at = [], 0
-        for start, stop in sorted(match.span("value") for match in found if match["value"].lower() not in _PLAIN):
-            if start >= at:
-                parts += [text[at:start], HIDDEN]
-            at = max(at, stop)
-        return "".join([*parts, text[at:]])
+        spans = sorted(match.span("value") for match in found if match["value"].lower() not in _PLAIN)
+        parts, done = [], 0
+        for start, stop in spans:
+            if start >= done:  # Secrets that overlap share one mark.
+                parts += [text[done:start], HIDDEN]
+            done = max(done, stop)
+        return "".join([*parts, text[done:]])
 
 
-def _sure(file_name: str, text: str) -> Iterator[str]:
-    for name, double, single, bare in re.findall(SETTING, text):
-        value = double or single or bare.partition(" #")[0].strip()
+def _sure_secrets(file_name: str, text: str) -> Iterator[str]:
+    for name, double_quoted, single_quoted, bare in re.findall(SETTING, text):
+        value = double_quoted or single_quoted or bare.partition(" #")[0].strip()
         yield from _if_named(name, value)
-        # In a connection string or a URL's query.
+        # The value may have settings of its own, as a connection string or a URL's query does.
         yield from re.findall(rf"(?i){NAME}=([^;&\s]+)", value)
+        # A long word of upper case, lower case and digits is taken for a password, whatever its name.
         if re.fullmatch(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s/]{10,200}", value):
             yield value
     yield from _url_passwords(text)
     for ending, pattern in BY_FILE.items():
-        yield from re.findall(pattern, text) if file_name.lower().endswith(ending) else ()
-    if len(words := text.split(maxsplit=1)) == 1 and "=" not in words[0].rstrip("="):
+        if file_name.lower().endswith(ending):
+            yield from re.findall(pattern, text)
+    # A file of one word is a bare token, unless that word is a setting. Base64 has "=" only at its end.
+    words = text.split(maxsplit=1)
+    if len(words) == 1 and "=" not in words[0].rstrip("="):
         yield words[0]
 
 
 def _if_named(name: str, value: str) -> list[str]:
+    """The lines of the value, if the name is that of a secret."""
     return [line.strip() for line in value.splitlines()] if re.search(SECRET_NAME, name) else []
 
 
 def _url_passwords(text: str) -> list[str]:
-    return [form for value in re.findall(IN_URL, text) for form in (value, unquote(value))] if "@" in text else []
+    passwords = []
+    if "@" in text:
+        for password in re.findall(IN_URL, text):
+            passwords += [password, unquote(password)]
+    return passwords

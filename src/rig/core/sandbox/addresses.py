@@ -5,8 +5,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
-_AUTHORITY = re.compile(r"(?:\[([^\]]*:[^\]]*)\]|([^:]*))(?::([0-9]{1,5}))?")
-_URL = re.compile(r"http://([^/?]*)([^#]*)", re.IGNORECASE)
+_AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[^\]]*:[^\]]*)\]|(?P<host>[^:]*))(?::(?P<port>[0-9]{1,5}))?")
+_URL = re.compile(r"http://(?P<authority>[^/?]*)(?P<path>[^#]*)", re.IGNORECASE)
 _UNICAST_V6 = ip_network("2000::/3")  # Leaves out the mapped, compatible and NAT64 forms of IPv4.
 # Special ranges on which Python versions disagree, among them Teredo and 6to4, which embed IPv4.
 _SPECIAL = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "3fff::/20")]
@@ -31,20 +31,26 @@ def normal_host(host: str) -> str:
 def split_authority(authority: str, default_port: int = 0) -> tuple[str, int]:
     """Normal host and port of `host:port`. The port is required unless there is a default."""
     match = _AUTHORITY.fullmatch(authority)
-    if not match or not 0 < (port := int(match[3] or default_port)) < 65536:
+    if not match:
         raise ValueError("not host:port")
-    return normal_host(match[1] or match[2]), port
+    port = int(match["port"] or default_port)
+    if not 0 < port < 65536:
+        raise ValueError("not host:port")
+    return normal_host(match["ipv6"] or match["host"]), port
 
 
 def split_url(url: str) -> tuple[str, int, str]:
     """Normal host, port, and path with query of an absolute http URL."""
-    if not (match := _URL.fullmatch(url)):
+    match = _URL.fullmatch(url)
+    if not match:
         raise ValueError("not an http URL")
-    return *split_authority(match[1], 80), "/" + match[2].removeprefix("/")
+    host, port = split_authority(match["authority"], 80)
+    return host, port, "/" + match["path"].removeprefix("/")
 
 
 def host_header(host: str, port: int) -> str:
-    return (f"[{host}]" if ":" in host else host) + ("" if port == 80 else f":{port}")
+    name = f"[{host}]" if ":" in host else host
+    return name if port == 80 else f"{name}:{port}"
 
 
 def is_public(text: str) -> bool:

@@ -7,8 +7,11 @@ import contextlib
 import os
 import time
 
+KB, MB = 1024, 1024 * 1024
+
 
 def _processes() -> list[str]:
+    """Every process of the command. Process 1 is the keeper."""
     return [pid for pid in os.listdir("/proc") if pid.isdigit() and pid != "1"]
 
 
@@ -17,14 +20,15 @@ def _totals(file: str, *names: bytes) -> list[int]:
     totals = dict.fromkeys(names, 0)
     for pid in _processes():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/{file}", "rb") as lines:
-            for name, _, value in (line.partition(b":") for line in lines):
+            for line in lines:
+                name, _, value = line.partition(b":")
                 if name in totals:
                     totals[name] += int(value.split()[0])
     return list(totals.values())
 
 
 def _free_space() -> list[int]:
-    """Of the draft, and of the private folders. They differ when the draft is in memory."""
+    """The free bytes for the draft, and for the private folders. They differ when the draft is in memory."""
     return [stats.f_bfree * stats.f_frsize for stats in map(os.statvfs, (".", ".."))]
 
 
@@ -32,7 +36,8 @@ class Meter:
     def __init__(self, limits: dict[str, int], child: int, writable: list[str]) -> None:
         self._limits, self._writable = limits, writable
         self._shared_memory = f"/proc/{child}/cwd/root/dev/shm"
-        self._free, self._by_others = _free_space(), 0
+        self._free_at_start = _free_space()
+        self._taken_by_others = 0  # The disk is shared, so other programs take some of its space meanwhile.
         self._started = time.time() - 0.02  # Files are stamped by a coarse clock.
 
     def exceeded(self) -> str:
@@ -40,30 +45,37 @@ class Meter:
         threads, own, shared = _totals("status", b"Threads", b"RssAnon", b"RssShmem")
         if threads > self._limits["processes"]:
             return "processes"
-        # A page that several processes share counts once.
-        if self._too_much_memory(own, shared) and self._too_much_memory(
-            *_totals("smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
-        ):
-            return "memory_mb"
+        if self._too_much_memory(own, shared):
+            # Those figures count a page once for each process that shares it. These slower ones count it once.
+            own, shared = _totals("smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
+            if self._too_much_memory(own, shared):
+                return "memory_mb"
         return self.exceeded_disk()
 
     def _too_much_memory(self, own_kb: int, shared_kb: int) -> bool:
+        # Files in /dev/shm take memory even when no process has them mapped.
         with contextlib.suppress(OSError):
             stats = os.statvfs(self._shared_memory)
-            shared_kb = max(shared_kb, (stats.f_blocks - stats.f_bfree) * stats.f_frsize >> 10)
-        return own_kb + shared_kb > self._limits["memory_mb"] << 10
+            shared_kb = max(shared_kb, (stats.f_blocks - stats.f_bfree) * stats.f_frsize // KB)
+        return (own_kb + shared_kb) * KB > self._limits["memory_mb"] * MB
 
     def exceeded_disk(self) -> str:
-        limit = self._limits["disk_mb"] << 20
-        taken, left = max((before - now, now) for before, now in zip(self._free, _free_space(), strict=True))
-        if taken - self._by_others > limit:
-            self._by_others = max(0, taken - self._written())
-        # Near a full disk, it no longer matters whose writes they are.
-        return "disk_mb" if taken - (self._by_others if left > limit else 0) > limit else ""
+        limit = self._limits["disk_mb"] * MB
+        # Of the two file systems, the one that has lost more space counts.
+        taken, left = max((before - now, now) for before, now in zip(self._free_at_start, _free_space(), strict=True))
+        if taken - self._taken_by_others > limit:
+            self._taken_by_others = max(0, taken - self._written())
+        # Other programs' writes are excused only while there is room. Near a full disk, every write counts.
+        if left > limit:
+            taken -= self._taken_by_others
+        return "disk_mb" if taken > limit else ""
 
     def _written(self) -> int:
         """The size of the files that the command changed, those that it removed but holds open included."""
-        paths = [f"{at}/{name}" for top in self._writable for at, more, files in os.walk(top) for name in more + files]
+        paths = []
+        for top in self._writable:
+            for parent, folders, files in os.walk(top):
+                paths += [f"{parent}/{name}" for name in folders + files]
         for pid in _processes():
             with contextlib.suppress(OSError):
                 paths += [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
@@ -72,6 +84,8 @@ class Meter:
             with contextlib.suppress(OSError):
                 is_open = path.startswith("/proc/")
                 status = os.stat(path, follow_symlinks=is_open)
-                if status.st_ctime >= self._started and not (is_open and status.st_nlink):
+                if is_open and status.st_nlink:
+                    continue  # It still has a name, so the walk has found it if it is the command's.
+                if status.st_ctime >= self._started:
                     sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
         return sum(sizes.values())

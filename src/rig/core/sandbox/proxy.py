@@ -32,7 +32,9 @@ _BROKEN = (OSError, h11.ProtocolError)
 
 
 class _Refusal(Exception):
-    """Holds an HTTP status and a message."""
+    def __init__(self, status: int, message: str) -> None:
+        self.status = status
+        self.message = message
 
 
 class _Peer:
@@ -74,8 +76,8 @@ class Proxy:
     """Serves one command. `decide` may block, and is called from several threads at once."""
 
     def __init__(self, decide: Callable[[str, int], Access]) -> None:
-        self.used = False
-        self.blocked: list[tuple[str, int, str]] = []
+        self.used = False  # Whether it has tried to connect to any host.
+        self.blocked: list[tuple[str, int, str]] = []  # The host, port and reason of each private address refused.
         self._decide = decide
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()
@@ -104,6 +106,7 @@ class Proxy:
 
     @contextmanager
     def _own(self, sock: socket.socket) -> Iterator[socket.socket]:
+        """Closes the socket when the block ends. Until then, `close` can shut it down."""
         try:
             with self._lock:
                 self._check_open()
@@ -127,7 +130,7 @@ class Proxy:
             try:
                 self._answer(client, stack)
             except _Refusal as refusal:
-                client.refuse(*refusal.args)
+                client.refuse(refusal.status, refusal.message)
             except h11.RemoteProtocolError as error:
                 client.refuse(error.error_status_hint, "rig's proxy cannot read this request")
             # Closing with input unread would reset the connection, and could lose the answer.
@@ -175,7 +178,10 @@ class Proxy:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except OSError:
             raise _Refusal(502, f"rig's proxy cannot resolve {host}") from None
-        if access != "any" and (private := [a[0] for *_, a in found if not is_public(str(a[0]))]):
+        private = []
+        if access != "any":
+            private = [address[0] for *_, address in found if not is_public(str(address[0]))]
+        if private:
             why = f"{private[0]} is not a public address"
             with self._lock:
                 if (host, port, why) not in self.blocked and len(self.blocked) < MAX_BLOCKED:

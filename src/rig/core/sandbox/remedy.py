@@ -11,7 +11,8 @@ from rig.core.sandbox.view import trusted_program
 
 APPARMOR = """\
 On Ubuntu 24.04 and later, AppArmor keeps bubblewrap from using user namespaces. Allow it, and what it starts:
-{}  echo 'abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/bwrap
+{disable}\
+  echo 'abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/bwrap
   sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
 # This stock profile lets bubblewrap start, but takes from its children the capabilities that the keeper mounts with.
 STOCK_PROFILE = "/etc/apparmor.d/bwrap-userns-restrict"
@@ -65,19 +66,29 @@ def in_full(explained: str) -> str:
 
 
 def mounts_below(tree: str) -> list[str]:
-    lines = os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines() if sys.platform == "linux" else []
+    if sys.platform != "linux":
+        return []
+    lines = os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()
     points = (line.split(" ")[1].replace(r"\040", " ") for line in lines)
     return [point for point in points if point.startswith(f"{tree}/")]
 
 
 def _apparmor() -> str:
-    """A profile goes by the program's real path. Root is told to trust only a plain one that root owns."""
-    found = trusted_program("bwrap", []) or ""
-    is_safe = re.fullmatch(r"[\w/.+-]+", found) and all(
-        p.stat().st_uid == 0 for p in (Path(found), *Path(found).parents)
-    )
-    disable = f"  sudo ln -sf {STOCK_PROFILE} /etc/apparmor.d/disable/\n  sudo apparmor_parser -R {STOCK_PROFILE}\n"
-    return APPARMOR.format(disable * os.path.exists(STOCK_PROFILE), found if is_safe else "/usr/bin/bwrap")
+    """The steps for AppArmor, whose profile has to name bubblewrap's real path."""
+    program = trusted_program("bwrap", [])
+    if not program or not _is_safe_to_name(program):
+        program = "/usr/bin/bwrap"
+    disable = ""
+    if os.path.exists(STOCK_PROFILE):
+        disable = f"  sudo ln -sf {STOCK_PROFILE} /etc/apparmor.d/disable/\n  sudo apparmor_parser -R {STOCK_PROFILE}\n"
+    return APPARMOR.format(disable=disable, program=program)
+
+
+def _is_safe_to_name(program: str) -> bool:
+    """The user will paste this path into a command for root, so it must need no quoting, and root must own it."""
+    if not re.fullmatch(r"[\w/.+-]+", program):
+        return False
+    return all(path.stat().st_uid == 0 for path in (Path(program), *Path(program).parents))
 
 
 def _in_container() -> bool:

@@ -6,29 +6,51 @@ sockets unseen. Nothing else is filtered, because wider filters break ordinary p
 
 import errno
 import struct
+from typing import NamedTuple
 
-# By machine: its audit number, then socket, add_key, request_key and keyctl.
+
+class _CallNumbers(NamedTuple):
+    architecture: int  # The kernel's AUDIT_ARCH value.
+    socket: int
+    keyring: tuple[int, ...]  # add_key, request_key and keyctl.
+
+
+class _Instruction(NamedTuple):
+    """One step of a classic BPF program. A comparison says how many of the next steps to skip."""
+
+    operation: int
+    value: int
+    skip_if_true: int = 0
+    skip_if_false: int = 0
+
+
 _NUMBERS = {
-    "x86_64": (0xC000003E, 41, 248, 249, 250),
-    "aarch64": (0xC00000B7, 198, 217, 218, 219),
-    "riscv64": (0xC00000F3, 198, 217, 218, 219),
+    "x86_64": _CallNumbers(0xC000003E, socket=41, keyring=(248, 249, 250)),
+    "aarch64": _CallNumbers(0xC00000B7, socket=198, keyring=(217, 218, 219)),
+    "riscv64": _CallNumbers(0xC00000F3, socket=198, keyring=(217, 218, 219)),
 }
 _IO_URING_SETUP, _AF_VSOCK, _X32_CALLS = 425, 40, 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+# Where each fact is in the kernel's description of a call, `struct seccomp_data`.
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
-_REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)
+_ALLOW = _Instruction(_RETURN, 0x7FFF0000)
+_REFUSE = _Instruction(_RETURN, 0x00050000 | errno.ENOSYS)
 
 
 def syscall_filter(machine: str) -> bytes | None:
-    """A classic BPF program, or None for an unknown machine. Each step is (what, skip if true, if false, value)."""
+    """A seccomp program, or None for an unknown machine."""
     if machine not in _NUMBERS:
         return None
-    architecture, socket, *keyring = _NUMBERS[machine]
-    steps = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _REFUSE]
-    steps += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _REFUSE]
-    for number in (*keyring, _IO_URING_SETUP):
-        steps += [(_IF_EQUAL, 0, 1, number), _REFUSE]
-    steps += [(_IF_EQUAL, 1, 0, socket), _ALLOW]
-    steps += [(_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, _AF_VSOCK), _REFUSE, _ALLOW]
-    return b"".join(struct.pack("HBBI", *step) for step in steps)
+    numbers = _NUMBERS[machine]
+    # Another architecture, or x32, has other numbers for the same calls, so all of its calls are refused.
+    steps = [_Instruction(_LOAD, _ARCHITECTURE), _Instruction(_IF_EQUAL, numbers.architecture, skip_if_true=1), _REFUSE]
+    steps += [_Instruction(_LOAD, _NUMBER), _Instruction(_IF_AT_LEAST, _X32_CALLS, skip_if_false=1), _REFUSE]
+    for number in (*numbers.keyring, _IO_URING_SETUP):
+        steps += [_Instruction(_IF_EQUAL, number, skip_if_false=1), _REFUSE]
+    # Of the other calls, only one that opens a vsock is refused.
+    steps += [_Instruction(_IF_EQUAL, numbers.socket, skip_if_true=1), _ALLOW]
+    steps += [_Instruction(_LOAD, _FIRST_ARGUMENT), _Instruction(_IF_EQUAL, _AF_VSOCK, skip_if_false=1), _REFUSE]
+    steps.append(_ALLOW)
+    return b"".join(
+        struct.pack("HBBI", step.operation, step.skip_if_true, step.skip_if_false, step.value) for step in steps
+    )

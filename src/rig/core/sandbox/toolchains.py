@@ -20,6 +20,7 @@ ROOT_VARIABLES = (
 LIBRARY_VARIABLES = "LD_LIBRARY_PATH LIBRARY_PATH CPATH PKG_CONFIG_PATH NODE_PATH GEM_PATH"
 # What marks a prefix as nothing but a toolchain: a virtual environment, conda, Homebrew, Go and Java.
 MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/jvm.cfg")
+# Says whether a path exists, and no command could have changed where it leads.
 Trusted = Callable[[Path], bool]
 
 
@@ -30,7 +31,7 @@ def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> 
     found = [*(home / name for name in IN_HOME.split()), *roots]
     found += [Path(folder) for name in LIBRARY_VARIABLES.split() for folder in environment.get(name, "").split(":")]
     seen: set[Path] = set()
-    for folder in programs:  # The list grows.
+    for folder in programs:  # The loop also visits the folders that it adds to this list.
         if folder not in seen and trusted(folder):
             seen.add(folder)
             found += [folder, *_prefix(folder, home)]
@@ -39,13 +40,22 @@ def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> 
 
 
 def _prefix(folder: Path, home: Path) -> list[Path]:
-    """What the programs in `folder` need. The rest of an unmarked prefix may be somebody's project, or their data."""
+    """The folders that the programs in `folder` need.
+
+    Its parent, the prefix, is shown whole only if it is marked as a toolchain. Any other may hold a project or data.
+    """
     prefix = folder.parent
     if home.is_relative_to(prefix.resolve()) or prefix.resolve() == home / ".local" or prefix == Path("/usr"):
         return []
-    if folder.name == "shims" or any(os.path.exists(prefix / mark) for mark in MARKS):
+    if folder.name == "shims" or _is_marked(prefix):
         return [prefix]
-    return [prefix / name for name in ("lib", "lib64", "libexec", "include", "share")] if folder.name == "bin" else []
+    if folder.name == "bin":
+        return [prefix / name for name in ("lib", "lib64", "libexec", "include", "share")]
+    return []
+
+
+def _is_marked(prefix: Path) -> bool:
+    return any(os.path.exists(prefix / mark) for mark in MARKS)
 
 
 def _linked(folder: Path) -> set[Path]:
@@ -60,9 +70,12 @@ def _linked(folder: Path) -> set[Path]:
 def editable_sources(environment: Mapping[str, str], trusted: Trusted) -> list[Path]:
     """The folders on PYTHONPATH, and of packages installed with `pip install -e` into the environments on PATH."""
     prefixes = {Path(folder).parent for folder in environment.get("PATH", "").split(":")}
-    environments = [p for p in prefixes if any(os.path.exists(p / mark) for mark in MARKS) and trusted(p)]
+    site_packages: list[Path] = []
+    for prefix in prefixes:
+        if _is_marked(prefix) and trusted(prefix):
+            site_packages += prefix.glob("lib/python*/site-packages")
     found = set(environment.get("PYTHONPATH", "").split(":"))
-    for packages in (folder for prefix in environments for folder in prefix.glob("lib/python*/site-packages")):
+    for packages in site_packages:
         for file in filter(trusted, (*packages.glob("*.pth"), *packages.glob("__editable__*_finder.py"))):
             with contextlib.suppress(OSError):
                 # A .pth file lists folders. The finder that setuptools writes maps names to quoted ones.

@@ -18,6 +18,7 @@ SYSTEM_SECRETS = (
 HOME_CACHES = ".cargo/registry .cargo/git .m2/repository go/pkg/mod"
 # How many levels of a shown folder are searched for secrets. Every start pays for the search.
 TOOLCHAIN_LEVELS, PROJECT_LEVELS = 2, 4
+_MAX_LINKS = 40  # The kernel follows no more than this in one path.
 Test = Callable[[str], bool]
 
 
@@ -32,15 +33,20 @@ class Mount(NamedTuple):
 
 def passes_through(path: Path, trees: Iterable[Path]) -> bool:
     """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
-    inside, here, names, links = tuple(f"{tree}/" for tree in trees), "/", list(path.parts[:0:-1]), 0
+    inside = tuple(f"{tree}/" for tree in trees)
+    names = list(reversed(path.parts[1:]))  # The steps that are left, with the next one last.
+    here, links = "/", 0
     while names:
         here = os.path.normpath(os.path.join(here, names.pop()))
-        if f"{here}/".startswith(inside) or links > 40:
+        if f"{here}/".startswith(inside) or links > _MAX_LINKS:
             return True
-        with contextlib.suppress(OSError):
-            target, links = os.readlink(here), links + 1
-            here = "/" if target.startswith("/") else os.path.dirname(here)
-            names += reversed(target.split("/"))
+        try:
+            target = os.readlink(here)
+        except OSError:
+            continue  # This step is not a link.
+        links += 1
+        here = "/" if target.startswith("/") else os.path.dirname(here)
+        names += reversed(target.split("/"))
     return False
 
 
@@ -61,6 +67,12 @@ def host_view(
     may_be_secret: Test,
     is_secret: Test,
 ) -> list[Mount]:
+    """The mounts that show the host's folders, and hide the secrets in them.
+
+    `trees` are the folders that commands can write. `may_be_secret` is a quick test of a bare name, which saves
+    asking `is_secret` about most paths.
+    """
+
     def trusted(path: Path) -> bool:
         return path.is_absolute() and os.path.exists(path) and not passes_through(path, trees)
 
@@ -73,34 +85,51 @@ def host_view(
     links = {str(Path.home()): str(home)} if Path.home() != home else {}
     for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *projects)):
         real = path.resolve()
+        # A folder that holds a private one, as /home does, is never shown.
         if path in system or not any(folder.is_relative_to(real) for folder in private):
             shown.setdefault(real, Mount("show", str(real)))
             if real != path:
                 links[os.path.normpath(path)] = str(real)
 
     def visible(path: Path) -> bool:
-        return next((folder in shown for folder in path.parents if folder in shown or folder in private), False)
+        """Whether a folder above `path` already shows it. The nearest that is shown or private decides."""
+        for folder in path.parents:
+            if folder in shown:
+                return True
+            if folder in private:
+                return False
+        return False
 
     secrets = [path for pattern in SYSTEM_SECRETS.split() for path in Path("/").glob(pattern[1:])]
     secrets += [source / ".git" for source in editable]
-    levels = {f: TOOLCHAIN_LEVELS for f in shown if not f.is_relative_to("/usr") and f.name not in ("store", "cpu")}
-    for folder, depth in (levels | {path.resolve(): PROJECT_LEVELS for path in projects}).items():
-        secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret) if folder in shown else ()
+    levels = {}
+    for folder in shown:
+        # /usr, the Nix and Guix stores and the kernel's list of CPUs are large, and hold nothing of the user's.
+        if not folder.is_relative_to("/usr") and folder.name not in ("store", "cpu"):
+            levels[folder] = TOOLCHAIN_LEVELS
+    for project in projects:
+        levels[project.resolve()] = PROJECT_LEVELS
+    for folder, depth in levels.items():
+        if folder in shown:
+            secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret)
     hidden = {path.resolve() for path in (*secrets, state_root) if os.access(path, os.R_OK) and visible(path.resolve())}
+    # Hiding a folder hides all that is in it.
     hidden = {path for path in hidden if hidden.isdisjoint(path.parents)}
-    return [
-        *(mount for path, mount in shown.items() if not visible(path)),
-        *(Mount("link", path, [real]) for path, real in links.items() if not visible(Path(path))),
-        *(Mount("hide", str(path)) for path in hidden if not any(path.is_relative_to(t) for t in trees)),
-    ]
+
+    mounts = [mount for path, mount in shown.items() if not visible(path)]
+    mounts += [Mount("link", path, [real]) for path, real in links.items() if not visible(Path(path))]
+    mounts += [Mount("hide", str(path)) for path in hidden if not any(path.is_relative_to(tree) for tree in trees)]
+    return mounts
 
 
 def _secrets(folder: str, name: str, levels: int, may_be_secret: Test, is_secret: Test) -> Iterator[Path]:
-    """`name` is the folder's path as the policy's patterns see it."""
+    """The secret files and folders in `folder`, whose path the policy's patterns see as `name`."""
+    # If a file with a meaningless name would be secret here, then every file is.
     all_secret = is_secret(f"{name}/_")
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            path, suspect = f"{name}/{entry.name}", all_secret or may_be_secret(entry.name)
+            path = f"{name}/{entry.name}"
+            suspect = all_secret or may_be_secret(entry.name)
             if entry.is_dir(follow_symlinks=False):
                 if suspect and is_secret(f"{path}/_"):
                     yield Path(entry.path)
