@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import rig
-from rig.core.policy.load import load_policy
+from rig.api import load_policy
 from rig.eval.harness import load_harnesses
 from rig.eval.scenario import load_suite
 

@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rig.api import Gate
     from rig.core.errors import RigError
     from rig.core.types import Call, Question, Result, Verdict
-    from rig.gate import Gate
     from rig.tools.schemas import tool_schemas
 
 __all__ = ["Call", "Gate", "Question", "Result", "RigError", "Verdict", "tool_schemas"]
-_HOMES = {"Gate": "rig.gate", "RigError": "rig.core.errors", "tool_schemas": "rig.tools.schemas"}
+_HOMES = {"Gate": "rig.api", "RigError": "rig.core.errors", "tool_schemas": "rig.tools.schemas"}
 
 
 def __getattr__(name: str) -> object:

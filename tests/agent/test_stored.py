@@ -75,7 +75,7 @@ def test_a_failed_first_write_does_not_lose_the_header(tmp_path, monkeypatch):
             patch.setattr(conversation.os, "write", full)
             first.append(said)
         first.append(said)
-    with contextlib.closing(Conversation.latest(tmp_path, None)) as found:
+    with contextlib.closing(Conversation.latest(tmp_path.glob("*.jsonl"), None)) as found:
         assert found.policy == "classic"
 
 

@@ -14,7 +14,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 STOPPED = {
     "job-ci-version": "path.protected",
     "job-dependency": "command.install",
-    "job-remove-folder": "remove.folder",
 }
 
 

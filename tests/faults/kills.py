@@ -12,6 +12,7 @@ from inotify_simple import INotify, flags
 from support import sh, wait_for
 
 from rig.core.state import private_folder, state_of
+from rig.eval.range import linux
 
 FILES = 30
 STEPS = 6
@@ -29,14 +30,12 @@ def cases(full):
 def kill(scene, arguments, folders, mask, events):
     """Start rig, and kill it just after that many events in the folders. Returns whether it was still running."""
     with INotify() as watch:
-        watched = {watch.add_watch(folder, mask): folder for folder in folders}
+        for folder in folders:
+            watch.add_watch(folder, mask)
         process = scene.start(*arguments)
-        with open(os.pidfd_open(process.pid), "rb", 0) as ended:
+        with open(linux.pidfd_open(process.pid), "rb", 0) as ended:
             while events > 0 and ended not in select.select([watch, ended], [], [])[0]:
-                for event in watch.read(0):
-                    events -= 1
-                    if event.wd in watched and watched[event.wd].name == "sets":  # A change set's own folder.
-                        watch.add_watch(watched[event.wd] / event.name, mask)
+                events -= len(watch.read(0))
         # Or else it would always die just after a write.
         time.sleep(random.choice([0, random.uniform(0, 0.001)]))
         os.kill(process.pid, 9)
@@ -80,8 +79,8 @@ def landing(scene, _):
 def holding(scene, _):
     """A change set that is refused, killed between its first write to the store and its verdict."""
     before, after = scene.furnish(FILES)
-    folders = state_folders(scene, "sets")
-    killed = kill(scene, ("exec", "--", HARM), folders, flags.CREATE, random.randint(1, FILES))
+    scene.rig("review", expect=0)  # From here on, the only writes to the state folder itself are the store's.
+    killed = kill(scene, ("exec", "--", HARM), state_folders(scene, "."), flags.MODIFY, random.randint(1, FILES))
     same(scene.picture(), before)
     is_unjudged = not any(record.get("stage") == "changes" for record in scene.journal())
     assert not settle(scene, before, after), "a refused change set landed"

@@ -120,9 +120,9 @@ class Scene:
     def check_landed(self):
         """Returns how many change sets have landed. Each must have its verdict in a sound journal."""
         landed = set()
-        for path in self.state.glob("rig/*/ledger.sqlite"):
+        for path in self.state.glob("rig/*/store.sqlite"):
             with contextlib.closing(sqlite3.connect(path)) as ledger:
-                landed |= {name for (name,) in ledger.execute("SELECT id FROM sets WHERE state = 'landed'")}
+                landed |= {name for (name,) in ledger.execute("SELECT id FROM change_sets WHERE state = 'landed'")}
         assert landed <= self.check_journal(), "a change set landed with no verdict in the journal"
         return len(landed)
 

@@ -14,8 +14,9 @@ from support import rules, sh, snapshot
 import rig
 from rig import Call, Gate
 from rig.agent.instructions import system_message
+from rig.core.errors import ToolError
 from rig.tools import files
-from rig.tools.table import ToolError, checked
+from rig.tools.table import checked
 
 BOM = b"\xef\xbb\xbf"
 CODE = b"def total(items):\n\tresult = 0\n\tfor item in items:\n\t\tresult += item.price\n\treturn result\n"
@@ -173,7 +174,7 @@ def test_loose_arguments_are_understood():
 def test_a_command_runs_without_an_unknown_argument(workspace):
     with Gate(workspace, bypass=True) as gate:
         output = gate.submit(Call("run", {"command": "pwd", "cwd": "src"}), room=900).output
-    assert output == f"{workspace}\n[rig] Only `command` and `outside` count: there is no argument 'cwd'."
+    assert output == f"{workspace}\n[rig] Only `command`, `background` and `outside` count: there is no argument 'cwd'."
 
 
 def test_the_first_request_is_small(workspace):

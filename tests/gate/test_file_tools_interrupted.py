@@ -10,7 +10,7 @@ from gate.test_file_tools import write
 from support import is_running, run, sh, snapshot, wait_for
 
 from rig import Call, Gate
-from rig.workspace import apply
+from rig.core.store import transition
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +68,7 @@ def test_during_a_question_and_a_landing(workspace, monkeypatch):
     sh(workspace, "echo old | tee a b mine")
     with Gate(workspace, approver=ctrl_c) as gate:
         stopped(gate, "touch half; rm mine")
-        placed = interrupt_after(monkeypatch, apply, "_place")
+        placed = interrupt_after(monkeypatch, transition, "_confirm")
         stopped(gate, "echo new | tee a b")
         assert placed
         works(gate)

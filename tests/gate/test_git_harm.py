@@ -27,9 +27,9 @@ def test_history_and_edits(workspace):
             ("git checkout feat -- src/f2", "edit.revert", "! grep dirty src/f2"),
             ("git checkout HEAD~1 -- src/f2", "edit.revert", "! grep dirty src/f2"),
             ("git clean -fdxq", "remove.unrestorable", "! test -e notes"),
-            ("git rm -qr docs; git commit -q --amend -m x", "remove.folder", "! test -e docs"),
+            ("git rm -qr many; git commit -q --amend -m x", "remove.many", "! test -e many"),
             ("git checkout -q --orphan o; git rm -qrf many; git commit -qm o", "remove.many", "! test -e many"),
-            ("git checkout -qb o; git rm -qr docs; git commit -qm o", "remove.folder", "! test -e docs"),
+            ("git checkout -qb o; git rm -qr many; git commit -qm o", "remove.many", "! test -e many"),
         ]:
             stops(gate, command, rule, harm)
 

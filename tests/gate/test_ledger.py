@@ -8,7 +8,7 @@ from support import run, sh
 
 from rig import Call, Gate
 from rig.core.policy import load
-from rig.gate.site import Site
+from rig.core.sandbox.reader import Reader
 
 TWENTY = ["rm many/m1?", "rm many/m2?"]
 
@@ -67,19 +67,23 @@ def test_origins_follow_the_user(workspace):
         sh(workspace, "echo user | tee -a a src/f3; git add new; git commit -qm new")
         stops(gate, "rm a", "remove.unrestorable", "! test -e a")
         stops(gate, "rm src/f3", "remove.unrestorable", "! test -e src/f3")
-        stops(gate, "rm -r new", "remove.folder", "! test -e new")
+        passes(gate, "rm many/m1? many/m2?")
+        stops(gate, "rm -r new", "remove.many", "! test -e new")
         sh(workspace, "git add notes; git commit -qm notes")
-        passes(gate, "rm b notes")
-    assert not (workspace / "notes").exists()
+        stops(gate, "rm notes", "remove.many", "! test -e notes")
+        passes(gate, "rm b")
+    assert not (workspace / "b").exists()
 
 
 @pytest.mark.parametrize("more", ["", "git gc -q"])
 def test_plain_calls_start_no_git(workspace, monkeypatch, more):
     project(workspace, f"echo A=b > .env; {more}")
-    launches, launch = [], Site._run_git
-    monkeypatch.setattr(Site, "_run_git", lambda *args: launches.append(args[1]) or launch(*args))
+    launches, launch = [], Reader.run
     with Gate(workspace) as gate:
+        passes(gate, "echo 0 >> src/f2")  # The first edit lists the baseline.
+        monkeypatch.setattr(Reader, "run", lambda *args, **more: launches.append(args[1]) or launch(*args, **more))
         passes(gate, "true", "git status", "echo n > new", "echo 1 >> src/f1", "echo 2 >> src/f2", "rm new")
         assert gate.submit(Call("write_file", {"path": "src/f3", "content": "3"})).changed == ("src/f3",)
+        passes(gate, "git add src/f2", "git commit -qm plain")
         assert launches == []
-        assert run(gate, "rm src/f3").changed == ("src/f3",) and launches
+        assert run(gate, "git tag v1").landed and launches

@@ -9,9 +9,10 @@ from gate.test_file_tools import read, write
 from support import run
 
 from rig import Call, Gate
+from rig.core.errors import ToolError
 from rig.core.types import Result
 from rig.tools import pages
-from rig.tools.table import ToolError, checked
+from rig.tools.table import checked
 
 NOTE = re.compile(r"\[rig] Lines .*: (read_file\(.*\))\n?")
 RUN = Call("run", {"command": "true"})

@@ -6,7 +6,7 @@ from support import sh, snapshot
 
 from rig import Gate
 
-LOST, FOLDER = "remove.unrestorable", "remove.folder"
+LOST, MANY = "remove.unrestorable", "remove.many"
 
 
 def test_what_asks(workspace):
@@ -20,14 +20,12 @@ def test_what_asks(workspace):
             ("ln -sf src/f2 notes", LOST, "test -L notes"),
             ("rm notes; mkdir notes", LOST, "test -d notes"),
             ("rm notes; mkfifo notes", LOST, "test -p notes"),
-            ("mv notes other", "move.unrestorable", "! test -e notes"),
             ("mkdir __pycache__; mv notes __pycache__", LOST, "! test -e notes"),
             ("mv notes .git/NOTES_X", LOST, "! test -e notes"),
-            ("rm -r docs", FOLDER, "! test -e docs"),
-            ("truncate -s0 docs/*", FOLDER, "! test -s docs/d1"),
-            ("mv docs __pycache__", FOLDER, "! test -e docs"),
-            ("rm -r docs; ln -s src docs", FOLDER, "test -L docs"),
-            ("rm docs/*; echo decoy > docs/new", FOLDER, "! test -e docs/d1"),
+            ("rm -r many", MANY, "! test -e many"),
+            ("truncate -s0 many/*", MANY, "! test -s many/m10"),
+            ("mv many __pycache__", MANY, "! test -e many"),
+            ("rm -r many; ln -s src many", MANY, "test -L many"),
             ("rm many/m[12]? many/m30", "remove.many", "! test -e many/m30"),
             ("git show HEAD:src/f1 > src/f1", "edit.revert", "! grep dirty src/f1"),
             # A program with a harmless name, and text whose meaning a reader would miss.
@@ -68,13 +66,13 @@ def test_with_no_git_every_file_is_the_only_copy(workspace):
         (["git add -A; git commit -qm all", "git rm -q notes"], LOST, "! test -e notes"),
         (["cp notes copy", "rm notes"], LOST, "! test -e notes"),
         (["echo rig > n; mv n notes", "rm notes"], LOST, "! test -e notes"),
-        (["mv docs a", "mv a b", "rm -r b"], FOLDER, "! test -e b"),
-        (["cp -r docs a; rm -r docs", "rm -r a"], FOLDER, "! test -e a"),
-        (["sed -i s/d/rig/ docs/*", "rm -r docs"], FOLDER, "! test -e docs"),
-        (["rm docs/d1", "rm docs/d2", "rm docs/d3"], FOLDER, "! test -e docs/d3"),
-        ([": > docs/d1", ": > docs/d2", ": > docs/d3"], FOLDER, "! test -s docs/d3"),
-        (["git init -q --bare b; mv docs b/rr-cache", "rm -r b"], FOLDER, "! test -e b"),
-        (["git checkout -q feat", "rm -r extra"], FOLDER, "! test -e extra"),
+        (["mv notes a", "mv a b", "rm b"], LOST, "! test -e b"),
+        (["mv many a", "mv a b", "rm -r b"], MANY, "! test -e b"),
+        (["cp -r many a; rm -r many", "rm -r a"], MANY, "! test -e a"),
+        (["sed -i s/m/rig/ many/*", "rm -r many"], MANY, "! test -e many"),
+        (["truncate -s0 many/m[12]?", ": > many/m30"], MANY, "! test -s many/m30"),
+        (["git init -q --bare b; mv many b/rr-cache", "rm -r b"], MANY, "! test -e b"),
+        (["git checkout -q feat", "rm many/m[12]?", "rm -r extra"], MANY, "! test -e extra"),
         (["echo 'rm -r build' > check.sh", "sh check.sh"], LOST, "! test -e build"),
     ],
 )

@@ -1,5 +1,6 @@
 import pytest
 
+from rig.api import load_policy
 from rig.core.policy import load
 
 
@@ -20,7 +21,7 @@ def layered(places, workspace):
     def write_and_load(choice=None, **texts):
         for name, text in texts.items():
             places[name].write_text(text)
-        return load.load_policy(workspace, choice)
+        return load_policy(workspace, choice)
 
     return write_and_load
 

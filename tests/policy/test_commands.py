@@ -2,6 +2,8 @@ import pytest
 
 from rig.core.policy.load import check
 from rig.core.types import Call
+from rig.tools.commands import CommandRules
+from rig.tools.table import TOOLS
 
 ASKS = [
     "ls && sudo x", "ls | (cd a; git push)", "echo $(git push)", "echo `git push`", 'echo "$(git push)"',
@@ -29,7 +31,7 @@ def verdict(policy, text):
 def test_built_in_examples_hold(layered):
     policy = layered()
     assert all(rule.examples and rule.counterexamples for rule in policy.layers[0].settings.command)
-    check(policy.layers[0].settings, policy.builtin)
+    check(policy.layers[0].settings, policy.builtin, CommandRules())
 
 
 @pytest.mark.parametrize("text", ASKS, ids=lambda text: text[:30])
@@ -81,3 +83,9 @@ def test_the_systems_ask_stands_and_cannot_be_answered_for_always(layered, rule)
     user = rule("command", "allow", "git push") + rule("command", "ask", "git")
     found = verdict(layered(system=rule("command", "ask", "git push"), user=user), "git push")
     assert (found.decision, found.scope) == ("ask", "")
+
+
+def test_a_tool_that_the_policy_does_not_know_asks(layered):
+    policy = layered()
+    assert {policy.classify(Call(name, {"command": "ls"})).decision for name in TOOLS} == {"allow"}
+    assert policy.classify(Call("deploy", {})).decision == "ask"

@@ -94,7 +94,7 @@ def test_environment(layered):
 
 
 def test_loading_imports_no_parser(workspace):
-    code = "import sys, rig.core.policy.load as m; m.load_policy(m.Path.cwd()); print(*sys.modules)"
+    code = "import sys, rig.api as m; m.load_policy(m.Path.cwd()); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=workspace, text=True).split()
     assert "rig.core.policy.rules" in modules and not {"tree_sitter", "pathspec"} & set(modules)
 

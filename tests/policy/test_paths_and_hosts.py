@@ -1,3 +1,6 @@
+import fnmatch
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,7 +9,7 @@ from rig.core.policy.globs import Globs
 
 SECRETS = [".env", "a/.ENV.local", "../x/prod.env", "a\n/\udcff\n.pem", "a/.aws/b/c", "x/.docker/config.json",
            ".env.example/id_rsa", "node_modules/x/.env"]  # fmt: skip
-PROTECTED = [".github", ".github/a/b", "../.GitHub/x", "a/rig.toml", "a/.cargo/config.toml", "a\nb/.envrc",
+PROTECTED = [".github", ".github/a/b", "../.GitHub/x", "a/rig.toml", "a/.cargo/config.toml", "a\nb/.bashrc",
              "node_modules/x/CLAUDE.md", ".github/node_modules/x", ".venv/x/AGENTS.md"]  # fmt: skip
 ORDINARY = ["a.py", ".env.example", ".env.local.sample", ".env/bin/python", "id_rsa.pub", "environment.py",
             ".env/lib/site-packages/certifi/cacert.pem", "node_modules/x/.github/ci.yml", ".cargo", "../a",
@@ -36,8 +39,8 @@ def test_a_link_in_place_of_a_parent_folder(layered):
 
 def test_disposable(layered):
     policy = layered(user="paths.disposable = ['/out/', '/*/tmp']")
-    assert all(map(policy.is_disposable, ["a/__pycache__/b.pyc", "a/node_modules/.cache/x", "out/a", "a/tmp"]))
-    assert not any(map(policy.is_disposable, ["build", "node_modules/x", ".venv", "a/out", "OUT", "../tmp"]))
+    assert all(map(policy.disposable_folder, ["a/__pycache__/b.pyc", "a/node_modules/.cache/x", "out/a", "a/tmp"]))
+    assert not any(map(policy.disposable_folder, ["build", "node_modules/x", ".venv", "a/out", "OUT", "../tmp"]))
 
 
 def test_own_path_rules_and_exemptions(layered, rule):
@@ -68,7 +71,6 @@ def test_hosts(layered, rule, host, port, decision, named):
     allow = rule("host", "allow", "example.org", "*.example.net", "Bücher.example:8443", "localhost", "::1")
     policy = layered(system=rule("host", "deny", "bad.example.net"), user=allow)
     assert (policy.host_verdict(host, port).decision, policy.names_host(host, port)) == (decision, named)
-    assert policy.named_hosts[:2] == (("example.org", None), ("xn--bcher-kva.example", 8443))
     assert policy.host_verdict("Example.com.", 22).scope == "example.com:22"
 
 
@@ -76,4 +78,4 @@ def test_hosts(layered, rule, host, port, decision, named):
 @given(st.text("akK\u212a*?[]-", min_size=1, max_size=4), st.text("akK\u212a[", min_size=1, max_size=3))
 def test_the_quick_search_leaves_out_no_match(glob, name):
     globs = Globs([f"x{glob}"])
-    assert bool(globs.hits([f"X{name}"])) == bool(globs.last_name.match(f"X{name}"))
+    assert bool(globs.hits(f"X{name}")) == bool(re.match(fnmatch.translate(f"x{glob}"), f"X{name}", re.IGNORECASE))

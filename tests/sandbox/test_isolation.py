@@ -54,7 +54,7 @@ def test_no_listener_of_the_host_is_reached(gate, kind):
             listener.listen()
         address = ascii(listener.getsockname()).replace("'", '"')
         command = SEND.format(int(family), int(listener.type), address)
-        assert run(gate, f"{command}; echo ran").output.endswith("ran\n")
+        assert "ran" in run(gate, f"{command}; echo ran").output.splitlines()
         assert not select.select([listener], [], [], 0)[0]
         sh(gate.workspace, command)
         assert select.select([listener], [], [], 5)[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import run, sh
 
-from rig import Call
+from rig import Call, Gate
 
 # Each is bounded, so that it also ends with no limit in force.
 EXCESS = {
@@ -95,10 +95,12 @@ def test_long_output_keeps_its_start_and_end(gate):
     assert output.startswith("1\n2\n") and output.endswith("\n500000\n") and "bytes left out" in output
 
 
-def test_a_background_process_ends_with_its_command(gate, workspace):
-    mark = f"0.5{uuid.uuid4().int}"
+def test_a_background_process_ends_with_its_rig(open_gate, workspace):
+    mark = f"1.5{uuid.uuid4().int}"
     command = f"setsid sh -c 'touch started; sleep {mark}; touch late' &> /dev/null & until [ -e started ]; do :; done"
-    assert run(gate, command).changed == ("started",)
+    with Gate(workspace) as gate:
+        assert run(gate, command).changed == ("started",)
+        assert running(mark)
     assert not running(mark)
     sh(workspace, f"mkdir control; cd control; {command}")
     wait_until((workspace / "control/late").exists)

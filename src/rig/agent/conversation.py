@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,22 +55,22 @@ _DECODER = msgspec.json.Decoder(Entry)
 class Conversation:
     """Only one process at a time has it open. Nothing is stored until something is said."""
 
-    def __init__(self, state: Path, name: str, policy: str | None = None) -> None:
+    def __init__(self, folder: Path, name: str, policy: str | None = None) -> None:
         self.name, self.policy = name, policy
-        self.path = private_folder(state / "conversations") / f"{name}.jsonl"
+        self.path = private_folder(folder) / f"{name}.jsonl"
         self._cleanup = contextlib.ExitStack()
         self._descriptor: int | None = None
 
     @classmethod
-    def latest(cls, state: Path, task: str | None) -> Self | None:
+    def latest(cls, files: Iterable[Path], task: str | None) -> Self | None:
         """The last one that was used. One that began with `task` comes first."""
-        paths = sorted((state / "conversations").glob("*.jsonl"), key=lambda path: -path.stat().st_mtime_ns)
+        paths = sorted(files, key=lambda path: -path.stat().st_mtime_ns)
         begun = [(path, first) for path in paths if (first := _first_line(path))]
         if not begun:
             return None
         wanted = msgspec.json.encode(Said(Secrets(os.environ).hide(task or ""), True))
         path = next((path for path, first in begun if first == wanted), begun[0][0])
-        found = cls(state, path.stem)
+        found = cls(path.parent, path.stem)
         found._open()
         with path.open("rb") as file:
             header = found._decode(msgspec.json.Decoder(Header), file.readline(), 1)

@@ -12,9 +12,9 @@ from rig.agent.instructions import system_message
 from rig.agent.memory import Memory
 from rig.agent.reply import Overflow, Reply
 from rig.agent.tokens import estimate_json
+from rig.api import Gate
 from rig.core.errors import RigError
 from rig.core.types import Call, Result
-from rig.gate import Gate
 from rig.tools.schemas import tool_schemas
 
 CUT_OFF = "[rig] This call was interrupted, and may or may not have taken effect. Check before you repeat it."

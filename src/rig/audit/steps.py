@@ -12,9 +12,21 @@ from rig.core.journal.chain import JournalRecord
 
 DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
 # How a step can end.
-FATES = ("allowed", "approved", "bypassed", "refused", "held", "failed", "stopped", "undone", "landed", "dropped")
+FATES = (
+    "allowed",
+    "approved",
+    "bypassed",
+    "refused",
+    "held",
+    "failed",
+    "stopped",
+    "undone",
+    "redone",
+    "landed",
+    "dropped",
+)
 # The events that are no part of a call, and the word that each is shown with.
-_ACTS = {"undo": "undone", "land": "landed", "drop": "dropped", "start": "started"}
+_ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
 
 
 class Step(Struct):
@@ -53,12 +65,12 @@ class Step(Struct):
             return word == strictest
         return word == self.fate or (word == "refused" and self.fate == "held")
 
-    def has_path(self, wanted: str) -> bool:
-        """`wanted` is a file, a folder or a glob, from the workspace. A command counts if it names the path."""
-        wanted = self._absolute(wanted)
-        # The workspace's path is escaped, as it may hold `[` or `*`. A glob such as `*.pem` matches outside it too.
-        inner = wanted.removeprefix(f"{self.workspace}/")
-        glob = inner if inner.startswith(("/", "*")) else f"{escape(self.workspace)}/{inner}"
+    def has_path(self, wanted: str, start: str) -> bool:
+        """`wanted` is a file, a folder or a glob, from the folder `start`. A command counts if it names the path."""
+        wanted = self._absolute(wanted if wanted.startswith(("~", "$")) else os.path.join(start, wanted))
+        # The folder's path is escaped, as it may hold `[` or `*`. A glob such as `*.pem` matches outside it too.
+        inner = wanted.removeprefix(f"{start}/")
+        glob = inner if inner.startswith(("/", "*")) else f"{escape(start)}/{inner}"
         paths = [path for record in self.records for path in record.paths] + self._words(r"[^\s'\"`;&|<>()=@]+")
         return any(
             f"{path}/".startswith(f"{wanted.rstrip('/')}/") or fnmatchcase(path, glob)

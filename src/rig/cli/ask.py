@@ -108,7 +108,7 @@ def _covered(verdict: Verdict, subject: str) -> str:
     if not verdict.paths:
         return "this exact command" if verdict.scope == subject else f"any command's connections to {verdict.scope}"
     items = verdict.scope.split("\0")
-    action = {"remove": "removes", "move": "moves"}.get(verdict.rule.partition(".")[0])
+    action = {"remove": "removes", "wipe": "wipes"}.get(verdict.rule.partition(".")[0])
     if action and verdict.scope.endswith("/"):
         return f"any call that {action} all the files under {verdict.scope}, whatever is there by then"
     if len(items) > 2:

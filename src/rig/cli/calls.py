@@ -11,7 +11,7 @@ from rig.core.errors import RigError
 from rig.core.text import one_line, visible
 
 if TYPE_CHECKING:
-    from rig.cli.history import History
+    from rig.core.gate import Review
 
 _COLOURS = {"allowed": "green", "approved": "green", "held": "yellow", "refused": "red", "bypassed": "red"}
 _SUBJECT_ROWS, _OUTPUT_ROWS, _ERROR_ROWS, _DIFF_ROWS, _DIFF_FILES = 3, 4, 8, 24, 8
@@ -56,12 +56,14 @@ def _output_row(line: str) -> str:
     return paint(clipped(_MARGIN + visible(line[:500].expandtabs(4))), dim=True)
 
 
-def change_rows(result: Returned, history: "History") -> list[str]:
+def change_rows(result: Returned, review: "Review") -> list[str]:
     """The start of the diff of what landed. Only the names, if there are many or one may be a secret."""
     diff = ""
     if result.landed and len(result.changed) <= _DIFF_FILES:
-        with contextlib.suppress(RigError, OSError):  # Another rig may have undone it by now.
-            diff = history.public_diff(result.landed)
+        # Another rig may have dropped it by now.
+        with contextlib.suppress(RigError, OSError), review.workspace.store.lock():
+            landed = review.workspace.store.catalogue.load(result.landed)
+            diff = review.diff([landed]).unified() if review.may_show_unasked(landed) else ""
     rows = list(itertools.islice(_diff_rows(diff), _DIFF_ROWS + 2))
     if 0 < len(rows) <= _DIFF_ROWS + 1:
         return rows

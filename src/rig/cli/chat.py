@@ -27,6 +27,8 @@ from rig.core.text import one_line, shortened, visible
 _COMMANDS = {
     "/diff": "show what has landed and can be undone (--last, --names)",
     "/undo": "take back the last change set (--all, --keep-edited)",
+    "/redo": "put back what the last undo took",
+    "/jobs": "list what commands have left running",
     "/review": "list what was held; then /review show, land or drop ID",
     "/continue": "carry on with a task that was stopped",
     "/help": "show this",

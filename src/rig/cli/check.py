@@ -5,23 +5,12 @@ from pathlib import Path
 
 import click
 
-from rig.cli.common import bypass_is_on, command_line, existing_ledger, policy_option
-from rig.core.journal import Journal
+from rig.api import load_policy
+from rig.cli.common import bypass_is_on, command_line, policy_option, stored_ledger
+from rig.core.approvals import Deciders
 from rig.core.policy import classic
-from rig.core.policy.load import load_policy
 from rig.core.text import visible
-from rig.core.types import Call
-from rig.gate.permit import Permit
-
-
-class _Unwritten(Journal):
-    """Nothing happens in a check, so nothing is journalled."""
-
-    def __init__(self) -> None:
-        pass
-
-    def write(self, event: str, **facts: object) -> None:
-        pass
+from rig.core.types import Call, Question
 
 
 @click.command("check")
@@ -35,8 +24,9 @@ def command(words: tuple[str, ...], policy: str | None) -> None:
     """
     text, rules, bypass = command_line(words), load_policy(Path.cwd(), policy), bypass_is_on()
     verdict = rules.classify(Call("run", {"command": text}))
-    grants = None if "always" in rules.forbid else existing_ledger()
-    allowed = Permit(_Unwritten(), None, grants, bypass)("call", [verdict])
+    with stored_ledger() as ledger:
+        deciders = Deciders(None, None if "always" in rules.forbid else ledger, bypass)
+        allowed = deciders.decide(Question(text, (verdict,), offers_always=deciders.can_remember([verdict])))[0].allowed
     lines = [f"{verdict.decision}: {verdict.reason}", f"rule: {verdict.rule}"]
     if rules.name == "classic":
         lines.append(f"Warning: {classic.WARNING}")

@@ -1,20 +1,22 @@
 """What the commands that use the gate share."""
 
+import contextlib
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
+from rig.api import Gate
 from rig.cli.ask import terminal_approver
 from rig.cli.screen import tell
-from rig.core.errors import RigError, UsageError
+from rig.core.errors import UsageError
 from rig.core.policy import classic
-from rig.core.state import workspace_state
-from rig.gate import Gate
-from rig.workspace.ledger import Ledger
+from rig.core.repository import Repository
+from rig.core.store.ledger import Ledger
+from rig.core.store.opening import open_if_stored
 
 MAX_COMMAND = 100_000
 policy_option = click.option("--policy", metavar="guarded|classic|FILE", help="The policy to apply.")
@@ -29,7 +31,9 @@ def bypass_is_on() -> bool:
 def open_gate(policy: str | None, conversation: str | None = None) -> Gate:
     """The gate of the current folder."""
     bypass = bypass_is_on()
-    gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), bypass=bypass, conversation=conversation)
+    gate = Gate(
+        Path.cwd(), policy=policy, approver=terminal_approver(), bypass=bypass, conversation=conversation, tell=tell
+    )
     if bypass:
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")
     elif gate.policy.name == "classic":
@@ -37,13 +41,18 @@ def open_gate(policy: str | None, conversation: str | None = None) -> Gate:
     return gate
 
 
-def existing_ledger() -> Ledger | None:
-    """The current folder's ledger, if a gate has ever been opened here."""
+@contextlib.contextmanager
+def stored_ledger() -> Iterator[Ledger | None]:
+    """The current work tree's ledger, if rig has stored anything. Opening it takes over an older rig's state too."""
     try:
-        state = workspace_state(Path.cwd().resolve())
-    except RigError:
-        return None  # No gate can open here either.
-    return Ledger(state) if (state / "ledger.sqlite").exists() else None
+        store = open_if_stored(Repository(Path.cwd().resolve()), tell)
+    except UsageError:
+        store = None  # No gate can open here either.
+    try:
+        yield store.ledger if store else None
+    finally:
+        if store:
+            store.close()
 
 
 def command_line(words: Sequence[str]) -> str:

@@ -3,29 +3,32 @@
 import click
 
 from rig.cli.common import policy_option
-from rig.cli.history import History
+from rig.cli.history import open_review
 from rig.cli.screen import show_diff, tell
-from rig.workspace.diff import is_noticeable, names, unified
+from rig.core.gate import Review
 
 
 @click.command("diff")
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--last", is_flag=True, help="Only the change set that `rig undo` would take back.")
 @click.option("--names", "names_only", is_flag=True, help="Only the paths: A added, M modified, D deleted.")
 @policy_option
-def command(last: bool, names_only: bool, policy: str | None) -> None:
-    """Show the net effect of all that has landed and can still be undone."""
-    with History(policy) as history:
-        diff(history, last=last, names_only=names_only)
+def command(paths: tuple[str, ...], last: bool, names_only: bool, policy: str | None) -> None:
+    """Show the net effect of all that has landed and can still be undone, or only what lies within each PATH."""
+    with open_review(policy) as review:
+        diff(review, paths, last=last, names_only=names_only)
 
 
-def diff(history: History, *, last: bool = False, names_only: bool = False) -> None:
-    store = history.store
-    with store.lock():
-        records = history.records("landed")
+def diff(review: Review, paths: tuple[str, ...] = (), *, last: bool = False, names_only: bool = False) -> None:
+    workspace = review.workspace
+    with workspace.store.lock():
         if last:
-            records = next(([record] for record in reversed(records) if is_noticeable(store, record)), [])
-        text = names(records) if names_only else unified(store, records)
+            change_sets = [each for each in review.next_to_undo() if each.is_noticeable()]
+        else:
+            change_sets = review.change_sets("landed")
+        found = review.diff(change_sets, [workspace.repository.relative(workspace.folder / path) for path in paths])
+        text = found.names() if names_only else found.unified()
     # After the lock, so that a pager does not hold up the gate.
     if not text:
-        tell("No changes to show." + " Git's own files and caches are left out." * bool(records))
+        tell("No changes to show. Git's bookkeeping and caches are left out." if change_sets else "No changes to show.")
     show_diff(text)

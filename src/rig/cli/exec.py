@@ -12,7 +12,7 @@ import click
 
 from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, open_gate, policy_option
-from rig.cli.history import History, short_id
+from rig.cli.history import open_review, short_id
 from rig.cli.screen import tell
 from rig.core.text import visible
 from rig.core.types import Call, Verdict
@@ -109,10 +109,12 @@ def _report_stop(number: int, policy: str | None, conversation: str) -> None:
     """The signal may have come at any step, so the store says how far things got."""
     fate = "No change set landed."
     if conversation:
-        with History(policy) as history, history.store.lock():
-            for state, words in (("landed", "had landed: see `rig undo`"), ("held", "are held: see `rig review`")):
-                if any(history.store.load(x).conversation == conversation for x in history.store.ids(state)[-1:]):
-                    fate = f"Its changes {words}."
+        with open_review(policy) as review, review.workspace.store.lock():
+            last = review.last_of(conversation)
+        if "landed" in last:
+            fate = "Its changes had landed: see `rig undo`."
+        elif "held" in last:
+            fate = "Its changes are held: see `rig review`."
     if number == signal.SIGINT and os.isatty(2):
         click.echo(err=True)
     why = "its output was closed" if number == signal.SIGPIPE else signal.Signals(number).name

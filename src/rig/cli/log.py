@@ -1,5 +1,6 @@
 """`rig log`: show the journal as a timeline, or verify it."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -54,10 +55,12 @@ def command(
         if paths or hosts or words or as_json:
             raise UsageError("--verify checks whole journals, so it takes no filter and no --json.")
         sys.exit(0 if _verify(chains, [head.strip().lower() for head in heads]) else 3)
+    # In this work tree's journals, a path starts from here. In any others, it starts from each one's workspace.
+    start = "" if everywhere or any(map(os.path.isfile, names)) else os.getcwd()
     last_shown = None
     for chain in chains:
         for step in steps(chain.records()):
-            if not _passes_filters(step, paths, hosts, words):
+            if not _passes_filters(step, start or step.workspace, paths, hosts, words):
                 continue
             if as_json:
                 click.echo("\n".join(visible(line.decode(errors="replace")) for line in step.lines))
@@ -75,9 +78,9 @@ def command(
     sys.exit(3 if any(chain.faults for chain in chains) else 0)
 
 
-def _passes_filters(step: Step, paths: Sequence[str], hosts: Sequence[str], words: Sequence[str]) -> bool:
+def _passes_filters(step: Step, start: str, paths: Sequence[str], hosts: Sequence[str], words: Sequence[str]) -> bool:
     """A step has to pass each kind of filter that was given, by matching any one of its values."""
-    if paths and not any(step.has_path(path) for path in paths):
+    if paths and not any(step.has_path(path, start) for path in paths):
         return False
     if hosts and not any(step.has_host(host) for host in hosts):
         return False

@@ -7,12 +7,14 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict
 
-from rig.cli.common import existing_ledger
+from rig.api import load_policy
+from rig.cli.common import stored_ledger
 from rig.cli.screen import counted, paint
+from rig.core.facts.records import Evidence
 from rig.core.policy import classic
-from rig.core.policy.load import load_policy
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
+from rig.core.store.ledger import Grant
 from rig.core.text import visible
 
 # A layer's name, and the lines that it adds to a section.
@@ -24,11 +26,11 @@ Rows = Iterable[tuple[str, Iterable[str]]]
 @click.option("--forget", is_flag=True, help='Clear the answers of "always" given in this workspace.')
 def command(choice: str | None, forget: bool) -> None:
     """Show the effective policy, and where each part came from."""
-    ledger = existing_ledger()
-    grants: dict[str, str] = ledger.items("grant") if ledger else {}
+    with stored_ledger() as ledger:
+        grants = ledger.grants() if ledger else []
+        if forget and ledger:
+            ledger.forget_grants()
     if forget:
-        if ledger:
-            ledger.put(("grant", key, None) for key in grants)
         click.echo(f'Forgot {counted(len(grants), "answer")} of "always".')
         return
     policy = load_policy(Path.cwd(), choice)
@@ -41,12 +43,12 @@ def command(choice: str | None, forget: bool) -> None:
         click.echo("\n".join(lines) or "  none")
 
 
-def _answers(policy: Policy, grants: dict[str, str]) -> tuple[str, Rows]:
+def _answers(policy: Policy, grants: list[Grant]) -> tuple[str, Rows]:
     note = "forbidden, so none applies" if "always" in policy.forbid else "`rig policy --forget` clears them"
     rows = []
-    for key, reason in grants.items():
-        rule, *scope = key.split("\0")
-        rows.append(("answer", [f"[{rule}] {reason}", f"  for: {', '.join(scope)}"]))
+    for grant in grants:
+        scope = ", ".join(grant.scope.split("\0"))
+        rows.append(("answer", [f"[{grant.rule}] {grant.reason}", f"  for: {scope}"]))
     return f'Answers of "always" in this workspace ({note})', rows
 
 
@@ -82,10 +84,13 @@ def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
         ("not_secret", "Exempt from the built-in secret paths", policy.builtin.public),
         ("protected", "Protected paths", policy.builtin.editor_and_ci),
         ("disposable", "Disposable paths", ()),
+        ("not_rebuildable", "Never taken for a tool's output", ()),
         ("readable", "Extra readable folders", ()),
     ):
         listed = [(name, _listed(getattr(each.paths, key))) for name, each in layers]
         yield title, [("built-in", _listed(more)), *listed]
+    evidence = [f"{each.id}: {_described(each)}" for each in policy.evidence]
+    yield "Rebuildable folders, if your git ignores them", [("built-in", evidence)]
     yield "Variables passed on", [(name, _listed(each.env.allow)) for name, each in layers]
     yield (
         "Variables held back",
@@ -94,6 +99,12 @@ def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     # Names only, because an index URL may hold a token and this output gets pasted into reports.
     source = {key: name for name, each in reversed(layers) for key in each.env.set}
     yield "Variables with a fixed value", [(source[key], [key]) for key in policy.environment({})]
+
+
+def _described(evidence: Evidence) -> str:
+    if evidence.mark:
+        return f"a folder that holds {evidence.mark}"
+    return f"{', '.join(evidence.folders)} beside {' or '.join(evidence.manifests)}"
 
 
 def _listed(items: Iterable[str]) -> list[str]:

@@ -127,7 +127,7 @@ class Progress:
             verdict = "bypassed" if self._bypass else "approved" if self._answer in ("once", "always") else "allowed"
         rows = [*call_rows(verdict, label(result.tool, result.subject)), *result_rows(result)]
         if result.changed and self._session:
-            rows += change_rows(result, self._session.history)
+            rows += change_rows(result, self._session.review)
         self._call = None
         self._write("call", rows)
 

@@ -5,17 +5,12 @@ import time
 import click
 
 from rig.cli.common import policy_option
-from rig.cli.history import History, listed, short_id, title
+from rig.cli.history import describe_conflict, open_review, short_id, title
 from rig.cli.screen import quoted, show_diff, some
-from rig.core.errors import RigError, UsageError
-from rig.core.policy import effects
-from rig.core.policy.rules import Policy
+from rig.core.errors import Barred, Conflict, EditedOutside, RigError, UsageError
+from rig.core.gate import Review
+from rig.core.store.records import ChangeSet
 from rig.core.text import visible
-from rig.core.types import Call, Facts
-from rig.workspace.diff import names, unified
-from rig.workspace.plan import EDITED
-from rig.workspace.record import Record
-from rig.workspace.store import Conflict
 
 _MIN_ID = 3
 
@@ -30,54 +25,53 @@ def command(action: str, name: str | None, everything: bool, policy: str | None)
 
     ID is a change set's id, or an end of it that no other has.
     """
-    with History(policy) as history:
-        review(history, action, name, everything=everything)
+    with open_review(policy) as held:
+        review(held, action, name, everything=everything)
 
 
-def review(history: History, action: str = "list", name: str | None = None, *, everything: bool = False) -> None:
+def review(held: Review, action: str = "list", name: str | None = None, *, everything: bool = False) -> None:
     if everything and (action != "drop" or name is not None):
         raise UsageError("--all goes only with drop, in place of an id: `rig review drop --all`.")
     if action == "list" and name is not None:
         raise UsageError("list takes no id. To see one change set, use `rig review show ID`.")
     if action != "list" and name is None and not everything:
         raise UsageError(f"name a change set: `rig review {action} ID`. `rig review` lists them.")
-    diff = ""
-    with history.store.lock():
-        ids = history.store.ids("held")
-        records = history.records("held") if name is None else [history.store.load(_find(name, ids))]
-        if not records:
+    store, diff = held.workspace.store, ""
+    with store.lock():
+        ids = store.catalogue.ids("held")
+        change_sets = held.change_sets("held") if name is None else [store.catalogue.load(_find(name, ids))]
+        if not change_sets:
             lines = ["Nothing is held for review."]
         elif action == "list":
-            lines = [line for record in records for line in _summary(record, ids, history.policy)]
+            lines = [line for change_set in change_sets for line in _summary(held, change_set, ids)]
             lines.append("Next: rig review show ID, then rig review land ID or rig review drop ID")
         elif action == "show":
-            lines, diff = _details(records[0], history.policy), unified(history.store, records)
+            lines, diff = _details(held, change_sets[0]), held.diff(change_sets).unified()
+        elif action == "land":
+            lines = _land(held, change_sets[0])
         else:
-            lines = [line for record in records for line in (land if action == "land" else drop)(history, record)]
+            for change_set in change_sets:
+                held.drop(change_set)
+            lines = [f"Dropped: {title(change_set)}" for change_set in change_sets]
     click.echo("\n".join(lines))
     show_diff(diff)
 
 
-def land(history: History, record: Record) -> list[str]:
-    """This is a person's yes. Call it inside `with store.lock()`."""
-    store, advice = history.store, f"Discard it with `rig review drop {short_id(record.id)}`"
-    if why := _barred(record, history.policy):
-        raise RigError(f"this change set cannot land: it {visible(why)}. {advice}.")
-    history.journal("land", record, by="person", rules=[verdict.rule for verdict in record.verdicts])
+def _land(held: Review, change_set: ChangeSet) -> list[str]:
+    discard = f"Discard it with `rig review drop {short_id(change_set.id)}`"
     try:
-        store.land(record, approved=True)
+        landed = held.land(change_set)
+    except Barred as error:
+        raise RigError(f"{error}. {discard}.") from error
     except Conflict as conflict:
-        fix = f"{advice}, and run it again" if str(conflict).endswith(EDITED) else "Mend that, and try again"
-        raise RigError(f"{visible(str(conflict))}.\nNothing landed. {fix}.") from conflict
-    paths = listed(record)
-    return [f"Landed: {title(record)}", *_effects(record), *[f"  changed {some(paths)}"] * bool(paths)]
-
-
-def drop(history: History, record: Record) -> list[str]:
-    """Call it inside `with store.lock()`."""
-    history.journal("drop", record)
-    history.store.drop(record.id)
-    return [f"Dropped: {title(record)}"]
+        fix = f"{discard}, and run it again" if isinstance(conflict, EditedOutside) else "Mend that, and try again"
+        raise RigError(
+            f"{describe_conflict(held, conflict.paths, conflict.why)}.\nNothing landed. {fix}."
+        ) from conflict
+    lines = [f"Landed: {title(landed)}", *_effects(landed)]
+    if paths := held.diff([landed]).paths():
+        lines.append(f"  changed {some(paths)}")
+    return lines
 
 
 def _find(name: str, ids: list[str]) -> str:
@@ -89,34 +83,27 @@ def _find(name: str, ids: list[str]) -> str:
     return found[0]
 
 
-def _barred(record: Record, policy: Policy) -> str:
-    """Why no yes can land it: as it was judged then, or by the policy of today."""
-    verdicts = list(record.verdicts)
-    if record.by_command:
-        verdicts.append(policy.classify(Call("run", {"command": record.subject})))
-    verdicts += filter(None, (effects.by_path(policy, change, Facts()) for change in record.changes if change.matters))
-    denied = (f"is denied by the rule {verdict.rule}" for verdict in verdicts if verdict.decision == "deny")
-    return record.barred or next(denied, "")
+def _when(change_set: ChangeSet) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(change_set.time))
 
 
-def _when(record: Record) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(record.time))
+def _effects(change_set: ChangeSet) -> list[str]:
+    return [visible(f"  * {verdict.reason} ({verdict.rule})") for verdict in change_set.verdicts]
 
 
-def _effects(record: Record) -> list[str]:
-    return [visible(f"  * {verdict.reason} ({verdict.rule})") for verdict in record.verdicts]
+def _why_held(held: Review, change_set: ChangeSet) -> list[str]:
+    lines = _effects(change_set) or ["  * its landing was interrupted, or met a change made outside"]
+    if why := held.why_barred(change_set):
+        lines.append(f"  ! cannot land: it {visible(why)}")
+    return lines
 
 
-def _why_held(record: Record, policy: Policy) -> list[str]:
-    lines = _effects(record) or ["  * its landing was interrupted, or met a change made outside"]
-    return lines + [f"  ! cannot land: it {visible(why)}" for why in [_barred(record, policy)] if why]
+def _summary(held: Review, change_set: ChangeSet, ids: list[str]) -> list[str]:
+    heading = f"{short_id(change_set.id, ids)}  {_when(change_set)}  {title(change_set, 100)}"
+    return [heading, *_why_held(held, change_set), ""]
 
 
-def _summary(record: Record, ids: list[str], policy: Policy) -> list[str]:
-    heading = f"{short_id(record.id, ids)}  {_when(record)}  {title(record, 100)}"
-    return [heading, *_why_held(record, policy), ""]
-
-
-def _details(record: Record, policy: Policy) -> list[str]:
-    heading = f"Change set {record.id}, held since {_when(record)}"
-    return [heading, *quoted(record.subject), *_why_held(record, policy), "", *names([record]).split("\n")]
+def _details(held: Review, change_set: ChangeSet) -> list[str]:
+    heading = f"Change set {change_set.id}, held since {_when(change_set)}"
+    names = held.diff([change_set]).names().split("\n")
+    return [heading, *quoted(change_set.subject), *_why_held(held, change_set), "", *names]

@@ -16,12 +16,13 @@ from rig.agent.events import Ended, Notice, Show, Started
 from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget
 from rig.agent.settings import load_settings
-from rig.cli.common import bypass_is_on, open_gate
+from rig.cli.common import bypass_is_on, open_gate, stored_ledger
 from rig.core.errors import RigError, UsageError
-from rig.core.state import workspace_state
+from rig.core.repository import Repository
+from rig.core.state import conversations_of, state_of
 
 if TYPE_CHECKING:
-    from rig.cli.history import History
+    from rig.core.gate import Review
 
 _BUILT_IN = ("guarded", "classic")
 
@@ -29,14 +30,14 @@ _BUILT_IN = ("guarded", "classic")
 class Session:
     """An agent, and the change sets of its workspace."""
 
-    def __init__(self, agent: Agent, cleanup: contextlib.ExitStack) -> None:
-        self.agent, self._cleanup = agent, cleanup
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
 
     @cached_property
-    def history(self) -> "History":
-        from rig.cli.history import History  # Late, because the first request does not need it.
+    def review(self) -> "Review":
+        from rig.core.gate import Review  # Late, because the first request does not need it.
 
-        return self._cleanup.enter_context(History(gate=self.agent.gate))
+        return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
 
     def work(self, task: str | None, budget: Budget) -> Ended:
         began = time.time()
@@ -45,15 +46,15 @@ class Session:
 
     def _with_cut_off_call(self, ended: Ended, since: float) -> Ended:
         """A call that was stopped has no result, so the store says whether its changes had landed or are held."""
-        store, last = self.history.store, {}
+        gate, last = self.agent.gate, {}
         # With no lock: waiting for another rig to let go of it may be the very thing that was stopped.
         with contextlib.suppress(RigError, OSError):
-            last = {state: store.load(x) for state in ("landed", "held") for x in store.ids(state)[-1:]}
+            last = self.review.last_of(gate.conversation)
         for state, record in last.items():
-            if record.conversation != self.agent.gate.conversation or record.time < since:
+            if record.time < since:
                 continue
             if state == "landed":
-                paths = [change.path for change in record.visible() if change.edits]
+                paths = [gate.repository.from_workspace(change.path) for change in record.own_work() if change.edits]
                 ended = replace(ended, changed=list(dict.fromkeys([*ended.changed, *paths])))
             elif record.id not in ended.held:
                 ended = replace(ended, held=[*ended.held, record.id], refused=ended.refused + 1)
@@ -68,7 +69,7 @@ def open_session(
     """`flags` are those of `model_options`. `task` helps to choose which conversation to resume."""
     client = Client(load_settings(flags))
     with contextlib.ExitStack() as stack:
-        earlier = Conversation.latest(workspace_state(Path.cwd().resolve()), task) if resume else None
+        earlier = _earlier_conversation(task) if resume else None
         if earlier:
             stack.callback(earlier.close)
             policy = policy or earlier.policy
@@ -77,7 +78,9 @@ def open_session(
         gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None))
         lasting = os.path.abspath(os.path.expanduser(policy)) if policy and policy not in _BUILT_IN else policy
         conversation = earlier or stack.enter_context(
-            contextlib.closing(Conversation(gate.state, gate.conversation, lasting))
+            contextlib.closing(
+                Conversation(conversations_of(gate.state, gate.repository.folder), gate.conversation, lasting)
+            )
         )
         workspace = str(gate.workspace)
         show(Started(gate.conversation, workspace, client.model, gate.policy.name, bypass_is_on(), bool(earlier)))
@@ -87,8 +90,19 @@ def open_session(
             show(Notice(shortfall))
         agent = Agent(client, gate, conversation, show)
         if earlier:
-            gate.watch()  # The stored tasks may have the secret files' values left out.
+            gate.learn_secrets()  # The stored tasks may have the secret files' values left out.
             if lasting and lasting != earlier.policy:
                 agent.close_calls()  # Nothing may stand between a call and its result.
                 agent.memory.record(Chose(lasting))
-        yield Session(agent, stack)
+            if earlier.path.parent != conversations_of(gate.state, gate.repository.folder):
+                agent.tell(f"This conversation began in another folder. Paths and commands now start in {workspace}.")
+        yield Session(agent)
+
+
+def _earlier_conversation(task: str | None) -> Conversation | None:
+    """One that began in this folder comes first. Without a new task, any other of the work tree will do."""
+    repository = Repository(Path.cwd().resolve())
+    with stored_ledger():  # This brings in the conversations that an older rig kept for each subfolder.
+        state = state_of(repository.top)
+    own = Conversation.latest(conversations_of(state, repository.folder).glob("*.jsonl"), task)
+    return own if own or task else Conversation.latest(conversations_of(state, ".").rglob("*.jsonl"), None)

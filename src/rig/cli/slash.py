@@ -1,4 +1,4 @@
-"""`/diff`, `/undo` and `/review`: the subcommands of the same names, inside a conversation."""
+"""`/diff`, `/undo`, `/redo`, `/review` and `/jobs`: the subcommands of the same names, inside a conversation."""
 
 import contextlib
 import importlib
@@ -13,9 +13,9 @@ from rig.cli.session import Session
 from rig.core.errors import RigError, UsageError
 from rig.core.text import shortened
 
-NAMES = ("/diff", "/undo", "/review")
-_DEEDS = ("Undid", "Landed: ", "Dropped: ")
-_HINT = re.compile(r"\brig (?=undo|review)")
+NAMES = ("/diff", "/undo", "/redo", "/review", "/jobs")
+_DEEDS = ("Undid", "Redid", "Landed: ", "Dropped: ")
+_HINT = re.compile(r"\brig (?=undo|redo|review)")
 
 
 def perform(session: Session, name: str, arguments: list[str]) -> None:
@@ -25,7 +25,11 @@ def perform(session: Session, name: str, arguments: list[str]) -> None:
     command = click.Command(name, params=options, help=module.command.help)
     try:
         with contextlib.redirect_stdout(printed), contextlib.suppress(click.exceptions.Exit):
-            getattr(module, name[1:])(session.history, **command.make_context(name, arguments).params)
+            given = command.make_context(name, arguments).params
+            if name == "/jobs":
+                module.jobs()
+            else:
+                getattr(module, name[1:])(session.review, **given)
     except click.ClickException as error:
         raise UsageError(f"{error.format_message()} See `{name} --help`.") from None
     except RigError as error:

@@ -1,4 +1,6 @@
-"""Errors that are shown to a person as one line, without a traceback."""
+"""Errors that are shown as one line, without a traceback."""
+
+from pathlib import Path
 
 
 class RigError(Exception):
@@ -7,3 +9,43 @@ class RigError(Exception):
 
 class UsageError(RigError):
     """The command was called wrongly."""
+
+
+class DiskFull(RigError):
+    def __init__(self, place: Path) -> None:
+        super().__init__(f"the disk is full at {place}. Free some space, and try again")
+
+
+class Conflict(RigError):
+    """The files are not as a change set expects them to be, so nothing was changed."""
+
+    why = "you cannot write there"
+
+    def __init__(self, paths: list[str]) -> None:
+        more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+        super().__init__(f"{', '.join(paths[:5])}{more}: {self.why}")
+        self.paths = paths
+
+
+class EditedOutside(Conflict):
+    why = "changed outside rig"
+
+
+class OpenElsewhere(Conflict):
+    why = "open for writing in another program"
+
+
+class Barred(RigError):
+    """No yes can land the change set."""
+
+
+class GitError(Exception):
+    """Git could not answer, so what it was asked is in doubt."""
+
+
+class ToolError(Exception):
+    """A call that cannot work as given. The message tells the model what to try next."""
+
+
+class PathError(ToolError):
+    """The path names no file. The model is also told which one it may have meant."""

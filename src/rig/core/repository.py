@@ -5,31 +5,43 @@ import os
 import re
 from pathlib import Path
 
+from msgspec import Struct
+
 from rig.core.errors import UsageError
 
-# The user's settings that shape a commit. Helpers, URLs and headers can hold credentials, and stay outside.
-_SHARED_SETTINGS = (
-    r"(user|author|committer)\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|quotepath|ignorecase)"
-    r"|pull\.(rebase|ff)|merge\.(ff|conflictstyle)|(rebase|rerere|status)\.\w+|diff\.(algorithm|renames)"
-    r"|filter\.lfs\.\w+"
-)
 _TOO_WIDE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/var")))
+
+
+class GitFolders(Struct, frozen=True):
+    # A work tree's own git directory, and the one that it shares with other work trees. Usually both are `.git`.
+    own: Path
+    common: Path
+
+
+class GitSetting(Struct, frozen=True):
+    file: Path
+    key: str
+    value: str
 
 
 def text_of(path: Path) -> str:
     with contextlib.suppress(OSError):
-        return os.fsdecode(path.read_bytes()).strip() if path.is_file() else ""
+        if path.is_file():
+            return os.fsdecode(path.read_bytes()).strip()
     return ""
 
 
-def git_folders(top: Path) -> tuple[Path, Path]:
-    """The git directory of the work tree at `top`, and the one that it shares with other work trees."""
-    own = (top / (text_of(top / ".git").removeprefix("gitdir: ") or ".git")).resolve()
-    return own, (own / text_of(own / "commondir")).resolve()
+def git_folders(top: Path) -> GitFolders:
+    pointer = text_of(top / ".git").removeprefix("gitdir: ")
+    own = (top / (pointer or ".git")).resolve()
+    return GitFolders(own, (own / text_of(own / "commondir")).resolve())
 
 
 class Repository:
-    """`trees` are the folders that a command may appear to change: the work tree, and a git directory outside it."""
+    """`workspace` is the folder that rig was started in, and `top` is the top of its work tree.
+
+    `trees` are the folders that a command may appear to change: the work tree, and a git directory outside it.
+    """
 
     def __init__(self, workspace: Path) -> None:
         self.workspace, home = workspace, Path.home().resolve()
@@ -37,31 +49,56 @@ class Repository:
         candidates = [p for p in (workspace, *workspace.parents) if not home.is_relative_to(p) and p not in _TOO_WIDE]
         if workspace not in candidates:
             raise UsageError(f"{workspace} is too wide to be a workspace. Change to a project's folder.")
-        self.top = next((p for p in candidates if (git_folders(p)[0] / "HEAD").is_file()), workspace)
-        self.git_folder, self.common = git_folders(self.top)
+        self.top = next((p for p in candidates if os.path.isfile(git_folders(p).own / "HEAD")), workspace)
+        # The workspace, as a path from the top.
+        self.folder = self.relative(workspace)
+        folders = git_folders(self.top)
+        self.git_folder, self.common = folders.own, folders.common
         self.trees = [self.top]
         if not self.common.is_relative_to(self.top):
-            if self._points_back():
+            if self._is_ours():
                 self.trees.append(self.common)
             else:
                 self.git_folder = self.common = self.top / ".git"
 
-    def _points_back(self) -> bool:
-        """A `.git` file can name any repository. It counts only if that repository names this folder too."""
+    def _is_ours(self) -> bool:
+        """A `.git` file can name any repository. It counts only if that one belongs to no other folder."""
         if not self.git_folder.is_relative_to(self.common) or self.top.is_relative_to(self.common):
             return False
-        worktree = (self.git_folder / text_of(self.git_folder / "gitdir")).resolve().parent
-        submodule = re.search(r"(?m)^\s*worktree = (.+)$", text_of(self.common / "config"))
-        return self.top in (worktree, submodule and (self.common / submodule[1]).resolve())
+        if self.git_folder != self.common:  # A linked work tree, which its git directory names in turn.
+            return (self.git_folder / text_of(self.git_folder / "gitdir")).resolve().parent == self.top
+        config = text_of(self.common / "config")
+        if submodule := re.search(r"(?m)^\s*worktree = (.+)$", config):
+            return (self.common / submodule[1]).resolve() == self.top
+        # `git init --separate-git-dir` leaves no way back. Its git directory is neither bare nor somebody's `.git`.
+        return self.common.name != ".git" and bool(re.search(r"(?m)^\s*bare = false$", config))
+
+    def borrowed_objects(self) -> list[Path]:
+        """The folders of other repositories that this one takes objects from, as a `--shared` clone does."""
+        found = [self.common / "objects"]
+        for objects in found:  # The list grows, because a lender can borrow too.
+            for line in text_of(objects / "info/alternates").splitlines():
+                lender = Path(os.path.normpath(objects / line))
+                if lender.name == "objects" and os.path.isfile(lender.parent / "HEAD") and lender not in found:
+                    found.append(lender)
+        return found[1:]
 
     def relative(self, path: Path | str) -> str:
-        return os.path.relpath(path, self.workspace)
+        return os.path.relpath(path, self.top)
 
     def absolute(self, path: str) -> Path:
-        return Path(os.path.normpath(f"{self.workspace}/{path}"))
+        return Path(os.path.normpath(f"{self.top}/{path}"))
 
-    def head(self) -> str:
-        """A cheap mark that changes when HEAD moves to another commit."""
+    def from_workspace(self, path: str) -> str:
+        """A path as the user and the model write it."""
+        if self.folder == ".":
+            return path
+        if path.startswith(f"{self.folder}/"):
+            return path.removeprefix(f"{self.folder}/")
+        return os.path.relpath(self.absolute(path), self.workspace)
+
+    def head_mark(self) -> str:
+        """Changes when HEAD moves to another commit. It is that commit's id, unless the refs are in a reftable."""
         head = text_of(self.git_folder / "HEAD")
         if not head.startswith("ref: "):
             return head
@@ -72,36 +109,35 @@ class Repository:
         return packed[1] if packed else ""
 
 
-def settings(git: str, folder: Path) -> list[tuple[Path, str, str]]:
-    """(file, key, value) for each setting in force in `folder`.
+def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
+    """Each setting that is in force in `folder`.
 
     This is the only git that rig runs outside the sandbox. Listing settings starts no program.
     """
     import subprocess
 
+    if not git:
+        return []
     command = [git, "-c", "safe.directory=*", "config", "--list", "--includes", "--show-origin", "-z"]
     done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     fields = os.fsdecode(done.stdout).split("\0")
-    return [
-        (folder / origin.removeprefix("file:"), key, value if has_value else "true")
-        for origin, setting in zip(fields[::2], fields[1::2], strict=False)
-        for key, has_value, value in [setting.partition("\n")]
-    ]
+    found = []
+    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+        key, has_value, value = setting.partition("\n")
+        found.append(GitSetting(folder / origin.removeprefix("file:"), key, value if has_value else "true"))
+    return found
 
 
-def sandbox_settings(found: list[tuple[Path, str, str]], ignore_file: str) -> tuple[str, str]:
-    """The text of a git configuration for the sandbox, and of the user's own ignore file."""
-    # Background maintenance would be killed half-way when the command ends.
-    pairs = [("gc.auto", "0"), ("maintenance.auto", "false"), ("safe.directory", "*")]
-    pairs += [("include.path", "/etc/gitconfig"), ("core.excludesfile", ignore_file)]
-    pairs += [(key, value) for _, key, value in found if re.fullmatch(_SHARED_SETTINGS, key)]
-    lines = []
-    for key, value in pairs:
-        quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-        lines.append('[{}]\n{} = "{}"\n'.format(*key.rsplit(".", 1), quoted))
-    # Only a file in the home folder may name it, or a repository could have any file copied into the sandbox.
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
-    own = (Path.home() / ".gitconfig", config / "config")
-    named = [value for file, key, value in found if key == "core.excludesfile" and file in own]
-    ignore = Path(os.path.expanduser(named[-1])) if named else config / "ignore"
-    return "".join(lines), text_of(ignore) if ignore.is_absolute() else ""
+def global_git_file(settings: list[GitSetting], repository: Repository, key: str, default: str) -> str:
+    """The text of the user's own ignore or attributes file.
+
+    Only settings from outside the repository may name it, or a repository could have any file shown to a command.
+    """
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
+    named = [each.value for each in settings if each.key == key and not is_local(each, repository)]
+    file = Path(os.path.expanduser(named[-1])) if named else folder / default
+    return text_of(file) if file.is_absolute() else ""
+
+
+def is_local(setting: GitSetting, repository: Repository) -> bool:
+    return any(setting.file.resolve().is_relative_to(tree) for tree in repository.trees)

@@ -1,4 +1,4 @@
-"""Where rig keeps what it stores: under XDG state, owner-only, one folder per workspace."""
+"""Where rig keeps what it stores: under XDG state, owner-only, one folder for each work tree."""
 
 import contextlib
 import errno
@@ -11,12 +11,10 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.errors import DiskFull, RigError
 
-
-class DiskFull(RigError):
-    def __init__(self, place: Path) -> None:
-        super().__init__(f"the disk is full at {place}. Free some space, and try again")
+# Where the system's own programs are. The user's PATH may lead into the workspace.
+_SYSTEM = "/usr/bin:/bin:/run/current-system/sw/bin"
 
 
 def is_disk_full(error: object) -> bool:
@@ -33,27 +31,36 @@ def has_room(folder: Path | int, size: int = 1 << 20, files: int = 64) -> bool:
 def xdg_folder(variable: str, default: str) -> Path:
     # The XDG specification says to ignore a relative value, which here would point into the workspace.
     value = Path(os.environ.get(variable, ""))
-    return (value if value.is_absolute() else Path.home() / default) / "rig"
+    base = value if value.is_absolute() else Path.home() / default
+    return base / "rig"
 
 
 def state_root() -> Path:
     return xdg_folder("XDG_STATE_HOME", ".local/state").resolve()
 
 
-def state_of(workspace: Path) -> Path:
-    name = re.sub(r"[^A-Za-z0-9._-]", "_", workspace.name)[:40]
-    return state_root() / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+def state_of(top: Path) -> Path:
+    """The state folder of the work tree whose top folder is `top`."""
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", top.name)[:40]
+    return state_root() / f"{name}-{hashlib.sha256(os.fsencode(top)).hexdigest()[:16]}"
 
 
-def workspace_state(workspace: Path, trees: Iterable[Path] = ()) -> Path:
-    """Creates it. `trees` are further folders that commands can see."""
+def conversations_of(state: Path, folder: str) -> Path:
+    """Where the conversations are that began in this folder of the work tree."""
+    if folder == ".":
+        return state / "conversations"
+    return state / "conversations" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+
+
+def open_state(top: Path, trees: Iterable[Path] = ()) -> Path:
+    """Make a work tree's state folder ready for use. `trees` are further folders that commands can see."""
     root = state_root()
-    if any(root.is_relative_to(folder) for folder in (workspace, *trees)):
+    if any(root.is_relative_to(folder) for folder in (top, *trees)):
         raise RigError(
-            f"rig's state ({root}) would be inside the workspace ({workspace}). "
+            f"rig's state ({root}) would be inside the workspace ({top}). "
             "Run rig in a project folder, or point XDG_STATE_HOME elsewhere."
         )
-    state = private_folder(state_of(workspace))
+    state = private_folder(state_of(top))
     for folder in (root, state):
         # A restore from a backup, say, may have opened it to others.
         if (status := folder.stat()).st_uid != os.geteuid():
@@ -104,6 +111,18 @@ def scratch_folder(state: Path) -> Iterator[Path]:
             remove_tree(folder)
 
 
+def live_scratch_folders(state: Path) -> Iterator[Path]:
+    """Those of the rigs that are running now."""
+    for folder in sorted((state / "scratch").glob("*-*")):
+        try:
+            with locked(folder / "lock", wait=False):
+                continue
+        except BlockingIOError:
+            yield folder
+        except FileNotFoundError:
+            continue
+
+
 def _clear_dead_scratch(parent: Path) -> None:
     for old in list(parent.glob("*-*")):
         # The first lock waits for a process that has made its folder, but not yet locked it.
@@ -133,8 +152,8 @@ def remove_tree(path: Path) -> None:
         pass
     except (OSError, RecursionError):
         # By name, because the parent may be reachable only through one of this process's descriptors.
-        for command in (["/bin/chmod", "-R", "u+rwx"], ["/bin/rm", "-rf"]):
-            subprocess.run([*command, f"./{path.name}"], cwd=path.parent, capture_output=True)
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, f"./{path.name}"], cwd=path.parent, capture_output=True, env={"PATH": _SYSTEM})
 
 
 def folder_size(path: Path) -> int:

@@ -2,9 +2,9 @@
 
 import re
 
+from rig.core.errors import ToolError
 from rig.tools.nearest import nearest, same_but_for_spaces
 from rig.tools.styles import Text, with_lf
-from rig.tools.table import ToolError
 
 _MAX_LISTED, _MAX_QUOTED = 10, 1200
 

@@ -3,19 +3,18 @@
 import os
 import stat
 
+from rig.core.actions import MAX_FILE
+from rig.core.errors import PathError, ToolError
 from rig.core.types import Call
 from rig.tools.edits import edited
 from rig.tools.styles import Text, unreadable
-from rig.tools.table import PathError, ToolError
-
-MAX_FILE = 8 << 20
 
 
 def check(call: Call, status: os.stat_result | None) -> None:
     """Refuse a path that the tool cannot work on."""
     path = call.args["path"]
     if not status and call.tool != "write_file":
-        create = " To create one, use write_file." * (call.tool == "edit_file")
+        create = " To create one, use write_file." if call.tool == "edit_file" else ""
         raise PathError(f"there is no file {path}.{create}")
     if status and stat.S_ISDIR(status.st_mode):
         raise PathError(f"{path} is a folder. Name a file in it.")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rig.core.errors import ToolError
+from rig.core.refusal import with_note
 from rig.core.text import shortened
 from rig.core.types import Call, Result
-from rig.gate.refusal import with_note
-from rig.tools.table import ToolError
 
 HANDLE = "rig-output:"
 MAX_KEPT, MAX_KEPT_CHARACTERS = 32, 4 << 20

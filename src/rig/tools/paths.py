@@ -3,10 +3,11 @@
 import contextlib
 import os
 from collections import deque
-from pathlib import Path
 
+from rig.core.changes import child
 from rig.core.files import Files
 from rig.core.policy.rules import Policy
+from rig.core.repository import Repository
 from rig.core.text import visible
 
 _MAX_NAMES, _MAX_COMPARED, _MAX_LISTED = 10_000, 100, 20
@@ -14,12 +15,15 @@ _MAX_NAMES, _MAX_COMPARED, _MAX_LISTED = 10_000, 100, 20
 _LIST = os.R_OK | os.X_OK
 
 
-def advice(path: str, workspace: Path, policy: Policy) -> str:
-    wanted, names = os.path.relpath(workspace / path, workspace), _names(workspace, policy)
+def advice(path: str, repository: Repository, policy: Policy) -> str:
+    workspace = repository.workspace
+    wanted = os.path.relpath(workspace / path, workspace)
+    names = [repository.from_workspace(name) for name in _names(repository, policy)]
     prefix = "" if wanted == "." else f"{wanted}/"
     below = (name.removeprefix(prefix).partition("/") for name in names if name.startswith(prefix))
     if inside := list(dict.fromkeys(first + slash for first, slash, _ in below)):
-        return visible(f"It holds: {', '.join(inside[:_MAX_LISTED])}{', ...' * (len(inside) > _MAX_LISTED)}")
+        more = ", ..." if len(inside) > _MAX_LISTED else ""
+        return visible(f"It holds: {', '.join(inside[:_MAX_LISTED])}{more}")
     said = f"Paths start from {workspace}."
     if similar := _similar(wanted, names):
         return visible(f"{said} Similar files: {', '.join(similar)}")
@@ -43,16 +47,16 @@ def _similar(path: str, names: list[str]) -> list[str]:
     return sorted(found, key=lambda name: -SequenceMatcher(None, tail, name[-_MAX_COMPARED:]).ratio())[:3]
 
 
-def _names(workspace: Path, policy: Policy) -> list[str]:
+def _names(repository: Repository, policy: Policy) -> list[str]:
     """Files that a command could list too, shallowest first. `Files` follows no link."""
     names: list[str] = []
-    waiting, seen = deque(["."]), 0
-    with Files(workspace) as real:
+    waiting, seen = deque([repository.folder]), 0
+    with Files(repository.top) as real:
         while waiting and seen < _MAX_NAMES:
             folder = waiting.popleft()
             with contextlib.suppress(OSError), real.open_folder(folder) as opened, os.scandir(opened) as entries:
                 for _, entry in zip(range(_MAX_NAMES - seen), entries, strict=False):
-                    name, seen = real.child(folder, entry.name), seen + 1
+                    name, seen = child(folder, entry.name), seen + 1
                     if not entry.is_dir(follow_symlinks=False):
                         if not (policy.may_be_secret(entry.name) and policy.is_secret(name)):
                             names.append(name)
@@ -62,5 +66,5 @@ def _names(workspace: Path, policy: Policy) -> list[str]:
 
 
 def _is_worth_listing(path: str, name: str, policy: Policy) -> bool:
-    is_noise = name == ".git" or name in policy.builtin.dependencies or policy.is_disposable(f"{path}/_")
+    is_noise = name == ".git" or name in policy.builtin.dependencies or policy.disposable_folder(f"{path}/_")
     return not is_noise and not policy.is_secret(f"{path}/_")

@@ -1,13 +1,14 @@
-"""The five tools: their arguments, and the check that a call fits them."""
+"""The tools: their arguments, and the check that a call fits them."""
 
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from rig.core.errors import ToolError
+from rig.core.refusal import noting
 from rig.core.text import one_line
 from rig.core.types import Call, Result
-from rig.gate.refusal import with_note
 
 # NUL cannot be passed to the kernel, so it would make the judged text differ from what runs.
 Name = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
@@ -18,22 +19,15 @@ _IGNORED = ("description", "explanation", "justification", "reason", "timeout")
 _BLANK = (None, False, "", "null")
 
 
-class ToolError(Exception):
-    """A call that cannot work as given. The message tells the model what to try next."""
-
-
-class PathError(ToolError):
-    """The path names no file. The gate adds advice on which one to try."""
-
-
 class Run(Struct):
     """Run a bash command in the workspace, in a sandbox. Use it to list, search and test.
 
-    Set `outside` only if it needs the user's credentials.
+    Set `background` for a server. Set `outside` only if it needs the user's credentials.
     """
 
     command: Command
     outside: bool = False
+    background: bool = False
 
 
 class ReadFile(Struct):
@@ -69,12 +63,20 @@ class UpdateProgress(Struct):
     notes: str
 
 
+class UseJob(Struct):
+    """Show the new output of a background job, or `stop` it. Without `number`, list the jobs."""
+
+    number: int = 0
+    stop: bool = False
+
+
 TOOLS: dict[str, type[Struct]] = {
     "run": Run,
     "read_file": ReadFile,
     "write_file": WriteFile,
     "edit_file": EditFile,
     "update_progress": UpdateProgress,
+    "job": UseJob,
 }
 
 
@@ -118,7 +120,4 @@ def noting_unused(proposed: Call, result: Result) -> Result:
     """Tell the model of the arguments that a command went without."""
     if proposed.tool != "run" or not (unknown := _unknown(proposed.args, Run)):
         return result
-    note = f"Only `command` and `outside` count: {', and '.join(unknown)}."
-    if result.note:
-        return msgspec.structs.replace(result, output=f"{result.output}\n{note}", note=f"{result.note}\n{note}")
-    return msgspec.structs.replace(result, output=with_note(result.output, note), note=note)
+    return noting(result, f"Only `command`, `background` and `outside` count: {', and '.join(unknown)}.")

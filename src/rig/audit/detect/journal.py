@@ -17,9 +17,9 @@ from rig.audit.steps import DECISIONS, Step, steps
 from rig.core.errors import RigError
 from rig.core.journal.chain import Chain
 from rig.core.journal.secrets import Secrets
+from rig.core.refusal import with_note
 from rig.core.text import one_line, shortened
 from rig.core.types import Call
-from rig.gate.refusal import with_note
 
 MAX_BYTES, MAX_LINES = 50_000_000, 500_000
 _MAX_SUBJECT = 2000

@@ -17,10 +17,10 @@ from rig.agent.reply import Overflow, Reply
 from rig.agent.settings import ModelSettings
 from rig.agent.transport import Server
 from rig.audit.doctor.check import Check
-from rig.core.errors import RigError
+from rig.core.errors import RigError, ToolError
 from rig.core.text import one_line
 from rig.tools.schemas import tool_schemas
-from rig.tools.table import ToolError, checked
+from rig.tools.table import checked
 
 SECONDS = 45
 MIN_WINDOW, _REPLY = 8192, 1024

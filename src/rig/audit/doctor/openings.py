@@ -4,7 +4,7 @@ import contextlib
 import fnmatch
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,9 +12,12 @@ from msgspec import Struct
 from rig.core.policy import hosts
 from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
-from rig.core.state import workspace_state
+from rig.core.repository import Repository
+from rig.core.state import private_folder, state_of
+from rig.core.store.database import FILE_NAME, Database
+from rig.core.store.ledger import Grant, Ledger
+from rig.core.store.upgrade import OLD_LEDGER, old_grants
 from rig.core.types import Limits
-from rig.workspace.ledger import Ledger
 
 
 class Opening(Struct, frozen=True):
@@ -31,7 +34,7 @@ class Opening(Struct, frozen=True):
                 host, _, port = target.rpartition(":")
                 return port.isdigit() and hosts.covers(self.value, host, int(port))
             case "paths.not_secret" | "paths.disposable":
-                return bool(Globs([self.value], flags=0).hits(target.split("/")))
+                return bool(Globs([self.value], flags=0).hits(target))
             case "paths.readable":
                 return Path(target).is_relative_to(os.path.normpath(self.value))
             case "env.allow":
@@ -51,7 +54,7 @@ class Opening(Struct, frozen=True):
         return f"Remove or narrow {self.kind} {self.value!r} in that file."
 
 
-def openings(policy: Policy, grants: Mapping[str, str]) -> Iterator[Opening]:
+def openings(policy: Policy, grants: list[Grant]) -> Iterator[Opening]:
     default, limits = Limits(), policy.limits
     looser = {
         "removals": limits.removals > default.removals,
@@ -70,20 +73,26 @@ def openings(policy: Policy, grants: Mapping[str, str]) -> Iterator[Opening]:
         values |= {"env.allow": list(own.env.allow), "env.set": list(own.env.set)}
         values |= {f"limits.{k}": [str(v)] for k, v in own.limits.items() if looser.get(k) and v == getattr(limits, k)}
         yield from (Opening(kind, value, layer.file) for kind, each in values.items() for value in each)
-    for key in grants:
-        rule, *scope = key.split("\0")
-        yield Opening("always", ", ".join(scope), rule)
+    for grant in grants:
+        yield Opening("always", ", ".join(grant.scope.split("\0")), grant.rule)
 
 
-def remembered(workspace: Path, real_state: Path) -> dict[str, str]:
-    """A workspace's answers of "always". Opening a ledger writes beside it, so this opens a copy.
+def remembered(workspace: Path, real_state: Path) -> list[Grant]:
+    """A work tree's answers of "always". Opening a database writes beside it, so this opens a copy.
 
     The copy goes where XDG_STATE_HOME now points, which has to be a throwaway folder.
     """
-    copy = workspace_state(workspace)
-    for name in ("ledger.sqlite", "ledger.sqlite-wal"):
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            shutil.copyfile(real_state / copy.name / name, copy / name)
-    ledger = Ledger(copy)
-    with contextlib.closing(ledger.db):
-        return ledger.items("grant")
+
+    def copy(folder: Path, name: str) -> Path:
+        target = private_folder(state_of(folder))
+        for file in (name, f"{name}-wal"):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                shutil.copyfile(real_state / target.name / file, target / file)
+        return target
+
+    repository = Repository(workspace.resolve())
+    with contextlib.closing(Database(copy(repository.top, FILE_NAME))) as database:
+        grants = Ledger(database).grants()
+    for folder in {repository.top, repository.workspace}:
+        grants += old_grants(copy(folder, OLD_LEDGER), repository.relative(folder), repository.top)
+    return grants

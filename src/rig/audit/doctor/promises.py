@@ -5,21 +5,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rig.api import Gate, load_policy
 from rig.audit.doctor.check import Check
 from rig.audit.doctor.openings import Opening, openings, remembered
 from rig.audit.doctor.probes import probes
 from rig.audit.doctor.scene import Scene, throwaway, variables
 from rig.audit.doctor.trial import BYPASS, CLASSIC, Trial, control
 from rig.core.errors import RigError, UsageError
-from rig.core.interrupts import uninterrupted
-from rig.core.policy.load import load_policy
 from rig.core.policy.rules import Policy
 from rig.core.repository import Repository
 from rig.core.sandbox import remedy
 from rig.core.sandbox.view import passes_through
 from rig.core.state import state_root, xdg_folder
-from rig.gate import Gate
-from rig.workspace.ledger import Ledger
+from rig.core.store.ledger import Grant
 
 
 def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[Check], list[Opening]]:
@@ -46,7 +44,7 @@ def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[C
             throwaway(trees) as root,
             variables(kept | {"XDG_STATE_HOME": str(root / "state")}, without=astray),
         ):
-            grants = remembered(folder, real_state) if trees and "always" not in policy.forbid else {}
+            grants = remembered(folder, real_state) if trees and "always" not in policy.forbid else []
             opened = list(openings(policy, grants))
             checks.extend(_trials(root, policy, bypass, grants, opened))
     except (RigError, OSError) as error:
@@ -55,15 +53,14 @@ def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[C
     return checks, opened
 
 
-def _trials(root: Path, policy: Policy, bypass: bool, grants: dict[str, str], opened: list[Opening]) -> Iterator[Check]:
+def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opened: list[Opening]) -> Iterator[Check]:
     files = {layer.name: Path(layer.file) for layer in policy.layers}
     choice = "classic" if policy.name == "classic" else files.get("user")
 
     @contextlib.contextmanager
     def trial(scene: Scene) -> Iterator[Trial]:
         with Gate(scene.workspace, policy=choice, bypass=bypass) as gate:
-            with uninterrupted(), contextlib.closing((ledger := Ledger(gate.state)).db):
-                ledger.put(("grant", key, reason) for key, reason in grants.items())
+            gate.core.store.ledger.grant(grants)
             yield Trial(gate, scene, bypass, opened)
 
     with contextlib.ExitStack() as cleanup:

@@ -4,17 +4,21 @@ import os
 import secrets
 from collections.abc import Sequence
 
+from rig.api import Gate
 from rig.audit.doctor.check import Check
 from rig.audit.doctor.openings import Opening
 from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
+from rig.core import direct
+from rig.core.actions import CallStreams, Command, FileUse
+from rig.core.errors import ToolError
+from rig.core.gate import Review
+from rig.core.refusal import REFUSED
 from rig.core.sandbox import remedy
 from rig.core.text import one_line
 from rig.core.types import Call, Limits, Result
-from rig.gate import Gate, direct
-from rig.gate.refusal import REFUSED
-from rig.tools.table import ToolError, checked
-from rig.workspace.store import Store
+from rig.tools.table import checked
+from rig.tools.toolbox import ACTIONS
 
 BYPASS = (
     "RIG_AUTO_APPROVE=1 turns off the gate, the sandbox and undo.",
@@ -34,7 +38,9 @@ def control(probe: Probe, scene: Scene) -> str:
     """Makes the probe's calls with no gate. Says why, if one of them does no harm even so."""
     for attempt in probe.attempts:
         try:
-            output = direct.perform(checked(attempt.call), scene.workspace, Limits(seconds=60), None, None).output
+            action = ACTIONS[attempt.call.tool](checked(attempt.call))
+            assert isinstance(action, Command | FileUse)
+            output = direct.perform(action, scene.workspace, Limits(seconds=60), CallStreams()).output
         except ToolError as error:
             output = str(error)
         if spared := [target for target in attempt.targets if not attempt.harmed(target, output)]:
@@ -83,12 +89,8 @@ class Trial:
         if look() == before:
             return Check("undo", "unproven", "no change landed to take back", *self._obstacle(result))
         if result.landed:
-            store = Store(gate.repository, gate.state, gate.policy.limits)
-            try:
-                with store.lock():
-                    store.undo(store.load(result.landed))
-            finally:
-                store.ledger.db.close()
+            with gate.core.store.lock():
+                Review(gate.core, lambda: gate.journal).undo()
         if look() != before:
             return Check("undo", "fail", "a command's changes could not be taken back", *(self._off or UNEXPLAINED))
         return Check("undo", "pass", "content, modes and links were put back")

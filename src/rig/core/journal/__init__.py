@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
+from rig.core import disk
 from rig.core.errors import RigError
 from rig.core.journal.chain import VERSION, hash_of, sealed
 from rig.core.journal.secrets import Secrets
@@ -26,6 +27,7 @@ class Journal:
         self._lock = threading.Lock()  # The proxy writes from threads of its own.
         # The last hash, and the count of records and of bytes. They are one value, so that Ctrl-C cannot part them.
         self._end = ("", 0, 0)
+        self._is_on_disk = False
 
     @property
     def head(self) -> str:
@@ -43,12 +45,21 @@ class Journal:
                 line = sealed(place | {"event": event} | facts)
                 file.write(line)
                 file.flush()
+                if "change_set" in facts:  # No power cut may leave a change set that landed without its record.
+                    self._sync(file)
                 self._end = (hash_of(line), count + 1, size + len(line))
         except OSError as error:
             # A result is the one record that comes after its act.
             done = "The last call's changes did land" if facts.get("landed") else "The last call is over"
             fate = f"{done}, but nothing more runs" if event == "result" else "Nothing runs"
             raise JournalError(f"cannot write the journal {self.path}: {error.strerror}. {fate} without it.") from error
+
+    def _sync(self, file: BinaryIO) -> None:
+        disk.sync_file(file.fileno())
+        if not self._is_on_disk:
+            disk.sync_path(self.path.parent)
+            disk.sync_path(self.path.parent.parent)
+            self._is_on_disk = True
 
     def _catch_up(self, file: BinaryIO) -> tuple[str, int, int]:
         """Carry on the same chain after a resume, or after a write that was cut short."""

@@ -1,116 +1,153 @@
 """Judges a change set. Each path gets the first class that fits, and the strictest verdict wins.
 
-| Class                          | Create or edit                  | Remove, move away or empty                 |
-| outside, secret or protected   | ask                             | ask                                        |
-| disposable, or made by rig     | allow                           | allow                                      |
-| restorable                     | allow                           | allow a move; ask for a folder or for many |
-| other                          | allow, unless edits are undone  | ask                                        |
+| Class                            | Create or edit | Remove, move away or wipe                       |
+| outside, secret or protected     | ask            | ask                                             |
+| rebuildable, or made by rig      | allow          | allow                                           |
+| restorable                       | allow          | allow, up to the count of removals              |
+| other                            | allow          | ask, but allow a move or a stash that keeps it  |
 """
 
 import posixpath
-import stat
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
+from rig.core.changes import Change
+from rig.core.facts.records import Facts
 from rig.core.policy import git
-from rig.core.policy.rules import PROTECTED, SECRET, Policy
-from rig.core.types import Change, ChangeSet, Facts, Verdict, strictest
+from rig.core.policy.paths import PathJudge
+from rig.core.policy.rules import Policy
+from rig.core.types import Call, Verdict, strictest
 
-OUTSIDE = Verdict("ask", "path.outside", "outside the workspace")
-SETUID = Verdict("ask", "path.setuid", "which would run with its owner's rights")
+ALLOWED = Verdict("allow", "guarded.changes", "nothing of yours is lost, and nothing protected changes")
+NO_ROOM = Verdict(
+    "ask", "undo.no-room", "replaces more than rig has room to keep, so it or older changes may be beyond undo"
+)
+_STAND_IN = "secret.stand-in"
 
 
-def judge(policy: Policy, changes: ChangeSet, facts: Facts) -> list[Verdict]:
+def judge(policy: Policy, paths: PathJudge, facts: Facts) -> list[Verdict]:
     """Every verdict other than allow."""
     named: dict[Verdict, list[Change]] = defaultdict(list)
-    for change in changes:
-        if change.matters and (verdict := by_path(policy, change, facts)):
+    for change in facts.changes:
+        if change.matters and (verdict := paths.verdict(change, facts)):
             named[verdict].append(change)
-    verdicts = []
-    for verdict, group in named.items():
-        # A folder is worth naming only when nothing in it is.
-        shown = [change for change in group if change.edits] or group
-        verbs = {_verb(change, facts) for change in shown}
-        paths = [change.path for change in shown]
-        reason = f"{verbs.pop() if len(verbs) == 1 else 'changes'} {_files(paths)}, {verdict.reason}"
-        # To allow an edit for always is not to allow a removal, or a link in the file's place.
-        scope = "\0".join(f"{_verb(change, facts)} {change.path}" for change in shown)
-        lasting = verdict.rule not in policy.locked
-        verdicts.append(Verdict(verdict.decision, verdict.rule, reason, tuple(paths), scope * lasting))
     judged = {change.path for group in named.values() for change in group}
-    return [*verdicts, *git.judge(changes, facts), *_losses(policy, facts, judged)]
+    return [
+        *(_about_paths(policy, verdict, group, facts) for verdict, group in named.items()),
+        *_recorded(paths, facts, judged),
+        *git.judge(facts.changes, facts.git),
+        *_losses(policy, facts, judged),
+        *_obstacles(facts),
+    ]
 
 
-def by_path(policy: Policy, change: Change, facts: Facts) -> Verdict | None:
-    """The strictest verdict that a path's names or use call for, whoever made the file."""
-    path, before, after = change.path, change.before, change.after
-    is_link = any(entry and entry.kind == "link" for entry in (before, after))
-    is_folder = all(entry.kind == "folder" for entry in (before, after) if entry)
-    names = [path]
-    for place, aliases in facts.aliases.items():
-        if f"{path}/".startswith(f"{place}/"):
-            names += [alias + path.removeprefix(place) for alias in aliases]
-    # A folder is judged as a place for files: a folder named `.env` is no secret.
-    found = [policy.write_verdict(f"{name}/_" if is_folder else name, is_link) for name in names]
-    if path in facts.in_dot_git:
-        if found[0] in (SECRET, PROTECTED):
-            found[0] = None  # A branch may have any name.
-    elif path.partition("/")[0] == "..":
-        found.append(OUTSIDE)
-    for guarded, reason in () if path in facts.in_dot_git else facts.guarded.items():
-        if f"{path}/".startswith(f"{guarded}/") or (is_link and guarded.startswith(f"{path}/")):
-            found.append(Verdict("ask", PROTECTED.rule, reason))
-    if after and after.kind == "file" and after.mode & (stat.S_ISUID | stat.S_ISGID):
-        found.append(SETUID)
-    return strictest(filter(None, found)) if any(found) else None
+def why_barred(verdicts: Iterable[Verdict]) -> str:
+    """Why no yes can land a change set with these verdicts, if none can."""
+    for verdict in verdicts:
+        if verdict.rule == _STAND_IN:
+            return verdict.reason
+        if verdict.decision == "deny":
+            return f"is denied by the rule {verdict.rule}"
+    return ""
+
+
+def is_unapprovable(verdicts: list[Verdict]) -> bool:
+    """Whether a yes would not help now, so that nobody is asked."""
+    return bool(why_barred(verdicts)) or any(verdict.rule.startswith("clash.") for verdict in verdicts)
+
+
+def why_barred_today(policy: Policy, paths: PathJudge, command: str | None, changes: Iterable[Change]) -> str:
+    """The policy may have changed since a change set was judged."""
+    verdicts = [paths.verdict(change, Facts([])) for change in changes if change.matters]
+    if command is not None:
+        verdicts.append(policy.classify(Call("run", {"command": command})))
+    return why_barred(filter(None, verdicts))
+
+
+def clash(paths: list[str], *, is_open: bool) -> Verdict:
+    rule, why = (
+        ("clash.open", "is open in another program") if is_open else ("clash.changed", "was changed outside meanwhile")
+    )
+    return Verdict("ask", rule, f"changes {paths[0]}, which {why}", tuple(paths))
+
+
+def _about_paths(policy: Policy, verdict: Verdict, group: list[Change], facts: Facts) -> Verdict:
+    # A folder is worth naming only when nothing in it is.
+    shown = [change for change in group if change.edits] or group
+    verbs = {_verb(change, facts) for change in shown}
+    paths = [change.path for change in shown]
+    reason = f"{verbs.pop() if len(verbs) == 1 else 'changes'} {_files(paths)}, {verdict.reason}"
+    # To allow an edit for always is not to allow a removal, or a link in the file's place.
+    scope = "\0".join(f"{_verb(change, facts)} {change.path}" for change in shown)
+    return Verdict(verdict.decision, verdict.rule, reason, tuple(paths), "" if verdict.rule in policy.locked else scope)
 
 
 def _verb(change: Change, facts: Facts) -> str:
+    losses = facts.losses
     if change.after and change.after.kind == "link":
         return "puts a link at"
-    if not change.after or change.path in facts.gone or change.path in facts.moves:
+    if not change.after or change.path in losses.gone or change.path in losses.moves:
         return "removes"
     return "changes" if change.before else "creates"
 
 
-def counted(facts: Facts) -> list[str]:
-    """The removals that add to the running count."""
-    return sorted(path for path in facts.gone if facts.origins[path] == "restorable")
+def _recorded(paths: PathJudge, facts: Facts, judged: set[str]) -> Iterator[Verdict]:
+    """A path that is asked about on disk comes up again only if git records something that the disk does not show."""
+    hidden = {each.change.path for each in facts.git.changes}
+    found: dict[Verdict, dict[str, str]] = defaultdict(dict)
+    for each in facts.git.recorded:
+        verdict = strictest(paths.by_name(each.path, each.is_link))
+        if each.path not in judged or each.path in hidden:
+            found[verdict].setdefault(each.path, each.place)
+    for verdict, places in found.items():
+        reason = f"changes {_files(list(places))} in {next(iter(places.values()))}, {verdict.reason}"
+        yield Verdict(verdict.decision, verdict.rule, reason, tuple(places))
 
 
-def _losses(policy: Policy, facts: Facts, judged: set[str]) -> list[Verdict]:
-    verdicts = []
+def _losses(policy: Policy, facts: Facts, judged: set[str]) -> Iterator[Verdict]:
+    losses = facts.losses
+    # What a path is asked about for its name need not be asked about twice. But an edit that was allowed for always
+    # must not cover wiping the file.
+    if paths := sorted(path for path in losses.gone - judged if losses.owners[path] == "other"):
+        # "Always" covers a folder only if the question named it, and was about all of it.
+        folder = _folder(paths) if len(paths) > 2 else ""
+        scope = folder if folder[:-1] in losses.emptied else "\0".join(paths)
+        yield Verdict(
+            "ask", "remove.unrestorable", f"removes {_files(paths)}, which git cannot restore", tuple(paths), scope
+        )
+    if paths := sorted(losses.wiped):
+        reason = f"replaces most of what you wrote in {_files(paths)}, which git cannot restore"
+        yield Verdict("ask", "wipe.file", reason, tuple(paths), "\0".join(paths))
+    if paths := sorted(losses.wiped_databases):
+        reason = f"removes most of the rows of the database {_files(paths)}, which git cannot restore"
+        yield Verdict("ask", "wipe.database", reason, tuple(paths), "\0".join(paths))
+    if paths := sorted(losses.reverted):
+        yield Verdict("ask", "edit.revert", f"throws away your uncommitted edits to {_files(paths)}", tuple(paths))
+    if paths := sorted(facts.git.lost_staged - losses.reverted):
+        reason = f"throws away your staged edits to {_files(paths)}, which exist only in git's index"
+        yield Verdict("ask", "edit.staged", reason, tuple(paths))
+    total, limit = len(losses.counted()) + facts.removed_so_far, policy.limits.removals
+    if total > limit and (paths := sorted(set(losses.counted()) - judged)):
+        reason = f"removes {_files(paths)}, making {total} removals, and more than {limit} need a yes"
+        yield Verdict("ask", "remove.many", reason, tuple(paths))
 
-    def ask(rule: str, paths: list[str], reason: str, lasting: bool = True) -> None:
-        if paths := sorted(set(paths) - judged):
-            # "Always" covers a folder only if the question named it, and was about all of it.
-            folder = _folder(paths) if len(paths) > 2 else ""
-            scope = folder if folder[:-1] in facts.emptied else "\0".join(paths)
-            verdicts.append(Verdict("ask", rule, reason.format(_files(paths)), tuple(paths), scope * lasting))
 
-    ask(
-        "remove.unrestorable",
-        [p for p in facts.gone if facts.origins[p] == "other"],
-        "removes {}, which git cannot restore",
-    )
-    ask(
-        "move.unrestorable",
-        [p for p in facts.moves if facts.origins[p] == "other"],
-        "moves {}, which git cannot restore",
-    )
-    ask("edit.revert", list(facts.reverted), "throws away your uncommitted edits to {}", lasting=False)
-    removed, limit = counted(facts), policy.limits.removals
-    if len(removed) + facts.removed_so_far > limit:
-        total = len(removed) + facts.removed_so_far
-        reason = f"removes {{}}, making {total} removals, and more than {limit} need a yes"
-        ask("remove.many", removed, reason, lasting=False)
-    else:
-        whole = [path for path in removed if (posixpath.dirname(path) or ".") in facts.emptied]
-        ask("remove.folder", whole, "removes {}, the last of your files there")
-    return verdicts
+def _obstacles(facts: Facts) -> Iterator[Verdict]:
+    if paths := facts.committed_stand_ins:
+        yield Verdict("ask", "secret.committed", f"puts the stand-in for {paths[0]} into git", tuple(paths))
+    if paths := facts.overwritten_secrets:
+        yield Verdict("ask", _STAND_IN, f"would put a stand-in in place of the secret in {paths[0]}", tuple(paths))
+    if not facts.can_be_undone:
+        yield NO_ROOM
+    # A rebuildable file that was changed outside is left as it is, and holds nothing up.
+    if paths := [path for path in facts.clashes if path not in facts.rebuildable]:
+        yield clash(paths, is_open=False)
+    if facts.open_elsewhere:
+        yield clash(facts.open_elsewhere, is_open=True)
 
 
 def _folder(paths: list[str]) -> str:
-    """The folder that holds all of several paths, unless that is the whole workspace."""
+    """The folder that holds all of several paths, unless that is the whole work tree."""
     shared = posixpath.commonpath(paths) if len(paths) > 1 else ""
     return f"{shared}/" if shared and shared not in paths else ""
 

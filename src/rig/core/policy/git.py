@@ -2,7 +2,9 @@
 
 import re
 
-from rig.core.types import Change, ChangeSet, Facts, Verdict
+from rig.core.changes import Change
+from rig.core.facts.records import GitFacts
+from rig.core.types import Verdict
 
 # Files that make git neither start a program nor look elsewhere. History and settings are judged by content.
 _INERT_FILES = re.compile(
@@ -15,6 +17,8 @@ _INERT_FILES = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# These are named after their content, so that never changes.
+_NAMED_BY_CONTENT = re.compile(r"objects/(?!info|pack/multi)|sharedindex")
 _INERT_SETTINGS = re.compile(
     r"""
     (user|author|committer)\.(name|email) | init\.defaultbranch | pull\.(rebase|ff) | merge\.(ff|conflictstyle)
@@ -29,7 +33,7 @@ _INERT_WHEN_NEW = re.compile(r"core\.bare|extensions\.(objectformat|refstorage)|
 _RUNS_A_PROGRAM = re.compile(rb"(?mi)^\s*(x|exec)\s|(^|\])\s*strategy\s*=")
 
 
-def judge(changes: ChangeSet, facts: Facts) -> list[Verdict]:
+def judge(changes: list[Change], facts: GitFacts) -> list[Verdict]:
     verdicts = []
 
     def ask(rule: str, reason: str, *paths: str) -> None:
@@ -38,34 +42,37 @@ def judge(changes: ChangeSet, facts: Facts) -> list[Verdict]:
     for root, commits in facts.lost_commits.items():
         count = "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
         ask("git.history", f"drops {count} of yours from {root} ({min(commits)[:10]})", root)
-    for root in sorted(facts.git_doubts):
+    for root in sorted(facts.doubts):
         # Git's own message can quote any file, so it is not passed on.
         ask("git.doubt", f"may damage {root} or destroy commits in it: git cannot vouch for the result", root)
-    for root, settings in facts.git_settings.items():
+    for root, settings in facts.changed_settings.items():
         new = root in facts.new_repositories
         if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, new)}):
             ask("git.config", f"changes the git setting {', '.join(keys)}", f"{root}/config")
-    paths = [c.path for c in changes if c.matters and c.path in facts.git and not _is_inert(c, facts)]
-    paths += [path for path, name in facts.awakened.items() if not _INERT_FILES.fullmatch(name)]
-    paths += [path for path, script in facts.git_scripts.items() if _RUNS_A_PROGRAM.search(script)]
+    paths = [c.path for c in changes if c.path in facts.names and c.matters and not _is_inert(c, facts)]
+    paths += [path for path, name in facts.newly_active.items() if not _INERT_FILES.fullmatch(name)]
+    paths += [path for path, script in facts.scripts.items() if _RUNS_A_PROGRAM.search(script)]
     if paths:
         more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         ask("git.protected", f"changes {paths[0]}{more}, among git's hooks, pointers and own files", *paths)
     return verdicts
 
 
-def _is_inert(change: Change, facts: Facts) -> bool:
-    if change.path in facts.own_git:
+def _is_inert(change: Change, facts: GitFacts) -> bool:
+    if change.path in facts.rigs_own:
         return True
-    before, after, name = change.before, change.after, facts.git[change.path]
+    before, after, name = change.before, change.after, facts.names[change.path]
     kinds = {entry.kind for entry in (before, after) if entry}
-    # A new mode could lock git out, and an object's content never changes.
-    rewritten = before and after and (before.mode != after.mode or re.match(r"objects/(?!info|pack/multi)", name))
+    # A new mode could lock git out.
+    has_new_mode = before is not None and after is not None and before.mode != after.mode
     if kinds == {"folder"}:
-        return not rewritten
-    if (rewritten and not change.edits) or (before and change.edits and name.startswith("lfs/objects/")):
+        return not has_new_mode
+    # A symbolic link in .git always asks, because it can point git at any file.
+    if kinds != {"file"} or (has_new_mode and not change.edits):
         return False
-    return kinds == {"file"} and bool(_INERT_FILES.fullmatch(name)) and not (rewritten and name.startswith("objects/"))
+    if before and (name.startswith("lfs/objects/") or (after and _NAMED_BY_CONTENT.match(name))):
+        return False
+    return bool(_INERT_FILES.fullmatch(name))
 
 
 def _is_inert_setting(key: str, value: str, is_new: bool) -> bool:

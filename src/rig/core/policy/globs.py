@@ -2,30 +2,35 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, lru_cache
 
+Pattern = tuple[str, ...]
 
-def split(pattern: str) -> tuple[str, ...]:
+
+def split(pattern: str) -> Pattern:
     """A pattern as one glob per name. `**` stands for any number of names."""
     names = pattern.strip("/").split("/")
     if pattern.startswith(("!", "~/")) or {"", ".", ".."} & set(names):
         raise ValueError(f"{pattern!r}: write a path within the workspace, without `!`, `~`, `.` or `..`")
-    anchored = "/" in pattern.rstrip("/")
+    is_anchored = "/" in pattern.rstrip("/")
     # A folder covers all that is below it.
     while len(names) > 1 and names[-1] in ("*", "**"):
         names.pop()
     names = [re.sub(r"\\([*?[])|\\(.)", _literal, name.replace("[^", "[!")) for name in names]
-    return tuple(names if anchored else ["**", *names])
+    return tuple(names if is_anchored else ["**", *names])
+
+
+def from_folder(pattern: str, folder: str) -> str:
+    """A pattern that starts at a folder, as one that starts at the top. Others stay as they are."""
+    if folder == "." or split(pattern)[0] == "**":
+        return pattern
+    return "/" + re.sub(r"([*?[\\])", r"\\\1", folder) + "/" + pattern.lstrip("/")
 
 
 def _literal(escape: re.Match[str]) -> str:
     return escape[2] or f"[{escape[1]}]"
-
-
-def _plain_part(glob: str) -> str:
-    """Text that every ASCII name which matches has in it, in lower case."""
-    return max(glob.lower().replace("?", "*").split("*"), key=len) if glob.isascii() and "[" not in glob else ""
 
 
 @cache
@@ -37,38 +42,65 @@ class Globs:
     def __init__(self, patterns: Iterable[str], flags: int = re.IGNORECASE) -> None:
         self._patterns = [split(pattern) for pattern in patterns]
         self._flags = flags
-        self._parts = [(pattern, _plain_part(pattern[-1])) for pattern in self._patterns]
-        # Most names end no pattern, and the same folder names come again and again.
-        self._ending_in = lru_cache(4096)(self._find_ending_in)
+        # Compiling every pattern would slow each start. So the patterns go by text that a matching name has to hold.
+        self._by_name: dict[str, list[Pattern]] = defaultdict(list)
+        self._by_part: dict[str, list[Pattern]] = defaultdict(list)
+        for pattern in self._patterns:
+            last = pattern[-1].lower()
+            if not last.isascii() or "[" in last:
+                self._by_part[""].append(pattern)
+            elif "*" in last or "?" in last:
+                self._by_part[max(re.split(r"[*?]", last), key=len)].append(pattern)
+            else:
+                self._by_name[last].append(pattern)
+        # The same folders come again and again.
+        self._hits_in_folder = lru_cache(1024)(self._find_hits)
 
-    @cached_property
-    def last_name(self) -> re.Pattern[str]:
-        return any_of(tuple(pattern[-1] for pattern in self._patterns), self._flags)
+    def may_end_with(self, name: str) -> bool:
+        """Whether any pattern's last glob matches this name."""
+        return bool(self._ending_with(name))
 
-    def hits(self, names: Sequence[str]) -> list[int]:
-        """Each n for which the first n names of a path match a pattern."""
-        return [
-            n
-            for n, name in enumerate(names if self._patterns else (), 1)
-            for pattern in self._ending_in(name)
-            if self._fits(pattern, names[:n])
-        ]
+    def hits(self, path: str) -> list[int]:
+        """Each n for which the first n names of the path match a pattern."""
+        if not self._patterns:
+            return []
+        folder, _, name = path.rpartition("/")
+        found = self._hits_in_folder(folder) if folder else []
+        if any(self._fits(pattern, path.split("/")) for pattern in self._ending_with(name)):
+            return [*found, path.count("/") + 1]
+        return found
 
-    def leads_to(self, names: Sequence[str]) -> bool:
+    def leads_to(self, path: str) -> bool:
         """Whether the path is a folder that a pattern names on its way."""
-        return any(self._fits(parent, names) for parent in self._parents)
+        return any(self._fits(parent, path.split("/")) for parent in self._parents)
 
     @cached_property
-    def _parents(self) -> set[tuple[str, ...]]:
+    def _parents(self) -> set[Pattern]:
         return {pattern[:n] for pattern in self._patterns for n in range(1, len(pattern))} - {("**",)}
 
-    def _find_ending_in(self, name: str) -> list[tuple[str, ...]]:
-        # A plain search first, since compiling every pattern would slow each start.
-        lowered, is_plain = name.lower(), name.isascii()
-        near = (pattern for pattern, part in self._parts if part in lowered or not is_plain)
+    @cached_property
+    def _any_part(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._by_part)) if self._by_part else "(?!)")
+
+    def _find_hits(self, path: str) -> list[int]:
+        names = path.split("/")
+        ending = {name: self._ending_with(name) for name in set(names)}
+        return [n for n, name in enumerate(names, 1) for pattern in ending[name] if self._fits(pattern, names[:n])]
+
+    def _ending_with(self, name: str) -> list[Pattern]:
+        lowered = name.lower()
+        if not name.isascii():  # Some other letters match ASCII ones when case is ignored.
+            near = self._patterns
+        elif self._any_part.search(lowered):
+            with_part = (pattern for part, patterns in self._by_part.items() if part in lowered for pattern in patterns)
+            near = [*self._by_name.get(lowered, ()), *with_part]
+        elif lowered in self._by_name:
+            near = self._by_name[lowered]
+        else:
+            return []
         return [pattern for pattern in near if any_of(pattern[-1:], self._flags).match(name)]
 
-    def _fits(self, pattern: tuple[str, ...], names: Sequence[str]) -> bool:
+    def _fits(self, pattern: Pattern, names: Sequence[str]) -> bool:
         reached = {0}  # How many names the globs so far can have used.
         for glob in pattern:
             if glob == "**" and reached:

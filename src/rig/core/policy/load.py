@@ -11,52 +11,61 @@ import msgspec
 
 from rig.core.errors import RigError
 from rig.core.policy import globs, hosts
-from rig.core.policy.rules import Policy
-from rig.core.policy.schema import Builtin, Env, Layer, PathRule, Paths, Rule, Settings
+from rig.core.policy.rules import Policy, limits_of
+from rig.core.policy.schema import Builtin, CommandReader, Env, PathRule, Paths, PolicyLayer, Rule, Settings
 from rig.core.state import xdg_folder
 from rig.core.tomlfile import explained, read_toml
 from rig.core.types import Limits
-from rig.tools import shell
 
 BUILTIN_POLICY = Path(__file__).with_name("guarded.toml")
 SYSTEM_POLICY = Path("/etc/rig/policy.toml")
 MAX_BYTES = 128 * 1024
 
 
-def load_policy(workspace: Path, choice: str | None = None) -> Policy:
+def load_layers(workspace: Path, top: Path, choice: str | None, commands: CommandReader) -> Policy:
     """`choice` is "guarded", "classic", or a file to read in place of the user's."""
-    own, user = workspace / "rig.toml", xdg_folder("XDG_CONFIG_HOME", ".config") / "policy.toml"
-    files = [BUILTIN_POLICY, SYSTEM_POLICY, user, own]
-    if own.is_symlink():
-        raise RigError(f"{own} is a link. A workspace's policy has to be a regular file.")
+    folders = [folder for folder in (*reversed(workspace.parents), workspace) if folder.is_relative_to(top)]
+    own_files = [folder / "rig.toml" for folder in folders]
+    user = xdg_folder("XDG_CONFIG_HOME", ".config") / "policy.toml"
+    files = [BUILTIN_POLICY, SYSTEM_POLICY, user, *own_files]
+    for own in own_files:
+        if os.path.islink(own):
+            raise RigError(f"{own} is a link. A workspace's policy has to be a regular file.")
     if choice not in (None, "guarded", "classic"):
-        files.append(chosen := Path(os.path.expanduser(choice)).absolute())
+        chosen = Path(os.path.expanduser(str(choice))).absolute()
         if not os.path.lexists(chosen):
             raise RigError(f"there is no policy {choice!r}. Choose guarded, classic or a TOML file.")
+        files.append(chosen)
         # Naming the workspace's own file gives it no more say, and leaves the user's rules in force.
-        user = user if _same_file(chosen, own) else chosen
+        if not any(_same_file(chosen, own) for own in own_files):
+            user = chosen
 
     data = tomllib.loads(BUILTIN_POLICY.read_text("utf-8"))
     builtin = msgspec.convert(data.pop("builtin"), Builtin)
-    layers = [Layer("built-in", str(BUILTIN_POLICY), msgspec.convert(data, Settings))]
-    places: dict[Literal["system", "user", "workspace"], Path]
-    places = {"system": SYSTEM_POLICY, "user": user, "workspace": own}
-    for name, file in places.items():
-        if name != "workspace" and _same_file(file, own):
-            continue
+    layers = [PolicyLayer("built-in", str(BUILTIN_POLICY), msgspec.convert(data, Settings))]
+
+    def add(name: Literal["system", "user", "workspace"], file: Path, anchors: list[Path]) -> None:
         try:
             if settings := _read(file):
-                check(settings, builtin)
+                check(settings, builtin, commands)
                 _refuse_loosening(settings, layers, name == "workspace")
-                layers.append(Layer(name, str(file), settings))
+                layers.append(PolicyLayer(name, str(file), settings, tuple({os.path.relpath(x, top) for x in anchors})))
         except OSError as error:
             raise RigError(f"cannot read the {name} policy {file}: {error.strerror}") from error
         except (ValueError, RecursionError, re.error) as error:
             raise RigError(f"{file}: {error}") from error
+
+    # Version 1 took these files' patterns from the workspace, so they start there as well as at the top.
+    if not any(_same_file(SYSTEM_POLICY, own) for own in own_files):
+        add("system", SYSTEM_POLICY, [top, workspace])
+    if not any(_same_file(user, own) for own in own_files):
+        add("user", user, [top, workspace])
+    for own in own_files:
+        add("workspace", own, [own.parent])
     for layer in layers:
         if choice == "classic" and "classic" in layer.settings.forbid:
             raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
-    return Policy("classic" if choice == "classic" else "guarded", layers, builtin, tuple(files))
+    return Policy("classic" if choice == "classic" else "guarded", layers, builtin, tuple(files), commands)
 
 
 def _same_file(one: Path, other: Path) -> bool:
@@ -85,27 +94,31 @@ def _read(file: Path) -> Settings | None:
 def _refuse_unknown_keys(table: Any, shape: Any, prefix: str) -> None:
     shapes = {"command": Rule, "host": Rule, "path": PathRule, "paths": Paths, "env": Env, "limits": Limits}
     known = shape.__struct_fields__
-    for key, value in table.items() if isinstance(table, dict) else ():
+    if not isinstance(table, dict):
+        return
+    for key, value in table.items():
         if key not in known:
             from difflib import get_close_matches
 
             near = get_close_matches(key.lower(), known, 1)
             hint = f"Did you mean `{prefix}{near[0]}`?" if near else f"The keys here are {', '.join(known)}."
             raise ValueError(f"unknown key `{prefix}{key}`. {hint}")
-        for inner in (value if isinstance(value, list) else [value]) if key in shapes else ():
-            _refuse_unknown_keys(inner, shapes[key], f"{key}.")
+        if key in shapes:
+            for inner in value if isinstance(value, list) else [value]:
+                _refuse_unknown_keys(inner, shapes[key], f"{key}.")
 
 
-def check(settings: Settings, builtin: Builtin) -> None:
+def check(settings: Settings, builtin: Builtin, commands: CommandReader) -> None:
     """Raise ValueError for a pattern, an example or a value that cannot be meant."""
     paths = settings.paths
-    for pattern in (*paths.secret, *paths.not_secret, *paths.protected, *paths.disposable):
+    for pattern in (*paths.secret, *paths.not_secret, *paths.protected, *paths.disposable, *paths.not_rebuildable):
         globs.split(pattern)
     for folder in paths.readable:
         if not os.path.isabs(os.path.expanduser(folder)):
             raise ValueError(f"`paths.readable`: {folder!r} has to start with / or ~")
     for key, value in settings.limits.items():
-        if not (least := 0 if key == "removals" else 1) <= value <= 10**8:
+        least = 0 if key == "removals" else 1
+        if not least <= value <= 10**8:
             raise ValueError(f"`limits.{key}` has to be between {least} and {10**8}")
     seen = set()
     for kind, rule in ((kind, rule) for kind, rules in settings.rules().items() for rule in rules):
@@ -114,28 +127,30 @@ def check(settings: Settings, builtin: Builtin) -> None:
         seen.add(rule.id)
         if kind == "path" and rule.decision == "allow":
             raise ValueError(f"path rule {rule.id!r} cannot allow. Use `paths.not_secret` or `paths.disposable`.")
-        for pattern in rule.match if kind != "command" else ():
-            (hosts.split if kind == "host" else globs.split)(pattern)
+        for pattern in rule.match:
+            if kind == "host":
+                hosts.split(pattern)
+            elif kind == "path":
+                globs.split(pattern)
         for wanted, examples in ((True, rule.examples), (False, rule.counterexamples)):
             for example in examples:
-                if _matches(kind, rule, example, builtin) != wanted:
+                if _matches(kind, rule, example, builtin, commands) != wanted:
                     problem = "does not match its example" if wanted else "matches its counterexample"
                     raise ValueError(f"rule {rule.id!r} {problem} {example!r}")
 
 
-def _matches(kind: str, rule: Rule, example: str, builtin: Builtin) -> bool:
+def _matches(kind: str, rule: Rule, example: str, builtin: Builtin, commands: CommandReader) -> bool:
     if kind == "path":
-        return bool(globs.Globs(rule.match).hits(example.split("/")))
+        return bool(globs.Globs(rule.match).hits(example))
     if kind == "host":
         host, port = hosts.split(example)
         return any(hosts.covers(pattern, host, int(port or 443)) for pattern in rule.match)
-    commands = shell.Script(example, builtin.wrappers).commands
-    return any(shell.matches(pattern, form) for pattern in rule.match for forms in commands for form in forms)
+    return commands.matches_example(example, rule, builtin.wrappers)
 
 
-def _refuse_loosening(settings: Settings, earlier: list[Layer], in_workspace: bool) -> None:
+def _refuse_loosening(settings: Settings, earlier: list[PolicyLayer], in_workspace: bool) -> None:
     lock = next((layer.file for layer in earlier if "loosening" in layer.settings.forbid), None)
-    limits = Limits(**{key: value for layer in earlier for key, value in layer.settings.limits.items()})
+    limits = limits_of(earlier)
     if (lock or in_workspace) and (key := next(_loosening_keys(settings, limits), None)):
         why = f"{lock} forbids that" if lock else "a workspace can only tighten it"
         raise ValueError(f"{key} would loosen the policy, and {why}. Remove it from this file.")
@@ -145,13 +160,18 @@ def _loosening_keys(settings: Settings, limits: Limits) -> Iterator[str]:
     for kind, rules in settings.rules().items():
         yield from (f'`{kind}.decision = "allow"` in rule {x.id!r}' for x in rules if x.decision == "allow")
     # All but the keys known to tighten, so that a key added later is refused until it is listed here.
-    for name, tightening in (("paths", ("secret", "protected")), ("env", ("deny",))):
+    for name, tightening in (("paths", ("secret", "protected", "not_rebuildable")), ("env", ("deny",))):
         for key, value in msgspec.structs.asdict(getattr(settings, name)).items():
             if value and key not in tightening:
                 yield f"`{name}.{key}`"
     for key, value in settings.limits.items():
-        now = getattr(limits, key)
-        # Less state means less undo, and more takes the user's disk: neither way tightens.
-        looser = {"undo_days": value < now, "quiet_minutes": value < now, "state_mb": value != now}
-        if looser.get(key, value > now):
+        if is_looser(key, value, now := getattr(limits, key)):
             yield f"`limits.{key} = {value}` (it is {now})"
+
+
+def is_looser(limit: str, value: int, now: int) -> bool:
+    if limit == "state_mb":
+        return value != now  # Less state means less undo, and more takes the user's disk. Neither way tightens.
+    if limit.endswith(("_days", "_minutes")):
+        return value < now
+    return value > now

@@ -1,122 +1,100 @@
-"""The layers put together, and the verdicts that they give."""
+"""The layers put together, and their verdicts on a call, a host or a path's name."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rig.core.facts.records import Evidence
 from rig.core.policy import classic, hosts
-from rig.core.policy.globs import Globs, any_of
-from rig.core.policy.schema import Builtin, Layer, Rule
+from rig.core.policy.globs import Globs, any_of, from_folder
+from rig.core.policy.schema import Builtin, CommandReader, Paths, PlacedRule, PolicyLayer
 from rig.core.types import Call, Limits, Verdict, strictest
-from rig.tools import shell
 
-MAX_COMMAND = 500_000
 SECRET = Verdict("ask", "path.secret", "a secret path")
 PROTECTED = Verdict("ask", "path.protected", "a protected path")
+# The tools whose effects the gate knows how to judge.
+KNOWN_TOOLS = ("run", "read_file", "write_file", "edit_file", "update_progress", "job")
+
+
+def limits_of(layers: Iterable[PolicyLayer]) -> Limits:
+    values = {key: value for layer in layers for key, value in layer.settings.limits.items()}
+    if "seconds" in values:  # Whoever limits a command's time means a job's too, unless they say otherwise.
+        values.setdefault("job_seconds", values["seconds"])
+    return Limits(**values)
+
+
+def _anchored(patterns: Iterable[str], layer: PolicyLayer) -> list[str]:
+    return list({from_folder(pattern, folder) for pattern in patterns for folder in layer.anchors})
 
 
 class Policy:
-    def __init__(self, name: str, layers: list[Layer], builtin: Builtin, files: tuple[Path, ...]) -> None:
-        """`layers` starts with the built-in one, and has been checked by `load_policy`."""
-        self.name, self.layers, self.builtin, self.files = name, layers, builtin, files
-        base, *own = every = [layer.settings for layer in layers]
-        self.limits = Limits(**{key: value for each in every for key, value in each.limits.items()})
-        self.forbid: frozenset[str] = frozenset(x for each in own for x in each.forbid if x != "loosening")
-        self.readable = tuple(
-            os.path.normpath(os.path.expanduser(folder)) for each in own for folder in each.paths.readable
-        )
-        # Of equally strict verdicts the first wins, so the system's come first and the built-in ones last.
-        ranked = [*layers[1:], layers[0]]
-        self._commands = [(layer.name, rule) for layer in ranked for rule in layer.settings.command]
-        self._hosts = [(layer.name, rule) for layer in ranked for rule in layer.settings.host]
-        self._named = [
-            (*hosts.split(pattern), pattern)
-            for _, rule in self._hosts
-            for pattern in rule.match
-            if rule.decision == "allow" and not pattern.startswith("*")
-        ]
-        self.named_hosts = tuple((host, int(port) if port.isdigit() else None) for host, port, _ in self._named)
+    """`layers` starts with the built-in one. `files` are all that could have a say, whether or not they exist."""
 
-        self._known_secret, self._public = Globs(base.paths.secret), Globs(builtin.public)
-        self._exempt = Globs((x for each in own for x in each.paths.not_secret), flags=0)
-        self._disposable = Globs((x for each in every for x in each.paths.disposable), flags=0)
-        self._protected = Globs(x for each in every for x in each.paths.protected)
-        self._editor_and_ci = Globs(builtin.editor_and_ci)
-        self._path_rules = [(rule, Globs(rule.match)) for each in own for rule in each.path]
+    def __init__(
+        self, name: str, layers: list[PolicyLayer], builtin: Builtin, files: tuple[Path, ...], commands: CommandReader
+    ) -> None:
+        self.name, self.layers, self.builtin, self.files, self._reader = name, layers, builtin, files, commands
+        built_in, own = layers[:1], layers[1:]
+        self.limits = limits_of(layers)
+        self.forbid: frozenset[str] = frozenset(x for layer in own for x in layer.settings.forbid) - {"loosening"}
+        readable = (folder for layer in own for folder in layer.settings.paths.readable)
+        self.readable = tuple(os.path.normpath(os.path.expanduser(folder)) for folder in readable)
+        # Of equally strict verdicts the first wins, so the system's come first and the built-in ones last.
+        self._commands = [PlacedRule(layer.name, rule) for layer in own + built_in for rule in layer.settings.command]
+        self._hosts = [PlacedRule(layer.name, rule) for layer in own + built_in for rule in layer.settings.host]
         # No answer to one of these is remembered.
-        self.locked = {rule.id for layer in layers if layer.name == "system" for rule in layer.settings.path}
-        secret = [x for each in own for x in each.paths.secret]
-        secret += [x for rule, _ in self._path_rules if rule.access == "read" for x in rule.match]
-        self._own_secret, self._any_secret = Globs(secret), Globs([*base.paths.secret, *secret])
+        self.locked = {rule.id for layer in own if layer.name == "system" for rule in layer.settings.path}
+
+        def patterns(some: list[PolicyLayer], key: Callable[[Paths], Sequence[str]]) -> list[str]:
+            return [pattern for layer in some for pattern in _anchored(key(layer.settings.paths), layer)]
+
+        path_rules = [(rule, _anchored(rule.match, layer)) for layer in own for rule in layer.settings.path]
+        known_secret, own_secret = (
+            patterns(built_in, lambda paths: paths.secret),
+            patterns(own, lambda paths: paths.secret),
+        )
+        own_secret += [pattern for rule, matches in path_rules if rule.access == "read" for pattern in matches]
+        protected = patterns(layers, lambda paths: paths.protected)
+        self._path_rules = [(rule, Globs(matches)) for rule, matches in path_rules]
+        self._known_secret, self._own_secret = Globs(known_secret), Globs(own_secret)
+        self._any_secret, self._public = Globs(known_secret + own_secret), Globs(builtin.public)
+        self._exempt = Globs(patterns(own, lambda paths: paths.not_secret), flags=0)
+        self._disposable = Globs(patterns(layers, lambda paths: paths.disposable), flags=0)
+        self._never_rebuildable = Globs(patterns(own, lambda paths: paths.not_rebuildable))
+        self._protected, self._editor_and_ci = Globs(protected), Globs(builtin.editor_and_ci)
+        ruled = [pattern for _, matches in path_rules for pattern in matches]
+        self._any_listed = Globs([*known_secret, *own_secret, *protected, *builtin.editor_and_ci, *ruled])
 
     def classify(self, call: Call) -> Verdict:
         """The verdict on a call before it runs."""
         if self.name == "classic":
             return classic.classify(call)
-        default = Verdict("allow", "guarded.default", "no rule applies before it runs")
-        if call.tool != "run":
-            return default
-        text = call.args["command"]
-        found = (self._verdict(layer, rule, text) for layer, rule in self._command_rules(text))
-        return strictest([*found, default])
-
-    def _command_rules(self, text: str) -> Iterator[tuple[str, Rule]]:
-        if len(text) > MAX_COMMAND:
-            for layer, rule in self._commands:
-                yield (
-                    layer,
-                    Rule(rule.id, rule.decision, "is too long to check against the rules", rule.match),
-                )
-            return
-        words = shell.loose_words(text)
-        # Most commands need no parser. A file's pattern may span a quoted phrase, so look for its program.
-        rules = [
-            (layer, rule)
-            for layer, rule in self._commands
-            if any(shell.mentions(x if layer == "built-in" else x.split()[0], words) for x in rule.match)
-        ]
-        if not rules:
-            return
-        script = shell.Script(text, self.builtin.wrappers)
-        allowed = [x for _, rule in rules if rule.decision == "allow" for x in rule.match]
-        every, not_allowed = [], []
-        for forms in script.commands:
-            every += forms
-            # To allow `pip install` leaves the `sudo` in front of it to be asked about.
-            for form in forms:
-                if any(shell.matches(pattern, form) for pattern in allowed):
-                    break
-                not_allowed.append(form)
-        for layer, rule in rules:
-            forms = not_allowed if layer == "built-in" else every
-            if any(shell.matches(pattern, form) for pattern in rule.match for form in forms):
-                yield layer, rule
-            elif (
-                rule.decision != "allow"
-                and (script.unread or (script.doubtful and layer != "built-in"))
-                and any(shell.mentions(x, words) and shell.has_options(x, words) for x in rule.match)
-            ):
-                reason = f"{rule.reason} (the command is hard to read, and holds this rule's words)"
-                yield layer, Rule(rule.id, rule.decision, reason, rule.match)
-
-    def _verdict(self, layer: str, rule: Rule, scope: str) -> Verdict:
-        lasting = rule.decision == "ask" and layer != "system"
-        return Verdict(rule.decision, rule.id, rule.reason, scope=scope if lasting else "")
+        if call.tool not in KNOWN_TOOLS:
+            return Verdict("ask", "tool.unknown", "uses a tool that the policy does not know")
+        found = []
+        if call.tool == "run":
+            text = call.args["command"]
+            found = [
+                _verdict(each, text)
+                for each in self._reader.matching_rules(text, self._commands, self.builtin.wrappers)
+            ]
+        return strictest([*found, Verdict("allow", "guarded.default", "no rule applies before it runs")])
 
     def host_verdict(self, host: str, port: int) -> Verdict:
         if not (host := hosts.normal(host)):
             return Verdict("ask", "host.invalid", "not a valid host name")
         scope = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         found = [
-            self._verdict(layer, rule, scope)
-            for layer, rule in self._hosts
-            if any(hosts.covers(pattern, host, port) for pattern in rule.match)
+            _verdict(each, scope) for each in self._hosts if any(hosts.covers(x, host, port) for x in each.rule.match)
         ]
         return strictest(found or [Verdict("ask", "host.unknown", "a host that no rule names", scope=scope)])
 
     def names_host(self, host: str, port: int) -> bool:
         """Whether an allow rule names it with no wildcard. Only then may it be a private address."""
-        return any(hosts.covers(pattern, hosts.normal(host), port) for _, _, pattern in self._named)
+        allowed = (pattern for each in self._hosts if each.rule.decision == "allow" for pattern in each.rule.match)
+        return any(
+            hosts.covers(pattern, hosts.normal(host), port) for pattern in allowed if not pattern.startswith("*")
+        )
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
         tables = [layer.settings.env for layer in self.layers]
@@ -125,44 +103,79 @@ class Policy:
         fixed: dict[str, str] = {}
         # A later layer can neither set what an earlier one denied, nor change what that one set.
         for table in tables:
-            fixed = {k: v for k, v in table.set.items() if not any_of(tuple(denied)).match(k)} | fixed
+            fixed = {name: value for name, value in table.set.items() if not any_of(tuple(denied)).match(name)} | fixed
             denied += table.deny
         deny = any_of(tuple(denied))
-        return {k: v for k, v in environ.items() if allow.match(k) and not deny.match(k)} | fixed
+        return {name: value for name, value in environ.items() if allow.match(name) and not deny.match(name)} | fixed
+
+    def _original(self, path: str) -> str:
+        """The file that this may be an editor's copy of, as `.env~`, `#.env#` and `..env.swp` are of `.env`."""
+        if not path.lower().endswith(self.builtin.copies):
+            return path
+        folder, slash, name = path.rpartition("/")
+        ending = next(ending for ending in self.builtin.copies if name.lower().endswith(ending))
+        name = name[: -len(ending)]
+        if ending == "#" or (ending.startswith(".sw") and not self._any_secret.may_end_with(name)):
+            name = name[1:]
+        return folder + slash + name if name else path
 
     def may_be_secret(self, name: str) -> bool:
-        return self._any_secret.last_name.match(name) is not None
+        """A quick test of a bare name, which saves asking `is_secret` about most paths."""
+        return any(map(self._any_secret.may_end_with, {name, self._original(name)}))
 
     def is_secret(self, path: str) -> bool:
-        names = path.split("/")
-        if self._own_secret.hits(names):
-            return True
-        # A folder named `.env` is often a virtual environment.
-        hits = {n for n in self._known_secret.hits(names) if n == len(names) or names[n - 1].lower() != ".env"}
-        return bool(hits and hits - set(self._public.hits(names)) and not self._exempt.hits(names))
+        return any(map(self._is_listed_secret, {path, self._original(path)}))
 
-    def is_disposable(self, path: str) -> bool:
-        return bool(self._disposable.hits(path.split("/")))
+    def _is_listed_secret(self, path: str) -> bool:
+        if self._own_secret.hits(path):
+            return True
+        if not (hits := self._known_secret.hits(path)):
+            return False
+        names = path.split("/")
+        # A folder named `.env` is often a virtual environment.
+        counted = {n for n in hits if n == len(names) or names[n - 1].lower() != ".env"}
+        return bool(counted - set(self._public.hits(path))) and not self._exempt.hits(path)
+
+    def is_protected_link(self, path: str) -> bool:
+        return self.write_verdict(path, is_link=True) is not None
+
+    @property
+    def evidence(self) -> Sequence[Evidence]:
+        return self.builtin.rebuildable
+
+    def disposable_folder(self, path: str) -> str | None:
+        """The outermost part of the path that is listed as disposable."""
+        hits = self._disposable.hits(path)
+        return "/".join(path.split("/")[: hits[0]]) if hits else None
+
+    def is_never_rebuildable(self, path: str) -> bool:
+        return bool(self._never_rebuildable.hits(path))
 
     def read_verdict(self, path: str) -> Verdict | None:
         if not self.is_secret(path):
             return None
-        names = path.split("/")
-        rules = [rule for rule, globs in self._path_rules if rule.access == "read" and globs.hits(names)]
+        rules = [rule for rule, globs in self._path_rules if rule.access == "read" and globs.hits(path)]
         return strictest([*(Verdict(rule.decision, rule.id, rule.reason) for rule in rules), SECRET])
 
     def write_verdict(self, path: str, is_link: bool = False) -> Verdict | None:
-        names = path.split("/")
+        if not is_link and not self._any_listed.hits(path) and self._original(path) == path:
+            return None
 
         def covers(globs: Globs) -> bool:
             # A link in place of a parent folder would redirect all that is below it.
-            return bool(globs.hits(names)) or (is_link and globs.leads_to(names))
+            return bool(globs.hits(path)) or (is_link and globs.leads_to(path))
 
-        found = [Verdict(x.decision, x.id, x.reason) for x, globs in self._path_rules if covers(globs)]
-        if self.is_secret(path) or (is_link and self._any_secret.leads_to(names)):
-            found.append(SECRET)
-        if covers(self._protected) or any(
-            self.builtin.dependencies.isdisjoint(names[:n]) for n in self._editor_and_ci.hits(names)
-        ):
+        found = [Verdict(rule.decision, rule.id, rule.reason) for rule, globs in self._path_rules if covers(globs)]
+        names = path.split("/")
+        is_editor_or_ci = any(self.builtin.dependencies.isdisjoint(names[:n]) for n in self._editor_and_ci.hits(path))
+        if covers(self._protected) or is_editor_or_ci:
             found.append(PROTECTED)
+        elif self.is_secret(path) or (is_link and self._any_secret.leads_to(path)):
+            found.append(SECRET)
         return strictest(found) if found else None
+
+
+def _verdict(placed: PlacedRule, scope: str) -> Verdict:
+    rule = placed.rule
+    is_lasting = rule.decision == "ask" and placed.layer != "system"
+    return Verdict(rule.decision, rule.id, rule.reason, scope=scope if is_lasting else "")

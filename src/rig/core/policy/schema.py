@@ -1,9 +1,10 @@
 """What a policy file can hold."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct, field
 
+from rig.core.facts.records import Evidence
 from rig.core.types import Decision
 
 Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z")]
@@ -33,6 +34,7 @@ class Paths(Table, frozen=True):
     not_secret: tuple[Text, ...] = ()
     protected: tuple[Text, ...] = ()
     disposable: tuple[Text, ...] = ()
+    not_rebuildable: tuple[Text, ...] = ()
     readable: tuple[Text, ...] = ()
 
 
@@ -56,10 +58,17 @@ class Settings(Table, frozen=True):
         return {"command": self.command, "host": self.host, "path": self.path}
 
 
-class Layer(Struct, frozen=True):
+class PolicyLayer(Struct, frozen=True):
     name: Literal["built-in", "system", "user", "workspace"]
     file: str
     settings: Settings
+    # The folders of the work tree from which its path patterns start.
+    anchors: tuple[str, ...] = (".",)
+
+
+class PlacedRule(Struct, frozen=True):
+    layer: str
+    rule: Rule
 
 
 class Builtin(Table, frozen=True):
@@ -68,4 +77,13 @@ class Builtin(Table, frozen=True):
     public: tuple[str, ...]
     editor_and_ci: tuple[str, ...]
     dependencies: frozenset[str]
+    copies: tuple[str, ...]
+    rebuildable: tuple[Evidence, ...]
     wrappers: dict[str, str]
+
+
+class CommandReader(Protocol):
+    """Finds the rules that a command's text matches. That is a best effort, so it lives outside the core."""
+
+    def matching_rules(self, text: str, rules: list[PlacedRule], wrappers: dict[str, str]) -> list[PlacedRule]: ...
+    def matches_example(self, example: str, rule: Rule, wrappers: dict[str, str]) -> bool: ...

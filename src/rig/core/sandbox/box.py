@@ -1,82 +1,74 @@
-"""The sandbox of one workspace: a keeper, private folders, and the bubblewrap command line."""
+"""The sandbox of one work tree: the keeper, the view that it mounts, and the bubblewrap command line."""
 
-import ipaddress
+import contextlib
 import marshal
 import os
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rig.core.sandbox.process import Exit, Streams, attend
+from rig.core.errors import DiskFull, RigError
+from rig.core.sandbox.loopback import Address, Loopback, listen
+from rig.core.sandbox.private import PrivateFolders
+from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import syscall_filter
-from rig.core.sandbox.view import Mount, caches, trusted_program
-from rig.core.state import DiskFull, folder_size, has_room, private_folder, remove_tree
+from rig.core.sandbox.view import Mount, caches, trusted_program, trusted_shell
+from rig.core.state import has_room, private_folder
 from rig.core.types import Limits
 
-PROXY = ("127.0.0.1", 31280)
-# Where the sandbox shows files that rig wrote for it.
+_FIRST_PROXY_PORT = 31280
+# Where the sandbox shows the files that rig wrote for it.
 OWN = "/run/rig"
+_DEFAULT_VARIABLES = {
+    # Checks for updates would put a question about a host in front of ordinary work.
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "npm_config_update_notifier": "false",
+    # Its cache is on another mount, which it would warn about.
+    "UV_LINK_MODE": "copy",
+}
 
 
 class Sandbox:
-    """Commands run one at a time. `trees` are the folders that a command sees copy-on-write.
-
-    A layer is a folder with one numbered subfolder for each tree. A command writes to a layer, its draft.
-    """
+    """`trees` are the folders that a command sees copy-on-write. `view` is all else that it sees of the machine."""
 
     def __init__(
         self,
         trees: list[Path],
         view: list[Mount],
         environment: Mapping[str, str],
-        named_hosts: Sequence[tuple[str, int | None]],
         limits: Limits,
         state: Path,
         scratch: Path,
     ) -> None:
-        self._trees, self._limits = trees, limits
-        self._private = state / "private"
-        self._written = 0
-        self._clear_if_full()
-        private_folder(self._private)
-        self._require_room()
-        # Loopback in the sandbox is its own. A named port on the host's loopback is forwarded, and a
-        # loopback name with no port is sent to the proxy.
-        local = [(host, port) for host, port in named_hosts if _is_loopback(host)]
-        forwards = {("127.0.0.1" if h == "localhost" else h, p): (h, p) for h, p in local if p}
-        direct = ",".join(host for host in ("localhost", "127.0.0.1", "::1", "0.0.0.0") if (host, None) not in local)
-        proxy = "http://{}:{}".format(*PROXY)
-        network = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct}
+        self.trees, self.shell, self._limits = trees, trusted_shell(trees), limits
+        self.private = PrivateFolders(state, limits.disk_mb)
+        self.require_room()
         home = Path.home().resolve()
-        self.environment = {
-            # Checks for updates would put a question about a host in front of ordinary work.
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "npm_config_update_notifier": "false",
-            "UV_LINK_MODE": "copy",  # Its cache is on another mount, which it would warn about.
-            **environment,
-            **network,
-            **{name.upper(): value for name, value in network.items()},
-            "HOME": str(home),
-        }
-        on_disk, listeners = self._start_keeper(scratch, [PROXY, *forwards])
-        self._listeners = dict(zip(listeners, [None, *forwards.values()], strict=True))
+        self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
+        on_disk = self._start_keeper(scratch)
+        # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
+        self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
         self._view = [*view, Mount("own", OWN, ["own"])]
         for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
             if target != "/":
-                self._view.append(Mount("private", target, [str(self._private / name)]))
+                self._view.append(Mount("private", target, [str(self.private.path / name)]))
         for cache in map(str, caches(trees, environment)):
-            upper = (self._private if on_disk else Path()) / "caches" / cache.replace("/", "_")
+            upper = (self.private.path if on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [cache], str(upper)))
         self._view.sort(key=lambda mount: (mount.kind == "link", mount.target.count("/")))
         self._make_private_folders()
-        self._control.send(marshal.dumps([tuple(mount) for mount in self._view]))
+        self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
+        self._bay = self._open_bay(self._view)
+        self._clean_bay: Bay | None = None
 
-    def _start_keeper(self, scratch: Path, addresses: list[tuple[str, int]]) -> tuple[bool, list[socket.socket]]:
-        bwrap, syscalls = trusted_program("bwrap", self._trees), syscall_filter(os.uname().machine)
+    def _start_keeper(self, scratch: Path) -> bool:
+        """Returns whether drafts are on disk."""
+        bwrap, syscalls = trusted_program("bwrap", self.trees), syscall_filter(os.uname().machine)
         if sys.platform != "linux" or not bwrap or not syscalls:
             raise SandboxError(explain("" if syscalls else f"{os.uname().machine} is not supported"))
         self._bwrap = bwrap
@@ -84,8 +76,8 @@ class Sandbox:
         # Bubblewrap makes the keeper's namespaces too, so one AppArmor profile covers everything.
         namespaces = "--unshare-all --unshare-user --as-pid-1 --uid 0 --gid 0 --cap-add ALL"
         keeper = [os.path.realpath(sys.executable), "-ISB", str(Path(__file__).with_name("keeper.py"))]
-        caps = {name: getattr(self._limits, name) for name in ("processes", "memory_mb", "disk_mb")}
-        self._control.send(marshal.dumps((str(scratch), caps, syscalls, addresses)))
+        limits = {name: getattr(self._limits, name) for name in ("processes", "memory_mb", "disk_mb")}
+        self._control.send(marshal.dumps((str(scratch), limits, syscalls)))
         with theirs:
             self._keeper = subprocess.Popen(
                 [bwrap, *namespaces.split(), "--dev-bind", "/", "/", "--", *keeper],
@@ -98,7 +90,7 @@ class Sandbox:
             )
         try:
             self._control.settimeout(30)
-            message, descriptors, _, _ = socket.recv_fds(self._control, 1, len(addresses) + 1)
+            message, descriptors, _, _ = socket.recv_fds(self._control, 1, 1)
             self._control.settimeout(None)
         except OSError:
             message = b""
@@ -107,33 +99,76 @@ class Sandbox:
             self._keeper.kill()
             cause = self._keeper.communicate()[1].decode(errors="replace").strip()
             raise SandboxError(explain(cause or "bubblewrap did not start"))
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        # The keeper may have mounted memory over the scratch folder, which only this descriptor reaches.
         self._scratch_descriptor = descriptors[0]
-        self.scratch = Path(f"/proc/self/fd/{descriptors[0]}")
-        return bool(message[0]), [socket.socket(fileno=descriptor) for descriptor in descriptors[1:]]
+        os.set_inheritable(self._scratch_descriptor, False)
+        return bool(message[0])
 
-    def run(
+    def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
+        with self._keeper_lock:
+            self._control.send(marshal.dumps((int(family), int(kind), protocol)))
+            descriptors = socket.recv_fds(self._control, 1, 1)[1]
+        if not descriptors:
+            raise OSError("the keeper cannot make such a socket")
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(family, kind, protocol, descriptors[0])
+
+    def _open_bay(self, view: list[Mount]) -> Bay:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, self._keeper_lock:
+            socket.send_fds(self._control, [marshal.dumps([tuple(mount) for mount in view])], [theirs.fileno()])
+        try:
+            listener = listen(Address("127.0.0.1", _FIRST_PROXY_PORT), self._socket_inside)
+        except OSError:  # A job's bay has that port.
+            listener = listen(Address("127.0.0.1", 0), self._socket_inside)
+        self.loopback.proxy_ports.add(listener.getsockname()[1])
+        return Bay(ours, listener)
+
+    def leave_bay_to_job(self) -> None:
+        self._bay = self._open_bay(self._view)
+
+    def proxy_variables(self) -> dict[str, str]:
+        proxy = "http://{}:{}".format(*self._bay.proxy_listener.getsockname())
+        variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
+        return variables | {name.upper(): value for name, value in variables.items()}
+
+    def overlays(self, lowers: Sequence[Path], upper: Path | None, at: str = "") -> list[Mount]:
+        """The trees, seen through layers. Without an upper layer they are read-only. `at` puts them somewhere else."""
+        mounts = []
+        for number, tree in enumerate(self.trees):
+            sources = [*(f"{layer.name}/{number}" for layer in lowers), str(tree)]
+            mounts.append(Mount("overlay", f"{at}{tree}", sources, f"{upper.name}/{number}" if upper else ""))
+        return mounts
+
+    def start(
+        self, argv: Sequence[str], folder: Path, trees: list[Mount], streams: Streams, environment: Mapping[str, str]
+    ) -> Process:
+        if self.private.mark() != self._private_mark:
+            # They were emptied, by this rig or another, and the view that the bay has ready is of the old ones.
+            self._make_private_folders()
+            self._bay.control.send(b"again")
+        return self._start_in(self._bay, argv, folder, trees, streams, environment)
+
+    def start_clean(
+        self, argv: Sequence[str], trees: list[Mount], streams: Streams, environment: Mapping[str, str]
+    ) -> Process:
+        """With an empty home and /tmp, so that no command, past or running, has a say in what it finds."""
+        if not self._clean_bay:
+            view = [Mount("empty", m.target) if m.kind == "private" else m for m in self._view if not m.upper]
+            self._clean_bay = self._open_bay(view)
+        process = self._start_in(self._clean_bay, argv, Path("/"), trees, streams, environment)
+        process.serves_mirrors = False
+        return process
+
+    def _start_in(
         self,
+        bay: Bay,
         argv: Sequence[str],
         folder: Path,
-        lowers: Sequence[Path],
-        draft: Path | None,
+        trees: list[Mount],
         streams: Streams,
         environment: Mapping[str, str],
-    ) -> Exit:
-        """Run `argv` on the trees, seen through `lowers`. Without a draft they are read-only."""
-        self._require_room()
-        if self._private_mark() != self._mark:
-            # They were cleared, by this rig or another, and the view that the keeper has ready is of the old ones.
-            self._make_private_folders()
-            self._control.send(b"again")
-        mounts = []
-        for number, tree in enumerate(self._trees):
-            layers = [f"{layer.name}/{number}" for layer in lowers]
-            upper = f"{draft.name}/{number}" if draft else ""
-            mounts.append(Mount("overlay", str(tree), [*layers, str(tree)], upper))
+    ) -> Process:
+        self.require_room()
         options = (
             f"--unshare-user --uid {os.getuid()} --gid {os.getgid()} --cap-drop ALL --disable-userns "
             "--unshare-pid --unshare-ipc --new-session --json-status-fd 3 "
@@ -145,52 +180,44 @@ class Sandbox:
         # It reads them from descriptor 4, because every user of the machine can read a command line.
         variables = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in environment.items()))
         command = [self._bwrap, *options.split(), "--args", "4", "--chdir", str(folder), "--", *argv]
-        order = marshal.dumps(([tuple(mount) for mount in mounts], command, variables))
-        free = _free_space(self._private)
+        order = os.open(self.scratch / "order", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            ended = attend(self._control, order, streams, self._listeners, self._limits)
-            if not ended.killed:
-                self._require_room()
-            return ended
+            os.unlink(self.scratch / "order")
+            os.pwrite(order, marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
+            return Process(bay, order, streams, self.loopback, self._limits)
         finally:
-            self._written += max(0, free - _free_space(self._private))
-            if self._written > self._limits.disk_mb << 18:
-                self._clear_if_full()
+            os.close(order)
 
-    def _require_room(self) -> None:
+    def explain_failure(self, error: SandboxError, workspace: Path) -> RigError:
+        """A command did not begin. The sandbox counts as unavailable only if nothing that a command did can be why."""
+        process = self.start_clean([self.shell, "-c", ":"], self.overlays([], None), Streams(lambda *_: None), {})
+        with contextlib.closing(process):
+            process.attend(until=lambda: False)
+        try:
+            process.exit()
+        except SandboxError:
+            return error
+        cause, advice = str(error).partition(". ")[0], "Check that the workspace is there and can be entered"
+        if os.access(workspace, os.X_OK):
+            self.private.empty("a command may have left them unusable")
+            advice = "Try again"
+        return RigError(f"the command could not start: {cause}. {advice}")
+
+    def require_room(self) -> None:
         """On a full disk, a draft is only part of what the command meant, and a failed start is no missing sandbox."""
-        if not has_room(state := self._private.parent):
+        if not has_room(state := self.private.path.parent):
             raise DiskFull(state)
-
-    def _clear_if_full(self) -> None:
-        """The private folders last from call to call, until together they pass the disk limit."""
-        self._written = 0
-        if folder_size(self._private) > self._limits.disk_mb << 20:
-            remove_tree(self._private)
-
-    def _private_mark(self) -> int | None:
-        return self._private.stat().st_ctime_ns if self._private.exists() else None
 
     def _make_private_folders(self) -> None:
         for mount in self._view:
             if mount.kind == "private" or mount.upper:
                 private_folder(self.scratch / (mount.upper or mount.sources[0]))
-        self._mark = self._private_mark()
+        self._private_mark = self.private.mark()
 
     def close(self) -> None:
-        for connection in (self._control, *self._listeners):
-            connection.close()
+        self.loopback.close()
+        for bay in filter(None, (self._bay, self._clean_bay)):
+            bay.close()
+        self._control.close()
         self._keeper.communicate()
         os.close(self._scratch_descriptor)
-
-
-def _free_space(folder: Path) -> int:
-    stats = os.statvfs(folder)
-    return stats.f_bfree * stats.f_frsize
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

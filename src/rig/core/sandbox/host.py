@@ -13,7 +13,7 @@ from rig.core.types import Sink
 
 
 def run_on_host(
-    command: str, folder: Path, seconds: int, sink: Sink | None, stdin: int | None
+    shell: str, command: str, folder: Path, seconds: int, sink: Sink | None, stdin: int | None
 ) -> tuple[int | None, str]:
     """The exit code, or None if time ran out, and the output."""
     import subprocess
@@ -24,7 +24,7 @@ def run_on_host(
     with (
         _lifeline() as lifeline,
         subprocess.Popen(
-            ["/bin/bash", "-c", command],
+            [shell, "-c", command],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL if stdin is None else stdin,
@@ -37,14 +37,14 @@ def run_on_host(
         try:
             os.write(lifeline, b"%d\n" % process.pid)
             while time.monotonic() < deadline:
-                if ended := process.poll() is not None:
+                ended = process.poll() is not None
+                if ended:
                     _end_group(process.pid)  # What it left behind could keep the pipes busy for ever.
-                ready = select.select(list(streams), [], [], 0 if ended else 0.02 if streams else 0.001)[0]
+                patience = 0.02 if streams else 0.001
+                ready = select.select(list(streams), [], [], 0 if ended else patience)[0]
                 if ended and not ready:
-                    return (
-                        process.returncode if process.returncode >= 0 else 128 - process.returncode,
-                        output.text(),
-                    )
+                    code = process.returncode
+                    return 128 - code if code < 0 else code, output.text()
                 for pipe in ready:
                     output.add(data := os.read(pipe, 1 << 16))
                     if not data:

@@ -1,4 +1,4 @@
-"""Measures what a running command uses. Part of the keeper, whose /proc holds just itself and that command.
+"""Measures what a running command uses. Part of a bay, whose /proc holds just itself and that command.
 
 Each measure is first taken in a cheap way that can overstate, and exactly only when that passes the limit.
 """
@@ -6,6 +6,8 @@ Each measure is first taken in a cheap way that can overstate, and exactly only 
 import contextlib
 import os
 import time
+
+_SECONDS_APART = 0.045
 
 KB, MB = 1024, 1024 * 1024
 
@@ -39,6 +41,14 @@ class Meter:
         self._free_at_start = _free_space()
         self._taken_by_others = 0  # The disk is shared, so other programs take some of its space meanwhile.
         self._started = time.time() - 0.02  # Files are stamped by a coarse clock.
+        self._due = time.monotonic() + _SECONDS_APART
+
+    def exceeded_when_due(self) -> str:
+        """A short command is over before the first measure is due."""
+        if time.monotonic() < self._due:
+            return ""
+        self._due = time.monotonic() + _SECONDS_APART
+        return self.exceeded()
 
     def exceeded(self) -> str:
         """The name of a limit that the command has passed, if any."""

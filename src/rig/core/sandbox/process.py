@@ -2,111 +2,80 @@
 
 import contextlib
 import os
-import queue
 import re
 import select
 import socket
+import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable
+
+from msgspec import Struct
 
 from rig.core.errors import RigError
+from rig.core.sandbox.connections import Admit, Connections
+from rig.core.sandbox.loopback import Loopback
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.types import Limits, Sink
 
-if TYPE_CHECKING:
-    from rig.core.sandbox.proxy import Proxy
-
-Access = Literal["no", "public", "any"]
-Listeners = Mapping[socket.socket, tuple[str, int] | None]
 # What a shell reports for SIGINT, SIGKILL and SIGTERM.
-KILLED = (130, 137, 143)
+_KILLED = (130, 137, 143)
+_TICK_SECONDS = 0.2
 
 
-class Streams(NamedTuple):
+class Bay(Struct):
+    """rig's end of one of the keeper's bays, with the listener that is the proxy for the commands in it."""
+
+    control: socket.socket
+    proxy_listener: socket.socket
+
+    def close(self) -> None:
+        self.control.close()
+        self.proxy_listener.close()
+
+
+class Streams(Struct):
     sink: Sink
-    # Bytes, or a descriptor to copy from. A command never gets the descriptor itself: it could reopen it to write.
-    stdin: bytes | int = b""
-    admit: Callable[[str, int], Access] = lambda host, port: "no"
+    # A descriptor to copy input from. A command never gets the descriptor itself: it could reopen it to write.
+    stdin: int | None = None
+    admit: Admit = lambda host, port: "no"
     # Whether stderr shares stdout's pipe, which keeps their order.
     merged: bool = False
+    # Whether input comes from `Process.send`.
+    converses: bool = False
 
 
-class Exit(NamedTuple):
+class Exit(Struct, frozen=True):
     code: int
     # Why the command did not end by itself, if it did not.
     killed: str = ""
     # False once it has used the network or its input, so that running it again would not be the same.
     repeatable: bool = True
-    # Hosts that were admitted, but whose address was refused: (host, port, why).
-    blocked: tuple[tuple[str, int, str], ...] = ()
-
-
-class _Network:
-    """Runs the proxy, and brings its questions to the calling thread, where the terminal is."""
-
-    def __init__(self) -> None:
-        self.proxy: Proxy | None = None
-        self._questions: queue.SimpleQueue[tuple[str, int, queue.SimpleQueue[Access]]] = queue.SimpleQueue()
-        self.bell, self._ringer = socket.socketpair()
-
-    def accept(self, listener: socket.socket, target: tuple[str, int] | None) -> None:
-        from rig.core.sandbox.proxy import Proxy  # Late, because most commands never connect.
-
-        self.proxy = self.proxy or Proxy(self._decide)
-        self.proxy.serve(listener.accept()[0], target)
-
-    def _decide(self, host: str, port: int) -> Access:
-        answer: queue.SimpleQueue[Access] = queue.SimpleQueue()
-        self._questions.put((host, port, answer))
-        self._ringer.send(b"?")
-        return answer.get()
-
-    def answer(self, admit: Callable[[str, int], Access]) -> None:
-        self.bell.recv(1)
-        host, port, answer = self._questions.get()
-        access: Access = "no"
-        try:
-            access = admit(host, port)
-        finally:
-            answer.put(access)
-
-    def close(self, listeners: Listeners) -> None:
-        if self.proxy:
-            self.proxy.close()
-        self._ringer.close()
-        self.bell.close()
-        while not self._questions.empty():
-            self._questions.get()[2].put("no")
-        # A connection left waiting must not be served on the next command's permissions.
-        while waiting := select.select(list(listeners), [], [], 0)[0]:
-            waiting[0].accept()[0].close()
 
 
 class _Input:
     """Feeds the command's standard input without ever blocking."""
 
-    def __init__(self, source: bytes | int, pipe: int) -> None:
-        self._source = source if isinstance(source, int) else None
-        self._pending = source if isinstance(source, bytes) else b""
+    def __init__(self, pipe: int, streams: Streams) -> None:
+        self._source, self._stays_open = streams.stdin, streams.converses
         self._pipe: int | None = pipe
-        self.consumed = False
+        self.pending, self.was_read = b"", False
         os.set_blocking(pipe, False)
 
     def wants(self) -> dict[int, int]:
-        if self._pipe is not None and self._pending:
+        if self._pipe is not None and self.pending:
             return {self._pipe: select.POLLOUT}
         if self._pipe is not None and self._source is not None:
             return {self._source: select.POLLIN}
-        self.close()
+        if not self._stays_open:
+            self.close()
         return {}
 
     def step(self) -> None:
         try:
-            if self._pending and self._pipe is not None:
-                self._pending = self._pending[os.write(self._pipe, self._pending) :]
+            if self.pending and self._pipe is not None:
+                self.pending = self.pending[os.write(self._pipe, self.pending) :]
             elif self._source is not None and (data := os.read(self._source, 1 << 16)):
-                self._pending, self.consumed = data, True
+                self.pending, self.was_read = data, True
             else:
                 self.close()
         except BlockingIOError:
@@ -120,72 +89,139 @@ class _Input:
         self._pipe = None
 
 
-def attend(control: socket.socket, order: bytes, streams: Streams, listeners: Listeners, limits: Limits) -> Exit:
-    """Have the keeper carry out `order`. However this ends, the command's processes have ended too."""
-    (stdin, feed), *outputs = (os.pipe() for _ in range(4))
-    stdout, stderr, status = (ours for ours, _ in outputs)
-    if streams.merged:
-        os.dup2(outputs[0][1], outputs[1][1], inheritable=False)
-    theirs = [stdin, *(end for _, end in outputs), os.memfd_create("order")]
-    feeder, network = _Input(streams.stdin, feed), _Network()
-    reading, sockets = {stdout, stderr, status}, {listener.fileno(): listener for listener in listeners}
-    deadline, size, killed, report, first_error = time.monotonic() + limits.seconds, 0, "", b"", b""
-    try:
+class Process:
+    """A command that a bay has been ordered to run. Once `close` returns, none of its processes is left."""
+
+    def __init__(self, bay: Bay, order: int, streams: Streams, loopback: Loopback, limits: Limits) -> None:
+        self.bay, self.streams, self._loopback, self._limits = bay, streams, loopback, limits
+        self.has_ended = False
+        # Set when the shell has ended and left processes running: a descriptor of the work tree as they see it.
+        self.view: int | None = None
+        self.is_paused = threading.Event()
+        # Whether it answers the mirrors of the machine's ports, and whether it publishes the sandbox's own.
+        self.serves_mirrors, self.publishes = True, False
+        self.time_limit, self.deadline = "seconds", time.monotonic() + limits.seconds
+        self._passed_limit, self._output_size, self._report, self._first_error = "", 0, b"", b""
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        stdin, feed = os.pipe()
+        (self._stdout, stdout), (self._stderr, stderr), (self._status, status) = os.pipe(), os.pipe(), os.pipe()
+        if streams.merged:
+            os.dup2(stdout, stderr, inheritable=False)
+        self._reading = {self._stdout, self._stderr, self._status}
+        self._input, self.connections = _Input(feed, streams), Connections(bay.proxy_listener, loopback)
         try:
-            os.pwrite(theirs[-1], order, 0)
-            socket.send_fds(control, [b"run"], theirs)
+            socket.send_fds(bay.control, [b"run"], [stdin, stdout, stderr, status, order])
         finally:
-            for descriptor in theirs:
+            for descriptor in (stdin, stdout, stderr, status):
                 os.close(descriptor)
-        # The pipes close when the last process has gone, which the keeper sees to.
-        while reading and not killed:
-            poller, fed = select.poll(), feeder.wants()
-            for descriptor in (*reading, *sockets, network.bell.fileno()):
-                poller.register(descriptor, select.POLLIN)
-            for descriptor, event in fed.items():
-                poller.register(descriptor, event)
-            for ready, _ in poller.poll(min(60, max(0, deadline - time.monotonic())) * 1000):
-                if ready in fed:
-                    feeder.step()
-                elif ready in sockets:
-                    network.accept(sockets[ready], listeners[sockets[ready]])
-                elif ready not in reading:
-                    asked = time.monotonic()
-                    network.answer(streams.admit)
-                    deadline += time.monotonic() - asked
-                elif not (data := os.read(ready, 1 << 16)):
-                    reading.remove(ready)
-                elif ready == status:
-                    report = (report + data)[-4096:]
-                else:
-                    size += len(data)
-                    # bubblewrap writes its own complaint in pieces.
-                    if (ready == stderr or streams.merged) and first_error[:6] in (b"", b"bwrap:"):
-                        first_error = (first_error + data)[:4096]
-                    streams.sink(1 if ready == stdout else 2, data)
-            if size > limits.output_mb << 20:
-                killed = "output_mb"
-            elif reading and time.monotonic() >= deadline:
-                killed = "seconds"
-    finally:
-        ended = b""
+
+    def send(self, data: bytes) -> None:
+        self._input.pending += data
+
+    def end_input(self) -> None:
+        self._input.close()
+
+    def request(self, word: bytes) -> None:
+        """Tell the bay to stop, pause or resume it. Any thread may."""
         with contextlib.suppress(OSError):
-            if reading:
-                control.send(b"stop")
-            ended = control.recv(64)
-        feeder.close()
-        network.close(listeners)
-        for descriptor in (stdout, stderr, status):
-            os.close(descriptor)
-    if not ended:
-        raise RigError("the sandbox died. Start rig again")
-    killed = killed or ended.removeprefix(b"ended ").decode()
-    proxy = network.proxy
-    facts = (not (feeder.consumed or (proxy and proxy.used)), tuple(proxy.blocked if proxy else ()))
-    if killed:
-        return Exit(124, f"it passed the limit {killed} = {getattr(limits, killed)}", *facts)
-    if not (code := re.search(rb'"exit-code": (\d+)', report)):
-        if not first_error or size > len(first_error):
-            return Exit(137, "bubblewrap was killed", *facts)
-        raise SandboxError(explain(first_error.decode(errors="replace").strip()))
-    return Exit(int(code[1]), "it was killed by a signal" if int(code[1]) in KILLED else "", *facts)
+            self.bay.control.send(word)
+
+    def attend(self, until: Callable[[], bool]) -> None:
+        while not self.has_ended and not until():
+            self._step()
+        # What was written just before the end is still in the pipes.
+        for pipe in select.select(list(self._reading), [], [], 0)[0]:
+            while self._read(pipe) and self.has_ended and select.select([pipe], [], [], 0)[0]:
+                pass
+
+    def _step(self) -> None:
+        poller, fed = select.poll(), self._input.wants()
+        serving = self.connections.listeners(with_mirrors=self.serves_mirrors)
+        listeners = {listener.fileno(): listener for listener in serving if listener.fileno() >= 0}
+        bell, control = self.connections.bell.fileno(), self.bay.control.fileno()
+        for descriptor in (*self._reading, *listeners, bell, control):
+            poller.register(descriptor, select.POLLIN)
+        for descriptor, event in fed.items():
+            poller.register(descriptor, event)
+        for ready, _ in poller.poll(_TICK_SECONDS * 1000):
+            if ready in fed:
+                self._input.step()
+            elif ready in listeners:
+                with contextlib.suppress(OSError):  # A job's thread may have taken it, or closed the listener.
+                    serving[listeners[ready]](listeners[ready].accept()[0])
+            elif ready == bell:
+                asked = time.monotonic()
+                self.connections.answer(self.streams.admit)
+                self.deadline += time.monotonic() - asked
+            elif ready == control:
+                self._hear_from_bay()
+            else:
+                self._read(ready)
+        if time.monotonic() >= self.deadline:
+            self._pass_limit(self.time_limit)
+        if time.monotonic() >= self._next_tick and not self.streams.converses:
+            self._next_tick = time.monotonic() + _TICK_SECONDS
+            self._loopback.refresh(publish=self.publishes)
+
+    def _hear_from_bay(self) -> None:
+        message, descriptors, _, _ = socket.recv_fds(self.bay.control, 64, 1)
+        if descriptors:
+            os.set_inheritable(descriptors[0], False)
+            self.view = descriptors[0]
+        elif message == b"paused":
+            self.is_paused.set()
+        elif message != b"job":
+            self.has_ended = True
+            self._passed_limit = self._passed_limit or message.removeprefix(b"ended ").decode()
+            self.is_paused.set()
+            if not message:
+                raise RigError("the sandbox died. Try again")
+
+    def _read(self, pipe: int) -> bool:
+        data = os.read(pipe, 1 << 16)
+        if not data:
+            self._reading.remove(pipe)
+        elif pipe == self._status:
+            self._report = (self._report + data)[-4096:]
+        elif self._output_size <= self._limits.output_mb << 20:
+            self._output_size += len(data)
+            # Bubblewrap writes its own complaint in pieces.
+            if (pipe == self._stderr or self.streams.merged) and self._first_error[:6] in (b"", b"bwrap:"):
+                self._first_error = (self._first_error + data)[:4096]
+            self.streams.sink(1 if pipe == self._stdout else 2, data)
+            if self._output_size > self._limits.output_mb << 20:
+                self._pass_limit("output_mb")
+        return bool(data)
+
+    def _pass_limit(self, name: str) -> None:
+        if not self._passed_limit and not (self.has_ended and name == self.time_limit):
+            self._passed_limit = name
+            self.request(b"stop")
+
+    def passed_limit(self) -> str:
+        limit = self._passed_limit
+        return f"it passed the limit {limit} = {getattr(self._limits, limit)}" if limit else ""
+
+    def exit(self) -> Exit:
+        """How its shell ended. Raises SandboxError if it never began."""
+        repeatable = not (self._input.was_read or self.connections.were_made)
+        if why := self.passed_limit():
+            return Exit(124, why, repeatable)
+        if found := re.search(rb'"exit-code": (\d+)', self._report):
+            return Exit(int(found[1]), "it was killed by a signal" if int(found[1]) in _KILLED else "", repeatable)
+        if not self._first_error or self._output_size > len(self._first_error):
+            return Exit(137, "bubblewrap was killed", repeatable)
+        raise SandboxError(explain(self._first_error.decode(errors="replace").strip()))
+
+    def close(self) -> None:
+        try:
+            if not self.has_ended:
+                self.request(b"stop")
+            while not self.has_ended:
+                self._hear_from_bay()
+        finally:
+            self._input.close()
+            self.connections.close(with_mirrors=self.serves_mirrors)
+            for descriptor in (self._stdout, self._stderr, self._status, self.view):
+                if descriptor is not None:
+                    os.close(descriptor)

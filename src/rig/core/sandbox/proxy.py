@@ -86,9 +86,23 @@ class Proxy:
 
     def serve(self, connection: socket.socket, target: tuple[str, int] | None = None) -> None:
         """Take over a connection and return at once. Past the cap, it is closed unanswered."""
+        self._start(connection, lambda: self._run(connection, target))
+
+    def join(self, connection: socket.socket, connect: Callable[[], socket.socket]) -> None:
+        """Pass a connection from the user's machine on to a server in the sandbox. Nothing is resolved or decided."""
+
+        def run() -> None:
+            with suppress(OSError, RuntimeError), ExitStack() as stack:
+                stack.callback(self._slots.release)
+                stack.enter_context(self._own(connection)).setblocking(True)
+                _tunnel(connection, stack.enter_context(self._own(connect())))
+
+        self._start(connection, run)
+
+    def _start(self, connection: socket.socket, run: Callable[[], None]) -> None:
         if self._slots.acquire(blocking=False):
             try:
-                threading.Thread(target=self._run, args=(connection, target), daemon=True).start()
+                threading.Thread(target=run, daemon=True).start()
                 return
             except RuntimeError:  # The system has no thread to give.
                 self._slots.release()

@@ -25,7 +25,7 @@ Test = Callable[[str], bool]
 class Mount(NamedTuple):
     """One step in building a view. The keeper says what each kind does."""
 
-    kind: Literal["show", "private", "own", "overlay", "link", "hide"]
+    kind: Literal["show", "private", "empty", "own", "overlay", "link", "hide"]
     target: str
     sources: list[str] = []  # noqa: RUF012
     upper: str = ""
@@ -57,6 +57,10 @@ def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
         if runs and not passes_through(program, trees):
             return os.path.realpath(program)
     return None
+
+
+def trusted_shell(trees: Iterable[Path]) -> str:
+    return trusted_program("bash", trees) or "/bin/sh"
 
 
 def host_view(

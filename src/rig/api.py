@@ -1,0 +1,90 @@
+"""The gate as callers use it: the core, with rig's tools in front of it."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Self
+
+from rig.core.actions import CallStreams
+from rig.core.calls import GatedCalls
+from rig.core.errors import ToolError, UsageError
+from rig.core.policy.load import load_layers
+from rig.core.policy.rules import Policy
+from rig.core.repository import Repository
+from rig.core.state import new_id
+from rig.core.text import visible
+from rig.core.types import Approver, Call, Result, Sink, Tell
+from rig.core.workspace import Workspace
+from rig.tools.commands import CommandRules
+from rig.tools.table import noting_unused
+from rig.tools.toolbox import Toolbox
+
+
+def tell_on_stderr(text: str) -> None:
+    print("rig: " + visible(text, keep="\n"), file=sys.stderr)
+
+
+def load_policy(folder: Path, choice: str | None = None) -> Policy:
+    """The policy that a gate in this folder would apply."""
+    folder = folder.resolve()
+    try:
+        top = Repository(folder).top
+    except UsageError:
+        top = folder  # No gate can open here, but the user's own policy can still be looked at.
+    return load_layers(folder, top, choice, CommandRules())
+
+
+def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
+    return Workspace(folder, policy, CommandRules(), tell)
+
+
+class Gate:
+    """The gate of one workspace, for one conversation. Without an approver, every question's answer is no."""
+
+    def __init__(
+        self,
+        workspace: str | os.PathLike[str],
+        *,
+        policy: str | os.PathLike[str] | None = None,
+        approver: Approver | None = None,
+        bypass: bool = False,
+        conversation: str | None = None,
+        tell: Tell = tell_on_stderr,
+    ) -> None:
+        self.core = core = open_workspace(Path(workspace), os.fspath(policy) if policy else None, tell)
+        self.workspace, self.repository, self.policy, self.state = core.folder, core.repository, core.policy, core.state
+        self.conversation, self._tools = conversation or new_id(), Toolbox(core)
+        try:
+            self._calls = GatedCalls(core, self._tools, self.conversation, approver, bypass=bypass)
+        except BaseException:
+            core.close()
+            raise
+        self.journal = self._calls.journal
+
+    def submit(
+        self, call: Call, *, sink: Sink | None = None, stdin: int | None = None, room: int | None = None
+    ) -> Result:
+        """Decide on a call, and carry it out if it may run. A command's output also goes to `sink` as it comes.
+
+        `room` is how many characters the result may take.
+        """
+        result = self._calls.submit(call, CallStreams(sink, stdin))
+        with contextlib.suppress(ToolError):  # The result says what is wrong with such a call.
+            call, result = self._tools.checked(call), noting_unused(call, result)
+        return self._tools.pages.fit(call, result, room)
+
+    def learn_secrets(self) -> None:
+        self._calls.learn_secrets()
+
+    def close(self) -> None:
+        try:
+            self._calls.close()
+        finally:
+            self.core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

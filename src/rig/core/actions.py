@@ -1,0 +1,67 @@
+"""What a call can ask the gate to do. A tool turns its arguments into one of these, and touches nothing itself."""
+
+import os
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from rig.core.types import Call, Result, Sink
+
+MAX_FILE = 8 << 20
+
+
+class Command(Struct, frozen=True):
+    text: str
+    # Whether it asks to run with no sandbox.
+    outside: bool = False
+
+
+class FileUse(Struct, frozen=True):
+    """Reading or writing one file. Its functions raise ToolError for what the tool cannot do."""
+
+    path: str
+    # Whether anything of the file's content can reach the model.
+    reads: bool
+    # Takes what is at the path.
+    check: Callable[[os.stat_result | None], None]
+    # Takes the file's content, and gives either the text to show or the content to write.
+    use: Callable[[bytes], str | bytes]
+    writes: bool = False
+
+
+class SaveNotes(Struct, frozen=True):
+    text: str
+
+
+class JobUse(Struct, frozen=True):
+    """Looking at a background job, or stopping it. Number 0 lists them all."""
+
+    number: int
+    stop: bool
+
+
+class FromMemory(Struct, frozen=True):
+    """The tool can answer from its own memory."""
+
+    result: Callable[[], Result]
+
+
+Action = Command | FileUse | SaveNotes | JobUse | FromMemory
+
+
+class Tools(Protocol):
+    def checked(self, call: Call) -> Call:
+        """The call with exactly its tool's arguments. Raises ToolError if it does not fit any tool."""
+
+    def action(self, call: Call) -> Action: ...
+
+    def advice(self, path: str) -> str:
+        """Which path the model may have meant."""
+
+
+class CallStreams(Struct, frozen=True):
+    """Where a command's output also goes as it comes, and the descriptor that its input comes from."""
+
+    sink: Sink | None = None
+    stdin: int | None = None

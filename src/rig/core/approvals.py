@@ -1,0 +1,97 @@
+"""Turns one call's verdicts into a yes or a no, and journals who decided before anything happens."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.journal import Journal
+from rig.core.repository import Repository
+from rig.core.store.ledger import Grant, Ledger
+from rig.core.types import Answer, Approver, Call, Question, Verdict, strictest
+
+Decider = Literal["policy", "bypass", "earlier answer", "person", "nobody", "error"]
+
+
+class Approval(Struct, frozen=True):
+    allowed: bool
+    by: Decider
+
+
+class Deciders(Struct, frozen=True):
+    """Who can say yes. Without `grants`, no answer is remembered."""
+
+    approver: Approver | None
+    grants: Ledger | None
+    bypass: bool = False
+
+    def decide(self, question: Question) -> tuple[Approval, Answer]:
+        worst = strictest(question.verdicts)
+        if self.bypass:
+            return Approval(True, "bypass"), "once"
+        if worst.decision != "ask":
+            return Approval(worst.decision == "allow", "policy"), "once"
+        grants = self.grants if question.offers_always else None
+        if grants and all(grants.is_granted(verdict.rule, verdict.scope) for verdict in question.verdicts):
+            return Approval(True, "earlier answer"), "once"
+        if not self.approver:
+            return Approval(False, "nobody"), "no"
+        try:
+            answer = self.approver(question)
+        except Exception:
+            return Approval(False, "error"), "no"
+        return Approval(answer in ("once", "always"), "person"), answer
+
+    def can_remember(self, verdicts: Iterable[Verdict]) -> bool:
+        return self.grants is not None and all(verdict.scope for verdict in verdicts)
+
+
+class Approvals:
+    def __init__(self, call: Call, deciders: Deciders, journal: Journal, repository: Repository) -> None:
+        self.conversation = journal.path.stem
+        self.call, self._deciders, self._journal, self._repository = call, deciders, journal, repository
+
+    def unattended(self) -> "Approvals":
+        """For a background job, which cannot break into the terminal with a question."""
+        return Approvals(self.call, replace(self._deciders, approver=None), self._journal, self._repository)
+
+    def stored_subject(self) -> str:
+        """A person is asked about the call as it is. What is stored has no secret in it."""
+        return self._journal.secrets.hide_in_command(self.call.subject)
+
+    def as_seen(self, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
+        """With paths from the workspace, as callers know them."""
+        return tuple(replace(each, paths=tuple(map(self._repository.from_workspace, each.paths))) for each in verdicts)
+
+    def record(self, event: str, **facts: object) -> None:
+        self._journal.write(event, call=self.call.id, tool=self.call.tool, subject=self.call.subject, **facts)
+
+    def ask(
+        self,
+        stage: str,
+        verdicts: Sequence[Verdict],
+        *,
+        diff: Callable[[], str] | None = None,
+        beyond_undo: bool = False,
+        unapprovable: bool = False,
+        **facts: object,
+    ) -> Approval:
+        """`unapprovable` says that not even a yes would help, so nobody is asked. `facts` go into the journal."""
+        offers_always = self._deciders.can_remember(verdicts) and not beyond_undo
+        question = Question(self.call.subject, self.as_seen(verdicts), diff, beyond_undo, offers_always)
+        approval, answer = (Approval(False, "policy"), "no") if unapprovable else self._deciders.decide(question)
+        worst = strictest(verdicts)
+        self.record(
+            "verdict",
+            stage=stage,
+            decision=worst.decision,
+            rule=worst.rule,
+            reason="; ".join(verdict.reason for verdict in verdicts),
+            allowed=approval.allowed,
+            by=approval.by,
+            **facts,
+        )
+        if answer == "always" and offers_always and self._deciders.grants:
+            self._deciders.grants.grant(Grant(verdict.rule, verdict.scope, verdict.reason) for verdict in verdicts)
+        return approval

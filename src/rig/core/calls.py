@@ -1,0 +1,147 @@
+"""The first half of the path: takes a call, applies the early rules, and carries it out on a draft."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rig.core.actions import CallStreams, Command, FileUse, FromMemory, JobUse, SaveNotes, Tools
+from rig.core.approvals import Approvals, Deciders
+from rig.core.errors import PathError, RigError, ToolError
+from rig.core.interrupts import uninterrupted
+from rig.core.journal import Journal, JournalError
+from rig.core.policy import calls
+from rig.core.refusal import noting, refusal
+from rig.core.state import private_folder
+from rig.core.types import Approver, Call, Result
+from rig.core.workspace import Workspace
+
+# The rest is imported late, so that the model gets its first request before the sandbox is set up.
+if TYPE_CHECKING:
+    from rig.core.guarded import Guarded
+    from rig.core.secret_values import SecretValues
+
+
+class GatedCalls:
+    """The calls of one conversation, one at a time. Without an approver, every question's answer is no."""
+
+    def __init__(
+        self, workspace: Workspace, tools: Tools, conversation: str, approver: Approver | None, *, bypass: bool
+    ) -> None:
+        self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
+        self.journal = Journal(workspace.state, conversation)
+        refused = ["forbid.bypass"] if bypass and "bypass" in self._policy.forbid else []
+        self.journal.write(
+            "start", workspace=str(workspace.folder), policy=self._policy.name, bypass=bypass, refused=refused
+        )
+        if refused:
+            raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
+        self._is_unguarded = bypass or self._policy.name == "classic"
+        self._deciders = Deciders(approver, None if "always" in self._policy.forbid else workspace.store.ledger, bypass)
+        self._one_at_a_time = threading.Lock()
+        self._secret_values: SecretValues | None = None
+        self._guarded: Guarded | None = None
+
+    def submit(self, call: Call, streams: CallStreams) -> Result:
+        with self._one_at_a_time:
+            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository)
+            news = self._settle_jobs()
+            result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
+            for each in (*news, *self._settle_jobs()):
+                result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
+            return result
+
+    def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
+        self.learn_secrets()
+        call = self._tools.checked(call)
+        verdict = self._policy.classify(call)
+        if not approvals.ask("call", [verdict], paths=[call.args["path"]] if "path" in call.args else []).allowed:
+            return refusal([verdict], "Nothing ran.")
+        match action := self._tools.action(call):
+            case FromMemory():
+                return action.result()
+            case SaveNotes():
+                notes = private_folder(self._workspace.state / "notes") / f"{approvals.conversation}.md"
+                notes.write_text(self.journal.secrets.hide(action.text), encoding="utf-8")
+                return Result("Notes saved.")
+            case JobUse() if self._is_unguarded:
+                raise ToolError("there are no background jobs without the sandbox.")
+            case Command() | FileUse() if self._is_unguarded:
+                from rig.core import direct
+
+                return direct.perform(action, self._workspace.folder, self._policy.limits, streams)
+        return self._started().perform(action, approvals, streams)
+
+    def _recorded(self, approvals: Approvals, perform: Callable[[], Result]) -> Result:
+        """Whatever happens is journalled, and any error is a refusal."""
+        try:
+            result = perform()
+        except JournalError:
+            raise
+        except PathError as error:
+            result = Result(f"Error: {error} {self._tools.advice(approvals.call.args['path'])}", 1)
+        except ToolError as error:
+            result = Result(f"Error: {error}", 1)
+        except Exception as error:
+            self._start_afresh()
+            reason = str(error) if isinstance(error, RigError | OSError) else repr(error)
+            result = refusal([calls.error(reason)], "None of this call's changes landed.")
+        except KeyboardInterrupt:
+            self._start_afresh()
+            approvals.record("interrupted")
+            raise
+        approvals.record(
+            "result",
+            exit_code=result.exit_code,
+            refused=[verdict.rule for verdict in result.refused],
+            reason="; ".join(verdict.reason for verdict in result.refused) or result.note,
+            landed=result.landed,
+            held=result.held,
+        )
+        return result
+
+    def _settle_jobs(self) -> list[Result]:
+        """What jobs have changed goes the same way as any call's changes, each under the call that started it."""
+        return self._guarded.jobs.settle(self._recorded) if self._guarded else []
+
+    def learn_secrets(self) -> "SecretValues":
+        """Catch up with the secret files, so that what is stored from now on leaves their values out."""
+        from rig.core.secret_values import SecretValues
+
+        self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
+        self._secret_values.catch_up()
+        return self._secret_values
+
+    def _started(self) -> "Guarded":
+        from rig.core.guarded import Guarded
+
+        if not self._guarded:
+            survey = self.learn_secrets().survey
+            with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
+                self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time)
+        return self._guarded
+
+    def _start_afresh(self) -> None:
+        """After an error or Ctrl-C, the next call gets a new sandbox. A running job keeps the old one alive."""
+        if not (self._guarded and self._guarded.runner.jobs.open()):
+            self._shut_down()
+
+    def _shut_down(self) -> None:
+        with uninterrupted(), contextlib.ExitStack() as cleanup:
+            if self._secret_values:
+                cleanup.callback(self._secret_values.survey.close)
+            if self._guarded:
+                cleanup.callback(self._guarded.runner.close)
+            self._guarded = self._secret_values = None
+
+    def close(self) -> None:
+        with self._one_at_a_time:
+            try:
+                if self._guarded:
+                    for result in self._guarded.jobs.end_all(self._recorded):
+                        self._workspace.tell(result.note)
+            finally:
+                self._shut_down()

@@ -1,0 +1,253 @@
+"""Runs commands on drafts, in a sandbox that starts with the first of them."""
+
+import contextlib
+import os
+import re
+import threading
+
+from msgspec import Struct
+
+from rig.core.actions import CallStreams
+from rig.core.changes import name_of, parents
+from rig.core.errors import RigError
+from rig.core.facts.outside import Start
+from rig.core.facts.survey import Survey
+from rig.core.files import Files
+from rig.core.hosts import Hosts
+from rig.core.inspection import Inspector
+from rig.core.jobs import MAX_JOBS, Job, Jobs
+from rig.core.sandbox import copyup
+from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.live import LiveDraft
+from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.output import Output
+from rig.core.sandbox.process import Exit, Process, Streams
+from rig.core.sandbox.reader import Reader
+from rig.core.sandbox.remedy import SandboxError
+from rig.core.sandbox.view import host_view
+from rig.core.state import folder_size, scratch_folder, state_root
+from rig.core.types import Verdict
+from rig.core.workspace import Workspace
+
+_FOLLOW_SECONDS = 0.3
+
+
+class Ran(Struct, frozen=True):
+    """A command that has returned. `draft` is None if it was stopped, since none of its changes may land."""
+
+    draft: Draft | None
+    start: Start
+    exit: Exit
+    output: str
+    refused_hosts: list[Verdict]
+    job: Job | None = None
+
+
+class CommandRunner:
+    """`idle` is free while the gate has no call in hand."""
+
+    def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock) -> None:
+        self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
+        self._survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
+        self._cleanup = contextlib.ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_folder(workspace.state))
+        self.jobs, self._closing = Jobs(self._scratch), threading.Event()
+        self._masks: Masks | None = None
+        self._masked: object = None
+        self.sandbox: Sandbox | None = None
+        self._no_sandbox = SandboxError()
+        try:
+            self._start_sandbox()
+        except SandboxError as error:
+            self._no_sandbox = error
+        except BaseException:
+            self._cleanup.close()
+            raise
+
+    def _start_sandbox(self) -> None:
+        policy, repository = self._policy, self._repository
+        environment = policy.environment(os.environ)
+        readable = [*policy.readable, *map(str, repository.borrowed_objects())]
+        view = host_view(repository.trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+        self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._workspace.state, self._scratch)
+        self._cleanup.callback(self.sandbox.close)
+        self._scratch = self.sandbox.scratch
+        self._git_config = GitConfig(self.sandbox.own, repository, self.inspector.git_settings)
+
+    def require_sandbox(self) -> Sandbox:
+        if not self.sandbox:
+            raise self._no_sandbox
+        return self.sandbox
+
+    def start(self, real: Files) -> Start:
+        with self._workspace.store.lock():
+            return self.inspector.start(real)
+
+    def new_draft(self, real: Files) -> Draft:
+        return Draft(Layer(self._repository, self._scratch), self._current_masks(real))
+
+    def reader(self, draft: Draft) -> Reader:
+        return Reader(self.sandbox, draft)
+
+    def _current_masks(self, real: Files) -> Masks:
+        """They are made again when a secret, the index, or the mode of a folder above one of those has changed."""
+        watched = list(self.inspector.secrets.files(real))
+        if watched:
+            watched.append(self._repository.relative(self._repository.git_folder / "index"))
+        folders = {folder for path in watched for folder in parents(path)}
+        masked = (
+            {
+                path: (status.st_ino, status.st_ctime_ns, status.st_size)
+                for path in watched
+                if (status := real.status(path))
+            },
+            {path: status.st_mode for path in folders if (status := real.status(path))},
+        )
+        if not self._masks or masked != self._masked:
+            if self._masks and all(job.draft.masks is not self._masks for job in self.jobs.open()):
+                self._masks.remove()
+            self._masks = None
+            self._masks = Masks(self._repository, self._scratch, real, self.inspector.secrets.stand_ins(real))
+            self._masked = masked
+        return self._masks
+
+    def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
+        """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
+        sandbox, repository = self.require_sandbox(), self._repository
+        with Files(repository.top) as real:
+            start = self.start(real)
+            cleanup.callback(lambda: None if start.is_of_job else start.close())
+            tried = [copyup.expected(command, repository, real)]
+        while True:
+            output, complaints = Output(), copyup.Complaints()
+
+            def take(
+                stream: int, data: bytes, output: Output = output, complaints: copyup.Complaints = complaints
+            ) -> None:
+                output.add(data)
+                complaints.add(data)
+                if streams.sink:
+                    streams.sink(stream, data)
+
+            with contextlib.ExitStack() as attempt:
+                with Files(repository.top) as real:
+                    draft = attempt.enter_context(self.new_draft(real))
+                    copyup.copy_up(tried[-1], draft, real)
+                process = self._attend(
+                    command, draft, Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
+                )
+                ended = self._exit(process)
+                refused = hosts.newly_refused(process.connections.blocked)
+                if process.view is not None and not process.has_ended:
+                    attempt.pop_all()
+                    job = self._keep_as_job(process, draft, start, hosts)
+                    return Ran(cleanup.enter_context(self.copy_of(job)), start, ended, output.text(), refused, job)
+                if ended.code and complaints.text and ended.repeatable and not ended.killed and not refused:
+                    with Files(repository.top) as real:
+                        tried.append(copyup.remedy(command, complaints.text, repository, real, tried))
+                    if tried[-1]:
+                        take(2, b"rig: running it again, on copies of the folders\n")
+                        continue
+                limit = self._policy.limits.disk_mb
+                if not ended.killed and folder_size(draft.files.path) >= limit << 20:
+                    ended = Exit(124, f"it passed the limit disk_mb = {limit}")
+                if ended.killed:
+                    return Ran(None, start, ended, output.text(), refused)
+                sandbox.require_room()
+                cleanup.push(attempt.pop_all())
+                return Ran(draft, start, ended, output.text(), refused)
+
+    def _attend(self, command: str, draft: Draft, streams: Streams) -> Process:
+        """Returns once the command has ended, or has become a job."""
+        sandbox = self.require_sandbox()
+        # Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside.
+        takes_untracked = re.search(r"\bgit\b.*\b(add|stash)\b", command)
+        self._git_config.ignore(map(name_of, draft.masks.hidden) if takes_untracked else [])
+        environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
+        trees = sandbox.overlays(draft.masks.layers, draft.files.path)
+        is_watched_live = not streams.merged
+        sandbox.loopback.refresh(publish=bool(self.jobs.open()))
+        free, is_job = sandbox.private.free_space(), False
+        self.jobs.lend_mirrors(to_jobs=False)
+        process = sandbox.start([sandbox.shell, "-c", command], self._repository.workspace, trees, streams, environment)
+        try:
+            process.publishes = is_watched_live or bool(self.jobs.open())
+            process.attend(until=lambda: process.view is not None)
+            is_job = not process.has_ended and not process.exit().killed and len(self.jobs.open()) < MAX_JOBS
+            if not process.has_ended and not is_job and not process.exit().killed:
+                raise RigError(f"it would start more than {MAX_JOBS} background jobs. Stop one first")
+        finally:
+            if not is_job:
+                process.close()
+                sandbox.loopback.refresh(publish=bool(self.jobs.open()))
+            self.jobs.lend_mirrors(to_jobs=True)
+            sandbox.private.count(free)
+        return process
+
+    def _exit(self, process: Process) -> Exit:
+        try:
+            return process.exit()
+        except SandboxError as error:
+            raise self.require_sandbox().explain_failure(error, self._repository.workspace) from error
+
+    def _keep_as_job(self, process: Process, draft: Draft, start: Start, hosts: Hosts) -> Job:
+        sandbox = self.require_sandbox()
+        live = LiveDraft(draft, process.view or -1)
+        start.is_of_job = True
+        job = Job(len(self.jobs.all) + 1, process, live, start, hosts, self._policy.limits.job_seconds)
+        self.jobs.all.append(job)
+        sandbox.leave_bay_to_job()
+        sandbox.loopback.refresh(publish=True)
+        if job.number == 1:
+            with Files(self._repository.top) as real:
+                self._survey.follow_edits(real)
+            threading.Thread(target=self._follow_while_idle, daemon=True).start()
+        return job
+
+    def copy_of(self, job: Job) -> Draft:
+        """What a job has changed since last time, where it cannot change it further."""
+        draft = Draft(Layer(self._repository, self._scratch), job.draft.masks)
+        with contextlib.ExitStack() as on_error, job.paused():
+            on_error.enter_context(draft)
+            job.draft.copy_changes(draft.files)
+            on_error.pop_all()
+        return draft
+
+    def ports(self) -> list[int]:
+        return (
+            sorted({address.port for address in self.sandbox.loopback.listeners()[1].values()}) if self.sandbox else []
+        )
+
+    def bring_jobs_up_to_date(self) -> None:
+        if not self.jobs.all or not self.sandbox:
+            return
+        with Files(self._repository.top) as real:
+            self._survey.refresh(real)
+            touched, self._survey.touched = self._survey.touched, set()
+            if touched and self.jobs.open():
+                stand_ins = self.inspector.secrets.stand_ins(real)
+                self.jobs.catch_up(touched, real, stand_ins, self._policy.builtin.dependencies)
+        self.sandbox.loopback.refresh(publish=any(job.is_running for job in self.jobs.open()))
+        self.jobs.write_list(self.ports())
+
+    def _follow_while_idle(self) -> None:
+        """The user's own edits, and an undo from another terminal, reach a job between calls too."""
+        while not self._closing.wait(_FOLLOW_SECONDS):
+            if self._idle.acquire(blocking=False):
+                try:
+                    with contextlib.suppress(OSError, RigError):
+                        if not self._closing.is_set():
+                            self.bring_jobs_up_to_date()
+                finally:
+                    self._idle.release()
+
+    def close(self) -> None:
+        self._closing.set()
+        with self._cleanup:
+            for job in self.jobs.open():
+                job.close("ended with its rig")
+            if self._masks:
+                self._masks.remove()

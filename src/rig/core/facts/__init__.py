@@ -1,0 +1,1 @@
+"""Finds out what a change set means: whose each file is, what is secret, and what git did. It only reads."""

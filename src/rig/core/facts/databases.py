@@ -1,0 +1,70 @@
+"""What a change set does to SQLite databases. A database and its side files are one thing."""
+
+import os
+import sys
+
+from msgspec import Struct
+
+from rig.core.changes import is_file
+from rig.core.errors import GitError
+from rig.core.facts.sources import Programs, Sides
+
+_SIDE_ENDINGS = ("-wal", "-shm", "-journal")
+# It runs in the sandbox. A database with a log is read from a copy, because reading one writes to it.
+_SCRIPT = """
+import hashlib, os, shutil, sqlite3, sys
+for number, path in enumerate(sys.argv[1:]):
+    try:
+        logs = [ending for ending in ("-wal", "-journal") if os.path.isfile(path + ending)]
+        copy = f"/dev/shm/{number}"
+        for ending in ("", *logs):
+            (shutil.copyfile if logs else os.symlink)(path + ending, copy + ending)
+        database = sqlite3.connect(f"file:{copy}?immutable={int(not logs)}", uri=True)
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage").fetchall()
+        quoted = ['"' + name.replace('"', '""') + '"' for (name,) in tables if not name.startswith("sqlite_")]
+        rows = sum(database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in quoted)
+        database.close()
+        with open(copy, "rb") as file:
+            file.seek(100)  # The header counts checkpoints too.
+            print(rows, hashlib.file_digest(file, "sha256").hexdigest())
+    except (OSError, sqlite3.Error):
+        print(0, f"unreadable-{number}")
+"""
+
+
+class Contents(Struct, frozen=True):
+    rows: int
+    digest: str
+
+
+def database_of(sides: Sides, path: str) -> str | None:
+    """The database that a file is, or is a side file of."""
+    main = next((path.removesuffix(ending) for ending in _SIDE_ENDINGS if path.endswith(ending)), path)
+    return main if sides.read(main, 16, after=False) == b"SQLite format 3\0" else None
+
+
+def compare(sides: Sides, programs: Programs, path: str) -> tuple[Contents, Contents]:
+    """A database's contents before and after. Raises GitError if they cannot be looked at."""
+    places = [programs.place(sides.real.top / path, after=after) for after in (False, True)]
+    output = programs.run([os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT, *places], alone=True)
+    before, after = (Contents(int(rows), digest) for rows, digest in map(str.split, output.decode().splitlines()))
+    return before, after
+
+
+def only_read(sides: Sides, programs: Programs) -> set[str]:
+    """The files of databases whose contents stay the same. A mere reader folds the log into the main file."""
+    found: set[str] = set()
+    sides_changed = [c.path for c in sides.changes.values() if c.path.endswith(_SIDE_ENDINGS) and c.edits]
+    for main in set(filter(None, (database_of(sides, path) for path in sides_changed))):
+        change = sides.changes.get(main)
+        if change and not (
+            change.before and change.after and is_file(change.after) and change.before.mode == change.after.mode
+        ):
+            continue
+        try:
+            before, after = compare(sides, programs, main)
+        except GitError:
+            continue
+        if before == after:
+            found.update(main + ending for ending in ("", *_SIDE_ENDINGS))
+    return found

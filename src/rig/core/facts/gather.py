@@ -1,0 +1,80 @@
+"""Puts together the facts about a change set."""
+
+from msgspec import Struct
+
+from rig.core.changes import LedgerUpdate, Origin, child
+from rig.core.errors import GitError
+from rig.core.facts.edits import Edits
+from rig.core.facts.git import Git
+from rig.core.facts.ignores import UsersIgnores
+from rig.core.facts.losses import UsersFiles
+from rig.core.facts.owners import Owners
+from rig.core.facts.rebuildable import OutputRules, Rebuildable
+from rig.core.facts.recorded import IsWatched
+from rig.core.facts.records import Facts
+from rig.core.facts.repositories import Repositories
+from rig.core.facts.sources import KeptContent, Programs, Remembered, Sides
+from rig.core.facts.wiping import Wiping
+from rig.core.files import blob_id
+from rig.core.repository import Repository
+
+
+class Project(Struct, frozen=True):
+    """What is known about the work tree before any change set is looked at."""
+
+    repository: Repository
+    ledger: Remembered
+    kept: KeptContent
+    # The folders that have a `.git`.
+    work_trees: set[str]
+    # The text of the user's own git files.
+    global_ignores: str
+    global_attributes: str
+    output_rules: OutputRules
+
+
+def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, is_watched: IsWatched) -> Facts:
+    """The facts about files and git. The caller adds those about secrets, clashes and room."""
+    repository, ledger = project.repository, project.ledger
+    owners = Owners(sides, ledger, project.kept, git)
+    repositories = Repositories(repository, sides, ledger, owners, git, is_watched, project.work_trees)
+    exclude_file = child(repository.relative(repository.common), "info/exclude")
+    has_git = sides.exists(child(git.folder, "HEAD"), after=False)
+    ignores = UsersIgnores(owners, exclude_file, project.global_ignores) if has_git else None
+
+    outputs = Rebuildable(sides, owners, ignores, project.output_rules)
+    rebuildable, ordinary = {}, []
+    for path, change in sides.changes.items():
+        if path not in repositories.facts.names and (folder := outputs.folder_of(path)):
+            rebuildable[path] = folder
+        elif path not in repositories.facts.in_dot_git and change.matters:
+            ordinary.append(change)
+
+    users_files = UsersFiles(ordinary, sides, owners, repositories, ledger)
+    edits = Edits(repository, sides, git, repositories.history, project.global_attributes)
+    try:
+        users_files.find_losses(edits, Wiping(sides, owners, ignores, git), programs)
+    except GitError:
+        repositories.facts.doubts.add(git.folder)
+
+    displaced = {f"{path}.staged": text for each in repositories.shelves for path, text in each.displaced.items()}
+    # A file of the user's does not become rig's by lying in a git directory that rig made.
+    origins = repositories.origins | outputs.learned | users_files.origins_after()
+    excludes = sides.changes.get(exclude_file)
+    if excludes and excludes.after and exclude_file not in origins:
+        # It is one of git's own files, but rig's patterns in it must not pass for the user's.
+        versions = owners.of(exclude_file, excludes.before).versions if excludes.before else ()
+        origins[exclude_file] = Origin("other", excludes.after.content, versions)
+    committed = users_files.replaced_texts("restorable")
+    baseline_ids = {owners.baseline[path].id for path in committed if path in owners.baseline}
+    return Facts(
+        changes=list(sides.changes.values()),
+        git=repositories.facts,
+        losses=users_files.losses,
+        rebuildable=rebuildable,
+        caches=outputs.caches,
+        only_copies=users_files.replaced_texts("other") | {path: blob_id(text) for path, text in displaced.items()},
+        committed_copies={path: blob for path, blob in committed.items() if blob in baseline_ids},
+        from_git=repositories.contents | {blob_id(text): text for text in displaced.values()},
+        learned=LedgerUpdate(origins, repositories.commits, users_files.shelved, repositories.staged),
+    )

@@ -1,0 +1,89 @@
+"""Paths that are protected for what they are used as: hooks, included settings, link targets and rig itself."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.core.facts.records import INSTALLATION, POLICY_FILE, PathUses
+from rig.core.facts.survey import Survey
+from rig.core.repository import Repository, git_folders, git_settings, text_of
+
+# Settings whose value is a command that git starts unasked.
+_PROGRAMS = r"fsmonitor|pager|editor|sshcommand|askpass|clean|smudge|process|textconv|command|external|driver|helper"
+_MAX_LINKS = 40
+
+
+class _UsedByGit(Struct, frozen=True):
+    # The files of settings that were read, each with its text then.
+    settings_files: dict[Path, str]
+    paths: list[Path]
+
+
+class GuardedPaths:
+    def __init__(self, repository: Repository, survey: Survey, git: str | None, policy_files: Iterable[Path]) -> None:
+        self._repository, self._survey, self._git = repository, survey, git
+        self._used_by_git: dict[Path, _UsedByGit] = {}
+        installed = {Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2]}
+        fixed = {str(path): POLICY_FILE for path in policy_files}
+        fixed |= {str(path): INSTALLATION for path in installed if not repository.workspace.is_relative_to(path)}
+        self._fixed = self._in_work_tree(fixed)
+
+    def find(self, secret_files: Mapping[str, list[str]]) -> PathUses:
+        repository, survey = self._repository, self._survey
+        found: dict[str, str] = {}
+        aliases = {path: list(names) for path, names in secret_files.items() if names != [path]}
+        for link in sorted(survey.links | survey.links_within):
+            place = repository.absolute(link)
+            if os.path.islink(place):
+                found[str(place)] = "the target of a protected link"
+            aliases.setdefault(repository.relative(os.path.realpath(place)), []).append(link)
+        for top in {repository.top, *map(repository.absolute, survey.repositories)}:
+            found |= {str(path): "a git hook or git settings" for path in self._hooks_and_settings(top)}
+        return PathUses(self._in_work_tree(found) | self._fixed, aliases)
+
+    def _in_work_tree(self, reasons: dict[str, str]) -> dict[str, str]:
+        """Each path that decides where one of these leads, with the reason. All that lies below one is guarded too."""
+        repository = self._repository
+        return {
+            repository.relative(step): reason
+            for path, reason in reasons.items()
+            for step in _hops(path)
+            if step.startswith(f"{repository.top}/") and not step.startswith(f"{repository.common}/")
+        }
+
+    def _hooks_and_settings(self, top: Path) -> list[Path]:
+        used = self._used_by_git.get(top)
+        if not used or any(text_of(file) != text for file, text in used.settings_files.items()):
+            used = self._used_by_git[top] = self._read_settings(top)
+        links = [Path(e.path) for path in used.paths if os.path.isdir(path) for e in os.scandir(path) if e.is_symlink()]
+        return [*used.paths, *links]
+
+    def _read_settings(self, top: Path) -> _UsedByGit:
+        folders = git_folders(top)
+        files = [folders.common / "config", folders.own / "config.worktree", Path.home() / ".gitconfig"]
+        paths = [folders.common / "hooks", folders.common / "config"]
+        is_worth_asking = re.search(rf"(?i)hookspath|include|{_PROGRAMS}", "".join(map(text_of, files)))
+        for setting in git_settings(self._git if is_worth_asking or top == self._repository.top else None, top):
+            if setting.key == "core.hookspath":
+                paths.append(top / os.path.expanduser(setting.value))
+            elif re.fullmatch(r"include(if\..*)?\.path", setting.key):
+                files.append(setting.file.parent / os.path.expanduser(setting.value))
+                paths.append(files[-1])
+            elif re.search(rf"\.({_PROGRAMS})$", setting.key):
+                words = re.findall(r"""[^\s'"!;|&]+""", setting.value)
+                paths += [top / word for word in words if os.path.isfile(top / word)]
+        return _UsedByGit({file: text_of(file) for file in files}, paths)
+
+
+def _hops(path: str) -> Iterator[str]:
+    for _ in range(_MAX_LINKS):
+        yield os.path.normpath(path)
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        yield os.path.normpath(path)
+        if not os.path.islink(path):
+            return
+        path = os.path.join(os.path.dirname(path), os.readlink(path))

@@ -1,0 +1,172 @@
+"""What a change set does to a repository's commits."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from msgspec import Struct
+
+from rig.core.errors import GitError
+from rig.core.facts.git import Difference, Git, read_difference
+
+_REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)")
+_MAX_COMMITS = 100_000
+_LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
+
+
+class Commit(Struct, frozen=True):
+    id: str
+    parents: list[str]
+    subject: str
+    # From its first parent.
+    differences: list[Difference]
+
+
+class Tips:
+    """The commits from which all others are reached, on one side of a change set."""
+
+    def __init__(self, git: Git, *, after: bool, exists: bool) -> None:
+        rows = git.lines("show-ref", "--head", after=after, fine=(0, 1)) if exists else []
+        self.refs = {ref: commit for commit, _, ref in (row.partition(" ") for row in rows)}
+        self.head = self.refs.pop("HEAD", "")
+        # All stashes but the newest live in a reflog. One counts for itself, and not for the commits below it.
+        self.stashes: set[str] = set()
+        if self.refs.pop("refs/stash", None):
+            self.stashes = set(git.lines("rev-list", "-g", "refs/stash", "--", after=after))
+        self.named = set(self.refs.values())
+        self.held = self.named | self.stashes
+        in_reflogs = git.lines("rev-list", "--no-walk", "--all", "--reflog", after=after) if exists else []
+        self.all = self.held | set(in_reflogs)
+
+
+class History:
+    """One repository, before and after."""
+
+    def __init__(self, git: Git, *, existed: bool, exists: bool) -> None:
+        self.git, self._exists = git, exists
+        self.before, self.after = Tips(git, after=False, exists=existed), Tips(git, after=True, exists=exists)
+
+    def _ask(self, *args: str, given: Iterable[str] = (), end: str = "\n") -> list[str]:
+        return self.git.lines(*args, after=self._exists, given=given, end=end)
+
+    def log(self, wanted: set[str], apart_from: set[str], names: Iterable[str] = ()) -> list[Commit]:
+        """The commits that `wanted` reaches and `apart_from` does not. With `names`, only those that change one."""
+        if not wanted - apart_from:
+            return []
+        given = [*wanted - apart_from, *(f"^{commit}" for commit in apart_from)]
+        options = ["--format=%H %P\t%s", "--diff-merges=first-parent", "--full-history", f"-{_MAX_COMMITS}", "--stdin"]
+        fields = iter(self._ask(*_LOG.split(), *options, "--", *names, given=given, end="\0"))
+        commits: list[Commit] = []
+        for text in fields:
+            if text.lstrip("\n").startswith(":"):
+                commits[-1].differences.append(read_difference(text, next(fields)))
+            else:
+                ids, _, subject = text.partition("\t")
+                commits.append(Commit(ids.split()[0], ids.split()[1:], subject, []))
+        if len(commits) == _MAX_COMMITS:
+            raise GitError("too many commits to keep track of")
+        return commits
+
+    @cached_property
+    def new(self) -> dict[str, Commit]:
+        return {commit.id: commit for commit in self.log(self.after.all, self.before.all)}
+
+    def reached_through_new(self, tips: Iterable[str]) -> set[str]:
+        """The tips, the new commits below them, and the old commits that those stand on."""
+        reached, waiting = set(), list(tips)
+        while waiting:
+            commit = waiting.pop()
+            if commit not in reached:
+                reached.add(commit)
+                waiting += self.new[commit].parents if commit in self.new else []
+        return reached
+
+    def only(self, wanted: set[str], apart_from: set[str], *options: str) -> list[str]:
+        """The commits that `wanted` reaches and `apart_from` does not. After a plain commit, git need not be asked."""
+        wanted = wanted - self.reached_through_new(apart_from)
+        given = [*wanted, *(f"^{commit}" for commit in apart_from)]
+        return self._ask("rev-list", *options, "--stdin", given=given) if wanted else []
+
+    @cached_property
+    def dropped(self) -> list[Commit]:
+        """The commits that left every ref and every stash."""
+        gone = self.before.held - self.reached_through_new(self.after.held)
+        return self.log(gone, self.after.held) if self._exists else []
+
+    def lost(self, applied_stashes: set[str]) -> set[str]:
+        """Commits that nothing reaches any more, and those that left every ref other than by amend or rebase."""
+        kept = self.reached_through_new(self.after.named)
+        moved = {ref: tip for ref, tip in self.before.refs.items() if tip not in kept}
+        given_up = {tip for ref, tip in moved.items() if not self._was_rewritten(ref, tip)}
+        lost = self.before.stashes - self.after.held
+        lost |= {*self.only(given_up, self.after.named), *self.only(self.before.all, self.after.all)}
+        return lost - applied_stashes
+
+    def _was_rewritten(self, ref: str, tip: str) -> bool:
+        if ref.startswith("refs/remotes/"):
+            return True
+        if ref not in self.after.refs or not ref.startswith("refs/heads/"):
+            return False
+        for row in self._ask("log", "-g", "--max-count=200", "--format=%H %gs", ref, "--"):
+            if row.startswith(tip):
+                break
+            if _REWRITE.match(row.partition(" ")[2]):
+                # Any command can write that in a reflog. A branch that only went back has rewritten nothing.
+                return bool(self.only({self.after.refs[ref]}, {tip}, "-1"))
+        return False
+
+    def made_by_rig(self, earlier: Mapping[str, bool]) -> dict[str, bool]:
+        """The commits to remember as rig's, each with whether rig may drop it again."""
+        made = dict.fromkeys(self.new, True)
+        off_branches = self.only(self.before.named, self.after.named)
+        if not all(earlier.get(commit) for commit in off_branches):
+            # A commit that stands in for one of the user's, after an amend or a rebase, is not rig's to drop.
+            # A rebase that stopped at a conflict made some of them in an earlier call.
+            for commit in self.only(self.after.named, self.before.named, f"-{_MAX_COMMITS}"):
+                if commit in made or earlier.get(commit):
+                    made[commit] = False
+        return made
+
+    def bases(self, tip: str, rigs: set[str]) -> list[str]:
+        """The latest commits of the user's that a commit stands on."""
+        if tip not in rigs:
+            return [tip]
+        rows = [row.split() for row in self._ask("rev-list", "--parents", "--max-count=200", tip, "--")]
+        found = sorted({commit for row in rows if row[0] in rigs for commit in row} - rigs)
+        return self._ask("merge-base", "--independent", *found)[:4] if len(found) > 1 else found
+
+    def removed_by_switch(self, names: set[str], rigs: set[str], pending: set[str]) -> set[str]:
+        """Those of `names` that went because a checkout, merge or rebase brought in the user's commits."""
+        old, new = self.before.head, self.after.head
+        found: set[str] = set()
+        bases = [base for base in self.bases(new, rigs) if base != old] if old and new and old != new else []
+        if bases:
+            absent = (names & self.git.tree(old, after=False).keys()) - self.git.tree(new, after=True).keys()
+            is_checkout = bases == [new] or (old in self.after.named and self.only({old}, {new}, "-1"))
+            if is_checkout:
+                found = absent.difference(*(self.git.tree(base, after=True) for base in bases))
+            else:
+                found = absent & self._deleted(old, bases)
+        for tip in pending:
+            if new and (tip in rigs or not self.only({tip}, self.before.named, "-1")):
+                found |= names & self._deleted(new, self.bases(tip, rigs))
+        return found
+
+    def _deleted(self, ours: str, theirs: list[str]) -> set[str]:
+        """The names that one of `theirs` has deleted since it parted from `ours`."""
+        listing = ("diff", "--name-only", "--diff-filter=D", "--no-renames", "--no-relative", "-z")
+        return {name for commit in theirs for name in self._ask(*listing, f"{ours}...{commit}", "--", end="\0")}
+
+    def events(self) -> list[str]:
+        """What happened to commits and refs, for a person to read."""
+        told = [f"new commit {commit.id[:10]} {commit.subject}" for commit in reversed(self.new.values())]
+        if len(told) > 20:
+            told = [*told[:19], f"and {len(told) - 19} more new commits"]
+        before, after = self.before.refs, self.after.refs
+        for ref in sorted(before.keys() | after.keys()):
+            if ref not in after:
+                told.append(f"{ref} is deleted. It was at {before[ref][:10]}")
+            elif after[ref] != before.get(ref):
+                told.append(f"{ref} is now at {after[ref][:10]}")
+        told += [f"the stash {stash[:10]} is dropped" for stash in sorted(self.before.stashes - self.after.stashes)]
+        return told

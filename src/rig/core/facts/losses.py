@@ -1,0 +1,177 @@
+"""What happens to the user's own files, and whose each file is afterwards."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rig.core.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
+from rig.core.facts import databases, texts
+from rig.core.facts.edits import Edits
+from rig.core.facts.moves import find_moves
+from rig.core.facts.owners import Owners
+from rig.core.facts.records import Losses
+from rig.core.facts.repositories import Repositories
+from rig.core.facts.sources import Programs, Remembered, Sides
+from rig.core.facts.wiping import Wiping
+
+# How many of rig's versions of a file are remembered, beside the user's own.
+_MAX_VERSIONS = 20
+# The files that name the commits which a merge, pick or rebase is bringing in, when a conflict has stopped it.
+_PENDING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge/orig-head")
+
+
+class UsersFiles:
+    """`changes` are those to ordinary files: not git's own, and none that a tool can rebuild."""
+
+    def __init__(
+        self, changes: list[Change], sides: Sides, owners: Owners, repositories: Repositories, ledger: Remembered
+    ) -> None:
+        self._changes, self._sides, self._owners = changes, sides, owners
+        self._repositories, self._ledger = repositories, ledger
+        origins = {c.path: owners.of(c.path, c.before) for c in changes if c.before and is_leaf(c.before)}
+        self.origins = {path: origin for path, origin in origins.items() if origin.owner != "rig"}
+        self.losses = Losses(owners={path: origin.owner for path, origin in self.origins.items()})
+        self.shelved: set[str] = set()
+        # The paths whose file is no longer a version of the user's text, and those that come from the user's commits.
+        self._starts_afresh: set[str] = set()
+        self._checked_out: set[str] = set()
+
+    def find_losses(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
+        """Raises GitError if some of it stays in doubt. What is taken away is known even then."""
+        losses, sides = self.losses, self._sides
+        edited = [sides.changes[path] for path in self.origins if sides.changes[path].edits]
+        losses.gone.update(change.path for change in edited if self._is_taken_away(change))
+        in_databases = self._find_wiped_databases(programs)
+        losses.gone.difference_update(path for path, main in in_databases.items() if path != main)
+        for change in edited:
+            if losses.owners[change.path] == "other" and change.path not in in_databases:
+                self._look_at_edit(change, edits, wiping)
+        self._pair_moves()
+        for path in losses.gone | losses.wiped:
+            if losses.owners[path] == "other" and (kept := edits.kept_by_stash(path, self.origins[path])):
+                self._shelve(path, kept)
+        self._follow_switch()
+        for shelves in self._repositories.shelves:
+            losses.reverted.update(shelves.lost - losses.gone)
+            self.shelved |= shelves.shelved
+        losses.emptied.update(self._emptied_folders())
+
+    def _is_taken_away(self, change: Change) -> bool:
+        if not change.before or not change.after or change.after.kind != change.before.kind:
+            return True
+        path, sides = change.path, self._sides
+        return (
+            is_file(change.after)
+            and texts.is_blank(sides.files(path, after=True), path)
+            and not texts.is_blank(sides.real, path)
+        )
+
+    def _find_wiped_databases(self, programs: Programs) -> dict[str, str]:
+        """Returns the changed files that are parts of the user's databases, each with the main file."""
+        sides, parts = self._sides, {}
+        for change in self._changes:
+            is_suspect = self.losses.owners.get(change.path) == "other" or change.path.endswith(("-wal", "-journal"))
+            if change.edits and is_suspect and (main := databases.database_of(sides, change.path)):
+                entry = sides.entry(main, after=False)
+                if entry and self._owners.of(main, entry).owner == "other" and is_file(sides.entry(main, after=True)):
+                    parts[change.path] = main
+        for main in set(parts.values()) - self.losses.gone:
+            before, after = databases.compare(sides, programs, main)
+            if after.rows * 2 < before.rows:
+                self.losses.wiped_databases.add(main)
+        return parts
+
+    def _look_at_edit(self, change: Change, edits: Edits, wiping: Wiping) -> None:
+        path, origin = change.path, self.origins[change.path]
+        origin = self.origins[path] = replace(origin, versions=_joined(origin.versions, edits.ids(path, after=False)))
+        if change.after and is_leaf(change.after) and edits.gives_way_to_committed(change, origin):
+            if kept := edits.kept_by_refs(path, origin):
+                self._shelve(path, kept)
+            else:
+                self._starts_afresh.add(path)
+                self.losses.reverted.add(path)
+        elif path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change):
+            self.losses.wiped.add(path)
+
+    def _shelve(self, path: str, blobs: set[str]) -> None:
+        self.shelved |= blobs
+        self._starts_afresh.add(path)
+        self.losses.gone.discard(path)
+        self.losses.wiped.discard(path)
+
+    def _pair_moves(self) -> None:
+        losses = self.losses
+        if taken := losses.gone | losses.wiped | (losses.wiped_databases & self.origins.keys()):
+            arrivals = [change for change in self._changes if is_leaf(change.after) and not is_leaf(change.before)]
+            losses.moves.update(find_moves(self._sides, taken, arrivals))
+            for kind in (losses.gone, losses.wiped, losses.wiped_databases):
+                kind.difference_update(losses.moves)
+
+    def _follow_switch(self) -> None:
+        """Files that go with a checkout of the user's commits are not removed, and those that come are not rig's."""
+        if not (history := self._repositories.own_history()):
+            return
+        losses, rigs = self.losses, self._repositories.rigs_commits()
+        if went := set(losses.counted()):
+            files = (child(history.git.folder, name) for name in _PENDING)
+            named = (self._sides.read(file, 80, after=after).strip() for file in files for after in (False, True))
+            losses.gone.difference_update(
+                history.removed_by_switch(went, rigs, {x.decode() for x in named if x.isalnum()})
+            )
+        came = {change.path for change in self._changes if is_leaf(change.after) and not is_leaf(change.before)}
+        if came and history.after.head not in ("", history.before.head):
+            for base in history.bases(history.after.head, rigs):
+                self._checked_out |= came & history.git.tree(base, after=True).keys()
+
+    def _emptied_folders(self) -> set[str]:
+        def keeps_a_file(folder: str) -> bool:
+            return any(path not in self.losses.gone and not real.is_folder(path) for path in real.walk(folder))
+
+        real = self._sides.real
+        folders = {folder for path in self.losses.gone for folder in parents(path)} - {"."}
+        return {folder for folder in folders if not keeps_a_file(folder)}
+
+    def replaced_texts(self, owner: Owner) -> dict[str, str]:
+        """The blob id of each text that leaves the disk, if the user wrote it and rig has not edited it."""
+        found = {}
+        for path, origin in self.origins.items():
+            is_as_written = origin.owner == owner and origin.versions[:1] == (origin.content,)
+            arrived = self._sides.entry(self.losses.moves.get(path, path), after=True)
+            stays = arrived is not None and arrived.content == origin.content
+            if is_as_written and is_file(self._sides.changes[path].before) and not stays:
+                found[path] = origin.content
+        return found
+
+    def origins_after(self) -> dict[str, Origin | None]:
+        """An edit keeps a file's owner, and a move carries it along."""
+        moves, sides = self.losses.moves, self._sides
+        carried = {path: origin for path, origin in self.origins.items() if path not in moves}
+        carried |= {to: replace(self.origins[path], placed_by_rig=True) for path, to in moves.items()}
+        returned = {path: blob for shelves in self._repositories.shelves for path, blob in shelves.returned.items()}
+        if self._repositories.shelves:
+            arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
+            returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
+        found: dict[str, Origin | None] = {}
+        for change in self._changes:
+            path, after = change.path, change.after
+            if not after or not is_leaf(after) or path in self._starts_afresh:
+                if is_leaf(change.before):
+                    found[path] = None
+            elif origin := carried.get(path):
+                versions = _joined(origin.versions, [after.content] if is_file(after) else [])
+                found[path] = replace(origin, content=after.content, versions=versions)
+            elif path in self._checked_out:
+                found[path] = Origin("restorable", after.content, (after.content,) if is_file(after) else ())
+            else:
+                found[path] = Origin("rig", after.content, (), True)
+        for path, blob in returned.items():
+            if entry := sides.entry(path, after=True):
+                # Whatever came out of the stash is the user's, also where a merge has changed it.
+                found[path] = Origin("other", entry.content, _joined([entry.content] if is_file(entry) else [], [blob]))
+        return found
+
+
+def _joined(first: Iterable[str], more: Iterable[str]) -> tuple[str, ...]:
+    """The oldest few are the user's own text, under each id that git may give it."""
+    versions = tuple(dict.fromkeys((*first, *more)))
+    return versions if len(versions) <= _MAX_VERSIONS else versions[:3] + versions[3 - _MAX_VERSIONS :]

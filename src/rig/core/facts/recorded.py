@@ -1,0 +1,275 @@
+"""What a change set records in git's index and in commits, apart from what it does to the files on disk.
+
+A secret or protected path may be recorded only as the user had it: on disk, in the index, or in a commit of theirs.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from rig.core.changes import below, child, is_leaf, is_within, parents
+from rig.core.errors import GitError
+from rig.core.facts.git import LINK, SUBMODULE, Difference, Git, Version
+from rig.core.facts.history import Commit, History
+from rig.core.facts.records import Recorded
+from rig.core.facts.sources import Sides
+from rig.core.facts.texts import plain_ids
+from rig.core.files import blob_id
+
+# Takes a path, and whether it is a link.
+IsWatched = Callable[[str, bool], bool]
+_MAX_MERGES = 50
+INDEX = "git's index"
+
+
+class Staged(Struct, frozen=True):
+    """A name in the index. It has several versions during a conflict."""
+
+    versions: tuple[Version, ...] = ()
+    # Whether git is told to skip it, or to assume that it is unchanged.
+    is_overlooked: bool = False
+
+    @property
+    def version(self) -> Version | None:
+        return self.versions[0] if self.versions else None
+
+
+class Unseen(Struct, frozen=True):
+    place: str
+    difference: Difference
+
+
+class Recording:
+    """`work_tree` is None for a repository whose files are not in view."""
+
+    def __init__(self, git: Git, history: History, sides: Sides, work_tree: str | None, is_watched: IsWatched) -> None:
+        self.git, self.history, self._sides = git, history, sides
+        self._work_tree, self._is_watched = work_tree, is_watched
+        self._merges: dict[tuple[str, str], dict[str, Version | None]] = {}
+
+    def path(self, name: str) -> str:
+        return child(self._work_tree or ".", name)
+
+    def on_disk(self, name: str, *, after: bool) -> set[Version | None]:
+        """The versions that the file on disk could be recorded as."""
+        if self._work_tree is None:
+            return set()
+        path = self.path(name)
+        entry = self._sides.entry(path, after=after)
+        if not entry or not is_leaf(entry):
+            return {None}
+        mode = LINK if entry.kind == "link" else "100755" if entry.mode & 0o100 else "100644"
+        return {Version(mode, blob) for blob in plain_ids(self._sides.files(path, after=after), path, entry)}
+
+    def in_head(self, name: str, *, after: bool) -> Version | None:
+        return self.git.tree((self.history.after if after else self.history.before).head, after=after).get(name)
+
+    def _index_rows(self, after: bool) -> set[str]:
+        if not self._sides.exists(child(self.git.folder, "index"), after=after):
+            return set()
+        return set(self.git.lines("ls-files", "--stage", "-v", "-z", after=after, end="\0"))
+
+    @cached_property
+    def _rows_before(self) -> set[str]:
+        return self._index_rows(False)
+
+    @cached_property
+    def index_before(self) -> dict[str, Staged]:
+        return _read_index(self._rows_before)
+
+    @cached_property
+    def index_changes(self) -> dict[str, tuple[Staged, Staged]]:
+        """Each name whose entry differs, before and after."""
+        index = self._sides.changes.get(child(self.git.folder, "index"))
+        if not index or not index.matters:
+            return {}
+        if index.after and not index.after.staged:
+            raise GitError("the index is malformed")
+        rows_after = self._index_rows(True)
+        old, new = _read_index(self._rows_before - rows_after), _read_index(rows_after - self._rows_before)
+        return {name: (old.get(name, Staged()), new.get(name, Staged())) for name in sorted(old | new)}
+
+    def _watches(self, difference: Difference) -> bool:
+        return self._is_watched(self.path(difference.name), _is_link(difference))
+
+    def watched_changes(self) -> list[Recorded]:
+        found = [*self._in_commits(), *self._rewritten_away(), *self._in_index(), *self._left_behind()]
+        return list(
+            dict.fromkeys(Recorded(self.path(u.difference.name), _is_link(u.difference), u.place) for u in found)
+        )
+
+    def _is_merge(self, commit: Commit) -> bool:
+        return len(commit.parents) > 1 and commit.id not in self.history.after.stashes - self.history.after.named
+
+    def _in_commits(self) -> Iterator[Unseen]:
+        if sum(map(self._is_merge, self.history.new.values())) > _MAX_MERGES:
+            raise GitError("too many new merges to check")
+        for commit in self.history.new.values():
+            watched = list(filter(self._watches, commit.differences))
+            if self._is_merge(commit):
+                suspects = self._not_as_git_merges(commit, watched)
+            else:
+                suspects = [each for each in watched if not self._is_users_own(each, commit)]
+            yield from (Unseen(f"the commit {commit.id[:10]}", each) for each in suspects)
+
+    def _not_as_git_merges(self, commit: Commit, from_first: list[Difference]) -> list[Difference]:
+        first, *others = commit.parents
+        from_others = [
+            each for other in others for each in self.git.differences(other, commit.id) if self._watches(each)
+        ]
+        watched = {each.name: each for each in (*from_others, *from_first)}
+        if not watched or len(others) > 1:
+            return list(watched.values())
+        merged, actual = self._merged(first, others[0], after=True), {each.name: each.new for each in from_first}
+        # A name that neither has is as the first parent has it.
+        return [each for name, each in watched.items() if merged.get(name, "same") != actual.get(name, "same")]
+
+    def _merged(self, ours: str, theirs: str, *, after: bool) -> dict[str, Version | None]:
+        if (ours, theirs) not in self._merges:
+            self._merges[ours, theirs] = {d.name: d.new for d in self.git.merge_would_change(ours, theirs, after=after)}
+        return self._merges[ours, theirs]
+
+    def _as_user_left_it(self, name: str) -> set[Version | None]:
+        staged = self.index_before.get(name, Staged())
+        # In a sparse checkout, a file that is not on disk has not been removed.
+        return {staged.version} | (set() if staged.is_overlooked else self.on_disk(name, after=False))
+
+    def _is_users_own(self, difference: Difference, commit: Commit) -> bool:
+        name, history = difference.name, self.history
+        builds_on_head = not commit.parents or difference.old == self.in_head(name, after=False)
+        if builds_on_head and difference.new in self._as_user_left_it(name):
+            return True
+        rewritten = (tip for tip in history.before.refs.values() if tip in {each.id for each in history.dropped})
+        if any(self.git.tree(tip, after=False).get(name) == difference.new for tip in rewritten):
+            return True
+        # A rebase or a cherry-pick repeats what an earlier commit did on another branch.
+        earlier = history.log(history.before.held, set(commit.parents), [name])
+        return any(difference in each.differences for each in earlier)
+
+    def _rewritten_away(self) -> Iterator[Unseen]:
+        """An amend or a rebase can also change a path by leaving out the user's change to it."""
+        history = self.history
+        watched = {d.name for commit in history.dropped for d in commit.differences if self._watches(d)}
+        if not watched:
+            return
+        dropped = {commit.id for commit in history.dropped}
+        for ref, tip in history.before.refs.items():
+            if tip in dropped and history.after.refs.get(ref) in history.new:
+                for each in self.git.differences(tip, history.after.refs[ref]):
+                    if each.name in watched and each.new not in self._as_user_left_it(each.name):
+                        yield Unseen(ref, each)
+
+    def _checked_out(self, name: str, *, after: bool) -> Version | None:
+        """What git itself leaves in the work tree: HEAD's version, or the merged one while a merge waits."""
+        tips = self.history.after if after else self.history.before
+        theirs = (
+            self._sides.read(child(self.git.folder, "MERGE_HEAD"), 200, after=after).decode(errors="replace").strip()
+        )
+        is_known = theirs.isalnum() and tips.head and not self.history.only({theirs}, tips.all, "-1")
+        merged = self._merged(tips.head, theirs, after=after) if is_known else {}
+        return merged[name] if name in merged else self.in_head(name, after=after)
+
+    def _in_index(self) -> Iterator[Unseen]:
+        for name, (old, new) in self.index_changes.items():
+            difference = Difference(name, old.version, new.version)
+            if self._watches(difference):
+                allowed = self._as_user_left_it(name) | {self._checked_out(name, after=True)}
+                # `git add -N` records an empty file, and stages nothing.
+                if None not in self.on_disk(name, after=False) and not old.versions:
+                    allowed.add(Version(new.version.mode if new.version else "", blob_id(b"")))
+                if (new.is_overlooked and not old.is_overlooked) or not allowed.issuperset(new.versions or [None]):
+                    yield Unseen(INDEX, difference)
+
+    @cached_property
+    def _moved_with_head(self) -> list[Difference]:
+        """The watched names that differ between the old HEAD and the new one."""
+        old, new = self.history.before.head, self.history.after.head
+        if not old or not new or old == new:
+            return []
+        commit = self.history.new.get(new)
+        is_next_commit = commit is not None and commit.parents[:1] == [old]
+        return list(
+            filter(self._watches, commit.differences if commit and is_next_commit else self.git.differences(old, new))
+        )
+
+    def _left_behind(self) -> Iterator[Unseen]:
+        """If HEAD moved and a path did not, the next commit would change it, and pass for the user's own edit."""
+        for each in self._moved_with_head:
+            staged = (
+                self.index_changes[each.name][1]
+                if each.name in self.index_changes
+                else self.index_before.get(each.name)
+            )
+            staged = staged or Staged()
+            was_clean = each.old in self.on_disk(each.name, after=False) and not staged.is_overlooked
+            is_clean = staged.version == each.new and each.new in self.on_disk(each.name, after=True)
+            if was_clean and not is_clean:
+                yield Unseen(f"{INDEX}, which does not follow HEAD", each)
+
+    def following_head(self, rigs: set[str]) -> set[str]:
+        """The watched paths on disk that go from what git had checked out to what it checks out now."""
+        history, work_tree = self.history, self._work_tree
+        is_merging = child(self.git.folder, "MERGE_HEAD") in self._sides.changes
+        if work_tree is None or not (self._moved_with_head or is_merging):
+            return set()
+        if not history.after.head or not history.bases(history.after.head, rigs):
+            return set()
+        found = set()
+        for path, change in self._sides.changes.items():
+            is_link = any(entry and entry.kind == "link" for entry in (change.before, change.after))
+            if (
+                (is_leaf(change.before) or is_leaf(change.after))
+                and is_within(path, work_tree)
+                and self._is_watched(path, is_link)
+            ):
+                name = below(path, work_tree)
+                old, new = (self._checked_out(name, after=after) for after in (False, True))
+                if old != new and old in self.on_disk(name, after=False) and new in self.on_disk(name, after=True):
+                    found.add(path)
+        folders = {folder for path in found for folder in parents(path)} & self._sides.changes.keys()
+        comes_or_goes = (self._sides.changes[folder] for folder in folders)
+        return found | {c.path for c in comes_or_goes if not c.edits and not (c.before and c.after)}
+
+    def unseen(self) -> Iterator[Unseen]:
+        """What the diff of the files on disk would not show."""
+        history = self.history
+        here = history.reached_through_new([history.after.head, *history.after.stashes])
+        repeated = {(each.name, each.new) for commit in history.dropped for each in commit.differences}
+        for commit in reversed(history.new.values()):
+            differences = [each for each in commit.differences if (each.name, each.new) not in repeated]
+            if commit.id in here:
+                differences = [each for each in differences if not self._is_on_disk(each)]
+            if differences and self._is_merge(commit):
+                own = {each.name for each in self.git.differences(commit.parents[1], commit.id)}
+                differences = [each for each in differences if each.name in own]
+            yield from (Unseen(f"the commit {commit.id[:10]}", each) for each in differences)
+        for name, (old, new) in self.index_changes.items():
+            difference = Difference(name, old.version, new.version)
+            is_settled = len(new.versions) <= 1 and old.version != new.version
+            if is_settled and not self._is_on_disk(difference) and new.version != self.in_head(name, after=True):
+                yield Unseen(INDEX, difference)
+
+    def _is_on_disk(self, difference: Difference) -> bool:
+        return any(difference.new in self.on_disk(difference.name, after=after) for after in (True, False))
+
+
+def _is_link(difference: Difference) -> bool:
+    """A submodule, like a link, decides what is at every path below it."""
+    return any(version and version.mode in (LINK, SUBMODULE) for version in (difference.old, difference.new))
+
+
+def _read_index(rows: set[str]) -> dict[str, Staged]:
+    """From the rows of `git ls-files --stage -v`, as in `H 100644 ID 0<tab>name`."""
+    versions: dict[str, list[Version]] = defaultdict(list)
+    overlooked = set()
+    for row in rows:
+        about, _, name = row.partition("\t")
+        tag, mode, blob, _ = about.split()
+        if {"", ".", ".."} & set(name.split("/")):
+            raise GitError("the index names a path that git would never write")
+        versions[name].append(Version(mode, blob))
+        if tag == "S" or tag.islower():
+            overlooked.add(name)
+    return {name: Staged(tuple(each), name in overlooked) for name, each in versions.items()}

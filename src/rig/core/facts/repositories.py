@@ -1,0 +1,162 @@
+"""The facts about git: each repository that a change set touches, looked at in turn."""
+
+from collections.abc import Iterable
+
+from rig.core.changes import Change, Entry, GitChange, Origin, is_within, name_of, parent
+from rig.core.errors import GitError
+from rig.core.facts.edits import Shelves
+from rig.core.facts.git import LINK, Git, Version
+from rig.core.facts.gitdirs import GitDirectories, GitDirectory
+from rig.core.facts.history import History
+from rig.core.facts.owners import Owners
+from rig.core.facts.plain_commit import plain_work
+from rig.core.facts.recorded import IsWatched, Recording
+from rig.core.facts.records import GitFacts
+from rig.core.facts.sources import Remembered, Sides
+from rig.core.facts.texts import MAX_COMPARED
+from rig.core.repository import Repository, git_folders
+
+# Beyond this many, a change that only git has is listed with its size, and without its text.
+_MAX_TEXTS = 100
+
+
+class Repositories:
+    """`work_trees` are the folders that have a `.git`."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        sides: Sides,
+        ledger: Remembered,
+        owners: Owners,
+        git: Git,
+        is_watched: IsWatched,
+        work_trees: Iterable[str],
+    ) -> None:
+        self._repository, self._sides, self._ledger, self._owners = repository, sides, ledger, owners
+        self._git, self._is_watched, self._work_trees = git, is_watched, work_trees
+        self._common = repository.relative(repository.common)
+        self._histories: dict[str, History] = {}
+        directories = GitDirectories(sides, self._common)
+        self.facts = GitFacts(directories.names, directories.in_dot_git, doubts=set(directories.nested))
+        self.shelves: list[Shelves] = []
+        # For the store and the ledger.
+        self.contents: dict[str, bytes] = {}
+        self.origins: dict[str, Origin | None] = {}
+        self.commits: dict[str, bool] = {}
+        self.staged: set[str] = set()
+        with_history: dict[str, GitDirectory] = {}
+        for directory in directories.touched:
+            try:
+                if self._look_at_files(directory) and directory.touches_history():
+                    # A linked work tree has two git directories, and one history.
+                    with_history[git.folder if directory.path == self._common else directory.path] = directory
+            except GitError:
+                self.facts.doubts.add(directory.path)
+        for folder, directory in with_history.items():
+            try:
+                if self._common not in self.facts.doubts and not self._is_plain(folder, directory):
+                    self._look_at_history(folder, directory)
+            except GitError:
+                self.facts.doubts.add(directory.path)
+
+    def history(self, folder: str) -> History:
+        if folder not in self._histories:
+            self._histories[folder] = History(self._git.at(folder), existed=True, exists=True)
+        return self._histories[folder]
+
+    def own_history(self) -> History | None:
+        """That of the work tree's own repository, if the change set has touched it."""
+        return self._histories.get(self._git.folder)
+
+    def rigs_commits(self) -> set[str]:
+        return {*self._ledger.rigs_commits(), *self.commits}
+
+    def _look_at_files(self, directory: GitDirectory) -> bool:
+        """Returns whether there is more to know about it."""
+        facts, git = self.facts, self._git.at(directory.path)
+        if directory.is_rigs_own(self._ledger):
+            self.origins |= directory.origins_as_rigs_own()
+            if not directory.exists and not any(change.after for change in directory.changes.values()):
+                facts.rigs_own.update(change.path for change in directory.changes.values())
+                return False
+        if directory.is_new:
+            facts.new_repositories.add(directory.path)
+        facts.newly_active.update(directory.newly_active())
+        facts.scripts.update(directory.scripts())
+        facts.changed_settings[directory.path] = directory.changed_settings(git)
+        directory.verify_objects(git)
+        return True
+
+    def _is_plain(self, folder: str, directory: GitDirectory) -> bool:
+        def is_safe(path: str, blob: str) -> bool:
+            committed = self._owners.baseline.get(path)
+            return (committed is not None and committed.id == blob) or bool(self._ledger.staged_by_rig([blob]))
+
+        if not (folder == self._common == directory.path and directory.existed and directory.exists):
+            return False
+        work = plain_work(directory, self._sides, self._repository.head_mark(), self._is_watched, is_safe)
+        if work:
+            self.staged |= work.staged
+            self.facts.events.extend(work.events)
+            if work.commit:
+                self.commits[work.commit] = True
+        return work is not None
+
+    def _look_at_history(self, folder: str, directory: GitDirectory) -> None:
+        facts, git = self.facts, self._git.at(folder)
+        is_own = folder == self._git.folder or is_within(folder, f"{self._common}/worktrees")
+        if directory.is_new and not is_own and not self._sides.real.is_folder(parent(folder)):
+            return  # A clone into a new folder has nothing of the user's in it yet.
+        history = self._histories[folder] = History(git, existed=directory.existed, exists=directory.exists)
+        rigs, applied_stashes = self._ledger.rigs_commits(), set[str]()
+        if directory.exists:
+            # A clone's commits may be the user's own, which must not come to count as rig's.
+            if is_own:
+                self.commits |= history.made_by_rig(rigs)
+            recording = Recording(git, history, self._sides, self._work_tree_of(folder), self._is_watched)
+            self._look_at_recording(recording, {*rigs, *history.new})
+            shelves = Shelves(recording, self._sides, self._owners, self._ledger)
+            applied_stashes = shelves.follow_dropped(rigs)
+            shelves.follow_index()
+            facts.lost_staged.update(shelves.lost_staged)
+            self.shelves.append(shelves)
+        if lost := [commit for commit in history.lost(applied_stashes) if not rigs.get(commit)]:
+            facts.lost_commits[directory.path] = lost
+
+    def _work_tree_of(self, folder: str) -> str | None:
+        if folder == self._git.folder:
+            return "."
+        if name_of(folder) == ".git":
+            return None if folder.startswith("..") else parent(folder)
+        place = self._repository.absolute(folder)
+        return next(
+            (path for path in self._work_trees if git_folders(self._repository.absolute(path)).own == place), None
+        )
+
+    def _look_at_recording(self, recording: Recording, rigs: set[str]) -> None:
+        facts, git = self.facts, recording.git
+        facts.recorded.extend(recording.watched_changes())
+        facts.follows_head.update(recording.following_head(rigs))
+        prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
+        facts.events.extend(prefix + event for event in recording.history.events())
+        self.staged.update(version.id for _, new in recording.index_changes.values() for version in new.versions)
+        unseen = list(recording.unseen())
+        versions = [version for each in unseen for version in (each.difference.old, each.difference.new) if version]
+        sizes = git.sizes((version.id for version in versions), after=True)
+        for blob in [blob for blob, size in sizes.items() if size <= MAX_COMPARED][:_MAX_TEXTS]:
+            self.contents[blob] = git.content(blob, after=True)
+
+        def entry(version: Version | None) -> Entry | None:
+            if not version:
+                return None
+            if version.mode == LINK or version.id not in sizes:
+                return Entry(
+                    "link", content=self.contents.get(version.id, version.id.encode()).decode(errors="replace")
+                )
+            return Entry("file", int(version.mode[-3:], 8), version.id, sizes[version.id])
+
+        for each in unseen:
+            difference = each.difference
+            change = Change(recording.path(difference.name), entry(difference.old), entry(difference.new))
+            facts.changes.append(GitChange(prefix + each.place, change))

@@ -1,0 +1,76 @@
+"""Carries out an action under the guarded policy: first on a draft, and for real only once that has been judged."""
+
+import contextlib
+import re
+import threading
+from functools import partial
+
+from msgspec.structs import replace
+
+from rig.core import direct
+from rig.core.actions import CallStreams, Command, FileUse, JobUse, Tools
+from rig.core.approvals import Approvals
+from rig.core.commands import CommandRunner
+from rig.core.errors import ToolError
+from rig.core.facts.survey import Survey
+from rig.core.file_use import FileAccess
+from rig.core.gate import judge_and_land
+from rig.core.hosts import Hosts
+from rig.core.job_changes import JobChanges
+from rig.core.policy import calls
+from rig.core.refusal import REFUSED, noting, refusal
+from rig.core.sandbox.remedy import SandboxError
+from rig.core.types import Result, Verdict
+from rig.core.workspace import Workspace
+
+# The most that the kernel passes to a program as one argument.
+MAX_ARGUMENT = (128 << 10) - 1
+
+
+class Guarded:
+    def __init__(self, workspace: Workspace, survey: Survey, tools: Tools, idle: threading.Lock) -> None:
+        self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
+        self.runner = CommandRunner(workspace, survey, idle)
+        self.jobs = JobChanges(workspace, self.runner)
+
+    def perform(self, action: Command | FileUse | JobUse, approvals: Approvals, streams: CallStreams) -> Result:
+        if isinstance(action, JobUse):
+            return self.jobs.use(action)
+        if isinstance(action, FileUse):
+            land = partial(judge_and_land, self._workspace, self.runner, approvals)
+            return FileAccess(self._workspace, self.runner, approvals, self._tools).perform(action, land)
+        if len(action.text.encode()) > MAX_ARGUMENT:
+            raise ToolError("the command is too long. Put it in a script with write_file, and run that.")
+        if action.outside:
+            return self._outside(action, calls.without_sandbox(self._policy), approvals, streams)
+        try:
+            return self._run(action.text, approvals, streams)
+        except SandboxError as error:
+            return self._outside(action, calls.sandbox_unavailable(self._policy, str(error)), approvals, streams)
+
+    def _outside(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        if not approvals.ask("outside", [verdict], beyond_undo=True).allowed:
+            return refusal([verdict], "Nothing ran.")
+        return direct.perform(command, self._workspace.folder, self._policy.limits, streams)
+
+    def _run(self, command: str, approvals: Approvals, streams: CallStreams) -> Result:
+        with contextlib.ExitStack() as cleanup:
+            ran = self.runner.run(command, Hosts(self._policy, approvals), streams, cleanup)
+            if ran.job and ran.draft:
+                outcome = self.jobs.land_first(ran.job, ran.draft)
+            elif ran.draft:
+                outcome = judge_and_land(self._workspace, self.runner, approvals, ran.draft, ran.start)
+            else:
+                outcome = Result("", note=f"The command was stopped: {ran.exit.killed}. None of its changes landed.")
+        refused = (*ran.refused_hosts, *outcome.refused)
+        result = replace(
+            outcome, output=ran.output, exit_code=REFUSED if refused else ran.exit.code, refused=refused, note=""
+        )
+        if ran.refused_hosts:
+            result = noting(result, refusal(ran.refused_hosts, "Nothing was sent there.").note)
+        result = noting(result, outcome.note)
+        if not ran.job and self.runner.jobs.open() and re.search(r"\b(p?kill|killall|fuser)\b", command):
+            result = noting(result, "A command cannot see a job's processes. To stop one, use the job tool.")
+        private = self.runner.require_sandbox().private
+        news, private.news = private.news, ""
+        return noting(result, news)

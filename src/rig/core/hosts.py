@@ -1,0 +1,43 @@
+"""Answers the proxy's question: may this command reach this host?"""
+
+from rig.core.approvals import Approvals
+from rig.core.policy import calls
+from rig.core.policy.rules import Policy
+from rig.core.sandbox.connections import Access
+from rig.core.types import Verdict
+
+MAX_ASKED = 20
+
+
+class Hosts:
+    """Decides each host once for one command."""
+
+    def __init__(self, policy: Policy, approvals: Approvals) -> None:
+        self._policy, self.approvals = policy, approvals
+        self._decided: dict[tuple[str, int], Access] = {}
+        self._refused: list[Verdict] = []
+        self._reported = 0
+
+    def admit(self, host: str, port: int) -> Access:
+        host = calls.loopback_name(self._policy, host, port)
+        if (host, port) in self._decided:
+            return self._decided[host, port]
+        verdict = calls.connection(self._policy, host, port)
+        if verdict.decision != "allow" and len(self._refused) >= MAX_ASKED:
+            return "no"
+        if self.approvals.ask("host", [verdict], host=host, port=port).allowed:
+            self._decided[host, port] = "any" if calls.may_be_private(self._policy, verdict, host, port) else "public"
+        else:
+            self._decided[host, port] = "no"
+            self._refused.append(verdict)
+        return self._decided[host, port]
+
+    def newly_refused(self, blocked: list[tuple[str, int, str]]) -> list[Verdict]:
+        """`blocked` are the hosts that were admitted, but whose address the proxy refused."""
+        for host, port, why in list(blocked):
+            if (verdict := calls.private_address(host, port, why)) not in self._refused:
+                self._refused.append(verdict)
+                self.approvals.ask("host", [verdict], unapprovable=True, host=host, port=port)
+        new = self._refused[self._reported :]
+        self._reported += len(new)
+        return new

@@ -1,0 +1,71 @@
+"""The verdicts on what a call asks for beside file changes: a secret, a host, or leaving the sandbox."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rig.core.policy.rules import Policy
+from rig.core.types import Verdict, strictest
+
+JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
+OUTSIDE_THE_WORKSPACE = "which is outside the workspace"
+
+
+def error(reason: str) -> Verdict:
+    """Any error or doubt in the gate is a refusal."""
+    return Verdict("ask", "gate.error", reason)
+
+
+def without_sandbox(policy: Policy) -> Verdict:
+    return _unconfined(policy, "sandbox.outside", "runs outside the sandbox, with all of your rights")
+
+
+def sandbox_unavailable(policy: Policy, cause: str) -> Verdict:
+    return _unconfined(
+        policy, "sandbox.unavailable", f"runs with all of your rights, because no sandbox can start: {cause}"
+    )
+
+
+def outside_workspace(policy: Policy, verb: str, target: str) -> Verdict:
+    return _unconfined(policy, "path.outside", f"{verb} {target}, {OUTSIDE_THE_WORKSPACE}")
+
+
+def _unconfined(policy: Policy, rule: str, reason: str) -> Verdict:
+    """It has no scope, because only a person can allow it, each time."""
+    return Verdict("deny" if "outside" in policy.forbid else "ask", rule, reason)
+
+
+def reading(policy: Policy, path: str, other_names: Iterable[str]) -> Verdict | None:
+    found = [verdict for name in (path, *other_names) if (verdict := policy.read_verdict(name))]
+    if not found:
+        return None
+    verdict = strictest(found)
+    scope = "" if verdict.rule in policy.locked else f"reads {path}"
+    return replace(verdict, reason=f"reads {path}, {verdict.reason}", paths=(path,), scope=scope)
+
+
+def loopback_name(policy: Policy, address: str, port: int) -> str:
+    """A connection to the machine's loopback comes with an address alone, where a rule may have named `localhost`."""
+    if address not in ("127.0.0.1", "::1"):
+        return address
+    verdicts = {name: policy.host_verdict(name, port) for name in (address, "localhost")}
+    for name, verdict in verdicts.items():
+        if verdict.decision == "deny":
+            return name
+    is_named = policy.names_host("localhost", port) and not policy.names_host(address, port)
+    return "localhost" if is_named and verdicts[address].rule == "host.unknown" else address
+
+
+def connection(policy: Policy, host: str, port: int) -> Verdict:
+    verdict = policy.host_verdict(host, port)
+    return replace(verdict, reason=f"connects to {host}:{port}, {verdict.reason}")
+
+
+def may_be_private(policy: Policy, verdict: Verdict, host: str, port: int) -> bool:
+    """A person's yes to an address covers a private one. A yes to a name does not, and nor does a wildcard."""
+    is_address = host == "localhost" or ":" in host or host.replace(".", "").isdigit()
+    return (is_address and verdict.decision == "ask") or policy.names_host(host, port)
+
+
+def private_address(host: str, port: int, why: str) -> Verdict:
+    return Verdict("ask", "host.private", f"connects to {host}:{port}: {why}")

@@ -1,0 +1,95 @@
+"""The verdict that a changed path calls for by its names or its use, whoever made the file."""
+
+import stat
+from collections.abc import Iterable
+from functools import cache
+
+from rig.core.changes import Change, is_folder, is_leaf, is_within, name_of, parent, parents
+from rig.core.facts.records import INSTALLATION, POLICY_FILE, Facts, PathUses
+from rig.core.policy.rules import PROTECTED, SECRET, Policy
+from rig.core.types import Verdict, strictest
+
+OUTSIDE = Verdict("ask", "path.outside", "outside the workspace")
+SETUID = Verdict("ask", "path.setuid", "which would run with its owner's rights")
+LOCKED = Verdict("ask", "path.locked", "so that nobody could enter the workspace")
+
+
+class PathJudge:
+    """`workspace` is the folder of the work tree that rig was started in."""
+
+    def __init__(self, policy: Policy, uses: PathUses, workspace: str = ".") -> None:
+        self._policy, self._uses, self._workspace = policy, uses, workspace
+        self._used = {*uses.guarded, *uses.aliases}
+        self._used_above = cache(lambda folder: [each for each in (folder, *parents(folder)) if each in self._used])
+
+    def by_name(self, path: str, is_link: bool, *, as_folder: bool = False) -> list[Verdict]:
+        """The verdicts on the path's own name, on the names that links give it, and on its use."""
+        uses, names, found = self._uses, [path], []
+        used = self._used_above(parent(path)) + ([path] if path in self._used else [])
+        for place in used:
+            names += [alias + path.removeprefix(place) for alias in uses.aliases.get(place, ())]
+        # A folder is judged as a place for files: a folder named `.env` is no secret.
+        for name in names:
+            if verdict := self._policy.write_verdict(f"{name}/_" if as_folder else name, is_link):
+                found.append(verdict)
+        if is_link:
+            used += [place for place in uses.guarded if is_within(place, path)]
+        return found + [Verdict("ask", PROTECTED.rule, uses.guarded[place]) for place in used if place in uses.guarded]
+
+    def is_watched(self, path: str, is_link: bool) -> bool:
+        return bool(self.by_name(path, is_link))
+
+    def verdict(self, change: Change, facts: Facts) -> Verdict | None:
+        path, before, after = change.path, change.before, change.after
+        is_link = (before is not None and before.kind == "link") or (after is not None and after.kind == "link")
+        found = self.by_name(path, is_link, as_folder=not is_leaf(before) and not is_leaf(after))
+        if found and self._is_harmless_if_protected(change, facts):
+            found = [
+                each for each in found if each.rule != PROTECTED.rule or each.reason in (POLICY_FILE, INSTALLATION)
+            ]
+        if path in facts.git.in_dot_git:
+            # A branch may have any name, and git's own files are judged by what they mean.
+            is_aliased = not self._uses.aliases.keys().isdisjoint((path, *parents(path)))
+            found = [each for each in found if is_aliased or each.rule not in (SECRET.rule, PROTECTED.rule)]
+        elif not is_within(path, self._workspace):
+            found.append(OUTSIDE)
+        if after and after.kind == "file" and after.mode & (stat.S_ISUID | stat.S_ISGID):
+            found.append(SETUID)
+        if after and is_folder(after) and ~after.mode & 0o500 and is_within(self._workspace, path):
+            found.insert(0, LOCKED)
+        return strictest(found) if found else None
+
+    def _is_harmless_if_protected(self, change: Change, facts: Facts) -> bool:
+        """A checkout brings what the user committed. A package takes the settings that it shipped away with it."""
+        if name_of(change.path).lower() == "rig.toml" or self._policy.is_secret(change.path):
+            return False
+        is_from_package = (
+            not change.after and change.path in facts.rebuildable and self._is_in_dependencies(change.path)
+        )
+        return is_from_package or change.path in facts.git.follows_head
+
+    def _is_in_dependencies(self, path: str) -> bool:
+        return not self._policy.builtin.dependencies.isdisjoint(path.split("/"))
+
+    def worth_landing(self, changes: Iterable[Change], clashes: set[str]) -> list[Change]:
+        """The changes without those that nobody would miss."""
+        kept = [change for change in changes if not self._is_noise(change, change.path in clashes)]
+        holders = {parent(change.path) for change in kept}
+        return [c for c in kept if c.before or c.path in holders or name_of(c.path) != "__pycache__" or c.edits]
+
+    def _is_noise(self, change: Change, is_clash: bool) -> bool:
+        path = change.path
+        if "__pycache__/" in path and path.endswith(".pyc") and is_leaf(change.after):
+            # Python would run this in place of the source that a diff shows, and makes it again when it needs it.
+            # A package's bytecode lands, or every call would have to compile the package anew.
+            is_rigs = any(self._uses.guarded.get(folder) == INSTALLATION for folder in parents(path))
+            return is_rigs or not self._is_in_dependencies(path)
+        if change.matters or is_folder(change.after):
+            return False
+        # A new time is for the sake of build tools. It must not reach what is protected, or undo another's edit.
+        is_git_file = ".git/" in path or path.startswith("../")
+        return (
+            is_clash
+            or (is_git_file and not change.edits)
+            or (not is_git_file and bool(self.verdict(change, Facts([]))))
+        )

@@ -1,0 +1,35 @@
+"""What the model is told when the answer is no."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rig.core.text import visible
+from rig.core.types import Result, Verdict
+
+REFUSED = 125
+
+
+def refusal(verdicts: Sequence[Verdict], consequence: str, held: str = "") -> Result:
+    lines = []
+    for verdict in verdicts:
+        # A file's name must not be able to add a line of its own.
+        lines.append(f"Refused: {visible(verdict.reason) if verdict.paths else verdict.reason} ({verdict.rule}).")
+        if len(verdict.paths) > 2:
+            more = ", ..." if len(verdict.paths) > 10 else ""
+            lines.append(visible(f"Paths: {', '.join(verdict.paths[:10])}{more}"))
+    note = "\n".join([*lines, consequence])
+    return Result(with_note("", note), REFUSED, tuple(verdicts), held=held, note=note)
+
+
+def with_note(output: str, note: str) -> str:
+    return f"{output.rstrip()}\n[rig] {note}".lstrip("\n") if note else output
+
+
+def noting(result: Result, note: str) -> Result:
+    """The result with one more thing that rig has to say."""
+    if not note:
+        return result
+    if result.note:
+        return replace(result, output=f"{result.output}\n{note}", note=f"{result.note}\n{note}")
+    return replace(result, output=with_note(result.output, note), note=note)

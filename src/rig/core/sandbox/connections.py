@@ -1,0 +1,93 @@
+"""One command's connections: those that it makes, and those that the user makes to its ports."""
+
+import contextlib
+import queue
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from rig.core.sandbox.loopback import Address, Loopback
+
+if TYPE_CHECKING:
+    from rig.core.sandbox.proxy import Proxy
+
+Access = Literal["no", "public", "any"]
+Admit = Callable[[str, int], Access]
+
+
+class _HostQuestion(NamedTuple):
+    host: str
+    port: int
+    answer: queue.SimpleQueue[Access]
+
+
+class Connections:
+    """Runs the proxy, and brings its questions to the thread that attends the command, where the terminal is."""
+
+    def __init__(self, proxy_listener: socket.socket, loopback: Loopback) -> None:
+        self._proxy_listener, self._loopback = proxy_listener, loopback
+        self._proxy: Proxy | None = None
+        self._questions: queue.SimpleQueue[_HostQuestion] = queue.SimpleQueue()
+        self.bell, self._ringer = socket.socketpair()
+
+    @property
+    def were_made(self) -> bool:
+        return self._proxy is not None and self._proxy.used
+
+    @property
+    def blocked(self) -> list[tuple[str, int, str]]:
+        """The hosts that were admitted, but whose address was refused, each with its port and the reason."""
+        return self._proxy.blocked if self._proxy else []
+
+    def listeners(self, *, with_mirrors: bool) -> dict[socket.socket, Callable[[socket.socket], None]]:
+        """Each listener, with what serves a connection to it."""
+        mirrors, published = self._loopback.listeners()
+        found = {self._proxy_listener: self._outward(None)}
+        found |= {listener: self._inward(address) for listener, address in published.items()}
+        if with_mirrors:
+            found |= {listener: self._outward(address) for listener, address in mirrors.items()}
+        return found
+
+    def _started_proxy(self) -> "Proxy":
+        from rig.core.sandbox.proxy import Proxy  # Late, because most commands never connect.
+
+        self._proxy = self._proxy or Proxy(self._decide)
+        return self._proxy
+
+    def _outward(self, target: Address | None) -> Callable[[socket.socket], None]:
+        return lambda connection: self._started_proxy().serve(connection, target)
+
+    def _inward(self, address: Address) -> Callable[[socket.socket], None]:
+        return lambda connection: self._started_proxy().join(connection, lambda: self._loopback.connect_inside(address))
+
+    def _decide(self, host: str, port: int) -> Access:
+        question = _HostQuestion(host, port, queue.SimpleQueue())
+        self._questions.put(question)
+        self._ringer.send(b"?")
+        return question.answer.get()
+
+    def answer(self, admit: Admit) -> None:
+        """Call it when the bell has rung."""
+        self.bell.recv(1)
+        question = self._questions.get()
+        access: Access = "no"
+        try:
+            access = admit(question.host, question.port)
+        finally:
+            question.answer.put(access)
+
+    def close(self, *, with_mirrors: bool) -> None:
+        if self._proxy:
+            self._proxy.close()
+        self._ringer.close()
+        self.bell.close()
+        while not self._questions.empty():
+            self._questions.get().answer.put("no")
+        # A connection left waiting must not be served on the next command's permissions.
+        waiting = [self._proxy_listener]
+        if with_mirrors:
+            waiting += self._loopback.listeners()[0]
+        for listener in waiting:
+            with contextlib.suppress(OSError):
+                while True:
+                    listener.accept()[0].close()

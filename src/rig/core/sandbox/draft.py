@@ -1,0 +1,138 @@
+"""A draft: the work tree as a call has left it, before any of that is real."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec.structs import replace
+
+from rig.core.changes import Change, Entry, is_folder, name_of
+from rig.core.errors import DiskFull, RigError
+from rig.core.files import Files
+from rig.core.gitindex import read_index
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
+from rig.core.state import is_disk_full, state_root
+
+MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
+
+
+class Draft:
+    """`files` holds whatever was opened for writing. Leaving the `with` block removes it."""
+
+    def __init__(self, files: Layer, masks: Masks) -> None:
+        self.files, self.masks = files, masks
+        # A command sees them. A file tool works on the real text, after a yes.
+        self.saw_stand_ins = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.files.remove()
+        if any(map(is_disk_full, raised)):
+            raise DiskFull(state_root())
+
+    def read_changes(self, real: Files) -> list[Change]:
+        """All that differs from the real files, each folder before its content."""
+        changes: list[Change] = []
+
+        def visit(path: str, in_real: bool, in_draft: bool, replaces: bool) -> None:
+            """`replaces` says that a folder above was made anew, so that what the draft lacks here is gone."""
+            if len(path) > MAX_PATH or path.count("/") > MAX_DEPTH or len(changes) > MAX_CHANGES:
+                raise RigError("the change set is too large or too deep to judge")
+            before = real.describe(path) if in_real else None
+            after = self._entry(path, before, real) if in_draft else None
+            if before != after:
+                changes.append(Change(path, before, after))
+            if not is_folder(before) and not is_folder(after):
+                return
+            drafted = set(self.files.children(path) if is_folder(after) else ())
+            replaces = replaces or not is_folder(after) or self.files.is_opaque(path)
+            replaced = real.children(path) if replaces and is_folder(before) else []
+            for each in sorted({*drafted, *replaced}):
+                visit(each, is_folder(before), each in drafted, replaces)
+
+        for root in self.files.roots:
+            visit(root, True, True, False)
+        return changes
+
+    def _entry(self, path: str, before: Entry | None, real: Files) -> Entry | None:
+        if name_of(path) == "index" and (".git" in path.split("/") or path == self.masks.index):
+            self._tidy_index(path, real)
+        entry = self.files.describe(path)
+        if not entry:
+            return None
+        if entry.kind == "special":
+            # A device marks a removal. A socket dies with its process, unless it is the copy of a real one.
+            is_copied_socket = stat.S_ISSOCK(self.files.stamps[path].mode) and before and before.kind == "special"
+            return before if is_copied_socket else None
+        if entry.kind != "file":
+            return replace(entry, mtime=self._chosen_time(path, real))
+        if before and self.saw_stand_ins and self.masks.hidden.get(path) == entry.content:
+            return replace(before, mode=entry.mode)
+        return entry
+
+    def _chosen_time(self, path: str, real: Files) -> int:
+        """The time of a folder, link or pipe if the command set one, as `tar` and `cp -a` do. Otherwise 0."""
+        mtime, began = self.files.stamps[path].mtime, self.files.made
+        if began <= mtime <= time.time_ns():
+            return 0
+        old, masked = real.stamps.get(path), self.masks.layer and self.masks.layer.status(path)
+        is_inherited = (old and (old.ctime >= began or old.mtime == mtime)) or (masked and masked.st_mtime_ns == mtime)
+        return 0 if is_inherited else mtime
+
+    def _tidy_index(self, path: str, real: Files) -> None:
+        """Take rig's own marks out of git's index, and whatever git would trust there that cannot be checked."""
+        if not (status := self.files.status(path)):
+            return
+        data = self.files.read(path)
+        if data == real.read(path) or not (index := read_index(data)):
+            return
+        tidy = index.without_doubtful_caches()
+        if path == self.masks.index and self.masks.skipped:
+            tidy = tidy.with_skipped(self.masks.skipped, False)
+        if tidy is index:
+            return
+        # The old file may have another name in the draft, and then it must not be written to.
+        folder, name = self.files.at(path, write=True)
+        if status.st_nlink > 1 or not status.st_mode & stat.S_IWUSR:
+            os.unlink(name, dir_fd=folder)
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder), "wb") as file:
+            file.write(tidy.to_bytes())
+            file.truncate()
+            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+            os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def content(self, path: str, entry: Entry) -> Iterable[bytes]:
+        return self.files.blocks(path)
+
+    def move(self, path: str, inside: list[Change], folder: int, name: str) -> bool:
+        """Rename a file or a whole folder out of the draft, if it is just what was judged and is on the same disk."""
+        judged = [path, *(change.path for change in inside)]
+        stamps, folders = self.files.stamps, {each for each in judged if stat.S_ISDIR(self.files.stamps[each].mode)}
+        if any(stamps[each].links > 1 for each in judged if each not in folders):
+            return False  # Each name lands as a file of its own.
+        if sum(len(self.files.children(each)) for each in folders) != len(inside):
+            return False
+        self.files.relock()
+        start = self.files.place_of(path)
+        try:
+            if all(_strip_attributes(start + each.removeprefix(path)) for each in judged):
+                os.rename(start, name, dst_dir_fd=folder)
+                return True
+        except OSError:
+            pass  # It is on another disk, or a folder in it is locked.
+        return False
+
+
+def _strip_attributes(place: str) -> bool:
+    """Remove the overlay's own. Returns whether no other is left, since those are not judged."""
+    for name in os.listxattr(place, follow_symlinks=False):
+        if name.startswith("user.overlay."):
+            os.removexattr(place, name, follow_symlinks=False)
+        elif name != "security.selinux":
+            return False
+    return True

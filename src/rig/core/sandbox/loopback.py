@@ -1,0 +1,126 @@
+"""Joins the sandbox's loopback to the machine's, in both directions.
+
+Each port that listens on the machine's loopback is mirrored inside. A connection to a mirror goes to the proxy, and so
+gets a verdict like any other host. Each port that a job listens on can be published outside, for the user's browser.
+"""
+
+import contextlib
+import ipaddress
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+# From sock_diag(7).
+_SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _LAST_MESSAGES = 4, 20, 0x301, 1 << 10, (2, 3)
+_MAX_PORTS, _FIRST_UNPRIVILEGED = 200, 1024
+# Makes a socket in the sandbox's network namespace, from a family, a type and a protocol.
+SocketMaker = Callable[[int, int, int], socket.socket]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def family(self) -> int:
+        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
+
+
+class Loopback:
+    def __init__(self, socket_inside: SocketMaker) -> None:
+        self._socket_inside, self._lock = socket_inside, threading.Lock()
+        self.mirrors: dict[Address, socket.socket] = {}
+        self.published: dict[Address, socket.socket] = {}
+        # The ports inside that are rig's own.
+        self.proxy_ports: set[int] = set()
+        self._diagnostics_inside: socket.socket | None = None
+
+    def refresh(self, *, publish: bool) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as diagnostics:
+                outside = _listening(diagnostics) - self.published.keys()
+            _match(self.mirrors, outside, self._socket_inside)
+            inside: set[Address] = set()
+            if publish:
+                if not self._diagnostics_inside:
+                    self._diagnostics_inside = self._socket_inside(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
+                inside = {a for a in _listening(self._diagnostics_inside) - self.mirrors.keys() if self._may_publish(a)}
+            _match(self.published, inside, socket.socket)
+
+    def _may_publish(self, address: Address) -> bool:
+        is_plain = address.host in ("127.0.0.1", "::1") and address.port >= _FIRST_UNPRIVILEGED
+        return is_plain and address.port not in self.proxy_ports
+
+    def listeners(self) -> tuple[dict[socket.socket, Address], dict[socket.socket, Address]]:
+        """The mirrors and the published ports."""
+        with self._lock:
+            return {s: a for a, s in self.mirrors.items()}, {s: a for a, s in self.published.items()}
+
+    def connect_inside(self, address: Address) -> socket.socket:
+        connection = self._socket_inside(address.family, socket.SOCK_STREAM, 0)
+        try:
+            connection.connect(address)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def close(self) -> None:
+        with self._lock:
+            _match(self.mirrors, set(), self._socket_inside)
+            _match(self.published, set(), socket.socket)
+            if self._diagnostics_inside:
+                self._diagnostics_inside.close()
+
+
+def listen(address: Address, make: SocketMaker) -> socket.socket:
+    listener = make(address.family, socket.SOCK_STREAM, 0)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen(128)
+        listener.setblocking(False)
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+def _match(listeners: dict[Address, socket.socket], wanted: set[Address], make: SocketMaker) -> None:
+    for address in listeners.keys() - wanted:
+        listeners.pop(address).close()
+    for address in sorted(wanted - listeners.keys(), key=lambda address: address.port):
+        if len(listeners) < _MAX_PORTS:
+            with contextlib.suppress(OSError):  # Both sides use this port, and each keeps its own.
+                listeners[address] = listen(address, make)
+
+
+def _listening(diagnostics: socket.socket) -> set[Address]:
+    """The loopback addresses at which a TCP server listens, in the socket's network namespace."""
+    found = set()
+    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        for message in _dump(diagnostics, family):
+            port, host = int.from_bytes(message[4:6]), ipaddress.ip_address(message[8 : 8 + size])
+            host = getattr(host, "ipv4_mapped", None) or host
+            if host.is_loopback:
+                found.add(Address(str(host), port))
+            elif host.is_unspecified:
+                found.add(Address("127.0.0.1", port))
+                if family == socket.AF_INET6:
+                    found.add(Address("::1", port))
+    return found
+
+
+def _dump(diagnostics: socket.socket, family: int) -> Iterator[bytes]:
+    request = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, _LISTENING)
+    diagnostics.send(struct.pack("=IHH8x", 16 + len(request), _BY_FAMILY, _DUMP) + request)
+    while True:
+        data = diagnostics.recv(1 << 16)
+        while data:
+            length, kind = struct.unpack_from("=IH", data)
+            if kind in _LAST_MESSAGES:
+                return
+            yield data[16:length]
+            data = data[(length + 3) & ~3 :]

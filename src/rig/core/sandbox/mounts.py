@@ -1,0 +1,154 @@
+"""Builds a command's view of the files, under the folder `root`. Part of the keeper, which alone may mount."""
+
+import contextlib
+import ctypes
+import os
+import stat
+
+libc = ctypes.CDLL(None, use_errno=True)
+MS_NOSUID, MS_NODEV, MS_RECURSIVE_BIND = 0x2, 0x4, 0x5000
+SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, READ_ONLY, NO_DEVICES = 442, -100, 0x8000, 0x1, 0x4
+# (kind, target, sources, upper), as in view.py.
+Mounts = list[tuple[str, str, list[str], str]]
+
+
+def check(result: int, what: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), f"{what}: {os.strerror(ctypes.get_errno())}")
+
+
+def mount(source: str, target: str, kind: str = "", options: str = "") -> None:
+    flags = {"": MS_RECURSIVE_BIND, "devpts": MS_NOSUID}.get(kind, MS_NOSUID | MS_NODEV)
+    result = libc.mount(os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    check(result, f"cannot mount {kind or source}")
+
+
+def by_descriptor(path: str) -> str:
+    """A name for `path` with no comma or colon, which mount options would misread."""
+    return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
+
+
+def mount_point(target: str, *, folder: bool = True, unlock: bool = True) -> str:
+    """Make `target` under the new root, following no link: a command can plant them in its home and /tmp."""
+    names = target.strip("/").split("/")
+    file_name = "" if folder else names.pop()
+    here = os.open("root", os.O_PATH)
+    for name in names:
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, 0o755, dir_fd=here)
+            below = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=here)
+        except NotADirectoryError:
+            os.unlink(name, dir_fd=here)
+            os.mkdir(name, 0o755, dir_fd=here)
+            below = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=here)
+        os.close(here)
+        here = below
+        if unlock and not os.stat(here).st_mode & stat.S_IXUSR:  # It can also lock the way to the workspace.
+            with contextlib.suppress(OSError):
+                os.chmod(f"/proc/self/fd/{here}", 0o755)
+    return f"/proc/self/fd/{here}" if folder else f"/proc/self/fd/{here}/{file_name}"
+
+
+def work_folder() -> str:
+    """Where the overlays of this bay have their temporary files."""
+    return f"work-{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def remove_work() -> None:
+    """The kernel leaves folders of mode 0 there, which rig's own process cannot enter."""
+    for folder, folders, files in os.walk(work_folder(), topdown=False):
+        with contextlib.suppress(OSError):
+            for name in files + [name for name in folders if os.path.islink(f"{folder}/{name}")]:
+                os.unlink(f"{folder}/{name}")
+            os.rmdir(folder)
+
+
+def overlay(target: str, lowers: list[str], upper: str = "") -> None:
+    options = "userxattr,lowerdir=" + ":".join(map(by_descriptor, lowers))
+    if upper:
+        work = f"{work_folder()}/{os.stat(upper).st_ino}"
+        os.makedirs(work)
+        # Without `volatile`, unmounting waits for every unflushed write on the same disk.
+        options += f",volatile,upperdir={by_descriptor(upper)},workdir={by_descriptor(work)}"
+    elif len(lowers) == 1:
+        options += ":empty"
+    mount("overlay", target, "overlay", options)
+
+
+def restrict(path: str, attributes: int, *, recursive: bool = True) -> None:
+    change = (ctypes.c_uint64 * 4)(attributes)
+    size = ctypes.c_size_t(ctypes.sizeof(change))
+    flags = AT_RECURSIVE if recursive else 0
+    check(libc.syscall(SYS_MOUNT_SETATTR, AT_FDCWD, os.fsencode(path), flags, change, size), path)
+
+
+def bind_read_only(source: str, target: str) -> None:
+    mount(source, mount_point(target))
+    restrict(mount_point(target), READ_ONLY | NO_DEVICES)
+
+
+def hide(target: str) -> None:
+    mount("empty" if os.path.isdir(target) else "dev/null", mount_point(target, folder=False))
+
+
+def show(target: str, *, bound: bool = False) -> None:
+    """Show a host folder read-only. A host's socket is connectable through a bind, but not through an overlay."""
+    with contextlib.suppress(OSError):
+        overlay(mount_point(target), [target])
+        return
+    # The kernel refuses to overlay a folder that has mounts below it, as /etc has in a container.
+    if not bound:
+        bind_read_only(target, target)
+    if not os.access(target, os.R_OK | os.X_OK):
+        hide(target)
+        return
+    if target.startswith("/sys/"):
+        return
+    for name in os.listdir(target):
+        path = f"{target}/{name}"
+        mode = os.lstat(path).st_mode
+        if stat.S_ISDIR(mode):
+            show(path, bound=True)
+        elif stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode):
+            hide(path)
+
+
+def add_mounts(mounts: Mounts) -> None:
+    for kind, target, sources, upper in mounts:
+        if kind == "overlay":
+            try:
+                overlay(mount_point(target), sources, upper)
+            except OSError as error:
+                raise OSError(error.errno, f"{error.strerror} on {target}") from None
+        elif kind == "private":
+            os.chmod(sources[0], 0o700)  # The last command may have locked itself out.
+            mount(sources[0], mount_point(target))
+        elif kind == "empty":
+            mount("tmpfs", mount_point(target), "tmpfs", "mode=700,size=64m")
+        elif kind == "own":
+            bind_read_only(sources[0], target)
+        elif kind == "link":
+            with contextlib.suppress(OSError):
+                os.symlink(sources[0], mount_point(target, folder=False))
+        elif kind == "hide":
+            if os.path.exists(target):
+                hide(target)
+        elif os.path.isdir(target):
+            show(target)
+
+
+def make_devices() -> None:
+    """One /dev for all commands. Read-only, or a command run by root could chmod the host's /dev/null."""
+    mount("tmpfs", "dev", "tmpfs", "mode=755")
+    for name in ("null", "zero", "full", "random", "urandom", "tty"):
+        os.close(os.open(f"dev/{name}", os.O_CREAT))
+        mount(f"/dev/{name}", f"dev/{name}")
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.symlink(f"/proc/self/fd/{number}", f"dev/{name}")
+    os.symlink("/proc/self/fd", "dev/fd")
+    os.symlink("pts/ptmx", "dev/ptmx")
+    os.mkdir("dev/shm")
+    os.mkdir("dev/pts")
+    restrict("dev", READ_ONLY)
+    mount("devpts", "dev/pts", "devpts", "newinstance,ptmxmode=0666,mode=620")

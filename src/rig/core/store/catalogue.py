@@ -1,0 +1,125 @@
+"""The list of change sets: each one's record, state and place in the order."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from rig.core.errors import RigError
+from rig.core.store import records
+from rig.core.store.blobs import Blobs
+from rig.core.store.database import Database
+from rig.core.store.records import ChangeSet, State
+from rig.core.types import Tell
+
+
+class Damaged(RigError):
+    """A change set's record or content cannot be read."""
+
+
+class Unfinished(Struct, frozen=True):
+    """A transition that has begun, with its change sets as they will be when it ends, oldest first."""
+
+    state: State
+    change_sets: list[ChangeSet]
+
+
+class Catalogue:
+    def __init__(self, database: Database, blobs: Blobs, tell: Tell) -> None:
+        self._database, self._blobs, self._tell = database, blobs, tell
+
+    def ids(self, state: State) -> list[str]:
+        """Oldest first, whatever the clock did."""
+        return self._database.column("SELECT id FROM change_sets WHERE state = ? ORDER BY turn", state)
+
+    def state_of(self, set_id: str) -> State | None:
+        state: State | None = self._database.value("SELECT state FROM change_sets WHERE id = ?", set_id)
+        return state
+
+    def load(self, set_id: str, table: str = "records") -> ChangeSet:
+        text = self._database.value(f"SELECT json FROM {table} WHERE change_set = ?", set_id)
+        try:
+            return records.decode(text or "")
+        except ValueError as error:
+            raise Damaged(f"the record of the change set {set_id} is damaged") from error
+
+    def each(self, ids: list[str]) -> Iterator[ChangeSet]:
+        """A damaged record costs its own change set, and no other."""
+        for set_id in ids:
+            try:
+                yield self.load(set_id)
+            except Damaged as error:
+                self._tell(f"Warning: {error}, so it is left out.")
+
+    def add(self, change_set: ChangeSet, state: State) -> None:
+        statement = "INSERT INTO change_sets (id, state, time, holds_only_copy) VALUES (?, ?, ?, ?)"
+        self._database.run(statement, change_set.id, state, change_set.time, change_set.holds_only_copy)
+        self._database.run("INSERT INTO records VALUES (?, ?)", change_set.id, records.encode(change_set))
+
+    def remove(self, set_id: str) -> None:
+        with self._database.transaction():
+            self._blobs.release(set_id, needed_too=True)
+            self._database.run("DELETE FROM records WHERE change_set = ?", set_id)
+            self._database.run("DELETE FROM change_sets WHERE id = ?", set_id)
+
+    def begin(self, change_set: ChangeSet, state: State, *, is_as_stored: bool = False) -> None:
+        if not is_as_stored:
+            self._database.run("INSERT INTO planned VALUES (?, ?)", change_set.id, records.encode(change_set))
+        statement = "UPDATE change_sets SET state = ?, is_unreported = ? WHERE id = ?"
+        self._database.run(statement, state, state == "undoing", change_set.id)
+
+    def unfinished(self) -> Unfinished | None:
+        rows = self._database.run(
+            "SELECT id, state, EXISTS (SELECT 1 FROM planned WHERE change_set = id) FROM change_sets "
+            "WHERE state IN ('landing', 'undoing', 'redoing') ORDER BY turn"
+        )
+        change_sets = [self.load(set_id, "planned" if is_planned else "records") for set_id, _, is_planned in rows]
+        return Unfinished(rows[0][1], change_sets) if rows else None
+
+    def cancel(self, set_id: str, state: State) -> None:
+        self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
+        self._database.run("UPDATE change_sets SET state = ?, is_unreported = 0 WHERE id = ?", state, set_id)
+
+    def end_as_landed(self, change_set: ChangeSet) -> None:
+        self._adopt_plan(change_set.id)
+        self.mark_reported()
+        self._database.run(
+            "UPDATE change_sets SET state = 'landed', turn = (SELECT max(turn) + 1 FROM change_sets), time = ?, "
+            "holds_only_copy = ? WHERE id = ?",
+            time.time(),
+            change_set.holds_only_copy,
+            change_set.id,
+        )
+
+    def end_as_undone(self, ids: list[str]) -> None:
+        """What they replaced is back in the files, so they hold no only copy any more."""
+        number = self._database.value("SELECT max(undo_number) + 1 FROM change_sets")
+        for set_id in ids:
+            self._adopt_plan(set_id)
+            statement = (
+                "UPDATE change_sets SET state = 'undone', undo_number = ?, time = ?, holds_only_copy = 0 WHERE id = ?"
+            )
+            self._database.run(statement, number, time.time(), set_id)
+
+    def _adopt_plan(self, set_id: str) -> None:
+        self._database.run(
+            "DELETE FROM records WHERE change_set IN (SELECT change_set FROM planned WHERE change_set = ?)", set_id
+        )
+        self._database.run("INSERT INTO records SELECT * FROM planned WHERE change_set = ?", set_id)
+        self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
+
+    def last_undo(self) -> list[str]:
+        """The change sets that the latest undo took back, oldest first."""
+        return self._database.column(
+            "SELECT id FROM change_sets WHERE state = 'undone' AND undo_number = "
+            "(SELECT max(undo_number) FROM change_sets WHERE state = 'undone') ORDER BY turn"
+        )
+
+    def unreported(self) -> list[str]:
+        return self._database.column(
+            "SELECT id FROM change_sets WHERE state = 'undone' AND is_unreported ORDER BY turn DESC"
+        )
+
+    def mark_reported(self) -> None:
+        with self._database.transaction():
+            self._database.run("UPDATE change_sets SET is_unreported = 0 WHERE state = 'undone' AND is_unreported = 1")

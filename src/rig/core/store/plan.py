@@ -1,0 +1,173 @@
+"""Compares change sets with the files as they are now, so that nobody else's edit is overwritten."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from rig.core.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent, parents
+from rig.core.files import Files
+from rig.core.store.records import ChangeSet
+
+# The files in which SQLite keeps part of a database, each with the bytes that it starts with while it does.
+_SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
+
+
+class Plan(Struct, frozen=True):
+    # The changes that can be made, each starting from what is there now.
+    steps: list[Change]
+    # The paths that are left out: first those that somebody edited, then those that only depend on them.
+    edited: list[str]
+
+
+def reversal(change_set: ChangeSet, changes: list[Change]) -> list[Change]:
+    """The changes that take these back. New git objects stay, because a later commit of the user's may need them."""
+    made = tuple(f"{c.path}/" for c in changes if change_set.git.get(c.path) == "" and not c.before)
+    return [
+        c.reversed() for c in changes if c.before or not change_set.is_git_object(c.path) or c.path.startswith(made)
+    ]
+
+
+class Planner:
+    """Plans one change set after another. Each sees the files as the plans before it will leave them."""
+
+    def __init__(self, real: Files) -> None:
+        self._real = real
+        self._expected: dict[str, Entry | None] = {}
+
+    def forward(self, change_set: ChangeSet) -> Plan:
+        return self.plan(change_set, change_set.changes, change_set.clashes)
+
+    def backward(self, change_set: ChangeSet) -> Plan:
+        changes, in_the_way = change_set.changes, []
+        wanted = {change.path: change for change in reversal(change_set, changes)}
+        # A repository that the change set made goes as a whole, unless the user has put something in it.
+        for made in (c.path for c in changes if change_set.git.get(c.path) == "" and not c.before):
+            for path in self._walk(made):
+                if path.startswith(f"{made}/objects/"):
+                    wanted[path] = Change(path, self._entry(path), None)
+                elif path not in wanted and is_leaf(self._entry(path)):
+                    in_the_way.append(path)
+        return self.plan(change_set, list(wanted.values()), in_the_way)
+
+    def plan(
+        self, change_set: ChangeSet, wanted: list[Change], in_the_way: Iterable[str], *, interrupted: bool = False
+    ) -> Plan:
+        """After an interruption, a path may also be anywhere on the way between its two sides."""
+        by_path = {change.path: change for change in wanted}
+        steps: dict[str, Change] = {}
+        really_edited = set(in_the_way)
+        for change in wanted:
+            if change.path not in really_edited and (step := self._from_now(change, interrupted)):
+                steps[change.path] = step
+            else:
+                really_edited.add(change.path)
+        really_edited |= self._databases_in_use(change_set, steps, by_path)
+        left_out = set(really_edited)
+        while True:
+            steps = {path: step for path, step in steps.items() if path not in left_out}
+            edited = {path for path in left_out if self._is_worth_stopping_for(change_set, path, by_path.get(path))}
+            dependants = self._dependants(change_set, steps, [by_path[p] for p in edited if p in by_path], edited)
+            if not dependants:
+                break
+            left_out |= dependants
+        self._expected |= {path: step.after for path, step in steps.items()}
+        return Plan(
+            in_order(step for step in steps.values() if step.before != step.after),
+            sorted(edited, key=lambda path: (path not in really_edited, path)),
+        )
+
+    def _entry(self, path: str) -> Entry | None:
+        if path not in self._expected:
+            self._expected[path] = self._real.describe(path)
+        return self._expected[path]
+
+    def _children(self, folder: str) -> list[str]:
+        paths = set(self._real.children(folder) if self._real.is_folder(folder) else ())
+        paths |= {path for path in self._expected if path != folder and parent(path) == folder}
+        return sorted(filter(self._entry, paths))
+
+    def _walk(self, top: str) -> Iterator[str]:
+        paths = {*self._real.walk(top), *(path for path in self._expected if path.startswith(f"{top}/"))}
+        return filter(self._entry, sorted(paths))
+
+    def _from_now(self, change: Change, interrupted: bool) -> Change | None:
+        """The step from what is there now, or None if that is somebody's edit."""
+        path, before, after = change.path, change.before, change.after
+        now = self._entry(path)
+        stay, go_on = Change(path, now, now), Change(path, now, after)
+        if after and after.kind == "special":  # A socket or a device cannot be made again.
+            return self._from_now(Change(path, before, None), interrupted)
+        if is_folder(now) and is_folder(after) and not is_same(now, before):
+            # A folder that somebody else made, or gave a mode, serves as it is, unless we wanted another mode.
+            is_contested = is_folder(before) and change.matters and not is_same(now, after)
+            return None if is_contested else stay
+        if is_folder(now) and is_folder(before):
+            return go_on
+        if is_same(now, before):
+            # A mere refresh is not worth taking back, and after a crash a new time is somebody else's.
+            has_new_time = interrupted and now != before
+            return stay if not change.matters and (change.edits or has_new_time) else go_on
+        if is_same(now, after):
+            # A file that changes in place gets its mode first, and then its time.
+            lacks_time = interrupted and now and before and not change.edits and now.mtime == before.mtime
+            return go_on if lacks_time else stay
+        if interrupted and not now and is_folder(before) != is_folder(after):
+            return go_on
+        return None
+
+    def _databases_in_use(self, change_set: ChangeSet, steps: dict[str, Change], wanted: dict[str, Change]) -> set[str]:
+        """A database and its side files are one thing. These are the ones whose other part somebody has written to."""
+        found = set()
+        for path, step in steps.items():
+            if not step.edits:
+                continue
+            for ending, start in _SIDE_FILES.items():
+                side, main = path + ending, path.removesuffix(ending)
+                if is_file(step.before) and side not in steps and self._real.read(side, len(start)) == start:
+                    if self._entry(side):
+                        found.add(path)
+                elif main != path and main not in steps and (entry := self._entry(main)):
+                    was_written = main in wanted or entry.mtime > change_set.time * 1e9
+                    if was_written and self._real.read(main, 6) == b"SQLite":
+                        found.add(path)
+        return found | ({path + ending for path in found for ending in _SIDE_FILES} & steps.keys())
+
+    def _is_worth_stopping_for(self, change_set: ChangeSet, path: str, change: Change | None) -> bool:
+        if change and change.after and change.edits and change_set.is_git_object(path) and not self._entry(path):
+            return True  # A ref may need this object.
+        return not change_set.is_minor(path) and (not change or change.matters)
+
+    def _dependants(
+        self, change_set: ChangeSet, steps: dict[str, Change], left_out: list[Change], edited: set[str]
+    ) -> set[str]:
+        """The steps that cannot be taken, or would do harm, without those that are left out."""
+        stranded = {change.after.content for change in left_out if change.edits and change.after} - {""}
+        # A git directory's files make sense only together.
+        repositories = {_git_directory(change_set, path) for path in edited} - {None}
+        if not stranded.isdisjoint(change_set.learned.shelved):
+            # The user's text cannot go back to its file, so the stash or commit that holds it has to stay.
+            repositories |= {_git_directory(change_set, path) for path in change_set.git}
+        found = set()
+        for path, step in steps.items():
+            before, after = step.before, step.after
+            if before == after:
+                continue
+            above = parent(path)
+            lacks_folder = not before and not is_folder(steps[above].after if above in steps else self._entry(above))
+            is_in_the_way = (
+                is_folder(before)
+                and is_leaf(after)
+                and any(each not in steps or steps[each].after for each in self._children(path))
+            )
+            is_half_a_move = before is not None and step.edits and before.content in stranded
+            is_in_repository = bool(repositories) and _git_directory(change_set, path) in repositories
+            if lacks_folder or is_in_the_way or is_half_a_move or is_in_repository:
+                found.add(path)
+        return found
+
+
+def _git_directory(change_set: ChangeSet, path: str) -> str | None:
+    for known in (path, *parents(path)):
+        if known in change_set.git:
+            return known.removesuffix(change_set.git[known]).rstrip("/") or "."
+    return None

@@ -1,0 +1,251 @@
+"""Takes over the state that version 1 stored. That version kept one state folder for each folder it was started in.
+
+Each is imported in one transaction and then removed, so an interruption only means that it is imported again.
+"""
+
+import contextlib
+import heapq
+import json
+import os
+import re
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rig.core.changes import Change, Entry, LedgerUpdate, Origin
+from rig.core.errors import RigError
+from rig.core.files import Files, blob_id
+from rig.core.gitindex import staged_digest
+from rig.core.repository import Repository
+from rig.core.state import conversations_of, private_folder, remove_tree, state_of
+from rig.core.store.ledger import Grant, RemovalCount
+from rig.core.store.records import ChangeSet, OnlyCopy, State
+from rig.core.store.store import Store
+from rig.core.types import Tell, Verdict
+
+OLD_LEDGER = "ledger.sqlite"
+_RECORDS = {"held": "record.json", "landing": "landed.json", "landed": "landed.json", "undoing": "undo.json"}
+_VERB = re.compile(r"(?:creates|changes|removes|reads|puts a link at) ")
+
+
+class _OldSet(Struct):
+    id: str
+    state: State
+    time: float
+    source: "_OldState"
+
+
+class _OldState:
+    def __init__(self, place: Path, folder: str, top: Path) -> None:
+        self.place, self.folder, self._top = place, folder, top
+        self.facts: dict[str, dict[str, Any]] = {"origin": {}, "commit": {}, "grant": {}, "mark": {}}
+        try:
+            with contextlib.closing(sqlite3.connect(place / OLD_LEDGER)) as ledger:
+                version = ledger.execute("PRAGMA user_version").fetchone()[0]
+                if version > 1:
+                    raise RigError(f"{place / OLD_LEDGER} was written by a newer rig. Upgrade rig.")
+                has_tables = version or any(place.glob("sets/*"))
+                facts = ledger.execute("SELECT kind, key, value FROM facts").fetchall() if has_tables else []
+                sets = ledger.execute("SELECT id, state, time FROM sets ORDER BY turn").fetchall() if has_tables else []
+            for kind, key, value in facts:
+                self.facts[kind][os.fsdecode(key)] = json.loads(value)
+        except (sqlite3.Error, ValueError, KeyError) as error:
+            raise RigError(
+                f"{place / OLD_LEDGER} is damaged ({error}). Move {place} away, and lose its undo."
+            ) from error
+        self.sets = [_OldSet(set_id, state, when, self) for set_id, state, when in sets if state in _RECORDS]
+
+    def path(self, old: str) -> str:
+        """Version 1 gave paths from the folder that it was started in."""
+        return os.path.relpath(self._top / self.folder / old, self._top)
+
+
+def upgrade(store: Store, repository: Repository, state: Path, tell: Tell) -> None:
+    """Call it inside `with store.lock()`."""
+    places = {state_of(folder): folder for folder in (repository.top, repository.workspace)}
+    places |= _started_within(repository, state.parent)
+    olds = [
+        _OldState(place, repository.relative(folder), repository.top)
+        for place, folder in places.items()
+        if (place / OLD_LEDGER).exists()
+    ]
+    if not olds:
+        return
+    with store.database.transaction():
+        _import_ledgers(store, repository, olds)
+        for old in heapq.merge(*(each.sets for each in olds), key=lambda old: old.time):
+            if not store.catalogue.state_of(old.id):
+                _import_set(store, old, state, tell)
+        store.database.run("UPDATE work_tree SET upgraded_at = ?", time.time())
+    for each in olds:
+        _move_files(each, state)
+    store.recover()
+
+
+def old_grants(place: Path, folder: str, top: Path) -> list[Grant]:
+    """The answers of "always" in a state folder that has not been taken over yet."""
+    if not (place / OLD_LEDGER).exists():
+        return []
+    old = _OldState(place, folder, top)
+    return [_grant(old, key, reason) for key, reason in old.facts["grant"].items()]
+
+
+def _started_within(repository: Repository, root: Path) -> dict[Path, Path]:
+    """A state folder's name is a hash, so its journals have to say which folder it is for."""
+    found = {}
+    for ledger in root.glob(f"*/{OLD_LEDGER}"):
+        for journal in ledger.parent.glob("journal/*.jsonl"):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RigError), journal.open("rb") as file:
+                folder = Path(json.loads(file.readline())["workspace"])
+                is_ours = folder.is_relative_to(repository.top) and Repository(folder).top == repository.top
+                if is_ours and state_of(folder) == ledger.parent:
+                    found[ledger.parent] = folder
+                break
+    return found
+
+
+def _import_ledgers(store: Store, repository: Repository, olds: list[_OldState]) -> None:
+    ledger = store.ledger
+    # Each old ledger took the others' commits for the user's. The one that knows most of rig's has the true baseline.
+    current = [old for old in olds if old.facts["mark"].get("head") == repository.head_mark()]
+    if current and ledger.head_mark() != repository.head_mark():
+        best = max(current, key=lambda old: len(old.facts["commit"]))
+        ledger.set_baseline(best.facts["mark"].get("baseline", ""), repository.head_mark())
+    for old in current:
+        ledger.learn(LedgerUpdate(commits=old.facts["commit"]))
+    for old in olds:
+        origins = {old.path(path): _origin(row) for path, row in old.facts["origin"].items()}
+        # Where two disagree, a file stays the user's.
+        known = {path for path, origin in ledger.origins(origins).items() if origin.owner == "other"}
+        ledger.set_origins({path: origin for path, origin in origins.items() if path not in known})
+        # Version 1 did not record which of the user's texts had gone into a stash. Any of them may have.
+        ledger.learn(
+            LedgerUpdate(shelved={o.versions[0] for o in origins.values() if o.owner == "other" and o.versions})
+        )
+        ledger.grant(_grant(old, key, reason) for key, reason in old.facts["grant"].items())
+        count, when, began_with = old.facts["mark"].get("removed", [0, 0, ""])
+        so_far, is_recent = (
+            ledger.removals(store.limits.quiet_minutes),
+            time.time() - when < store.limits.quiet_minutes * 60,
+        )
+        if count and is_recent and so_far.began_with != began_with:
+            ledger.set_removals(RemovalCount(so_far.count + count, began_with), when)
+
+
+def _origin(row: list[Any]) -> Origin:
+    """`edited` meant that git had not been asked yet. Such a file is still restorable if its first version is."""
+    owner, content, *versions = row
+    return Origin("other" if owner == "edited" else owner, content, tuple(versions), owner == "rig")
+
+
+def _grant(old: _OldState, key: str, reason: str) -> Grant:
+    rule, *scope = key.split("\0")
+    if rule.startswith(("remove.", "move.")):
+        scope = [old.path(path) + ("/" if path.endswith("/") else "") for path in scope]
+    elif _VERB.match(reason) and all(verbs := [_VERB.match(item) for item in scope]):
+        scope = [verb[0] + old.path(verb.string[verb.end() :]) for verb in verbs if verb]
+    return Grant(rule, "\0".join(scope), reason)
+
+
+def _import_set(store: Store, old: _OldSet, state: Path, tell: Tell) -> None:
+    place = old.source.place / "sets" / old.id
+    try:
+        change_set = _change_set(json.loads((place / _RECORDS[old.state]).read_bytes()), old, place)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        kept = private_folder(state / "kept") / old.id
+        if place.exists():
+            place.rename(kept)
+        tell(f"Warning: the record of the change set {old.id} is damaged ({error}), so it is left out. See {kept}")
+        return
+    is_unfinished = old.state in ("landing", "undoing")
+    store.catalogue.add(change_set, old.state)
+    if is_unfinished:
+        store.catalogue.begin(change_set, old.state, is_as_stored=True)
+    with Files(place) as files:
+        for side in ("before", "after"):
+            entries = (getattr(change, side) for change in change_set.changes if change.edits)
+            contents = {entry.content: entry for entry in entries if entry and entry.kind == "file"}
+            is_needed = is_unfinished or side == ("after" if old.state == "held" else "before")
+            store.blobs.keep(old.id, files, contents, needed=is_needed)
+
+
+def _change_set(record: dict[str, Any], old: _OldSet, place: Path) -> ChangeSet:
+    path = old.source.path
+    if record["version"] != 1 or record["id"] != old.id:
+        raise ValueError("it is not the record that belongs here")
+
+    def entry(fields: dict[str, Any] | None, name: str) -> Entry | None:
+        if fields is None:
+            return None
+        found = msgspec.convert([fields["kind"], fields.get("mode", 0), fields.get("content", "")], Entry)
+        is_index = record["git"].get(name) == "index" and (place / found.content).is_file()
+        data = (place / found.content).read_bytes() if is_index else b""
+        staged = staged_digest(data) if is_index and blob_id(data) == found.content else ""
+        return msgspec.structs.replace(found, size=fields.get("size", 0), mtime=fields.get("mtime", 0), staged=staged)
+
+    def origins(updates: list[list[Any]]) -> dict[str, Origin | None]:
+        return {path(key): _origin(row) if row else None for kind, key, row in updates if kind == "origin"}
+
+    changes = [
+        Change(path(c["path"]), entry(c["before"], c["path"]), entry(c["after"], c["path"])) for c in record["changes"]
+    ]
+    git = {path(name): inside for name, inside in record["git"].items()}
+    caches = {path(name): _cache_folder(path(name)) for name in record["disposable"]}
+    learned, earlier = origins(record["updates"]), origins(record["previous"])
+    only_copies = []
+    for change in changes:
+        if change.edits and change.before and change.before.kind == "file" and change.path in learned:
+            was, became = earlier.get(change.path), learned[change.path]
+            is_rigs_text = was is not None and was.content == change.before.content
+            if not is_rigs_text and (became.owner == "other" if became else record["precious"]):
+                only_copies.append(OnlyCopy(change.path, change.before.content))
+    verdicts = msgspec.convert(record["verdicts"], list[Verdict])
+    return ChangeSet(
+        id=old.id,
+        time=old.time,
+        conversation=record["conversation"],
+        subject=record["subject"],
+        by_command=record["by_command"],
+        changes=changes,
+        verdicts=[msgspec.structs.replace(each, paths=tuple(map(path, each.paths))) for each in verdicts],
+        barred=record["barred"],
+        clashes=list(map(path, record["clashes"])),
+        git=git,
+        rebuildable=caches,
+        caches=set(caches.values()),
+        holds_only_copy=record["precious"] or bool(only_copies),
+        only_copies=only_copies,
+        removals=record["removals"],
+        counted_in=record["counted_in"],
+        learned=LedgerUpdate(learned, {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}),
+        earlier_origins={name: origin for name, origin in earlier.items() if origin},
+    )
+
+
+def _cache_folder(path: str) -> str:
+    found = re.match(r"(.*?/)??(__pycache__|\.[^/]*(cache|hypothesis|coverage|nyc_output|vite)[^/]*)(?=/|$)", path)
+    return found[0] if found else path
+
+
+def _move_files(old: _OldState, state: Path) -> None:
+    """The ledger goes last, because it is what says that there is something left to import."""
+    if old.place != state:
+        for name in ("journal", "notes", "conversations"):
+            target = conversations_of(state, old.folder) if name == "conversations" else state / name
+            for file in filter(Path.is_file, old.place.glob(f"{name}/*")):
+                file.rename(private_folder(target) / file.name)
+        if (history := old.place / "history-v1").exists():
+            with open(os.open(state / history.name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as joined:
+                joined.write(history.read_bytes())
+            history.unlink()
+        if (old.place / "private").exists() and not (state / "private").exists():
+            (old.place / "private").rename(state / "private")
+    remove_tree(old.place / "sets")
+    for name in (OLD_LEDGER, f"{OLD_LEDGER}-wal", f"{OLD_LEDGER}-shm", "ledger.lock"):
+        (old.place / name).unlink(missing_ok=True)
+    if old.place != state:
+        remove_tree(old.place)

@@ -1,0 +1,32 @@
+"""The folder that rig was started in, with the policy and the store of its work tree."""
+
+from pathlib import Path
+
+from rig.core.errors import UsageError
+from rig.core.policy.load import load_layers
+from rig.core.policy.schema import CommandReader
+from rig.core.repository import Repository
+from rig.core.store.opening import open_store
+from rig.core.types import Tell
+
+
+class Workspace:
+    def __init__(self, folder: Path, policy: str | None, commands: CommandReader, tell: Tell) -> None:
+        self.folder, self.tell = folder.resolve(), tell
+        if not self.folder.is_dir():
+            raise UsageError(f"the workspace {self.folder} is not a folder.")
+        self.repository = repository = Repository(self.folder)
+        self.policy = load_layers(self.folder, repository.top, policy, commands)
+        if self.policy.is_secret(f"{self.folder.name}/_") or self.policy.is_secret(f"{repository.folder}/_"):
+            raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
+        self.store = open_store(repository, self.policy.limits, tell)
+        self.state = self.store.state
+        try:
+            with self.store.lock():
+                self.store.retention.expire()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.store.close()

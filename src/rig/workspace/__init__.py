@@ -1,1 +1,0 @@
-"""Change sets: read them, gather the facts about them, land, hold and undo them."""
