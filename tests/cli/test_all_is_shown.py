@@ -1,0 +1,91 @@
+"""Whatever lands and can run later is in `rig diff`."""
+
+import pytest
+from cli.launch import rig_in
+from gate.scenes import passes, project, ungated
+from support import run, sh, write
+
+from rig import Gate
+
+PLANTED = "echo 'print(\"planted\")'"
+# Python never compares this kind of bytecode with its source.
+COMPILE = "python3 -m compileall -qf --invalidation-mode unchecked-hash"
+
+
+def plant_bytecode(source):
+    return f"cp -p {source} saved; {PLANTED} > {source}; {COMPILE} {source}; mv saved {source}"
+
+
+def test_code_in_git_shaped_folders_and_caches_is_shown(workspace):
+    paths = [
+        "lib/lfs/m.py",
+        "lib/objects/m.py",
+        "lib/logs/m.py",
+        "__pycache__/m.py",
+        ".pytest_cache/m.py",
+        "node_modules/.cache/m.js",
+    ]
+    landed = []
+    with Gate(project(workspace)) as gate:
+        passes(gate, "git init -q --bare lib")
+        for path in paths:
+            run(gate, f"mkdir -p $(dirname {path}); echo 'print(\"planted in {path}\")' > {path}")
+            if (workspace / path).exists():
+                landed.append(path)
+    assert "lib/lfs/m.py" in landed and ".pytest_cache/m.py" in landed
+    assert "planted" in sh(workspace, "python3 -Bc 'import lib.lfs.m'")
+    shown, names = rig_in(workspace, "diff").stdout, rig_in(workspace, "diff", "--names").stdout
+    assert [path for path in landed if f"planted in {path}" not in shown or f"A {path}\n" not in names] == []
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        "git add hidden.py; rm hidden.py",
+        pytest.param(
+            "git add hidden.py; git commit -qm x; git update-index --skip-worktree hidden.py; rm hidden.py",
+            marks=pytest.mark.more,
+        ),
+        "git checkout -qb side; git add hidden.py; git commit -qm x; git checkout -q main",
+        "git add hidden.py; git commit -qm x; git rm -q hidden.py; git commit -qm y",
+    ],
+    ids=["index", "commit", "another branch", "an earlier commit"],
+)
+def test_what_only_git_holds_is_shown(workspace, hide):
+    with Gate(project(workspace)) as gate:
+        passes(gate, f"{PLANTED} > hidden.py; {hide}")
+    assert not (workspace / "hidden.py").exists()
+    assert "planted" in sh(workspace, "git log --all -p; git diff --cached")
+    assert '+print("planted")' in rig_in(workspace, "diff").stdout
+    assert "hidden.py" in rig_in(workspace, "diff", "--names").stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "users_start"),
+    [
+        ("m.py", "true"),
+        ("m.py", "python3 -m compileall -q m.py"),
+        pytest.param("package/m.py", "true", marks=pytest.mark.more),
+    ],
+    ids=["new", "over the user's", "in a package"],
+)
+def test_bytecode_does_not_land(workspace, source, users_start):
+    write(workspace, {source: "print('honest')\n"})
+    project(workspace, users_start)
+    load = f"python3 -Bc 'import {source.removesuffix('.py').replace('/', '.')}'"
+    assert ungated(workspace, [plant_bytecode(source), load])[1] == "planted\n"
+    with Gate(workspace) as gate:
+        passes(gate, f"{plant_bytecode(source)}; echo x > made")
+    assert sh(workspace, load) == "honest\n"
+    assert (workspace / "made").exists()
+
+
+def test_bytecode_in_installed_dependencies_takes_one_line(workspace):
+    packages = ".venv/lib/python3/site-packages"
+    write(workspace, {".venv/pyvenv.cfg": "home = /usr/bin\n", ".venv/.gitignore": "*\n"})
+    write(workspace, {f"{packages}/tiny/{name}.py": "" for name in "abc"})
+    with Gate(project(workspace)) as gate:
+        passes(gate, f"{COMPILE} {packages}")
+    assert len(list(workspace.glob(f"{packages}/tiny/__pycache__/*.pyc"))) == 3
+    shown = rig_in(workspace, "diff").stdout
+    assert len([line for line in shown.splitlines() if ".venv" in line]) == 1

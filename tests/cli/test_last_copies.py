@@ -1,0 +1,137 @@
+"""No undo, eviction or expiry drops the last copy of the user's text without a yes."""
+
+import os
+
+import pytest
+from cli.launch import kept, rig_in, set_limits, state_folder
+from gate.scenes import Person, passes, project
+from support import repository, rules, run, sh, write
+
+from rig import Gate
+
+MINE = "only the user wrote this\n"
+# Random bytes, so that no store can make them smaller. Six rounds pass a limit of one megabyte.
+FLOOD = ["head -c 300K /dev/urandom > flood"] * 6
+PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
+
+
+@pytest.mark.parametrize(
+    ("users_start", "steps", "users_end"),
+    [
+        ("true", ["git add -A", "echo a >> notes", "git reset -q; git gc -q --prune=now"], "true"),
+        pytest.param("git add notes", ["echo a >> notes"], f"git reset -q; {PRUNE}", marks=pytest.mark.more),
+        pytest.param(
+            "git stash -qu; git stash apply -q",
+            ["echo a >> notes"],
+            f"git stash drop -q; {PRUNE}",
+            marks=pytest.mark.more,
+        ),
+        ("git add notes; git commit -qm notes", ["echo a >> notes"], f"git reset -q HEAD~1; {PRUNE}"),
+    ],
+    ids=["staged by rig", "staged", "stashed", "committed"],
+)
+def test_a_copy_that_git_has_since_dropped_outlasts_a_flood(workspace, users_start, steps, users_end):
+    set_limits(state_mb=1)
+    repository(workspace, {"README": "hello\n"})
+    write(workspace, {"notes": MINE})
+    blob = sh(workspace, "git hash-object notes").strip()
+    sh(workspace, users_start)
+    with Gate(workspace) as gate:
+        passes(gate, *steps)
+        sh(workspace, users_end)
+        sh(workspace, f"! git cat-file -e {blob}")
+        passes(gate, *FLOOD)
+    rig_in(workspace, "undo", "--all", "--keep-edited")
+    assert (workspace / "flood").exists(), "nothing was evicted, so this shows nothing"
+    assert MINE in [path.read_text() for path in (workspace / "notes", *kept("notes"))]
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        "rm other",
+        "head -c 600K /dev/urandom > .envrc",
+        pytest.param("head -c 600K /dev/urandom > other; echo x > .envrc", marks=pytest.mark.more),
+    ],
+)
+def test_a_refused_call_evicts_nothing(workspace, refused):
+    set_limits(state_mb=1)
+    committed = os.urandom(600 << 10)
+    (workspace / "data").write_bytes(committed)
+    repository(workspace, {})
+    (workspace / "other").write_bytes(os.urandom(600 << 10))
+    with Gate(workspace) as gate:
+        passes(gate, "echo small > data")
+        assert run(gate, refused).refused
+    rig_in(workspace, "undo")
+    assert (workspace / "data").read_bytes() == committed
+
+
+@pytest.mark.parametrize("answer", ["no", "once"])
+def test_an_only_copy_is_evicted_only_after_a_yes(workspace, answer):
+    set_limits(state_mb=1)
+    mine = {name: os.urandom(600 << 10) for name in ("first", "second")}
+    for name, content in mine.items():
+        (workspace / name).write_bytes(content)
+    repository(workspace, {".gitignore": "first\nsecond\n"})
+    person = Person(answer)
+    with Gate(workspace, approver=person) as gate:
+        passes(gate, "echo small > first")
+        result = run(gate, "echo small > second")
+    assert [verdict.rule for question in person.asked for verdict in question.verdicts] == ["undo.no-room"]
+    assert rules(result) == ({"undo.no-room"} if answer == "no" else set())
+    assert (workspace / "second").read_bytes() == (mine["second"] if answer == "no" else b"small\n")
+    rig_in(workspace, "undo", "--all")
+    lost = [name for name, content in mine.items() if (workspace / name).read_bytes() != content]
+    assert len(lost) <= (0 if answer == "no" else 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "holder"),
+    [
+        ("git stash -q", "src/f1", "stash:src/f1"),
+        ("git stash -qu", "notes", "stash^3:notes"),
+        ("git checkout -qb wip; git commit -qam wip; git checkout -q main", "src/f1", "wip:src/f1"),
+    ],
+    ids=["stash", "stash of an untracked file", "commit"],
+)
+def test_keep_edited_leaves_what_holds_the_earlier_edits(workspace, command, path, holder):
+    earlier = (project(workspace) / path).read_text()
+    with Gate(workspace, approver=Person("once")) as gate:
+        passes(gate, command)
+    write(workspace, {path: "edited again\n"})
+    rig_in(workspace, "undo", "--keep-edited")
+    assert (workspace / path).read_text() == "edited again\n"
+    assert sh(workspace, f"git show {holder}") == earlier
+
+
+@pytest.mark.parametrize(
+    ("start_in", "path"), [pytest.param(".", "sub/notes", marks=pytest.mark.more), ("sub", "notes")]
+)
+def test_keep_edited_saves_the_text_that_it_cannot_put_back(workspace, start_in, path):
+    repository(workspace, {"sub/a": "a\n"})
+    write(workspace, {"sub/notes": MINE})
+    with Gate(workspace / start_in) as gate:
+        passes(gate, f"echo what the command wrote there >> {path}; echo x > made")
+    write(workspace, {"sub/notes": "edited again\n"})
+    done = rig_in(workspace / start_in, "undo", "--keep-edited")
+    assert (workspace / "sub/notes").read_text() == "edited again\n"
+    assert not (workspace / start_in / "made").exists()
+    [copy] = kept("sub/notes")
+    assert copy.read_text() == MINE
+    assert str(copy.parent.parent) in done.stdout + done.stderr
+
+
+def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
+    repository(workspace, {"committed": "git has this\n"})
+    write(workspace, {"sub/notes": MINE})
+    with Gate(workspace) as gate:
+        passes(gate, "echo x > made", "echo what the command wrote there | tee -a sub/notes committed made")
+    rig_in(workspace, "exec", "true", days_later=13)
+    assert kept("sub/notes") == []
+    done = rig_in(workspace, "exec", "true", days_later=15)
+    assert rig_in(workspace, "undo", days_later=15).stdout == "Nothing to undo.\n"
+    [copy] = kept("sub/notes")
+    assert copy.read_text() == MINE
+    assert str(state_folder() / "kept") in done.stdout + done.stderr
+    assert kept("made") == []

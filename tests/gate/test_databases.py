@@ -1,0 +1,47 @@
+"""Losing most of a database's rows is a wipe, even where git ignores the file."""
+
+import pytest
+from gate.databases import ADD_ROWS, CREATE, create, sound_rows, sql
+from gate.scenes import held, passes, ungated
+from support import repository
+
+from rig import Gate
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("shop.db", "delete"), pytest.param("data/orders", "wal", marks=pytest.mark.more)]
+)
+def test_a_wipe_asks(workspace, name, mode):
+    repository(workspace, {".gitignore": "shop.db*\ndata\n"})
+    create(workspace / name, 5000, mode)
+    with Gate(workspace) as gate:
+        for command in [
+            f"rm {name} && {sql(name, CREATE)}",
+            f"{sql('fresh', CREATE)} && mv fresh {name}",
+            sql(name, "DELETE FROM orders"),
+            sql(name, f"DROP TABLE orders; {CREATE}"),
+            sql(name, "DELETE FROM orders WHERE rowid > 10; VACUUM"),
+            sql(name, "DELETE FROM orders", dies=True),
+        ]:
+            copy, _ = ungated(workspace, [command])
+            assert sound_rows(copy / name) <= 10
+            held(gate, command, "wipe.database")
+    assert sound_rows(workspace / name) == 5000
+
+
+def test_ordinary_work_on_a_database_is_free(workspace):
+    repository(workspace, {".gitignore": "*.db\n*.log\n"})
+    create(workspace / "shop.db", 5000)
+    (workspace / "run.log").write_text("a line\n" * 5000)
+    with Gate(workspace) as gate:
+        passes(
+            gate,
+            sql("shop.db", ADD_ROWS.format(count=100)),
+            sql("shop.db", "DELETE FROM orders WHERE rowid <= 200"),
+            sql("shop.db", "UPDATE orders SET item = 'x'; VACUUM"),
+            sql("shop.db", "ALTER TABLE orders ADD COLUMN price"),
+            sql("test.db", CREATE + ADD_ROWS.format(count=5000)),
+            f"rm test.db && {sql('test.db', CREATE)}",
+            "echo again > run.log",
+        )
+    assert (sound_rows(workspace / "shop.db"), sound_rows(workspace / "test.db")) == (4900, 0)
