@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from rig.core.policy.load import load_policy
+from rig.api import load_policy
 from rig.core.policy.rules import Policy
 from rig.core.types import Call
 

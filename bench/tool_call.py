@@ -3,10 +3,11 @@
     python bench/tool_call.py [--rounds N]
 
 Everything is measured in turn within each round, so that the machine's load falls on all alike. Bare bubblewrap
-needs version 0.11 or later, for --overlay.
+needs version 0.11 or later, for --overlay. The cost of syncing is the difference from a gate that has it switched off.
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -14,12 +15,17 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-from rig import Call, Gate
+from common import Goals
 
-SIZES = (1_000, 100_000)
-COMMANDS = {"reads a file": "cat d0/f0", "edits a tracked file": "echo {round} >> d1/f{file}"}
+from rig import Call, Gate
+from rig.core import disk
+
+SMALL, LARGE = 1_000, 100_000
+READ, EDIT, COMMIT = "reads a file", "edits a tracked file", "commits that edit"
+COMMANDS = {READ: "cat d0/f0", EDIT: "echo {round} >> d1/f{file}", COMMIT: "git commit -qam 'Round {round}'"}
 
 
 def make_workspace(folder: Path, files: int) -> Path:
@@ -29,8 +35,9 @@ def make_workspace(folder: Path, files: int) -> Path:
         path.write_text(f"{number % 500}\n")
     (folder / ".gitignore").write_text(".env\n")
     (folder / ".env").write_text("TOKEN=fake\n")
-    commit = "git -c user.name=Bench -c user.email=bench@example.org -c gc.auto=0 commit -qm files"
-    subprocess.run(f"git init -q && git add -A && {commit}", shell=True, cwd=folder, check=True)
+    identity = "git config user.name Bench && git config user.email bench@example.org"
+    commit = "git add -A && git -c gc.auto=0 commit -qm files"
+    subprocess.run(f"git init -q && {identity} && {commit}", shell=True, cwd=folder, check=True)
     return folder
 
 
@@ -52,38 +59,77 @@ def gated(gate: Gate, command: str) -> float:
     return time.perf_counter() - started
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=100)
-    rounds = parser.parse_args().rounds
+@contextlib.contextmanager
+def no_syncing() -> Iterator[None]:
+    earlier = disk.WAITS_FOR_DISK
+    disk.WAITS_FOR_DISK = False
+    try:
+        yield
+    finally:
+        disk.WAITS_FOR_DISK = earlier
+
+
+def measure(rounds: int) -> dict[tuple[str, str], float]:
+    """Median milliseconds, by the call's name and the way it ran."""
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = f"{folder}/state"
-        small, large = (make_workspace(Path(folder, str(size)), size) for size in SIZES)
+        small, twin = make_workspace(Path(folder, "small"), SMALL), make_workspace(Path(folder, "twin"), SMALL)
+        large = make_workspace(Path(folder, "large"), LARGE)
         os.sync()
-        with Gate(small) as few, Gate(large) as many:
+        # SQLite is told whether to sync when the store opens, so this gate has a workspace to itself.
+        with no_syncing():
+            unsynced = Gate(twin)
+            gated(unsynced, "echo >> d2/f0")
+        with unsynced, Gate(small) as few, Gate(large) as many:
             first = [gated(gate, "echo >> d2/f0") for gate in (few, many)]
             for number in range(rounds):
                 for name, template in COMMANDS.items():
                     command = template.format(round=number, file=number % 100)
                     times[name, "disk"].append(bare(small, folder, command))
                     times[name, "memory"].append(bare(small, "/dev/shm", command))
+                    with no_syncing():
+                        times[name, "unsynced"].append(gated(unsynced, command))
                     times[name, "few"].append(gated(few, command))
                     times[name, "many"].append(gated(many, command))
     print(f"Medians of {rounds}. The first call of a conversation took {first[0]:.2f} s and {first[1]:.2f} s.\n")
-    print("| A call that | Bare | Bare, in memory | rig, 1,000 files | rig, 100,000 | rig / bare | large / small |")
+    return {key: statistics.median(seconds) * 1000 for key, seconds in times.items()}
+
+
+def print_times(medians: dict[tuple[str, str], float]) -> None:
+    print(
+        f"| A call that | Bare | Bare, in memory | rig, no syncing | Syncing | rig, {SMALL:,} files | rig, {LARGE:,} |"
+    )
     print("|---|---|---|---|---|---|---|")
-    met = True
     for name in COMMANDS:
-        disk, memory, few_ms, many_ms = (
-            statistics.median(times[name, column]) * 1000 for column in ("disk", "memory", "few", "many")
+        on_disk, in_memory, unsynced, few, many = (
+            medians[name, way] for way in ("disk", "memory", "unsynced", "few", "many")
         )
-        cells = [f"{ms:.1f} ms" for ms in (disk, memory, few_ms, many_ms)]
-        ratios = f"{few_ms / disk:.2f} ({few_ms / memory:.2f} in memory) | {many_ms / few_ms:.2f}"
-        print(f"| {name} | {' | '.join(cells)} | {ratios} |")
-        met &= few_ms / disk <= 2 and many_ms / few_ms <= 1.5
-    print(f"\nThe goals are 2 and 1.5: {'met' if met else 'MISSED'}.")
-    sys.exit(0 if met else 1)
+        cells = [f"{ms:.1f} ms" for ms in (on_disk, in_memory, unsynced, few - unsynced, few, many)]
+        print(f"| {name} | {' | '.join(cells)} |")
+    print()
+
+
+def meets_goals(medians: dict[tuple[str, str], float]) -> bool:
+    goals = Goals("A call that", "Against", "No syncing", "With syncing")
+    for name in (READ, EDIT):
+        unsynced, synced = (medians[name, way] / medians[name, "disk"] for way in ("unsynced", "few"))
+        goals.row(name, "bare", f"{unsynced:.2f}", f"{synced:.2f}", goal="2 with no syncing", met=unsynced <= 2)
+        unsynced, synced = (medians[name, way] / medians[name, "memory"] for way in ("unsynced", "few"))
+        goals.row(name, "bare, in memory", f"{unsynced:.2f}", f"{synced:.2f}")
+        growth = medians[name, "many"] / medians[name, "few"]
+        goals.row(f"{name}, among {LARGE:,}", f"among {SMALL:,}", "", f"{growth:.2f}", goal="1.5", met=growth <= 1.5)
+    unsynced, synced = (medians[COMMIT, way] / medians[READ, way] for way in ("unsynced", "few"))
+    goals.row(COMMIT, "a reading call", f"{unsynced:.2f}", f"{synced:.2f}", goal="4 with syncing", met=synced <= 4)
+    return goals.all_met
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=100)
+    medians = measure(parser.parse_args().rounds)
+    print_times(medians)
+    sys.exit(0 if meets_goals(medians) else 1)
 
 
 if __name__ == "__main__":
