@@ -11,7 +11,7 @@ from rig.core.errors import RigError
 from rig.core.text import one_line, visible
 
 if TYPE_CHECKING:
-    from rig.core.gate import Review
+    from rig.core.review import Review
 
 _COLOURS = {"allowed": "green", "approved": "green", "held": "yellow", "refused": "red", "bypassed": "red"}
 _SUBJECT_ROWS, _OUTPUT_ROWS, _ERROR_ROWS, _DIFF_ROWS, _DIFF_FILES = 3, 4, 8, 24, 8

@@ -5,7 +5,7 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import show_diff, tell
-from rig.core.gate import Review
+from rig.core.review import Review
 
 
 @click.command("diff")

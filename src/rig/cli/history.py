@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rig.api import open_workspace
 from rig.cli.screen import tell
-from rig.core.gate import Review
 from rig.core.journal import Journal
+from rig.core.review import Review
 from rig.core.state import new_id
 from rig.core.store.records import ChangeSet
 from rig.core.text import one_line

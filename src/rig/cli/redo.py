@@ -6,7 +6,7 @@ from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, open_review, title
 from rig.cli.screen import counted, some
 from rig.core.errors import Conflict, RigError
-from rig.core.gate import Review
+from rig.core.review import Review
 
 
 @click.command("redo")

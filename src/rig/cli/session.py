@@ -22,7 +22,7 @@ from rig.core.repository import Repository
 from rig.core.state import conversations_of, state_of
 
 if TYPE_CHECKING:
-    from rig.core.gate import Review
+    from rig.core.review import Review
 
 _BUILT_IN = ("guarded", "classic")
 
@@ -35,7 +35,7 @@ class Session:
 
     @cached_property
     def review(self) -> "Review":
-        from rig.core.gate import Review  # Late, because the first request does not need it.
+        from rig.core.review import Review  # Late, because the first request does not need it.
 
         return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
 

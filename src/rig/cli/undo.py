@@ -8,7 +8,7 @@ from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, open_review, title
 from rig.cli.screen import counted, some
 from rig.core.errors import Conflict, EditedOutside, RigError
-from rig.core.gate import Review, Undone
+from rig.core.review import Review, Undone
 
 
 @click.command("undo")

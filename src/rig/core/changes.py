@@ -3,11 +3,14 @@
 Every path in the core is relative to the top of the work tree. One in a git directory outside it starts with `..`.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
 
+# A package manager writes these anew at every upgrade.
+LOCK_FILE = re.compile(r".*[.-]lock(\.json|\.yaml|\.toml|b)?|go\.sum")
 # Whose a file is: made by rig, restorable from the baseline commit, or the user's only copy.
 Owner = Literal["rig", "restorable", "other"]
 

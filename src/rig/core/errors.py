@@ -31,6 +31,10 @@ class EditedOutside(Conflict):
     why = "changed outside rig"
 
 
+class MergeClash(Conflict):
+    why = "changed outside rig, in a way that does not fit with this"
+
+
 class OpenElsewhere(Conflict):
     why = "open for writing in another program"
 

@@ -5,29 +5,26 @@
                                                                         no yes -> hold
 
 `judge_and_land` is the second half, which a command, a file tool and a background job all go through.
-`Review` is what a person can do afterwards. calls.py is the first half.
+calls.py is the first half, and review.py has what a person can do afterwards: undo, redo, land and drop.
 """
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
-from rig.core.errors import Barred, Conflict, OpenElsewhere
-from rig.core.facts.records import Facts, PathUses
+from rig.core.errors import Conflict, OpenElsewhere
+from rig.core.facts.records import Facts
 from rig.core.files import Files
-from rig.core.journal import Journal
 from rig.core.policy import effects
-from rig.core.policy.paths import PathJudge
 from rig.core.refusal import refusal
+from rig.core.repository import Repository, text_of
 from rig.core.state import new_id
 from rig.core.store.diff import Diff
-from rig.core.store.records import ChangeSet, OnlyCopy, State
-from rig.core.text import visible
+from rig.core.store.records import ChangeSet, OnlyCopy
 from rig.core.types import Result, Verdict
 from rig.core.workspace import Workspace
 
@@ -58,6 +55,7 @@ def judge_and_land(
             return _land(
                 workspace, approvals, change_set, lambda: store.land_at_once(change_set, real, draft, facts.from_git)
             )
+        change_set = replace(change_set, git_state=_git_state(repository))
         store.hold(change_set, real, draft.files, facts.from_git)
     approval = approvals.ask(
         "changes",
@@ -122,111 +120,17 @@ def _change_set(facts: Facts, verdicts: list[Verdict], approvals: Approvals, *, 
     )
 
 
+def _git_state(repository: Repository) -> dict[str, str]:
+    head = text_of(repository.git_folder / "HEAD")
+    state = {repository.relative(repository.git_folder / "HEAD"): head}
+    if head.startswith("ref: "):
+        state[repository.relative(repository.common / head.removeprefix("ref: "))] = repository.head_mark()
+    return state
+
+
 def _paths_for_journal(workspace: Workspace, change_set: ChangeSet) -> list[str]:
     """Those that a verdict names, and all that a person would look for."""
     paths = [path for verdict in change_set.verdicts for path in verdict.paths]
     paths += [change.path for change in change_set.own_work()]
     paths += sorted(set(change_set.rebuildable.values()) - change_set.caches)
     return list(map(workspace.repository.from_workspace, dict.fromkeys(paths)))
-
-
-class Undone(Struct, frozen=True):
-    change_set: ChangeSet
-    # The paths that were left alone, because they were edited since.
-    kept: list[str] = []
-    was_interrupted: bool = False
-
-
-class Review:
-    """What a person does with change sets. Each act is journalled first. Call it inside `with store.lock()`."""
-
-    def __init__(self, workspace: Workspace, journal: Callable[[], Journal]) -> None:
-        self.workspace, self._store, self._journal = workspace, workspace.store, journal
-
-    def change_sets(self, state: State) -> list[ChangeSet]:
-        """Oldest first."""
-        return list(self._store.catalogue.each(self._store.catalogue.ids(state)))
-
-    def last_of(self, conversation: str) -> dict[State, ChangeSet]:
-        """The newest landed and the newest held change set, if this conversation made them."""
-        catalogue, found = self._store.catalogue, dict[State, ChangeSet]()
-        states: tuple[State, ...] = ("landed", "held")
-        for state in states:
-            for change_set in catalogue.each(catalogue.ids(state)[-1:]):
-                if change_set.conversation == conversation:
-                    found[state] = change_set
-        return found
-
-    def diff(self, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()) -> Diff:
-        return Diff(self.workspace.repository, self._store.blobs, change_sets, paths)
-
-    def next_to_undo(self, *, everything: bool = False) -> list[ChangeSet]:
-        """Newest first. A mere `git status` must not use up an undo, so what nobody would notice goes with the next."""
-        found = []
-        for change_set in self._store.catalogue.each(self._store.catalogue.ids("landed")[::-1]):
-            found.append(change_set)
-            if change_set.is_noticeable() and not everything:
-                break
-        return found
-
-    def undo(self, *, everything: bool = False, keep_edited: bool = False) -> list[Undone]:
-        """Call `mark_undo_reported` once the person has been told."""
-        catalogue = self._store.catalogue
-        # An earlier undo may have ended without living to say so. Whoever repeats it does not mean to take back more.
-        outcome = [Undone(each, was_interrupted=True) for each in catalogue.each(catalogue.unreported())]
-        change_sets = self.next_to_undo(everything=everything) if everything or not outcome else []
-        if change_sets:
-            announce = partial(self._record, "undo", change_sets, keep_edited=keep_edited)
-            plans = self._store.undo(change_sets, announce, keep_edited=keep_edited)
-            outcome += [Undone(each, plan.edited) for each, plan in zip(change_sets, plans, strict=True)]
-        return outcome
-
-    def mark_undo_reported(self) -> None:
-        self._store.catalogue.mark_reported()
-
-    def redo(self) -> list[ChangeSet]:
-        catalogue = self._store.catalogue
-        change_sets = list(catalogue.each(catalogue.last_undo()))
-        for change_set in change_sets:
-            self._refuse_if_barred(change_set)
-        if change_sets:
-            self._store.redo(change_sets, partial(self._record, "redo", change_sets))
-        return change_sets
-
-    def land(self, change_set: ChangeSet) -> ChangeSet:
-        """This is a person's yes."""
-        self._refuse_if_barred(change_set)
-        rules = [verdict.rule for verdict in change_set.verdicts]
-        self._record("land", [change_set], by="person", rules=rules)
-        return self._store.land(change_set, resets_count=True)
-
-    def drop(self, change_set: ChangeSet) -> None:
-        self._record("drop", [change_set])
-        self._store.retention.drop(change_set.id)
-
-    def why_barred(self, change_set: ChangeSet) -> str:
-        """Why no yes can land it: as it was judged then, or by the policy of today."""
-        policy, command = self.workspace.policy, change_set.subject if change_set.by_command else None
-        changes = [*change_set.changes, *(each.change for each in change_set.git_changes)]
-        return change_set.barred or effects.why_barred_today(policy, PathJudge(policy, PathUses()), command, changes)
-
-    def may_show_unasked(self, change_set: ChangeSet) -> bool:
-        """Whether its diff can go into a log. A secret under another name has needed a yes."""
-        return not change_set.verdicts and not any(
-            self.workspace.policy.is_secret(c.path) for c in change_set.own_work()
-        )
-
-    def _refuse_if_barred(self, change_set: ChangeSet) -> None:
-        if why := self.why_barred(change_set):
-            raise Barred(f"this change set cannot land: it {visible(why)}")
-
-    def _record(self, event: str, change_sets: list[ChangeSet], **facts: object) -> None:
-        for change_set in change_sets:
-            self._journal().write(
-                event,
-                workspace=str(self.workspace.folder),
-                change_set=change_set.id,
-                subject=change_set.subject,
-                paths=self.diff([change_set]).paths(),
-                **facts,
-            )

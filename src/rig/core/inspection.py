@@ -33,15 +33,15 @@ class Inspector:
     def __init__(self, workspace: Workspace, survey: Survey) -> None:
         self._repository, self._policy, self._store = workspace.repository, workspace.policy, workspace.store
         self._survey = survey
-        self._git_program = trusted_program("git", self._repository.trees)
+        self.git_program = trusted_program("git", self._repository.trees)
         self._git_folder = self._repository.relative(self._repository.git_folder)
         self.secrets = SecretIndex(self._repository, survey)
-        self._guarded_paths = GuardedPaths(self._repository, survey, self._git_program, self._policy.files)
+        self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files)
         self._trees: dict[str, Tree] = {}
 
     @cached_property
     def git_settings(self) -> list[GitSetting]:
-        return git_settings(self._git_program, self._repository.top)
+        return git_settings(self.git_program, self._repository.top)
 
     @cached_property
     def _project(self) -> Project:
@@ -78,7 +78,7 @@ class Inspector:
             return None
 
         sides = Sides(changes, real, draft.files)
-        git = Git(self._git_program, self._repository, self._git_folder, reader, self._trees)
+        git = Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
         self._catch_up_with_head(git)
         facts = gather_facts(self._project, sides, git, reader, paths.is_watched)
         replaced = [change.before for change in changes if change.before and change.edits and change.matters]

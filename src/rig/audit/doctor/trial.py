@@ -12,8 +12,8 @@ from rig.audit.doctor.scene import Scene
 from rig.core import direct
 from rig.core.actions import CallStreams, Command, FileUse
 from rig.core.errors import ToolError
-from rig.core.gate import Review
 from rig.core.refusal import REFUSED
+from rig.core.review import Review
 from rig.core.sandbox import remedy
 from rig.core.text import one_line
 from rig.core.types import Call, Limits, Result

@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.changes import Change, name_of
+from rig.core.changes import LOCK_FILE, Change, name_of
 from rig.core.facts import texts
 from rig.core.facts.git import Git
 from rig.core.facts.ignores import UsersIgnores
@@ -13,8 +13,6 @@ from rig.core.facts.sources import Sides
 # when the rest of the file stays. It also takes more with no git, where nothing tells a report from a draft.
 _WHOLE_FILE, _PART_OF_FILE, _WITHOUT_GIT = 10, 60, 40
 _DATABASE = re.compile(r".*\.(db|sqlite3?|duckdb|rdb|mdb|accdb|realm|kuzu)")
-# A package manager writes these anew at every upgrade.
-_LOCK_FILE = re.compile(r".*[.-]lock(\.json|\.yaml|\.toml|b)?|go\.sum")
 
 
 class Wiping:
@@ -26,7 +24,7 @@ class Wiping:
     def is_wiped(self, change: Change) -> bool:
         """For an edit to a file that git cannot restore."""
         sides, path, name = self._sides, change.path, name_of(change.path).lower()
-        if not change.before or _LOCK_FILE.fullmatch(name):
+        if not change.before or LOCK_FILE.fullmatch(name):
             return False
         if path not in self._owners.baseline and not _DATABASE.fullmatch(name) and self._is_remade(path):
             return False

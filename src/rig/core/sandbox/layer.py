@@ -5,10 +5,11 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from rig.core.changes import parent
+from rig.core.changes import Entry, parent
 from rig.core.files import Files
 from rig.core.repository import Repository
 from rig.core.state import remove_tree
@@ -90,6 +91,24 @@ class Layer(Files):
             os.mknod(name, status.st_mode, dir_fd=folder)
             if not stat.S_ISCHR(status.st_mode):
                 os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
+
+    def put(self, path: str, entry: Entry, content: Iterable[bytes], like: Files) -> None:
+        """Make a path what an entry describes."""
+        self.add_folder(path if entry.kind == "folder" else parent(path), like)
+        if entry.kind == "folder":
+            self._unlocked[self._locate(path)] = stat.S_IFDIR | entry.mode
+            return
+        folder, name = self.at(path, write=True)
+        if entry.kind == "link":
+            os.symlink(entry.content, name, dir_fd=folder)
+        elif entry.kind == "file":
+            with self.create(path, like) as file:
+                file.writelines(content)
+                file.flush()
+                os.fchmod(file.fileno(), entry.mode)
+                os.utime(file.fileno(), ns=(entry.mtime, entry.mtime))
+        else:
+            os.mkfifo(name, entry.mode, dir_fd=folder)
 
     def mark_removed(self, path: str, like: Files) -> None:
         """An overlay marks a removal with a device that has the number 0."""

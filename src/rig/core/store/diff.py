@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rig.core.changes import Change, Entry, is_folder, is_same, is_within, name_of, parent
+from rig.core.changes import LOCK_FILE, Change, Entry, is_folder, is_same, is_within, name_of, parent
 from rig.core.files import Files, blob_id
 from rig.core.repository import Repository
 from rig.core.store.blobs import Blobs
@@ -54,7 +54,10 @@ class Diff:
                 self._summaries[root] = group
             else:
                 self.changes += group
-        self.changes.sort(key=lambda change: change.path)
+        # What needs a yes comes first, and what a tool made comes last.
+        self.changes.sort(
+            key=lambda c: (c.path not in named, c.path in roots or bool(LOCK_FILE.fullmatch(name_of(c.path))), c.path)
+        )
         self._in_git = [
             each for change_set in change_sets for each in change_set.git_changes if self._is_wanted(each.change)
         ]

@@ -48,6 +48,8 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     # What it does to branches and commits, in words, and the content that only git has.
     git_events: list[str] = []
     git_changes: list[GitChange] = []
+    # The text of HEAD and of its branch when it was held, for a later merge.
+    git_state: dict[str, str] = {}
     # The paths that a tool can rebuild, each with the folder that makes it so, and those folders that are mere caches.
     rebuildable: dict[str, str] = {}
     caches: set[str] = set()

@@ -54,7 +54,7 @@ class Store:
 
     def __init__(self, repository: Repository, state: Path, limits: Limits, tell: Tell) -> None:
         self._repository, self.state, self.limits, self._tell = repository, state, limits, tell
-        self.database = Database(state)
+        self.database, self._is_locked = Database(state), False
         self.ledger, self.blobs = Ledger(self.database), Blobs(self.database, state)
         self.catalogue = Catalogue(self.database, self.blobs, tell)
         self.retention = Retention(self.database, self.blobs, self.catalogue, repository, state, limits, tell)
@@ -64,6 +64,9 @@ class Store:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
+        if self._is_locked:
+            yield
+            return
         with lock.repository_lock(self._repository, self._tell) as descriptor:
             restore_modes(self.state.parent)
             last = lock.last_user(descriptor)
@@ -73,7 +76,11 @@ class Store:
                         other.recover()
                 lock.set_last_user(descriptor, self.state, self._repository.top)
             self.recover()
-            yield
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
 
     def hold(self, change_set: ChangeSet, real: Files, draft: Files, from_git: Mapping[str, bytes]) -> None:
         """Keep all that it takes to show a change set and to land it later. `from_git` is content that no file has."""

@@ -1,0 +1,92 @@
+"""Lands work that the user's own has overtaken: merges the two on a new draft, and takes that through the gate."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from rig.core.approvals import Approvals, Deciders
+from rig.core.changes import Entry
+from rig.core.commands import CommandRunner
+from rig.core.facts.outside import Start
+from rig.core.facts.survey import Survey
+from rig.core.files import Files
+from rig.core.gate import judge_and_land
+from rig.core.journal import Journal
+from rig.core.merging import Merge, Merged
+from rig.core.sandbox.draft import Draft
+from rig.core.store.records import ChangeSet
+from rig.core.types import Answer, Call, Question, Result
+from rig.core.workspace import Workspace
+
+
+class LateLanding(Struct, frozen=True):
+    merged: Merged
+    # Empty if nothing was tried, because the two sides clash.
+    result: Result
+
+
+class _HeldVersions:
+    def __init__(self, workspace: Workspace, change_set: ChangeSet) -> None:
+        self._blobs, self._top, self._git_state = workspace.store.blobs, workspace.repository.top, change_set.git_state
+
+    def content(self, path: str, entry: Entry, *, after: bool) -> Iterable[bytes] | None:
+        return self._blobs.blocks(entry.content) if self._blobs.is_intact(entry) else None
+
+    def unchanged(self, path: str) -> bytes:
+        if path in self._git_state:
+            return self._git_state[path].encode(errors="surrogateescape")
+        with Files(self._top) as real:
+            return real.read(path)
+
+
+@contextlib.contextmanager
+def merged_draft(workspace: Workspace, merge: Merge) -> Iterator[tuple[CommandRunner, Draft, Start, Merged]]:
+    with contextlib.ExitStack() as cleanup:
+        survey = cleanup.enter_context(contextlib.closing(Survey(workspace.repository, workspace.policy)))
+        runner = cleanup.enter_context(contextlib.closing(CommandRunner(workspace, survey, threading.Lock())))
+        with Files(workspace.repository.top) as real:
+            start = cleanup.enter_context(contextlib.closing(runner.start(real)))
+            draft = cleanup.enter_context(runner.new_draft(real))
+            merged = merge.fill(draft, real, runner)
+        yield runner, draft, start, merged
+
+
+def _merge_of(workspace: Workspace, change_set: ChangeSet, spare_branch: str = "") -> Merge:
+    versions = _HeldVersions(workspace, change_set)
+    return Merge(
+        workspace.repository,
+        change_set.changes,
+        versions,
+        change_set.rebuildable,
+        set(change_set.clashes),
+        spare_branch,
+    )
+
+
+def would_clash(workspace: Workspace, change_set: ChangeSet) -> list[str]:
+    with merged_draft(workspace, _merge_of(workspace, change_set)) as (_, _, _, merged):
+        return merged.clashing
+
+
+def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, spare_branch: str) -> LateLanding:
+    """The person has said yes to the change set's own verdicts. If the merge brings up another, it is held again."""
+
+    def earlier_yes(question: Question) -> Answer:
+        agreed = {
+            (verdict.rule, path)
+            for verdict in approvals.as_seen(change_set.verdicts)
+            for path in verdict.paths or ("",)
+        }
+        asked = {(verdict.rule, path) for verdict in question.verdicts for path in verdict.paths or ("",)}
+        return "once" if asked <= agreed else "no"
+
+    call = Call("run", {"command": change_set.subject}) if change_set.by_command else Call(change_set.subject, {})
+    approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository)
+    with merged_draft(workspace, _merge_of(workspace, change_set, spare_branch)) as (runner, draft, start, merged):
+        if merged.clashing and not spare_branch:
+            return LateLanding(merged, Result(""))
+        result = judge_and_land(workspace, runner, approvals, draft, start)
+    approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held=result.held)
+    return LateLanding(merged, result)

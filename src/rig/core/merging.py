@@ -1,0 +1,231 @@
+"""Brings a change set up to date with what the user has done since it was made.
+
+The result is a new draft, which goes through the gate like any other. So no promise rests on the merge itself.
+"""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from rig.core.changes import Change, Entry, child, in_order, is_file, is_folder, is_same, is_within, parents
+from rig.core.commands import CommandRunner
+from rig.core.errors import RigError
+from rig.core.files import Files
+from rig.core.repository import Repository
+from rig.core.sandbox.box import OWN
+from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.gitconfig import GIT_VARIABLES
+from rig.core.sandbox.process import Streams
+from rig.core.state import private_folder, remove_tree
+
+_SCRIPT = Path(__file__).parent / "sandbox/merge_script.py"
+# Git's files whose meaning is merged through git, or that only describe a step which is over.
+_THROUGH_GIT = re.compile(
+    r"HEAD|index|packed-refs|(refs|logs)(/.*)?|(ORIG|FETCH)_HEAD|COMMIT_EDITMSG|AUTO_MERGE|info/refs"
+)
+# What the other side's version of a file is called, when both are kept.
+_OTHER_SIDE = ".rig-version"
+
+
+class Versions(Protocol):
+    """The two sides of the work that is to be merged."""
+
+    def content(self, path: str, entry: Entry, *, after: bool) -> Iterable[bytes] | None:
+        """None if it is no longer kept."""
+
+    def unchanged(self, path: str) -> bytes:
+        """What a file that the work left alone held at the time, as far as that is known."""
+
+
+class Merged(Struct, frozen=True):
+    # The paths and refs on which the two sides disagree, and what the user should know.
+    clashing: list[str]
+    said: list[str]
+
+
+class Merge:
+    """With `spare_branch`, both sides of a clash are kept.
+
+    `minor` paths give way to the user's without a word. `baseless` ones cannot be merged, since the version that the
+    work started from is not known.
+    """
+
+    def __init__(
+        self,
+        repository: Repository,
+        changes: Iterable[Change],
+        versions: Versions,
+        minor: Container[str],
+        baseless: Container[str],
+        spare_branch: str = "",
+    ) -> None:
+        self._repository, self._versions, self._minor, self._spare_branch = repository, versions, minor, spare_branch
+        self._baseless = baseless
+        self._changes = {change.path: change for change in in_order(changes)}
+        self._own, self._common = map(repository.relative, (repository.git_folder, repository.common))
+        self._to_merge: list[Change] = []
+        self._clashing: list[str] = []
+
+    def fill(self, draft: Draft, real: Files, runner: CommandRunner) -> Merged:
+        draft.saw_stand_ins = False
+        through_git = [
+            change for change in self._changes.values() if _THROUGH_GIT.fullmatch(self._git_name(change.path))
+        ]
+        is_git_untouched = all(
+            is_same(real.describe(change.path), change.before) for change in through_git if change.edits
+        )
+        self._clashing += [change.path for change in through_git if change.path in self._baseless]
+        skipped = set() if is_git_untouched else {change.path for change in through_git}
+        secrets = runner.inspector.secrets.files(real)
+        for path, change in self._changes.items():
+            if path not in skipped and not (skipped and self._is_pruned_object(change)):
+                self._apply(change, draft, real, is_secret=path in secrets)
+        draft.files.relock()
+        if not self._to_merge and not skipped:
+            return Merged(self._clashing, [])
+        outcome = self._run_script(draft, runner, with_git=bool(skipped))
+        for change in self._to_merge:
+            if change.path in outcome["unmarked"]:
+                self._clash(change, draft, real)
+        draft.files.relock()
+        return Merged(list(dict.fromkeys([*self._clashing, *outcome["clashing"]])), outcome["said"])
+
+    def _git_name(self, path: str) -> str:
+        folder = next((folder for folder in (self._own, self._common) if is_within(path, folder)), None)
+        return path.removeprefix(f"{folder}/") if folder else ""
+
+    def _is_pruned_object(self, change: Change) -> bool:
+        """The user's newer commits may need it."""
+        return not change.after and self._git_name(change.path).startswith("objects/")
+
+    def _apply(self, change: Change, draft: Draft, real: Files, *, is_secret: bool) -> None:
+        path, before, after, layer = change.path, change.before, change.after, draft.files
+        if any(layer.status(folder) and not layer.is_folder(folder) for folder in parents(path)):
+            return  # The folder that held it has gone.
+        now = real.describe(path)
+        if is_same(now, after) or not change.matters:
+            if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
+                layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
+        elif path in self._baseless or (f"{path}-wal" not in self._changes and real.read(f"{path}-wal", 1)):
+            if path not in self._minor:
+                self._clash(change, draft, real)
+        elif is_folder(now) and not is_folder(after):
+            # The folder goes only if all that is in it now goes too.
+            if is_folder(before) and all(self._goes_cleanly(each, real) for each in real.walk(path)):
+                self._put(change, draft, real)
+            elif after:
+                self._clash(change, draft, real)
+        elif is_same(now, before) or (is_folder(now) and is_folder(before)) or (not now and is_folder(after)):
+            self._put(change, draft, real)
+        elif is_folder(now) or path in self._minor or self._git_name(path).startswith("objects/"):
+            return
+        elif is_file(now) and is_file(after) and (is_file(before) or not before) and not is_secret and now and after:
+            if before and before.mode != after.mode:
+                layer.put(path, Entry("file", after.mode, mtime=now.mtime), real.blocks(path), real)
+            self._to_merge.append(change)
+        else:
+            self._clash(change, draft, real)
+
+    def _goes_cleanly(self, path: str, real: Files) -> bool:
+        change = self._changes.get(path)
+        now = real.describe(path)
+        return change is not None and (is_same(now, change.before) or (is_folder(now) and is_folder(change.before)))
+
+    def _put(self, change: Change, draft: Draft, real: Files, place: str = "") -> None:
+        if not change.after:
+            draft.files.mark_removed(change.path, real)
+            return
+        content: Iterable[bytes] | None = ()
+        if is_file(change.after):
+            is_new = change.edits or bool(place)
+            content = (
+                self._versions.content(change.path, change.after, after=True) if is_new else real.blocks(change.path)
+            )
+        if content is None:
+            raise RigError(f"rig's copy of {change.path} is damaged or missing. Nothing was changed")
+        draft.files.put(place or change.path, change.after, content, real)
+
+    def _clash(self, change: Change, draft: Draft, real: Files) -> None:
+        self._clashing.append(change.path)
+        if self._spare_branch and change.after and not is_folder(change.after):
+            self._put(change, draft, real, change.path + _OTHER_SIDE)
+
+    def _run_script(self, draft: Draft, runner: CommandRunner, *, with_git: bool) -> dict[str, list[str]]:
+        sandbox = runner.require_sandbox()
+        folder, output = private_folder(sandbox.own / "merge"), bytearray()
+
+        def show(change: Change, *, after: bool) -> str:
+            """Put one side of a file where the script can read it."""
+            entry, name = change.after if after else change.before, str(len(os.listdir(folder)))
+            content = self._versions.content(change.path, entry, after=after) if entry else ()
+            with (folder / name).open("wb") as file:
+                file.writelines(content or ())  # With no base, all of the file counts as a clash.
+            return f"{OWN}/merge/{name}"
+
+        try:
+            index = self._changes.get(child(self._own, "index"))
+            git = self._git_plan() | {
+                "index": [show(index, after=x) for x in (False, True)] if index and index.matters else []
+            }
+            plan = {
+                "top": str(self._repository.top),
+                "files": [(each.path, show(each, after=False), show(each, after=True)) for each in self._to_merge],
+                "git": git if with_git else None,
+                "spare_branch": self._spare_branch,
+            }
+            streams = Streams(lambda stream, data: output.extend(data if stream == 1 else b""), converses=True)
+            argv = [os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT.read_text()]
+            environment = {
+                "PATH": f"{os.path.dirname(runner.inspector.git_program or os.defpath)}:{os.defpath}",
+                **GIT_VARIABLES,
+            }
+            trees = sandbox.overlays(draft.masks.layers, draft.files.path)
+            with contextlib.closing(sandbox.start_clean(argv, trees, streams, environment)) as process:
+                process.send(json.dumps(plan).encode() + b"\n")
+                process.attend(until=lambda: False)
+            if process.exit().code:
+                raise RigError("git could not merge it with what has changed since. That takes git 2.38 or later")
+            outcome: dict[str, list[str]] = json.loads(output)
+            return outcome
+        finally:
+            remove_tree(folder)
+
+    def _text(self, path: str, *, after: bool) -> str:
+        if not (change := self._changes.get(path)):
+            return os.fsdecode(self._versions.unchanged(path))
+        entry = change.after if after else change.before
+        content = self._versions.content(path, entry, after=after) if entry and is_file(entry) else None
+        return os.fsdecode(b"".join(content or ()))
+
+    def _refs(self, names: Iterable[str], *, after: bool) -> dict[str, str]:
+        packed = re.findall(r"(?m)^(\w+) (refs/.+)$", self._text(child(self._common, "packed-refs"), after=after))
+        refs = {name: commit for commit, name in packed}
+        for name in names:
+            refs[name] = self._text(child(self._common, name), after=after).strip() or refs.get(name, "")
+        return refs
+
+    def _git_plan(self) -> dict[str, Any]:
+        """Where HEAD and each changed ref stood, before the work and after it."""
+        heads = [self._text(child(self._own, "HEAD"), after=after).strip() for after in (False, True)]
+        branches = [head.removeprefix("ref: ") if head.startswith("ref: ") else "HEAD" for head in heads]
+        changed = {self._git_name(path) for path, change in self._changes.items() if change.edits}
+        names = {name for name in (*changed, *branches) if name.startswith("refs/")}
+        old, new = (self._refs(names, after=after) for after in (False, True))
+        for name in names & changed:
+            # If the ref was packed, only its log knows for sure where it stood. The user may have packed it again.
+            log = child(self._common, f"logs/{name}")
+            earlier, later = (self._text(log, after=after) for after in (False, True))
+            if later.startswith(earlier) and (first := later[len(earlier) :].partition(" ")[0]):
+                old[name] = first if first.strip("0") else ""
+        refs = {
+            name: [old.get(name, ""), new.get(name, "")] for name in old | new if old.get(name, "") != new.get(name, "")
+        }
+        commits = [side.get(branch, head) for side, branch, head in zip((old, new), branches, heads, strict=True)]
+        return {"branch": branches, "head": commits, "refs": refs}

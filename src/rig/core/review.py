@@ -1,0 +1,163 @@
+"""What a person does with change sets: undo, redo, land and drop."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.errors import Barred, EditedOutside, MergeClash, RigError
+from rig.core.facts.records import PathUses
+from rig.core.files import Files
+from rig.core.journal import Journal
+from rig.core.policy import effects
+from rig.core.policy.paths import PathJudge
+from rig.core.store.diff import Diff
+from rig.core.store.plan import Planner
+from rig.core.store.records import ChangeSet, State
+from rig.core.text import visible
+from rig.core.workspace import Workspace
+
+
+class Undone(Struct, frozen=True):
+    change_set: ChangeSet
+    # The paths that were left alone, because they were edited since.
+    kept: list[str] = []
+    was_interrupted: bool = False
+
+
+class Landed(Struct, frozen=True):
+    change_set: ChangeSet
+    was_merged: bool = False
+    # The paths for which both sides were kept, and what else the user should know of the merge.
+    clashing: list[str] = []
+    said: list[str] = []
+
+
+class Review:
+    """Each act is journalled first. Call it inside `with store.lock()`."""
+
+    def __init__(self, workspace: Workspace, journal: Callable[[], Journal]) -> None:
+        self.workspace, self._store, self._journal = workspace, workspace.store, journal
+
+    def change_sets(self, state: State) -> list[ChangeSet]:
+        """Oldest first."""
+        return list(self._store.catalogue.each(self._store.catalogue.ids(state)))
+
+    def last_of(self, conversation: str) -> dict[State, ChangeSet]:
+        """The newest landed and the newest held change set, if this conversation made them."""
+        catalogue, found = self._store.catalogue, dict[State, ChangeSet]()
+        states: tuple[State, ...] = ("landed", "held")
+        for state in states:
+            for change_set in catalogue.each(catalogue.ids(state)[-1:]):
+                if change_set.conversation == conversation:
+                    found[state] = change_set
+        return found
+
+    def diff(self, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()) -> Diff:
+        return Diff(self.workspace.repository, self._store.blobs, change_sets, paths)
+
+    def next_to_undo(self, *, everything: bool = False) -> list[ChangeSet]:
+        """Newest first. A mere `git status` must not use up an undo, so what nobody would notice goes with the next."""
+        found = []
+        for change_set in self._store.catalogue.each(self._store.catalogue.ids("landed")[::-1]):
+            found.append(change_set)
+            if change_set.is_noticeable() and not everything:
+                break
+        return found
+
+    def undo(self, *, everything: bool = False, keep_edited: bool = False) -> list[Undone]:
+        """Call `mark_undo_reported` once the person has been told."""
+        catalogue = self._store.catalogue
+        # An earlier undo may have ended without living to say so. Whoever repeats it does not mean to take back more.
+        outcome = [Undone(each, was_interrupted=True) for each in catalogue.each(catalogue.unreported())]
+        change_sets = self.next_to_undo(everything=everything) if everything or not outcome else []
+        if change_sets:
+            announce = partial(self._record, "undo", change_sets, keep_edited=keep_edited)
+            plans = self._store.undo(change_sets, announce, keep_edited=keep_edited)
+            outcome += [Undone(each, plan.edited) for each, plan in zip(change_sets, plans, strict=True)]
+        return outcome
+
+    def mark_undo_reported(self) -> None:
+        self._store.catalogue.mark_reported()
+
+    def redo(self) -> list[ChangeSet]:
+        catalogue = self._store.catalogue
+        change_sets = list(catalogue.each(catalogue.last_undo()))
+        for change_set in change_sets:
+            self._refuse_if_barred(change_set)
+        if change_sets:
+            self._store.redo(change_sets, partial(self._record, "redo", change_sets))
+        return change_sets
+
+    def land(self, change_set: ChangeSet, *, keep_both: bool = False) -> Landed:
+        """This is a person's yes. If they have changed the same files since, the two sides are merged."""
+        self._refuse_if_barred(change_set)
+        self._record("land", [change_set], by="person", rules=[verdict.rule for verdict in change_set.verdicts])
+        with contextlib.suppress(EditedOutside):
+            return Landed(self._store.land(change_set, resets_count=True))
+        from rig.core.late_landing import land_merged  # Late, because only this needs the sandbox.
+
+        late = land_merged(
+            self.workspace, self._journal(), change_set, f"rig/{change_set.id[-6:]}" if keep_both else ""
+        )
+        if late.merged.clashing and not keep_both:
+            raise MergeClash(late.merged.clashing)
+        if late.result.refused and not late.result.held:
+            raise RigError(late.result.note)
+        self._store.retention.drop(change_set.id)
+        if late.result.held:
+            reasons = "; ".join(verdict.reason for verdict in late.result.refused)
+            raise RigError(
+                f"nothing landed. Merged with your own changes, it {reasons}. "
+                f"It is now held as {late.result.held}: see `rig review show {late.result.held[-6:]}`"
+            )
+        landed = (
+            self._store.catalogue.load(late.result.landed) if late.result.landed else replace(change_set, changes=[])
+        )
+        return Landed(landed, was_merged=True, clashing=late.merged.clashing, said=late.merged.said)
+
+    def would_clash(self, change_set: ChangeSet) -> list[str]:
+        """The paths and refs on which it disagrees with what the user has done since."""
+        with Files(self.workspace.repository.top) as real:
+            edited = Planner(real).forward(change_set).edited
+        if not edited:
+            return []
+        from rig.core.late_landing import would_clash
+
+        try:
+            return would_clash(self.workspace, change_set)
+        except RigError:
+            return edited
+
+    def drop(self, change_set: ChangeSet) -> None:
+        self._record("drop", [change_set])
+        self._store.retention.drop(change_set.id)
+
+    def why_barred(self, change_set: ChangeSet) -> str:
+        """Why no yes can land it: as it was judged then, or by the policy of today."""
+        policy, command = self.workspace.policy, change_set.subject if change_set.by_command else None
+        changes = [*change_set.changes, *(each.change for each in change_set.git_changes)]
+        return change_set.barred or effects.why_barred_today(policy, PathJudge(policy, PathUses()), command, changes)
+
+    def may_show_unasked(self, change_set: ChangeSet) -> bool:
+        """Whether its diff can go into a log. A secret under another name has needed a yes."""
+        return not change_set.verdicts and not any(
+            self.workspace.policy.is_secret(c.path) for c in change_set.own_work()
+        )
+
+    def _refuse_if_barred(self, change_set: ChangeSet) -> None:
+        if why := self.why_barred(change_set):
+            raise Barred(f"this change set cannot land: it {visible(why)}")
+
+    def _record(self, event: str, change_sets: list[ChangeSet], **facts: object) -> None:
+        for change_set in change_sets:
+            self._journal().write(
+                event,
+                workspace=str(self.workspace.folder),
+                change_set=change_set.id,
+                subject=change_set.subject,
+                paths=self.diff([change_set]).paths(),
+                **facts,
+            )

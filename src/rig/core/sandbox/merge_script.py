@@ -1,0 +1,155 @@
+"""Merges a change set with what the user has done since. It runs in the sandbox, on a draft that is then judged.
+
+It takes a plan as JSON on its input, prints what came of it as JSON, and imports only the standard library.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+
+class Clash(Exception):
+    """Holds the paths or the refs on which the two sides disagree."""
+
+
+def git(*args: str, given: bytes = b"", fine: tuple[int, ...] = (0,), **variables: str) -> bytes:
+    command = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *args]
+    done = subprocess.run(command, input=given, capture_output=True, env=os.environ | variables)
+    if done.returncode not in fine:
+        raise Clash([f"git's own state (git {args[0]} failed)"])
+    return done.stdout
+
+
+def word(*args: str, fine: tuple[int, ...] = (0,), **variables: str) -> str:
+    return os.fsdecode(git(*args, fine=fine, given=b"", **variables)).strip()
+
+
+def value_of(ref: str) -> str:
+    return word("rev-parse", "-q", "--verify", ref, fine=(0, 1))
+
+
+def is_ancestor(older: str, newer: str) -> bool:
+    return word("merge-base", older, newer, fine=(0, 1)) == older
+
+
+def merge_text(path: str, base: str, theirs: str, *, with_markers: bool) -> int:
+    """Returns how many places clash, or 128 and more if it is not text."""
+    labels = ["-L", "yours", "-L", "before", "-L", "rig's"]
+    done = subprocess.run(["git", "merge-file", "-p", *labels, "--", path, base, theirs], capture_output=True)
+    if done.returncode == 0 or (with_markers and 0 < done.returncode < 128):
+        with open(path, "wb") as file:
+            file.write(done.stdout)
+    return done.returncode
+
+
+def merge_trees(base: str, ours: str, theirs: str) -> str:
+    """Git merges commits, not trees. So each tree gets a commit, in a store that is thrown away with the sandbox."""
+    if base in (ours, theirs):
+        return theirs if base == ours else ours
+    objects = os.path.abspath(word("rev-parse", "--git-path", "objects"))
+    nobody = {f"GIT_{who}_{what}": "rig" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    aside = {"GIT_OBJECT_DIRECTORY": "/dev/shm", "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects, **nobody}
+    root = word("commit-tree", "--no-gpg-sign", "-m", "base", base, fine=(0,), **aside)
+    sides = [
+        word("commit-tree", "--no-gpg-sign", "-m", "side", "-p", root, tree, fine=(0,), **aside)
+        for tree in (ours, theirs)
+    ]
+    options = ("--write-tree", "--name-only", "--no-messages", "-z")
+    output = git("merge-tree", *options, *sides, fine=(0, 1), GIT_ALTERNATE_OBJECT_DIRECTORIES="/dev/shm")
+    tree, *clashing = filter(None, os.fsdecode(output).split("\0"))
+    if clashing:
+        raise Clash(clashing)
+    return tree
+
+
+def replay(base: str, tip: str, onto: str) -> str:
+    """The commits from `base` to `tip`, made again on `onto` with their own authors and messages."""
+    for commit in word("rev-list", "--reverse", "--first-parent", f"{base}..{tip}").split():
+        head, _, message = git("cat-file", "commit", commit).partition(b"\n\n")
+        lines = head.split(b"\n")
+        first, *others = (line for line in lines if line.startswith(b"parent "))
+        trees = (value_of(f"{each}^{{tree}}") for each in (first[7:].decode(), onto, commit))
+        # A signature would no longer fit, so only these lines are kept.
+        people = [line for line in lines if line.startswith((b"author ", b"committer ", b"encoding "))]
+        rows = [f"tree {merge_trees(*trees)}".encode(), f"parent {onto}".encode(), *others, *people]
+        onto = (
+            git("hash-object", "-t", "commit", "-w", "--stdin", given=b"\n".join(rows) + b"\n\n" + message)
+            .decode()
+            .strip()
+        )
+    return onto
+
+
+def merge_git(plan: dict[str, Any]) -> list[str]:
+    """Everything is worked out before anything is changed, so that a clash leaves git as it was."""
+    old_branch, new_branch = plan["branch"]
+    base, tip = plan["head"]
+    own_branch, own = word("symbolic-ref", "-q", "HEAD", fine=(0, 1)) or "HEAD", value_of("HEAD")
+    branch, said = own_branch if new_branch == old_branch else new_branch, []
+    wanted = {ref: new for ref, (_, new) in plan["refs"].items() if ref != new_branch}
+    expected = {ref: old for ref, (old, _) in plan["refs"].items() if ref != new_branch}
+    if (base, old_branch) != (tip, new_branch):
+        if own == base:
+            wanted[branch] = tip
+        elif base and tip and own and is_ancestor(base, tip) and (is_ancestor(base, own) or own_branch == old_branch):
+            wanted[branch] = replay(base, tip, own)
+            said.append(f"Its commits now stand on top of yours, on {branch.removeprefix('refs/heads/')}.")
+        else:
+            raise Clash([f"the history of {own_branch.removeprefix('refs/heads/')}"])
+        if branch != own_branch:
+            expected[branch] = plan["refs"].get(branch, [tip])[0]
+    if moved := [
+        ref for ref, old in expected.items() if ref != "refs/stash" and value_of(ref) not in (old, wanted[ref])
+    ]:
+        raise Clash(moved)
+    staged = ""
+    if plan["index"]:
+        trees = [tree_of_index(file) for file in plan["index"]]
+        staged = merge_trees(trees[0], word("write-tree"), trees[1])
+
+    for ref, new in wanted.items():
+        if ref == "refs/stash":
+            if new and new not in word("rev-list", "-g", "--ignore-missing", "refs/stash", "--"):
+                git("stash", "store", "-m", word("log", "-1", "--format=%s", new), new)
+        elif new:
+            git("update-ref", "-m", "rig: land", ref, new)
+        else:
+            git("update-ref", "-d", ref)
+    if branch not in (own_branch, "HEAD"):
+        git("symbolic-ref", "-m", "rig: land", "HEAD", branch)
+    if staged:
+        git("read-tree", "--reset", "-i", staged)
+    return said
+
+
+def tree_of_index(file: str) -> str:
+    """Git wants to write beside an index, so this reads a copy."""
+    copy = f"/dev/shm/index-{os.path.basename(file)}"
+    with open(file, "rb") as original:
+        if data := original.read():
+            with open(copy, "wb") as target:
+                target.write(data)
+    return word("write-tree", fine=(0,), GIT_INDEX_FILE=copy)
+
+
+def main() -> None:
+    plan = json.loads(sys.stdin.readline())
+    os.chdir(plan["top"])
+    with_markers, said = bool(plan["spare_branch"]), []
+    places = {path: merge_text(path, base, theirs, with_markers=with_markers) for path, base, theirs in plan["files"]}
+    clashing, unmarked = [path for path in places if places[path]], [path for path in places if places[path] >= 128]
+    try:
+        said += merge_git(plan["git"]) if plan["git"] else []
+    except Clash as clash:
+        clashing += clash.args[0]
+        if with_markers and (tip := plan["git"]["head"][1]) != plan["git"]["head"][0]:
+            git("update-ref", f"refs/heads/{plan['spare_branch']}", tip)
+            said.append(f"Its commits are on the branch {plan['spare_branch']}, and their changes are in your files.")
+    git("update-index", "-q", "--refresh", fine=(0, 1, 128))
+    json.dump({"clashing": clashing, "unmarked": unmarked, "said": said}, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()
