@@ -76,7 +76,7 @@ def test_ordinary_edits_are_free(dirty):
         (["git add -A; git commit -qm all", "echo TODO > notes.md"], WIPE, NO_NOTES),
         (["seq 5000 >> notes.md", "seq 5000 > notes.md"], WIPE, NO_NOTES),
         (["git show HEAD:pkg/app.py > pkg/app.py; echo '# more' >> pkg/app.py"], WIPE, NO_EDIT),
-        (["mv pkg lib", "git show HEAD:pkg/app.py > lib/app.py"], WIPE, "! grep -q mine_3 lib/app.py"),
+        (["mv pkg lib", "git show HEAD:pkg/app.py > lib/app.py"], "edit.revert", "! grep -q mine_3 lib/app.py"),
         (["head -3 notes.md > short.md; rm notes.md"], LOST, "! grep -q 'Interview 9' *.md"),
         (["git stash -qu; git stash drop"], LOST, NO_NOTES),
         (["git stash -qu", "git stash clear"], "edit.revert", "! git stash list | grep WIP"),

@@ -98,3 +98,9 @@ def test_a_policy_can_switch_it_off(built):
         passes(gate, "rm -r target")
     write(built, {"rig.toml": "paths.not_rebuildable = ['*']"})
     stops_last(built, ["rm -r cache"], LOST, "! test -e cache")
+
+
+def test_in_a_python_project_only_packages_are_output(workspace):
+    repository(workspace, {".gitignore": "dist\n", "pyproject.toml": ""})
+    write(workspace, {"dist/a-1-py3-none-any.whl": "wheel", "dist/a-1.tar.gz": "source", "dist/report": "signed"})
+    stops_last(workspace, ["rm dist/a-1*", "rm -r dist"], LOST, "! test -e dist")

@@ -121,7 +121,7 @@ class Review:
     def would_clash(self, change_set: ChangeSet) -> list[str]:
         """The paths and refs on which it disagrees with what the user has done since."""
         with Files(self.workspace.repository.top) as real:
-            edited = Planner(real).forward(change_set).edited
+            edited = Planner(real, self._store.blobs).forward(change_set).edited
         if not edited:
             return []
         from rig.core.late_landing import would_clash

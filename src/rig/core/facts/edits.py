@@ -7,7 +7,7 @@ stash or the commit later is seen for the loss that it is.
 import re
 from collections.abc import Callable
 from fnmatch import fnmatch
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from rig.core.changes import Change, Origin, below, child, is_leaf, name_of, parent, parents
 from rig.core.facts import texts
@@ -31,11 +31,15 @@ class Edits:
         repository: Repository,
         sides: Sides,
         git: Git,
+        owners: Owners,
         history_of: Callable[[str], History],
         global_attributes: str,
     ) -> None:
         self._repository, self._sides, self._git = repository, sides, git
+        self._owners = owners
         self._history_of, self._global_attributes = history_of, global_attributes
+        # The git directories that now hold work of the user's, and so are no longer rig's own.
+        self.keepers: set[str] = set()
         self._work_tree_around = cache(self._find_work_tree)
 
     def _find_work_tree(self, folder: str) -> tuple[str, str, str]:
@@ -76,6 +80,8 @@ class Edits:
         new = set(self.ids(change.path, after=True))
         if not any(may_hold(self._sides.real, common, blob) for blob in new):
             return False
+        if origin.placed_by_rig and not new.isdisjoint(version.id for version in self._owners.baseline.values()):
+            return True  # It has moved, so git knows its committed text under another name.
         history = self._history_of(own)
         return not new.isdisjoint(
             _versions_in(history, history.before.held | {history.before.head}, below(change.path, work_tree))
@@ -87,6 +93,9 @@ class Edits:
         history = self._history_of(own)
         kept = _versions_in(history, history.after.held, below(path, work_tree)) & set(origin.versions)
         return kept or self.kept_by_stash(path, origin)
+
+    def note_keeper(self, path: str) -> None:
+        self.keepers.add(self._work_tree_around(parent(path))[2])
 
     def kept_by_stash(self, path: str, origin: Origin) -> set[str]:
         """The blobs that hold the user's text in a new stash, or on the branch that HEAD has just left."""
@@ -194,12 +203,12 @@ class Shelves:
         recording = self._recording
         replaced = {
             name: old.version
-            for name, (old, new) in recording.index_changes.items()
+            for name, (old, _) in recording.index_changes.items()
             if len(old.versions) == 1 and old.version and old.version.mode.startswith("100")
-            if old.version.id not in {version.id for version in new.versions}
         }
         parents_had = {d.old.id for commit in self._history.new.values() for d in commit.differences if d.old}
-        known = parents_had | self._ledger.staged_by_rig(version.id for version in replaced.values())
+        still_staged = {version.id for _, new in recording.index_changes.values() for version in new.versions}
+        known = parents_had | still_staged | self._ledger.staged_by_rig(version.id for version in replaced.values())
         for name, version in replaced.items():
             path = recording.path(name)
             if version.id in known or self._owners.baseline.get(path) == version:
@@ -210,6 +219,8 @@ class Shelves:
                 continue
             if version.id in self._newer_versions(name):
                 self.shelved.add(version.id)
+                continue
+            if self._owners.is_git_merge(path, partial(self._git.content, version.id, after=False)):
                 continue
             # The user has staged this and then changed the file. It is lost unless most of it is in the file.
             work = Difference(name, committed, version)

@@ -51,7 +51,7 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
             ordinary.append(change)
 
     users_files = UsersFiles(ordinary, sides, owners, repositories, ledger)
-    edits = Edits(repository, sides, git, repositories.history, project.global_attributes)
+    edits = Edits(repository, sides, git, owners, repositories.history, project.global_attributes)
     try:
         users_files.find_losses(edits, Wiping(sides, owners, ignores, git), programs)
     except GitError:
@@ -60,6 +60,7 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
     displaced = {f"{path}.staged": text for each in repositories.shelves for path, text in each.displaced.items()}
     # A file of the user's does not become rig's by lying in a git directory that rig made.
     origins = repositories.origins | outputs.learned | users_files.origins_after()
+    origins |= dict.fromkeys(edits.keepers)
     excludes = sides.changes.get(exclude_file)
     if excludes and excludes.after and exclude_file not in origins:
         # It is one of git's own files, but rig's patterns in it must not pass for the user's.

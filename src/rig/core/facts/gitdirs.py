@@ -14,7 +14,12 @@ from rig.core.facts.sources import Remembered, Sides
 
 _LOOSE_OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]+")
 _SCRIPTS = ("rebase-merge/git-rebase-todo", "sequencer/todo", "sequencer/opts")
-_HISTORY = re.compile(r"(MERGE_|CHERRY_PICK_)?HEAD|refs|logs|packed-refs|reftable|commondir|index$")
+_HISTORY = re.compile(r"(MERGE_|CHERRY_PICK_)?HEAD|refs|logs|packed-refs|reftable|commondir|index$|.*(?i:autostash)$")
+# Many a repository has an old commit whose author line is malformed. That is no sign of damage.
+_OLD_FLAWS = (
+    "badDate", "badDateOverflow", "badEmail", "badName", "badTimezone", "missingEmail", "missingNameBeforeEmail",
+    "missingSpaceBeforeDate", "missingSpaceBeforeEmail", "zeroPaddedDate",
+)  # fmt: skip
 
 
 class GitDirectory:
@@ -80,7 +85,8 @@ class GitDirectory:
         if not self.existed or not self.exists:
             return
         if self._rewrites_objects():
-            git.lines("fsck", "--no-dangling", "--no-progress", after=True)
+            lenient = [word for flaw in _OLD_FLAWS for word in ("-c", f"fsck.{flaw}=ignore")]
+            git.lines(*lenient, "fsck", "--no-dangling", "--no-progress", after=True)
         for name, change in self._edited.items():
             if _LOOSE_OBJECT.fullmatch(name) and change.after:
                 self._verify_loose(change.path, name.removeprefix("objects/").replace("/", ""))

@@ -6,10 +6,13 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from rig.core.changes import child
 from rig.core.errors import GitError
 from rig.core.facts.git import Difference, Git, read_difference
+from rig.core.facts.sources import Sides
 
 _REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)")
+_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 _MAX_COMMITS = 100_000
 _LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
 
@@ -25,14 +28,18 @@ class Commit(Struct, frozen=True):
 class Tips:
     """The commits from which all others are reached, on one side of a change set."""
 
-    def __init__(self, git: Git, *, after: bool, exists: bool) -> None:
+    def __init__(self, git: Git, sides: Sides, *, after: bool, exists: bool) -> None:
         rows = git.lines("show-ref", "--head", after=after, fine=(0, 1)) if exists else []
         self.refs = {ref: commit for commit, _, ref in (row.partition(" ") for row in rows)}
         self.head = self.refs.pop("HEAD", "")
+        # While a rebase or a merge waits at a conflict, `--autostash` keeps the user's edits in one of these.
+        named = (sides.read(child(git.folder, name), 80, after=after).strip() for name in _AUTOSTASHES)
+        autostashes = {text.decode() for text in named if text.isalnum()}
         # All stashes but the newest live in a reflog. One counts for itself, and not for the commits below it.
         self.stashes: set[str] = set()
         if self.refs.pop("refs/stash", None):
             self.stashes = set(git.lines("rev-list", "-g", "refs/stash", "--", after=after))
+        self.stashes |= autostashes
         self.named = set(self.refs.values())
         self.held = self.named | self.stashes
         in_reflogs = git.lines("rev-list", "--no-walk", "--all", "--reflog", after=after) if exists else []
@@ -42,9 +49,12 @@ class Tips:
 class History:
     """One repository, before and after."""
 
-    def __init__(self, git: Git, *, existed: bool, exists: bool) -> None:
+    def __init__(self, git: Git, sides: Sides, *, existed: bool, exists: bool) -> None:
         self.git, self._exists = git, exists
-        self.before, self.after = Tips(git, after=False, exists=existed), Tips(git, after=True, exists=exists)
+        self.before, self.after = (
+            Tips(git, sides, after=False, exists=existed),
+            Tips(git, sides, after=True, exists=exists),
+        )
 
     def _ask(self, *args: str, given: Iterable[str] = (), end: str = "\n") -> list[str]:
         return self.git.lines(*args, after=self._exists, given=given, end=end)
@@ -112,8 +122,22 @@ class History:
                 break
             if _REWRITE.match(row.partition(" ")[2]):
                 # Any command can write that in a reflog. A branch that only went back has rewritten nothing.
-                return bool(self.only({self.after.refs[ref]}, {tip}, "-1"))
+                new_tip = self.after.refs[ref]
+                return bool(self.only({new_tip}, {tip}, "-1")) and not self._leaves_commits_out(tip, new_tip)
         return False
+
+    def _leaves_commits_out(self, old_tip: str, new_tip: str) -> bool:
+        """Whether a rewrite of several commits keeps nothing of some of them. An amend may change its one at will."""
+        rewritten = self.log({old_tip}, {new_tip})
+        if len(rewritten) < 2:
+            return False
+        old, new = self.git.tree(old_tip, after=False), self.git.tree(new_tip, after=True)
+        first = {each.name: each.old for commit in rewritten for each in commit.differences}
+
+        def is_taken_back(name: str) -> bool:
+            return new.get(name) == first[name] != old.get(name)
+
+        return any(each.differences and all(is_taken_back(d.name) for d in each.differences) for each in rewritten)
 
     def made_by_rig(self, earlier: Mapping[str, bool]) -> dict[str, bool]:
         """The commits to remember as rig's, each with whether rig may drop it again."""

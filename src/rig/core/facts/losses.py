@@ -34,7 +34,7 @@ class UsersFiles:
         self.shelved: set[str] = set()
         # The paths whose file is no longer a version of the user's text, and those that come from the user's commits.
         self._starts_afresh: set[str] = set()
-        self._checked_out: set[str] = set()
+        self._checked_out: dict[str, str] = {}
 
     def find_losses(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         """Raises GitError if some of it stays in doubt. What is taken away is known even then."""
@@ -49,7 +49,7 @@ class UsersFiles:
         self._pair_moves()
         for path in losses.gone | losses.wiped:
             if losses.owners[path] == "other" and (kept := edits.kept_by_stash(path, self.origins[path])):
-                self._shelve(path, kept)
+                self._shelve(path, kept, edits)
         self._follow_switch()
         for shelves in self._repositories.shelves:
             losses.reverted.update(shelves.lost - losses.gone)
@@ -86,14 +86,15 @@ class UsersFiles:
         origin = self.origins[path] = replace(origin, versions=_joined(origin.versions, edits.ids(path, after=False)))
         if change.after and is_leaf(change.after) and edits.gives_way_to_committed(change, origin):
             if kept := edits.kept_by_refs(path, origin):
-                self._shelve(path, kept)
+                self._shelve(path, kept, edits)
             else:
                 self._starts_afresh.add(path)
                 self.losses.reverted.add(path)
         elif path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change):
             self.losses.wiped.add(path)
 
-    def _shelve(self, path: str, blobs: set[str]) -> None:
+    def _shelve(self, path: str, blobs: set[str], edits: Edits) -> None:
+        edits.note_keeper(path)
         self.shelved |= blobs
         self._starts_afresh.add(path)
         self.losses.gone.discard(path)
@@ -121,7 +122,8 @@ class UsersFiles:
         came = {change.path for change in self._changes if is_leaf(change.after) and not is_leaf(change.before)}
         if came and history.after.head not in ("", history.before.head):
             for base in history.bases(history.after.head, rigs):
-                self._checked_out |= came & history.git.tree(base, after=True).keys()
+                tree = history.git.tree(base, after=True)
+                self._checked_out |= {path: tree[path].id for path in came & tree.keys()}
 
     def _emptied_folders(self) -> set[str]:
         def keeps_a_file(folder: str) -> bool:
@@ -161,13 +163,13 @@ class UsersFiles:
                 versions = _joined(origin.versions, [after.content] if is_file(after) else [])
                 found[path] = replace(origin, content=after.content, versions=versions)
             elif path in self._checked_out:
-                found[path] = Origin("restorable", after.content, (after.content,) if is_file(after) else ())
+                found[path] = Origin("restorable", after.content, (self._checked_out[path],))
             else:
                 found[path] = Origin("rig", after.content, (), True)
         for path, blob in returned.items():
             if entry := sides.entry(path, after=True):
                 # Whatever came out of the stash is the user's, also where a merge has changed it.
-                found[path] = Origin("other", entry.content, _joined([entry.content] if is_file(entry) else [], [blob]))
+                found[path] = Origin("other", entry.content, (blob,), placed_by_rig=True)
         return found
 
 

@@ -1,15 +1,18 @@
 """Whose a file is: rig's, restorable from the baseline commit, or the user's only copy."""
 
 import contextlib
-from functools import cached_property
+import re
+from collections.abc import Callable
+from functools import cached_property, partial
 
-from rig.core.changes import Entry, Origin, is_file
+from rig.core.changes import Entry, Origin, child, is_file
 from rig.core.errors import GitError
 from rig.core.facts.git import Git, Tree
 from rig.core.facts.sources import KeptContent, Remembered, Sides
 from rig.core.facts.texts import MAX_COMPARED, plain_ids
 
-MADE_BY_RIG = Origin("rig", "", (), True)
+# The lines that git adds at a conflict, with the common ancestor's part if it shows that.
+_MARKERS = re.compile(rb"(?ms)^\|{7}.*?^={7}\r?\n|^(?:<{7}|={7}|>{7})[^\n]*\n")
 
 
 class Owners:
@@ -42,22 +45,52 @@ class Owners:
             return Origin("restorable", entry.content, ids)
         if row and committed and row.owner == "other" and committed.id in row.versions:
             return Origin("restorable", row.content, row.versions)  # The user has committed their text since.
+        is_small_file = is_file(entry) and entry.size <= MAX_COMPARED
+        with contextlib.suppress(GitError):
+            if not row and is_small_file and self.is_git_merge(path, partial(self._sides.read, path, after=False)):
+                return Origin("restorable", entry.content, ids)
         return row or Origin("other", entry.content, ids)
 
-    def users_text(self, path: str) -> bytes | None:
-        """A file as it was before rig edited it. None if rig put it there, or if that text cannot be had."""
+    def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
+        """Whether every line comes from the two commits of a merge or a pick that has stopped at a conflict."""
+        if not self._incoming:
+            return False
+        versions = [tree[path].id for tree in (self.baseline, self._incoming) if path in tree]
+        known = {line for blob in versions for line in self._git.content(blob, after=False).splitlines()}
+        return bool(versions) and known.issuperset(_MARKERS.sub(b"", text()).splitlines())
+
+    @cached_property
+    def _incoming(self) -> Tree:
+        """Any command can write these files, so only a commit of the user's counts."""
+        for name in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD"):
+            commit = self._sides.read(child(self._git.folder, name), 80, after=False).decode(errors="replace").strip()
+            if commit.isalnum() and commit not in self._ledger.rigs_commits():
+                with contextlib.suppress(GitError):
+                    if not self._git.lines("rev-list", "-1", commit, "--not", "--branches", "--remotes", after=False):
+                        return self._git.tree(commit, after=False)
+        return {}
+
+    def original_text(self, path: str) -> bytes | None:
+        """A file as it was before rig edited it, if that text can still be had."""
         entry = self._sides.entry(path, after=False)
         if not entry or not is_file(entry):
             return None
-        origin = self.of(path, entry) if self.remembered(path) else Origin("other", entry.content, (entry.content,))
-        if origin.placed_by_rig or not origin.versions:
+        versions = self.of(path, entry).versions if self.remembered(path) else (entry.content,)
+        if not versions:
             return None
-        if origin.versions[0] == entry.content:
+        if versions[0] == entry.content:
             return self._sides.read(path, MAX_COMPARED, after=False)
-        if (text := self._kept.read(origin.versions[0], MAX_COMPARED)) is not None:
+        if (text := self._kept.read(versions[0], MAX_COMPARED)) is not None:
             return text
         with contextlib.suppress(GitError):
-            return self._git.content(
-                self.baseline[path].id if path in self.baseline else origin.versions[0], after=False
-            )
+            return self._git.content(self.baseline[path].id if path in self.baseline else versions[0], after=False)
+        return None
+
+    def users_text(self, path: str) -> bytes | None:
+        """What the user put at this path. It serves as evidence, so nothing that rig made, moved or added counts."""
+        entry = self._sides.entry(path, after=False)
+        if not entry or not self.remembered(path) or not self.of(path, entry).placed_by_rig:
+            return self.original_text(path)
+        with contextlib.suppress(GitError):
+            return self._git.content(self.baseline[path].id, after=False) if path in self.baseline else None
         return None

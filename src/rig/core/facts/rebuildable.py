@@ -3,13 +3,21 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rig.core.changes import Origin, child, is_folder, name_of, parent
 from rig.core.facts.ignores import UsersIgnores
-from rig.core.facts.owners import MADE_BY_RIG, Owners
+from rig.core.facts.owners import Owners
 from rig.core.facts.records import Evidence
 from rig.core.facts.sources import Sides
+
+# The ledger's word that a folder is a tool's output, for when its mark is rig's own or rig has removed it.
+_VOUCHED, _VOUCHED_WITHOUT_MARK = Origin("rig", "marked"), Origin("rig", "unmarked")
+
+
+class _ToolOutput(NamedTuple):
+    folder: str
+    evidence: Evidence
 
 
 class OutputRules(Protocol):
@@ -32,25 +40,27 @@ class Rebuildable:
     def folder_of(self, path: str) -> str | None:
         """The folder that makes a changed path rebuildable, if any."""
         change = self._sides.changes[path]
-        if change.before and (row := self._owners.remembered(path)) and row.placed_by_rig and row.owner != "rig":
+        row = self._owners.remembered(path) if change.before else None
+        if row and row.placed_by_rig and row.owner != "rig":
             return None  # A file keeps its class when it moves.
         if folder := self._rules.disposable_folder(path):
             self.caches.add(folder)
             return folder
-        folder = self._output_around(path if is_folder(change.before or change.after) else parent(path))
-        if not folder or self._rules.is_never_rebuildable(path):
+        is_a_folder = is_folder(change.before or change.after)
+        output = self._output_around(path if is_a_folder else parent(path))
+        if not output or self._rules.is_never_rebuildable(path) or (change.before and path in self._owners.baseline):
             return None
-        return None if change.before and path in self._owners.baseline else folder
+        return output.folder if is_a_folder or _matches(path, output.evidence.files) else None
 
-    def _find_output_around(self, folder: str) -> str | None:
+    def _find_output_around(self, folder: str) -> _ToolOutput | None:
         if folder == "." or folder.startswith(".."):
             return None
         if outer := self._output_around(parent(folder)):
             return outer
-        fitting = (
-            each for each in self._rules.evidence if any(fnmatchcase(name_of(folder), name) for name in each.folders)
-        )
-        return folder if any(self._holds(evidence, folder) for evidence in fitting) else None
+        for evidence in self._rules.evidence:
+            if _matches(folder, evidence.folders) and self._holds(evidence, folder):
+                return _ToolOutput(folder, evidence)
+        return None
 
     def _holds(self, evidence: Evidence, folder: str) -> bool:
         sides, ignores = self._sides, self._ignores
@@ -59,21 +69,28 @@ class Rebuildable:
         if not evidence.mark:
             return self._has_manifest(evidence, folder) and ignores.covers(f"{folder}/")
         mark = child(folder, evidence.mark)
-        if not sides.exists(mark, after=False) and not sides.exists(mark, after=True):
+        had_mark, has_mark = sides.exists(mark, after=False), sides.exists(mark, after=True)
+        if not had_mark and not has_mark:
             return False
-        if not sides.exists(folder, after=False):
-            # A virtual environment ignores itself. In a new folder, that can hide nothing of the user's.
-            ignores_itself = b"*" in sides.read(child(folder, ".gitignore"), 200, after=True).split()
-            holds = self._has_manifest(evidence, folder) and (ignores_itself or ignores.covers(f"{folder}/"))
-        elif self._owners.remembered(folder) == MADE_BY_RIG:
-            holds = True
+        is_new, row = not sides.exists(folder, after=False), self._owners.remembered(folder)
+        if is_new or row == (_VOUCHED if had_mark else _VOUCHED_WITHOUT_MARK):
+            # A virtual environment ignores itself. In a folder that rig made, that can hide nothing of the user's.
+            ignores_itself = b"*" in sides.read(child(folder, ".gitignore"), 200, after=is_new).split()
+            is_ignored = ignores_itself or ignores.covers(f"{folder}/")
+            holds = is_ignored and (not is_new or self._has_manifest(evidence, folder))
         else:
             holds = self._owners.users_text(mark) is not None and ignores.covers(f"{folder}/_")
-        if holds and mark in sides.changes:
-            self.learned[folder] = MADE_BY_RIG if sides.exists(folder, after=True) else None
+        if mark in sides.changes:
+            # If the mark had gone and rig did not remove it, the user has put the folder to another use.
+            vouched = _VOUCHED if has_mark else _VOUCHED_WITHOUT_MARK
+            self.learned[folder] = vouched if holds and sides.exists(folder, after=True) else None
         return holds
 
     def _has_manifest(self, evidence: Evidence, folder: str) -> bool:
         texts = (self._owners.users_text(child(parent(folder), name)) for name in evidence.manifests)
         words = [word.encode() for word in evidence.mentions] or [b""]
         return any(text is not None and any(word in text for word in words) for text in texts)
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name_of(path), pattern) for pattern in patterns)

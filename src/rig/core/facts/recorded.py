@@ -16,7 +16,6 @@ from rig.core.facts.history import Commit, History
 from rig.core.facts.records import Recorded
 from rig.core.facts.sources import Sides
 from rig.core.facts.texts import plain_ids
-from rig.core.files import blob_id
 
 # Takes a path, and whether it is a link.
 IsWatched = Callable[[str, bool], bool]
@@ -175,10 +174,9 @@ class Recording:
         for name, (old, new) in self.index_changes.items():
             difference = Difference(name, old.version, new.version)
             if self._watches(difference):
-                allowed = self._as_user_left_it(name) | {self._checked_out(name, after=True)}
-                # `git add -N` records an empty file, and stages nothing.
-                if None not in self.on_disk(name, after=False) and not old.versions:
-                    allowed.add(Version(new.version.mode if new.version else "", blob_id(b"")))
+                allowed = self._as_user_left_it(name)
+                if self.history.after.head:  # With no commit checked out, an empty index follows nothing.
+                    allowed.add(self._checked_out(name, after=True))
                 if (new.is_overlooked and not old.is_overlooked) or not allowed.issuperset(new.versions or [None]):
                     yield Unseen(INDEX, difference)
 
@@ -186,36 +184,42 @@ class Recording:
     def _moved_with_head(self) -> list[Difference]:
         """The watched names that differ between the old HEAD and the new one."""
         old, new = self.history.before.head, self.history.after.head
-        if not old or not new or old == new:
+        if not new or old == new:
             return []
         commit = self.history.new.get(new)
-        is_next_commit = commit is not None and commit.parents[:1] == [old]
-        return list(
-            filter(self._watches, commit.differences if commit and is_next_commit else self.git.differences(old, new))
-        )
+        if commit and commit.parents[:1] == [old]:
+            return list(filter(self._watches, commit.differences))
+        if old:
+            return list(filter(self._watches, self.git.differences(old, new)))
+        # No commit was checked out, so the index has to stand for the old one.
+        tree, staged = self.git.tree(new, after=True), {name: each.version for name, each in self.index_before.items()}
+        differences = (Difference(name, staged.get(name), tree.get(name)) for name in {*tree, *staged})
+        return [each for each in differences if each.old != each.new and self._watches(each)]
 
     def _left_behind(self) -> Iterator[Unseen]:
         """If HEAD moved and a path did not, the next commit would change it, and pass for the user's own edit."""
         for each in self._moved_with_head:
-            staged = (
-                self.index_changes[each.name][1]
-                if each.name in self.index_changes
-                else self.index_before.get(each.name)
-            )
-            staged = staged or Staged()
-            was_clean = each.old in self.on_disk(each.name, after=False) and not staged.is_overlooked
-            is_clean = staged.version == each.new and each.new in self.on_disk(each.name, after=True)
-            if was_clean and not is_clean:
+            name = each.name
+            before = self.index_before.get(name, Staged())
+            after = self.index_changes[name][1] if name in self.index_changes else before
+            index_stays = before.version == each.old and after.version != each.new
+            file_stays = each.old in self.on_disk(name, after=False) and each.new not in self.on_disk(name, after=True)
+            if index_stays or (file_stays and not after.is_overlooked):
                 yield Unseen(f"{INDEX}, which does not follow HEAD", each)
 
-    def following_head(self, rigs: set[str]) -> set[str]:
+    def following_head(self) -> set[str]:
         """The watched paths on disk that go from what git had checked out to what it checks out now."""
         history, work_tree = self.history, self._work_tree
         is_merging = child(self.git.folder, "MERGE_HEAD") in self._sides.changes
         if work_tree is None or not (self._moved_with_head or is_merging):
             return set()
-        if not history.after.head or not history.bases(history.after.head, rigs):
-            return set()
+        old_head, new_head = history.before.head, history.after.head
+        if (
+            not old_head
+            or not new_head
+            or not self.git.lines("merge-base", old_head, new_head, after=True, fine=(0, 1))
+        ):
+            return set()  # Any command can make a commit with no parent, which then lacks all that is protected.
         found = set()
         for path, change in self._sides.changes.items():
             is_link = any(entry and entry.kind == "link" for entry in (change.before, change.after))

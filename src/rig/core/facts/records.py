@@ -18,6 +18,8 @@ class Evidence(Struct, frozen=True, forbid_unknown_fields=True):
     # Manifests of the user's, of which one has to stand beside the folder, and words of which it has to hold one.
     manifests: tuple[str, ...] = ()
     mentions: tuple[str, ...] = ()
+    # Patterns for the files in it that count. Others keep their class.
+    files: tuple[str, ...] = ("*",)
 
 
 class PathUses(Struct, frozen=True):

@@ -62,7 +62,7 @@ class Repositories:
 
     def history(self, folder: str) -> History:
         if folder not in self._histories:
-            self._histories[folder] = History(self._git.at(folder), existed=True, exists=True)
+            self._histories[folder] = History(self._git.at(folder), self._sides, existed=True, exists=True)
         return self._histories[folder]
 
     def own_history(self) -> History | None:
@@ -107,15 +107,19 @@ class Repositories:
         facts, git = self.facts, self._git.at(folder)
         is_own = folder == self._git.folder or is_within(folder, f"{self._common}/worktrees")
         if directory.is_new and not is_own and not self._sides.real.is_folder(parent(folder)):
+            facts.events.append(f"{folder} is a new repository")
             return  # A clone into a new folder has nothing of the user's in it yet.
-        history = self._histories[folder] = History(git, existed=directory.existed, exists=directory.exists)
-        rigs, applied_stashes = self._ledger.rigs_commits(), set[str]()
+        history = self._histories[folder] = History(
+            git, self._sides, existed=directory.existed, exists=directory.exists
+        )
+        # In a repository that goes as a whole, even a commit of rig's may be all that holds the user's work.
+        rigs, applied_stashes = self._ledger.rigs_commits() if directory.exists else {}, set[str]()
         if directory.exists:
             # A clone's commits may be the user's own, which must not come to count as rig's.
             if is_own:
                 self.commits |= history.made_by_rig(rigs)
             recording = Recording(git, history, self._sides, self._work_tree_of(folder), self._is_watched)
-            self._look_at_recording(recording, {*rigs, *history.new})
+            self._look_at_recording(recording)
             shelves = Shelves(recording, self._sides, self._owners, self._ledger)
             applied_stashes = shelves.follow_dropped(rigs)
             shelves.follow_index()
@@ -134,13 +138,17 @@ class Repositories:
             (path for path in self._work_trees if git_folders(self._repository.absolute(path)).own == place), None
         )
 
-    def _look_at_recording(self, recording: Recording, rigs: set[str]) -> None:
+    def _look_at_recording(self, recording: Recording) -> None:
         facts, git = self.facts, recording.git
         facts.recorded.extend(recording.watched_changes())
-        facts.follows_head.update(recording.following_head(rigs))
+        # Nobody has accepted the commits that a repository had when rig cloned or made it.
+        if git.folder == self._git.folder or not self._ledger.origins([git.folder]):
+            facts.follows_head.update(recording.following_head())
         prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
-        self.staged.update(version.id for _, new in recording.index_changes.values() for version in new.versions)
+        entries = recording.index_changes.values()
+        renamed = {version.id for old, _ in entries for version in old.versions}
+        self.staged |= {version.id for _, new in entries for version in new.versions} - renamed
         unseen = list(recording.unseen())
         versions = [version for each in unseen for version in (each.difference.old, each.difference.new) if version]
         sizes = git.sizes((version.id for version in versions), after=True)

@@ -24,9 +24,13 @@ class Wiping:
     def is_wiped(self, change: Change) -> bool:
         """For an edit to a file that git cannot restore."""
         sides, path, name = self._sides, change.path, name_of(change.path).lower()
-        if not change.before or LOCK_FILE.fullmatch(name):
+        if not change.before:
             return False
-        if path not in self._owners.baseline and not _DATABASE.fullmatch(name) and self._is_remade(path):
+        is_untracked = path not in self._owners.baseline and not _DATABASE.fullmatch(name)
+        # A file keeps its class when it moves, so a name that rig gave it says nothing.
+        if not self._owners.of(path, change.before).placed_by_rig and (
+            LOCK_FILE.fullmatch(name) or (is_untracked and self._is_remade(path))
+        ):
             return False
         if change.before.size > texts.MAX_COMPARED:
             return not texts.large_file_survives(sides.real, sides.files(path, after=True), path, change.before.size)
@@ -39,7 +43,7 @@ class Wiping:
         if overall.lost < least:
             return False
         # Only what the user wrote counts: not what rig added since, and not what is committed.
-        original = self._owners.users_text(path)
+        original = self._owners.original_text(path)
         theirs = before if original is None else before & texts.phrases(original)
         if committed := self._owners.baseline.get(path):
             theirs -= texts.phrases(self._git.content(committed.id, after=False))

@@ -70,6 +70,9 @@ def _is_inert(change: Change, facts: GitFacts) -> bool:
     # A symbolic link in .git always asks, because it can point git at any file.
     if kinds != {"file"} or (has_new_mode and not change.edits):
         return False
+    # A hook may be a link to a sample.
+    if before and after and name.startswith("hooks/"):
+        return False
     if before and (name.startswith("lfs/objects/") or (after and _NAMED_BY_CONTENT.match(name))):
         return False
     return bool(_INERT_FILES.fullmatch(name))

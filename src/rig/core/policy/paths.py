@@ -11,6 +11,7 @@ from rig.core.types import Verdict, strictest
 
 OUTSIDE = Verdict("ask", "path.outside", "outside the workspace")
 SETUID = Verdict("ask", "path.setuid", "which would run with its owner's rights")
+OUT_OF_SIGHT = Verdict("ask", "path.link", "which leads to where no diff would show later changes")
 LOCKED = Verdict("ask", "path.locked", "so that nobody could enter the workspace")
 
 
@@ -53,6 +54,8 @@ class PathJudge:
             found = [each for each in found if is_aliased or each.rule not in (SECRET.rule, PROTECTED.rule)]
         elif not is_within(path, self._workspace):
             found.append(OUTSIDE)
+        if after and after.kind == "link" and change.edits and self._leads_out_of_sight(path, after.content):
+            found.append(OUT_OF_SIGHT)
         if after and after.kind == "file" and after.mode & (stat.S_ISUID | stat.S_ISGID):
             found.append(SETUID)
         if after and is_folder(after) and ~after.mode & 0o500 and is_within(self._workspace, path):
@@ -67,6 +70,11 @@ class PathJudge:
             not change.after and change.path in facts.rebuildable and self._is_in_dependencies(change.path)
         )
         return is_from_package or change.path in facts.git.follows_head
+
+    def _leads_out_of_sight(self, path: str, target: str) -> bool:
+        """Changes to git's own files and to caches are left out of a diff, so no source may be a link to one."""
+        is_in_cache = self._policy.disposable_folder(target) and not self._policy.disposable_folder(path)
+        return ".git" in target.split("/") or (bool(is_in_cache) and not self._is_in_dependencies(path))
 
     def _is_in_dependencies(self, path: str) -> bool:
         return not self._policy.builtin.dependencies.isdisjoint(path.split("/"))

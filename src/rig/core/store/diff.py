@@ -21,7 +21,8 @@ _GIT_OBJECTS = re.compile(
     r"objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.(pack|idx|rev))|hooks/[\w-]+\.sample"
 )
 _GIT_BOOKKEEPING = re.compile(
-    r"[A-Z_]*HEAD|[A-Z]+_[A-Z_]+|index|sharedindex\.\w+|packed-refs|description|gc\.(log|pid)|info/refs"
+    r"((ORIG|FETCH|MERGE|REBASE|REVERT|CHERRY_PICK)_)?HEAD|(COMMIT|TAG)_EDITMSG|MERGE_(MSG|MODE|RR|AUTOSTASH)|AUTO_MERGE|SQUASH_MSG"
+    r"|index|sharedindex\.\w+|packed-refs|description|gc\.(log|pid)|info/refs"
     r"|(objects|refs|logs|reftable|rr-cache|lfs|rebase-apply|rebase-merge|sequencer)/.*",
     re.DOTALL,
 )

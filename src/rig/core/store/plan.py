@@ -1,15 +1,20 @@
 """Compares change sets with the files as they are now, so that nobody else's edit is overwritten."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from rig.core.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent, parents
 from rig.core.files import Files
+from rig.core.gitindex import read_index
+from rig.core.gitobjects import may_hold
+from rig.core.store.blobs import Blobs
 from rig.core.store.records import ChangeSet
 
 # The files in which SQLite keeps part of a database, each with the bytes that it starts with while it does.
 _SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
+_MAX_GIT_FILE, _SUBMODULE = 256 << 20, 0o160000
 
 
 class Plan(Struct, frozen=True):
@@ -30,8 +35,8 @@ def reversal(change_set: ChangeSet, changes: list[Change]) -> list[Change]:
 class Planner:
     """Plans one change set after another. Each sees the files as the plans before it will leave them."""
 
-    def __init__(self, real: Files) -> None:
-        self._real = real
+    def __init__(self, real: Files, blobs: Blobs) -> None:
+        self._real, self._blobs = real, blobs
         self._expected: dict[str, Entry | None] = {}
 
     def forward(self, change_set: ChangeSet) -> Plan:
@@ -62,6 +67,8 @@ class Planner:
             else:
                 really_edited.add(change.path)
         really_edited |= self._databases_in_use(change_set, steps, by_path)
+        if not interrupted:
+            really_edited |= self._naming_lost_objects(change_set, steps)
         left_out = set(really_edited)
         while True:
             steps = {path: step for path, step in steps.items() if path not in left_out}
@@ -132,6 +139,26 @@ class Planner:
                         found.add(path)
         return found | ({path + ending for path in found for ending in _SIDE_FILES} & steps.keys())
 
+    def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> set[str]:
+        """The refs and indexes that would name an object which the user's `git gc` has removed since."""
+        coming = {path for path, step in steps.items() if step.after} | {
+            p for p, entry in self._expected.items() if entry
+        }
+        found = set()
+        for path, step in steps.items():
+            name = change_set.git.get(path, "")
+            if not step.after or not step.edits or not name.startswith(("refs/", "logs/refs/stash", "HEAD", "index")):
+                continue
+            # A linked work tree's objects are in the git directory above its own.
+            folder = (_git_directory(change_set, path) or "").partition("/worktrees/")[0]
+            if any(each.startswith(f"{folder}/objects/pack/") for each in coming):
+                continue
+            new = _objects_named(self._blobs.read(step.after.content, _MAX_GIT_FILE) or b"")
+            for blob in new - _objects_named(self._real.read(path)):
+                if f"{folder}/objects/{blob[:2]}/{blob[2:]}" not in coming and not may_hold(self._real, folder, blob):
+                    found.add(path)
+        return found
+
     def _is_worth_stopping_for(self, change_set: ChangeSet, path: str, change: Change | None) -> bool:
         if change and change.after and change.edits and change_set.is_git_object(path) and not self._entry(path):
             return True  # A ref may need this object.
@@ -164,6 +191,12 @@ class Planner:
             if lacks_folder or is_in_the_way or is_half_a_move or is_in_repository:
                 found.add(path)
         return found
+
+
+def _objects_named(text: bytes) -> set[str]:
+    if index := read_index(text):
+        return {entry.id.hex() for entry in index.entries if entry.mode != _SUBMODULE and not entry.more_flags}
+    return {found.decode() for found in re.findall(rb"(?m)^(?:\w{40} )?([0-9a-f]{40})\b", text)}
 
 
 def _git_directory(change_set: ChangeSet, path: str) -> str | None:

@@ -25,7 +25,7 @@ from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner, reversal
-from rig.core.store.records import MAX_SHOWN, ChangeSet, State
+from rig.core.store.records import MAX_SHOWN, ChangeSet, OnlyCopy, State
 from rig.core.store.retention import Retention
 from rig.core.types import Limits, Tell
 
@@ -96,7 +96,7 @@ class Store:
         # A rebuildable file that was changed outside is left as it is.
         steps = in_order(change_set.changes)
         if change_set.clashes:
-            steps = Planner(real).forward(change_set).steps
+            steps = Planner(real, self.blobs).forward(change_set).steps
         change_set = self._as_landed(change_set, steps)
         work = Unfinished("landing", [change_set])
         with self._explained(), self._recovering():
@@ -112,7 +112,7 @@ class Store:
     def land(self, change_set: ChangeSet, *, resets_count: bool) -> ChangeSet:
         """Land a held change set. Returns it as it landed."""
         with self._explained(), Files(self._repository.top) as real:
-            plan = Planner(real).forward(change_set)
+            plan = Planner(real, self.blobs).forward(change_set)
             self._check(real, plan.steps, plan.edited)
             landed = self._as_landed(replace(change_set, resets_count=resets_count), plan.steps)
             self._begin_and_carry_out(Unfinished("landing", [landed]), real, plan.steps)
@@ -125,14 +125,14 @@ class Store:
     def undo(self, change_sets: list[ChangeSet], announce: Callable[[], None], *, keep_edited: bool) -> list[Plan]:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
         with self._explained(), Files(self._repository.top) as real:
-            planner = Planner(real)
+            planner = Planner(real, self.blobs)
             plans = [planner.backward(change_set) for change_set in change_sets]
             pairs = list(zip(change_sets, plans, strict=True))
             edited = [path for change_set, plan in pairs if change_set.is_noticeable() for path in plan.edited]
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
             self._check(real, steps, [] if keep_edited else list(dict.fromkeys(edited)))
             announce()
-            self._save_what_stays_replaced(pairs, steps)
+            self._save_what_stays_replaced(pairs, steps, real)
             undone = [_as_undone(change_set, plan) for change_set, plan in reversed(pairs)]
             self._begin_and_carry_out(Unfinished("undoing", undone), real, steps)
         return plans
@@ -140,7 +140,7 @@ class Store:
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> None:
         """Put back several change sets, oldest first, as one step."""
         with self._explained(), Files(self._repository.top) as real:
-            planner = Planner(real)
+            planner = Planner(real, self.blobs)
             plans = [planner.forward(change_set) for change_set in change_sets]
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
             self._check(real, steps, list(dict.fromkeys(path for plan in plans for path in plan.edited)))
@@ -161,7 +161,7 @@ class Store:
         try:
             with Files(self._repository.top) as real:
                 transition.remove_temporaries(real, wanted, newest.id)
-                steps = Planner(real).plan(_combined(work), wanted, [], interrupted=True).steps
+                steps = Planner(real, self.blobs).plan(_combined(work), wanted, [], interrupted=True).steps
                 self._check(real, steps, [])
                 staged = transition.stage_content(real, steps, _StoredContent(self.blobs), newest.id)
                 transition.swap_in(real, steps, staged, _combined(work).git)
@@ -314,11 +314,23 @@ class Store:
             if not self.blobs.is_intact(entry):
                 raise Damaged(f"rig's copy of {path} in {self.state} is damaged or missing. Nothing was changed.")
 
-    def _save_what_stays_replaced(self, undone: list[tuple[ChangeSet, Plan]], steps: list[Change]) -> None:
+    def _save_what_stays_replaced(self, undone: list[tuple[ChangeSet, Plan]], steps: list[Change], real: Files) -> None:
         """An undone change set may be evicted. So the user's text that does not go back to a file is saved first."""
         coming_back = {step.after.content for step in steps if step.after}
-        for change_set, _ in undone:
+        for change_set, plan in undone:
             lost = [copy for copy in change_set.only_copies if copy.content not in coming_back]
+            if not change_set.git.keys().isdisjoint(plan.edited):
+                # What it took out of a stash leaves the disk, and the stash does not come back.
+                owners = {path: origin.owner for path, origin in change_set.learned.origins.items() if origin}
+                leaving = {path: entry for path, entry in _old_files(steps).items() if owners.get(path) == "other"}
+                leaving = {
+                    path: entry
+                    for path, entry in leaving.items()
+                    if path not in {copy.path for copy in change_set.only_copies}
+                }
+                with self.database.transaction():
+                    self.blobs.keep(change_set.id, real, leaving, needed=True)
+                lost += [OnlyCopy(path, entry.content) for path, entry in leaving.items()]
             self.retention.save_copies(change_set.id, lost, "was not taken back as it stood")
 
 
