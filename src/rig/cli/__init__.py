@@ -14,6 +14,7 @@ COMMANDS = (
     "run",
     "exec",
     "check",
+    "allow",
     "policy",
     "diff",
     "undo",

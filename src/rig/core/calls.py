@@ -55,6 +55,7 @@ class GatedCalls:
             return result
 
     def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
+        self._policy.catch_up()
         self.learn_secrets()
         call = self._tools.checked(call)
         verdict = self._policy.classify(call)

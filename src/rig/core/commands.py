@@ -27,7 +27,7 @@ from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.reader import Reader
 from rig.core.sandbox.remedy import SandboxError
-from rig.core.sandbox.view import host_view
+from rig.core.sandbox.view import Mount, host_view
 from rig.core.state import folder_size, scratch_folder, state_root
 from rig.core.types import Verdict
 from rig.core.workspace import Workspace
@@ -67,11 +67,16 @@ class CommandRunner:
             self._cleanup.close()
             raise
 
-    def _start_sandbox(self) -> None:
+    def view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
         policy, repository = self._policy, self._repository
         environment = policy.environment(os.environ)
         readable = [*policy.readable, *map(str, repository.borrowed_objects())]
         view = host_view(repository.trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+        return view, environment
+
+    def _start_sandbox(self) -> None:
+        policy, repository = self._policy, self._repository
+        view, environment = self.view_and_environment()
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._workspace.state, self._scratch)
         self._cleanup.callback(self.sandbox.close)
         self._scratch = self.sandbox.scratch

@@ -4,6 +4,7 @@ import contextlib
 import re
 import threading
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,8 +19,11 @@ from rig.core.gate import judge_and_land
 from rig.core.hosts import Hosts
 from rig.core.job_changes import JobChanges
 from rig.core.policy import calls
+from rig.core.policy.allowances import Installs
 from rig.core.refusal import REFUSED, noting, refusal
+from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.remedy import SandboxError
+from rig.core.sandbox.view import Mount
 from rig.core.types import Result, Verdict
 from rig.core.workspace import Workspace
 
@@ -32,6 +36,23 @@ class Guarded:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
         self.runner = CommandRunner(workspace, survey, idle)
         self.jobs = JobChanges(workspace, self.runner)
+        # What the sandbox was last set up for. It starts with the policy's folders and variables, and no more.
+        self._shown = replace(self._policy.allowances, hosts=(), disposable=())
+        self._is_complete = not (self._shown.installs or self._shown.gpu)
+
+    def _show_what_is_allowed(self) -> None:
+        wanted = replace(self._policy.allowances, hosts=(), disposable=())
+        if wanted == self._shown and self._is_complete:
+            return
+        view, environment = self.runner.view_and_environment()
+        installs = wanted.installs or Installs()
+        # Hiding a file that is not in view would make an empty one in its place.
+        shown = [mount.target for mount in view if mount.kind == "show"]
+        view += [Mount("hide", file) for file in installs.hidden if any(map(Path(file).is_relative_to, shown))]
+        if wanted.gpu:
+            view += gpu_view()
+        self.runner.require_sandbox().change_view(view, environment, installs.files)
+        self._shown, self._is_complete = wanted, True
 
     def perform(self, action: Command | FileUse | JobUse, approvals: Approvals, streams: CallStreams) -> Result:
         if isinstance(action, JobUse):
@@ -54,6 +75,7 @@ class Guarded:
         return direct.perform(command, self._workspace.folder, self._policy.limits, streams)
 
     def _run(self, command: str, approvals: Approvals, streams: CallStreams) -> Result:
+        self._show_what_is_allowed()
         with contextlib.ExitStack() as cleanup:
             ran = self.runner.run(command, Hosts(self._policy, approvals), streams, cleanup)
             if ran.job and ran.draft:

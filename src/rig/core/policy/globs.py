@@ -26,7 +26,12 @@ def from_folder(pattern: str, folder: str) -> str:
     """A pattern that starts at a folder, as one that starts at the top. Others stay as they are."""
     if folder == "." or split(pattern)[0] == "**":
         return pattern
-    return "/" + re.sub(r"([*?[\\])", r"\\\1", folder) + "/" + pattern.lstrip("/")
+    return "/" + literal(folder) + "/" + pattern.lstrip("/")
+
+
+def literal(path: str) -> str:
+    """The pattern that matches this path alone, whatever is in its names."""
+    return re.sub(r"([*?[\\])", r"\\\1", path)
 
 
 def _literal(escape: re.Match[str]) -> str:

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import msgspec
 
 from rig.core.errors import RigError
-from rig.core.policy import globs, hosts
+from rig.core.policy import allowances, globs, hosts
 from rig.core.policy.rules import Policy, limits_of
 from rig.core.policy.schema import Builtin, CommandReader, Env, PathRule, Paths, PolicyLayer, Rule, Settings
-from rig.core.state import xdg_folder
+from rig.core.state import state_of, xdg_folder
 from rig.core.tomlfile import explained, read_toml
 from rig.core.types import Limits
 
@@ -65,7 +65,8 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
     for layer in layers:
         if choice == "classic" and "classic" in layer.settings.forbid:
             raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
-    return Policy("classic" if choice == "classic" else "guarded", layers, builtin, tuple(files), commands)
+    name = "classic" if choice == "classic" else "guarded"
+    return Policy(name, layers, builtin, tuple(files), commands, state_of(top) / allowances.FILE_NAME)
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -4,8 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rig.core.facts.records import Evidence
 from rig.core.policy import classic, hosts
+from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
 from rig.core.policy.schema import Builtin, CommandReader, Paths, PlacedRule, PolicyLayer
 from rig.core.types import Call, Limits, Verdict, strictest
@@ -31,9 +34,39 @@ class Policy:
     """`layers` starts with the built-in one. `files` are all that could have a say, whether or not they exist."""
 
     def __init__(
-        self, name: str, layers: list[PolicyLayer], builtin: Builtin, files: tuple[Path, ...], commands: CommandReader
+        self,
+        name: str,
+        layers: list[PolicyLayer],
+        builtin: Builtin,
+        files: tuple[Path, ...],
+        commands: CommandReader,
+        allowances_file: Path,
     ) -> None:
-        self.name, self.layers, self.builtin, self.files, self._reader = name, layers, builtin, files, commands
+        self.name, self.builtin, self.files, self._reader = name, builtin, files, commands
+        self._written_layers, self.allowances_file = layers, allowances_file
+        # The policy file that forbids `rig allow`, if any does.
+        self.lock_on_allowing = next((x.file for x in layers if not set(LOCKS).isdisjoint(x.settings.forbid)), "")
+        self.allowances = self._stored_allowances()
+        self._combine()
+
+    def _stored_allowances(self) -> Allowances:
+        is_set_aside = self.lock_on_allowing or self.name == "classic"
+        return Allowances() if is_set_aside else read_allowances(self.allowances_file)
+
+    def catch_up(self, installs: Installs | None = None) -> None:
+        """Take up what `rig allow` has changed. `installs` are allowed as well, until this is called again."""
+        allowances = self._stored_allowances()
+        if installs and not self.lock_on_allowing:
+            allowances = replace(allowances, installs=installs)
+        if allowances != self.allowances:
+            self.allowances = allowances
+            self._combine()
+
+    def _combine(self) -> None:
+        layers, builtin = list(self._written_layers), self.builtin
+        if self.allowances != Allowances():
+            layers.append(PolicyLayer("allowed", str(self.allowances_file), self.allowances.as_settings()))
+        self.layers = layers
         built_in, own = layers[:1], layers[1:]
         self.limits = limits_of(layers)
         self.forbid: frozenset[str] = frozenset(x for layer in own for x in layer.settings.forbid) - {"loosening"}

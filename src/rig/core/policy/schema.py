@@ -46,7 +46,7 @@ class Env(Table, frozen=True):
 
 class Settings(Table, frozen=True):
     version: Literal[1] = 1
-    forbid: tuple[Literal["bypass", "classic", "outside", "always", "loosening"], ...] = ()
+    forbid: tuple[Literal["bypass", "classic", "outside", "always", "loosening", "allow"], ...] = ()
     command: tuple[Rule, ...] = ()
     host: tuple[Rule, ...] = ()
     path: tuple[PathRule, ...] = ()
@@ -59,7 +59,7 @@ class Settings(Table, frozen=True):
 
 
 class PolicyLayer(Struct, frozen=True):
-    name: Literal["built-in", "system", "user", "workspace"]
+    name: Literal["built-in", "system", "user", "workspace", "allowed"]
     file: str
     settings: Settings
     # The folders of the work tree from which its path patterns start.

@@ -17,12 +17,13 @@ from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import syscall_filter
 from rig.core.sandbox.view import Mount, caches, trusted_program, trusted_shell
-from rig.core.state import has_room, private_folder
+from rig.core.state import has_room, private_folder, remove_tree
 from rig.core.types import Limits
 
 _FIRST_PROXY_PORT = 31280
 # Where the sandbox shows the files that rig wrote for it.
 OWN = "/run/rig"
+INSTALL_FILES = f"{OWN}/installs"
 _DEFAULT_VARIABLES = {
     # Checks for updates would put a question about a host in front of ordinary work.
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -47,24 +48,43 @@ class Sandbox:
         self.trees, self.shell, self._limits = trees, trusted_shell(trees), limits
         self.private = PrivateFolders(state, limits.disk_mb)
         self.require_room()
-        home = Path.home().resolve()
-        self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
         on_disk = self._start_keeper(scratch)
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
+        self._on_disk = on_disk
+        self._arrange(view, environment)
+        self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
+        self._bay = self._open_bay(self._view)
+        self._clean_bay: Bay | None = None
+
+    def _arrange(self, view: list[Mount], environment: Mapping[str, str]) -> None:
+        home = Path.home().resolve()
+        self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
         self._view = [*view, Mount("own", OWN, ["own"])]
         for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
             if target != "/":
                 self._view.append(Mount("private", target, [str(self.private.path / name)]))
-        for cache in map(str, caches(trees, environment)):
-            upper = (self.private.path if on_disk else Path()) / "caches" / cache.replace("/", "_")
+        for cache in map(str, caches(self.trees, environment)):
+            upper = (self.private.path if self._on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [cache], str(upper)))
         self._view.sort(key=lambda mount: (mount.kind == "link", mount.target.count("/")))
         self._make_private_folders()
-        self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
+
+    def change_view(self, view: list[Mount], environment: Mapping[str, str], install_files: Mapping[str, str]) -> None:
+        """For the commands to come. A job that is running keeps the view that it has."""
+        remove_tree(self.own / "installs")
+        for name, text in install_files.items():
+            file = self.own / "installs" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+        if "cargo/config.toml" in install_files:
+            # Cargo takes a mirror from no variable, but looks for settings in every folder above the project.
+            view = [*view, Mount("link", "/.cargo", [f"{INSTALL_FILES}/cargo"])]
+        self._arrange(view, environment)
+        self.loopback.proxy_ports.discard(self._bay.proxy_listener.getsockname()[1])
+        self._bay.close()
         self._bay = self._open_bay(self._view)
-        self._clean_bay: Bay | None = None
 
     def _start_keeper(self, scratch: Path) -> bool:
         """Returns whether drafts are on disk."""

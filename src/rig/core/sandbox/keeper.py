@@ -126,6 +126,8 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
         sys.exit("a bay kills every process that it can see, so it must have a namespace of its own")
     # The inner bubblewrap may mount /proc only where one with nothing covered is already visible.
     mounts.mount("proc", "/proc", "proc")
+    if devices := [target for kind, target, _, _ in view if kind == "device" and os.path.exists(target)]:
+        mounts.make_devices([path.removeprefix("/dev/") for path in devices])
     alarm, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -179,7 +181,7 @@ def prepare(scratch: str, limits: dict[str, int], syscall_filter: bytes) -> bool
         mounts.mount("tmpfs", scratch, "tmpfs", f"mode=700,size={2 * limits['disk_mb']}m")
         try_overlay(scratch)
     mounts.restrict("empty", mounts.READ_ONLY)
-    mounts.make_devices()
+    mounts.make_devices([])
     code = ctypes.create_string_buffer(syscall_filter)
     program = (ctypes.c_ulong * 2)(len(syscall_filter) // 8, ctypes.addressof(code))
     mounts.check(mounts.libc.prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0), "cannot filter system calls")

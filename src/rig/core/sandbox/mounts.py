@@ -134,14 +134,15 @@ def add_mounts(mounts: Mounts) -> None:
         elif kind == "hide":
             if os.path.exists(target):
                 hide(target)
-        elif os.path.isdir(target):
+        elif kind == "show" and os.path.isdir(target):
             show(target)
 
 
-def make_devices() -> None:
+def make_devices(more: list[str]) -> None:
     """One /dev for all commands. Read-only, or a command run by root could chmod the host's /dev/null."""
     mount("tmpfs", "dev", "tmpfs", "mode=755")
-    for name in ("null", "zero", "full", "random", "urandom", "tty"):
+    for name in ("null", "zero", "full", "random", "urandom", "tty", *more):
+        os.makedirs(os.path.dirname(f"dev/{name}"), exist_ok=True)
         os.close(os.open(f"dev/{name}", os.O_CREAT))
         mount(f"/dev/{name}", f"dev/{name}")
     for number, name in enumerate(("stdin", "stdout", "stderr")):

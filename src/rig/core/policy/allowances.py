@@ -1,0 +1,98 @@
+"""What the user has allowed with `rig allow`. It is stored with the work tree's state, which no command can see."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import field
+
+from rig.core.errors import RigError
+from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
+
+FILE_NAME, VERSION = "allowed.json", 1
+# Each of these forbids `rig allow`, and sets aside what it has stored.
+LOCKS = ("allow", "always", "loosening")
+INSTALLS = Rule(
+    id="allowed.installs",
+    decision="allow",
+    reason="installs packages into the workspace, which you allowed with `rig allow installs`",
+    match=(
+        "pip|pip[23]|pip[23].* install",
+        "uv add|sync",
+        "uv pip install|sync",
+        "npm|pnpm|yarn|bun install|i|ci|add|update|upgrade",
+        "cargo add",
+    ),
+)
+
+
+class Installs(Table, frozen=True):
+    """What the user's package managers need in the sandbox. There is no credential in it."""
+
+    # The indexes and their download hosts, each as HOST:PORT.
+    hosts: tuple[Text, ...] = ()
+    # The indexes that are folders.
+    folders: tuple[Text, ...] = ()
+    variables: dict[Variable, str] = field(default_factory=dict)
+    # The text of settings files and lists of certificate authorities, by name.
+    files: dict[str, str] = field(default_factory=dict)
+    # The system's settings files that hold a credential.
+    hidden: tuple[Text, ...] = ()
+
+
+class Allowances(Table, frozen=True):
+    version: Literal[1] = 1
+    installs: Installs | None = None
+    gpu: bool = False
+    hosts: tuple[Text, ...] = ()
+    # Patterns, from the top of the work tree.
+    disposable: tuple[Text, ...] = ()
+    readable: tuple[Text, ...] = ()
+
+    def as_settings(self) -> Settings:
+        """The same, as a policy file would say it. So a rule that asks or denies still wins over it."""
+        installs, hosts = self.installs or Installs(), []
+        if self.hosts:
+            hosts.append(Rule("allowed.host", "allow", "which you allowed with `rig allow host`", self.hosts))
+        if installs.hosts:
+            hosts.append(Rule("allowed.index", "allow", "an index of your package managers", installs.hosts))
+        return Settings(
+            command=(INSTALLS,) if self.installs else (),
+            host=tuple(hosts),
+            paths=Paths(disposable=self.disposable, readable=self.readable + installs.folders),
+            env=Env(allow=GPU_VARIABLES if self.gpu else (), set=installs.variables),
+        )
+
+
+GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "ROCM_PATH",
+)
+
+
+def read_allowances(file: Path) -> Allowances:
+    try:
+        data = msgspec.json.decode(file.read_bytes())
+        version = data.get("version") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise RigError(f"{file} has version {version}, and this rig reads version {VERSION}. Upgrade rig.")
+        return msgspec.convert(data, Allowances)
+    except (FileNotFoundError, NotADirectoryError):
+        return Allowances()
+    except msgspec.DecodeError as error:
+        raise RigError(f"{file} is damaged ({error}). Clear it with `rig policy --forget`.") from error
+
+
+def write_allowances(file: Path, allowances: Allowances) -> None:
+    """A gate that is open reads either the old file or the new one, whole."""
+    partial = file.with_suffix(".partial")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
+        stream.write(msgspec.json.format(msgspec.json.encode(allowances)) + b"\n")
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.rename(file)

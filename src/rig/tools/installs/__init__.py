@@ -1,0 +1,41 @@
+"""Finds out what the user's own package managers need in order to work in the sandbox."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rig.core.policy.allowances import Installs
+from rig.tools.installs import links, managers
+from rig.tools.installs.setup import Machine, Setup
+
+MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
+
+
+def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[Setup]:
+    """`trees` are the folders that commands can write. Nothing in them has a say."""
+
+    def ask(name: str) -> Setup:
+        setup = Setup(name, machine)
+        try:
+            MANAGERS[name](setup)
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            # Half of its settings could send it to an index that the user does not use. The error may quote a token.
+            setup = Setup(name, machine)
+            setup.notes.append(f"Its settings could not be read ({type(error).__name__}), so it is left out.")
+        for index in setup.indexes:
+            links.learn_download_hosts(index, setup)
+        return setup
+
+    machine = Machine(trees)
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(ask, names))
+
+
+def combined(setups: list[Setup]) -> Installs:
+    return Installs(
+        hosts=tuple(dict.fromkeys(host for setup in setups for index in setup.indexes for host in index.hosts)),
+        folders=tuple(dict.fromkeys(folder for setup in setups for folder in setup.folders)),
+        variables={name: value for setup in setups for name, value in setup.variables.items()},
+        files={name: text for setup in setups for name, text in setup.files.items()},
+        hidden=tuple(dict.fromkeys(file for setup in setups for file in setup.hidden)),
+    )

@@ -1,0 +1,260 @@
+"""Asks pip, uv, npm and cargo where their indexes are. Even the default ones are learnt from the programs.
+
+Only the settings that are listed here reach the sandbox, because any other might hold a credential.
+"""
+
+import ast
+import contextlib
+import json
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rig.core.sandbox.box import INSTALL_FILES
+from rig.tools.installs.setup import Kind, Machine, Setup
+
+_PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
+_PIP_PLAIN = ("trusted-host", "no-index", "timeout", "default-timeout", "retries", "pre", "prefer-binary")
+_PIP_PLAIN += ("only-binary", "no-binary", "require-virtualenv", "require-hashes", "uploaded-prior-to")
+_UV_INDEXES: dict[str, Kind] = {**_PIP_INDEXES, "default-index": "python", "index": "python"}
+_UV_PLAIN = ("index-strategy", "native-tls", "system-certs", "no-index", "allow-insecure-host", "exclude-newer")
+_UV_PLAIN += ("insecure-host", "http-timeout", "no-build")
+_NPM_PLAIN = ("strict-ssl", "ignore-scripts", "legacy-peer-deps", "save-exact", "save-prefix", "engine-strict")
+_NPM_PLAIN += ("omit-lockfile-registry-resolved", "replace-registry-host", "package-lock", "fund", "nodedir")
+_NPM_PLAIN += ("before", "min-release-age")
+_NO_PROGRAM = "It is not installed outside the workspace."
+
+
+def _system_folders(machine: Machine) -> list[Path]:
+    return [*map(Path, machine.variables.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
+
+
+def _user_folder(machine: Machine) -> Path:
+    return Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _refuse_links_into_workspace(machine: Machine, *files: Path) -> None:
+    """The program would read these by itself, and a repository of dotfiles may be the workspace."""
+    if any(os.path.exists(file) and not machine.is_trusted(file) for file in files):
+        raise PermissionError
+
+
+def _pip_command(machine: Machine) -> list[str]:
+    if program := machine.program("pip") or machine.program("pip3"):
+        return [program]
+    # A Python with no pip of its own still has the one that it puts into new virtual environments.
+    wheels = [*Path(sys.base_prefix).glob("lib/python3*/ensurepip/_bundled/pip-*.whl")]
+    wheels += Path("/usr/share/python-wheels").glob("pip-*.whl")
+    python = os.path.realpath(sys.executable)
+    return [python, "-I", f"{wheels[0]}/pip"] if wheels and all(map(machine.is_trusted, (python, wheels[0]))) else []
+
+
+def _default_index_of_pip(machine: Machine) -> str:
+    """Its help gives the index that is in force, so it is asked with all settings switched off."""
+    command = _pip_command(machine)
+    text = machine.output([*command, "--isolated", "install", "--help"], PIP_CONFIG_FILE=os.devnull, COLUMNS="500")
+    found = re.search(r"--index-url.*?\(default:?\s+(https?://[^\s)]+)", text, re.DOTALL)
+    if not found:
+        raise ValueError
+    return found[1]
+
+
+def pip(setup: Setup) -> None:
+    machine = setup.machine
+    if not (command := _pip_command(machine)):
+        setup.notes.append(_NO_PROGRAM)
+        return
+    _refuse_links_into_workspace(machine, _user_folder(machine) / "pip/pip.conf", Path.home() / ".pip/pip.conf")
+    listed = re.findall(r"(?m)^([\w:]+)\.([\w-]+)=(.*)$", machine.output([*command, "config", "list"]))
+    settings = {
+        key: ast.literal_eval(value)
+        for wanted in ("global", "install", ":env:")
+        for section, key, value in listed
+        if section == wanted
+    }
+    if "index-url" not in settings and settings.get("no-index", "0").lower() not in ("1", "true", "yes", "on"):
+        setup.index("python", _default_index_of_pip(machine))
+    setup.pass_authorities("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+    for key, value in settings.items():
+        name = "PIP_" + key.upper().replace("-", "_")
+        if key in _PIP_INDEXES:
+            setup.variables[name] = " ".join(setup.index(_PIP_INDEXES[key], each) for each in value.split())
+        elif key in _PIP_PLAIN:
+            setup.variables[name] = " ".join(value.split())
+        elif key == "cert":
+            setup.variables[name] = setup.authority(value)
+        elif key == "client-cert":
+            setup.needs_login("an index that wants a client certificate")
+        elif key == "constraint":
+            lines = [line for file in value.split() for line in machine.text(file).splitlines()]
+            # An option or an address in such a file could hold a credential.
+            pins = [line.partition("#")[0] for line in lines if "://" not in line and not line.startswith("-")]
+            setup.variables[name] = setup.file("pip-constraints.txt", "\n".join([*pins, ""]))
+    system = [folder / "pip/pip.conf" for folder in _system_folders(machine)]
+    beside_python = Path(command[0]).parent.parent / "pip.conf"
+    setup.hide_if_it_holds_credentials("/etc/pip.conf", *system, beside_python, settings.get("config-file", ""))
+
+
+def uv(setup: Setup) -> None:
+    """It has no command that lists its settings, so its files are read here. It may be in the project alone."""
+    machine = setup.machine
+    system = [folder / "uv/uv.toml" for folder in _system_folders(machine)]
+    files = [*[file for file in system if os.path.isfile(file)][:1], _user_folder(machine) / "uv/uv.toml"]
+    if chosen := machine.variables.get("UV_CONFIG_FILE"):
+        files = [Path(chosen)]
+    settings: dict[str, Any] = {}
+    for file in files:
+        settings = _merged(settings, _uv_table(setup, machine.toml(file)))
+    for key in (*_UV_INDEXES, *_UV_PLAIN):
+        name = "UV_" + key.upper().replace("-", "_")
+        if not (value := machine.variables.get(name)):
+            continue
+        if key in _UV_INDEXES:
+            separator = "," if key == "find-links" else " "
+            # An index may be given as NAME=URL.
+            named = re.findall(rf"([\w.-]+=)?([^{separator}]+)", value)
+            value = separator.join(label + setup.index(_UV_INDEXES[key], address) for label, address in named)
+        setup.variables[name] = value
+    if any(re.fullmatch(r"UV_INDEX_\w+_PASSWORD", name) for name in machine.variables):
+        setup.needs_login("the indexes that UV_INDEX_*_PASSWORD names")
+    has_own_default = "index-url" in settings or any(index.get("default") for index in settings.get("index", []))
+    if not has_own_default and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & set(setup.variables):
+        if not (program := machine.program("uv")):
+            setup.notes.append(_NO_PROGRAM)
+        else:
+            text = machine.output([program, "--no-config", "pip", "install", "--help"])
+            found = re.search(r"by\s+default:\s+<(https?://[^>]+)>", text)
+            setup.index("python", found[1] if found else _default_index_of_pip(machine))
+    setup.pass_authorities("SSL_CERT_FILE")
+    if settings:
+        # As the system's file, it leaves the last word to the project's own settings, as outside.
+        setup.file("uv/uv.toml", _as_toml(settings))
+        setup.variables["XDG_CONFIG_DIRS"] = f"{INSTALL_FILES}:/etc/xdg"
+    setup.hide_if_it_holds_credentials(*system, *files)
+
+
+def _uv_table(setup: Setup, table: dict[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for key, value in table.items():
+        if key == "pip":
+            kept[key] = _uv_table(setup, value)
+        elif key == "index":
+            kept[key] = [
+                {name: index[name] for name in ("name", "default", "explicit", "format") if name in index}
+                | {"url": setup.index("page" if index.get("format") == "flat" else "python", index.get("url"))}
+                for index in value
+            ]
+        elif key in _UV_INDEXES and isinstance(value, list):
+            kept[key] = [setup.index(_UV_INDEXES[key], each) for each in value]
+        elif key in _UV_INDEXES:
+            kept[key] = setup.index(_UV_INDEXES[key], value)
+        elif key in _UV_PLAIN:
+            kept[key] = value
+    return kept
+
+
+def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """As uv merges its files: lists are joined, with the later file's items first."""
+    merged = earlier | later
+    for key in earlier.keys() & later.keys():
+        if isinstance(later[key], dict):
+            merged[key] = _merged(earlier[key], later[key])
+        elif isinstance(later[key], list):
+            merged[key] = later[key] + earlier[key]
+    return merged
+
+
+def _as_toml(table: dict[str, Any]) -> str:
+    def written(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{written(key)} = {written(each)}" for key, each in value.items()) + "}"
+        if isinstance(value, list):
+            return "[" + ", ".join(map(written, value)) + "]"
+        return json.dumps(value, ensure_ascii=False, default=str)
+
+    return "".join(f"{written(key)} = {written(value)}\n" for key, value in table.items())
+
+
+def npm(setup: Setup) -> None:
+    machine = setup.machine
+    if not (program := machine.program("npm")):
+        setup.notes.append(_NO_PROGRAM)
+        return
+    _refuse_links_into_workspace(machine, Path.home() / ".npmrc")
+    # Without `--global` it would look for a project's settings too.
+    command = [program, "config", "list", "--json", "--global", "--no-update-notifier", "--logs-max=0"]
+    settings = json.loads(machine.output(command))
+    # An audit would send the index the list of all that the project depends on, with every install.
+    lines = ["audit=false"]
+    for key, value in settings.items():
+        if re.fullmatch(r"(@[\w.-]+:)?registry", key):
+            lines.append(f"{key}={setup.index('npm', value)}")
+        elif key in _NPM_PLAIN and value is not None:
+            lines.append(f"{key}={json.dumps(value)}")
+    if settings.get("cafile"):
+        lines.append(f"cafile={setup.authority(settings['cafile'])}")
+    setup.pass_authorities("NODE_EXTRA_CA_CERTS")
+    files = [settings.get("userconfig", ""), settings.get("globalconfig", "")]
+    for file in files:
+        for place in re.findall(r"(?m)^\s*//([\w.:-]+?)(?:/\S*)?:(?:_auth|_password|keyfile)", machine.text(file)):
+            setup.needs_login(place)
+    setup.variables["NPM_CONFIG_USERCONFIG"] = setup.file("npmrc", "\n".join([*lines, ""]))
+    setup.hide_if_it_holds_credentials(*files)
+
+
+def cargo(setup: Setup) -> None:
+    machine = setup.machine
+    if not (program := machine.program("cargo")):
+        setup.notes.append(_NO_PROGRAM)
+        return
+    home = Path(machine.variables.get("CARGO_HOME") or Path.home() / ".cargo")
+    file = home / "config" if os.path.isfile(home / "config") else home / "config.toml"
+    settings = machine.toml(file)
+    kept: dict[str, Any] = {"source": {}, "registries": {}}
+
+    def index(address: str) -> str:
+        return setup.index("cargo" if address.startswith("sparse+") else "git", address)
+
+    for name, source in settings.get("source", {}).items():
+        kept["source"][name] = {}
+        for key, value in source.items():
+            if key == "replace-with":
+                kept["source"][name][key] = value
+            elif key == "registry":
+                # The address of a source that is replaced only says which one is meant.
+                noted = Setup(setup.name, machine).index("git", value) if "replace-with" in source else index(value)
+                kept["source"][name][key] = noted
+            elif key in ("directory", "local-registry"):
+                kept["source"][name][key] = setup.index("page", str(home.parent / value))
+    for name, registry in settings.get("registries", {}).items():
+        if "index" in registry:
+            kept["registries"][name] = {"index": index(registry["index"])}
+    for name, value in machine.variables.items():
+        if re.fullmatch(r"CARGO_REGISTRIES_\w+_INDEX", name):
+            setup.variables[name] = index(value)
+    for name, registry in _merged(settings, machine.toml(home / "credentials.toml")).get("registries", {}).items():
+        if "token" in registry:
+            setup.needs_login(f"the registry {name}")
+    if authorities := settings.get("http", {}).get("cainfo"):
+        kept["http"] = {"cainfo": setup.authority(str(home.parent / authorities))}
+    setup.pass_authorities("CARGO_HTTP_CAINFO", "SSL_CERT_FILE")
+    if "replace-with" not in kept["source"].get("crates-io", {}):
+        index(_default_index_of_cargo(machine, program))
+    setup.file("cargo/config.toml", _as_toml(kept))
+    setup.hide_if_it_holds_credentials(file)
+
+
+def _default_index_of_cargo(machine: Machine, program: str) -> str:
+    """Cargo names the folder for an index after its host, and makes it even when it cannot connect."""
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = Path(folder, "Cargo.toml")
+        manifest.write_text('[package]\nname = "a"\nversion = "0.0.0"\n[lib]\npath = "a"\n[dependencies]\nlibc = "*"\n')
+        command = [program, "generate-lockfile", "--manifest-path", str(manifest)]
+        no_network = {"CARGO_HTTP_PROXY": "none://none", "CARGO_NET_RETRY": "0", "CARGO_NET_OFFLINE": "false"}
+        machine.output(command, CARGO_HOME=folder, RUSTUP_AUTO_INSTALL="0", **no_network)
+        with contextlib.suppress(StopIteration):
+            return f"sparse+https://{next(Path(folder).glob('registry/index/*')).name.rpartition('-')[0]}/"
+    raise ValueError

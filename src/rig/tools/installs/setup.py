@@ -1,0 +1,172 @@
+"""Reads the user's machine without the workspace, and takes the credentials out of what it finds."""
+
+import os
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+from msgspec import Struct
+
+from rig.core.policy import hosts
+from rig.core.sandbox.box import INSTALL_FILES
+from rig.core.sandbox.view import passes_through
+
+Kind = Literal["python", "page", "npm", "cargo", "git"]
+SECONDS = 30
+# Some services put a token in the path. It is a long run of letters and digits, where a name would have words.
+_TOKEN = re.compile(r"(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{16,}")
+_CREDENTIAL = re.compile(r"://[^/\s]*@|(?im:^[^#;\n]*(_auth\w*|_password|token)\s*=)")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----")
+
+
+class Index(Struct):
+    kind: Kind
+    url: str
+    # Its own host, and then those that it sends downloads to.
+    hosts: list[str]
+
+
+def host_of(url: str) -> str:
+    """HOST:PORT, or nothing if this is no web address."""
+    try:
+        parts = urlsplit(url)
+        host, port = hosts.normal(parts.hostname or ""), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError:
+        return ""
+    if not host or parts.scheme not in ("http", "https"):
+        return ""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Machine:
+    """The user's programs, variables and files, apart from those that a command could have changed."""
+
+    def __init__(self, trees: list[Path]) -> None:
+        self._trees = trees
+        self.variables = {name: value for name, value in os.environ.items() if not self._names_workspace(value)}
+        self.variables["PATH"] = ":".join(filter(self.is_trusted, os.get_exec_path()))
+        self.variables.pop("RIG_API_KEY", None)
+        if "npm_lifecycle_event" in os.environ:  # `npm run` hands the project's own settings on as variables.
+            self.variables = {name: value for name, value in self.variables.items() if not name.startswith("npm_")}
+
+    def _names_workspace(self, value: str) -> bool:
+        return any(not self.is_trusted(path) for path in re.findall(r"(?:^|[\s:=])(/[^\s:]*)", value)) or any(
+            re.search(re.escape(str(tree)) + r"(?![\w.-])", value) for tree in self._trees
+        )
+
+    def is_trusted(self, path: str | Path) -> bool:
+        return os.path.isabs(path) and not passes_through(Path(path), self._trees)
+
+    def program(self, name: str) -> str | None:
+        found = shutil.which(name, path=self.variables["PATH"])
+        return found if found and self.is_trusted(found) else None
+
+    def output(self, command: list[str], **variables: str) -> str:
+        """It runs in the root folder, where no project's settings are found."""
+        try:
+            done = subprocess.run(
+                command,
+                cwd="/",
+                env=self.variables | variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise TimeoutError from error
+        return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+
+    def text(self, file: str | Path) -> str:
+        is_readable = self.is_trusted(file) and os.path.isfile(file) and os.access(file, os.R_OK)
+        return Path(file).read_text(errors="replace") if is_readable else ""
+
+    def toml(self, file: Path) -> dict[str, Any]:
+        return tomllib.loads(self.text(file))
+
+
+class Setup:
+    """What one package manager needs in the sandbox. `notes` tell the user what will not work."""
+
+    def __init__(self, name: str, machine: Machine) -> None:
+        self.name, self.machine = name, machine
+        self.indexes: list[Index] = []
+        self.folders: list[str] = []
+        self.variables: dict[str, str] = {}
+        self.files: dict[str, str] = {}
+        self.hidden: list[str] = []
+        self.notes: list[str] = []
+        self.authorities: list[str] = []
+
+    def index(self, kind: Kind, address: str) -> str:
+        """Take note of an index, and return its address as the sandbox may see it."""
+        scheme = re.match(r"(sparse|registry|git)\+", address)
+        prefix = scheme[0] if scheme else ""
+        parts = urlsplit(address.removeprefix(prefix))
+        if parts.scheme in ("", "file"):
+            path = os.path.expanduser(unquote(parts.path) if parts.scheme else address)
+            self._folder(path, kind)
+            return address if parts.scheme else path
+        path = "/".join("hidden-by-rig" if _TOKEN.search(name) else name for name in parts.path.split("/"))
+        url = urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", ""))
+        if "@" in parts.netloc or parts.query or path != parts.path:
+            self.needs_login(url)
+        if not host_of(url):
+            self.notes.append(f"{url} is not reached over HTTP, so it does not work in the sandbox.")
+        elif all(url != each.url for each in self.indexes):
+            self.indexes.append(Index(kind, url, [host_of(url)]))
+        return prefix + url
+
+    def needs_login(self, where: str) -> None:
+        note = (
+            f"Your credentials for {where} stay outside the sandbox. What needs them fails there: "
+            "install that yourself, or with `rig exec --outside`."
+        )
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _folder(self, path: str, kind: Kind) -> None:
+        if not self.machine.is_trusted(path) or not os.path.isdir(path):
+            return
+        found = [path]
+        if kind == "python":
+            # The pages of an index in a folder often link to files in a folder beside it.
+            page = next(Path(path).glob("*/index.html"), None)
+            for link in re.findall(r'href="([^"#]+)', self.machine.text(page))[:1] if page else []:
+                target = os.path.normpath(os.path.join(os.path.dirname(page or ""), unquote(urlsplit(link).path)))
+                if Path(target).parent.parent == Path(path).parent:
+                    found.append(os.path.dirname(target))
+        self.folders += [folder for folder in map(os.path.normpath, found) if folder not in self.folders]
+
+    def file(self, name: str, text: str) -> str:
+        """Give the sandbox a file, and return its path there."""
+        self.files[name] = text
+        return f"{INSTALL_FILES}/{name}"
+
+    def authority(self, path: str) -> str:
+        """A list of certificate authorities, as a path in the sandbox. A private key beside them is left out."""
+        path = os.path.expanduser(path)
+        text = self.machine.text(path)
+        certificates = "".join(f"{each}\n" for each in _CERTIFICATE.findall(text))
+        if not certificates:
+            return path
+        self.authorities.append(certificates)
+        if os.path.realpath(path).startswith(("/etc/ssl/certs/", "/etc/pki/ca-trust/")) and "PRIVATE" not in text:
+            return os.path.realpath(path)  # The sandbox shows the system's list, which is then always up to date.
+        return self.file(f"{self.name}-authorities-{len(self.authorities)}.crt", certificates)
+
+    def pass_authorities(self, *variables: str) -> None:
+        for name in variables:
+            if path := self.machine.variables.get(name):
+                self.variables[name] = self.authority(path)
+
+    def hide_if_it_holds_credentials(self, *files: str | Path) -> None:
+        """The sandbox shows the system's folders, and with them any settings files that are there."""
+        for file in files:
+            text = self.machine.text(file)
+            paths = (urlsplit(url).path for url in re.findall(r"https?://[\w.:-]+/\S*", text))
+            if _CREDENTIAL.search(text) or any(map(_TOKEN.search, paths)):
+                self.hidden.append(os.path.realpath(file))
