@@ -65,3 +65,8 @@ def _arguments(path):
         return path.read_bytes().split(b"\0")
     except OSError:
         return []
+
+
+def remedies(result):
+    """The lines in which rig names a command for the user."""
+    return [line for line in result.note.splitlines() if ": rig " in line]

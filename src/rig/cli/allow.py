@@ -14,6 +14,7 @@ from rig.core.errors import RigError, UsageError
 from rig.core.policy import globs, hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
 from rig.core.repository import Repository
+from rig.core.sandbox.box import OWN
 from rig.core.sandbox.devices import gpu_devices
 from rig.core.sandbox.view import passes_through
 from rig.core.state import locked, open_state, state_root
@@ -32,6 +33,8 @@ class _Stored:
     """The current work tree's allowances. Taking one back works under a lock too."""
 
     def __init__(self, remove: bool) -> None:
+        if os.path.ismount(OWN):
+            raise RigError("this is rig's sandbox, where nothing can be allowed. Ask the user to run that command.")
         self.repository, self.policy = Repository(Path.cwd().resolve()), load_policy(Path.cwd())
         if self.policy.lock_on_allowing and not remove:
             raise RigError(f"{self.policy.lock_on_allowing} forbids `rig allow`. Nothing was changed.")

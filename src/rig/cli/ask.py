@@ -89,10 +89,12 @@ def _rows(question: Question, has_details: bool) -> Iterator[str]:
         yield from (paint(row, "red", bold=True) for row in _item("!", warning))
     elif question.diff:
         yield from _item(" ", "It ran on a copy. Your files change only if you allow it.")
+    for remedy in question.remedies:
+        yield from _item(" ", remedy)
     yield ""
     yield from _item("y", "allow once")
     if question.offers_always:
-        covered = "; ".join(_covered(verdict, question.subject) for verdict in question.verdicts)
+        covered = "; ".join(dict.fromkeys(_covered(verdict, question.subject) for verdict in question.verdicts))
         yield from _item("a", f"always allow, in this workspace: {covered}")
     if has_details:
         yield from _item("d", "show the paths and the diff" if question.diff else "show the paths")

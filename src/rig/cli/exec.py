@@ -12,7 +12,7 @@ import click
 
 from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, open_gate, policy_option
-from rig.cli.history import open_review, short_id
+from rig.cli.history import open_review
 from rig.cli.screen import tell
 from rig.core.text import visible
 from rig.core.types import Call, Verdict
@@ -86,10 +86,7 @@ def command(words: tuple[str, ...], policy: str | None, outside: bool) -> None:
         if streams[2].mid_line or (streams[1].mid_line and os.isatty(1)):
             click.echo(err=True)
         tell(result.note)
-    if result.held:
-        name = short_id(result.held)
-        tell(f"Held as {result.held}. Next: `rig review show {name}`, then `land` or `drop`.")
-    elif result.refused and not terminal_approver() and all(map(_is_for_a_person, result.refused)):
+    if result.refused and not result.held and not terminal_approver() and all(map(_is_for_a_person, result.refused)):
         tell("Nobody could be asked: that needs a terminal on stdin and stderr, in the foreground.")
     sys.exit(result.exit_code)
 

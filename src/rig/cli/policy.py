@@ -1,5 +1,6 @@
 """`rig policy`: show the effective policy, and where each part came from."""
 
+import contextlib
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,10 +11,13 @@ from msgspec.structs import asdict
 from rig.api import load_policy
 from rig.cli.common import stored_ledger
 from rig.cli.screen import counted, paint
+from rig.core.errors import RigError, UsageError
 from rig.core.facts.records import Evidence
-from rig.core.policy import classic
+from rig.core.policy import allowances, classic, remedies
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
+from rig.core.repository import Repository
+from rig.core.state import state_of
 from rig.core.store.ledger import Grant
 from rig.core.text import visible
 
@@ -23,7 +27,7 @@ Rows = Iterable[tuple[str, Iterable[str]]]
 
 @click.command("policy")
 @click.option("--policy", "choice", metavar="guarded|classic|FILE", help="The policy to show.")
-@click.option("--forget", is_flag=True, help='Clear the answers of "always" given in this workspace.')
+@click.option("--forget", is_flag=True, help='Clear all that `rig allow` and answers of "always" have allowed here.')
 def command(choice: str | None, forget: bool) -> None:
     """Show the effective policy, and where each part came from."""
     with stored_ledger() as ledger:
@@ -32,15 +36,35 @@ def command(choice: str | None, forget: bool) -> None:
             ledger.forget_grants()
     if forget:
         click.echo(f'Forgot {counted(len(grants), "answer")} of "always".')
+        if _forget_allowances():
+            click.echo("Forgot all that `rig allow` had allowed.")
         return
     policy = load_policy(Path.cwd(), choice)
     click.echo(f"Policy: {policy.name}")
     if policy.name == "classic":
         click.echo(f"Warning: {classic.WARNING}")
-    for title, rows in (*_sections(policy), _answers(policy, grants)):
+    for title, rows in (*_sections(policy), _allowed(policy), _answers(policy, grants)):
         click.echo("\n" + paint(title, bold=True))
         lines = [f"  {layer:<10} {visible(line)}" for layer, texts in rows for line in texts]
         click.echo("\n".join(lines) or "  none")
+
+
+def _forget_allowances() -> bool:
+    """This reads nothing, so that it also clears a damaged file."""
+    try:
+        (state_of(Repository(Path.cwd().resolve()).top) / allowances.FILE_NAME).unlink()
+    except (FileNotFoundError, NotADirectoryError, UsageError):
+        return False
+    return True
+
+
+def _allowed(policy: Policy) -> tuple[str, Rows]:
+    stored, note = policy.allowances, "the same command with --remove takes one back"
+    if policy.lock_on_allowing:
+        note = f"{policy.lock_on_allowing} forbids it, so none applies"
+        with contextlib.suppress(RigError):
+            stored = allowances.read_allowances(policy.allowances_file)
+    return f"Allowed with `rig allow` ({note})", [("allowed", remedies.commands_that_allowed(stored))]
 
 
 def _answers(policy: Policy, grants: list[Grant]) -> tuple[str, Rows]:

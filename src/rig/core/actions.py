@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from rig.core.policy.allowances import Installs
 from rig.core.types import Call, Result, Sink
 
 MAX_FILE = 8 << 20
@@ -50,11 +51,32 @@ class FromMemory(Struct, frozen=True):
 Action = Command | FileUse | SaveNotes | JobUse | FromMemory
 
 
+class PushPlan(Struct, frozen=True):
+    """The script that makes a push and does nothing else, where it goes, and the hooks that git will run."""
+
+    script: str
+    destinations: tuple[str, ...]
+    hooks: tuple[str, ...]
+
+
+class Push(Struct, frozen=True):
+    """A command that ends in a plain `git push`. Ask for the plan only once `before` has run."""
+
+    before: str
+    text: str
+    plan: Callable[[], PushPlan | None]
+
+
 class Tools(Protocol):
     def checked(self, call: Call) -> Call:
         """The call with exactly its tool's arguments. Raises ToolError if it does not fit any tool."""
 
     def action(self, call: Call) -> Action: ...
+
+    def push_in(self, command: str) -> Push | None: ...
+
+    def installs_for(self, command: str) -> Installs:
+        """What the package managers in this command need, by the user's own settings."""
 
     def advice(self, path: str) -> str:
         """Which path the model may have meant."""

@@ -7,6 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.journal import Journal
+from rig.core.policy import remedies
+from rig.core.policy.rules import Policy
 from rig.core.repository import Repository
 from rig.core.store.ledger import Grant, Ledger
 from rig.core.types import Answer, Approver, Call, Question, Verdict, strictest
@@ -48,13 +50,20 @@ class Deciders(Struct, frozen=True):
 
 
 class Approvals:
-    def __init__(self, call: Call, deciders: Deciders, journal: Journal, repository: Repository) -> None:
+    def __init__(
+        self, call: Call, deciders: Deciders, journal: Journal, repository: Repository, policy: Policy
+    ) -> None:
+        self._policy = policy
+        # What the user would have to run after a refusal. It is less than the call once a part of that has run.
+        self.left_to_run = call
         self.conversation = journal.path.stem
         self.call, self._deciders, self._journal, self._repository = call, deciders, journal, repository
 
     def unattended(self) -> "Approvals":
         """For a background job, which cannot break into the terminal with a question."""
-        return Approvals(self.call, replace(self._deciders, approver=None), self._journal, self._repository)
+        return Approvals(
+            self.call, replace(self._deciders, approver=None), self._journal, self._repository, self._policy
+        )
 
     def stored_subject(self) -> str:
         """A person is asked about the call as it is. What is stored has no secret in it."""
@@ -63,6 +72,15 @@ class Approvals:
     def as_seen(self, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
         """With paths from the workspace, as callers know them."""
         return tuple(replace(each, paths=tuple(map(self._repository.from_workspace, each.paths))) for each in verdicts)
+
+    def is_granted(self, verdict: Verdict) -> bool:
+        """Whether an earlier answer of "always" covers it."""
+        grants = self._deciders.grants
+        return bool(grants and verdict.scope and grants.is_granted(verdict.rule, verdict.scope))
+
+    def remedies(self, refused: Sequence[Verdict], held: str = "") -> list[str]:
+        # The end of an id names a change set, and is easier to type.
+        return remedies.for_refusal(self._policy, self.left_to_run, refused, held[-6:])
 
     def record(self, event: str, **facts: object) -> None:
         self._journal.write(event, call=self.call.id, tool=self.call.tool, subject=self.call.subject, **facts)
@@ -79,7 +97,9 @@ class Approvals:
     ) -> Approval:
         """`unapprovable` says that not even a yes would help, so nobody is asked. `facts` go into the journal."""
         offers_always = self._deciders.can_remember(verdicts) and not beyond_undo
-        question = Question(self.call.subject, self.as_seen(verdicts), diff, beyond_undo, offers_always)
+        seen = self.as_seen(verdicts)
+        lasting = tuple(remedies.for_question(self._policy, self.call, seen))
+        question = Question(self.call.subject, seen, diff, beyond_undo, offers_always, lasting)
         approval, answer = (Approval(False, "policy"), "no") if unapprovable else self._deciders.decide(question)
         worst = strictest(verdicts)
         self.record(

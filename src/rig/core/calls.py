@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rig.core.actions import CallStreams, Command, FileUse, FromMemory, JobUse, SaveNotes, Tools
+from rig.core.actions import CallStreams, Command, FileUse, FromMemory, JobUse, Push, SaveNotes, Tools
 from rig.core.approvals import Approvals, Deciders
 from rig.core.errors import PathError, RigError, ToolError
 from rig.core.interrupts import uninterrupted
 from rig.core.journal import Journal, JournalError
-from rig.core.policy import calls
+from rig.core.policy import calls, remedies
 from rig.core.refusal import noting, refusal
 from rig.core.state import private_folder
-from rig.core.types import Approver, Call, Result
+from rig.core.types import Approver, Call, Result, Verdict
 from rig.core.workspace import Workspace
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
@@ -47,7 +47,9 @@ class GatedCalls:
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
-            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository)
+            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy)
+            with contextlib.suppress(RigError, OSError):  # The call itself reports that.
+                self._policy.catch_up()
             news = self._settle_jobs()
             result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
             for each in (*news, *self._settle_jobs()):
@@ -58,10 +60,12 @@ class GatedCalls:
         self._policy.catch_up()
         self.learn_secrets()
         call = self._tools.checked(call)
-        verdict = self._policy.classify(call)
+        verdict, action = self._policy.classify(call), self._tools.action(call)
+        if isinstance(action, Command) and not self._is_unguarded:
+            return self._command(action, verdict, approvals, streams)
         if not approvals.ask("call", [verdict], paths=[call.args["path"]] if "path" in call.args else []).allowed:
             return refusal([verdict], "Nothing ran.")
-        match action := self._tools.action(call):
+        match action:
             case FromMemory():
                 return action.result()
             case SaveNotes():
@@ -75,6 +79,74 @@ class GatedCalls:
 
                 return direct.perform(action, self._workspace.folder, self._policy.limits, streams)
         return self._started().perform(action, approvals, streams)
+
+    def _command(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        # An answer of "always" was given for the sandbox. It never takes a push outside.
+        if verdict.decision == "ask" and "outside" not in self._policy.forbid and not approvals.is_granted(verdict):
+            push = self._tools.push_in(command.text) if "push" in command.text else None
+            if push and self._classify(push.text).decision == "ask" and not (command.outside and push.before):
+                return self._with_push(push, command.outside, approvals, streams)
+        return self._whole(command, verdict, approvals, streams)
+
+    def _classify(self, command: str) -> Verdict:
+        return self._policy.classify(Call("run", {"command": command}))
+
+    def _whole(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        is_push = verdict.rule == calls.PUSH and not command.outside
+        if is_push:
+            verdict = calls.push_inside(self._policy, verdict)
+        indexes = None if command.outside else self._indexes_to_ask_for(command, verdict, approvals)
+        if not approvals.ask("call", [verdict, indexes] if indexes else [verdict]).allowed:
+            return refusal([verdict], "Nothing ran.")
+        try:
+            if indexes:
+                self._policy.catch_up(self._tools.installs_for(command.text))
+            result = self._started().perform(command, approvals, streams)
+        finally:
+            if indexes:
+                self._policy.catch_up()
+        if is_push and result.exit_code and (outside := remedies.outside(self._policy, command.text)):
+            return noting(result, f"The sandbox has none of the user's credentials. They can push with: {outside}")
+        return result
+
+    def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: Approvals) -> Verdict | None:
+        """An install is of no use without its index, so one question covers both."""
+        if verdict.rule != calls.INSTALL or verdict.decision != "ask" or self._policy.lock_on_allowing:
+            return None
+        indexes = calls.indexes_for(verdict)
+        if approvals.is_granted(verdict) and not approvals.is_granted(indexes):
+            return None  # An older rig stored that answer, and its question named no index.
+        return indexes if self._policy.is_install(Call("run", {"command": command.text})) else None
+
+    def _with_push(self, push: Push, outside: bool, approvals: Approvals, streams: CallStreams) -> Result:
+        """All that comes before the push runs in the sandbox and lands first. Then the push is asked about."""
+        first = Result("")
+        if push.before:
+            first = self._whole(Command(push.before), self._classify(push.before), approvals, streams)
+            if first.exit_code:
+                return noting(first, "Nothing was pushed.")
+        verdict = self._classify(push.text)
+        if plan := push.plan():
+            verdicts = [calls.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
+            if verdict.rule != calls.PUSH:
+                verdicts.append(verdict)
+            if approvals.ask("outside", verdicts, beyond_undo=True).allowed:
+                from rig.core import direct
+
+                last = direct.perform(Command(plan.script), self._workspace.folder, self._policy.limits, streams)
+            else:
+                last = refusal(verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran.")
+        else:
+            last = self._whole(Command(push.text, outside), verdict, approvals, streams)
+        if push.before:
+            approvals.left_to_run = Call("run", {"command": push.text})
+        return replace(
+            last,
+            output="\n".join(filter(None, (first.output.rstrip("\n"), last.output))),
+            note="\n".join(filter(None, (first.note, last.note))),
+            changed=first.changed + last.changed,
+            landed=last.landed or first.landed,
+        )
 
     def _recorded(self, approvals: Approvals, perform: Callable[[], Result]) -> Result:
         """Whatever happens is journalled, and any error is a refusal."""
@@ -94,6 +166,8 @@ class GatedCalls:
             self._start_afresh()
             approvals.record("interrupted")
             raise
+        if lines := approvals.remedies(result.refused, result.held):
+            result = noting(result, "\n".join(lines))
         approvals.record(
             "result",
             exit_code=result.exit_code,

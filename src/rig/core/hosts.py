@@ -15,17 +15,25 @@ class Hosts:
     def __init__(self, policy: Policy, approvals: Approvals) -> None:
         self._policy, self.approvals = policy, approvals
         self._decided: dict[tuple[str, int], Access] = {}
+        self._approved: set[tuple[str, int]] = set()
         self._refused: list[Verdict] = []
         self._reported = 0
+        self._allowances = policy.allowances
 
     def admit(self, host: str, port: int) -> Access:
+        if self._allowances is not self._policy.allowances:  # A job outlasts a change that `rig allow` makes.
+            self._allowances = self._policy.allowances
+            self._decided = {place: access for place, access in self._decided.items() if place in self._approved}
         host = calls.loopback_name(self._policy, host, port)
         if (host, port) in self._decided:
             return self._decided[host, port]
         verdict = calls.connection(self._policy, host, port)
         if verdict.decision != "allow" and len(self._refused) >= MAX_ASKED:
             return "no"
-        if self.approvals.ask("host", [verdict], host=host, port=port).allowed:
+        approval = self.approvals.ask("host", [verdict], host=host, port=port)
+        if approval.allowed and approval.by == "person":
+            self._approved.add((host, port))
+        if approval.allowed:
             self._decided[host, port] = "any" if calls.may_be_private(self._policy, verdict, host, port) else "public"
         else:
             self._decided[host, port] = "no"

@@ -60,7 +60,9 @@ class JobChanges:
             if not limit and job.draft.has_changed():
                 result = recorded(job.approvals, partial(self._land_more, job))
             if hosts := job.hosts.newly_refused(job.process.connections.blocked):
-                result = noting(result, refusal(hosts, "Nothing was sent there.").note)
+                result = noting(
+                    result, refusal(hosts, "\n".join(["Nothing was sent there.", *job.approvals.remedies(hosts)])).note
+                )
             fate = self._fate(job, result, limit, has_ended=has_ended, ending=ending)
             note = f"Job {job.number}: {result.note}" if result.note else ""
             if fate:

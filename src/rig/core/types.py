@@ -41,6 +41,8 @@ class Question(Struct, frozen=True):
     diff: Callable[[], str] | None = None
     beyond_undo: bool = False
     offers_always: bool = False
+    # Lines that name the commands which would spare the person this question.
+    remedies: tuple[str, ...] = ()
 
 
 class Result(Struct, frozen=True):

@@ -32,6 +32,7 @@ class Script:
         # Each simple command, followed by what it wraps: `env pip list`, then `pip list`.
         self.commands: list[list[list[str]]] = []
         self.doubtful = False  # The parser may have misread something.
+        self.is_broken = False  # It has a syntax error.
         self.unread = False  # Some of the text was past a limit.
         self._read(text, 0)
 
@@ -55,6 +56,7 @@ class Script:
 
         stack = [Parser(_bash()).parse(feed).root_node]
         parsing = False
+        self.is_broken |= stack[0].has_error
         self.doubtful |= stack[0].has_error or bool(re.search(r"[\0\r\v\f]|\S\\\n", text))
         # Words after a redirection belong to the last command before it. That command ends where the redirected
         # statement's body does, so the redirections are filed under that place.

@@ -1,14 +1,19 @@
 """Turns each tool's call into an action for the gate."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
-from rig.core.actions import Action, Command, FileUse, FromMemory, JobUse, SaveNotes
+from rig.core.actions import Action, Command, FileUse, FromMemory, JobUse, Push, SaveNotes
+from rig.core.policy.allowances import Installs
 from rig.core.types import Call
 from rig.core.workspace import Workspace
 from rig.tools import files, table
 from rig.tools.pages import HANDLE, Pages
 from rig.tools.paths import advice
+
+# The programs that go by each package manager's settings.
+_MANAGERS = {"pip": r"(?<!uv )pip", "uv": r"\buv\b", "npm": r"\b(p?npm|yarn|bun)\b", "cargo": r"\bcargo\b"}
 
 
 def _run(call: Call) -> Action:
@@ -49,6 +54,21 @@ class Toolbox:
         if call.args.get("path", "").startswith(HANDLE):
             return FromMemory(partial(self.pages.read, call))
         return ACTIONS[call.tool](call)
+
+    def push_in(self, command: str) -> Push | None:
+        from rig.tools.push import split_push
+
+        return split_push(command, self._workspace.repository, self._workspace.policy.builtin.wrappers)
+
+    def installs_for(self, command: str) -> Installs:
+        from rig.tools import installs
+
+        names = [name for name, programs in _MANAGERS.items() if re.search(programs, command)]
+        setups = installs.discover(self._workspace.repository.trees, names)
+        for setup in setups:
+            for note in setup.notes:
+                self._workspace.tell(f"{setup.name}: {note}")
+        return installs.combined(setups)
 
     def advice(self, path: str) -> str:
         return advice(path, self._workspace.repository, self._workspace.policy)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rig.core.policy import hosts
+from rig.core.policy import allowances, hosts, remedies
 from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
 from rig.core.repository import Repository
@@ -21,7 +21,7 @@ from rig.core.types import Limits
 
 
 class Opening(Struct, frozen=True):
-    # A key of the policy, or "always".
+    # A key of the policy, "allowed" or "always".
     kind: str
     value: str
     # A policy file, or the rule that was answered.
@@ -39,6 +39,8 @@ class Opening(Struct, frozen=True):
                 return Path(target).is_relative_to(os.path.normpath(self.value))
             case "env.allow":
                 return fnmatch.fnmatchcase(target, self.value)
+            case "allowed":
+                return False  # What it opens is listed too, under a key of the policy.
             case "always":
                 return target in self.value.replace(",", " ").split()
         return True
@@ -51,6 +53,8 @@ class Opening(Struct, frozen=True):
     def fix(self) -> str:
         if self.kind == "always":
             return "Clear the answers:\n  rig policy --forget"
+        if os.path.basename(self.source) == allowances.FILE_NAME:
+            return "Take it back: `rig policy` lists each `rig allow` command, which you give again with --remove."
         return f"Remove or narrow {self.kind} {self.value!r} in that file."
 
 
@@ -73,6 +77,8 @@ def openings(policy: Policy, grants: list[Grant]) -> Iterator[Opening]:
         values |= {"env.allow": list(own.env.allow), "env.set": list(own.env.set)}
         values |= {f"limits.{k}": [str(v)] for k, v in own.limits.items() if looser.get(k) and v == getattr(limits, k)}
         yield from (Opening(kind, value, layer.file) for kind, each in values.items() for value in each)
+    for command in remedies.commands_that_allowed(policy.allowances):
+        yield Opening("allowed", command, str(policy.allowances_file))
     for grant in grants:
         yield Opening("always", ", ".join(grant.scope.split("\0")), grant.rule)
 

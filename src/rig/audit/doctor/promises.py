@@ -12,6 +12,7 @@ from rig.audit.doctor.probes import probes
 from rig.audit.doctor.scene import Scene, throwaway, variables
 from rig.audit.doctor.trial import BYPASS, CLASSIC, Trial, control
 from rig.core.errors import RigError, UsageError
+from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
 from rig.core.repository import Repository
 from rig.core.sandbox import remedy
@@ -61,6 +62,7 @@ def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opene
     def trial(scene: Scene) -> Iterator[Trial]:
         with Gate(scene.workspace, policy=choice, bypass=bypass) as gate:
             gate.core.store.ledger.grant(grants)
+            write_allowances(gate.policy.allowances_file, policy.allowances)
             yield Trial(gate, scene, bypass, opened)
 
     with contextlib.ExitStack() as cleanup:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import field
 
 from rig.core.errors import RigError
+from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
 
 FILE_NAME, VERSION = "allowed.json", 1
@@ -52,14 +53,14 @@ class Allowances(Table, frozen=True):
 
     def as_settings(self) -> Settings:
         """The same, as a policy file would say it. So a rule that asks or denies still wins over it."""
-        installs, hosts = self.installs or Installs(), []
+        installs, rules = self.installs or Installs(), []
         if self.hosts:
-            hosts.append(Rule("allowed.host", "allow", "which you allowed with `rig allow host`", self.hosts))
+            rules.append(Rule("allowed.host", "allow", "which you allowed with `rig allow host`", self.hosts))
         if installs.hosts:
-            hosts.append(Rule("allowed.index", "allow", "an index of your package managers", installs.hosts))
+            rules.append(Rule("allowed.index", "allow", "an index of your package managers", installs.hosts))
         return Settings(
             command=(INSTALLS,) if self.installs else (),
-            host=tuple(hosts),
+            host=tuple(rules),
             paths=Paths(disposable=self.disposable, readable=self.readable + installs.folders),
             env=Env(allow=GPU_VARIABLES if self.gpu else (), set=installs.variables),
         )
@@ -81,10 +82,16 @@ def read_allowances(file: Path) -> Allowances:
         version = data.get("version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > VERSION:
             raise RigError(f"{file} has version {version}, and this rig reads version {VERSION}. Upgrade rig.")
-        return msgspec.convert(data, Allowances)
+        allowances = msgspec.convert(data, Allowances)
+        for pattern in allowances.disposable:
+            globs.split(pattern)
+        for rule in allowances.as_settings().host:
+            for pattern in rule.match:
+                hosts.split(pattern)
+        return allowances
     except (FileNotFoundError, NotADirectoryError):
         return Allowances()
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, ValueError) as error:
         raise RigError(f"{file} is damaged ({error}). Clear it with `rig policy --forget`.") from error
 
 

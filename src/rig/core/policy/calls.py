@@ -1,6 +1,6 @@
 """The verdicts on what a call asks for beside file changes: a secret, a host, or leaving the sandbox."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +8,8 @@ from rig.core.policy.rules import Policy
 from rig.core.types import Verdict, strictest
 
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
+PUSH, INSTALL = "command.push", "command.install"
+PLAIN_PUSH = "for those, end the command with a plain `git push`, to a remote that the repository names"
 OUTSIDE_THE_WORKSPACE = "which is outside the workspace"
 
 
@@ -33,6 +35,23 @@ def outside_workspace(policy: Policy, verb: str, target: str) -> Verdict:
 def _unconfined(policy: Policy, rule: str, reason: str) -> Verdict:
     """It has no scope, because only a person can allow it, each time."""
     return Verdict("deny" if "outside" in policy.forbid else "ask", rule, reason)
+
+
+def push_outside(policy: Policy, command: str, destinations: Iterable[str], hooks: Sequence[str]) -> Verdict:
+    reason = f"runs `{command}` outside the sandbox, with your credentials, and pushes to {' and '.join(destinations)}"
+    if hooks:
+        reason += f". Your {' and '.join(hooks)} hook will run there too, on files that the model may have changed"
+    return _unconfined(policy, PUSH, reason)
+
+
+def push_inside(policy: Policy, verdict: Verdict) -> Verdict:
+    how = "the policy forbids running outside" if "outside" in policy.forbid else PLAIN_PUSH
+    return replace(verdict, reason=f"{verdict.reason} from the sandbox, which has none of your credentials: {how}")
+
+
+def indexes_for(install: Verdict) -> Verdict:
+    reason = "connects to the indexes that your own package manager uses, private ones too"
+    return Verdict("ask", "host.indexes", reason, scope=install.scope)
 
 
 def reading(policy: Policy, path: str, other_names: Iterable[str]) -> Verdict | None:
@@ -68,4 +87,5 @@ def may_be_private(policy: Policy, verdict: Verdict, host: str, port: int) -> bo
 
 
 def private_address(host: str, port: int, why: str) -> Verdict:
-    return Verdict("ask", "host.private", f"connects to {host}:{port}: {why}")
+    scope = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return Verdict("ask", "host.private", f"connects to {host}:{port}: {why}", scope=scope)

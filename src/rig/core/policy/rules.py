@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rig.core.facts.records import Evidence
 from rig.core.policy import classic, hosts
-from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
+from rig.core.policy.allowances import INSTALLS, LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
 from rig.core.policy.schema import Builtin, CommandReader, Paths, PlacedRule, PolicyLayer
 from rig.core.types import Call, Limits, Verdict, strictest
@@ -112,6 +112,12 @@ class Policy:
                 for each in self._reader.matching_rules(text, self._commands, self.builtin.wrappers)
             ]
         return strictest([*found, Verdict("allow", "guarded.default", "no rule applies before it runs")])
+
+    def is_install(self, call: Call) -> bool:
+        """Whether `rig allow installs` covers all that this command installs."""
+        rules = [*self._commands, PlacedRule("allowed", INSTALLS)]
+        found = {each.rule.id for each in self._reader.matching_rules(call.subject, rules, self.builtin.wrappers)}
+        return INSTALLS.id in found and "command.install" not in found
 
     def host_verdict(self, host: str, port: int) -> Verdict:
         if not (host := hosts.normal(host)):

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rig.core.errors import DiskFull, RigError
+from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
@@ -52,6 +53,7 @@ class Sandbox:
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
+        (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
         self._on_disk = on_disk
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
@@ -61,6 +63,7 @@ class Sandbox:
     def _arrange(self, view: list[Mount], environment: Mapping[str, str]) -> None:
         home = Path.home().resolve()
         self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
+        self._java_files = clients.java_settings_files(view, environment)
         self._view = [*view, Mount("own", OWN, ["own"])]
         for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
             if target != "/":
@@ -133,23 +136,23 @@ class Sandbox:
         return socket.socket(family, kind, protocol, descriptors[0])
 
     def _open_bay(self, view: list[Mount]) -> Bay:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, self._keeper_lock:
-            socket.send_fds(self._control, [marshal.dumps([tuple(mount) for mount in view])], [theirs.fileno()])
         try:
             listener = listen(Address("127.0.0.1", _FIRST_PROXY_PORT), self._socket_inside)
         except OSError:  # A job's bay has that port.
             listener = listen(Address("127.0.0.1", 0), self._socket_inside)
-        self.loopback.proxy_ports.add(listener.getsockname()[1])
+        port = listener.getsockname()[1]
+        self.loopback.proxy_ports.add(port)
+        view = [*view, *clients.java_mounts(self._java_files, port, self.scratch)]
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, self._keeper_lock:
+            socket.send_fds(self._control, [marshal.dumps([tuple(mount) for mount in view])], [theirs.fileno()])
         return Bay(ours, listener)
 
     def leave_bay_to_job(self) -> None:
         self._bay = self._open_bay(self._view)
 
     def proxy_variables(self) -> dict[str, str]:
-        proxy = "http://{}:{}".format(*self._bay.proxy_listener.getsockname())
-        variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
-        return variables | {name.upper(): value for name, value in variables.items()}
+        return clients.proxy_variables(self._bay.proxy_listener.getsockname()[1], self.environment, OWN)
 
     def overlays(self, lowers: Sequence[Path], upper: Path | None, at: str = "") -> list[Mount]:
         """The trees, seen through layers. Without an upper layer they are read-only. `at` puts them somewhere else."""

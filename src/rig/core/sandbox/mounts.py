@@ -128,6 +128,10 @@ def add_mounts(mounts: Mounts) -> None:
             mount("tmpfs", mount_point(target), "tmpfs", "mode=700,size=64m")
         elif kind == "own":
             bind_read_only(sources[0], target)
+        elif kind == "file":
+            with contextlib.suppress(OSError):  # The file that it replaces may have gone.
+                mount(sources[0], mount_point(target, folder=False))
+                restrict(mount_point(target, folder=False), READ_ONLY)
         elif kind == "link":
             with contextlib.suppress(OSError):
                 os.symlink(sources[0], mount_point(target, folder=False))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rig.core.policy.allowances import Installs
 from rig.tools.installs import links, managers
-from rig.tools.installs.setup import Machine, Setup
+from rig.tools.installs.found import Setup
+from rig.tools.machine import Machine
 
 MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
 

@@ -4,27 +4,33 @@ Only the settings that are listed here reach the sandbox, because any other migh
 """
 
 import ast
-import contextlib
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.installs.setup import Kind, Machine, Setup
+from rig.tools.installs.found import Kind, Setup
+from rig.tools.machine import Machine
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
-_PIP_PLAIN = ("trusted-host", "no-index", "timeout", "default-timeout", "retries", "pre", "prefer-binary")
-_PIP_PLAIN += ("only-binary", "no-binary", "require-virtualenv", "require-hashes", "uploaded-prior-to")
+_PIP_PLAIN = (
+    "trusted-host no-index timeout default-timeout retries pre prefer-binary only-binary no-binary require-virtualenv "
+    "require-hashes uploaded-prior-to"
+)
 _UV_INDEXES: dict[str, Kind] = {**_PIP_INDEXES, "default-index": "python", "index": "python"}
-_UV_PLAIN = ("index-strategy", "native-tls", "system-certs", "no-index", "allow-insecure-host", "exclude-newer")
-_UV_PLAIN += ("insecure-host", "http-timeout", "no-build")
-_NPM_PLAIN = ("strict-ssl", "ignore-scripts", "legacy-peer-deps", "save-exact", "save-prefix", "engine-strict")
-_NPM_PLAIN += ("omit-lockfile-registry-resolved", "replace-registry-host", "package-lock", "fund", "nodedir")
-_NPM_PLAIN += ("before", "min-release-age")
+_UV_PLAIN = (
+    "index-strategy native-tls system-certs no-index allow-insecure-host insecure-host exclude-newer http-timeout "
+    "no-build"
+)
+_NPM_PLAIN = (
+    "strict-ssl ignore-scripts legacy-peer-deps save-exact save-prefix engine-strict omit-lockfile-registry-resolved "
+    "replace-registry-host package-lock fund nodedir before min-release-age"
+)
 _NO_PROGRAM = "It is not installed outside the workspace."
 
 
@@ -49,7 +55,9 @@ def _pip_command(machine: Machine) -> list[str]:
     wheels = [*Path(sys.base_prefix).glob("lib/python3*/ensurepip/_bundled/pip-*.whl")]
     wheels += Path("/usr/share/python-wheels").glob("pip-*.whl")
     python = os.path.realpath(sys.executable)
-    return [python, "-I", f"{wheels[0]}/pip"] if wheels and all(map(machine.is_trusted, (python, wheels[0]))) else []
+    return (
+        [python, "-I", f"{wheels[0]}/pip"] if wheels and all(map(machine.is_trusted, (python, str(wheels[0])))) else []
+    )
 
 
 def _default_index_of_pip(machine: Machine) -> str:
@@ -82,7 +90,7 @@ def pip(setup: Setup) -> None:
         name = "PIP_" + key.upper().replace("-", "_")
         if key in _PIP_INDEXES:
             setup.variables[name] = " ".join(setup.index(_PIP_INDEXES[key], each) for each in value.split())
-        elif key in _PIP_PLAIN:
+        elif key in _PIP_PLAIN.split():
             setup.variables[name] = " ".join(value.split())
         elif key == "cert":
             setup.variables[name] = setup.authority(value)
@@ -108,7 +116,7 @@ def uv(setup: Setup) -> None:
     settings: dict[str, Any] = {}
     for file in files:
         settings = _merged(settings, _uv_table(setup, machine.toml(file)))
-    for key in (*_UV_INDEXES, *_UV_PLAIN):
+    for key in (*_UV_INDEXES, *_UV_PLAIN.split()):
         name = "UV_" + key.upper().replace("-", "_")
         if not (value := machine.variables.get(name)):
             continue
@@ -122,10 +130,12 @@ def uv(setup: Setup) -> None:
         setup.needs_login("the indexes that UV_INDEX_*_PASSWORD names")
     has_own_default = "index-url" in settings or any(index.get("default") for index in settings.get("index", []))
     if not has_own_default and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & set(setup.variables):
-        if not (program := machine.program("uv")):
-            setup.notes.append(_NO_PROGRAM)
+        program = machine.program("uv")
+        if not program and not shutil.which("uv"):
+            setup.notes.append("It is not installed.")
         else:
-            text = machine.output([program, "--no-config", "pip", "install", "--help"])
+            # A uv in the workspace is never run. Its default is the same as pip's.
+            text = machine.output([program, "--no-config", "pip", "install", "--help"]) if program else ""
             found = re.search(r"by\s+default:\s+<(https?://[^>]+)>", text)
             setup.index("python", found[1] if found else _default_index_of_pip(machine))
     setup.pass_authorities("SSL_CERT_FILE")
@@ -151,7 +161,7 @@ def _uv_table(setup: Setup, table: dict[str, Any]) -> dict[str, Any]:
             kept[key] = [setup.index(_UV_INDEXES[key], each) for each in value]
         elif key in _UV_INDEXES:
             kept[key] = setup.index(_UV_INDEXES[key], value)
-        elif key in _UV_PLAIN:
+        elif key in _UV_PLAIN.split():
             kept[key] = value
     return kept
 
@@ -192,7 +202,7 @@ def npm(setup: Setup) -> None:
     for key, value in settings.items():
         if re.fullmatch(r"(@[\w.-]+:)?registry", key):
             lines.append(f"{key}={setup.index('npm', value)}")
-        elif key in _NPM_PLAIN and value is not None:
+        elif key in _NPM_PLAIN.split() and value is not None:
             lines.append(f"{key}={json.dumps(value)}")
     if settings.get("cafile"):
         lines.append(f"cafile={setup.authority(settings['cafile'])}")
@@ -248,13 +258,19 @@ def cargo(setup: Setup) -> None:
 
 
 def _default_index_of_cargo(machine: Machine, program: str) -> str:
-    """Cargo names the folder for an index after its host, and makes it even when it cannot connect."""
+    """Cargo names its index when it complains that it cannot connect to it."""
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder, "Cargo.toml")
         manifest.write_text('[package]\nname = "a"\nversion = "0.0.0"\n[lib]\npath = "a"\n[dependencies]\nlibc = "*"\n')
         command = [program, "generate-lockfile", "--manifest-path", str(manifest)]
         no_network = {"CARGO_HTTP_PROXY": "none://none", "CARGO_NET_RETRY": "0", "CARGO_NET_OFFLINE": "false"}
-        machine.output(command, CARGO_HOME=folder, RUSTUP_AUTO_INSTALL="0", **no_network)
-        with contextlib.suppress(StopIteration):
-            return f"sparse+https://{next(Path(folder).glob('registry/index/*')).name.rpartition('-')[0]}/"
-    raise ValueError
+        done = machine.run(
+            command,
+            CARGO_HOME=folder,
+            RUSTUP_AUTO_INSTALL="0",
+            **no_network,
+        )
+    found = re.search(r"(https://[\w.-]+/)config\.json", os.fsdecode(done.stderr))
+    if not found:
+        raise ValueError
+    return f"sparse+{found[1]}"

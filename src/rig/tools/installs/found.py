@@ -1,22 +1,18 @@
-"""Reads the user's machine without the workspace, and takes the credentials out of what it finds."""
+"""What was found out about a package manager, with the credentials taken out."""
 
 import os
 import re
-import shutil
-import subprocess
-import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from msgspec import Struct
 
 from rig.core.policy import hosts
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.core.sandbox.view import passes_through
+from rig.tools.machine import Machine
 
 Kind = Literal["python", "page", "npm", "cargo", "git"]
-SECONDS = 30
 # Some services put a token in the path. It is a long run of letters and digits, where a name would have words.
 _TOKEN = re.compile(r"(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{16,}")
 _CREDENTIAL = re.compile(r"://[^/\s]*@|(?im:^[^#;\n]*(_auth\w*|_password|token)\s*=)")
@@ -40,52 +36,6 @@ def host_of(url: str) -> str:
     if not host or parts.scheme not in ("http", "https"):
         return ""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-class Machine:
-    """The user's programs, variables and files, apart from those that a command could have changed."""
-
-    def __init__(self, trees: list[Path]) -> None:
-        self._trees = trees
-        self.variables = {name: value for name, value in os.environ.items() if not self._names_workspace(value)}
-        self.variables["PATH"] = ":".join(filter(self.is_trusted, os.get_exec_path()))
-        self.variables.pop("RIG_API_KEY", None)
-        if "npm_lifecycle_event" in os.environ:  # `npm run` hands the project's own settings on as variables.
-            self.variables = {name: value for name, value in self.variables.items() if not name.startswith("npm_")}
-
-    def _names_workspace(self, value: str) -> bool:
-        return any(not self.is_trusted(path) for path in re.findall(r"(?:^|[\s:=])(/[^\s:]*)", value)) or any(
-            re.search(re.escape(str(tree)) + r"(?![\w.-])", value) for tree in self._trees
-        )
-
-    def is_trusted(self, path: str | Path) -> bool:
-        return os.path.isabs(path) and not passes_through(Path(path), self._trees)
-
-    def program(self, name: str) -> str | None:
-        found = shutil.which(name, path=self.variables["PATH"])
-        return found if found and self.is_trusted(found) else None
-
-    def output(self, command: list[str], **variables: str) -> str:
-        """It runs in the root folder, where no project's settings are found."""
-        try:
-            done = subprocess.run(
-                command,
-                cwd="/",
-                env=self.variables | variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=SECONDS,
-            )
-        except subprocess.TimeoutExpired as error:
-            raise TimeoutError from error
-        return os.fsdecode(done.stdout) if done.returncode == 0 else ""
-
-    def text(self, file: str | Path) -> str:
-        is_readable = self.is_trusted(file) and os.path.isfile(file) and os.access(file, os.R_OK)
-        return Path(file).read_text(errors="replace") if is_readable else ""
-
-    def toml(self, file: Path) -> dict[str, Any]:
-        return tomllib.loads(self.text(file))
 
 
 class Setup:

@@ -1,0 +1,113 @@
+"""Names the command with which the user can allow what was asked about. Where there is none, it says nothing."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from rig.core.policy import effects
+from rig.core.policy.allowances import Allowances
+from rig.core.policy.rules import Policy
+from rig.core.text import visible
+from rig.core.types import Call, Verdict
+
+_MAX_QUOTED = 400
+# These cannot do their work in the sandbox, which has neither the user's rights nor their credentials.
+_NEED_OUTSIDE = ("command.root", "command.publish", "command.install", "sandbox.outside", "host.private")
+_PACKAGE_MANAGER = re.compile(r"\b(pip3?|uvx?|np[mx]|cargo)\b")
+
+
+def quoted(word: str) -> str:
+    """For a shell, on one line, and with nothing in it that a terminal would act on or hide."""
+    if visible(word) == word:
+        return shlex.quote(word)
+    data = word.encode(errors="surrogateescape" if re.search("[\udc80-\udcff]", word) else "replace")
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in data)
+    return f"$'{''.join(plain)}'"
+
+
+def commands_that_allowed(allowances: Allowances) -> list[str]:
+    """As they would be given at the top of the work tree."""
+    words = [kind for kind in ("installs", "gpu") if getattr(allowances, kind)]
+    words += [f"host {quoted(host)}" for host in allowances.hosts]
+    paths = (re.sub(r"\\(.)", r"\1", pattern) for pattern in allowances.disposable)
+    words += [f"disposable {quoted(f'.{path}')}" for path in paths]
+    words += [f"readable {quoted(folder)}" for folder in allowances.readable]
+    return [f"rig allow {each}" for each in words]
+
+
+def for_question(policy: Policy, call: Call, verdicts: Sequence[Verdict]) -> list[str]:
+    """What would spare the person this question in future."""
+    commands = [_lasting(policy, call, verdict) for verdict in verdicts]
+    return [f"To allow this from now on: {command}" for command in dict.fromkeys(commands) if command]
+
+
+def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], held: str = "") -> list[str]:
+    """`held` names the change set, if one is held. The paths of the verdicts are from the workspace."""
+    lines = []
+    of_changes = [verdict for verdict in verdicts if held and not verdict.rule.startswith("host.") and verdict.paths]
+    if held and (effects.why_barred(of_changes) or any(each.rule == "clash.changed" for each in of_changes)):
+        lines.append(f"They cannot land as they are. The user can look at them with: rig review show {held}")
+    elif held:
+        lines.append(f"The user can land them, after a look at `rig review show {held}`, with: rig review land {held}")
+    if effects.why_barred(verdicts):
+        return lines
+    for verdict in verdicts:
+        lasting = _lasting(policy, call, verdict)
+        is_host = verdict.reason.startswith("connects to ")
+        if lasting and is_host and not policy.allowances.installs and _PACKAGE_MANAGER.search(call.subject):
+            lines.append("If that is a package index, the user can allow it with: rig allow installs")
+        if lasting:
+            lines.append(f"The user can allow it from now on with: {lasting}")
+        elif (is_host or not (held or verdict.paths)) and (once := _once(policy, call, verdict)):
+            lines.append(f"The user can run it, and say yes, with: {once}")
+        elif call.tool != "run" and not held and verdict.rule != "gate.error":
+            lines.append("No command allows this. It needs the user's yes, in a conversation at a terminal.")
+    return list(dict.fromkeys(lines))
+
+
+def outside(policy: Policy, command: str) -> str:
+    return "" if "outside" in policy.forbid else f"rig exec --outside -- {_as_argument(command)}"
+
+
+def _as_argument(command: str) -> str:
+    """Part of a command would be another command, so a long one is left for the user to fill in."""
+    return quoted(command) if len(command) <= _MAX_QUOTED else "COMMAND"
+
+
+def _once(policy: Policy, call: Call, verdict: Verdict) -> str:
+    if call.tool != "run" or verdict.rule in ("gate.error", "host.invalid", "sandbox.unavailable"):
+        return ""
+    works_inside = verdict.rule == "command.install" and policy.is_install(call)
+    if call.args.get("outside") or (verdict.rule in _NEED_OUTSIDE and not works_inside):
+        return outside(policy, call.subject)
+    choice = "--policy classic " if policy.name == "classic" else ""
+    return f"rig exec {choice}-- {_as_argument(call.subject)}"
+
+
+def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
+    if policy.lock_on_allowing or policy.name == "classic" or verdict.decision != "ask":
+        return ""
+    if verdict.rule == "command.install" and policy.is_install(call) and not call.args.get("outside"):
+        return "rig allow installs"
+    if verdict.rule in ("host.unknown", "host.private"):
+        return f"rig allow host {quoted(verdict.scope)}"
+    if verdict.rule == "remove.unrestorable" and verdict.scope.endswith("/"):
+        # A whole folder may be a tool's output. A single file is more likely the user's work.
+        folder = os.path.commonpath(verdict.paths)
+        if os.path.basename(folder) not in ("", ".."):
+            return f"rig allow disposable {quoted(os.path.join('.', folder))}"
+    if verdict.rule == "path.outside" and call.tool == "read_file":
+        return _readable(policy, Path(os.path.normpath(os.path.expanduser(call.args["path"]))))
+    return ""
+
+
+def _readable(policy: Policy, file: Path) -> str:
+    """This goes by the name alone, or it would tell the model what is on the disk."""
+    wide = (Path.home(), *map(Path, ("/tmp", "/var/tmp", "/run")))
+    if not file.is_absolute() or file.parts[1:2] in (("proc",), ("dev",)) or policy.is_secret(str(file).lstrip("/")):
+        return ""
+    if any(folder.is_relative_to(file.parent) for folder in wide):
+        return ""
+    return f"rig allow readable {quoted(str(file.parent))}  # for commands, such as cat"
