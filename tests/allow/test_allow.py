@@ -141,6 +141,12 @@ def test_the_stored_file_has_a_version_and_damage_refuses(home, open_gate, rig):
     assert run(gate, "echo ran").output == "ran\n"
 
 
+def test_in_the_sandbox_it_says_that_it_cannot_work(home, open_gate):
+    result = run(open_gate(), "python -m rig allow gpu")
+    assert "this is rig's sandbox" in result.output
+    assert not list(home.rglob("allowed.json"))
+
+
 def test_doctor_reports_it_and_tries_it(workspace, rig):
     rig("allow", "host", "127.0.0.1")
     checks, opened = try_promises(workspace, None, False)

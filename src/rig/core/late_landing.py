@@ -83,7 +83,7 @@ def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, s
         return "once" if asked <= agreed else "no"
 
     call = Call("run", {"command": change_set.subject}) if change_set.by_command else Call(change_set.subject, {})
-    approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository)
+    approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository, workspace.policy)
     with merged_draft(workspace, _merge_of(workspace, change_set, spare_branch)) as (runner, draft, start, merged):
         if merged.clashing and not spare_branch:
             return LateLanding(merged, Result(""))
