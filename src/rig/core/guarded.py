@@ -44,14 +44,16 @@ class Guarded:
         wanted = replace(self._policy.allowances, hosts=(), disposable=())
         if wanted == self._shown and self._is_complete:
             return
-        view, environment = self.runner.view_and_environment()
+        sandbox = self.runner.require_sandbox()
+        # Searching the shown folders for secrets is slow, so it is done again only after a change.
+        view, environment = sandbox.started_with if wanted == self._shown else self.runner.view_and_environment()
         installs = wanted.installs or Installs()
         # Hiding a file that is not in view would make an empty one in its place.
         shown = [mount.target for mount in view if mount.kind == "show"]
-        view += [Mount("hide", file) for file in installs.hidden if any(map(Path(file).is_relative_to, shown))]
+        more = [Mount("hide", file) for file in installs.hidden if any(map(Path(file).is_relative_to, shown))]
         if wanted.gpu:
-            view += gpu_view()
-        self.runner.require_sandbox().change_view(view, environment, installs.files)
+            more += gpu_view()
+        sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 
     def perform(self, action: Command | FileUse | JobUse, approvals: Approvals, streams: CallStreams) -> Result:

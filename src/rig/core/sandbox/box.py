@@ -54,6 +54,7 @@ class Sandbox:
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
         (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
+        self.started_with = view, environment
         self._on_disk = on_disk
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)

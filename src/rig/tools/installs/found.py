@@ -19,7 +19,7 @@ _CREDENTIAL = re.compile(r"://[^/\s]*@|(?im:^[^#;\n]*(_auth\w*|_password|token)\
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----")
 
 
-class PackageIndex(Struct):
+class UsersIndex(Struct):
     kind: Kind
     url: str
     # Its own host, and then those that it sends downloads to.
@@ -43,7 +43,7 @@ class Setup:
 
     def __init__(self, name: str, machine: Machine) -> None:
         self.name, self.machine = name, machine
-        self.indexes: list[PackageIndex] = []
+        self.indexes: list[UsersIndex] = []
         self.folders: list[str] = []
         self.variables: dict[str, str] = {}
         self.files: dict[str, str] = {}
@@ -67,7 +67,7 @@ class Setup:
         if not host_of(url):
             self.notes.append(f"{url} is not reached over HTTP, so it does not work in the sandbox.")
         elif all(url != each.url for each in self.indexes):
-            self.indexes.append(PackageIndex(kind, url, [host_of(url)]))
+            self.indexes.append(UsersIndex(kind, url, [host_of(url)]))
         return prefix + url
 
     def needs_login(self, where: str) -> None:
