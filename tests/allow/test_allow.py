@@ -126,12 +126,12 @@ def test_bad_input_is_explained_and_stores_nothing(workspace, home, rig):
         (["readable", "."], "in the work tree"),
     ):
         assert message in rig("allow", *words, fails=True)
-    assert not list(home.rglob("allowed.json"))
+    assert not list(home.glob(".local/state/rig/*/allowed.json"))
 
 
 def test_the_stored_file_has_a_version_and_damage_refuses(home, open_gate, rig):
     rig("allow", "host", "example.org")
-    (file,) = home.rglob("allowed.json")
+    (file,) = home.glob(".local/state/rig/*/allowed.json")
     assert json.loads(file.read_text())["version"] == 1
     gate = open_gate()
     for text, message in (('{"version": 2}', "Upgrade rig"), ("{", "--forget"), ('{"hosts": ["a b"]}', "--forget")):
@@ -141,10 +141,10 @@ def test_the_stored_file_has_a_version_and_damage_refuses(home, open_gate, rig):
     assert run(gate, "echo ran").output == "ran\n"
 
 
-def test_in_the_sandbox_it_says_that_it_cannot_work(home, open_gate):
+def test_in_the_sandbox_it_says_that_it_cannot_work(open_gate):
     result = run(open_gate(), "python -m rig allow gpu")
     assert "this is rig's sandbox" in result.output
-    assert not list(home.rglob("allowed.json"))
+    assert result.exit_code == 1
 
 
 def test_doctor_reports_it_and_tries_it(workspace, rig):

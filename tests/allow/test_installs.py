@@ -66,7 +66,12 @@ def test_pip_installs_from_a_private_mirror_with_its_own_authority(
     result = run(gate, PIP_INSTALL)
     assert (workspace / "vendor/tiny.py").exists(), result.output
     assert not gate.asked
-    everything = said + all_that_is_visible(gate) + rig("policy") + next(home.rglob("allowed.json")).read_text()
+    everything = (
+        said
+        + all_that_is_visible(gate)
+        + rig("policy")
+        + next(home.glob(".local/state/rig/*/allowed.json")).read_text()
+    )
     assert "BEGIN CERTIFICATE" in everything
     assert PASSWORD not in everything
     assert "PRIVATE KEY" not in everything

@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from urllib.parse import urljoin, urlsplit
 
 from rig.core.sandbox.addresses import is_public
-from rig.tools.installs.found import UsersIndex, Setup, host_of
+from rig.tools.installs.found import Setup, UsersIndex, host_of
 
 SECONDS, MAX_BYTES, MAX_REDIRECTS, MAX_HOSTS = 10, 4 << 20, 5, 8
 
