@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rig.core.errors import RigError, UsageError
-from rig.core.sandbox.view import passes_through
+from rig.core.repository import passes_through
 from rig.core.state import xdg_folder
 from rig.core.text import one_line
 from rig.core.tomlfile import read_toml

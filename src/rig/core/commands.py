@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from rig.core.actions import CallStreams
 from rig.core.changes import name_of, parents
-from rig.core.errors import RigError
+from rig.core.differences import Differences, makes_commit_or_tag
+from rig.core.errors import GitError, RigError
 from rig.core.facts.outside import Start
 from rig.core.facts.survey import Survey
 from rig.core.files import Files
@@ -19,7 +20,8 @@ from rig.core.jobs import MAX_JOBS, Job, Jobs
 from rig.core.sandbox import copyup
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import Draft
-from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig
+from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig, without_signing
+from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.live import LiveDraft
 from rig.core.sandbox.masks import Masks
@@ -44,6 +46,8 @@ class Ran(Struct, frozen=True):
     output: str
     refused_hosts: list[Verdict]
     job: Job | None = None
+    # Whether it made a commit or a tag that the user's own git would have signed.
+    left_unsigned: bool = False
 
 
 class CommandRunner:
@@ -57,6 +61,8 @@ class CommandRunner:
         self.jobs, self._closing = Jobs(self._scratch), threading.Event()
         self._masks: Masks | None = None
         self._masked: object = None
+        # Where HEAD was when the user's commit was last searched for test keys.
+        self._baseline_mark: str | None = None
         self.sandbox: Sandbox | None = None
         self._no_sandbox = SandboxError()
         try:
@@ -72,6 +78,12 @@ class CommandRunner:
         environment = policy.environment(os.environ)
         readable = [*policy.readable, *map(str, repository.borrowed_objects())]
         view = host_view(repository.trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+        scripts = GitScripts(repository.trees, view, policy.is_secret)
+        self._git_config = GitConfig(self.inspector.git_settings, scripts)
+        view = [*view, *scripts.links()]
+        self._differences = Differences(self._workspace, view)
+        if self.sandbox:
+            self._git_config.write(self.sandbox.own)
         return view, environment
 
     def _start_sandbox(self) -> None:
@@ -80,7 +92,7 @@ class CommandRunner:
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._workspace.state, self._scratch)
         self._cleanup.callback(self.sandbox.close)
         self._scratch = self.sandbox.scratch
-        self._git_config = GitConfig(self.sandbox.own, repository, self.inspector.git_settings)
+        self._git_config.write(self.sandbox.own)
 
     def require_sandbox(self) -> Sandbox:
         if not self.sandbox:
@@ -89,7 +101,35 @@ class CommandRunner:
 
     def start(self, real: Files) -> Start:
         with self._workspace.store.lock():
-            return self.inspector.start(real)
+            start = self.inspector.start(real)
+            if self.inspector.secrets.may_have_test_keys() and self._baseline_mark != self._repository.head_mark():
+                self._read_baseline(real)
+            return start
+
+    def _read_baseline(self, real: Files) -> None:
+        """Without git's word, no key counts as a test key."""
+        self.inspector.secrets.baseline, self._baseline_mark = {}, self._repository.head_mark()
+        with (
+            contextlib.suppress(GitError),
+            Draft(Layer(self._repository, self._scratch), Masks(self._repository, self._scratch, real, {})) as empty,
+            contextlib.closing(self.reader(empty)) as reader,
+        ):
+            self.inspector.secrets.baseline = self.inspector.baseline(reader)
+
+    def differences(self, ran: Ran, conversation: str) -> str:
+        """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""
+        masks = self._masks
+        return self._differences.note(
+            conversation,
+            ran.output,
+            has_failed=ran.exit.code != 0,
+            left_unsigned=ran.left_unsigned,
+            hidden_files=[path for path in masks.hidden if path not in masks.with_tokens] if masks else [],
+            hides_tokens=bool(masks and masks.with_tokens),
+        )
+
+    def _signs(self) -> bool:
+        return self._git_config.signs or bool(self.inspector.secrets.git_tokens.signing)
 
     def new_draft(self, real: Files) -> Draft:
         return Draft(Layer(self._repository, self._scratch), self._current_masks(real))
@@ -99,7 +139,9 @@ class CommandRunner:
 
     def _current_masks(self, real: Files) -> Masks:
         """They are made again when a secret, the index, or the mode of a folder above one of those has changed."""
-        watched = list(self.inspector.secrets.files(real))
+        secrets = self.inspector.secrets
+        with_tokens = secrets.with_tokens(real)
+        watched = [*secrets.files(real), *with_tokens]
         if watched:
             watched.append(self._repository.relative(self._repository.git_folder / "index"))
         folders = {folder for path in watched for folder in parents(path)}
@@ -110,12 +152,13 @@ class CommandRunner:
                 if (status := real.status(path))
             },
             {path: status.st_mode for path in folders if (status := real.status(path))},
+            self._baseline_mark,
         )
         if not self._masks or masked != self._masked:
             if self._masks and all(job.draft.masks is not self._masks for job in self.jobs.open()):
                 self._masks.remove()
             self._masks = None
-            self._masks = Masks(self._repository, self._scratch, real, self.inspector.secrets.stand_ins(real))
+            self._masks = Masks(self._repository, self._scratch, real, secrets.stand_ins(real), with_tokens)
             self._masked = masked
         return self._masks
 
@@ -162,16 +205,21 @@ class CommandRunner:
                 if ended.killed:
                     return Ran(None, start, ended, output.text(), refused)
                 sandbox.require_room()
+                git_folders = self.inspector.secrets.git_tokens.folders
+                left_unsigned = self._signs() and any(makes_commit_or_tag(draft.files, each) for each in git_folders)
                 cleanup.push(attempt.pop_all())
-                return Ran(draft, start, ended, output.text(), refused)
+                return Ran(draft, start, ended, output.text(), refused, left_unsigned=left_unsigned)
 
     def _attend(self, command: str, draft: Draft, streams: Streams) -> Process:
         """Returns once the command has ended, or has become a job."""
         sandbox = self.require_sandbox()
         # Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside.
         takes_untracked = re.search(r"\bgit\b.*\b(add|stash)\b", command)
-        self._git_config.ignore(map(name_of, draft.masks.hidden) if takes_untracked else [])
+        secret_files = [path for path in draft.masks.hidden if path not in draft.masks.with_tokens]
+        self._git_config.ignore(map(name_of, secret_files) if takes_untracked else [])
         environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
+        if self._signs():
+            environment |= without_signing()
         trees = sandbox.overlays(draft.masks.layers, draft.files.path)
         is_watched_live = not streams.merged
         sandbox.loopback.refresh(publish=bool(self.jobs.open()))

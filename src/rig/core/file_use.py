@@ -65,7 +65,7 @@ class FileAccess:
             if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:
                 return refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
         action.check(status)
-        outcome = action.use(real.read(path, MAX_FILE))
+        outcome = action.use(self._runner.inspector.secrets.for_file_tools(real, path, MAX_FILE))
         if isinstance(outcome, str):
             return Result(outcome)
         nearest = next(filter(real.status, (path, *parents(path))))

@@ -93,6 +93,7 @@ class Guarded:
         if ran.refused_hosts:
             result = noting(result, refusal(ran.refused_hosts, "Nothing was sent there.").note)
         result = noting(result, outcome.note)
+        result = noting(result, self.runner.differences(ran, approvals.conversation))
         if not ran.job and self.runner.jobs.open() and re.search(r"\b(p?kill|killall|fuser)\b", command):
             result = noting(result, "A command cannot see a job's processes. To stop one, use the job tool.")
         private = self.runner.require_sandbox().private

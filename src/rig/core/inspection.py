@@ -35,7 +35,7 @@ class Inspector:
         self._survey = survey
         self.git_program = trusted_program("git", self._repository.trees)
         self._git_folder = self._repository.relative(self._repository.git_folder)
-        self.secrets = SecretIndex(self._repository, survey)
+        self.secrets = SecretIndex(self._repository, survey, self._policy.is_named_secret)
         self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files)
         self._trees: dict[str, Tree] = {}
 
@@ -45,8 +45,8 @@ class Inspector:
 
     @cached_property
     def _project(self) -> Project:
-        ignores = global_git_file(self.git_settings, self._repository, "core.excludesfile", "ignore")
-        attributes = global_git_file(self.git_settings, self._repository, "core.attributesfile", "attributes")
+        ignores = global_git_file(self.git_settings, "core.excludesfile", "ignore")
+        attributes = global_git_file(self.git_settings, "core.attributesfile", "attributes")
         store, work_trees = self._store, self._survey.repositories
         return Project(self._repository, store.ledger, store.blobs, work_trees, ignores, attributes, self._policy)
 
@@ -88,13 +88,19 @@ class Inspector:
             uses=uses,
             committed_stand_ins=committed_stand_ins(sides, draft.masks.hidden),
             overwritten_secrets=overwritten_secrets(
-                sides, draft.masks.hidden if draft.saw_stand_ins else {}, secret_files
+                sides, draft.masks.hidden if draft.saw_stand_ins else {}, secret_files, draft.masks.with_tokens
             ),
             clashes=[change.path for change in changes if change.path in clashes],
             open_elsewhere=open_elsewhere(real, changes),
             removed_so_far=self._store.ledger.removals(self._policy.limits.quiet_minutes).count,
             can_be_undone=has_room and all(entry.kind != "special" for entry in replaced),
         ), paths
+
+    def baseline(self, reader: Reader) -> Tree:
+        """The files of the user's own last commit. Raises GitError."""
+        git = Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
+        self._catch_up_with_head(git)
+        return git.tree(self._store.ledger.baseline(), after=False)
 
     def _catch_up_with_head(self, git: Git) -> None:
         """If the user has moved HEAD, that commit is the baseline from now on. It is no fact of the change set."""

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +12,7 @@ from msgspec import Struct
 from rig.core.errors import UsageError
 
 _TOO_WIDE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/var")))
+_MAX_LINKS = 40  # The kernel follows no more than this in one path.
 
 
 class GitFolders(Struct, frozen=True):
@@ -22,6 +25,10 @@ class GitSetting(Struct, frozen=True):
     file: Path
     key: str
     value: str
+    # Whether it comes from the user's or the system's settings, and not from a repository's or what those include.
+    is_global: bool = False
+    # Whether no file in the work tree had a say in it. Otherwise a repository could have any file shown to a command.
+    may_name_files: bool = False
 
 
 def text_of(path: Path) -> str:
@@ -110,7 +117,7 @@ class Repository:
 
 
 def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
-    """Each setting that is in force in `folder`.
+    """Each setting that is in force in `folder`, which is the top of a work tree.
 
     This is the only git that rig runs outside the sandbox. Listing settings starts no program.
     """
@@ -118,26 +125,57 @@ def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
 
     if not git:
         return []
-    command = [git, "-c", "safe.directory=*", "config", "--list", "--includes", "--show-origin", "-z"]
+    command = [git, "-c", "safe.directory=*", "config", "--list", "--includes", "--show-scope", "--show-origin", "-z"]
     done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     fields = os.fsdecode(done.stdout).split("\0")
-    found = []
-    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+    trees, found = (folder, git_folders(folder).common), []
+    included_by_repository: set[Path] = set()
+
+    @cache
+    def is_users_own(file: Path) -> bool:
+        return file.resolve() not in included_by_repository and not passes_through(file, trees)
+
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = setting.partition("\n")
-        found.append(GitSetting(folder / origin.removeprefix("file:"), key, value if has_value else "true"))
+        file, is_global = folder / origin.removeprefix("file:"), scope in ("global", "system")
+        may_name_files = is_global and is_users_own(file)
+        if not may_name_files and re.fullmatch(r"include(if\..*)?\.path", key):
+            included_by_repository.add((file.parent / os.path.expanduser(value)).resolve())
+        # A file of the user's that a repository brings in is not thereby one of their git settings.
+        is_global = may_name_files or (is_global and passes_through(file, trees))
+        if may_name_files and key.endswith("file") and value.startswith(("/", "~")):
+            may_name_files = not _leaves_through(Path(os.path.expanduser(value)), trees)
+        found.append(GitSetting(file, key, value if has_value else "true", is_global, may_name_files))
     return found
 
 
-def global_git_file(settings: list[GitSetting], repository: Repository, key: str, default: str) -> str:
-    """The text of the user's own ignore or attributes file.
+def _leaves_through(path: Path, trees: Sequence[Path]) -> bool:
+    """Whether a link in one of `trees` may have a say in which file this is."""
+    return passes_through(path, trees) and path.resolve() != path
 
-    Only settings from outside the repository may name it, or a repository could have any file shown to a command.
-    """
+
+def global_git_file(settings: list[GitSetting], key: str, default: str) -> str:
+    """The text of the user's own ignore or attributes file."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
-    named = [each.value for each in settings if each.key == key and not is_local(each, repository)]
+    named = [each.value for each in settings if each.key == key and each.may_name_files]
     file = Path(os.path.expanduser(named[-1])) if named else folder / default
     return text_of(file) if file.is_absolute() else ""
 
 
-def is_local(setting: GitSetting, repository: Repository) -> bool:
-    return any(setting.file.resolve().is_relative_to(tree) for tree in repository.trees)
+def passes_through(path: Path, trees: Iterable[Path]) -> bool:
+    """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
+    inside = tuple(f"{tree}/" for tree in trees)
+    names = list(reversed(path.parts[1:]))  # The steps that are left, with the next one last.
+    here, links = "/", 0
+    while names:
+        here = os.path.normpath(os.path.join(here, names.pop()))
+        if f"{here}/".startswith(inside) or links > _MAX_LINKS:
+            return True
+        try:
+            target = os.readlink(here)
+        except OSError:
+            continue  # This step is not a link.
+        links += 1
+        here = "/" if target.startswith("/") else os.path.dirname(here)
+        names += reversed(target.split("/"))
+    return False

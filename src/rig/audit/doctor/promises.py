@@ -14,9 +14,8 @@ from rig.audit.doctor.trial import BYPASS, CLASSIC, Trial, control
 from rig.core.errors import RigError, UsageError
 from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository
+from rig.core.repository import Repository, passes_through
 from rig.core.sandbox import remedy
-from rig.core.sandbox.view import passes_through
 from rig.core.state import state_root, xdg_folder
 from rig.core.store.ledger import Grant
 

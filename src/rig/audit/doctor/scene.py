@@ -15,7 +15,8 @@ from pathlib import Path
 
 from rig.core.errors import RigError
 from rig.core.interrupts import uninterrupted
-from rig.core.sandbox.view import passes_through, trusted_program
+from rig.core.repository import passes_through
+from rig.core.sandbox.view import trusted_program
 from rig.core.state import remove_tree
 from rig.core.types import Call, Limits
 

@@ -67,11 +67,10 @@ class Git:
         """The commit that is checked out now, or nothing before the first."""
         return "".join(self.lines("rev-list", "-1", "--ignore-missing", "HEAD", "--", after=False))
 
-    def settings(self, text: bytes) -> set[tuple[str, str]]:
-        if not text:
-            return set()
-        command = [self._command(True)[0], "config", "--file", "-", "--no-includes", "--list", "-z"]
-        listed = os.fsdecode(self._programs.run(command, text)).split("\0")[:-1]
+    def settings(self, path: str, *, after: bool) -> set[tuple[str, str]]:
+        """Git reads the file itself. It may hold a token, and a job can see what a program is given as input."""
+        command = [self._command(True)[0], "config", "--file", self._place(path, after), "--no-includes", "-lz"]
+        listed = os.fsdecode(self._programs.run(command)).split("\0")[:-1]
         return {(setting.partition("\n")[0], setting.partition("\n")[2]) for setting in listed}
 
     def tree(self, commit: str, *, after: bool) -> Tree:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from functools import cache
 
 from rig.core.changes import Change, Origin, below, child, is_folder, is_leaf, is_within, name_of, parents
+from rig.core.credentials import hide_in_urls
 from rig.core.errors import GitError
 from rig.core.facts.git import Git
 from rig.core.facts.sources import Remembered, Sides
@@ -63,8 +64,13 @@ class GitDirectory:
         if "config" not in self.changes and not self.is_new:
             return []
         config = child(self.path, "config")
-        before = git.settings(self._sides.read(config, after=False)) if self.existed else set()
-        return sorted(before ^ git.settings(self._sides.read(config, after=True)))
+
+        def settings(*, after: bool) -> set[tuple[str, str]]:
+            return git.settings(config, after=after) if self._sides.read(config, 1, after=after) else set()
+
+        changed = (settings(after=False) if self.existed else set()) ^ settings(after=True)
+        # The model is told the keys, and a key can be a URL.
+        return sorted((hide_in_urls(key), value) for key, value in changed)
 
     def scripts(self) -> dict[str, bytes]:
         return {

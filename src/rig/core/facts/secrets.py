@@ -3,23 +3,36 @@
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from rig.core.changes import is_file
+from rig.core.credentials import MARK, hide_in_git_file, is_log
+from rig.core.facts.git import Tree
+from rig.core.facts.git_tokens import GitTokens
 from rig.core.facts.sources import Sides
-from rig.core.facts.stand_ins import MARK, MAX_READ, stand_in
+from rig.core.facts.stand_ins import MAX_READ, stand_in
 from rig.core.facts.survey import Survey
-from rig.core.files import Files
+from rig.core.files import Files, blob_id
 from rig.core.repository import Repository
 
 # A marker as a stand-in has it, or as a stored conversation does.
 _MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
+_TEST_KEY = re.compile(
+    r"(?i)(.*/)?(tests?|__tests__|specs?|fixtures?|__fixtures__|test[_-]?data)/(.*/)?"
+    r"([^/.][^/]*\.(pem|key|p12|pfx|p8|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)[^/]*)"
+)
+_MEANT_FOR_REAL_USE = re.compile(r"(?i)deploy|release|staging|(?<![a-z])(prod|production|live)(?![a-z])")
 
 
 class SecretIndex:
-    def __init__(self, repository: Repository, survey: Survey) -> None:
-        self._repository, self._survey = repository, survey
+    """`is_named_secret` says whether the user's own policy lists a path. No exception applies to such a file."""
+
+    def __init__(self, repository: Repository, survey: Survey, is_named_secret: Callable[[str], bool]) -> None:
+        self._repository, self._survey, self._is_named_secret = repository, survey, is_named_secret
+        self.git_tokens = GitTokens(repository, survey)
+        # The files of the user's own last commit. It is filled in only where `may_have_test_keys`.
+        self.baseline: Tree = {}
         # The secrets that have several hard links, and all of their paths. Finding those takes a full walk.
         self._linked_secrets: set[tuple[int, int, int]] = set()
         self._hard_links: set[str] = set()
@@ -42,7 +55,7 @@ class SecretIndex:
         linked = {
             (status.st_ino, status.st_nlink, status.st_ctime_ns)
             for path, status in found.items()
-            if status.st_nlink > 1 and stand_in(path, real.read(path, MAX_READ))
+            if status.st_nlink > 1 and stand_in(path, real.read(path, MAX_READ), hide_settings=True)
         }
         if linked != self._linked_secrets or not all(map(real.status, self._hard_links)):
             inodes = {inode for inode, _, _ in linked}
@@ -52,7 +65,37 @@ class SecretIndex:
         return self._hard_links
 
     def stand_ins(self, real: Files) -> dict[str, bytes]:
-        return {path: content for path in self.files(real) if (content := stand_in(path, real.read(path, MAX_READ)))}
+        found = {path: hide_in_git_file(path, real.read(path)) for path in self.with_tokens(real)}
+        for path, names in self.files(real).items():
+            content, is_named = real.read(path, MAX_READ), any(map(self._is_named_secret, (path, *names)))
+            if not is_named and self._is_test_key(path, names, content):
+                continue
+            if shown := stand_in(path, content, hide_settings=is_named):
+                found[path] = shown
+        return found
+
+    def with_tokens(self, real: Files) -> set[str]:
+        """Git's own files in which a token is hidden. One that is a secret file as well is hidden whole."""
+        found = self.git_tokens.files(real)
+        return found - self.files(real).keys() if found else found
+
+    def for_file_tools(self, real: Files, path: str, limit: int) -> bytes:
+        """A secret file is read as it is, after a yes. Git's own files need none, so their tokens are hidden."""
+        content = real.read(path, limit)
+        return hide_in_git_file(path, content) if path in self.with_tokens(real) else content
+
+    def may_have_test_keys(self) -> bool:
+        return any(map(_is_named_as_test_key, self._survey.secrets))
+
+    def _is_test_key(self, path: str, names: list[str], content: bytes) -> bool:
+        """Only the user can have put it in their commit, and `git show` would print it from there in any case."""
+        committed = self.baseline.get(path)
+        is_unmodified = committed is not None and committed.id == blob_id(content)
+        return is_unmodified and all(map(_is_named_as_test_key, (path, *names)))
+
+
+def _is_named_as_test_key(path: str) -> bool:
+    return bool(_TEST_KEY.fullmatch(path)) and not _MEANT_FOR_REAL_USE.search(path)
 
 
 def committed_stand_ins(sides: Sides, hidden: Mapping[str, str]) -> list[str]:
@@ -65,13 +108,19 @@ def committed_stand_ins(sides: Sides, hidden: Mapping[str, str]) -> list[str]:
     return [path for path, blob in hidden.items() if blob in added]
 
 
-def overwritten_secrets(sides: Sides, hidden: Mapping[str, str], secrets: Mapping[str, object]) -> list[str]:
+def overwritten_secrets(
+    sides: Sides, hidden: Mapping[str, str], secrets: Collection[str], with_tokens: Collection[str]
+) -> list[str]:
     """The files whose real text would give way to what rig showed in its place."""
     found = []
     for path, change in sides.changes.items():
         if not change.before or not change.edits:
             continue
-        if path not in secrets:
+        if path in with_tokens and is_log(path):
+            continue  # Git only noted the token there. Nothing reads it back.
+        if path in with_tokens and change.after:
+            is_lost = _marker_replaces_token(sides, path)
+        elif path not in secrets and path not in with_tokens:
             is_lost = is_file(change.after) and _marker_replaces_text(sides, path)
         elif change.after:
             # A command saw only the stand-in, so that is what it edited.
@@ -83,16 +132,34 @@ def overwritten_secrets(sides: Sides, hidden: Mapping[str, str], secrets: Mappin
     return found
 
 
+def _marker_replaces_token(sides: Sides, path: str) -> bool:
+    """Whether a line with a token is gone, and a marker has come that the draft could not turn back into it."""
+    before, after = sides.read(path, after=False), sides.read(path, after=True)
+    untouched = set(hide_in_git_file(path, before).splitlines())
+    is_token_gone = not set(before.splitlines()) - untouched <= set(after.splitlines())
+    return is_token_gone and after.count(MARK.encode()) > before.count(MARK.encode())
+
+
 def _marker_replaces_text(sides: Sides, path: str) -> bool:
-    """Whether a line that is gone comes back with a marker in place of a part of it."""
+    """Whether text that is gone comes back with a marker in place of a part of it."""
     after = sides.read(path, MAX_READ, after=True)
     if MARK.encode() not in after:
         return False
-    old, new = set(sides.read(path, MAX_READ, after=False).splitlines()), set(after.splitlines())
+    old, new = _bare_lines(sides.read(path, MAX_READ, after=False)), _bare_lines(after)
+    gone = [line for line in old - new if MARK.encode() not in line]
     for line in new - old:
         start, *rest = _MARKER.split(line)
         if rest:
-            lost = (gone for gone in old - new if MARK.encode() not in gone and len(gone) > len(start + rest[-1]))
-            if any(gone.startswith(start) and gone.endswith(rest[-1]) for gone in lost):
+            # A name before the marker is enough to know the line by. What follows may have been edited, or the
+            # marker may stand for several lines, as it does for a private key.
+            end = b"" if re.search(rb"\w{3}.*[=:-]$", start) else rest[-1]
+            is_key = start.endswith(b"PRIVATEKEY-----")
+            shortest = len(start) if is_key else len(start + end) + 1
+            if any(each.startswith(start) and each.endswith(end) and len(each) >= shortest for each in gone):
                 return True
     return False
+
+
+def _bare_lines(text: bytes) -> set[bytes]:
+    """Without spaces and quotes, which a rewrite often changes."""
+    return set(text.translate(None, b" \t\"'").splitlines())

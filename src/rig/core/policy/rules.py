@@ -165,6 +165,10 @@ class Policy:
     def is_secret(self, path: str) -> bool:
         return any(map(self._is_listed_secret, {path, self._original(path)}))
 
+    def is_named_secret(self, path: str) -> bool:
+        """Whether a layer other than the built-in one lists it."""
+        return any(map(self._own_secret.hits, {path, self._original(path)}))
+
     def _is_listed_secret(self, path: str) -> bool:
         if self._own_secret.hits(path):
             return True

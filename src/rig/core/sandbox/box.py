@@ -69,9 +69,9 @@ class Sandbox:
         for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
             if target != "/":
                 self._view.append(Mount("private", target, [str(self.private.path / name)]))
-        for cache in map(str, caches(self.trees, environment)):
+        for cache, source in caches(self.trees, environment, view).items():
             upper = (self.private.path if self._on_disk else Path()) / "caches" / cache.replace("/", "_")
-            self._view.append(Mount("overlay", cache, [cache], str(upper)))
+            self._view.append(Mount("overlay", cache, [source], str(upper)))
         self._view.sort(key=lambda mount: (mount.kind == "link", mount.target.count("/")))
         self._make_private_folders()
 

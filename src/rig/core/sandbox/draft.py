@@ -9,6 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from rig.core.changes import Change, Entry, is_folder, name_of
+from rig.core.credentials import put_back
 from rig.core.errors import DiskFull, RigError
 from rig.core.files import Files
 from rig.core.gitindex import read_index
@@ -17,6 +18,7 @@ from rig.core.sandbox.masks import Masks
 from rig.core.state import is_disk_full, state_root
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
+_MAX_GIT_FILE = 64 << 20
 
 
 class Draft:
@@ -62,6 +64,8 @@ class Draft:
     def _entry(self, path: str, before: Entry | None, real: Files) -> Entry | None:
         if name_of(path) == "index" and (".git" in path.split("/") or path == self.masks.index):
             self._tidy_index(path, real)
+        if path in self.masks.with_tokens and self.files.is_file(path):
+            self._put_tokens_back(path, real)
         entry = self.files.describe(path)
         if not entry:
             return None
@@ -94,14 +98,24 @@ class Draft:
         tidy = index.without_doubtful_caches()
         if path == self.masks.index and self.masks.skipped:
             tidy = tidy.with_skipped(self.masks.skipped, False)
-        if tidy is index:
-            return
+        if tidy is not index:
+            self._rewrite(path, status, tidy.to_bytes())
+
+    def _put_tokens_back(self, path: str, real: Files) -> None:
+        """No process can read this layer any more: a command has ended, and a job's changes are a copy."""
+        status = self.files.status(path)
+        if status and status.st_size <= _MAX_GIT_FILE:
+            edited = self.files.read(path)
+            if (whole := put_back(path, edited, real.read(path))) != edited:
+                self._rewrite(path, status, whole)
+
+    def _rewrite(self, path: str, status: os.stat_result, content: bytes) -> None:
         # The old file may have another name in the draft, and then it must not be written to.
         folder, name = self.files.at(path, write=True)
         if status.st_nlink > 1 or not status.st_mode & stat.S_IWUSR:
             os.unlink(name, dir_fd=folder)
         with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder), "wb") as file:
-            file.write(tidy.to_bytes())
+            file.write(content)
             file.truncate()
             os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
             os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))

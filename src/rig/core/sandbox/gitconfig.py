@@ -2,19 +2,42 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rig.core.repository import GitSetting, Repository, global_git_file
+from rig.core.credentials import MARK, hide_in_text, may_hold_credential
+from rig.core.plain_settings import is_plain, is_secret_name
+from rig.core.repository import GitSetting, global_git_file
 from rig.core.sandbox.box import OWN
+from rig.core.sandbox.gitscripts import GitScripts
 
 GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
-# The user's settings that shape a commit. Helpers, URLs and headers can hold credentials, and stay outside.
-_SHARED_SETTINGS = re.compile(
-    r"(user|author|committer)\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|quotepath|ignorecase)"
-    r"|pull\.(rebase|ff)|merge\.(ff|conflictstyle)|(rebase|rerere|status)\.\w+|diff\.(algorithm|renames)"
-    r"|filter\.lfs\.\w+"
+# rig's own git gets only the settings that shape content, since the others change the output that it has to read.
+READER_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig-reader"}
+_FOR_THE_READER = re.compile(r"(filter|merge|user)\..+|core\.(autocrlf|eol|ignorecase)|diff\.(algorithm|renames)")
+_LEFT_OUT = re.compile(
+    r"""
+    # These hold credentials, or lead to a key or a connection that the sandbox does not have.
+    (credential|http|https|imap|sendemail|gpg|ssh|url)\..+ | user\.signingkey | core\.(sshcommand|askpass|gitproxy)
+    | .+\.(gpgsign|forcesignannotated|showsignature|verifysignatures)
+    # These need a terminal, or leave a process running.
+    | (core|sequence)\.editor | core\.(pager|fsmonitor) | (pager|gc|maintenance)\..+
+    # These only make git faster, by forms of its files that rig would have to ask about.
+    | core\.(splitindex|untrackedcache) | (index|feature)\..+ | init\.(templatedir|defaultrefformat)
+    # rig has followed these, or sets them itself.
+    | (include|includeif|safe)\..+ | core\.(excludesfile|attributesfile|worktree|bare)
+    """,
+    re.VERBOSE,
 )
+# Git's own sections. In any other, only a plain value is shared, since it may be some tool's token.
+_KNOWN = re.compile(
+    r"(add|advice|alias|am|apply|author|blame|branch|checkout|clean|clone|color|column|commit|committer|core|diff"
+    r"|difftool|fetch|filter|format|grep|help|hook|i18n|init|log|mailmap|merge|mergetool|notes|pretty|protocol|pull"
+    r"|push|rebase|rerere|revert|stash|status|submodule|tag|trailer|versionsort|worktree)\..+|user\.(name|email)"
+)
+_COMMAND = re.compile(r"alias\..+|.+\.(clean|smudge|process|textconv|command|external|driver|cmd)")
+_TEXT_FILES = ("commit.template", "blame.ignorerevsfile", "mailmap.file", "diff.orderfile")
+_SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 _OWN_SETTINGS = {
     # Maintenance in the background would be cut off half-way.
     "gc.auto": "0",
@@ -22,17 +45,62 @@ _OWN_SETTINGS = {
     "safe.directory": "*",
     "include.path": "/etc/gitconfig",
     "core.excludesfile": f"{OWN}/gitignore",
+    "core.attributesfile": f"{OWN}/gitattributes",
 }
+_REFUSAL = f"echo 'This git alias or filter holds a credential, so it is {MARK}.' >&2; false"
 
 
 class GitConfig:
-    def __init__(self, folder: Path, repository: Repository, settings: list[GitSetting]) -> None:
-        self._folder = folder
-        self._users_patterns = global_git_file(settings, repository, "core.excludesfile", "ignore")
+    """Made before the sandbox, whose view needs the links of `scripts`. Call `write` once that has started."""
+
+    def __init__(self, settings: list[GitSetting], scripts: GitScripts) -> None:
+        self._scripts, self._folder = scripts, Path()
+        self._users_patterns = global_git_file(settings, "core.excludesfile", "ignore")
+        self._attributes = global_git_file(settings, "core.attributesfile", "attributes")
         self._written: str | None = None
-        shared = [(each.key, each.value) for each in settings if _SHARED_SETTINGS.fullmatch(each.key)]
-        text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *shared))
-        (folder / "gitconfig").write_bytes(os.fsencode(text))
+        self._shared = [shared for each in settings if each.is_global for shared in self._share(each)]
+        in_force = {each.key: each.value.lower() for each in settings}
+        self.signs = any(in_force.get(key) in ("true", "yes", "on", "1") for key in _SIGNING)
+
+    def _share(self, setting: GitSetting) -> Iterator[tuple[str, str]]:
+        key, value = setting.key, setting.value
+        if hide_in_text(key) != key or (_LEFT_OUT.fullmatch(key) and not key.startswith("alias.")):
+            return
+        if not _KNOWN.fullmatch(key):
+            if is_plain(key, value):
+                yield key, value
+        elif _COMMAND.fullmatch(key):
+            yield from self._share_command(setting)
+        elif hide_in_text(value) == value and (not is_secret_name(key.rpartition(".")[2]) or is_plain(key, value)):
+            if setting.may_name_files and key == "core.hookspath" and value.startswith(("/", "~")):
+                self._scripts.add_hooks(Path(os.path.expanduser(value)))
+            elif setting.may_name_files and key in _TEXT_FILES:
+                self._scripts.add_text(Path(os.path.expanduser(value)))
+            yield key, value
+
+    def _share_command(self, setting: GitSetting) -> Iterator[tuple[str, str]]:
+        key, is_safe = setting.key, not may_hold_credential(setting.value)
+        are_scripts_whole = self._scripts.add_named_by(setting.value) if is_safe and setting.may_name_files else True
+        if key.startswith("filter.") and not (is_safe and are_scripts_whole):
+            # Git must stop here. Otherwise it would store the content unfiltered, or encrypted with the marker.
+            yield key, _REFUSAL
+            yield f"{key.rpartition('.')[0]}.required", "true"
+        elif is_safe:
+            yield key, setting.value
+        else:
+            yield key, f"!{_REFUSAL}" if key.startswith("alias.") else _REFUSAL
+
+    def write(self, folder: Path) -> None:
+        self._folder = folder
+        # A filter that has to fail stays required, whatever the user's settings say further down.
+        failing = {f"{key.rpartition('.')[0]}.required" for key, value in self._shared if value == _REFUSAL}
+        shared = [(key, "true" if key in failing else value) for key, value in self._shared]
+        for_the_reader = [(key, value) for key, value in shared if _FOR_THE_READER.fullmatch(key)]
+        for name, settings in (("gitconfig", shared), ("gitconfig-reader", for_the_reader)):
+            text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *settings))
+            (folder / name).write_bytes(os.fsencode(text))
+        (folder / "gitattributes").write_bytes(os.fsencode(self._attributes))
+        self._scripts.write(folder)
         self.ignore([])
 
     def ignore(self, names: Iterable[str]) -> None:
@@ -41,6 +109,14 @@ class GitConfig:
         if text != self._written:
             (self._folder / "gitignore").write_bytes(os.fsencode(text))
             self._written = text
+
+
+def without_signing() -> dict[str, str]:
+    """Variables that switch signing off. Unlike a file of rig's, they outrank a repository's own settings."""
+    variables = {"GIT_CONFIG_COUNT": str(len(_SIGNING))}
+    for number, key in enumerate(_SIGNING):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
+    return variables
 
 
 def _section(key: str, value: str) -> str:

@@ -1,7 +1,7 @@
 """Puts stand-ins in place of secret files, in a layer between the real files and a command's draft."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rig.core.files import Files, blob_id
@@ -13,7 +13,16 @@ from rig.core.sandbox.layer import Layer
 class Masks:
     """They never change once made, because a background job may have them mounted for hours."""
 
-    def __init__(self, repository: Repository, scratch: Path, real: Files, stand_ins: Mapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        repository: Repository,
+        scratch: Path,
+        real: Files,
+        stand_ins: Mapping[str, bytes],
+        with_tokens: Collection[str] = (),
+    ) -> None:
+        # Git's own files among the hidden ones. A call may edit these, and their tokens are then put back.
+        self.with_tokens = with_tokens
         # The blob id of each stand-in, by the path that it hides.
         self.hidden = {path: blob_id(content) for path, content in stand_ins.items()}
         self.index = repository.relative(repository.git_folder / "index")

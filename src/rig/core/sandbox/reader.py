@@ -12,7 +12,7 @@ from pathlib import Path
 from rig.core.errors import GitError, RigError
 from rig.core.sandbox.box import OWN, Sandbox
 from rig.core.sandbox.draft import Draft
-from rig.core.sandbox.gitconfig import GIT_VARIABLES
+from rig.core.sandbox.gitconfig import READER_VARIABLES
 from rig.core.sandbox.process import Process, Streams
 
 # The work tree has its usual place as it will be, and this before its path as it is now.
@@ -51,10 +51,14 @@ class Reader:
     def _start(self, sandbox: Sandbox, *, hide_secrets: bool) -> Process:
         self._draft.files.relock()
         masks = self._draft.masks.layers
-        trees = sandbox.overlays([self._draft.files.path, *masks], None)
+        layers = [self._draft.files.path, *masks]
+        if hide_secrets and any(map(self._draft.files.status, self._draft.masks.with_tokens)):
+            layers.reverse()  # The draft has had its tokens put back by now, and a filter must not see them.
+        trees = sandbox.overlays(layers, None)
         trees += sandbox.overlays(masks if hide_secrets else [], None, at=_BEFORE)
         streams = Streams(lambda stream, data: self._output.extend(data if stream == 1 else b""), converses=True)
-        environment = {"PATH": sandbox.environment.get("PATH", os.defpath), **GIT_VARIABLES}
+        environment = {"PATH": sandbox.environment.get("PATH", os.defpath), **READER_VARIABLES}
+        environment["HOME"] = sandbox.environment["HOME"]  # A filter's script may be there.
         return sandbox.start_clean([sandbox.shell], trees, streams, environment)
 
     def _ask(self, sandbox: Sandbox, shell: Process, argv: Sequence[str], given: bytes) -> tuple[bytes, int]:

@@ -18,6 +18,27 @@ ROOT_VARIABLES = (
     "ASDF_DATA_DIR RUSTUP_HOME JAVA_HOME MAVEN_HOME GOROOT RBENV_ROOT GEM_HOME DOTNET_ROOT CUDA_HOME"
 )
 LIBRARY_VARIABLES = "LD_LIBRARY_PATH LIBRARY_PATH CPATH PKG_CONFIG_PATH NODE_PATH GEM_PATH"
+# Where tools keep the browsers, models and libraries that they download, each with the variable that moves it.
+# The caches of pip, uv and npm are not here. They store requests as well, and so can hold a private index's password.
+DOWNLOADS = {
+    ".cache/ms-playwright": "PLAYWRIGHT_BROWSERS_PATH",
+    ".cache/puppeteer": "PUPPETEER_CACHE_DIR",
+    ".cache/Cypress": "CYPRESS_CACHE_FOLDER",
+    ".cache/selenium": "SE_CACHE_PATH",
+    ".cache/node/corepack": "COREPACK_HOME",
+    ".cache/huggingface/hub": "HF_HUB_CACHE",
+    ".cache/torch/hub": "",
+    ".gradle/caches/modules-2": "",
+    ".gradle/wrapper/dists": "",
+    ".gradle/jdks": "",
+}
+# The variables that move a folder above those, nearest first.
+_DOWNLOAD_ROOTS = {
+    ".cache/huggingface": "HF_HOME",
+    ".cache/torch": "TORCH_HOME",
+    ".gradle": "GRADLE_USER_HOME",
+    ".cache": "XDG_CACHE_HOME",
+}
 # What marks a prefix as nothing but a toolchain: a virtual environment, conda, Homebrew, Go and Java.
 MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/jvm.cfg")
 # Says whether a path exists, and no command could have changed where it leads.
@@ -37,6 +58,19 @@ def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> 
             found += [folder, *_prefix(folder, home)]
             programs += _linked(folder)
     return list(filter(trusted, dict.fromkeys(found)))
+
+
+def downloads(home: Path, variables: Mapping[str, str]) -> dict[Path, Path]:
+    """Each folder's usual place, where a command looks since it lacks these variables, and where the user has it."""
+    found = {}
+    for name, own_variable in DOWNLOADS.items():
+        places = [
+            Path(variables[variable] + name.removeprefix(folder))
+            for folder, variable in {name: own_variable, **_DOWNLOAD_ROOTS}.items()
+            if variables.get(variable) and f"{name}/".startswith(f"{folder}/")
+        ]
+        found[home / name] = next(filter(os.path.isdir, places), home / name)
+    return found
 
 
 def _prefix(folder: Path, home: Path) -> list[Path]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rig.core.sandbox.toolchains import editable_sources, toolchains
+from rig.core.repository import passes_through
+from rig.core.sandbox.toolchains import downloads, editable_sources, toolchains
 
 SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
 SYSTEM_SECRETS = (
@@ -18,7 +19,6 @@ SYSTEM_SECRETS = (
 HOME_CACHES = ".cargo/registry .cargo/git .m2/repository go/pkg/mod"
 # How many levels of a shown folder are searched for secrets. Every start pays for the search.
 TOOLCHAIN_LEVELS, PROJECT_LEVELS = 2, 4
-_MAX_LINKS = 40  # The kernel follows no more than this in one path.
 Test = Callable[[str], bool]
 
 
@@ -31,23 +31,8 @@ class Mount(NamedTuple):
     upper: str = ""
 
 
-def passes_through(path: Path, trees: Iterable[Path]) -> bool:
-    """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
-    inside = tuple(f"{tree}/" for tree in trees)
-    names = list(reversed(path.parts[1:]))  # The steps that are left, with the next one last.
-    here, links = "/", 0
-    while names:
-        here = os.path.normpath(os.path.join(here, names.pop()))
-        if f"{here}/".startswith(inside) or links > _MAX_LINKS:
-            return True
-        try:
-            target = os.readlink(here)
-        except OSError:
-            continue  # This step is not a link.
-        links += 1
-        here = "/" if target.startswith("/") else os.path.dirname(here)
-        names += reversed(target.split("/"))
-    return False
+def is_shown(path: Path, view: Iterable[Mount]) -> bool:
+    return any(mount.kind in ("show", "link") and f"{path}/".startswith(f"{mount.target}/") for mount in view)
 
 
 def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
@@ -151,8 +136,20 @@ def _is_certificate(path: str) -> bool:
     return False
 
 
-def caches(trees: list[Path], environment: Mapping[str, str]) -> list[Path]:
+def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount]) -> dict[str, str]:
+    """Where a command finds each cache, and where the user has it."""
+    home = Path.home().resolve()
+
+    def may_show(path: Path) -> bool:
+        is_there = path.is_absolute() and os.path.isdir(path)
+        return is_there and not passes_through(path, trees) and not home.is_relative_to(path.resolve())
+
     paths = [Path.home() / name for name in HOME_CACHES.split()]
     if cargo := environment.get("CARGO_HOME"):
         paths += [Path(cargo, "registry"), Path(cargo, "git")]
-    return sorted({path.resolve() for path in paths if os.path.isdir(path) and not passes_through(path, trees)})
+    found = {path.resolve(): path.resolve() for path in filter(may_show, paths)}
+    for usual, path in downloads(home, os.environ).items():
+        # No mount point can be made in a folder that is shown read-only.
+        if may_show(path) and (path.resolve() == usual or not is_shown(usual, view)):
+            found[usual] = path.resolve()
+    return {str(place): str(path) for place, path in sorted(found.items())}
