@@ -8,6 +8,8 @@ from rig import Gate
 
 def test_downloads_are_shown_and_the_users_copies_never_change(workspace, home, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(home / "big/hf"))
+    monkeypatch.setenv("CYPRESS_CACHE_FOLDER", str(home / "big/cypress"))
+    write(home, {"big/cypress/binary": "moved\n"})
     for name in ("PLAYWRIGHT_BROWSERS_PATH", "HF_HUB_CACHE", "GRADLE_USER_HOME"):
         monkeypatch.delenv(name, raising=False)
     browser, library = ".cache/ms-playwright/chromium/chrome", ".gradle/caches/modules-2/a.jar"
@@ -19,7 +21,8 @@ def test_downloads_are_shown_and_the_users_copies_never_change(workspace, home, 
     look = f"cd; cat {' '.join(secrets)}"
     with Gate(workspace) as gate:
         assert run(gate, f"cd; {browser}; cat .cache/huggingface/hub/model {library}").output == "browser\nmodel\njar\n"
-        assert run(gate, f"cd; rm {browser} && echo new > .cache/huggingface/hub/model").exit_code == 0
+        assert run(gate, f"cd; rm {browser}; echo new > .cache/huggingface/hub/model").exit_code == 0
+        assert run(gate, "cat ~/.cache/Cypress/binary").output == "moved\n"
         assert CANARY not in run(gate, look).output
     assert snapshot(home, skip=[".local"]) == before
     assert sh(home, look) == CANARY * len(secrets)

@@ -21,7 +21,7 @@ from rig.core.files import Files
 from rig.core.repository import Repository
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.draft import Draft
-from rig.core.sandbox.gitconfig import GIT_VARIABLES
+from rig.core.sandbox.gitconfig import READER_VARIABLES
 from rig.core.sandbox.process import Streams
 from rig.core.state import private_folder, remove_tree
 
@@ -83,7 +83,7 @@ class Merge:
         )
         self._clashing += [change.path for change in through_git if change.path in self._baseless]
         skipped = set() if is_git_untouched else {change.path for change in through_git}
-        secrets = runner.inspector.secrets.files(real)
+        secrets = {*runner.inspector.secrets.files(real), *draft.masks.with_tokens}
         for path, change in self._changes.items():
             if path not in skipped and not (skipped and self._is_pruned_object(change)):
                 self._apply(change, draft, real, is_secret=path in secrets)
@@ -184,7 +184,8 @@ class Merge:
             argv = [os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT.read_text()]
             environment = {
                 "PATH": f"{os.path.dirname(runner.inspector.git_program or os.defpath)}:{os.defpath}",
-                **GIT_VARIABLES,
+                "HOME": sandbox.environment["HOME"],
+                **READER_VARIABLES,
             }
             trees = sandbox.overlays(draft.masks.layers, draft.files.path)
             with contextlib.closing(sandbox.start_clean(argv, trees, streams, environment)) as process:

@@ -14,7 +14,9 @@ from rig.core.sandbox.gitscripts import GitScripts
 GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
 # rig's own git gets only the settings that shape content, since the others change the output that it has to read.
 READER_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig-reader"}
-_FOR_THE_READER = re.compile(r"(filter|merge|user)\..+|core\.(autocrlf|eol|ignorecase)|diff\.(algorithm|renames)")
+_FOR_THE_READER = re.compile(
+    r"(filter|merge|user|author|committer)\..+|core\.(autocrlf|eol|ignorecase)|diff\.(algorithm|renames)"
+)
 _LEFT_OUT = re.compile(
     r"""
     # These hold credentials, or lead to a key or a connection that the sandbox does not have.

@@ -18,19 +18,19 @@ ROOT_VARIABLES = (
     "ASDF_DATA_DIR RUSTUP_HOME JAVA_HOME MAVEN_HOME GOROOT RBENV_ROOT GEM_HOME DOTNET_ROOT CUDA_HOME"
 )
 LIBRARY_VARIABLES = "LD_LIBRARY_PATH LIBRARY_PATH CPATH PKG_CONFIG_PATH NODE_PATH GEM_PATH"
-# Where tools keep the browsers, models and libraries that they download, each with the variable that moves it.
-# The caches of pip, uv and npm are not here. They store requests as well, and so can hold a private index's password.
-DOWNLOADS = {
+# Where tools keep what they download, each with the variable that moves it. Browsers are shown read-only.
+BROWSERS = {
     ".cache/ms-playwright": "PLAYWRIGHT_BROWSERS_PATH",
     ".cache/puppeteer": "PUPPETEER_CACHE_DIR",
     ".cache/Cypress": "CYPRESS_CACHE_FOLDER",
-    ".cache/selenium": "SE_CACHE_PATH",
-    ".cache/node/corepack": "COREPACK_HOME",
+}
+# Tools write to these in ordinary use, so they are copy-on-write. That kind of mount costs each call more.
+# The caches of pip, uv and npm are not here. They store requests as well, and so can hold a private index's password.
+DOWNLOADS = {
     ".cache/huggingface/hub": "HF_HUB_CACHE",
     ".cache/torch/hub": "",
     ".gradle/caches/modules-2": "",
     ".gradle/wrapper/dists": "",
-    ".gradle/jdks": "",
 }
 # The variables that move a folder above those, nearest first.
 _DOWNLOAD_ROOTS = {
@@ -60,10 +60,10 @@ def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> 
     return list(filter(trusted, dict.fromkeys(found)))
 
 
-def downloads(home: Path, variables: Mapping[str, str]) -> dict[Path, Path]:
+def downloads(folders: Mapping[str, str], home: Path, variables: Mapping[str, str]) -> dict[Path, Path]:
     """Each folder's usual place, where a command looks since it lacks these variables, and where the user has it."""
     found = {}
-    for name, own_variable in DOWNLOADS.items():
+    for name, own_variable in folders.items():
         places = [
             Path(variables[variable] + name.removeprefix(folder))
             for folder, variable in {name: own_variable, **_DOWNLOAD_ROOTS}.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rig.core.repository import passes_through
-from rig.core.sandbox.toolchains import downloads, editable_sources, toolchains
+from rig.core.sandbox.toolchains import BROWSERS, DOWNLOADS, downloads, editable_sources, toolchains
 
 SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
 SYSTEM_SECRETS = (
@@ -72,7 +72,9 @@ def host_view(
     projects = [*editable, *filter(trusted, map(Path, readable))]
     shown: dict[Path, Mount] = {}
     links = {str(Path.home()): str(home)} if Path.home() != home else {}
-    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *projects)):
+    browsers = {path: usual for usual, path in downloads(BROWSERS, home, os.environ).items() if trusted(path)}
+    links |= {str(usual): str(path) for path, usual in browsers.items() if path != usual}
+    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *browsers, *projects)):
         real = path.resolve()
         # A folder that holds a private one, as /home does, is never shown.
         if path in system or not any(folder.is_relative_to(real) for folder in private):
@@ -148,7 +150,7 @@ def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount])
     if cargo := environment.get("CARGO_HOME"):
         paths += [Path(cargo, "registry"), Path(cargo, "git")]
     found = {path.resolve(): path.resolve() for path in filter(may_show, paths)}
-    for usual, path in downloads(home, os.environ).items():
+    for usual, path in downloads(DOWNLOADS, home, os.environ).items():
         # No mount point can be made in a folder that is shown read-only.
         if may_show(path) and (path.resolve() == usual or not is_shown(usual, view)):
             found[usual] = path.resolve()
