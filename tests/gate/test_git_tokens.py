@@ -6,6 +6,7 @@ from support import repository, rules, run, sh, write
 
 from rig import Call, Gate
 from rig.core.credentials import MARK, hide_in_git_file, put_back
+from rig.core.review import Review
 
 URL = f"https://me:{CANARY}@git.example.org/shop.git"
 SHOWN = URL.replace(CANARY, MARK)
@@ -88,6 +89,24 @@ def test_not_even_a_yes_puts_the_marker_in_a_tokens_place(clone):
         passes(gate, "git remote remove origin")
 
 
+def test_a_filter_that_rigs_own_git_runs_sees_no_token(clone):
+    """This filter fails if it finds the token, and rig would then ask, because git cannot vouch for the result."""
+    sh(clone, "echo 'a filter=spy' > .git/info/attributes; echo mine >> a")
+    sh(clone, "git config filter.spy.clean '! grep -q canar[y] .git/config && cat'; git config filter.spy.required 1")
+    assert sh(clone, "git hash-object a 2> /dev/null || echo found") == "found\n"
+    with Gate(clone) as gate:
+        passes(gate, "git config user.name X; echo more >> a")
+
+
+def test_a_diff_of_gits_settings_is_not_shown_unasked(clone):
+    with Gate(clone) as gate:
+        passes(gate, "git config user.name X; echo b > b")
+        review = Review(gate.core, lambda: gate.journal)
+        with gate.core.store.lock():
+            [landed] = review.change_sets("landed")
+            assert CANARY in review.diff([landed]).unified() and not review.may_show_unasked(landed)
+
+
 def test_a_question_does_not_quote_a_token(clone):
     sh(clone, f"git config url.{URL}.insteadOf shop:")
     with Gate(clone) as gate:
@@ -140,14 +159,16 @@ url = ssh://git@example.org/x\npushurl = https://alice@example.org/x\nfetch = +r
     ],
 )
 def test_a_file_tool_never_writes_a_marker_over_the_real_text(workspace, real, rewritten):
-    write(workspace, {"settings.py": f"one\n{real}\n"})
-    with Gate(workspace, approver=Person("once", "once")) as gate:
+    write(workspace, dict.fromkeys(["settings.py", ".env"], f"one\n{real}\n"))
+    with Gate(workspace, approver=lambda question: "once") as gate:
         for call in (
+            Call("write_file", {"path": ".env", "content": f"one\n{rewritten}\n"}),
+            Call("edit_file", {"path": ".env", "old": real, "new": rewritten}),
             Call("write_file", {"path": "settings.py", "content": f"one\n{rewritten}\n"}),
             Call("edit_file", {"path": "settings.py", "old": real, "new": rewritten}),
         ):
             assert "secret.stand-in" in rules(gate.submit(call))
-            assert CANARY in (workspace / "settings.py").read_text()
+            assert CANARY in (workspace / call.args["path"]).read_text()
         remark = {"path": "settings.py", "old": "one", "new": f"one\n# A log shows it as [{MARK}]."}
         assert gate.submit(Call("edit_file", remark)).exit_code == 0
     with Gate(workspace, bypass=True) as gate:

@@ -66,12 +66,14 @@ class Differences:
         shows_token = hides_tokens and MARK in output and _MARK_IN_GIT.search(end)
         if shows_token or (has_failed and _CANNOT_LOG_IN.search(end)):
             notes["git credentials"] = _GIT_CREDENTIALS
-        if MARK in output and not notes.get("git credentials") and hidden_files:
-            notes["secret files"] = self._about_secret_files(hidden_files, end)
-        elif has_failed and output and (suspects := list(filter(lambda path: _may_matter(path, end), hidden_files))):
-            notes["secret files"] = self._about_secret_files(suspects, end)
         if folder := next(self._missed_folders(end), None):
             notes[f"folder {folder}"] = self._about_folder(folder)
+        # A failure that another note explains is not also blamed on a secret file.
+        is_unexplained = has_failed and bool(output) and not notes
+        if MARK in output and not notes.get("git credentials") and hidden_files:
+            notes["secret files"] = self._about_secret_files(hidden_files, end)
+        elif is_unexplained and (suspects := [path for path in hidden_files if _may_matter(path, end)]):
+            notes["secret files"] = self._about_secret_files(suspects, end)
         return "\n".join(text for topic, text in notes.items() if self._is_first_time(conversation, topic))
 
     def _about_secret_files(self, paths: list[str], output: str) -> str:

@@ -143,6 +143,8 @@ class Review:
 
     def may_show_unasked(self, change_set: ChangeSet) -> bool:
         """Whether its diff can go into a log. A secret under another name has needed a yes."""
+        if "config" in change_set.git.values():
+            return False  # The lines around a changed setting may hold a token.
         return not change_set.verdicts and not any(
             self.workspace.policy.is_secret(c.path) for c in change_set.own_work()
         )
