@@ -13,10 +13,9 @@ from rig.api import load_policy
 from rig.core.errors import RigError, UsageError
 from rig.core.policy import globs, hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
-from rig.core.repository import Repository
+from rig.core.repository import Repository, passes_through
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.devices import gpu_devices
-from rig.core.sandbox.view import passes_through
 from rig.core.state import locked, open_state, state_root
 from rig.core.text import visible
 
