@@ -3,11 +3,13 @@
 import contextlib
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from rig.core.actions import CallStreams
 from rig.core.calls import GatedCalls
+from rig.core.drafts.folder import NamedDraft
 from rig.core.errors import ToolError, UsageError
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
@@ -17,6 +19,7 @@ from rig.core.text import visible
 from rig.core.types import Approver, Call, Result, Sink, Tell
 from rig.core.workspace import Workspace
 from rig.tools.commands import CommandRules
+from rig.tools.reporting import note_call
 from rig.tools.table import noting_unused
 from rig.tools.toolbox import Toolbox
 
@@ -40,7 +43,10 @@ def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on
 
 
 class Gate:
-    """The gate of one workspace, for one conversation. Without an approver, every question's answer is no."""
+    """The gate of one workspace, for one conversation. Without an approver, every question's answer is no.
+
+    With `draft`, the calls work in the named draft of that name, which is made if there is none.
+    """
 
     def __init__(
         self,
@@ -51,12 +57,14 @@ class Gate:
         bypass: bool = False,
         conversation: str | None = None,
         tell: Tell = tell_on_stderr,
+        draft: str | None = None,
     ) -> None:
         self.core = core = open_workspace(Path(workspace), os.fspath(policy) if policy else None, tell)
         self.workspace, self.repository, self.policy, self.state = core.folder, core.repository, core.policy, core.state
         self.conversation, self._tools = conversation or new_id(), Toolbox(core)
         try:
-            self._calls = GatedCalls(core, self._tools, self.conversation, approver, bypass=bypass)
+            self.draft = None if draft is None else NamedDraft(core.state, draft)
+            self._calls = GatedCalls(core, self._tools, self.conversation, approver, bypass=bypass, draft=self.draft)
         except BaseException:
             core.close()
             raise
@@ -72,6 +80,8 @@ class Gate:
         result = self._calls.submit(call, CallStreams(sink, stdin))
         with contextlib.suppress(ToolError):  # The result says what is wrong with such a call.
             call, result = self._tools.checked(call), noting_unused(call, result)
+        if self.draft:
+            self.draft.note(partial(note_call, self.journal.secrets.hide_in_command(call.subject), call, result))
         return self._tools.pages.fit(call, result, room)
 
     def learn_secrets(self) -> None:

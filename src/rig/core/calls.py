@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rig.core.actions import CallStreams, Command, FileUse, FromMemory, JobUse, Push, SaveNotes, Tools
 from rig.core.approvals import Approvals, Deciders
-from rig.core.errors import PathError, RigError, ToolError
+from rig.core.errors import PathError, RigError, ToolError, UsageError
 from rig.core.interrupts import uninterrupted
 from rig.core.journal import Journal, JournalError
 from rig.core.policy import calls, remedies
@@ -21,6 +21,7 @@ from rig.core.workspace import Workspace
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
 if TYPE_CHECKING:
+    from rig.core.drafts.folder import NamedDraft
     from rig.core.guarded import Guarded
     from rig.core.secret_values import SecretValues
 
@@ -29,13 +30,25 @@ class GatedCalls:
     """The calls of one conversation, one at a time. Without an approver, every question's answer is no."""
 
     def __init__(
-        self, workspace: Workspace, tools: Tools, conversation: str, approver: Approver | None, *, bypass: bool
+        self,
+        workspace: Workspace,
+        tools: Tools,
+        conversation: str,
+        approver: Approver | None,
+        *,
+        bypass: bool,
+        draft: "NamedDraft | None",
     ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
         self.journal = Journal(workspace.state, conversation)
         refused = ["forbid.bypass"] if bypass and "bypass" in self._policy.forbid else []
         self.journal.write(
-            "start", workspace=str(workspace.folder), policy=self._policy.name, bypass=bypass, refused=refused
+            "start",
+            workspace=str(workspace.folder),
+            policy=self._policy.name,
+            bypass=bypass,
+            refused=refused,
+            **({"draft": draft.name} if draft else {}),
         )
         if refused:
             raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
@@ -44,6 +57,21 @@ class GatedCalls:
         self._one_at_a_time = threading.Lock()
         self._secret_values: SecretValues | None = None
         self._guarded: Guarded | None = None
+        self._draft, self._in_draft = draft, contextlib.ExitStack()
+        if draft:
+            self._join(draft)
+
+    def _join(self, draft: "NamedDraft") -> None:
+        """This is done at once, so that a new draft starts from the files as they are now."""
+        if self._is_unguarded:
+            raise UsageError("a draft needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
+        try:
+            with self._workspace.store.lock():
+                self._in_draft.enter_context(draft.joined())
+                self._started()
+        except BaseException:
+            self.close()
+            raise
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
@@ -82,7 +110,9 @@ class GatedCalls:
 
     def _command(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
         # An answer of "always" was given for the sandbox. It never takes a push outside.
-        if verdict.decision == "ask" and "outside" not in self._policy.forbid and not approvals.is_granted(verdict):
+        # Nor does a push leave a draft: out there it would send the real repository's commits.
+        may_go_outside = "outside" not in self._policy.forbid and not self._draft
+        if verdict.decision == "ask" and may_go_outside and not approvals.is_granted(verdict):
             push = self._tools.push_in(command.text) if "push" in command.text else None
             if push and self._classify(push.text).decision == "ask" and not (command.outside and push.before):
                 return self._with_push(push, command.outside, approvals, streams)
@@ -161,7 +191,8 @@ class GatedCalls:
         except Exception as error:
             self._start_afresh()
             reason = str(error) if isinstance(error, RigError | OSError) else repr(error)
-            result = refusal([calls.error(reason)], "None of this call's changes landed.")
+            fate = "What it had changed stays in the draft." if self._draft else "None of this call's changes landed."
+            result = refusal([calls.error(reason)], fate)
         except KeyboardInterrupt:
             self._start_afresh()
             approvals.record("interrupted")
@@ -196,7 +227,7 @@ class GatedCalls:
         if not self._guarded:
             survey = self.learn_secrets().survey
             with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
-                self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time)
+                self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time, self._draft)
         return self._guarded
 
     def _start_afresh(self) -> None:
@@ -213,7 +244,7 @@ class GatedCalls:
             self._guarded = self._secret_values = None
 
     def close(self) -> None:
-        with self._one_at_a_time:
+        with self._one_at_a_time, self._in_draft:
             try:
                 if self._guarded:
                     for result in self._guarded.jobs.end_all(self._recorded):

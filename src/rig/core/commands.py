@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import threading
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -16,7 +17,7 @@ from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.hosts import Hosts
 from rig.core.inspection import Inspector
-from rig.core.jobs import MAX_JOBS, Job, Jobs
+from rig.core.jobs import MAX_JOBS, Job, Jobs, OwnDraft
 from rig.core.sandbox import copyup
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import Draft
@@ -38,10 +39,13 @@ _FOLLOW_SECONDS = 0.3
 
 
 class Ran(Struct, frozen=True):
-    """A command that has returned. `draft` is None if it was stopped, since none of its changes may land."""
+    """A command that has returned. `draft` is None if it was stopped, since none of its changes may land.
+
+    In a named draft there is nothing to judge yet, so `draft` and `start` are both None.
+    """
 
     draft: Draft | None
-    start: Start
+    start: Start | None
     exit: Exit
     output: str
     refused_hosts: list[Verdict]
@@ -51,9 +55,10 @@ class Ran(Struct, frozen=True):
 
 
 class CommandRunner:
-    """`idle` is free while the gate has no call in hand."""
+    """`idle` is free while the gate has no call in hand. The sandbox's own home and /tmp are kept in `home`."""
 
-    def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock) -> None:
+    def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock, home: Path) -> None:
+        self._home = home
         self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
         self._survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
         self._cleanup = contextlib.ExitStack()
@@ -89,7 +94,7 @@ class CommandRunner:
     def _start_sandbox(self) -> None:
         policy, repository = self._policy, self._repository
         view, environment = self.view_and_environment()
-        self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._workspace.state, self._scratch)
+        self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch)
         self._cleanup.callback(self.sandbox.close)
         self._scratch = self.sandbox.scratch
         self._git_config.write(self.sandbox.own)
@@ -155,7 +160,7 @@ class CommandRunner:
             self._baseline_mark,
         )
         if not self._masks or masked != self._masked:
-            if self._masks and all(job.draft.masks is not self._masks for job in self.jobs.open()):
+            if self._masks and not self.jobs.use(self._masks):
                 self._masks.remove()
             self._masks = None
             self._masks = Masks(self._repository, self._scratch, real, secrets.stand_ins(real), with_tokens)
@@ -184,15 +189,18 @@ class CommandRunner:
                 with Files(repository.top) as real:
                     draft = attempt.enter_context(self.new_draft(real))
                     copyup.copy_up(tried[-1], draft, real)
-                process = self._attend(
-                    command, draft, Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
-                )
+                trees = sandbox.overlays(draft.masks.layers, draft.files.path)
+                process_streams = Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
+                process = self._attend(command, draft.masks, trees, process_streams)
                 ended = self._exit(process)
                 refused = hosts.newly_refused(process.connections.blocked)
                 if process.view is not None and not process.has_ended:
                     attempt.pop_all()
-                    job = self._keep_as_job(process, draft, start, hosts)
-                    return Ran(cleanup.enter_context(self.copy_of(job)), start, ended, output.text(), refused, job)
+                    start.is_of_job = True
+                    own = OwnDraft(LiveDraft(draft, process.view), start)
+                    job = self._keep_as_job(process, own, hosts)
+                    copy = cleanup.enter_context(self.copy_of(job, own))
+                    return Ran(copy, start, ended, output.text(), refused, job)
                 if ended.code and complaints.text and ended.repeatable and not ended.killed and not refused:
                     with Files(repository.top) as real:
                         tried.append(copyup.remedy(command, complaints.text, repository, real, tried))
@@ -210,17 +218,16 @@ class CommandRunner:
                 cleanup.push(attempt.pop_all())
                 return Ran(draft, start, ended, output.text(), refused, left_unsigned=left_unsigned)
 
-    def _attend(self, command: str, draft: Draft, streams: Streams) -> Process:
+    def _attend(self, command: str, masks: Masks, trees: list[Mount], streams: Streams) -> Process:
         """Returns once the command has ended, or has become a job."""
         sandbox = self.require_sandbox()
         # Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside.
         takes_untracked = re.search(r"\bgit\b.*\b(add|stash)\b", command)
-        secret_files = [path for path in draft.masks.hidden if path not in draft.masks.with_tokens]
+        secret_files = [path for path in masks.hidden if path not in masks.with_tokens]
         self._git_config.ignore(map(name_of, secret_files) if takes_untracked else [])
         environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
         if self._signs():
             environment |= without_signing()
-        trees = sandbox.overlays(draft.masks.layers, draft.files.path)
         is_watched_live = not streams.merged
         sandbox.loopback.refresh(publish=bool(self.jobs.open()))
         free, is_job = sandbox.private.free_space(), False
@@ -246,26 +253,25 @@ class CommandRunner:
         except SandboxError as error:
             raise self.require_sandbox().explain_failure(error, self._repository.workspace) from error
 
-    def _keep_as_job(self, process: Process, draft: Draft, start: Start, hosts: Hosts) -> Job:
+    def _keep_as_job(self, process: Process, own: OwnDraft | None, hosts: Hosts) -> Job:
         sandbox = self.require_sandbox()
-        live = LiveDraft(draft, process.view or -1)
-        start.is_of_job = True
-        job = Job(len(self.jobs.all) + 1, process, live, start, hosts, self._policy.limits.job_seconds)
+        job = Job(len(self.jobs.all) + 1, process, own, hosts, self._policy.limits.job_seconds)
         self.jobs.all.append(job)
         sandbox.leave_bay_to_job()
         sandbox.loopback.refresh(publish=True)
         if job.number == 1:
-            with Files(self._repository.top) as real:
-                self._survey.follow_edits(real)
+            if own:
+                with Files(self._repository.top) as real:
+                    self._survey.follow_edits(real)
             threading.Thread(target=self._follow_while_idle, daemon=True).start()
         return job
 
-    def copy_of(self, job: Job) -> Draft:
+    def copy_of(self, job: Job, own: OwnDraft) -> Draft:
         """What a job has changed since last time, where it cannot change it further."""
-        draft = Draft(Layer(self._repository, self._scratch), job.draft.masks)
+        draft = Draft(Layer(self._repository, self._scratch), own.draft.masks)
         with contextlib.ExitStack() as on_error, job.paused():
             on_error.enter_context(draft)
-            job.draft.copy_changes(draft.files)
+            own.draft.copy_changes(draft.files)
             on_error.pop_all()
         return draft
 
@@ -277,14 +283,17 @@ class CommandRunner:
     def bring_jobs_up_to_date(self) -> None:
         if not self.jobs.all or not self.sandbox:
             return
+        self._show_jobs_the_real_files()
+        self.sandbox.loopback.refresh(publish=any(job.is_running for job in self.jobs.open()))
+        self.jobs.write_list(self.ports())
+
+    def _show_jobs_the_real_files(self) -> None:
         with Files(self._repository.top) as real:
             self._survey.refresh(real)
             touched, self._survey.touched = self._survey.touched, set()
             if touched and self.jobs.open():
                 stand_ins = self.inspector.secrets.stand_ins(real)
                 self.jobs.catch_up(touched, real, stand_ins, self._policy.builtin.dependencies)
-        self.sandbox.loopback.refresh(publish=any(job.is_running for job in self.jobs.open()))
-        self.jobs.write_list(self.ports())
 
     def _follow_while_idle(self) -> None:
         """The user's own edits, and an undo from another terminal, reach a job between calls too."""

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from rig.core.types import Verdict
+
 
 class RigError(Exception):
     """Something that the user can mend. The message names the cause and the fix."""
@@ -41,6 +43,18 @@ class OpenElsewhere(Conflict):
 
 class Barred(RigError):
     """No yes can land the change set."""
+
+
+class NeedsYes(RigError):
+    """A draft did not land, because the gate has a question that nobody has answered."""
+
+    def __init__(self, verdicts: list[Verdict]) -> None:
+        super().__init__("it " + "; ".join(verdict.reason for verdict in verdicts))
+        self.verdicts = verdicts
+
+
+class ChangedSinceShown(NeedsYes):
+    """The yes was to the draft as it was shown, and there is something new to ask about."""
 
 
 class GitError(Exception):

@@ -35,7 +35,7 @@ class FileAccess:
         target = Path(os.path.realpath(given))
         try:
             if not any(target.is_relative_to(tree) for tree in repository.trees):
-                return self._outside(action, given, target)
+                return self.outside(action, target)
             with Files(repository.top) as real:
                 start = self._runner.start(real)
                 try:
@@ -81,9 +81,10 @@ class FileAccess:
             result = judge_and_land(draft, start)
         return result if result.refused else replace(result, output=f"Wrote {shown}.")
 
-    def _outside(self, action: FileUse, given: Path, target: Path) -> Result:
+    def outside(self, action: FileUse, target: Path) -> Result:
         """A person sees where the path leads. The model does not, or it could read any link on the machine."""
         repository, policy = self._repository, self._policy
+        given = repository.workspace / os.path.expanduser(action.path)
         verb, by_name = ("writes", policy.write_verdict) if action.writes else ("reads", policy.read_verdict)
 
         def refused(verdict: Verdict, why: str, hint: str = "") -> Result:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
@@ -36,27 +37,47 @@ if TYPE_CHECKING:
 _HELD = "None of this call's changes landed. They are held for the user's review."
 
 
+class Judged(Struct, frozen=True):
+    change_set: ChangeSet
+    # The content that it needs and that no file has, by blob id.
+    from_git: dict[str, bytes]
+
+
+def judge(workspace: Workspace, runner: "CommandRunner", draft: "Draft", start: "Start", real: Files) -> Judged | None:
+    """None if the draft changes nothing."""
+    with contextlib.closing(runner.reader(draft)) as reader:
+        inspected = runner.inspector.inspect(draft, start, real, reader)
+    if not inspected:
+        return None
+    facts, paths = inspected
+    verdicts = effects.judge(workspace.policy, paths, facts)
+    return Judged(_change_set(facts, verdicts, is_routine=start.is_of_job), facts.from_git)
+
+
 def judge_and_land(
-    workspace: Workspace, runner: "CommandRunner", approvals: Approvals, draft: "Draft", start: "Start"
+    workspace: Workspace,
+    runner: "CommandRunner",
+    approvals: Approvals,
+    draft: "Draft",
+    start: "Start",
+    *,
+    holds: bool = True,
 ) -> Result:
+    """Without `holds`, what gets no yes is not kept for review, because a named draft still has it."""
     store, repository = workspace.store, workspace.repository
     with store.lock(), Files(repository.top) as real:
-        with contextlib.closing(runner.reader(draft)) as reader:
-            inspected = runner.inspector.inspect(draft, start, real, reader)
-        if not inspected:
+        if not (judged := judge(workspace, runner, draft, start, real)):
             return Result("")
-        facts, paths = inspected
-        verdicts = effects.judge(workspace.policy, paths, facts)
-        change_set = _change_set(facts, verdicts, approvals, is_routine=start.is_of_job)
+        change_set, verdicts = _made_by(judged.change_set, approvals), judged.change_set.verdicts
         record: dict[str, Any] = {"change_set": change_set.id, "paths": _paths_for_journal(workspace, change_set)}
         if not verdicts:
             # The lock is kept from the facts to the landing, so that two rigs cannot spend the same count of removals.
             approvals.ask("changes", [effects.ALLOWED], **record)
             return _land(
-                workspace, approvals, change_set, lambda: store.land_at_once(change_set, real, draft, facts.from_git)
+                workspace, approvals, change_set, lambda: store.land_at_once(change_set, real, draft, judged.from_git)
             )
         change_set = replace(change_set, git_state=_git_state(repository))
-        store.hold(change_set, real, draft.files, facts.from_git)
+        store.hold(change_set, real, draft.files, judged.from_git)
     approval = approvals.ask(
         "changes",
         verdicts,
@@ -73,6 +94,9 @@ def judge_and_land(
             return _land(
                 workspace, approvals, change_set, lambda: store.land(change_set, resets_count=approval.by == "person")
             )
+        if not holds:
+            store.retention.drop(change_set.id)
+            return refusal(approvals.as_seen(verdicts), "Nothing landed.")
         if store.retention.keep_held(change_set.id):
             return refusal(approvals.as_seen(verdicts), _HELD, held=change_set.id)
         return refusal(
@@ -92,15 +116,13 @@ def _land(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, lan
     return Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=landed.id)
 
 
-def _change_set(facts: Facts, verdicts: list[Verdict], approvals: Approvals, *, is_routine: bool) -> ChangeSet:
+def _change_set(facts: Facts, verdicts: list[Verdict], *, is_routine: bool) -> ChangeSet:
     changes, only_copies = facts.changes, [OnlyCopy(path, blob) for path, blob in facts.only_copies.items()]
     edits_only_copy = any(facts.losses.owners.get(change.path) == "other" and change.edits for change in changes)
     return ChangeSet(
         id=new_id(),
         time=time.time(),
-        conversation=approvals.conversation,
-        subject=approvals.stored_subject(),
-        by_command=approvals.call.tool == "run",
+        subject="",
         is_routine=is_routine and not facts.losses.owners and not facts.git.names and all(c.before for c in changes),
         changes=changes,
         verdicts=verdicts,
@@ -118,6 +140,11 @@ def _change_set(facts: Facts, verdicts: list[Verdict], approvals: Approvals, *, 
         removals=len(facts.losses.counted()),
         learned=facts.learned,
     )
+
+
+def _made_by(change_set: ChangeSet, approvals: Approvals) -> ChangeSet:
+    subject, by_command = approvals.stored_subject(), approvals.call.tool == "run"
+    return replace(change_set, conversation=approvals.conversation, subject=subject, by_command=by_command)
 
 
 def _git_state(repository: Repository) -> dict[str, str]:

@@ -12,6 +12,9 @@ from rig.core import direct
 from rig.core.actions import CallStreams, Command, FileUse, JobUse, Tools
 from rig.core.approvals import Approvals
 from rig.core.commands import CommandRunner
+from rig.core.drafts.file_use import DraftFileAccess
+from rig.core.drafts.folder import NamedDraft
+from rig.core.drafts.working import DraftRunner
 from rig.core.errors import ToolError
 from rig.core.facts.survey import Survey
 from rig.core.file_use import FileAccess
@@ -32,9 +35,12 @@ MAX_ARGUMENT = (128 << 10) - 1
 
 
 class Guarded:
-    def __init__(self, workspace: Workspace, survey: Survey, tools: Tools, idle: threading.Lock) -> None:
+    def __init__(
+        self, workspace: Workspace, survey: Survey, tools: Tools, idle: threading.Lock, draft: NamedDraft | None
+    ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
-        self.runner = CommandRunner(workspace, survey, idle)
+        self._in_draft = DraftRunner(workspace, survey, idle, draft) if draft else None
+        self.runner = self._in_draft or CommandRunner(workspace, survey, idle, workspace.state)
         self.jobs = JobChanges(workspace, self.runner)
         # What the sandbox was last set up for. It starts with the policy's folders and variables, and no more.
         self._shown = replace(self._policy.allowances, hosts=(), disposable=())
@@ -60,8 +66,7 @@ class Guarded:
         if isinstance(action, JobUse):
             return self.jobs.use(action)
         if isinstance(action, FileUse):
-            land = partial(judge_and_land, self._workspace, self.runner, approvals)
-            return FileAccess(self._workspace, self.runner, approvals, self._tools).perform(action, land)
+            return self._use_file(action, approvals)
         if len(action.text.encode()) > MAX_ARGUMENT:
             raise ToolError("the command is too long. Put it in a script with write_file, and run that.")
         if action.outside:
@@ -71,7 +76,16 @@ class Guarded:
         except SandboxError as error:
             return self._outside(action, calls.sandbox_unavailable(self._policy, str(error)), approvals, streams)
 
+    def _use_file(self, action: FileUse, approvals: Approvals) -> Result:
+        access = FileAccess(self._workspace, self.runner, approvals, self._tools)
+        if not self._in_draft:
+            return access.perform(action, partial(judge_and_land, self._workspace, self.runner, approvals))
+        outcome = DraftFileAccess(self._workspace, self._in_draft, approvals).perform(action)
+        return outcome if isinstance(outcome, Result) else access.outside(action, outcome)
+
     def _outside(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        if self._in_draft:
+            verdict = calls.OUTSIDE_A_DRAFT
         if not approvals.ask("outside", [verdict], beyond_undo=True).allowed:
             return refusal([verdict], "Nothing ran.")
         return direct.perform(command, self._workspace.folder, self._policy.limits, streams)
@@ -80,10 +94,13 @@ class Guarded:
         self._show_what_is_allowed()
         with contextlib.ExitStack() as cleanup:
             ran = self.runner.run(command, Hosts(self._policy, approvals), streams, cleanup)
-            if ran.job and ran.draft:
+            if ran.job:
                 outcome = self.jobs.land_first(ran.job, ran.draft)
-            elif ran.draft:
+            elif ran.draft and ran.start:
                 outcome = judge_and_land(self._workspace, self.runner, approvals, ran.draft, ran.start)
+            elif self._in_draft:
+                stopped = f"The command was stopped: {ran.exit.killed}. What it had changed stays in the draft."
+                outcome = Result("", note=stopped if ran.exit.killed else "")
             else:
                 outcome = Result("", note=f"The command was stopped: {ran.exit.killed}. None of its changes landed.")
         refused = (*ran.refused_hosts, *outcome.refused)

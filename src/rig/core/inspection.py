@@ -1,13 +1,14 @@
 """Keeps up with the real files, and reads a draft into the facts that the policy judges."""
 
+import contextlib
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from rig.core.changes import child
+from rig.core.changes import Change, child, parents
 from rig.core.errors import GitError
 from rig.core.facts import databases
-from rig.core.facts.gather import Project, gather_facts
+from rig.core.facts.gather import Project, find_outputs, gather_facts
 from rig.core.facts.git import Git, Tree
 from rig.core.facts.guarded_paths import GuardedPaths
 from rig.core.facts.outside import Start
@@ -78,7 +79,7 @@ class Inspector:
             return None
 
         sides = Sides(changes, real, draft.files)
-        git = Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
+        git = self._git(reader)
         self._catch_up_with_head(git)
         facts = gather_facts(self._project, sides, git, reader, paths.is_watched)
         replaced = [change.before for change in changes if change.before and change.edits and change.matters]
@@ -98,9 +99,30 @@ class Inspector:
 
     def baseline(self, reader: Reader) -> Tree:
         """The files of the user's own last commit. Raises GitError."""
-        git = Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
+        git = self._git(reader)
         self._catch_up_with_head(git)
         return git.tree(self._store.ledger.baseline(), after=False)
+    def _git(self, reader: Reader) -> Git:
+        return Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
+
+    def ignored(self, reader: Reader) -> set[str]:
+        """The outermost folders and files that git ignores, in nested repositories too. Raises GitError."""
+        found: set[str] = set()
+        for top in sorted(self._survey.repositories | {"."}, key=len):
+            if found.isdisjoint((top, *parents(top))):
+                git = self._git(reader).at(child(top, ".git"))
+                with contextlib.nullcontext() if top == "." else contextlib.suppress(GitError):
+                    found.update(child(top, name.removesuffix("/")) for name in git.ignored(top))
+        return found
+
+    def rebuildable(
+        self, changes: list[Change], real: Files, files: Files, reader: Reader
+    ) -> tuple[dict[str, str], set[str]]:
+        """The changed paths that a tool can make again, each with its folder, and the folders that are mere caches."""
+        git, sides = self._git(reader), Sides(changes, real, files)
+        self._catch_up_with_head(git)
+        outputs = find_outputs(self._project, sides, git)
+        return {path: folder for path in sides.changes if (folder := outputs.folder_of(path))}, outputs.caches
 
     def _catch_up_with_head(self, git: Git) -> None:
         """If the user has moved HEAD, that commit is the baseline from now on. It is no fact of the change set."""

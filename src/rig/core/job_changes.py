@@ -10,7 +10,7 @@ from rig.core.approvals import Approvals
 from rig.core.commands import CommandRunner
 from rig.core.files import Files
 from rig.core.gate import judge_and_land
-from rig.core.jobs import Job
+from rig.core.jobs import Job, OwnDraft
 from rig.core.policy import calls
 from rig.core.refusal import noting, refusal
 from rig.core.sandbox.draft import Draft
@@ -36,10 +36,10 @@ class JobChanges:
             return output
         return noting(output, f"Job {job.number} {job.fate or 'is running'}.")
 
-    def land_first(self, job: Job, draft: Draft) -> Result:
+    def land_first(self, job: Job, draft: Draft | None) -> Result:
         """The changes of the call that started the job."""
         try:
-            result = self._judge(job, draft)
+            result = self._judge(job, job.own, draft) if job.own and draft else Result("")
         except BaseException:
             job.close("was stopped, because its call failed")
             raise
@@ -57,8 +57,8 @@ class JobChanges:
             has_ended, limit = not job.is_running, job.process.passed_limit()
             result = Result("")
             # Nothing more lands from a job that passed a limit, as with any command.
-            if not limit and job.draft.has_changed():
-                result = recorded(job.approvals, partial(self._land_more, job))
+            if not limit and job.own and job.own.draft.has_changed():
+                result = recorded(job.approvals, partial(self._land_more, job, job.own))
             if hosts := job.hosts.newly_refused(job.process.connections.blocked):
                 result = noting(
                     result, refusal(hosts, "\n".join(["Nothing was sent there.", *job.approvals.remedies(hosts)])).note
@@ -90,17 +90,17 @@ class JobChanges:
         """A job that has changed what it may not would go on with files that differ from the real ones."""
         return any(not verdict.rule.startswith("clash.") for verdict in result.refused)
 
-    def _land_more(self, job: Job) -> Result:
+    def _land_more(self, job: Job, own: OwnDraft) -> Result:
         job.approvals.ask("call", [calls.JOB_GOES_ON])
-        with self._runner.copy_of(job) as draft:
-            return self._judge(job, draft)
+        with self._runner.copy_of(job, own) as draft:
+            return self._judge(job, own, draft)
 
-    def _judge(self, job: Job, draft: Draft) -> Result:
-        result = judge_and_land(self._workspace, self._runner, job.approvals, draft, job.start)
+    def _judge(self, job: Job, own: OwnDraft, draft: Draft) -> Result:
+        result = judge_and_land(self._workspace, self._runner, job.approvals, draft, own.start)
         if result.landed:
             # The job has these paths as they now are, so they need not be written back to it.
             with Files(self._workspace.repository.top) as real:
                 for change in self._workspace.store.catalogue.load(result.landed).changes:
                     status = real.status(change.path)
-                    job.start.in_step[change.path] = status.st_ctime_ns if status else 0
+                    own.start.in_step[change.path] = status.st_ctime_ns if status else 0
         return result

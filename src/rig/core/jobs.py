@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from rig.core.approvals import Approvals
 from rig.core.errors import RigError, ToolError
@@ -23,11 +24,16 @@ MAX_JOBS = 8
 LIST_NAME, LIST_VERSION = "jobs.json", 1
 
 
+class OwnDraft(NamedTuple):
+    """Where a job's changes wait to be judged. A job in a named draft has none: it writes to that draft."""
+
+    draft: LiveDraft
+    start: Start
+
+
 class Job:
-    def __init__(
-        self, number: int, process: Process, draft: LiveDraft, start: Start, hosts: Hosts, seconds: int
-    ) -> None:
-        self.number, self.process, self.draft, self.start, self.hosts = number, process, draft, start, hosts
+    def __init__(self, number: int, process: Process, own: OwnDraft | None, hosts: Hosts, seconds: int) -> None:
+        self.number, self.process, self.own, self.hosts = number, process, own, hosts
         self.approvals: Approvals = hosts.approvals
         self.title, self.began = one_line(self.approvals.stored_subject(), 80), time.time()
         # Why it no longer runs, once that has been told.
@@ -82,8 +88,9 @@ class Job:
         with contextlib.suppress(RigError):
             self.process.close()
         self.process.bay.close()
-        self.draft.remove()
-        self.start.close()
+        if self.own:
+            self.own.draft.remove()
+            self.own.start.close()
 
 
 class Jobs:
@@ -94,6 +101,10 @@ class Jobs:
     def open(self) -> list[Job]:
         """Those that are running, and those whose end has not been told yet."""
         return [job for job in self.all if not job.fate]
+
+    def use(self, masks: object) -> bool:
+        """Whether a job has these masks mounted."""
+        return any(job.own and job.own.draft.masks is masks for job in self.open())
 
     def find(self, number: int) -> Job:
         if not 1 <= number <= len(self.all):
@@ -117,11 +128,12 @@ class Jobs:
         quiet = {path for path in paths if not dependencies.isdisjoint(path.split("/"))}
         times = {path: status.st_ctime_ns if (status := real.status(path)) else 0 for path in paths}
         for job in self.open():
-            stale = [path for path in paths if job.start.in_step.get(path) != times[path]]
-            if stale and job.is_running:
+            if not job.own or not job.is_running:
+                continue
+            if stale := [path for path in paths if job.own.start.in_step.get(path) != times[path]]:
                 with job.paused():
-                    done = job.draft.catch_up(stale, real, stand_ins, quiet)
-                job.start.in_step.update({path: times[path] for path in done})
+                    done = job.own.draft.catch_up(stale, real, stand_ins, quiet)
+                job.own.start.in_step.update({path: times[path] for path in done})
 
     def write_list(self, ports: list[int]) -> None:
         jobs = [

@@ -14,7 +14,7 @@ from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.gate import judge_and_land
 from rig.core.journal import Journal
-from rig.core.merging import Merge, Merged
+from rig.core.merging import Merge, Merged, minor_paths
 from rig.core.sandbox.draft import Draft
 from rig.core.store.records import ChangeSet
 from rig.core.types import Answer, Call, Question, Result
@@ -42,15 +42,22 @@ class _HeldVersions:
 
 
 @contextlib.contextmanager
-def merged_draft(workspace: Workspace, merge: Merge) -> Iterator[tuple[CommandRunner, Draft, Start, Merged]]:
+def open_runner(workspace: Workspace) -> Iterator[CommandRunner]:
+    with (
+        contextlib.closing(Survey(workspace.repository, workspace.policy)) as survey,
+        contextlib.closing(CommandRunner(workspace, survey, threading.Lock(), workspace.state)) as runner,
+    ):
+        yield runner
+
+
+@contextlib.contextmanager
+def merged_draft(workspace: Workspace, runner: CommandRunner, merge: Merge) -> Iterator[tuple[Draft, Start, Merged]]:
     with contextlib.ExitStack() as cleanup:
-        survey = cleanup.enter_context(contextlib.closing(Survey(workspace.repository, workspace.policy)))
-        runner = cleanup.enter_context(contextlib.closing(CommandRunner(workspace, survey, threading.Lock())))
         with Files(workspace.repository.top) as real:
             start = cleanup.enter_context(contextlib.closing(runner.start(real)))
             draft = cleanup.enter_context(runner.new_draft(real))
             merged = merge.fill(draft, real, runner)
-        yield runner, draft, start, merged
+        yield draft, start, merged
 
 
 def _merge_of(workspace: Workspace, change_set: ChangeSet, spare_branch: str = "") -> Merge:
@@ -59,14 +66,15 @@ def _merge_of(workspace: Workspace, change_set: ChangeSet, spare_branch: str = "
         workspace.repository,
         change_set.changes,
         versions,
-        change_set.rebuildable,
+        minor_paths(change_set.rebuildable, change_set.caches),
         set(change_set.clashes),
         spare_branch,
     )
 
 
 def would_clash(workspace: Workspace, change_set: ChangeSet) -> list[str]:
-    with merged_draft(workspace, _merge_of(workspace, change_set)) as (_, _, _, merged):
+    merge = _merge_of(workspace, change_set)
+    with open_runner(workspace) as runner, merged_draft(workspace, runner, merge) as (_, _, merged):
         return merged.clashing
 
 
@@ -84,7 +92,8 @@ def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, s
 
     call = Call("run", {"command": change_set.subject}) if change_set.by_command else Call(change_set.subject, {})
     approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository, workspace.policy)
-    with merged_draft(workspace, _merge_of(workspace, change_set, spare_branch)) as (runner, draft, start, merged):
+    merge = _merge_of(workspace, change_set, spare_branch)
+    with open_runner(workspace) as runner, merged_draft(workspace, runner, merge) as (draft, start, merged):
         if merged.clashing and not spare_branch:
             return LateLanding(merged, Result(""))
         result = judge_and_land(workspace, runner, approvals, draft, start)

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,6 +32,7 @@ _THROUGH_GIT = re.compile(
 )
 # What the other side's version of a file is called, when both are kept.
 _OTHER_SIDE = ".rig-version"
+_SPARE = "/run/rig-spare"
 
 
 class Versions(Protocol):
@@ -48,12 +49,19 @@ class Merged(Struct, frozen=True):
     # The paths and refs on which the two sides disagree, and what the user should know.
     clashing: list[str]
     said: list[str]
+    # Whether the user had changed any of the same files, or git's state.
+    was_needed: bool = False
+
+
+def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[str, str]:
+    """A mere cache is not worth a word."""
+    return {path: "" if folder in caches else folder for path, folder in rebuildable.items()}
 
 
 class Merge:
     """With `spare_branch`, both sides of a clash are kept.
 
-    `minor` paths give way to the user's without a word. `baseless` ones cannot be merged, since the version that the
+    `minor` paths give way to the user's. Each comes with the folder to mention, if any. `baseless` ones cannot be merged, since the version that the
     work started from is not known.
     """
 
@@ -62,7 +70,7 @@ class Merge:
         repository: Repository,
         changes: Iterable[Change],
         versions: Versions,
-        minor: Container[str],
+        minor: Mapping[str, str],
         baseless: Container[str],
         spare_branch: str = "",
     ) -> None:
@@ -72,9 +80,13 @@ class Merge:
         self._own, self._common = map(repository.relative, (repository.git_folder, repository.common))
         self._to_merge: list[Change] = []
         self._clashing: list[str] = []
+        self._given_way: set[str] = set()
+        # For a named draft: its commands saw stand-ins, and it has links to the objects that git had at its start.
+        self.saw_stand_ins = False
+        self.spare_objects: Path | None = None
 
     def fill(self, draft: Draft, real: Files, runner: CommandRunner) -> Merged:
-        draft.saw_stand_ins = False
+        draft.saw_stand_ins = self.saw_stand_ins
         through_git = [
             change for change in self._changes.values() if _THROUGH_GIT.fullmatch(self._git_name(change.path))
         ]
@@ -83,19 +95,28 @@ class Merge:
         )
         self._clashing += [change.path for change in through_git if change.path in self._baseless]
         skipped = set() if is_git_untouched else {change.path for change in through_git}
-        secrets = {*runner.inspector.secrets.files(real), *draft.masks.with_tokens}
+        secrets = {*runner.inspector.secrets.files(real), *draft.masks.hidden}
         for path, change in self._changes.items():
             if path not in skipped and not (skipped and self._is_pruned_object(change)):
                 self._apply(change, draft, real, is_secret=path in secrets)
         draft.files.relock()
-        if not self._to_merge and not skipped:
-            return Merged(self._clashing, [])
+        said = [
+            f"You have both changed {folder}. Your files there stayed, so rebuild it."
+            for folder in sorted(self._given_way)
+        ]
+        may_lack_objects = self.spare_objects and any(change.edits for change in through_git)
+        if not self._to_merge and not skipped and not may_lack_objects:
+            return Merged(self._clashing, said)
         outcome = self._run_script(draft, runner, with_git=bool(skipped))
         for change in self._to_merge:
             if change.path in outcome["unmarked"]:
                 self._clash(change, draft, real)
         draft.files.relock()
-        return Merged(list(dict.fromkeys([*self._clashing, *outcome["clashing"]])), outcome["said"])
+        return Merged(
+            list(dict.fromkeys([*self._clashing, *outcome["clashing"]])),
+            [*said, *outcome["said"]],
+            bool(self._to_merge or skipped),
+        )
 
     def _git_name(self, path: str) -> str:
         folder = next((folder for folder in (self._own, self._common) if is_within(path, folder)), None)
@@ -114,8 +135,7 @@ class Merge:
             if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
                 layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
         elif path in self._baseless or (f"{path}-wal" not in self._changes and real.read(f"{path}-wal", 1)):
-            if path not in self._minor:
-                self._clash(change, draft, real)
+            self._clash(change, draft, real)
         elif is_folder(now) and not is_folder(after):
             # The folder goes only if all that is in it now goes too.
             if is_folder(before) and all(self._goes_cleanly(each, real) for each in real.walk(path)):
@@ -124,8 +144,10 @@ class Merge:
                 self._clash(change, draft, real)
         elif is_same(now, before) or (is_folder(now) and is_folder(before)) or (not now and is_folder(after)):
             self._put(change, draft, real)
-        elif is_folder(now) or path in self._minor or self._git_name(path).startswith("objects/"):
+        elif is_folder(now) or self._git_name(path).startswith("objects/"):
             return
+        elif path in self._minor:
+            self._clash(change, draft, real)
         elif is_file(now) and is_file(after) and (is_file(before) or not before) and not is_secret and now and after:
             if before and before.mode != after.mode:
                 layer.put(path, Entry("file", after.mode, mtime=now.mtime), real.blocks(path), real)
@@ -153,6 +175,9 @@ class Merge:
         draft.files.put(place or change.path, change.after, content, real)
 
     def _clash(self, change: Change, draft: Draft, real: Files) -> None:
+        if change.path in self._minor:
+            self._given_way.update(filter(None, [self._minor[change.path]]))
+            return
         self._clashing.append(change.path)
         if self._spare_branch and change.after and not is_folder(change.after):
             self._put(change, draft, real, change.path + _OTHER_SIDE)
@@ -177,7 +202,9 @@ class Merge:
             plan = {
                 "top": str(self._repository.top),
                 "files": [(each.path, show(each, after=False), show(each, after=True)) for each in self._to_merge],
-                "git": git if with_git else None,
+                "git": git,
+                "merges_git": with_git,
+                "spare_objects": f"{_SPARE}{self._repository.common}/objects" if self.spare_objects else "",
                 "spare_branch": self._spare_branch,
             }
             streams = Streams(lambda stream, data: output.extend(data if stream == 1 else b""), converses=True)
@@ -188,6 +215,8 @@ class Merge:
                 **READER_VARIABLES,
             }
             trees = sandbox.overlays(draft.masks.layers, draft.files.path)
+            if self.spare_objects:
+                trees += sandbox.overlays([self.spare_objects], None, at=_SPARE)
             with contextlib.closing(sandbox.start_clean(argv, trees, streams, environment)) as process:
                 process.send(json.dumps(plan).encode() + b"\n")
                 process.attend(until=lambda: False)

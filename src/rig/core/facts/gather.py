@@ -33,14 +33,26 @@ class Project(Struct, frozen=True):
     output_rules: OutputRules
 
 
+def _users_ignores(project: Project, sides: Sides, owners: Owners, git: Git) -> UsersIgnores | None:
+    has_git = sides.exists(child(git.folder, "HEAD"), after=False)
+    return UsersIgnores(owners, _exclude_file(project.repository), project.global_ignores) if has_git else None
+
+
+def _exclude_file(repository: Repository) -> str:
+    return child(repository.relative(repository.common), "info/exclude")
+
+
+def find_outputs(project: Project, sides: Sides, git: Git) -> Rebuildable:
+    owners = Owners(sides, project.ledger, project.kept, git)
+    return Rebuildable(sides, owners, _users_ignores(project, sides, owners, git), project.output_rules)
+
+
 def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, is_watched: IsWatched) -> Facts:
     """The facts about files and git. The caller adds those about secrets, clashes and room."""
     repository, ledger = project.repository, project.ledger
     owners = Owners(sides, ledger, project.kept, git)
     repositories = Repositories(repository, sides, ledger, owners, git, is_watched, project.work_trees)
-    exclude_file = child(repository.relative(repository.common), "info/exclude")
-    has_git = sides.exists(child(git.folder, "HEAD"), after=False)
-    ignores = UsersIgnores(owners, exclude_file, project.global_ignores) if has_git else None
+    exclude_file, ignores = _exclude_file(repository), _users_ignores(project, sides, owners, git)
 
     outputs = Rebuildable(sides, owners, ignores, project.output_rules)
     rebuildable, ordinary = {}, []

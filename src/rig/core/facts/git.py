@@ -67,6 +67,12 @@ class Git:
         """The commit that is checked out now, or nothing before the first."""
         return "".join(self.lines("rev-list", "-1", "--ignore-missing", "HEAD", "--", after=False))
 
+    def ignored(self, work_tree: str) -> list[str]:
+        """The outermost paths that git ignores now. A folder's name ends in a slash."""
+        place = self._place(work_tree, False)
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        return self.lines("-C", place, f"--work-tree={place}", *listing, after=False, end="\0")
+
     def settings(self, path: str, *, after: bool) -> set[tuple[str, str]]:
         """Git reads the file itself. It may hold a token, and a job can see what a program is given as input."""
         command = [self._command(True)[0], "config", "--file", self._place(path, after), "--no-includes", "-lz"]

@@ -10,6 +10,11 @@ from rig.core.types import Verdict, strictest
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
 PUSH, INSTALL = "command.push", "command.install"
 PLAIN_PUSH = "for those, end the command with a plain `git push`, to a remote that the repository names"
+OUTSIDE_A_DRAFT = Verdict(
+    "deny",
+    "draft.outside",
+    "would run outside the sandbox, on the real files and not the draft's. Land the draft first",
+)
 OUTSIDE_THE_WORKSPACE = "which is outside the workspace"
 
 
@@ -61,6 +66,14 @@ def reading(policy: Policy, path: str, other_names: Iterable[str]) -> Verdict | 
     verdict = strictest(found)
     scope = "" if verdict.rule in policy.locked else f"reads {path}"
     return replace(verdict, reason=f"reads {path}, {verdict.reason}", paths=(path,), scope=scope)
+
+
+def writing_in_draft(policy: Policy, *names: str) -> Verdict | None:
+    """No file change asks in a named draft. But what no yes could land is refused at once."""
+    for name in names:
+        if (verdict := policy.write_verdict(name)) and verdict.decision == "deny":
+            return replace(verdict, reason=f"writes {name}, {verdict.reason}", paths=(name,))
+    return None
 
 
 def loopback_name(policy: Policy, address: str, port: int) -> str:

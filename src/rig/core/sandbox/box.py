@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rig.core.errors import DiskFull, RigError
 from rig.core.sandbox import clients
@@ -49,13 +50,12 @@ class Sandbox:
         self.trees, self.shell, self._limits = trees, trusted_shell(trees), limits
         self.private = PrivateFolders(state, limits.disk_mb)
         self.require_room()
-        on_disk = self._start_keeper(scratch)
+        self.is_on_disk = on_disk = self._start_keeper(scratch)
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
         (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
         self.started_with = view, environment
-        self._on_disk = on_disk
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
@@ -70,7 +70,7 @@ class Sandbox:
             if target != "/":
                 self._view.append(Mount("private", target, [str(self.private.path / name)]))
         for cache, source in caches(self.trees, environment, view).items():
-            upper = (self.private.path if self._on_disk else Path()) / "caches" / cache.replace("/", "_")
+            upper = (self.private.path if self.is_on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [source], str(upper)))
         self._view.sort(key=lambda mount: (mount.kind == "link", mount.target.count("/")))
         self._make_private_folders()
@@ -86,9 +86,7 @@ class Sandbox:
             # Cargo takes a mirror from no variable, but looks for settings in every folder above the project.
             view = [*view, Mount("link", "/.cargo", [f"{INSTALL_FILES}/cargo"])]
         self._arrange(view, environment)
-        self.loopback.proxy_ports.discard(self._bay.proxy_listener.getsockname()[1])
-        self._bay.close()
-        self._bay = self._open_bay(self._view)
+        self._replace_bay()
 
     def _start_keeper(self, scratch: Path) -> bool:
         """Returns whether drafts are on disk."""
@@ -127,14 +125,32 @@ class Sandbox:
         os.set_inheritable(self._scratch_descriptor, False)
         return bool(message[0])
 
-    def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
+    def _ask_keeper(self, *wish: Any) -> int:
+        """Returns the descriptor of what it has made."""
         with self._keeper_lock:
-            self._control.send(marshal.dumps((int(family), int(kind), protocol)))
-            descriptors = socket.recv_fds(self._control, 1, 1)[1]
+            self._control.send(marshal.dumps(wish))
+            message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
         if not descriptors:
-            raise OSError("the keeper cannot make such a socket")
+            raise OSError(os.fsdecode(message) or "the sandbox died")
         os.set_inheritable(descriptors[0], False)
-        return socket.socket(family, kind, protocol, descriptors[0])
+        return descriptors[0]
+
+    def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
+        return socket.socket(family, kind, protocol, self._ask_keeper("socket", int(family), int(kind), protocol))
+
+    def mount_for_all(self, mounts: list[Mount]) -> int:
+        """Mount overlays that last as long as the sandbox. Returns a descriptor of the folder that holds them."""
+        descriptor = self._ask_keeper("mount", [tuple(mount) for mount in mounts], False)
+        self._replace_bay()  # It sees only the mounts that were there when it opened.
+        return descriptor
+
+    def refresh_mounts(self, mounts: list[Mount]) -> None:
+        os.close(self._ask_keeper("mount", [tuple(mount) for mount in mounts], True))
+
+    def _replace_bay(self) -> None:
+        self.loopback.proxy_ports.discard(self._bay.proxy_listener.getsockname()[1])
+        self._bay.close()
+        self._bay = self._open_bay(self._view)
 
     def _open_bay(self, view: list[Mount]) -> Bay:
         try:
@@ -159,9 +175,13 @@ class Sandbox:
         """The trees, seen through layers. Without an upper layer they are read-only. `at` puts them somewhere else."""
         mounts = []
         for number, tree in enumerate(self.trees):
-            sources = [*(f"{layer.name}/{number}" for layer in lowers), str(tree)]
+            sources = [*(f"{self._name_of(layer)}/{number}" for layer in lowers), str(tree)]
             mounts.append(Mount("overlay", f"{at}{tree}", sources, f"{upper.name}/{number}" if upper else ""))
         return mounts
+
+    def _name_of(self, layer: Path) -> str:
+        """The keeper works in the scratch folder, which has another path for it than for rig if it is in memory."""
+        return layer.name if layer.parent == self.scratch else str(layer)
 
     def start(
         self, argv: Sequence[str], folder: Path, trees: list[Mount], streams: Streams, environment: Mapping[str, str]

@@ -131,6 +131,7 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
     alarm, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    # A named draft is mounted in the scratch folder, so the first of these covers it too.
     writable = [".", *(upper or sources[0] for kind, _, sources, upper in view if upper or kind == "private")]
     while True:
         # The next command's view is mounted while rig is busy with something else.
@@ -216,10 +217,13 @@ def main() -> None:
             open_bay(descriptors[0], marshal.loads(message), limits)
             continue
         try:
-            with socket.socket(*marshal.loads(message)) as made:
-                socket.send_fds(control, [b"."], [made.fileno()])
-        except OSError:
-            control.send(b".")
+            wish, *details = marshal.loads(message)
+            made = socket.socket(*details).detach() if wish == "socket" else mounts.mount_for_all(*details)
+        except OSError as error:
+            control.send(os.fsencode(error.strerror or "it failed"))
+        else:
+            socket.send_fds(control, [b"."], [made])
+            os.close(made)
 
 
 if __name__ == "__main__":

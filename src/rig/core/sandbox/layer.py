@@ -18,16 +18,19 @@ _OPAQUE = "user.overlay.opaque"
 
 
 class Layer(Files):
-    """A folder with one numbered subfolder for each of the repository's trees."""
+    """A folder with one numbered subfolder for each of the repository's trees. One with a `name` may exist already."""
 
-    def __init__(self, repository: Repository, scratch: Path) -> None:
-        self.path = scratch / os.path.basename(tempfile.mkdtemp(prefix="layer", dir=scratch))
+    def __init__(self, repository: Repository, scratch: Path, name: str = "") -> None:
+        self.path = scratch / (name or os.path.basename(tempfile.mkdtemp(prefix="layer", dir=scratch)))
+        if not self.path.exists():
+            self.path.mkdir()
         self.made = self.path.stat().st_mtime_ns
         self._trees = [f"{tree}/" for tree in repository.trees]
         self.roots = [repository.relative(tree) for tree in repository.trees]
         for number, tree in enumerate(repository.trees):
-            (self.path / str(number)).mkdir()
-            (self.path / str(number)).chmod(tree.stat().st_mode)
+            if not (self.path / str(number)).exists():
+                (self.path / str(number)).mkdir()
+                (self.path / str(number)).chmod(tree.stat().st_mode)
         super().__init__(repository.top, self.path)
 
     def _locate(self, path: str) -> tuple[str, ...]:

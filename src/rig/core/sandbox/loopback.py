@@ -35,13 +35,14 @@ class Loopback:
         self.published: dict[Address, socket.socket] = {}
         # The ports inside that are rig's own.
         self.proxy_ports: set[int] = set()
+        self.is_mirrored: Callable[[Address], bool] = lambda address: True
         self._diagnostics_inside: socket.socket | None = None
 
     def refresh(self, *, publish: bool) -> None:
         with self._lock, contextlib.suppress(OSError):
             with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as diagnostics:
                 outside = _listening(diagnostics) - self.published.keys()
-            _match(self.mirrors, outside, self._socket_inside)
+            _match(self.mirrors, set(filter(self.is_mirrored, outside)), self._socket_inside)
             inside: set[Address] = set()
             if publish:
                 if not self._diagnostics_inside:

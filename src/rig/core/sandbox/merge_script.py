@@ -70,10 +70,13 @@ def replay(base: str, tip: str, onto: str) -> str:
         head, _, message = git("cat-file", "commit", commit).partition(b"\n\n")
         lines = head.split(b"\n")
         first, *others = (line for line in lines if line.startswith(b"parent "))
-        trees = (value_of(f"{each}^{{tree}}") for each in (first[7:].decode(), onto, commit))
+        old_tree, own_tree, new_tree = (value_of(f"{each}^{{tree}}") for each in (first[7:].decode(), onto, commit))
+        tree = merge_trees(old_tree, own_tree, new_tree)
+        if tree == own_tree and old_tree != new_tree and not others:
+            continue  # The user has made the same change.
         # A signature would no longer fit, so only these lines are kept.
         people = [line for line in lines if line.startswith((b"author ", b"committer ", b"encoding "))]
-        rows = [f"tree {merge_trees(*trees)}".encode(), f"parent {onto}".encode(), *others, *people]
+        rows = [f"tree {tree}".encode(), f"parent {onto}".encode(), *others, *people]
         onto = (
             git("hash-object", "-t", "commit", "-w", "--stdin", given=b"\n".join(rows) + b"\n\n" + message)
             .decode()
@@ -91,7 +94,7 @@ def merge_git(plan: dict[str, Any]) -> list[str]:
     wanted = {ref: new for ref, (_, new) in plan["refs"].items() if ref != new_branch}
     expected = {ref: old for ref, (old, _) in plan["refs"].items() if ref != new_branch}
     if (base, old_branch) != (tip, new_branch):
-        if own == base:
+        if own in (base, tip):
             wanted[branch] = tip
         elif base and tip and own and is_ancestor(base, tip) and (is_ancestor(base, own) or own_branch == old_branch):
             wanted[branch] = replay(base, tip, own)
@@ -134,6 +137,21 @@ def tree_of_index(file: str) -> str:
     return word("write-tree", fine=(0,), GIT_INDEX_FILE=copy)
 
 
+def take_spare_objects(plan: dict[str, Any], spare: str) -> None:
+    """Bring back the objects that the work needs, and that the user's `git gc` has pruned since it began."""
+    tips = [*plan["head"], *(value for values in plan["refs"].values() for value in values)]
+    wanted = "".join(f"{tip}\n" for tip in tips if tip.isalnum()).encode()
+    listed = ("rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin", "--not", "--all")
+    names = git(*listed, given=wanted, fine=(0, 128), GIT_ALTERNATE_OBJECT_DIRECTORIES=spare).split()
+    for file in plan["index"]:
+        staged = git("ls-files", "--stage", "-z", fine=(0, 128), GIT_INDEX_FILE=file).split(b"\0")
+        names += [row.split()[1] for row in staged if row and not row.startswith(b"160000")]
+    found = git("cat-file", "--batch-check", given=b"".join(name + b"\n" for name in set(names))).splitlines()
+    if missing := b"".join(row.split()[0] + b"\n" for row in found if row.endswith(b" missing")):
+        pack = git("pack-objects", "--stdout", given=missing, fine=(0,), GIT_ALTERNATE_OBJECT_DIRECTORIES=spare)
+        git("unpack-objects", "-q", given=pack)
+
+
 def main() -> None:
     plan = json.loads(sys.stdin.readline())
     os.chdir(plan["top"])
@@ -141,7 +159,9 @@ def main() -> None:
     places = {path: merge_text(path, base, theirs, with_markers=with_markers) for path, base, theirs in plan["files"]}
     clashing, unmarked = [path for path in places if places[path]], [path for path in places if places[path] >= 128]
     try:
-        said += merge_git(plan["git"]) if plan["git"] else []
+        if plan["spare_objects"] and (plan["git"]["refs"] or plan["git"]["index"] or len(set(plan["git"]["head"])) > 1):
+            take_spare_objects(plan["git"], plan["spare_objects"])
+        said += merge_git(plan["git"]) if plan["merges_git"] else []
     except Clash as clash:
         clashing += clash.args[0]
         if with_markers and (tip := plan["git"]["head"][1]) != plan["git"]["head"][0]:

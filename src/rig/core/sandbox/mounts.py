@@ -6,7 +6,7 @@ import os
 import stat
 
 libc = ctypes.CDLL(None, use_errno=True)
-MS_NOSUID, MS_NODEV, MS_RECURSIVE_BIND = 0x2, 0x4, 0x5000
+MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_RECURSIVE_BIND = 0x2, 0x4, 0x20, 0x5000
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, READ_ONLY, NO_DEVICES = 442, -100, 0x8000, 0x1, 0x4
 # (kind, target, sources, upper), as in view.py.
 Mounts = list[tuple[str, str, list[str], str]]
@@ -70,10 +70,23 @@ def overlay(target: str, lowers: list[str], upper: str = "") -> None:
         work = f"{work_folder()}/{os.stat(upper).st_ino}"
         os.makedirs(work)
         # Without `volatile`, unmounting waits for every unflushed write on the same disk.
-        options += f",volatile,upperdir={by_descriptor(upper)},workdir={by_descriptor(work)}"
+        # Without `index=off`, some kernels let only one rig at a time mount a named draft.
+        options += f",volatile,index=off,upperdir={by_descriptor(upper)},workdir={by_descriptor(work)}"
     elif len(lowers) == 1:
         options += ":empty"
     mount("overlay", target, "overlay", options)
+
+
+def mount_for_all(mounts: Mounts, again: bool) -> int:
+    """Mount overlays in the scratch folder, where every later bay can bind them. Returns the folder that holds them."""
+    for _, target, sources, upper in mounts:
+        if again:  # Remounting changes nothing, but makes the kernel drop the names that it has looked up.
+            flags = MS_REMOUNT | MS_NOSUID | MS_NODEV
+            check(libc.mount(None, os.fsencode(target), None, flags, None), "cannot refresh the draft")
+        else:
+            os.makedirs(target)
+            overlay(target, sources, upper)
+    return os.open(os.path.dirname(mounts[0][1]), os.O_PATH)
 
 
 def restrict(path: str, attributes: int, *, recursive: bool = True) -> None:
@@ -121,6 +134,8 @@ def add_mounts(mounts: Mounts) -> None:
                 overlay(mount_point(target), sources, upper)
             except OSError as error:
                 raise OSError(error.errno, f"{error.strerror} on {target}") from None
+        elif kind == "bind":
+            mount(sources[0], mount_point(target))
         elif kind == "private":
             os.chmod(sources[0], 0o700)  # The last command may have locked itself out.
             mount(sources[0], mount_point(target))

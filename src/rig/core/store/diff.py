@@ -4,11 +4,11 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from rig.core.changes import LOCK_FILE, Change, Entry, is_folder, is_same, is_within, name_of, parent
 from rig.core.files import Files, blob_id
 from rig.core.repository import Repository
-from rig.core.store.blobs import Blobs
 from rig.core.store.records import MAX_SHOWN, ChangeSet
 from rig.core.text import visible
 
@@ -33,11 +33,15 @@ _DATA_CACHES = re.compile(
 _CODE = (".py", ".pyc", ".pyo", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar", ".class")
 
 
+class Content(Protocol):
+    def read(self, blob: str, limit: int) -> bytes | None: ...
+
+
 class Diff:
     """The net effect of some change sets, oldest first. With `paths`, only what lies within those."""
 
     def __init__(
-        self, repository: Repository, blobs: Blobs, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()
+        self, repository: Repository, blobs: Content, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()
     ) -> None:
         self._repository, self._blobs, self._change_sets, self._paths = repository, blobs, change_sets, paths
         named = {path for each in change_sets for verdict in each.verdicts for path in verdict.paths}

@@ -1,0 +1,147 @@
+"""The net effect of a draft: how its files differ from what they were at the start.
+
+No promise rests on this. What it finds is merged onto a new draft of the real files, and that is what is judged.
+"""
+
+import hashlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rig.core.changes import Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent, parents
+from rig.core.drafts.base import Base
+from rig.core.drafts.folder import Setup
+from rig.core.errors import RigError
+from rig.core.files import Files, blob_id
+from rig.core.gitindex import read_index, staged_digest
+from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, MAX_PATH
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
+
+
+class NetEffect:
+    """With `snapshot`, each changed file is copied there first, because a command may still be writing to it."""
+
+    def __init__(
+        self, setup: Setup, base: Base, work: Layer, real: Files, masks: Masks, snapshot: Layer | None
+    ) -> None:
+        self._setup, self._base, self._work, self._real, self._masks = setup, base, work, real, masks
+        self._snapshot, self.files = snapshot, snapshot or work
+        self._shown, self._objects = set(setup.shown_through), set(setup.object_folders)
+        self._at_start: dict[str, list[str]] = defaultdict(list)
+        for path in (*base.files, *self._shown, *self._objects):
+            if path not in work.roots:
+                self._at_start[parent(path)].append(path)
+        self._rewritten: dict[str, bytes] = {}
+        self.changes: list[Change] = []
+        # The paths that showed through and that the user has changed since, so that the draft's start is not known.
+        self.baseless: set[str] = set()
+        for root in reversed(work.roots):
+            self._visit(root, work.status(root), shows=False, is_covered=False)
+
+    def _visit(self, path: str, status: os.stat_result | None, *, shows: bool, is_covered: bool) -> None:
+        """`shows` says that the path was not copied. `is_covered` says that the real one no longer shows there."""
+        if len(path) > MAX_PATH or path.count("/") > MAX_DEPTH or len(self.changes) > MAX_CHANGES:
+            raise RigError("the draft's changes are too many or too deep to judge")
+        shows, copied = shows or path in self._shown or path in self._objects, self._base.files.get(path)
+        if (copied and status and copied.is_untouched(status)) or (shows and not status and not is_covered):
+            return
+        after = self._after(path, status) if status else None
+        before = self._before(path, shows)
+        if before and is_file(after) and after and after.content == self._stand_in(path, shows):
+            after = replace(before, mode=after.mode)
+        if not is_same(before, after) and not self._is_git_routine(path, before, after):
+            self.changes.append(Change(path, before, after))
+        elif not is_folder(after):
+            self.baseless.discard(path)
+        if not is_folder(before) and not is_folder(after):
+            return
+        is_covered = is_covered or not is_folder(after) or self._is_opaque(path)
+        in_work = set(self._children(self._work, path)) if is_folder(after) else set()
+        covered = self._children(self._real, path) if shows and is_covered else []
+        # Git writes an object before the ref that names it, so objects are read last.
+        for each in sorted({*in_work, *self._at_start.get(path, ()), *covered}, key=self._order):
+            self._visit(each, self._work.status(each) if each in in_work else None, shows=shows, is_covered=is_covered)
+
+    def _order(self, path: str) -> tuple[bool, str]:
+        return path in self._objects, path
+
+    def _children(self, files: Files, path: str) -> list[str]:
+        try:
+            return files.children(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def _is_opaque(self, path: str) -> bool:
+        try:
+            return self._work.is_opaque(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def _before(self, path: str, shows: bool) -> Entry | None:
+        if path in self._base.files or not shows:
+            return self._base.entry(path)
+        entry = self._real.describe(path)
+        if entry and not is_folder(entry) and not self.is_object(path):
+            if self._real.stamps[path].ctime > self._setup.made:
+                self.baseless.add(path)
+        return entry
+
+    def _stand_in(self, path: str, shows: bool) -> str | None:
+        copied = self._base.files.get(path)
+        return copied.stand_in if copied else self._masks.hidden.get(path) if shows else None
+
+    def _after(self, path: str, status: os.stat_result) -> Entry | None:
+        source = self._work
+        if self._snapshot and stat.S_ISREG(status.st_mode):
+            source = self._snapshot
+            try:
+                source.copy(path, self._work, status)
+            except FileNotFoundError:
+                return None
+            self._set_mode(source, path, status)
+        entry = source.describe(path)
+        if not entry or entry.kind == "special":  # A device marks a removal, and a socket dies with its process.
+            return None
+        if path == self._masks.index and self._setup.skipped and (index := read_index(source.read(path))):
+            skipped = set(map(os.fsencode, self._setup.skipped))
+            data = self._rewritten[path] = index.without_doubtful_caches().with_skipped(skipped, False).to_bytes()
+            return replace(entry, content=blob_id(data), size=len(data), staged=staged_digest(data))
+        return entry
+
+    def _set_mode(self, files: Files, path: str, status: os.stat_result) -> None:
+        folder, name = files.at(path)
+        os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
+
+    def is_object(self, path: str) -> bool:
+        return not self._objects.isdisjoint((path, *parents(path)))
+
+    def _is_git_routine(self, path: str, before: Entry | None, after: Entry | None) -> bool:
+        """Git's locks belong to a command that was cut off or still runs. The user may need the objects that it pruned."""
+        if not before and name_of(path).endswith(".lock") and (".git" in path.split("/") or path.startswith("../")):
+            return True
+        folder = next((each for each in self._objects if is_within(path, each)), None) if before else None
+        return folder is not None and self._work.is_folder(folder)
+
+    def content(self, path: str, entry: Entry, *, after: bool) -> Iterable[bytes] | None:
+        if after:
+            return [self._rewritten[path]] if path in self._rewritten else self.files.blocks(path)
+        if path in self._base.files:
+            return self._base.text(path)
+        return self._real.blocks(path)
+
+    def unchanged(self, path: str) -> bytes:
+        return b"".join(self._base.text(path) or ())
+
+    def digest(self, paths: Iterable[str] | None = None) -> str:
+        """It differs whenever the draft's version of one of these paths does. By default they are all of them."""
+        wanted = None if paths is None else set(paths)
+        found = [
+            (change.path, change.after and (change.after.kind, change.after.mode, change.after.meaning))
+            for change in self.changes
+            if wanted is None or change.path in wanted
+        ]
+        return hashlib.sha256(ascii(found).encode()).hexdigest()

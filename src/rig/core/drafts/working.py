@@ -1,0 +1,122 @@
+"""Runs commands in a named draft. Their changes stay there, unjudged, until the draft is landed."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rig.core.actions import CallStreams
+from rig.core.changes import name_of
+from rig.core.commands import CommandRunner, Ran
+from rig.core.drafts.base import Base, BaseFile
+from rig.core.drafts.folder import NamedDraft
+from rig.core.drafts.making import make_draft
+from rig.core.errors import GitError, RigError
+from rig.core.facts.survey import Survey
+from rig.core.files import Files
+from rig.core.hosts import Hosts
+from rig.core.sandbox.lasting import LastingView
+from rig.core.sandbox.loopback import Address
+from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.output import Output
+from rig.core.sandbox.process import Streams
+from rig.core.workspace import Workspace
+
+
+def open_base(workspace: Workspace, draft: NamedDraft) -> Base:
+    return Base(draft, lambda change_set: workspace.store.catalogue.state_of(change_set) == "undone")
+
+
+class DraftRunner(CommandRunner):
+    """It makes the draft, if there is none of that name yet."""
+
+    def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock, draft: NamedDraft) -> None:
+        super().__init__(workspace, survey, idle, draft.path)
+        self._draft = draft
+        try:
+            sandbox = self.require_sandbox()
+            if not sandbox.is_on_disk:
+                raise RigError(
+                    f"a draft cannot be kept in {workspace.state}, because its file system cannot hold an overlay. "
+                    "Point XDG_STATE_HOME at a folder on an ordinary disk or volume"
+                )
+            with workspace.store.lock(), Files(self._repository.top) as real:
+                if not draft.exists():
+                    self._make(real)
+                setup = draft.setup()
+            self._hidden = set(setup.hidden)
+            self._view = LastingView(sandbox, self._repository, draft.path, setup.shown_through)
+            self._cleanup.callback(self._view.close)
+            sandbox.loopback.is_mirrored = self._is_named
+        except BaseException:
+            self.close()
+            raise
+
+    def _is_named(self, address: Address) -> bool:
+        """Any other port is the draft's own to use, whoever listens on it outside."""
+        return any(self._policy.names_host(host, address.port) for host in (address.host, "localhost"))
+
+    def _make(self, real: Files) -> None:
+        self.start(real).close()
+        with self.new_draft(real) as empty, contextlib.closing(self.reader(empty)) as reader:
+            try:
+                ignored = self.inspector.ignored(reader)
+            except GitError:  # Without git's word, only the usual names tell what is no source.
+                names = self._policy.builtin.dependencies
+                ignored = {path for path in real.children(".") if name_of(path) in names}
+            make_draft(self._draft, self._repository, real, empty.masks, ignored)
+
+    def _catch_up(self, *, forgets: bool = True) -> Masks:
+        """Secrets are hidden by the real files' policy as it is now, not as it was when the draft was made."""
+        with self._workspace.store.lock(), Files(self._repository.top) as real:
+            self.start(real).close()
+            masks = self._current_masks(real)
+            self._view.draw_curtain(real, masks)
+            if forgets:
+                self._view.forget_lookups()
+            if newly_secret := [p for p in masks.hidden if p not in self._hidden and not self._view.shows_through(p)]:
+                self._hide_copies(newly_secret, masks)
+        return masks
+
+    def _hide_copies(self, paths: list[str], masks: Masks) -> None:
+        base, hidden = open_base(self._workspace, self._draft), dict[str, BaseFile | None]()
+        with self._view.files() as files:
+            for path in paths:
+                file, was, now = base.files.get(path), base.entry(path), files.describe(path)
+                status = masks.layer and masks.layer.status(path)
+                if file and was and now and was.content == now.content and masks.layer and status:
+                    folder, name = files.at(path, write=True)
+                    os.unlink(name, dir_fd=folder)
+                    files.copy(path, masks.layer, status)
+                    hidden[path] = replace(file, stand_in=masks.hidden[path])
+        if hidden:
+            base.advance("", hidden)
+        self._hidden.update(paths)
+
+    @contextlib.contextmanager
+    def files(self) -> Iterator[Files]:
+        """The draft's files as a command would see them now."""
+        self._catch_up()
+        with self._view.files() as files:
+            yield files
+
+    def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
+        masks, output = self._catch_up(), Output()
+
+        def take(stream: int, data: bytes) -> None:
+            output.add(data)
+            if streams.sink:
+                streams.sink(stream, data)
+
+        process_streams = Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
+        process = self._attend(command, masks, self._view.trees, process_streams)
+        ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
+        job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
+        return Ran(None, None, ended, output.text(), refused, job)
+
+    def _show_jobs_the_real_files(self) -> None:
+        """A job shares its view with every command, so it has seen their edits already."""
+        if self.jobs.open():
+            self._catch_up(forgets=False)

@@ -1,0 +1,30 @@
+"""Notes in a draft's report what its reviewer will want to know of a call."""
+
+import re
+
+from rig.core.drafts.folder import Report
+from rig.core.text import one_line
+from rig.core.types import Call, Result
+
+_MAX_REFUSED, _MAX_LENGTH = 20, 300
+# A guess from the command's words, which only chooses what the review shows.
+_RUNS_TESTS = re.compile(
+    r"(?:^|[;&|(\n]|\b(?:run|npx|exec|-m))\s*(?:\w+=\S*\s+)*(?:\S*/)?"
+    r"(?:pytest|unittest|tox|nox|ctest|jest|vitest|mocha|rspec|phpunit|bats|(?:run[-_]?)?tests?\.(?:sh|py)"
+    r"|(?:python[\d.]*|sh|bash|node)\s+(?:--test|\S*test\S*|\S*manage\.py\s+test)"
+    r"|(?:make|just|npm|pnpm|yarn|bun|deno|cargo|go|mvnw?|gradlew?|dotnet|mix|swift|rake|zig)\b[^;&|\n]*\b(?:test|check|nextest))"
+    r"(?![\w/.-])"
+)
+
+
+def note_call(subject: str, call: Call, result: Result, report: Report) -> None:
+    """`subject` has no secret in it."""
+    subject = one_line(subject, _MAX_LENGTH)
+    for verdict in result.refused:
+        line = one_line(f"{subject}: {verdict.reason} ({verdict.rule})", 2 * _MAX_LENGTH)
+        if line not in report.refused:
+            report.refused = [*report.refused, line][-_MAX_REFUSED:]
+    if call.tool == "run":
+        report.last_command = subject
+        if _RUNS_TESTS.search(subject):
+            report.last_test, report.last_test_code = subject, result.exit_code
