@@ -21,6 +21,8 @@ class Header(Struct):
     version: int
     # What `--policy` was, so that a resume does not fall back to a looser one.
     policy: str | None = None
+    # The draft that it works in, so that a resume does not go on among the real files.
+    draft: str | None = None
 
 
 class Said(Struct, tag_field="event", tag="said"):
@@ -55,8 +57,8 @@ _DECODER = msgspec.json.Decoder(Entry)
 class Conversation:
     """Only one process at a time has it open. Nothing is stored until something is said."""
 
-    def __init__(self, folder: Path, name: str, policy: str | None = None) -> None:
-        self.name, self.policy = name, policy
+    def __init__(self, folder: Path, name: str, policy: str | None = None, draft: str | None = None) -> None:
+        self.name, self.policy, self.draft = name, policy, draft
         self.path = private_folder(folder) / f"{name}.jsonl"
         self._cleanup = contextlib.ExitStack()
         self._descriptor: int | None = None
@@ -76,6 +78,7 @@ class Conversation:
             header = found._decode(msgspec.json.Decoder(Header), file.readline(), 1)
         if header.version != VERSION:
             raise RigError(f"{path} has version {header.version}, and this rig reads {VERSION}. Upgrade rig.")
+        found.draft = header.draft
         found.policy = [header.policy, *(entry.policy for entry in found.entries() if isinstance(entry, Chose))][-1]
         return found
 
@@ -95,7 +98,9 @@ class Conversation:
         descriptor = self._open()
         end = os.lseek(descriptor, 0, os.SEEK_END)
         try:
-            data = msgspec.json.Encoder().encode_lines([entry] if end else [Header(VERSION, self.policy), entry])
+            data = msgspec.json.Encoder().encode_lines(
+                [entry] if end else [Header(VERSION, self.policy, self.draft), entry]
+            )
         except UnicodeError:
             raise RigError("the policy's path is not UTF-8, so it cannot be stored. Move the file.") from None
         try:
@@ -121,6 +126,12 @@ class Conversation:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def draft_of(path: Path) -> str | None:
+    with path.open("rb") as file, contextlib.suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(file.readline(), type=Header).draft
+    return None
 
 
 def _first_line(path: Path) -> bytes:

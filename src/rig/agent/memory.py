@@ -61,6 +61,8 @@ class Memory:
         # The last reply's calls that have no result, and whether the first of them has gone to the gate.
         self.waiting: list[Call] = []
         self.began = False
+        # The subject of each change set that was held, until the model has been told what became of it.
+        self.held: dict[str, str] = {}
         try:
             for entry in self.conversation.entries():
                 self._apply(entry)
@@ -72,6 +74,7 @@ class Memory:
         match entry:
             case Said():
                 self.context.add({"role": "user", "content": entry.text}, is_task=entry.is_task)
+                self.held = {held: subject for held, subject in self.held.items() if held not in entry.text}
                 if entry.is_task:
                     self.task, self.so_far = entry.text, Ended("interrupted")
             case Answered():
@@ -92,6 +95,8 @@ class Memory:
             case Returned():
                 call, self.began = self.waiting.pop(0), False
                 self.context.add({"role": "tool", "tool_call_id": call.id, "content": _for_model(entry)})
+                if entry.held:
+                    self.held[entry.held] = entry.subject
                 if call.tool == "update_progress" and not entry.exit_code:
                     self.context.notes = str(call.args["notes"])
                 else:

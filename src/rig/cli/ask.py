@@ -33,6 +33,15 @@ def watched(watcher: Callable[[Question, Answer], None]) -> Iterator[None]:
         _watchers.remove(watcher)
 
 
+def choice(meanings: dict[str, str]) -> str | None:
+    """One of the keys, or None at the end of input."""
+    prompt = ", ".join(f"{key} {meaning}" for key, meaning in meanings.items()) + ":"
+    with live.paused():
+        while (reply := _prompt([], prompt)) is not None and reply not in meanings:
+            pass
+    return reply
+
+
 def _owns_terminal() -> bool:
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()

@@ -14,7 +14,7 @@ import click
 from rig.agent.loop import Budget
 from rig.cli import COMMANDS, run, slash
 from rig.cli.ask import terminal_approver
-from rig.cli.common import bypass_is_on, policy_option
+from rig.cli.common import bypass_is_on, draft_option, policy_option
 from rig.cli.live import live
 from rig.cli.model_options import model_options
 from rig.cli.progress import Progress
@@ -29,7 +29,7 @@ _COMMANDS = {
     "/undo": "take back the last change set (--all, --keep-edited)",
     "/redo": "put back what the last undo took",
     "/jobs": "list what commands have left running",
-    "/review": "list what was held; then /review show, land or drop ID",
+    "/review": "list drafts and what was held; then /review show, land or drop NAME",
     "/continue": "carry on with a task that was stopped",
     "/help": "show this",
     "/exit": "leave; `rig --resume` comes back",
@@ -46,12 +46,20 @@ _LIKE_A_COMMAND = re.compile(r"/[\w?-]*")
 @click.command("rig", context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]})
 @click.argument("words", nargs=-1, metavar="")
 @policy_option
+@draft_option
 @click.option("--resume", is_flag=True, help="Carry on this folder's last conversation.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Pause after N replies (100).")
 @model_options
 @click.pass_context
 def command(
-    context: click.Context, /, words: tuple[str, ...], policy: str | None, resume: bool, max_turns: int, **flags: Any
+    context: click.Context,
+    /,
+    words: tuple[str, ...],
+    policy: str | None,
+    draft: str | None,
+    resume: bool,
+    max_turns: int,
+    **flags: Any,
 ) -> None:
     """Open a conversation in the current folder. With a pipe or a file on stdin, do the task that it holds."""
     if words and words[0] in COMMANDS:
@@ -59,12 +67,12 @@ def command(
     if words:
         raise UsageError('a conversation takes no argument. For one task, use `rig run [OPTIONS] "TASK"`.')
     if not os.isatty(0):
-        context.invoke(run.command, task="-", policy=policy, resume=resume, max_turns=max_turns, **flags)
+        context.invoke(run.command, task="-", policy=policy, draft=draft, resume=resume, max_turns=max_turns, **flags)
     elif not terminal_approver():
         raise UsageError("a conversation needs a terminal on stdin and stderr, in the foreground. Use `rig run TASK`.")
     else:
         progress = Progress(streams=True, in_chat=True)
-        with open_session(progress, flags, policy, resume) as session:
+        with open_session(progress, flags, policy, resume, draft=draft) as session:
             _Chat(session, progress, Budget(max_turns)).hold()
             if session.agent.memory.task:
                 progress.note(f"Journal head: {session.agent.gate.journal.head}")
@@ -126,6 +134,8 @@ class _Chat:
         elif known in slash.NAMES:
             if bypass_is_on() or self._session.agent.gate.policy.name == "classic":
                 self._note("This conversation's changes are not tracked. Only guarded ones count here.", "yellow")
+            elif (draft := self._session.agent.gate.draft) and known in ("/diff", "/undo", "/redo"):
+                self._note(f"This is about the real files. For the draft, use `/review show {draft.name}`.", "yellow")
             slash.perform(self._session, known, arguments)
         elif line.startswith("/") and _LIKE_A_COMMAND.fullmatch(name) and (name == "/" or not os.path.lexists(name)):
             raise UsageError(f"there is no command {name}. /help lists them. To send it as a task, put a space first.")
@@ -146,6 +156,8 @@ class _Chat:
         with contextlib.suppress(ValueError, RuntimeError):
             folder = "~" / folder.relative_to(Path.home().resolve())
         setting = visible(f"model {agent.client.model}, policy {policy}, in {folder}")
+        if agent.gate.draft:
+            setting += f", in the draft {agent.gate.draft.name}"
         first, *rest = wrapped(setting, "rig  ", "     ", words=True)
         live.say(paint("rig", "cyan", bold=True) + first[3:], *rest)
         live.say(paint(clipped("     /help lists commands and keys. Ctrl-D leaves."), dim=True))

@@ -20,6 +20,9 @@ from rig.core.store.opening import open_if_stored
 
 MAX_COMMAND = 100_000
 policy_option = click.option("--policy", metavar="guarded|classic|FILE", help="The policy to apply.")
+draft_option = click.option(
+    "--draft", metavar="NAME", help="Work in this draft, a private copy of the project. `rig review` lands it."
+)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -28,12 +31,22 @@ def bypass_is_on() -> bool:
     return os.environ.get("RIG_AUTO_APPROVE") == "1"
 
 
-def open_gate(policy: str | None, conversation: str | None = None) -> Gate:
+def open_gate(policy: str | None, conversation: str | None = None, draft: str | None = None) -> Gate:
     """The gate of the current folder."""
     bypass = bypass_is_on()
     gate = Gate(
-        Path.cwd(), policy=policy, approver=terminal_approver(), bypass=bypass, conversation=conversation, tell=tell
+        Path.cwd(),
+        policy=policy,
+        approver=terminal_approver(),
+        bypass=bypass,
+        conversation=conversation,
+        tell=tell,
+        draft=draft,
     )
+    if gate.draft and gate.draft.is_new:
+        tell(
+            f"Made the draft {gate.draft.name}. Your files stay as they are until `rig review land {gate.draft.name}`."
+        )
     if bypass:
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")
     elif gate.policy.name == "classic":

@@ -5,30 +5,54 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import show_diff, tell
+from rig.core.errors import RigError
 from rig.core.review import Review
+from rig.core.store.records import ChangeSet
 
 
 @click.command("diff")
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--last", is_flag=True, help="Only the change set that `rig undo` would take back.")
 @click.option("--names", "names_only", is_flag=True, help="Only the paths: A added, M modified, D deleted.")
+@click.option(
+    "--conversation", metavar="ID", help="Only what one conversation landed. ID can be `last`, or an id's end."
+)
 @policy_option
-def command(paths: tuple[str, ...], last: bool, names_only: bool, policy: str | None) -> None:
+def command(paths: tuple[str, ...], last: bool, names_only: bool, conversation: str | None, policy: str | None) -> None:
     """Show the net effect of all that has landed and can still be undone, or only what lies within each PATH."""
     with open_review(policy) as review:
-        diff(review, paths, last=last, names_only=names_only)
+        diff(review, paths, last=last, names_only=names_only, conversation=conversation)
 
 
-def diff(review: Review, paths: tuple[str, ...] = (), *, last: bool = False, names_only: bool = False) -> None:
+def diff(
+    review: Review,
+    paths: tuple[str, ...] = (),
+    *,
+    last: bool = False,
+    names_only: bool = False,
+    conversation: str | None = None,
+) -> None:
     workspace = review.workspace
     with workspace.store.lock():
         if last:
             change_sets = [each for each in review.next_to_undo() if each.is_noticeable()]
         else:
             change_sets = review.change_sets("landed")
+        if conversation is not None:
+            change_sets = _of_conversation(change_sets, conversation)
         found = review.diff(change_sets, [workspace.repository.relative(workspace.folder / path) for path in paths])
         text = found.names() if names_only else found.unified()
     # After the lock, so that a pager does not hold up the gate.
     if not text:
         tell("No changes to show. Git's bookkeeping and caches are left out." if change_sets else "No changes to show.")
     show_diff(text)
+
+
+def _of_conversation(change_sets: list[ChangeSet], name: str) -> list[ChangeSet]:
+    known = [each.conversation for each in change_sets if each.is_noticeable()]
+    found = set(known[-1:] if name == "last" else [each for each in known if each.endswith(name)])
+    if len(found) > 1:
+        raise RigError(f"{name!r} fits more than one conversation. Use the whole id, as `rig log` lists it.")
+    if not found and name != "last":
+        raise RigError(f"nothing that the conversation {name!r} landed is on record. `rig log` lists conversations.")
+    return [each for each in change_sets if each.conversation in found]

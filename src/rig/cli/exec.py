@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from rig.cli.ask import terminal_approver
-from rig.cli.common import command_line, open_gate, policy_option
+from rig.cli.common import command_line, draft_option, open_gate, policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import tell
 from rig.core.text import visible
@@ -57,8 +57,9 @@ def _stop(number: int, _frame: object = None) -> NoReturn:
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1)
 @policy_option
+@draft_option
 @click.option("--outside", is_flag=True, help="Run it with no sandbox and no undo, if a person says yes.")
-def command(words: tuple[str, ...], policy: str | None, outside: bool) -> None:
+def command(words: tuple[str, ...], policy: str | None, draft: str | None, outside: bool) -> None:
     """Run COMMAND through the gate, in the current folder.
 
     Several words are passed on exactly. One quoted argument is a shell command line, as in 'make && make test'.
@@ -72,7 +73,7 @@ def command(words: tuple[str, ...], policy: str | None, outside: bool) -> None:
         for number in _STOPPING:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, _stop)
-        with open_gate(policy) as gate:
+        with open_gate(policy, draft=draft) as gate:
             conversation = gate.conversation
             stdin = None if os.isatty(0) else 0
             result = gate.submit(call, sink=lambda stream, data: streams[stream].write(data), stdin=stdin)
@@ -80,7 +81,7 @@ def command(words: tuple[str, ...], policy: str | None, outside: bool) -> None:
                 stream.write(b"", final=True)
     except _Stopped as stopped:
         with contextlib.suppress(OSError):
-            _report_stop(stopped.args[0], policy, conversation)
+            _report_stop(stopped.args[0], policy, conversation, draft)
         sys.exit(128 + stopped.args[0])
     if result.note:
         if streams[2].mid_line or (streams[1].mid_line and os.isatty(1)):
@@ -102,10 +103,12 @@ def _fill_closed_streams() -> None:
     os.close(descriptor)
 
 
-def _report_stop(number: int, policy: str | None, conversation: str) -> None:
+def _report_stop(number: int, policy: str | None, conversation: str, draft: str | None) -> None:
     """The signal may have come at any step, so the store says how far things got."""
     fate = "No change set landed."
-    if conversation:
+    if conversation and draft:
+        fate = "What it had changed stays in the draft."
+    elif conversation:
         with open_review(policy) as review, review.workspace.store.lock():
             last = review.last_of(conversation)
         if "landed" in last:

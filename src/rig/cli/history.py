@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from rig.api import open_workspace
-from rig.cli.screen import tell
+from rig.cli.screen import some, tell
 from rig.core.journal import Journal
-from rig.core.review import Review
+from rig.core.review import Landed, Review
 from rig.core.state import new_id
 from rig.core.store.records import ChangeSet
-from rig.core.text import one_line
+from rig.core.text import one_line, visible
 
 
 @contextlib.contextmanager
@@ -37,3 +37,20 @@ def describe_conflict(review: Review, paths: list[str], why: str) -> str:
     shown = [review.workspace.repository.from_workspace(path) for path in paths[:5]]
     more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
     return one_line(f"{', '.join(shown)}{more}: {why}", 2000)
+
+
+def effect_lines(change_set: ChangeSet) -> list[str]:
+    return [visible(f"  * {verdict.reason} ({verdict.rule})") for verdict in change_set.verdicts]
+
+
+def merge_lines(review: Review, landed: Landed) -> list[str]:
+    lines = []
+    if paths := review.diff([landed.change_set]).paths():
+        lines.append(f"  changed {some(paths)}")
+    if landed.was_merged:
+        lines.append("  It was merged with what you have done since.")
+    if landed.clashing:
+        clashing = some(list(map(review.workspace.repository.from_workspace, landed.clashing)), 20)
+        how = "between conflict markers, or with rig's as NAME.rig-version"
+        lines.append(f"  Both sides were kept for {clashing}: {how}.")
+    return lines + [f"  {visible(text)}" for text in landed.said]

@@ -147,6 +147,8 @@ class Progress:
             name = short_id(ended.held[0]) if len(ended.held) == 1 else ""
             how = f"`{review} show {name}`, then `land` or `drop`" if name else f"`{review}`"
             self.note(f"Held: {counted(len(ended.held), 'change set')}. Next: {how}.", "yellow")
+            if not self._in_chat and not ask.terminal_approver():
+                self.note("With `--draft NAME`, no change is held up: the work goes on, and you review it all at once.")
         elif ended.refused:
             self.note(f"Refused: {counted(ended.refused, 'call')}. Nothing was held.", "yellow")
         if ended.reason in _STOPS:
@@ -155,6 +157,9 @@ class Progress:
             self.note(ended.error + f"\n`{resume}` tries again." * self._in_chat, "red")
 
     def _changes(self, ended: Ended) -> str:
+        if draft := self._session and self._session.agent.gate.draft:
+            review = "/review" if self._in_chat else "rig review"
+            return f"The work is in the draft {draft.name}: see `{review} show {draft.name}`."
         changed = f"Changed: {some(ended.changed)}. " * bool(ended.changed)
         if self._untracked:
             return f"{changed}What commands change is not tracked under {self._untracked}."

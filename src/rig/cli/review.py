@@ -1,126 +1,195 @@
-"""`rig review`: settle the change sets that were held."""
+"""`rig review`: look at the drafts and held change sets that wait, and land or drop them."""
 
-import time
+import sys
+from collections.abc import Sequence
 
 import click
 
+from rig.cli import review_drafts, review_held
+from rig.cli.ask import choice, terminal_approver
 from rig.cli.common import policy_option
-from rig.cli.history import describe_conflict, open_review, short_id, title
-from rig.cli.screen import quoted, show_diff, some
-from rig.core.errors import Barred, Conflict, MergeClash, RigError, UsageError
+from rig.cli.history import open_review, short_id, title
+from rig.cli.patch import patch_of
+from rig.cli.screen import show_diff, tell
+from rig.core.drafts.folder import NamedDraft, all_drafts
+from rig.core.errors import NeedsYes, RigError, UsageError
 from rig.core.review import Review
+from rig.core.store.diff import Diff
 from rig.core.store.records import ChangeSet
 from rig.core.text import visible
 
-_MIN_ID = 3
+_MIN_ID, _NEEDS_A_YES = 3, 3
+Waiting = NamedDraft | ChangeSet
 
 
 @click.command("review")
-@click.argument("action", type=click.Choice(["list", "show", "land", "drop"]), default="list")
-@click.argument("name", metavar="[ID]", required=False)
-@click.option("--all", "everything", is_flag=True, help="With drop: every held change set.")
+@click.argument("action", type=click.Choice(["list", "show", "land", "drop", "each"]), default="list")
+@click.argument("name", metavar="[NAME]", required=False)
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="With drop: every held change set. Drafts stay.")
+@click.option("--stat", is_flag=True, help="With show: a line for each file, in place of the diff.")
+@click.option("--patch", is_flag=True, help="With show: only a patch, which `git apply` takes.")
+@click.option("--allowed", is_flag=True, help="With land: only if the gate has no question. Otherwise exit with 3.")
 @click.option("--keep-both", is_flag=True, help="With land: where it conflicts with your edits, keep both sides.")
 @policy_option
-def command(action: str, name: str | None, everything: bool, keep_both: bool, policy: str | None) -> None:
-    """List, show, land or drop the change sets that were held.
+def command(policy: str | None, **given: object) -> None:
+    """List, show, land or drop the drafts and the held change sets. `each` takes you through them all.
 
-    ID is a change set's id, or an end of it that no other has.
+    NAME is a draft's name, or a change set's id, or an end of that id that no other has.
     """
-    with open_review(policy) as held:
-        review(held, action, name, everything=everything, keep_both=keep_both)
+    with open_review(policy) as waiting:
+        try:
+            review(waiting, **given)  # type: ignore[arg-type]
+        except NeedsYes as error:
+            tell(f"nothing landed, because {visible(str(error))}. `rig review show {given['name']}` shows it.")
+            sys.exit(_NEEDS_A_YES)
 
 
 def review(
-    held: Review, action: str = "list", name: str | None = None, *, everything: bool = False, keep_both: bool = False
+    waiting: Review, action: str = "list", name: str | None = None, paths: Sequence[str] = (), **flags: bool
 ) -> None:
-    if everything and (action != "drop" or name is not None):
+    _check_usage(action, name, flags)
+    workspace = waiting.workspace
+    paths = [workspace.repository.relative(workspace.folder / path) for path in paths]
+    if action == "each":
+        _walk_through(waiting)
+    elif action == "show" and name is not None:
+        _show(waiting, name, paths, stat=flags.get("stat", False), patch=flags.get("patch", False))
+    else:
+        with workspace.store.lock():
+            if action == "list":
+                lines = _list(waiting)
+            elif name is None:
+                dropped = [line for each in waiting.change_sets("held") for line in _drop(waiting, each, ())]
+                lines = dropped or ["Nothing is held for review."]
+            elif action == "land":
+                lines = _land(waiting, _find(waiting, name), paths, flags)
+            else:
+                lines = _drop(waiting, _find(waiting, name), paths)
+        click.echo("\n".join(lines))
+
+
+def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
+    if flags.get("everything") and (action != "drop" or name is not None):
         raise UsageError("--all goes only with drop, in place of an id: `rig review drop --all`.")
-    if keep_both and action != "land":
-        raise UsageError("--keep-both goes only with land: `rig review land ID --keep-both`.")
-    if action == "list" and name is not None:
-        raise UsageError("list takes no id. To see one change set, use `rig review show ID`.")
-    if action != "list" and name is None and not everything:
-        raise UsageError(f"name a change set: `rig review {action} ID`. `rig review` lists them.")
-    store, diff = held.workspace.store, ""
-    with store.lock():
-        ids = store.catalogue.ids("held")
-        change_sets = held.change_sets("held") if name is None else [store.catalogue.load(_find(name, ids))]
-        if not change_sets:
-            lines = ["Nothing is held for review."]
-        elif action == "list":
-            lines = [line for change_set in change_sets for line in _summary(held, change_set, ids)]
-            lines.append("Next: rig review show ID, then rig review land ID or rig review drop ID")
-        elif action == "show":
-            lines, diff = _details(held, change_sets[0]), held.diff(change_sets).unified()
-        elif action == "land":
-            lines = _land(held, change_sets[0], keep_both)
-        else:
-            for change_set in change_sets:
-                held.drop(change_set)
-            lines = [f"Dropped: {title(change_set)}" for change_set in change_sets]
-    click.echo("\n".join(lines))
-    show_diff(diff)
+    for flag, its_action in (("keep_both", "land"), ("allowed", "land"), ("stat", "show"), ("patch", "show")):
+        if flags.get(flag) and action != its_action:
+            option = "--" + flag.replace("_", "-")
+            raise UsageError(f"{option} goes only with {its_action}: `rig review {its_action} NAME {option}`.")
+    if flags.get("stat") and flags.get("patch"):
+        raise UsageError("choose one of --stat and --patch.")
+    if action in ("list", "each") and name is not None:
+        raise UsageError(f"{action} takes no id. To see one draft or change set, use `rig review show NAME`.")
+    if action not in ("list", "each") and name is None and not flags.get("everything"):
+        raise UsageError(f"name a change set or a draft: `rig review {action} NAME`. `rig review` lists them.")
 
 
-def _land(held: Review, change_set: ChangeSet, keep_both: bool) -> list[str]:
-    name = short_id(change_set.id)
-    discard = f"discard it with `rig review drop {name}`"
-    try:
-        landed = held.land(change_set, keep_both=keep_both)
-    except Barred as error:
-        raise RigError(f"{error}. You can {discard}.") from error
-    except Conflict as conflict:
-        fix = "Mend that, and try again"
-        if isinstance(conflict, MergeClash):
-            fix = f"`rig review land {name} --keep-both` lands it with both sides in place. Or {discard}"
-        raise RigError(
-            f"{describe_conflict(held, conflict.paths, conflict.why)}.\nNothing landed. {fix}."
-        ) from conflict
-    lines = [f"Landed: {title(change_set)}", *_effects(change_set)]
-    if paths := held.diff([landed.change_set]).paths():
-        lines.append(f"  changed {some(paths)}")
-    if landed.was_merged:
-        lines.append("  It was merged with what you have done since.")
-    if landed.clashing:
-        clashing = some(list(map(held.workspace.repository.from_workspace, landed.clashing)), 20)
-        lines.append(
-            f"  Both sides were kept for {clashing}: between conflict markers, or with rig's as NAME.rig-version."
-        )
-    return lines + [f"  {visible(text)}" for text in landed.said]
-
-
-def _find(name: str, ids: list[str]) -> str:
-    found = [set_id for set_id in ids if set_id.endswith(name)]
+def _find(waiting: Review, name: str) -> Waiting:
+    store = waiting.workspace.store
+    drafts = {draft.name: draft for draft in all_drafts(store.state)}
+    if name in drafts:
+        return drafts[name]
+    found = [set_id for set_id in store.catalogue.ids("held") if set_id.endswith(name)]
     if not found:
-        raise RigError(f"no held change set has the id {name!r}. `rig review` lists them.")
+        raise RigError(f"no held change set has the id {name!r}, and no draft has that name. `rig review` lists them.")
     if len(found) > 1 or len(name) < _MIN_ID:
         raise RigError(f"{name!r} is too short to name one change set. Use the id that `rig review` lists.")
-    return found[0]
+    return store.catalogue.load(found[0])
 
 
-def _when(change_set: ChangeSet) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(change_set.time))
-
-
-def _effects(change_set: ChangeSet) -> list[str]:
-    return [visible(f"  * {verdict.reason} ({verdict.rule})") for verdict in change_set.verdicts]
-
-
-def _why_held(held: Review, change_set: ChangeSet) -> list[str]:
-    lines = _effects(change_set) or ["  * its landing was interrupted, or met a change made outside"]
-    if why := held.why_barred(change_set):
-        lines.append(f"  ! cannot land: it {visible(why)}")
-    elif clashing := held.would_clash(change_set):
-        lines.append(f"  ! would not land cleanly. {describe_conflict(held, clashing, MergeClash.why)}")
+def _list(waiting: Review) -> list[str]:
+    summaries = [review_drafts.summary(waiting, draft) for draft in all_drafts(waiting.workspace.state)]
+    word = "NAME" if summaries else "ID"
+    summaries += [review_held.summary(waiting, change_set) for change_set in waiting.change_sets("held")]
+    if not summaries:
+        return ["Nothing is held for review."]
+    lines = [line for summary in summaries for line in (*summary, "")]
+    lines.append(f"Next: rig review show {word}, then rig review land {word} or rig review drop {word}")
+    if len(summaries) > 1:
+        lines.append("Or go through them all with: rig review each")
     return lines
 
 
-def _summary(held: Review, change_set: ChangeSet, ids: list[str]) -> list[str]:
-    heading = f"{short_id(change_set.id, ids)}  {_when(change_set)}  {title(change_set, 100)}"
-    return [heading, *_why_held(held, change_set), ""]
+def _show(waiting: Review, name: str, paths: Sequence[str], *, stat: bool = False, patch: bool = False) -> None:
+    def render(diff: Diff) -> str | bytes:
+        return patch_of(diff) if patch else diff.stat() if stat else f"{diff.names()}\n{diff.unified()}"
+
+    with waiting.workspace.store.lock():
+        found = _find(waiting, name)
+        if isinstance(found, ChangeSet):
+            lines, body = review_held.details(waiting, found), render(waiting.diff([found], paths))
+        else:
+            with review_drafts.reviewer(waiting, found).preview(paths, is_shown=True) as preview:
+                lines = [*review_drafts.story(found, in_full=True), *review_drafts.outlook(waiting, preview)]
+                body = render(preview.diff)
+    # After the lock, so that a pager does not hold up the gate.
+    if isinstance(body, str):
+        show_diff(body, heading=[*lines, ""])
+    elif sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        show_diff(body.decode(errors="backslashreplace"))
+    else:
+        sys.stdout.buffer.write(body)
 
 
-def _details(held: Review, change_set: ChangeSet) -> list[str]:
-    heading = f"Change set {change_set.id}, held since {_when(change_set)}"
-    names = held.diff([change_set]).names().split("\n")
-    return [heading, *quoted(change_set.subject), *_why_held(held, change_set), "", *names]
+def _land(waiting: Review, found: Waiting, paths: Sequence[str], flags: dict[str, bool]) -> list[str]:
+    allowed, keep_both = flags.get("allowed", False), flags.get("keep_both", False)
+    if isinstance(found, NamedDraft):
+        return review_drafts.land(waiting, found, paths, allowed=allowed, keep_both=keep_both)
+    _require_whole(paths)
+    return review_held.land(waiting, found, allowed=allowed, keep_both=keep_both)
+
+
+def _drop(waiting: Review, found: Waiting, paths: Sequence[str]) -> list[str]:
+    if isinstance(found, NamedDraft):
+        review_drafts.reviewer(waiting, found).drop(paths)
+        return [f"Dropped: {'those paths of the ' if paths else ''}draft {found.name}"]
+    _require_whole(paths)
+    waiting.drop(found)
+    return [f"Dropped: {title(found)}"]
+
+
+def _require_whole(paths: Sequence[str]) -> None:
+    if paths:
+        raise UsageError(
+            "a held change set is landed or dropped whole. To take some of its files, use "
+            "`rig review show ID PATH --patch | git apply`."
+        )
+
+
+def _walk_through(waiting: Review) -> None:
+    if not terminal_approver():
+        raise UsageError("`rig review each` needs a terminal. In a script, use `rig review land NAME --allowed`.")
+    store = waiting.workspace.store
+    with store.lock():
+        ids = store.catalogue.ids("held")
+        names = [draft.name for draft in all_drafts(store.state)] + [short_id(each, ids) for each in ids]
+    if not names:
+        click.echo("Nothing is held for review.")
+    for number, name in enumerate(names, start=1):
+        click.echo(f"\n[{number} of {len(names)}]")
+        if not _settle_one(waiting, name):
+            return
+
+
+def _settle_one(waiting: Review, name: str) -> bool:
+    """Returns whether to go on to the next."""
+    keys = {"l": "land", "s": "show the diff", "k": "keep for later", "d": "drop", "q": "quit"}
+    try:
+        _show(waiting, name, (), stat=True)
+    except RigError as error:
+        tell(str(error), "red")
+        return True
+    while (key := choice(keys)) not in ("k", "q", None):
+        try:
+            if key == "s":
+                _show(waiting, name, ())
+            elif key in ("l", "b"):
+                review(waiting, "land", name, keep_both=key == "b")
+                break
+            elif choice({"y": f"drop {name} for good", "n": "keep it"}) == "y":
+                review(waiting, "drop", name)
+                break
+        except RigError as error:
+            tell(str(error), "red")
+            keys["b"] = "land, keeping both sides"
+    return key not in ("q", None)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from rig.agent import events
 from rig.agent.events import Ended, Event, Piece
 from rig.agent.loop import Budget, OutOfTime
-from rig.cli.common import policy_option
+from rig.cli.common import draft_option, policy_option
 from rig.cli.model_options import model_options
 from rig.cli.progress import Progress
 from rig.cli.session import open_session
@@ -29,6 +29,7 @@ _EXIT_CODES = {"done": 0, "error": 1, "interrupted": 130}
 @click.command("run")
 @click.argument("task", required=False)
 @policy_option
+@draft_option
 @click.option("--resume", is_flag=True, help="Carry on this folder's last conversation. A new TASK follows it up.")
 @click.option("--json", "as_json", is_flag=True, help="Print events on stdout, one JSON object a line.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Stop after N replies (100).")
@@ -38,6 +39,7 @@ _EXIT_CODES = {"done": 0, "error": 1, "interrupted": 130}
 def command(
     task: str | None,
     policy: str | None,
+    draft: str | None,
     resume: bool,
     as_json: bool,
     max_turns: int,
@@ -54,7 +56,7 @@ def command(
     try:
         with (
             _stopping(max_seconds),
-            open_session(show, flags, policy, resume, task) as session,
+            open_session(show, flags, policy, resume, task, draft) as session,
             contextlib.nullcontext() if as_json else progress.turn(session),
         ):
             repeated = resume and session.agent.memory.has_task(task)

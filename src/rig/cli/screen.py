@@ -106,6 +106,11 @@ def diff_lines(diff: str) -> Iterator[tuple[str, str | None]]:
         yield visible(line, keep="\t"), colour
 
 
-def show_diff(diff: str) -> None:
-    for line, colour in diff_lines(diff):
-        click.echo(paint(line, colour))
+def show_diff(diff: str, heading: Sequence[str] = ()) -> None:
+    """`heading` must be visible already. What does not fit on a terminal goes to the user's pager."""
+    lines = [*heading, *(paint(line, colour) for line, colour in diff_lines(diff))]
+    if sys.stdout.isatty() and len(lines) >= size()[1]:
+        os.environ.setdefault("LESS", "FRX")  # As git does, so that colours show and the text stays.
+        click.echo_via_pager("\n".join(lines))
+    elif lines:
+        click.echo("\n".join(lines))

@@ -2,24 +2,28 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from rig.agent.client import Client
-from rig.agent.conversation import Chose, Conversation
+from rig.agent.conversation import Chose, Conversation, draft_of
 from rig.agent.events import Ended, Notice, Show, Started
 from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget
 from rig.agent.settings import load_settings
+from rig.api import Gate
 from rig.cli.common import bypass_is_on, open_gate, stored_ledger
 from rig.core.errors import RigError, UsageError
 from rig.core.repository import Repository
 from rig.core.state import conversations_of, state_of
+from rig.core.text import one_line
+from rig.tools.reporting import note_end, note_start
 
 if TYPE_CHECKING:
     from rig.core.review import Review
@@ -41,7 +45,12 @@ class Session:
 
     def work(self, task: str | None, budget: Budget) -> Ended:
         began = time.time()
+        gate = self.agent.gate
+        if gate.draft:
+            gate.draft.note(partial(note_start, gate.journal.secrets.hide(task or "")))
         ended = self.agent.work(task, budget)
+        if gate.draft:
+            gate.draft.note(partial(note_end, ended.reason, gate.journal.secrets.hide(ended.answer or ended.error)))
         return self._with_cut_off_call(ended, began) if self.agent.memory.began and not ended.error else ended
 
     def _with_cut_off_call(self, ended: Ended, since: float) -> Ended:
@@ -64,22 +73,27 @@ class Session:
 
 @contextlib.contextmanager
 def open_session(
-    show: Show, flags: dict[str, Any], policy: str | None, resume: bool, task: str | None = None
+    show: Show,
+    flags: dict[str, Any],
+    policy: str | None,
+    resume: bool,
+    task: str | None = None,
+    draft: str | None = None,
 ) -> Iterator[Session]:
     """`flags` are those of `model_options`. `task` helps to choose which conversation to resume."""
     client = Client(load_settings(flags))
     with contextlib.ExitStack() as stack:
-        earlier = _earlier_conversation(task) if resume else None
+        earlier = _earlier_conversation(task, draft) if resume else None
         if earlier:
             stack.callback(earlier.close)
-            policy = policy or earlier.policy
+            policy, draft = policy or earlier.policy, earlier.draft
         elif resume and not task:
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
-        gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None))
+        gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None, draft))
         lasting = os.path.abspath(os.path.expanduser(policy)) if policy and policy not in _BUILT_IN else policy
         conversation = earlier or stack.enter_context(
             contextlib.closing(
-                Conversation(conversations_of(gate.state, gate.repository.folder), gate.conversation, lasting)
+                Conversation(conversations_of(gate.state, gate.repository.folder), gate.conversation, lasting, draft)
             )
         )
         workspace = str(gate.workspace)
@@ -96,13 +110,44 @@ def open_session(
                 agent.memory.record(Chose(lasting))
             if earlier.path.parent != conversations_of(gate.state, gate.repository.folder):
                 agent.tell(f"This conversation began in another folder. Paths and commands now start in {workspace}.")
+            if gate.draft and gate.draft.is_new:
+                agent.tell(
+                    f"The user has {gate.draft.fate()} your earlier work. Read files again before you edit them."
+                )
+            elif news := _settled_since(gate, agent.memory.held):
+                agent.tell(news)
         yield Session(agent)
 
 
-def _earlier_conversation(task: str | None) -> Conversation | None:
+def _settled_since(gate: Gate, held: dict[str, str]) -> str:
+    """What has become of the conversation's held change sets, as far as the model has not been told."""
+    lines = []
+    for change_set, subject in held.items():
+        state = gate.core.store.catalogue.state_of(change_set)
+        if state != "held":
+            fate = state or _fate_in_journals(gate.state, change_set)
+            lines.append(f"The held changes {change_set} of `{one_line(subject, 100)}` were {fate}.")
+    return "\n".join(lines)
+
+
+def _fate_in_journals(state: Path, change_set: str) -> str:
+    """The store forgets a change set that was dropped, and one that landed merged under a new id."""
+    fate = "dropped to make room"
+    for journal in sorted((state / "journal").glob("*.jsonl")):
+        for line in journal.read_text(encoding="utf-8", errors="replace").splitlines():
+            if change_set in line and (found := re.search(r'"event": ?"(land|drop)"', line)):
+                fate = "landed" if found[1] == "land" else "dropped by the user"
+    return fate
+
+
+def _earlier_conversation(task: str | None, draft: str | None) -> Conversation | None:
     """One that began in this folder comes first. Without a new task, any other of the work tree will do."""
     repository = Repository(Path.cwd().resolve())
     with stored_ledger():  # This brings in the conversations that an older rig kept for each subfolder.
         state = state_of(repository.top)
-    own = Conversation.latest(conversations_of(state, repository.folder).glob("*.jsonl"), task)
-    return own if own or task else Conversation.latest(conversations_of(state, ".").rglob("*.jsonl"), None)
+
+    def latest(files: Iterator[Path], task: str | None) -> Conversation | None:
+        return Conversation.latest([file for file in files if draft is None or draft_of(file) == draft], task)
+
+    own = latest(conversations_of(state, repository.folder).glob("*.jsonl"), task)
+    return own if own or task else latest(conversations_of(state, ".").rglob("*.jsonl"), None)

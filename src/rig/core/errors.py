@@ -46,10 +46,10 @@ class Barred(RigError):
 
 
 class NeedsYes(RigError):
-    """A draft did not land, because the gate has a question that nobody has answered."""
+    """Nothing landed, because the gate has a question that nobody has answered."""
 
     def __init__(self, verdicts: list[Verdict]) -> None:
-        super().__init__("it " + "; ".join(verdict.reason for verdict in verdicts))
+        super().__init__("it " + ("; ".join(verdict.reason for verdict in verdicts) or "needs a yes"))
         self.verdicts = verdicts
 
 

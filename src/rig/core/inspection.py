@@ -102,6 +102,7 @@ class Inspector:
         git = self._git(reader)
         self._catch_up_with_head(git)
         return git.tree(self._store.ledger.baseline(), after=False)
+
     def _git(self, reader: Reader) -> Git:
         return Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
 

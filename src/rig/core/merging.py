@@ -61,8 +61,8 @@ def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[
 class Merge:
     """With `spare_branch`, both sides of a clash are kept.
 
-    `minor` paths give way to the user's. Each comes with the folder to mention, if any. `baseless` ones cannot be merged, since the version that the
-    work started from is not known.
+    `minor` paths give way to the user's. Each comes with the folder to mention, if any. `baseless` ones cannot be
+    merged, since the version that the work started from is not known.
     """
 
     def __init__(

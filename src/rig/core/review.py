@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.errors import Barred, EditedOutside, MergeClash, RigError
+from rig.core.errors import Barred, EditedOutside, MergeClash, NeedsYes, RigError
 from rig.core.facts.records import PathUses
 from rig.core.files import Files
 from rig.core.journal import Journal
@@ -39,7 +39,7 @@ class Review:
     """Each act is journalled first. Call it inside `with store.lock()`."""
 
     def __init__(self, workspace: Workspace, journal: Callable[[], Journal]) -> None:
-        self.workspace, self._store, self._journal = workspace, workspace.store, journal
+        self.workspace, self._store, self.journal = workspace, workspace.store, journal
 
     def change_sets(self, state: State) -> list[ChangeSet]:
         """Oldest first."""
@@ -91,17 +91,17 @@ class Review:
             self._store.redo(change_sets, partial(self._record, "redo", change_sets))
         return change_sets
 
-    def land(self, change_set: ChangeSet, *, keep_both: bool = False) -> Landed:
+    def land(self, change_set: ChangeSet, *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
         """This is a person's yes. If they have changed the same files since, the two sides are merged."""
         self._refuse_if_barred(change_set)
+        if only_if_allowed:  # It was held because it was not simply allowed.
+            raise NeedsYes(change_set.verdicts)
         self._record("land", [change_set], by="person", rules=[verdict.rule for verdict in change_set.verdicts])
         with contextlib.suppress(EditedOutside):
             return Landed(self._store.land(change_set, resets_count=True))
         from rig.core.late_landing import land_merged  # Late, because only this needs the sandbox.
 
-        late = land_merged(
-            self.workspace, self._journal(), change_set, f"rig/{change_set.id[-6:]}" if keep_both else ""
-        )
+        late = land_merged(self.workspace, self.journal(), change_set, f"rig/{change_set.id[-6:]}" if keep_both else "")
         if late.merged.clashing and not keep_both:
             raise MergeClash(late.merged.clashing)
         if late.result.refused and not late.result.held:
@@ -155,7 +155,7 @@ class Review:
 
     def _record(self, event: str, change_sets: list[ChangeSet], **facts: object) -> None:
         for change_set in change_sets:
-            self._journal().write(
+            self.journal().write(
                 event,
                 workspace=str(self.workspace.folder),
                 change_set=change_set.id,

@@ -1,5 +1,7 @@
 """The folder that rig was started in, with the policy and the store of its work tree."""
 
+import copy
+import os
 from pathlib import Path
 
 from rig.core.errors import UsageError
@@ -16,7 +18,11 @@ class Workspace:
         if not self.folder.is_dir():
             raise UsageError(f"the workspace {self.folder} is not a folder.")
         self.repository = repository = Repository(self.folder)
-        self.policy = load_layers(self.folder, repository.top, policy, commands)
+        self.policy, self._commands = load_layers(self.folder, repository.top, policy, commands), commands
+        # What `--policy` was, in a form that holds in any folder.
+        self.policy_choice = (
+            os.path.abspath(os.path.expanduser(policy)) if policy and policy not in ("guarded", "classic") else policy
+        )
         if self.policy.is_secret(f"{self.folder.name}/_") or self.policy.is_secret(f"{repository.folder}/_"):
             raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
         self.store = open_store(repository, self.policy.limits, tell)
@@ -27,6 +33,15 @@ class Workspace:
         except BaseException:
             self.close()
             raise
+
+    def as_started(self, folder: str, policy: str | None) -> "Workspace":
+        """The same work tree and store, as a rig sees them that was started in another folder of it."""
+        other = copy.copy(self)
+        other.repository = copy.copy(self.repository)
+        other.folder = other.repository.workspace = self.repository.absolute(folder)
+        other.repository.folder = folder
+        other.policy = load_layers(other.folder, self.repository.top, self.policy_choice or policy, self._commands)
+        return other
 
     def close(self) -> None:
         self.store.close()

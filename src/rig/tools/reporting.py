@@ -1,4 +1,4 @@
-"""Notes in a draft's report what its reviewer will want to know of a call."""
+"""Notes in a draft's report what its reviewer will want to know."""
 
 import re
 
@@ -6,7 +6,7 @@ from rig.core.drafts.folder import Report
 from rig.core.text import one_line
 from rig.core.types import Call, Result
 
-_MAX_REFUSED, _MAX_LENGTH = 20, 300
+_MAX_REFUSED, _MAX_LENGTH, _MAX_TEXT = 20, 300, 2000
 # A guess from the command's words, which only chooses what the review shows.
 _RUNS_TESTS = re.compile(
     r"(?:^|[;&|(\n]|\b(?:run|npx|exec|-m))\s*(?:\w+=\S*\s+)*(?:\S*/)?"
@@ -28,3 +28,12 @@ def note_call(subject: str, call: Call, result: Result, report: Report) -> None:
         report.last_command = subject
         if _RUNS_TESTS.search(subject):
             report.last_test, report.last_test_code = subject, result.exit_code
+
+
+def note_start(task: str, report: Report) -> None:
+    """The first task says what the draft is for. A later one follows it up."""
+    report.task, report.ended, report.answer = report.task or one_line(task, _MAX_TEXT), "", ""
+
+
+def note_end(reason: str, answer: str, report: Report) -> None:
+    report.ended, report.answer = reason, one_line(answer, _MAX_TEXT)

@@ -77,7 +77,7 @@ class Base:
         if len(self._steps) != len(steps):
             self._save_steps()
         self.files: dict[str, BaseFile | None] = {}
-        for files in (self._read("base.list", dict[bytes, BaseFile]), *(step.files for step in self._steps)):
+        for files in (self._read("base.list", dict[bytes, BaseFile | None]), *(step.files for step in self._steps)):
             self.files.update((os.fsdecode(path), file) for path, file in files.items())
 
     def _read(self, name: str, kind: type[_Record]) -> _Record:

@@ -70,9 +70,9 @@ class DraftFileAccess:
         )
         other_names = secrets.files(real).get(path)
         reading = calls.reading(self._policy, path, [given, *(other_names or ())])
-        if action.reads and reading and not files.is_folder(path):
-            if not self._approvals.ask("read", [reading], paths=[shown]).allowed:
-                return refusal(self._approvals.as_seen([reading]), "Nothing was read.")
+        is_read = action.reads and not files.is_folder(path)
+        if is_read and reading and not self._approvals.ask("read", [reading], paths=[shown]).allowed:
+            return refusal(self._approvals.as_seen([reading]), "Nothing was read.")
         if action.writes and (denial := calls.writing_in_draft(self._policy, path, given)):
             self._approvals.ask("changes", [denial], paths=[shown])
             return refusal(self._approvals.as_seen([denial]), "Nothing was written.")

@@ -1,6 +1,6 @@
 """A named draft's folder in rig's state, and what is noted there about it. Nothing in it is ever evicted.
 
-draft.json    what was settled when the draft was made. A folder without it is a draft that was never finished
+draft.json    how the draft was made. A folder without it is a draft that was never finished
 report.json   what has happened in it, for the review
 work/         its files
 objects/      hard links to git's objects, which `git gc` outside cannot take away
@@ -40,6 +40,9 @@ class Setup(Struct, frozen=True):
     # The secret files that it has stand-ins for, and the names that its git index was told to skip for that reason.
     hidden: list[str]
     skipped: list[str]
+    # The folder that its rigs were started in, and their `--policy`. It is judged by those, wherever it is reviewed.
+    folder: str = "."
+    policy: str | None = None
 
 
 class Report(Struct):
@@ -67,6 +70,8 @@ class NamedDraft:
                 "as in `fix-login`."
             )
         self.name, self.path = name, state / "drafts" / name
+        # Whether this rig made it.
+        self.is_new = False
         self._fate_file = state / "drafts" / f".{name}.fate"
 
     def exists(self) -> bool:

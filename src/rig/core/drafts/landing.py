@@ -38,6 +38,8 @@ class Preview(Struct, frozen=True):
     """What landing would do now. Where the two sides clash, the diff has both, as `keep_both` would land them."""
 
     change_set: ChangeSet
+    # All that it changes, and the diff of those that were asked for.
+    paths: list[str]
     diff: Diff
     clashing: list[str]
     said: list[str]
@@ -63,7 +65,8 @@ class _Work:
     def __init__(self, workspace: Workspace, draft: NamedDraft, cleanup: contextlib.ExitStack) -> None:
         self._workspace, self._draft, repository = workspace, draft, workspace.repository
         self._setup, self._base, self.is_in_use = draft.setup(), open_base(workspace, draft), draft.is_in_use()
-        self.runner: CommandRunner = cleanup.enter_context(open_runner(workspace))
+        self.judged_in = workspace.as_started(self._setup.folder, self._setup.policy)
+        self.runner: CommandRunner = cleanup.enter_context(open_runner(self.judged_in))
         self.runner.require_sandbox()
         real = cleanup.enter_context(Files(repository.top))
         self.runner.start(real).close()
@@ -117,7 +120,7 @@ class _Work:
 
     def questions(self, verdicts: Sequence[Verdict]) -> set[str]:
         """One token for each thing that needs a yes, which changes when the draft changes that thing."""
-        return {f"{each.rule} {self.net.digest(each.paths or None)} {ascii(each.paths)}" for each in verdicts}
+        return {f"{each.rule} {self.net.digest(each.paths or None)} {each.paths!a}" for each in verdicts}
 
 
 class DraftReview:
@@ -134,14 +137,13 @@ class DraftReview:
             merge = work.merge(work.net.changes, keep_both=True)
             draft, start, merged = cleanup.enter_context(merged_draft(workspace, work.runner, merge))
             with Files(workspace.repository.top) as real:
-                judged = judge(workspace, work.runner, draft, start, real)
+                judged = judge(work.judged_in, work.runner, draft, start, real)
             change_set = judged.change_set if judged else ChangeSet(id="", time=0, subject="", changes=[])
             content = _Content(change_set, draft.files, judged.from_git if judged else {})
             if is_shown:
                 self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
-            yield Preview(
-                change_set, Diff(workspace.repository, content, [change_set], paths), merged.clashing, merged.said
-            )
+            whole, part = (Diff(workspace.repository, content, [change_set], each) for each in ((), paths))
+            yield Preview(change_set, whole.paths(), part, merged.clashing, merged.said)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
         report.seen_work, report.seen_questions = work.net.digest(), sorted(work.questions(verdicts))
@@ -165,14 +167,15 @@ class DraftReview:
             draft, start, merged = cleanup.enter_context(merged_draft(workspace, work.runner, merge))
             if merged.clashing and not keep_both:
                 raise MergeClash(merged.clashing)
-            result = judge_and_land(workspace, work.runner, approvals, draft, start, holds=False)
+            result = judge_and_land(work.judged_in, work.runner, approvals, draft, start, holds=False)
             approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
             if result.refused:
                 raise self._why_not(list(result.refused), only_if_allowed)
             stays = bool(paths) or work.is_in_use
             if stays:
                 work.start_again_from(changes, result.landed)
-                self._draft.note(_forget_what_was_seen if not paths else lambda report: None)
+            if stays and not paths:
+                self._draft.note(_forget_what_was_seen)
         if not stays:
             self._draft.remove("landed")
         nothing = ChangeSet(id="", time=0, subject=self._subject, changes=[])

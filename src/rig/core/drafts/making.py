@@ -31,7 +31,9 @@ _TO_READ, _TO_CREATE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, os.O_WRONLY 
 _CLOCK_NANOSECONDS = 10_000_000
 
 
-def make_draft(draft: NamedDraft, repository: Repository, real: Files, masks: Masks, ignored: Collection[str]) -> None:
+def make_draft(
+    draft: NamedDraft, repository: Repository, real: Files, masks: Masks, ignored: Collection[str], policy: str | None
+) -> None:
     """If it fails, it leaves nothing behind."""
     _clear(draft)
     made = time.time_ns()
@@ -48,7 +50,9 @@ def make_draft(draft: NamedDraft, repository: Repository, real: Files, masks: Ma
         # An edit in the very tick in which its file was copied would look like no edit.
         time.sleep(_CLOCK_NANOSECONDS / 1e9)
         skipped = sorted(map(os.fsdecode, masks.skipped))
-        draft.save_setup(Setup(VERSION, made, copier.shown_through, copier.object_folders, list(masks.hidden), skipped))
+        found = (copier.shown_through, copier.object_folders, list(masks.hidden), skipped)
+        draft.save_setup(Setup(VERSION, made, *found, repository.folder, policy))
+        draft.is_new = True
     except BaseException as error:
         _clear(draft)
         if is_disk_full(error):

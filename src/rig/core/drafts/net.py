@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rig.core.changes import Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent, parents
+from rig.core.changes import Change, Entry, is_file, is_folder, is_leaf, is_same, is_within, name_of, parent, parents
 from rig.core.drafts.base import Base
 from rig.core.drafts.folder import Setup
 from rig.core.errors import RigError
@@ -85,9 +85,8 @@ class NetEffect:
         if path in self._base.files or not shows:
             return self._base.entry(path)
         entry = self._real.describe(path)
-        if entry and not is_folder(entry) and not self.is_object(path):
-            if self._real.stamps[path].ctime > self._setup.made:
-                self.baseless.add(path)
+        if is_leaf(entry) and not self.is_object(path) and self._real.stamps[path].ctime > self._setup.made:
+            self.baseless.add(path)
         return entry
 
     def _stand_in(self, path: str, shows: bool) -> str | None:
@@ -120,7 +119,7 @@ class NetEffect:
         return not self._objects.isdisjoint((path, *parents(path)))
 
     def _is_git_routine(self, path: str, before: Entry | None, after: Entry | None) -> bool:
-        """Git's locks belong to a command that was cut off or still runs. The user may need the objects that it pruned."""
+        """Git's locks are of a command that was cut off or still runs. The user may need objects that it pruned."""
         if not before and name_of(path).endswith(".lock") and (".git" in path.split("/") or path.startswith("../")):
             return True
         folder = next((each for each in self._objects if is_within(path, each)), None) if before else None

@@ -46,6 +46,11 @@ class DraftRunner(CommandRunner):
                 if not draft.exists():
                     self._make(real)
                 setup = draft.setup()
+                # A rig that joins from further up may change more, just as it could outside a draft.
+                folder = os.path.commonpath([setup.folder, self._repository.folder]) or "."
+                joined = replace(setup, folder=folder, policy=workspace.policy_choice or setup.policy)
+                if joined != setup:
+                    draft.save_setup(joined)
             self._hidden = set(setup.hidden)
             self._view = LastingView(sandbox, self._repository, draft.path, setup.shown_through)
             self._cleanup.callback(self._view.close)
@@ -66,7 +71,7 @@ class DraftRunner(CommandRunner):
             except GitError:  # Without git's word, only the usual names tell what is no source.
                 names = self._policy.builtin.dependencies
                 ignored = {path for path in real.children(".") if name_of(path) in names}
-            make_draft(self._draft, self._repository, real, empty.masks, ignored)
+            make_draft(self._draft, self._repository, real, empty.masks, ignored, self._workspace.policy_choice)
 
     def _catch_up(self, *, forgets: bool = True) -> Masks:
         """Secrets are hidden by the real files' policy as it is now, not as it was when the draft was made."""

@@ -30,6 +30,13 @@ _GIT_BOOKKEEPING = re.compile(
 _DATA_CACHES = re.compile(
     r"__pycache__|\.(pytest|mypy|ruff|import_linter)_cache|\.hypothesis|\.coverage.*|\.nyc_output"
 )
+# The names of files that a build, an install or a test run will execute.
+_RUN_LATER = re.compile(
+    r"(?i)(gnu)?makefile|justfile|rakefile|gemfile|(docker|container)file.*|(docker-)?compose.*\.ya?ml|taskfile\.ya?ml"
+    r"|package\.json|pyproject\.toml|setup\.(py|cfg)|tox\.ini|(conftest|noxfile|manage|sitecustomize)\.py|requirements.*\.txt"
+    r"|cargo\.toml|build\.(rs|zig)|cmakelists\.txt|meson\.build|pom\.xml|go\.mod|configure(\.ac)?"
+    r"|.*\.(sh|bash|mk|cmake|pth|gradle(\.kts)?|config\.[cm]?[jt]s)"
+)
 _CODE = (".py", ".pyc", ".pyo", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar", ".class")
 
 
@@ -59,13 +66,26 @@ class Diff:
                 self._summaries[root] = group
             else:
                 self.changes += group
-        # What needs a yes comes first, and what a tool made comes last.
-        self.changes.sort(
-            key=lambda c: (c.path not in named, c.path in roots or bool(LOCK_FILE.fullmatch(name_of(c.path))), c.path)
-        )
+        self._named, self._roots = named, roots
+        self.changes.sort(key=self._place_in_order)
         self._in_git = [
             each for change_set in change_sets for each in change_set.git_changes if self._is_wanted(each.change)
         ]
+
+    def _place_in_order(self, change: Change) -> tuple[int, str]:
+        """First what needs a yes, then what the user will later run, then source, and last what a tool made."""
+        path = change.path
+        if path in self._named:
+            return 0, path
+        if path in self._roots or LOCK_FILE.fullmatch(name_of(path)):
+            return 3, path
+        is_program = change.after and change.after.kind == "file" and change.after.mode & 0o111
+        return 1 if is_program or _RUN_LATER.fullmatch(name_of(path)) else 2, path
+
+    def own_changes(self) -> list[Change]:
+        """Those to the files of the work tree. A rebuildable one counts only if it was asked for by its path."""
+        in_git = {path for each in self._change_sets for path in each.git}
+        return [c for c in self.changes if c.path not in in_git and (self._paths or c.path not in self._roots)]
 
     def _is_wanted(self, change: Change) -> bool:
         return not self._paths or any(is_within(change.path, path) for path in self._paths)
@@ -97,6 +117,20 @@ class Diff:
             lines.append(f"{_letter([change])} {self._name(change.path)}{slash}\n")
         lines += [f"{_letter(group)} {self._name(root)}/\n" for root, group in self._summaries.items()]
         return "".join(dict.fromkeys(lines))
+
+    def stat(self) -> str:
+        """A line for each path, with how many lines it gains and loses."""
+        rows = []
+        for change in (*self.changes, *(each.change for each in self._in_git)):
+            lines = list(self._lines(change, ""))
+            hunks = lines[next((n for n, line in enumerate(lines) if line.startswith("@@")), len(lines)) :]
+            gained, lost = (sum(line.startswith(sign) for line in hunks) for sign in "+-")
+            size = "binary or large" if lines[-1].startswith("binary") else f"+{gained} -{lost}"
+            rows.append((f"{_letter([change])} {self._name(change.path)}", size))
+        for root, group in self._summaries.items():
+            rows.append((f"{_letter(group)} {self._name(root)}/", f"rebuildable, {len(group)} paths"))
+        width = min(max((len(name) for name, _ in rows), default=0), 60)
+        return "".join(f"{name:<{width}}  {size}\n" for name, size in rows)
 
     def unified(self) -> str:
         """The text of files is as it is in them: make it visible before it goes to a terminal."""
@@ -135,16 +169,21 @@ class Diff:
         for line in lines:
             yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
+    def content(self, path: str, entry: Entry, limit: int) -> bytes | None:
+        """None if it is larger than `limit`, or is neither kept nor on disk."""
+        data = self._blobs.read(entry.content, limit)
+        if data is not None or entry.size > limit:
+            return data
+        with Files(self._repository.top) as real:
+            on_disk = real.read(path, limit)
+        return on_disk if blob_id(on_disk) == entry.content else None
+
     def _text(self, path: str, entry: Entry | None) -> list[str] | None:
         if entry and entry.kind == "link":
             return [visible(entry.content) + "\n"]
         if not entry or entry.kind != "file":
             return []
-        data = self._blobs.read(entry.content, MAX_SHOWN)
-        if data is None and entry.size <= MAX_SHOWN:
-            with Files(self._repository.top) as real:
-                on_disk = real.read(path, MAX_SHOWN)
-            data = on_disk if blob_id(on_disk) == entry.content else None
+        data = self.content(path, entry, MAX_SHOWN)
         # A NUL far into a script must not be a way to keep it out of the diff.
         if data is None or b"\0" in data[:80]:
             return None

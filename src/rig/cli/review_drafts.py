@@ -1,0 +1,115 @@
+"""What `rig review` says about a named draft."""
+
+import time
+from collections.abc import Sequence
+
+from rig.cli.history import describe_conflict, effect_lines, merge_lines
+from rig.cli.screen import counted, some
+from rig.core.drafts.folder import NamedDraft
+from rig.core.drafts.landing import DraftReview, Preview
+from rig.core.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
+from rig.core.review import Review
+from rig.core.text import one_line, visible
+
+_ENDINGS = {
+    "done": "the agent said that it was done",
+    "turns": "it stopped at the limit of turns",
+    "time": "it stopped at the limit of time",
+    "tokens": "it stopped at the limit of tokens",
+    "repeats": "it was stopped, because the model kept repeating itself",
+    "interrupted": "it was interrupted",
+    "error": "it stopped with an error",
+    "": "it was cut off",
+}
+_REFUSALS_LISTED = 3
+
+
+def reviewer(review: Review, draft: NamedDraft) -> DraftReview:
+    return DraftReview(review.workspace, review.journal, draft)
+
+
+def summary(review: Review, draft: NamedDraft) -> list[str]:
+    """One draft that cannot be read must not keep the others from being listed."""
+    try:
+        with reviewer(review, draft).preview() as preview:
+            return [*story(draft, in_full=False), *outlook(review, preview)]
+    except (RigError, OSError) as error:
+        return [f"{draft.name}  draft", f"  ! {visible(str(error))}"]
+
+
+def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
+    report, width = draft.report(), 2000 if in_full else 100
+    made = time.strftime("%Y-%m-%d %H:%M", time.localtime(draft.setup().made / 1e9))
+    lines = [f"{draft.name}  {made}  draft"]
+
+    def add(label: str, text: str) -> None:
+        lines.append(f"  {label + ':':<9}{text}")
+
+    if report.task:
+        add("task", one_line(report.task, width))
+    elif report.last_command:
+        add("last", one_line(report.last_command, width))
+    if draft.is_in_use():
+        add("state", "a rig is still working in it")
+    elif report.task:
+        add("ended", _ENDINGS.get(report.ended, one_line(report.ended)))
+    if report.answer and in_full:
+        add("answer", one_line(report.answer, width))
+    if report.last_test:
+        outcome = f"FAILED with exit code {report.last_test_code}" if report.last_test_code else "passed"
+        add("tests", f"{outcome}: {one_line(report.last_test, width)}")
+    else:
+        add("tests", "no test command was seen")
+    listed = report.refused if in_full else report.refused[-_REFUSALS_LISTED:]
+    for refusal in listed:
+        add("refused", one_line(refusal, 2 * width))
+    if len(listed) < len(report.refused):
+        add("refused", f"and {len(report.refused) - len(listed)} more")
+    return lines
+
+
+def outlook(review: Review, preview: Preview) -> list[str]:
+    """What landing would do now."""
+    change_set, paths = preview.change_set, preview.paths
+    lines = [f"  changes: {counted(len(paths), 'path')}: {some(paths, 3)}" if paths else "  changes: no file"]
+    lines += [f"  git:     {one_line(event, 200)}" for event in change_set.git_events]
+    lines += effect_lines(change_set)
+    if change_set.barred:
+        lines.append(f"  ! cannot land: it {visible(change_set.barred)}")
+    elif preview.clashing:
+        lines.append(f"  ! would not land cleanly. {describe_conflict(review, preview.clashing, MergeClash.why)}")
+    elif change_set.verdicts:
+        lines.append("  It would land cleanly, and needs your yes.")
+    else:
+        lines.append("  It would land cleanly, and the gate has no question.")
+    return lines
+
+
+def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bool, keep_both: bool) -> list[str]:
+    name = draft.name
+    try:
+        landed = reviewer(review, draft).land(paths, only_if_allowed=allowed, keep_both=keep_both)
+    except Barred as error:
+        raise RigError(f"{error}. `rig review drop {name} PATH` leaves that path out of it.") from error
+    except ChangedSinceShown as error:
+        raise RigError(
+            f"the draft has changed since you looked at it, and now {visible(str(error))}.\n"
+            f"Nothing landed. Look again with `rig review show {name}`, and then land it."
+        ) from error
+    except Conflict as conflict:
+        fix = "Mend that, and try again"
+        if isinstance(conflict, MergeClash):
+            fix = (
+                f"`rig review land {name} --keep-both` lands it with both sides in place, "
+                f"and `rig review land {name} PATH...` lands only other paths"
+            )
+        why = describe_conflict(review, conflict.paths, conflict.why)
+        raise RigError(f"{why}.\nNothing landed, and the draft is kept. {fix}.") from conflict
+    lines = [f"Landed: draft {name}", *effect_lines(landed.change_set), *merge_lines(review, landed)]
+    if not landed.change_set.changes:
+        lines.append("  Your files had all of it already, so nothing changed.")
+    if draft.exists():
+        lines.append(
+            "  The draft stays, with the rest of its work." if paths else "  The draft stays, as it is in use."
+        )
+    return lines

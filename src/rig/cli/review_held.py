@@ -1,0 +1,49 @@
+"""What `rig review` says about a held change set."""
+
+import time
+
+from rig.cli.history import describe_conflict, effect_lines, merge_lines, short_id, title
+from rig.cli.screen import quoted
+from rig.core.errors import Barred, Conflict, MergeClash, RigError
+from rig.core.review import Review
+from rig.core.store.records import ChangeSet
+from rig.core.text import visible
+
+
+def summary(review: Review, change_set: ChangeSet) -> list[str]:
+    name = short_id(change_set.id, review.workspace.store.catalogue.ids("held"))
+    return [f"{name}  {_when(change_set)}  {title(change_set, 100)}", *_why_held(review, change_set)]
+
+
+def details(review: Review, change_set: ChangeSet) -> list[str]:
+    heading = f"Change set {change_set.id}, held since {_when(change_set)}"
+    return [heading, *quoted(change_set.subject), *_why_held(review, change_set)]
+
+
+def land(review: Review, change_set: ChangeSet, *, allowed: bool, keep_both: bool) -> list[str]:
+    name = short_id(change_set.id)
+    discard = f"discard it with `rig review drop {name}`"
+    try:
+        landed = review.land(change_set, only_if_allowed=allowed, keep_both=keep_both)
+    except Barred as error:
+        raise RigError(f"{error}. You can {discard}.") from error
+    except Conflict as conflict:
+        fix = "Mend that, and try again"
+        if isinstance(conflict, MergeClash):
+            fix = f"`rig review land {name} --keep-both` lands it with both sides in place. Or {discard}"
+        why = describe_conflict(review, conflict.paths, conflict.why)
+        raise RigError(f"{why}.\nNothing landed. {fix}.") from conflict
+    return [f"Landed: {title(change_set)}", *effect_lines(change_set), *merge_lines(review, landed)]
+
+
+def _when(change_set: ChangeSet) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(change_set.time))
+
+
+def _why_held(review: Review, change_set: ChangeSet) -> list[str]:
+    lines = effect_lines(change_set) or ["  * its landing was interrupted, or met a change made outside"]
+    if why := review.why_barred(change_set):
+        lines.append(f"  ! cannot land: it {visible(why)}")
+    elif clashing := review.would_clash(change_set):
+        lines.append(f"  ! would not land cleanly. {describe_conflict(review, clashing, MergeClash.why)}")
+    return lines
