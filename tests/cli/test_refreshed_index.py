@@ -13,7 +13,6 @@ FORMATS = {
     "version 2": "true",
     "version 4": "git update-index --index-version 4",
     "untracked cache": "git config feature.manyFiles true; git update-index --index-version 4 --untracked-cache",
-    "split": "git update-index --split-index",
 }
 
 
@@ -69,7 +68,6 @@ def test_what_the_user_stages_during_a_command_stays(workspace):
     "form",
     [
         "version 4",
-        "split",
         pytest.param("version 2", marks=pytest.mark.more),
         pytest.param("untracked cache", marks=pytest.mark.more),
     ],

@@ -146,9 +146,9 @@ class Progress:
 
             name = short_id(ended.held[0]) if len(ended.held) == 1 else ""
             how = f"`{review} show {name}`, then `land` or `drop`" if name else f"`{review}`"
-            self.note(f"Held: {counted(len(ended.held), 'change set')}. Next: {how}.", "yellow")
-            if not self._in_chat and not ask.terminal_approver():
-                self.note("With `--draft NAME`, no change is held up: the work goes on, and you review it all at once.")
+            is_unattended = not self._in_chat and not ask.terminal_approver()
+            advice = " With `--draft NAME`, the work goes on and you review it all at once." if is_unattended else ""
+            self.note(f"Held: {counted(len(ended.held), 'change set')}. Next: {how}.{advice}", "yellow")
         elif ended.refused:
             self.note(f"Refused: {counted(ended.refused, 'call')}. Nothing was held.", "yellow")
         if ended.reason in _STOPS:

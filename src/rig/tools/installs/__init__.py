@@ -6,22 +6,22 @@ from pathlib import Path
 
 from rig.core.policy.allowances import Installs
 from rig.tools.installs import links, managers
-from rig.tools.installs.found import Setup
+from rig.tools.installs.found import FoundSetup
 from rig.tools.machine import Machine
 
 MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
 
 
-def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[Setup]:
+def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSetup]:
     """`trees` are the folders that commands can write. Nothing in them has a say."""
 
-    def ask(name: str) -> Setup:
-        setup = Setup(name, machine)
+    def ask(name: str) -> FoundSetup:
+        setup = FoundSetup(name, machine)
         try:
             MANAGERS[name](setup)
         except (OSError, ValueError, TypeError, AttributeError) as error:
             # Half of its settings could send it to an index that the user does not use. The error may quote a token.
-            setup = Setup(name, machine)
+            setup = FoundSetup(name, machine)
             setup.notes.append(f"Its settings could not be read ({type(error).__name__}), so it is left out.")
         for index in setup.indexes:
             links.learn_download_hosts(index, setup)
@@ -32,7 +32,7 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[Setup]:
         return list(pool.map(ask, names))
 
 
-def combined(setups: list[Setup]) -> Installs:
+def combined(setups: list[FoundSetup]) -> Installs:
     return Installs(
         hosts=tuple(dict.fromkeys(host for setup in setups for index in setup.indexes for host in index.hosts)),
         folders=tuple(dict.fromkeys(folder for setup in setups for folder in setup.folders)),

@@ -38,7 +38,7 @@ def host_of(url: str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-class Setup:
+class FoundSetup:
     """What one package manager needs in the sandbox. `notes` tell the user what will not work."""
 
     def __init__(self, name: str, machine: Machine) -> None:

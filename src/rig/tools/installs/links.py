@@ -10,12 +10,12 @@ from ipaddress import ip_address
 from urllib.parse import urljoin, urlsplit
 
 from rig.core.sandbox.addresses import is_public
-from rig.tools.installs.found import Setup, UsersIndex, host_of
+from rig.tools.installs.found import FoundSetup, UsersIndex, host_of
 
 SECONDS, MAX_BYTES, MAX_REDIRECTS, MAX_HOSTS = 10, 4 << 20, 5, 8
 
 
-def learn_download_hosts(index: UsersIndex, setup: Setup) -> None:
+def learn_download_hosts(index: UsersIndex, setup: FoundSetup) -> None:
     try:
         visit = _Visit(index, setup)
         for link in {host_of(link): link for link in visit.downloads() if host_of(link)}.values():
@@ -40,7 +40,7 @@ def _reach(url: str) -> str:
 
 
 class _Visit:
-    def __init__(self, index: UsersIndex, setup: Setup) -> None:
+    def __init__(self, index: UsersIndex, setup: FoundSetup) -> None:
         self._index, self._setup = index, setup
         self._tls = ssl.create_default_context()
         for certificates in dict.fromkeys(setup.authorities):

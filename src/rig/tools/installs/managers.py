@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.installs.found import Kind, Setup
+from rig.tools.installs.found import Kind, FoundSetup
 from rig.tools.machine import Machine
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
@@ -70,7 +70,7 @@ def _default_index_of_pip(machine: Machine) -> str:
     return found[1]
 
 
-def pip(setup: Setup) -> None:
+def pip(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (command := _pip_command(machine)):
         setup.notes.append(_NO_PROGRAM)
@@ -106,7 +106,7 @@ def pip(setup: Setup) -> None:
     setup.hide_if_it_holds_credentials("/etc/pip.conf", *system, beside_python, settings.get("config-file", ""))
 
 
-def uv(setup: Setup) -> None:
+def uv(setup: FoundSetup) -> None:
     """It has no command that lists its settings, so its files are read here. It may be in the project alone."""
     machine = setup.machine
     system = [folder / "uv/uv.toml" for folder in _system_folders(machine)]
@@ -146,7 +146,7 @@ def uv(setup: Setup) -> None:
     setup.hide_if_it_holds_credentials(*system, *files)
 
 
-def _uv_table(setup: Setup, table: dict[str, Any]) -> dict[str, Any]:
+def _uv_table(setup: FoundSetup, table: dict[str, Any]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in table.items():
         if key == "pip":
@@ -188,7 +188,7 @@ def _as_toml(table: dict[str, Any]) -> str:
     return "".join(f"{written(key)} = {written(value)}\n" for key, value in table.items())
 
 
-def npm(setup: Setup) -> None:
+def npm(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (program := machine.program("npm")):
         setup.notes.append(_NO_PROGRAM)
@@ -215,7 +215,7 @@ def npm(setup: Setup) -> None:
     setup.hide_if_it_holds_credentials(*files)
 
 
-def cargo(setup: Setup) -> None:
+def cargo(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (program := machine.program("cargo")):
         setup.notes.append(_NO_PROGRAM)
@@ -235,7 +235,9 @@ def cargo(setup: Setup) -> None:
                 kept["source"][name][key] = value
             elif key == "registry":
                 # The address of a source that is replaced only says which one is meant.
-                noted = Setup(setup.name, machine).index("git", value) if "replace-with" in source else index(value)
+                noted = (
+                    FoundSetup(setup.name, machine).index("git", value) if "replace-with" in source else index(value)
+                )
                 kept["source"][name][key] = noted
             elif key in ("directory", "local-registry"):
                 kept["source"][name][key] = setup.index("page", str(home.parent / value))
