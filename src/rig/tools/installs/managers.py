@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.installs.found import Kind, FoundSetup
+from rig.tools.installs.found import FoundSetup, Kind
 from rig.tools.machine import Machine
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
