@@ -6,7 +6,9 @@ import pexpect
 import pytest
 from support import repository, run, sh, snapshot, write
 
-from rig import Gate
+from rig import Call, Gate, Result
+from rig.core.drafts.folder import Report
+from rig.tools.reporting import note_call
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -127,3 +129,31 @@ def test_diff_shows_one_conversation(rig, project):
     assert rig("diff", "--names", "--conversation", "one").stdout == b"A one\n"
     assert rig("diff", "--names", "--conversation", "last").stdout == b"A two\n"
     rig("diff", "--conversation", "three", code=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_test"),
+    [
+        (".venv/bin/python -m pytest -q", True),
+        ("cd web && CI=1 npm run test", True),
+        ("uv run pytest | tail", True),
+        ("python manage.py test", True),
+        ("cargo build && cargo test --all", True),
+        ("./run_tests.sh", True),
+        ("cat tests/test_a.py", False),
+        ("pip install pytest", False),
+        ("git commit -m 'add tests'", False),
+    ],
+)
+def test_a_test_command_is_known_by_its_words(command, is_test):
+    report = Report()
+    note_call(command, Call("run", {"command": command}), Result("", 1), report)
+    assert (report.last_test, report.last_test_code) == ((command, 1) if is_test else ("", 0))
+
+
+def test_a_moved_file_gets_one_line_unless_it_will_be_run(rig, project):
+    work(project, "d", "mv a.py b.py; mv gone.txt conftest.py")
+    shown = rig("review", "show", "d").stdout.decode()
+    assert "moved a.py -> b.py\n" in shown
+    assert "line 7" not in shown
+    assert "+old\n" in shown

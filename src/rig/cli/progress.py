@@ -150,7 +150,8 @@ class Progress:
             advice = " With `--draft NAME`, the work goes on and you review it all at once." if is_unattended else ""
             self.note(f"Held: {counted(len(ended.held), 'change set')}. Next: {how}.{advice}", "yellow")
         elif ended.refused:
-            self.note(f"Refused: {counted(ended.refused, 'call')}. Nothing was held.", "yellow")
+            in_draft = self._session and self._session.agent.gate.draft
+            self.note(f"Refused: {counted(ended.refused, 'call')}.{'' if in_draft else ' Nothing was held.'}", "yellow")
         if ended.reason in _STOPS:
             self.note(f"{_STOPS[ended.reason]} `{resume}` carries on.", "yellow")
         elif ended.error:

@@ -9,7 +9,7 @@ from rig.core.types import Call, Result
 _MAX_REFUSED, _MAX_LENGTH, _MAX_TEXT = 20, 300, 2000
 # A guess from the command's words, which only chooses what the review shows.
 _RUNS_TESTS = re.compile(
-    r"(?:^|[;&|(\n]|\b(?:run|npx|exec|-m))\s*(?:\w+=\S*\s+)*(?:\S*/)?"
+    r"(?:^|[;&|(\n]|\s(?:run|exec|-m)\s|\bnpx)\s*(?:\w+=\S*\s+)*(?:\S*/)?"
     r"(?:pytest|unittest|tox|nox|ctest|jest|vitest|mocha|rspec|phpunit|bats|(?:run[-_]?)?tests?\.(?:sh|py)"
     r"|(?:python[\d.]*|sh|bash|node)\s+(?:--test|\S*test\S*|\S*manage\.py\s+test)"
     r"|(?:make|just|npm|pnpm|yarn|bun|deno|cargo|go|mvnw?|gradlew?|dotnet|mix|swift|rake|zig)\b[^;&|\n]*\b(?:test|check|nextest))"

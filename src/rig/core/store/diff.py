@@ -4,9 +4,10 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from typing import Protocol
 
-from rig.core.changes import LOCK_FILE, Change, Entry, is_folder, is_same, is_within, name_of, parent
+from rig.core.changes import LOCK_FILE, Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent
 from rig.core.files import Files, blob_id
 from rig.core.repository import Repository
 from rig.core.store.records import MAX_SHOWN, ChangeSet
@@ -40,6 +41,15 @@ _RUN_LATER = re.compile(
 _CODE = (".py", ".pyc", ".pyo", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar", ".class")
 
 
+class _Rank(IntEnum):
+    """The order in which files are shown."""
+
+    NEEDS_A_YES = 0
+    RUN_LATER = 1
+    SOURCE = 2
+    MADE_BY_A_TOOL = 3
+
+
 class Content(Protocol):
     def read(self, blob: str, limit: int) -> bytes | None: ...
 
@@ -67,20 +77,41 @@ class Diff:
             else:
                 self.changes += group
         self._named, self._roots = named, roots
-        self.changes.sort(key=self._place_in_order)
+        self.changes.sort(key=lambda change: (self._rank(change), change.path))
+        self._moved_from = self._find_moves()
         self._in_git = [
             each for change_set in change_sets for each in change_set.git_changes if self._is_wanted(each.change)
         ]
 
-    def _place_in_order(self, change: Change) -> tuple[int, str]:
-        """First what needs a yes, then what the user will later run, then source, and last what a tool made."""
+    def _rank(self, change: Change) -> _Rank:
         path = change.path
         if path in self._named:
-            return 0, path
+            return _Rank.NEEDS_A_YES
         if path in self._roots or LOCK_FILE.fullmatch(name_of(path)):
-            return 3, path
+            return _Rank.MADE_BY_A_TOOL
         is_program = change.after and change.after.kind == "file" and change.after.mode & 0o111
-        return 1 if is_program or _RUN_LATER.fullmatch(name_of(path)) else 2, path
+        return _Rank.RUN_LATER if is_program or _RUN_LATER.fullmatch(name_of(path)) else _Rank.SOURCE
+
+    def _find_moves(self) -> dict[str, str]:
+        """The old path of each file that only moved. One that needs a yes, or that will be run, is shown whole."""
+        gone: dict[tuple[str, int], list[str]] = defaultdict(list)
+        for change in self.changes:
+            if change.before and not change.after and is_file(change.before) and self._rank(change) == _Rank.SOURCE:
+                gone[change.before.content, change.before.mode].append(change.path)
+        moved_from = {}
+        for change in self.changes:
+            is_plain = not change.before and self._rank(change) == _Rank.SOURCE
+            if is_plain and change.after and (sources := gone.get((change.after.content, change.after.mode))):
+                moved_from[change.path] = sources.pop(0)
+        return moved_from
+
+    def _with_moves_once(self) -> list[Change]:
+        left = set(self._moved_from.values())
+        return [change for change in self.changes if change.path not in left]
+
+    def _move(self, change: Change) -> str:
+        source = self._moved_from.get(change.path)
+        return f"{self._name(source)} -> {self._name(change.path)}" if source else ""
 
     def own_changes(self) -> list[Change]:
         """Those to the files of the work tree. A rebuildable one counts only if it was asked for by its path."""
@@ -121,20 +152,26 @@ class Diff:
     def stat(self) -> str:
         """A line for each path, with how many lines it gains and loses."""
         rows = []
-        for change in (*self.changes, *(each.change for each in self._in_git)):
-            lines = list(self._lines(change, ""))
-            hunks = lines[next((n for n, line in enumerate(lines) if line.startswith("@@")), len(lines)) :]
-            gained, lost = (sum(line.startswith(sign) for line in hunks) for sign in "+-")
-            size = "binary or large" if lines[-1].startswith("binary") else f"+{gained} -{lost}"
-            rows.append((f"{_letter([change])} {self._name(change.path)}", size))
+        for change in self._with_moves_once():
+            rows.append((f"R {move}", "moved") if (move := self._move(change)) else self._stat_row(change))
+        rows += [self._stat_row(each.change) for each in self._in_git]
         for root, group in self._summaries.items():
             rows.append((f"{_letter(group)} {self._name(root)}/", f"rebuildable, {len(group)} paths"))
         width = min(max((len(name) for name, _ in rows), default=0), 60)
         return "".join(f"{name:<{width}}  {size}\n" for name, size in rows)
 
+    def _stat_row(self, change: Change) -> tuple[str, str]:
+        lines = list(self._lines(change, ""))
+        hunks = lines[next((n for n, line in enumerate(lines) if line.startswith("@@")), len(lines)) :]
+        gained, lost = (sum(line.startswith(sign) for line in hunks) for sign in "+-")
+        size = "binary or large" if lines[-1].startswith("binary") else f"+{gained} -{lost}"
+        return f"{_letter([change])} {self._name(change.path)}", size
+
     def unified(self) -> str:
         """The text of files is as it is in them: make it visible before it goes to a terminal."""
-        lines = [line for change in self.changes for line in self._lines(change, "")]
+        lines: list[str] = []
+        for change in self._with_moves_once():
+            lines += [f"moved {move}\n"] if (move := self._move(change)) else self._lines(change, "")
         for each in self._in_git:
             lines += self._lines(each.change, f" (only in {visible(each.place)})")
         for root, group in self._summaries.items():
