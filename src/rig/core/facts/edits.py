@@ -9,13 +9,14 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import cache, cached_property, partial
 
-from rig.core.changes import Change, Origin, below, child, is_leaf, name_of, parent, parents
+from rig.core.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
 from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
 from rig.core.facts.history import Commit, History
 from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import Recording
 from rig.core.facts.sources import Remembered, Sides
+from rig.core.gitindex import read_index
 from rig.core.gitobjects import may_hold
 from rig.core.repository import Repository, git_folders
 
@@ -23,6 +24,8 @@ from rig.core.repository import Repository, git_folders
 _CONVERSION = re.compile(r"(?m)^\s*(\S+).*\b(?:filter=|ident\b|working-tree-encoding=)")
 # A merge may shift a word or two of an edit that it keeps.
 _MOST_LOST = 0.1
+# From this many files on, reading the index costs less than looking for each among git's objects.
+_MANY = 100
 
 
 class Edits:
@@ -121,6 +124,18 @@ class Edits:
             return {version.id} & set(origin.versions) if version else set()
         return set()
 
+    def taken_from_index(self, changes: list[Change]) -> dict[str, str]:
+        """The paths that get the text which the user had staged for them, each with its blob id."""
+        _, own, common = self._work_tree_around(".")
+        arriving = {c.path: c.after.content for c in changes if c.after and is_file(c.after) and c.edits}
+        if len(arriving) < _MANY and not any(may_hold(self._sides.real, common, blob) for blob in arriving.values()):
+            return {}
+        index = read_index(self._sides.read(child(own, "index"), after=False))
+        entries = ((each.path, each.id.hex()) for each in (index.entries if index else ()) if not each.flags)
+        staged = self._owners.staged_by_user((path, blob) for path, blob in entries if arriving.get(path) == blob)
+        rows = {path: self._owners.remembered(path) for path in staged}
+        return {path: staged[path] for path, row in rows.items() if not row or staged[path] not in row.versions}
+
     @cached_property
     def _git_paths(self) -> list[str]:
         return [path for path in self._sides.changes if name_of(path) in ("HEAD", "index", "stash")]
@@ -206,7 +221,8 @@ class Shelves:
             for name, (old, _) in recording.index_changes.items()
             if len(old.versions) == 1 and old.version and old.version.mode.startswith("100")
         }
-        parents_had = {d.old.id for commit in self._history.new.values() for d in commit.differences if d.old}
+        differences = [each for commit in self._history.new.values() for each in commit.differences]
+        parents_had = {d.old.id for d in differences if d.old} - {d.new.id for d in differences if d.new}
         still_staged = {version.id for _, new in recording.index_changes.values() for version in new.versions}
         known = parents_had | still_staged | self._ledger.staged_by_rig(version.id for version in replaced.values())
         for name, version in replaced.items():

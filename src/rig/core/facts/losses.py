@@ -35,6 +35,7 @@ class UsersFiles:
         # The paths whose file is no longer a version of the user's text, and those that come from the user's commits.
         self._starts_afresh: set[str] = set()
         self._checked_out: dict[str, str] = {}
+        self._from_index: dict[str, str] = {}
 
     def find_losses(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         """Raises GitError if some of it stays in doubt. What is taken away is known even then."""
@@ -51,6 +52,7 @@ class UsersFiles:
             if losses.owners[path] == "other" and (kept := edits.kept_by_stash(path, self.origins[path])):
                 self._shelve(path, kept, edits)
         self._follow_switch()
+        self._from_index = edits.taken_from_index(self._changes)
         for shelves in self._repositories.shelves:
             losses.reverted.update(shelves.lost - losses.gone)
             self.shelved |= shelves.shelved
@@ -150,6 +152,7 @@ class UsersFiles:
         carried = {path: origin for path, origin in self.origins.items() if path not in moves}
         carried |= {to: replace(self.origins[path], placed_by_rig=True) for path, to in moves.items()}
         returned = {path: blob for shelves in self._repositories.shelves for path, blob in shelves.returned.items()}
+        returned |= self._from_index
         if self._repositories.shelves:
             arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
             returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
@@ -168,7 +171,7 @@ class UsersFiles:
                 found[path] = Origin("rig", after.content, (), True)
         for path, blob in returned.items():
             if entry := sides.entry(path, after=True):
-                # Whatever came out of the stash is the user's, also where a merge has changed it.
+                # Whatever came out of the stash or the index is the user's, also where a merge has changed it.
                 found[path] = Origin("other", entry.content, (blob,), placed_by_rig=True)
         return found
 

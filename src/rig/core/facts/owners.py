@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 from rig.core.changes import Entry, Origin, child, is_file
@@ -50,6 +50,12 @@ class Owners:
             if not row and is_small_file and self.is_git_merge(path, partial(self._sides.read, path, after=False)):
                 return Origin("restorable", entry.content, ids)
         return row or Origin("other", entry.content, ids)
+
+    def staged_by_user(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """Of the paths and blob ids in an index, those that neither rig staged nor the baseline has."""
+        new = {path: blob for path, blob in entries if path not in self.baseline or self.baseline[path].id != blob}
+        rigs = self._ledger.staged_by_rig(new.values())
+        return {path: blob for path, blob in new.items() if blob not in rigs}
 
     def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
         """Whether every line comes from the two commits of a merge or a pick that has stopped at a conflict."""

@@ -5,12 +5,12 @@ It is a short cut and nothing more. Whatever differs from the plain case in any 
 
 import re
 import zlib
-from collections.abc import Callable
 
 from msgspec import Struct
 
 from rig.core.changes import child, is_file
 from rig.core.facts.gitdirs import GitDirectory
+from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import IsWatched
 from rig.core.facts.sources import Sides
 from rig.core.gitindex import IndexEntry, read_index
@@ -28,12 +28,12 @@ class PlainWork(Struct, frozen=True):
 
 
 def plain_work(
-    directory: GitDirectory, sides: Sides, head: str, is_watched: IsWatched, is_safe: Callable[[str, str], bool]
+    directory: GitDirectory, sides: Sides, head: str, is_watched: IsWatched, owners: Owners
 ) -> PlainWork | None:
     """Files are staged as they are on disk, and perhaps the index is committed on top of `head`.
 
     Such a commit records nothing that the index does not, and what the index had before has been judged already.
-    `is_safe` says whether a path's blob may leave the index. The new objects have to be verified beforehand.
+    The new objects have to be verified beforehand.
     """
 
     def read(name: str, *, after: bool) -> bytes:
@@ -53,11 +53,18 @@ def plain_work(
         return None
     had, has = set(old.entries), set(new.entries)
     leaving, coming = had - has, has - had
-    if not _is_as_on_disk(leaving, coming, sides, is_watched) or not all(is_safe(e.path, e.id.hex()) for e in leaving):
+    if not _is_as_on_disk(leaving, coming, sides, is_watched):
         return None
-    staged = {entry.id.hex() for entry in coming}
+    arriving = {entry.id for entry in coming}
+    if owners.staged_by_user((e.path, e.id.hex()) for e in leaving | {e for e in had if e.id in arriving}):
+        return None
+    staged = {blob.hex() for blob in arriving}
     if edited.isdisjoint({branch, *logs}):
         return PlainWork(staged)
+
+    for path, blob in owners.staged_by_user((e.path, e.id.hex()) for e in had).items():
+        if not (on_disk := sides.entry(path, after=False)) or on_disk.content != blob:
+            return None  # The commit takes text that only the index had.
 
     commit = read(branch, after=True).decode(errors="replace").strip()
     stored = f"objects/{commit[:2]}/{commit[2:]}"

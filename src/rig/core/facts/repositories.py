@@ -89,13 +89,9 @@ class Repositories:
         return True
 
     def _is_plain(self, folder: str, directory: GitDirectory) -> bool:
-        def is_safe(path: str, blob: str) -> bool:
-            committed = self._owners.baseline.get(path)
-            return (committed is not None and committed.id == blob) or bool(self._ledger.staged_by_rig([blob]))
-
         if not (folder == self._common == directory.path and directory.existed and directory.exists):
             return False
-        work = plain_work(directory, self._sides, self._repository.head_mark(), self._is_watched, is_safe)
+        work = plain_work(directory, self._sides, self._repository.head_mark(), self._is_watched, self._owners)
         if work:
             self.staged |= work.staged
             self.facts.events.extend(work.events)
@@ -146,9 +142,11 @@ class Repositories:
             facts.follows_head.update(recording.following_head())
         prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
-        entries = recording.index_changes.values()
-        renamed = {version.id for old, _ in entries for version in old.versions}
-        self.staged |= {version.id for _, new in entries for version in new.versions} - renamed
+        if arriving := {version.id for _, new in recording.index_changes.values() for version in new.versions}:
+            # What the user has staged does not become rig's by being staged under another name too.
+            had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)
+            users = self._owners.staged_by_user((recording.path(name), blob) for name, blob in had if blob in arriving)
+            self.staged |= arriving - set(users.values())
         unseen = list(recording.unseen())
         versions = [version for each in unseen for version in (each.difference.old, each.difference.new) if version]
         sizes = git.sizes((version.id for version in versions), after=True)
