@@ -22,8 +22,17 @@ def project(workspace):
         (["git show :a > t; git add t", "git reset -q; rm t"], STAGED),
         (["git restore a", "git reset -q --hard"], REVERTED),
         (["git commit -qm w; git commit -qam x; git reset -q --hard HEAD~2"], STAGED),
+        (["git commit -qm w", "git reset -q --hard HEAD~1"], REVERTED),
+        (["git commit -qm w", "git commit -q --amend -m x", "git reset -q --soft HEAD~1", "git reset -q"], STAGED),
     ],
-    ids=["second name", "restored", "two commits"],
+    ids=["second name", "restored", "two commits", "committed", "back in the index"],
 )
 def test_losing_it_asks(project, steps, rule):
     stops_last(project, steps, rule, "! git grep --cached mine && ! grep mine a && ! git log --all -p | grep mine")
+
+
+def test_what_rig_staged_is_free_though_a_committed_file_has_the_same_text(project):
+    sh(project, "git commit -qm mine; git restore a")
+    with Gate(project) as gate:
+        passes(gate, "cp a t; git add t", "rm t", "git reset -q")
+    assert sh(project, "git status --short") == ""

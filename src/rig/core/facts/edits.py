@@ -14,7 +14,7 @@ from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
 from rig.core.facts.history import Commit, History
 from rig.core.facts.owners import Owners
-from rig.core.facts.recorded import Recording
+from rig.core.facts.recorded import Recording, Staged
 from rig.core.facts.sources import Remembered, Sides
 from rig.core.gitindex import read_index
 from rig.core.gitobjects import may_hold
@@ -190,6 +190,9 @@ class Shelves:
         if (is_edited_version and path not in self._sides.changes) or self._is_on_disk(work):
             self.returned[path] = work.new.id
             return True
+        is_staged = recording.index_before.get(work.name) == Staged((work.new,))
+        if is_staged and work.name not in recording.index_changes and not self._ledger.staged_by_rig([work.new.id]):
+            return True
         if work.new.id in _versions_in(self._history, self._history.after.held, work.name):
             self.shelved.add(work.new.id)
             return True
@@ -213,6 +216,17 @@ class Shelves:
     def _share_lost(self, work: Difference, candidate: bytes) -> float:
         base, edited = (self._git.content(v.id, after=False) if v else b"" for v in (work.old, work.new))
         return texts.share_of_edit_lost(base, edited, candidate)
+
+    def follow_commits(self) -> None:
+        """Text that only the index had is shelved by the commit that takes it."""
+        recording = self._recording
+        for commit in self._history.new.values():
+            new = {recording.path(each.name): (each.name, each.new) for each in commit.differences if each.new}
+            for path in self._owners.staged_by_user((path, version.id) for path, (_, version) in new.items()):
+                name, version = new[path]
+                was_staged = recording.index_before.get(name) == Staged((version,))
+                if was_staged and version.id not in {each.id for each in recording.on_disk(name, after=False) if each}:
+                    self.shelved.add(version.id)
 
     def follow_index(self) -> None:
         recording = self._recording

@@ -118,6 +118,7 @@ class Repositories:
             self._look_at_recording(recording)
             shelves = Shelves(recording, self._sides, self._owners, self._ledger)
             applied_stashes = shelves.follow_dropped(rigs)
+            shelves.follow_commits()
             shelves.follow_index()
             facts.lost_staged.update(shelves.lost_staged)
             self.shelves.append(shelves)
