@@ -364,3 +364,15 @@ def test_a_damaged_record_costs_that_change_set_alone(released, scene, home):
     assert damaged in finished.stderr
     rig(scene.opened_in, "undo", "--all")
     assert sh(scene.sub, "cat notes a plan") == "my notes\noverwritten\nmy plan\n"
+
+
+def test_a_stash_of_the_users_edits_stays_theirs(released, workspace):
+    repository(workspace, {"a": "a\n"})
+    write(workspace, {"a": "a\nwords that only the user has\n"})
+    released.land(workspace, "git stash -q")
+    with Gate(workspace) as gate:
+        assert run(gate, "git stash drop").refused
+        assert "only the user" in sh(workspace, "git stash show -p")
+        assert not run(gate, "git stash pop").refused
+    assert "only the user" in (workspace / "a").read_text()
+    assert sh(workspace, "git stash -q; git stash drop -q; git stash list; cat a") == "a\n"

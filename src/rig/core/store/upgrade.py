@@ -20,7 +20,7 @@ from rig.core.changes import Change, Entry, LedgerUpdate, Origin
 from rig.core.errors import RigError
 from rig.core.files import Files, blob_id
 from rig.core.gitindex import staged_digest
-from rig.core.repository import Repository
+from rig.core.repository import Repository, text_of
 from rig.core.state import conversations_of, private_folder, remove_tree, state_of
 from rig.core.store.ledger import Grant, RemovalCount
 from rig.core.store.records import ChangeSet, OnlyCopy, State
@@ -115,8 +115,11 @@ def _import_ledgers(store: Store, repository: Repository, olds: list[_OldState])
     if current and ledger.head_mark() != repository.head_mark():
         best = max(current, key=lambda old: len(old.facts["commit"]))
         ledger.set_baseline(best.facts["mark"].get("baseline", ""), repository.head_mark())
+    # Version 1 did not record whose edits a stash holds, so none is rig's to drop.
+    stashes = text_of(repository.common / "logs/refs/stash")
     for old in current:
-        ledger.learn(LedgerUpdate(commits=old.facts["commit"]))
+        commits = {commit: may_drop and commit not in stashes for commit, may_drop in old.facts["commit"].items()}
+        ledger.learn(LedgerUpdate(commits=commits))
     for old in olds:
         origins = {old.path(path): _origin(row) for path, row in old.facts["origin"].items()}
         # Where two disagree, a file stays the user's.
@@ -163,6 +166,8 @@ def _import_set(store: Store, old: _OldSet, state: Path, tell: Tell) -> None:
         return
     is_unfinished = old.state in ("landing", "undoing")
     store.catalogue.add(change_set, old.state)
+    if change_set.git:  # The text that it took off the disk may have gone into a commit.
+        store.ledger.learn(LedgerUpdate(shelved={copy.content for copy in change_set.only_copies}))
     if is_unfinished:
         store.catalogue.begin(change_set, old.state, is_as_stored=True)
     with Files(place) as files:
