@@ -133,3 +133,15 @@ def test_what_the_user_typed_into_a_conflict_is_theirs(project):
         assert run(gate, "git merge --abort").refused
     assert NOTE in (project / "a").read_text()
     sh(project, "git merge --abort; ! grep line a")
+
+
+def test_what_is_written_over_stashed_edits_is_no_evidence(project):
+    sh(project, "cat data/notes >> package.json")
+    stops_last(project, ["git stash -q; echo react-scripts > package.json", "rm -r build"], LOST, REPORT_GONE)
+
+
+def test_a_mark_that_rig_committed_is_no_evidence_after_the_users_next_commit(project):
+    with Gate(project) as gate:
+        passes(gate, "touch build/CACHEDIR.TAG; git add -f build/CACHEDIR.TAG; git commit -qm tag")
+    sh(project, "git commit -q --allow-empty -m mine")
+    stops_last(project, ["rm -r build"], LOST, REPORT_GONE)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import pexpect
 import pytest
 from fake_model import FakeModel, call
+from gate.scenes import stops_last
 from store.in_process import attempt, rig
 from support import repository, rules, run, sh, snapshot, wait_for, write
 
@@ -376,3 +377,11 @@ def test_a_stash_of_the_users_edits_stays_theirs(released, workspace):
         assert not run(gate, "git stash pop").refused
     assert "only the user" in (workspace / "a").read_text()
     assert sh(workspace, "git stash -q; git stash drop -q; git stash list; cat a") == "a\n"
+
+
+def test_a_file_that_was_moved_before_the_upgrade_is_no_evidence(released, workspace):
+    repository(workspace, {".gitignore": "build\n"})
+    write(workspace, {"build/signed": "the user's", "notes": "the user's too"})
+    released.submit(workspace, [shell("mv notes build/CACHEDIR.TAG")], "once")
+    assert (workspace / "build/CACHEDIR.TAG").exists()
+    stops_last(workspace, ["rm build/signed"], "remove.unrestorable", "! test -e build/signed")

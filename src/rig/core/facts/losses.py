@@ -159,9 +159,15 @@ class UsersFiles:
         found: dict[str, Origin | None] = {}
         for change in self._changes:
             path, after = change.path, change.after
-            if not after or not is_leaf(after) or path in self._starts_afresh:
+            if not after or not is_leaf(after):
                 if is_leaf(change.before):
                     found[path] = None
+            elif path in self._starts_afresh:
+                # With no row, whatever the command left here would pass for the user's text.
+                if committed := self._owners.baseline.get(path):
+                    found[path] = Origin("restorable", after.content, (committed.id,))
+                else:
+                    found[path] = Origin("rig", after.content, (), True)
             elif origin := carried.get(path):
                 versions = _joined(origin.versions, [after.content] if is_file(after) else [])
                 found[path] = replace(origin, content=after.content, versions=versions)

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple, Protocol
 
-from rig.core.changes import Origin, child, is_folder, name_of, parent
+from rig.core.changes import Origin, child, is_file, is_folder, name_of, parent
 from rig.core.facts.ignores import UsersIgnores
 from rig.core.facts.owners import Owners
 from rig.core.facts.records import Evidence
@@ -79,12 +79,20 @@ class Rebuildable:
             is_ignored = ignores_itself or ignores.covers(f"{folder}/")
             holds = is_ignored and (not is_new or self._has_manifest(evidence, folder))
         else:
-            holds = self._owners.users_text(mark) is not None and ignores.covers(f"{folder}/_")
+            holds = self._is_users_mark(mark) and ignores.covers(f"{folder}/_")
         if mark in sides.changes:
             # If the mark had gone and rig did not remove it, the user has put the folder to another use.
             vouched = _VOUCHED if has_mark else _VOUCHED_WITHOUT_MARK
             self.learned[folder] = vouched if holds and sides.exists(folder, after=True) else None
         return holds
+
+    def _is_users_mark(self, mark: str) -> bool:
+        """Tools do not commit their marks. One that is committed may be rig's, in a commit that the user built on."""
+        entry = self._sides.entry(mark, after=False)
+        if not entry or not is_file(entry):
+            return False
+        origin = self._owners.of(mark, entry)
+        return origin.owner == "other" and not origin.placed_by_rig
 
     def _has_manifest(self, evidence: Evidence, folder: str) -> bool:
         texts = (self._owners.users_text(child(parent(folder), name)) for name in evidence.manifests)

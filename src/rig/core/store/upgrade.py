@@ -140,9 +140,12 @@ def _import_ledgers(store: Store, repository: Repository, olds: list[_OldState])
 
 
 def _origin(row: list[Any]) -> Origin:
-    """`edited` meant that git had not been asked yet. Such a file is still restorable if its first version is."""
+    """`edited` meant that git had not been asked yet. Such a file is still restorable if its first version is.
+
+    Version 1 did not record which files it had moved, so none that it touched counts as evidence.
+    """
     owner, content, *versions = row
-    return Origin("other" if owner == "edited" else owner, content, tuple(versions), owner == "rig")
+    return Origin("other" if owner == "edited" else owner, content, tuple(versions), placed_by_rig=True)
 
 
 def _grant(old: _OldState, key: str, reason: str) -> Grant:
