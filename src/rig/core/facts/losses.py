@@ -57,6 +57,9 @@ class UsersFiles:
             losses.reverted.update(shelves.lost - losses.gone)
             self.shelved |= shelves.shelved
         losses.emptied.update(self._emptied_folders())
+        for path in self._repositories.missing_from_disk - sides.changes.keys():
+            losses.owners[path] = "restorable"
+            losses.gone.add(path)
 
     def _is_taken_away(self, change: Change) -> bool:
         if not change.before or not change.after or change.after.kind != change.before.kind:

@@ -182,19 +182,34 @@ class Recording:
 
     @cached_property
     def _moved_with_head(self) -> list[Difference]:
-        """The watched names that differ between the old HEAD and the new one."""
+        return list(filter(self._watches, self._between_heads))
+
+    @cached_property
+    def _between_heads(self) -> list[Difference]:
+        """The names that differ between the old HEAD and the new one."""
         old, new = self.history.before.head, self.history.after.head
         if not new or old == new:
             return []
         commit = self.history.new.get(new)
         if commit and commit.parents[:1] == [old]:
-            return list(filter(self._watches, commit.differences))
+            return commit.differences
         if old:
-            return list(filter(self._watches, self.git.differences(old, new)))
+            return self.git.differences(old, new)
         # No commit was checked out, so the index has to stand for the old one.
         tree, staged = self.git.tree(new, after=True), {name: each.version for name, each in self.index_before.items()}
         differences = (Difference(name, staged.get(name), tree.get(name)) for name in {*tree, *staged})
-        return [each for each in differences if each.old != each.new and self._watches(each)]
+        return [each for each in differences if each.old != each.new]
+
+    def missing_from_disk(self) -> set[str]:
+        """The files that HEAD gains and the disk does not. The next commit would remove them."""
+        gained = (each.name for each in self._between_heads if each.new and not each.old and not _is_link(each))
+        missing = [name for name in gained if not self._sides.exists(self.path(name), after=True)]
+        old, new = self.history.before.head, self.history.after.head
+        # When HEAD only goes back, they were counted when they went, or the user removed them.
+        if not missing or not self.history.only({new}, {old} - {""}, "-1"):
+            return set()
+        index = _read_index(self._index_rows(True))
+        return {self.path(name) for name in missing if not index.get(name, Staged()).is_overlooked}
 
     def _left_behind(self) -> Iterator[Unseen]:
         """If HEAD moved and a path did not, the next commit would change it, and pass for the user's own edit."""

@@ -40,6 +40,7 @@ class Repositories:
         directories = GitDirectories(sides, self._common)
         self.facts = GitFacts(directories.names, directories.in_dot_git, doubts=set(directories.nested))
         self.shelves: list[Shelves] = []
+        self.missing_from_disk: set[str] = set()
         # For the store and the ledger.
         self.contents: dict[str, bytes] = {}
         self.origins: dict[str, Origin | None] = {}
@@ -141,6 +142,8 @@ class Repositories:
         # Nobody has accepted the commits that a repository had when rig cloned or made it.
         if git.folder == self._git.folder or not self._ledger.origins([git.folder]):
             facts.follows_head.update(recording.following_head())
+        if git.folder == self._git.folder:
+            self.missing_from_disk = recording.missing_from_disk()
         prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
         if arriving := {version.id for _, new in recording.index_changes.values() for version in new.versions}:

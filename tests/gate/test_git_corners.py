@@ -1,0 +1,29 @@
+"""Less common git work asks when something of the user's is lost, and only then."""
+
+import pytest
+from gate.scenes import passes, stops_last
+from support import repository, sh
+
+from rig import Gate
+
+MANY = "mkdir m; for n in $(seq 60); do echo $n > m/$n; done; git add m; git commit -qm many"
+
+
+@pytest.fixture
+def project(workspace):
+    repository(workspace, {"a": "a\n", ".github/ci.yml": "test\n"})
+    return workspace
+
+
+def test_files_that_head_gains_and_the_disk_lacks_count_as_removed(project):
+    sh(project, MANY)
+    steps = ["git checkout -q HEAD~1", "git reset -q --soft main"]
+    stops_last(project, steps, "remove.many", "git status --short | grep '^D  m/60'")
+
+
+def test_taking_back_the_commit_of_a_removal_does_not_count_it_again(project):
+    sh(project, MANY)
+    sh(project, "git rm -qr m; git commit -qm gone; git branch kept")
+    with Gate(project) as gate:
+        passes(gate, "git reset -q --soft HEAD~1")
+    assert "D  m/60" in sh(project, "git status --short")
