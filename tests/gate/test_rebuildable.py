@@ -104,3 +104,9 @@ def test_in_a_python_project_only_packages_are_output(workspace):
     repository(workspace, {".gitignore": "dist\n", "pyproject.toml": ""})
     write(workspace, {"dist/a-1-py3-none-any.whl": "wheel", "dist/a-1.tar.gz": "source", "dist/report": "signed"})
     stops_last(workspace, ["rm dist/a-1*", "rm -r dist"], LOST, "! test -e dist")
+
+
+@pytest.mark.parametrize("folder", ["dist", "node_modules/x"])
+def test_a_repository_of_the_users_in_output_is_not_rebuildable(built, folder):
+    sh(built / folder, "git init -q; git add -A; git commit -qm pages; echo my edit >> index.js")
+    stops_last(built, ["rm -r target", f"rm {folder}/index.js"], LOST, f"! test -e {folder}/index.js")

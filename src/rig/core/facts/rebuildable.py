@@ -55,12 +55,14 @@ class Rebuildable:
     def _find_output_around(self, folder: str) -> _ToolOutput | None:
         if folder == "." or folder.startswith(".."):
             return None
-        if outer := self._output_around(parent(folder)):
-            return outer
-        for evidence in self._rules.evidence:
-            if _matches(folder, evidence.folders) and self._holds(evidence, folder):
-                return _ToolOutput(folder, evidence)
-        return None
+        fitting = (each for each in self._rules.evidence if _matches(folder, each.folders))
+        proven = (_ToolOutput(folder, each) for each in fitting if self._holds(each, folder))
+        output = self._output_around(parent(folder)) or next(proven, None)
+        return None if output and self._is_users_work_tree(folder) else output
+
+    def _is_users_work_tree(self, folder: str) -> bool:
+        dot_git = child(folder, ".git")
+        return self._sides.exists(dot_git, after=False) and not self._owners.remembered(dot_git)
 
     def _holds(self, evidence: Evidence, folder: str) -> bool:
         sides, ignores = self._sides, self._ignores
