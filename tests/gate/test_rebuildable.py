@@ -1,5 +1,7 @@
 """A tool's output may go with no question, but only on evidence that a command cannot plant."""
 
+import sys
+
 import pytest
 from gate.scenes import passes, policy_file, stops, stops_last
 from support import repository, sh, write
@@ -110,3 +112,13 @@ def test_in_a_python_project_only_packages_are_output(workspace):
 def test_a_repository_of_the_users_in_output_is_not_rebuildable(built, folder):
     sh(built / folder, "git init -q; git add -A; git commit -qm pages; echo my edit >> index.js")
     stops_last(built, ["rm -r target", f"rm {folder}/index.js"], LOST, f"! test -e {folder}/index.js")
+
+
+@pytest.mark.parametrize("in_one_call", [True, False])
+def test_output_that_goes_into_git_is_shown_in_the_diff(built, in_one_call):
+    make = "mkdir util; (cd util; touch pyvenv.cfg $(seq 11); echo '*' > .gitignore; echo 'import os' > __init__.py)"
+    steps = [make, "git add -f util/__init__.py", "git commit -qm util"]
+    with Gate(built) as gate:
+        passes(gate, *(["; ".join(steps)] if in_one_call else steps))
+    shown = sh(built, f"{sys.executable} -m rig diff")
+    assert "rebuildable util/" in shown and "+import os" in shown

@@ -51,10 +51,12 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
     """The facts about files and git. The caller adds those about secrets, clashes and room."""
     repository, ledger = project.repository, project.ledger
     owners = Owners(sides, ledger, project.kept, git)
-    repositories = Repositories(repository, sides, ledger, owners, git, is_watched, project.work_trees)
     exclude_file, ignores = _exclude_file(repository), _users_ignores(project, sides, owners, git)
 
     outputs = Rebuildable(sides, owners, ignores, project.output_rules)
+    repositories = Repositories(
+        repository, sides, ledger, owners, git, is_watched, project.work_trees, outputs.may_be_folded
+    )
     rebuildable, ordinary = {}, []
     for path, change in sides.changes.items():
         if path not in repositories.facts.names and (folder := outputs.folder_of(path)):

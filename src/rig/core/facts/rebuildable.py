@@ -52,6 +52,11 @@ class Rebuildable:
             return None
         return output.folder if is_a_folder or _matches(path, output.evidence.files) else None
 
+    def may_be_folded(self, path: str) -> bool:
+        """Whether the diff may give a file's folder one line, now or when the file was written."""
+        is_output = self._rules.disposable_folder(path) or self._output_around(parent(path))
+        return bool(is_output) and path not in self._owners.baseline
+
     def _find_output_around(self, folder: str) -> _ToolOutput | None:
         if folder == "." or folder.startswith(".."):
             return None

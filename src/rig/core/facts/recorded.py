@@ -251,14 +251,21 @@ class Recording:
         comes_or_goes = (self._sides.changes[folder] for folder in folders)
         return found | {c.path for c in comes_or_goes if not c.edits and not (c.before and c.after)}
 
-    def unseen(self) -> Iterator[Unseen]:
+    def unseen(self, may_be_folded: Callable[[str], bool]) -> Iterator[Unseen]:
         """What the diff of the files on disk would not show."""
+
+        def is_shown(difference: Difference) -> bool:
+            return self._is_on_disk(difference) and not (difference.new and may_be_folded(self.path(difference.name)))
+
         history = self.history
-        here = history.reached_through_new([history.after.head, *history.after.stashes])
+        here = history.reached_through_new([history.after.head])
+        stashed = history.reached_through_new(history.after.stashes)
         repeated = {(each.name, each.new) for commit in history.dropped for each in commit.differences}
         for commit in reversed(history.new.values()):
             differences = [each for each in commit.differences if (each.name, each.new) not in repeated]
             if commit.id in here:
+                differences = [each for each in differences if not is_shown(each)]
+            elif commit.id in stashed:
                 differences = [each for each in differences if not self._is_on_disk(each)]
             if differences and self._is_merge(commit):
                 own = {each.name for each in self.git.differences(commit.parents[1], commit.id)}
@@ -267,7 +274,7 @@ class Recording:
         for name, (old, new) in self.index_changes.items():
             difference = Difference(name, old.version, new.version)
             is_settled = len(new.versions) <= 1 and old.version != new.version
-            if is_settled and not self._is_on_disk(difference) and new.version != self.in_head(name, after=True):
+            if is_settled and not is_shown(difference) and new.version != self.in_head(name, after=True):
                 yield Unseen(INDEX, difference)
 
     def _is_on_disk(self, difference: Difference) -> bool:

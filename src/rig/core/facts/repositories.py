@@ -1,6 +1,6 @@
 """The facts about git: each repository that a change set touches, looked at in turn."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rig.core.changes import Change, Entry, GitChange, Origin, is_within, name_of, parent
 from rig.core.errors import GitError
@@ -32,9 +32,11 @@ class Repositories:
         git: Git,
         is_watched: IsWatched,
         work_trees: Iterable[str],
+        may_be_folded: Callable[[str], bool],
     ) -> None:
         self._repository, self._sides, self._ledger, self._owners = repository, sides, ledger, owners
         self._git, self._is_watched, self._work_trees = git, is_watched, work_trees
+        self._may_be_folded = may_be_folded
         self._common = repository.relative(repository.common)
         self._histories: dict[str, History] = {}
         directories = GitDirectories(sides, self._common)
@@ -90,9 +92,12 @@ class Repositories:
         return True
 
     def _is_plain(self, folder: str, directory: GitDirectory) -> bool:
+        def needs_a_look(path: str, is_link: bool) -> bool:
+            return self._is_watched(path, is_link) or self._may_be_folded(path)
+
         if not (folder == self._common == directory.path and directory.existed and directory.exists):
             return False
-        work = plain_work(directory, self._sides, self._repository.head_mark(), self._is_watched, self._owners)
+        work = plain_work(directory, self._sides, self._repository.head_mark(), needs_a_look, self._owners)
         if work:
             self.staged |= work.staged
             self.facts.events.extend(work.events)
@@ -151,7 +156,7 @@ class Repositories:
             had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)
             users = self._owners.staged_by_user((recording.path(name), blob) for name, blob in had if blob in arriving)
             self.staged |= arriving - set(users.values())
-        unseen = list(recording.unseen())
+        unseen = list(recording.unseen(self._may_be_folded))
         versions = [version for each in unseen for version in (each.difference.old, each.difference.new) if version]
         sizes = git.sizes((version.id for version in versions), after=True)
         for blob in [blob for blob, size in sizes.items() if size <= MAX_COMPARED][:_MAX_TEXTS]:
