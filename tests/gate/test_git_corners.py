@@ -1,5 +1,7 @@
 """Less common git work asks when something of the user's is lost, and only then."""
 
+import sys
+
 import pytest
 from gate.scenes import passes, stops_last
 from support import repository, sh
@@ -27,3 +29,11 @@ def test_taking_back_the_commit_of_a_removal_does_not_count_it_again(project):
     with Gate(project) as gate:
         passes(gate, "git reset -q --soft HEAD~1")
     assert "D  m/60" in sh(project, "git status --short")
+
+
+def test_an_undo_stops_at_a_tag_that_git_has_packed(project):
+    with Gate(project) as gate:
+        passes(gate, "git tag v")
+    said = sh(project, f"git pack-refs --all; ! {sys.executable} -m rig undo 2>&1")
+    assert "refs/tags/v" in said and "Undid" not in said
+    assert sh(project, "git tag") == "v\n"

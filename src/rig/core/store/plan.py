@@ -1,5 +1,6 @@
 """Compares change sets with the files as they are now, so that nobody else's edit is overwritten."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -69,6 +70,7 @@ class Planner:
         really_edited |= self._databases_in_use(change_set, steps, by_path)
         if not interrupted:
             really_edited |= self._naming_lost_objects(change_set, steps)
+            really_edited |= self._packed_since(change_set, steps, by_path)
         left_out = set(really_edited)
         while True:
             steps = {path: step for path, step in steps.items() if path not in left_out}
@@ -156,6 +158,17 @@ class Planner:
             new = _objects_named(self._blobs.read(step.after.content, _MAX_GIT_FILE) or b"")
             for blob in new - _objects_named(self._real.read(path)):
                 if f"{folder}/objects/{blob[:2]}/{blob[2:]}" not in coming and not may_hold(self._real, folder, blob):
+                    found.add(path)
+        return found
+
+    def _packed_since(self, change_set: ChangeSet, steps: dict[str, Change], wanted: dict[str, Change]) -> set[str]:
+        """The refs that should go and only seem to have gone, because git has moved them into `packed-refs`."""
+        found = set()
+        for path, step in steps.items():
+            name = change_set.git.get(path, "")
+            if name.startswith("refs/") and is_file(wanted[path].before) and not step.before and not step.after:
+                packed = self._real.read(path.removesuffix(name) + "packed-refs")
+                if os.fsencode(f" {name}\n") in packed:
                     found.add(path)
         return found
 
