@@ -37,3 +37,11 @@ def test_an_undo_stops_at_a_tag_that_git_has_packed(project):
     said = sh(project, f"git pack-refs --all; ! {sys.executable} -m rig undo 2>&1")
     assert "refs/tags/v" in said and "Undid" not in said
     assert sh(project, "git tag") == "v\n"
+
+
+def test_leaving_the_users_commit_on_a_detached_head_asks(project):
+    sh(project, "git checkout -q --detach; echo mine > d; git add d; git commit -qm d")
+    steps = ["git commit -q --allow-empty -m rig", "git commit -q --allow-empty --amend -m x", "git checkout -q main"]
+    stops_last(project, steps, "git.history", "! git log --all -p | grep mine")
+    with Gate(project) as gate:
+        passes(gate, "git reset -q HEAD~1", "git commit -q --amend -m e", "git branch kept; git checkout -q main")

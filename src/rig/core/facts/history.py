@@ -32,6 +32,8 @@ class Tips:
         rows = git.lines("show-ref", "--head", after=after, fine=(0, 1)) if exists else []
         self.refs = {ref: commit for commit, _, ref in (row.partition(" ") for row in rows)}
         self.head = self.refs.pop("HEAD", "")
+        rebases = (child(git.folder, f"{folder}/orig-head") for folder in ("rebase-merge", "rebase-apply"))
+        self.is_rebasing = any(sides.exists(path, after=after) for path in rebases)
         # While a rebase or a merge waits at a conflict, `--autostash` keeps the user's edits in one of these.
         named = (sides.read(child(git.folder, name), 80, after=after).strip() for name in _AUTOSTASHES)
         autostashes = {text.decode() for text in named if text.isalnum()}
@@ -112,17 +114,25 @@ class History:
         lost |= {*self.only(given_up, self.after.named), *self.only(self.before.all, self.after.all)}
         return lost - applied_stashes
 
+    def left_detached(self) -> list[str]:
+        """The commits that only a detached HEAD held, and that it has left other than by amend or rebase."""
+        old, keepers = self.before.head, (self.after.held | {self.after.head}) - {""}
+        if not old or old in self.before.named or self.before.is_rebasing or self.after.is_rebasing:
+            return []
+        left = self.only({old}, keepers | self.before.named)
+        return [] if not left or self._was_rewritten("HEAD", old) else left
+
     def _was_rewritten(self, ref: str, tip: str) -> bool:
         if ref.startswith("refs/remotes/"):
             return True
-        if ref not in self.after.refs or not ref.startswith("refs/heads/"):
+        new_tip = self.after.head if ref == "HEAD" else self.after.refs.get(ref)
+        if not new_tip or not ref.startswith(("refs/heads/", "HEAD")):
             return False
         for row in self._ask("log", "-g", "--max-count=200", "--format=%H %gs", ref, "--"):
             if row.startswith(tip):
                 break
             if _REWRITE.match(row.partition(" ")[2]):
                 # Any command can write that in a reflog. A branch that only went back has rewritten nothing.
-                new_tip = self.after.refs[ref]
                 return bool(self.only({new_tip}, {tip}, "-1")) and not self._leaves_commits_out(tip, new_tip)
         return False
 

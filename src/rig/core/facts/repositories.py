@@ -128,7 +128,9 @@ class Repositories:
             shelves.follow_index()
             facts.lost_staged.update(shelves.lost_staged)
             self.shelves.append(shelves)
-        if lost := [commit for commit in history.lost(applied_stashes) if not rigs.get(commit)]:
+        # A submodule's HEAD is detached as a matter of course.
+        left = history.left_detached() if is_own and directory.exists else []
+        if lost := [commit for commit in history.lost(applied_stashes).union(left) if not rigs.get(commit)]:
             facts.lost_commits[directory.path] = lost
 
     def _work_tree_of(self, folder: str) -> str | None:
