@@ -45,3 +45,9 @@ def test_leaving_the_users_commit_on_a_detached_head_asks(project):
     stops_last(project, steps, "git.history", "! git log --all -p | grep mine")
     with Gate(project) as gate:
         passes(gate, "git reset -q HEAD~1", "git commit -q --amend -m e", "git branch kept; git checkout -q main")
+
+
+def test_committing_an_untracked_file_to_a_branch_and_leaving_it_in_one_call(project):
+    sh(project, "echo mine > notes")
+    steps = ["git checkout -qb t; git add -A; git commit -qm t; git checkout -q main", "git branch -D t"]
+    stops_last(project, steps, "edit.revert", "! git log --all -p | grep mine")

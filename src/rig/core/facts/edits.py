@@ -101,15 +101,12 @@ class Edits:
         self.keepers.add(self._work_tree_around(parent(path))[2])
 
     def kept_by_stash(self, path: str, origin: Origin) -> set[str]:
-        """The blobs that hold the user's text in a new stash, or on the branch that HEAD has just left."""
+        """The blobs that hold the user's text in a new stash, or on a branch that HEAD has just left."""
         work_tree, own, _ = self._work_tree_around(parent(path))
         if not any(name.startswith(child(own, "")) for name in self._git_paths):
             return set()
         history, name = self._history_of(own), below(path, work_tree)
-        stashed = history.reached_through_new(history.after.stashes - history.before.stashes) & history.new.keys()
-        for difference in (
-            d for commit in stashed for d in history.new[commit].differences if d.name == name and d.new
-        ):
+        for difference in history.set_aside.get(name, []):
             if difference.new and (
                 difference.new.id in origin.versions or self._holds_edit(history.git, path, difference)
             ):

@@ -1,6 +1,7 @@
 """What a change set does to a repository's commits."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -92,6 +93,16 @@ class History:
                 reached.add(commit)
                 waiting += self.new[commit].parents if commit in self.new else []
         return reached
+
+    @cached_property
+    def set_aside(self) -> dict[str, list[Difference]]:
+        """By name, what the new commits change that a stash or a ref holds, and HEAD does not."""
+        aside = self.reached_through_new(self.after.held) - self.reached_through_new([self.after.head])
+        found = defaultdict(list)
+        for commit in aside & self.new.keys():
+            for difference in self.new[commit].differences:
+                found[difference.name].append(difference)
+        return found
 
     def only(self, wanted: set[str], apart_from: set[str], *options: str) -> list[str]:
         """The commits that `wanted` reaches and `apart_from` does not. After a plain commit, git need not be asked."""
