@@ -51,3 +51,13 @@ def test_committing_an_untracked_file_to_a_branch_and_leaving_it_in_one_call(pro
     sh(project, "echo mine > notes")
     steps = ["git checkout -qb t; git add -A; git commit -qm t; git checkout -q main", "git branch -D t"]
     stops_last(project, steps, "edit.revert", "! git log --all -p | grep mine")
+
+
+def test_pruning_asks_only_about_the_users_commits(project):
+    prune = "git reflog expire --expire=now --all; git gc -q --prune=now"
+    with Gate(project) as gate:
+        passes(gate, "echo 1 >> a; git stash -q", f"git stash drop -q; {prune}")
+        passes(gate, "echo 2 >> a; git commit -qam rig", f"git reset -q --hard HEAD~1; {prune}")
+    assert sh(project, "git fsck --unreachable --no-reflogs") == ""
+    mine = sh(project, "git commit -q --allow-empty -m mine; git rev-parse HEAD; git reset -q HEAD~1").strip()
+    stops_last(project, [prune], "git.history", f"! git cat-file -e {mine}")

@@ -45,9 +45,15 @@ class Git:
     ) -> None:
         self._program, self._repository, self._programs, self._trees = program, repository, programs, trees
         self.folder = folder
+        self._environment: list[str] = []
 
     def at(self, folder: str) -> "Git":
         return Git(self._program, self._repository, folder, self._programs, self._trees)
+
+    def see_pruned(self, objects: str) -> None:
+        """From now on, questions about the after side may also name what this folder of objects had before."""
+        quoted = self._place(objects, False).replace("\\", "\\\\").replace('"', '\\"')
+        self._environment = ["/usr/bin/env", f'GIT_ALTERNATE_OBJECT_DIRECTORIES="{quoted}"']
 
     def _place(self, path: str, after: bool) -> str:
         return self._programs.place(self._repository.absolute(path), after=after)
@@ -61,7 +67,8 @@ class Git:
         self, *args: str, after: bool, given: Iterable[str] = (), end: str = "\n", fine: tuple[int, ...] = (0,)
     ) -> list[str]:
         text = os.fsencode("".join(f"{line}\n" for line in given))
-        return os.fsdecode(self._programs.run([*self._command(after), *args], text, fine=fine)).split(end)[:-1]
+        command = [*self._environment, *self._command(after), *args]
+        return os.fsdecode(self._programs.run(command, text, fine=fine)).split(end)[:-1]
 
     def head(self) -> str:
         """The commit that is checked out now, or nothing before the first."""

@@ -77,20 +77,20 @@ class GitDirectory:
             c.path: self._sides.read(c.path, after=True) for name, c in self.changes.items() if name.lower() in _SCRIPTS
         }
 
-    def _rewrites_objects(self) -> bool:
+    def rewrites_objects(self) -> bool:
         return any(
             name.startswith("objects/") and (c.before or not _LOOSE_OBJECT.fullmatch(name))
             for name, c in self._edited.items()
         )
 
     def touches_history(self) -> bool:
-        return self._rewrites_objects() or any(map(_HISTORY.match, self._edited))
+        return self.rewrites_objects() or any(map(_HISTORY.match, self._edited))
 
     def verify_objects(self, git: Git) -> None:
         """Raises GitError unless each object is what its name says. Git does not check that when it reads one."""
         if not self.existed or not self.exists:
             return
-        if self._rewrites_objects():
+        if self.rewrites_objects():
             lenient = [word for flaw in _OLD_FLAWS for word in ("-c", f"fsck.{flaw}=ignore")]
             git.lines(*lenient, "fsck", "--no-dangling", "--no-progress", after=True)
         for name, change in self._edited.items():

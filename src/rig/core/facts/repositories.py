@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from rig.core.changes import Change, Entry, GitChange, Origin, is_within, name_of, parent
+from rig.core.changes import Change, Entry, GitChange, Origin, child, is_within, name_of, parent
 from rig.core.errors import GitError
 from rig.core.facts.edits import Shelves
 from rig.core.facts.git import LINK, Git, Version
@@ -39,6 +39,8 @@ class Repositories:
         self._may_be_folded = may_be_folded
         self._common = repository.relative(repository.common)
         self._histories: dict[str, History] = {}
+        # The folders of objects that may have lost some, by git directory. Git has vouched for what is left in them.
+        self._repacked: dict[str, str] = {}
         directories = GitDirectories(sides, self._common)
         self.facts = GitFacts(directories.names, directories.in_dot_git, doubts=set(directories.nested))
         self.shelves: list[Shelves] = []
@@ -89,6 +91,8 @@ class Repositories:
         facts.scripts.update(directory.scripts())
         facts.changed_settings[directory.path] = directory.changed_settings(git)
         directory.verify_objects(git)
+        if directory.existed and directory.exists and directory.rewrites_objects():
+            self._repacked[directory.path] = child(directory.path, "objects")
         return True
 
     def _is_plain(self, folder: str, directory: GitDirectory) -> bool:
@@ -111,6 +115,8 @@ class Repositories:
         if directory.is_new and not is_own and not self._sides.real.is_folder(parent(folder)):
             facts.events.append(f"{folder} is a new repository")
             return  # A clone into a new folder has nothing of the user's in it yet.
+        if objects := self._repacked.get(self._common if is_own else folder):
+            git.see_pruned(objects)
         history = self._histories[folder] = History(
             git, self._sides, existed=directory.existed, exists=directory.exists
         )
