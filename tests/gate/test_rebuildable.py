@@ -122,3 +122,11 @@ def test_output_that_goes_into_git_is_shown_in_the_diff(built, in_one_call):
         passes(gate, *(["; ".join(steps)] if in_one_call else steps))
     shown = sh(built, f"{sys.executable} -m rig diff")
     assert "rebuildable util/" in shown and "+import os" in shown
+
+
+def test_an_undo_does_not_claim_the_output_that_it_leaves_alone(built):
+    with Gate(built) as gate:
+        passes(gate, "echo rig > dist/index.js; echo rig > src/a")
+    said = sh(built, f"echo mine > dist/index.js; {sys.executable} -m rig undo")
+    assert said.endswith("took back the changes to src/a\n")
+    assert sh(built, "cat dist/index.js src/a") == "mine\na"

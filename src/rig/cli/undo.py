@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import click
+from msgspec.structs import replace
 
 from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, open_review, title
@@ -41,7 +42,11 @@ def _report(review: Review, outcome: list[Undone]) -> Iterator[str]:
     noticeable = [undone for undone in outcome if undone.change_set.is_noticeable()]
     for undone in noticeable:
         kept = list(map(review.workspace.repository.from_workspace, undone.kept))
-        back = [path for path in review.diff([undone.change_set]).paths() if path not in kept]
+        taken_back = undone.change_set
+        if undone.steps is not None:
+            paths = {step.path for step in undone.steps}
+            taken_back = replace(taken_back, changes=[each for each in taken_back.changes if each.path in paths])
+        back = [path for path in review.diff([taken_back]).paths() if path not in kept]
         yield f"Undid: {title(undone.change_set)}"
         if back:
             yield f"  took back the changes to {some(back)}"

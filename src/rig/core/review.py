@@ -7,6 +7,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rig.core.changes import Change
 from rig.core.errors import Barred, EditedOutside, MergeClash, NeedsYes, RigError
 from rig.core.facts.records import PathUses
 from rig.core.files import Files
@@ -25,6 +26,8 @@ class Undone(Struct, frozen=True):
     # The paths that were left alone, because they were edited since.
     kept: list[str] = []
     was_interrupted: bool = False
+    # The changes that took it back. After an interruption they are not known.
+    steps: list[Change] | None = None
 
 
 class Landed(Struct, frozen=True):
@@ -76,7 +79,9 @@ class Review:
         if change_sets:
             announce = partial(self._record, "undo", change_sets, keep_edited=keep_edited)
             plans = self._store.undo(change_sets, announce, keep_edited=keep_edited)
-            outcome += [Undone(each, plan.edited) for each, plan in zip(change_sets, plans, strict=True)]
+            outcome += [
+                Undone(each, plan.edited, steps=plan.steps) for each, plan in zip(change_sets, plans, strict=True)
+            ]
         return outcome
 
     def mark_undo_reported(self) -> None:
