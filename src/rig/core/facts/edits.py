@@ -81,6 +81,8 @@ class Edits:
         if not change.after or change.after.content in origin.versions:
             return False  # It goes back to the user's own text, or to one of rig's versions of that.
         new = set(self.ids(change.path, after=True))
+        if (committed := self._owners.baseline.get(change.path)) and committed.id in new:
+            return True
         if not any(may_hold(self._sides.real, common, blob) for blob in new):
             return False
         if origin.placed_by_rig and not new.isdisjoint(version.id for version in self._owners.baseline.values()):
@@ -92,10 +94,11 @@ class Edits:
 
     def kept_by_refs(self, path: str, origin: Origin) -> set[str]:
         """The blobs that hold the user's text afterwards, on any branch or in any stash."""
+        if kept := self.kept_by_stash(path, origin):
+            return kept
         work_tree, own, _ = self._work_tree_around(parent(path))
         history = self._history_of(own)
-        kept = _versions_in(history, history.after.held, below(path, work_tree)) & set(origin.versions)
-        return kept or self.kept_by_stash(path, origin)
+        return _versions_in(history, history.after.held, below(path, work_tree)) & set(origin.versions)
 
     def note_keeper(self, path: str) -> None:
         self.keepers.add(self._work_tree_around(parent(path))[2])
