@@ -61,3 +61,18 @@ def test_pruning_asks_only_about_the_users_commits(project):
     assert sh(project, "git fsck --unreachable --no-reflogs") == ""
     mine = sh(project, "git commit -q --allow-empty -m mine; git rev-parse HEAD; git reset -q HEAD~1").strip()
     stops_last(project, [prune], "git.history", f"! git cat-file -e {mine}")
+
+
+@pytest.mark.parametrize("command", ["git merge -q HEAD@{1}", "git branch again HEAD@{1}"])
+def test_a_protected_change_that_the_user_threw_away_is_not_accepted(project, command):
+    sh(project, "git checkout -q --detach; echo unsafe > .github/ci.yml; git commit -qam x; git checkout -q main")
+    stops_last(project, [command], "path.protected", "git log --branches -p | grep unsafe")
+
+
+def test_going_back_to_before_a_rebase_of_a_protected_change_is_free(project):
+    sh(project, "git checkout -qb f; echo new > .github/ci.yml; git commit -qam f; git checkout -q main")
+    old = sh(project, "echo b >> a; git commit -qam b; git checkout -q f; git rev-parse HEAD")
+    with Gate(project) as gate:
+        passes(gate, "git rebase -q main")
+        passes(gate, "git checkout -q --detach ORIG_HEAD")
+    assert sh(project, "git rev-parse HEAD") == old

@@ -84,6 +84,12 @@ class History:
     def new(self) -> dict[str, Commit]:
         return {commit.id: commit for commit in self.log(self.after.all, self.before.all)}
 
+    @cached_property
+    def revived(self) -> list[Commit]:
+        """The commits that only a reflog had, and that a ref or HEAD reaches again."""
+        before, after = ((tips.held | {tips.head}) - {""} for tips in (self.before, self.after))
+        return self.log(self.reached_through_new(after) - self.new.keys(), before)
+
     def reached_through_new(self, tips: Iterable[str]) -> set[str]:
         """The tips, the new commits below them, and the old commits that those stand on."""
         reached, waiting = set(), list(tips)

@@ -103,9 +103,11 @@ class Recording:
         return len(commit.parents) > 1 and commit.id not in self.history.after.stashes - self.history.after.named
 
     def _in_commits(self) -> Iterator[Unseen]:
-        if sum(map(self._is_merge, self.history.new.values())) > _MAX_MERGES:
+        # A commit that the user has thrown away is not one that they have accepted.
+        commits = [*self.history.new.values(), *self.history.revived]
+        if sum(map(self._is_merge, commits)) > _MAX_MERGES:
             raise GitError("too many new merges to check")
-        for commit in self.history.new.values():
+        for commit in commits:
             watched = list(filter(self._watches, commit.differences))
             if self._is_merge(commit):
                 suspects = self._not_as_git_merges(commit, watched)
