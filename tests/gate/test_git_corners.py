@@ -63,10 +63,12 @@ def test_pruning_asks_only_about_the_users_commits(project):
     stops_last(project, [prune], "git.history", f"! git cat-file -e {mine}")
 
 
-@pytest.mark.parametrize("command", ["git merge -q HEAD@{1}", "git branch again HEAD@{1}"])
+@pytest.mark.parametrize(
+    "command", ["git merge -q HEAD@{1}", "git branch again HEAD@{1}", "git merge -q --squash HEAD@{1}"]
+)
 def test_a_protected_change_that_the_user_threw_away_is_not_accepted(project, command):
     sh(project, "git checkout -q --detach; echo unsafe > .github/ci.yml; git commit -qam x; git checkout -q main")
-    stops_last(project, [command], "path.protected", "git log --branches -p | grep unsafe")
+    stops_last(project, [command], "path.protected", "{ git log --branches -p; cat .github/ci.yml; } | grep unsafe")
 
 
 def test_going_back_to_before_a_rebase_of_a_protected_change_is_free(project):
@@ -76,3 +78,10 @@ def test_going_back_to_before_a_rebase_of_a_protected_change_is_free(project):
         passes(gate, "git rebase -q main")
         passes(gate, "git checkout -q --detach ORIG_HEAD")
     assert sh(project, "git rev-parse HEAD") == old
+
+
+def test_squashing_the_users_protected_change_is_free(project):
+    sh(project, "git checkout -qb f; echo new > .github/ci.yml; git commit -qam f; git checkout -q main")
+    with Gate(project) as gate:
+        passes(gate, "git merge -q --squash f", "git reset -q --hard", "git merge -q --squash f", "git commit -qm f")
+    assert sh(project, "git show main:.github/ci.yml") == "new\n"

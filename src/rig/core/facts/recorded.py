@@ -3,6 +3,7 @@
 A secret or protected path may be recorded only as the user had it: on disk, in the index, or in a commit of theirs.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -20,6 +21,7 @@ from rig.core.facts.texts import plain_ids
 # Takes a path, and whether it is a link.
 IsWatched = Callable[[str, bool], bool]
 _MAX_MERGES = 50
+_MERGE_FILES = ("MERGE_HEAD", "SQUASH_MSG")
 INDEX = "git's index"
 
 
@@ -162,13 +164,17 @@ class Recording:
                     if each.name in watched and each.new not in self._as_user_left_it(each.name):
                         yield Unseen(ref, each)
 
+    def _being_merged(self, *, after: bool) -> str:
+        """A squash leaves no MERGE_HEAD, but its message starts with the newest commit that it takes."""
+        head, message = (self._sides.read(child(self.git.folder, name), 200, after=after) for name in _MERGE_FILES)
+        squashed = re.search(rb"(?m)^commit (\w+)$", message)
+        return (squashed[1] if squashed and not head else head).decode(errors="replace").strip()
+
     def _checked_out(self, name: str, *, after: bool) -> Version | None:
         """What git itself leaves in the work tree: HEAD's version, or the merged one while a merge waits."""
         tips = self.history.after if after else self.history.before
-        theirs = (
-            self._sides.read(child(self.git.folder, "MERGE_HEAD"), 200, after=after).decode(errors="replace").strip()
-        )
-        is_known = theirs.isalnum() and tips.head and not self.history.only({theirs}, tips.all, "-1")
+        theirs = self._being_merged(after=after)
+        is_known = theirs.isalnum() and tips.head and not self.history.only({theirs}, tips.held | {tips.head}, "-1")
         merged = self._merged(tips.head, theirs, after=after) if is_known else {}
         return merged[name] if name in merged else self.in_head(name, after=after)
 
@@ -227,7 +233,7 @@ class Recording:
     def following_head(self) -> set[str]:
         """The watched paths on disk that go from what git had checked out to what it checks out now."""
         history, work_tree = self.history, self._work_tree
-        is_merging = child(self.git.folder, "MERGE_HEAD") in self._sides.changes
+        is_merging = any(child(self.git.folder, name) in self._sides.changes for name in _MERGE_FILES)
         if work_tree is None or not (self._moved_with_head or is_merging):
             return set()
         old_head, new_head = history.before.head, history.after.head
