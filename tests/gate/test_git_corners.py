@@ -3,8 +3,8 @@
 import sys
 
 import pytest
-from gate.scenes import passes, stops_last
-from support import repository, sh
+from gate.scenes import passes, stops, stops_last
+from support import repository, rules, sh
 
 from rig import Gate
 
@@ -85,3 +85,13 @@ def test_squashing_the_users_protected_change_is_free(project):
     with Gate(project) as gate:
         passes(gate, "git merge -q --squash f", "git reset -q --hard", "git merge -q --squash f", "git commit -qm f")
     assert sh(project, "git show main:.github/ci.yml") == "new\n"
+
+
+def test_pruning_a_work_tree_asks_without_claiming_that_shared_commits_go(project):
+    sh(project, "git worktree add -q ../elsewhere -b w; mv ../elsewhere ../moved")
+    with Gate(project) as gate:
+        assert "git.history" not in rules(
+            stops(gate, "git worktree prune", "git.protected", "! test -e .git/worktrees/*")
+        )
+        sh(project.parent / "moved", "git checkout -q --detach; git commit -q --allow-empty -m mine")
+        stops(gate, "git worktree prune", "git.history", "! git log --all | grep mine")

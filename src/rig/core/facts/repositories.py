@@ -136,8 +136,13 @@ class Repositories:
             self.shelves.append(shelves)
         # A submodule's HEAD is detached as a matter of course.
         left = history.left_detached() if is_own and directory.exists else []
-        if lost := [commit for commit in history.lost(applied_stashes).union(left) if not rigs.get(commit)]:
-            facts.lost_commits[directory.path] = lost
+        lost = {commit for commit in history.lost(applied_stashes).union(left) if not rigs.get(commit)}
+        if lost and not directory.exists and is_within(folder, f"{self._common}/worktrees"):
+            # A linked work tree goes, but the refs that it shared stay.
+            shared = self.history(self._common)
+            lost &= set(shared.only(lost, shared.after.all))
+        if lost:
+            facts.lost_commits[directory.path] = sorted(lost)
 
     def _work_tree_of(self, folder: str) -> str | None:
         if folder == self._git.folder:
