@@ -187,6 +187,9 @@ class Shelves:
             return None in recording.on_disk(work.name, after=True)
         entry, row = self._sides.entry(path, after=False), self._owners.remembered(path)
         is_edited_version = row and entry and row.content == entry.content and work.new.id in row.versions
+        if row and is_edited_version and work.old:
+            # Version 1 went on with a file's versions after it had gone back to the committed text.
+            is_edited_version = work.old.id not in (row.content, *row.versions[row.versions.index(work.new.id) :])
         if (is_edited_version and path not in self._sides.changes) or self._is_on_disk(work):
             self.returned[path] = work.new.id
             return True
