@@ -1,7 +1,7 @@
 """A move or a stash that loses nothing is free. Losing most of the user's text at once is not."""
 
 import pytest
-from gate.scenes import passes, stops, stops_last
+from gate.scenes import passes, policy_file, stops, stops_last
 from support import repository, sh, snapshot, write
 
 from rig import Call, Gate
@@ -106,3 +106,15 @@ def test_a_file_tool_cannot_wipe_either(dirty):
     with Gate(dirty, bypass=True) as gate:
         gate.submit(call)
     assert (dirty / "notes.md").read_text() == "TODO\n"
+
+
+def test_a_move_onto_a_committed_file_is_free_and_keeps_its_class(dirty):
+    with Gate(dirty) as gate:
+        passes(gate, "mv notes.md docs/a.md")
+        stops(gate, "mv docs/b.md docs/a.md", "edit.revert", NO_NOTES)
+        stops(gate, "rm docs/a.md", LOST, NO_NOTES)
+
+
+def test_moves_onto_one_name_count_as_removals(dirty):
+    policy = policy_file(dirty, "[limits]\nremovals = 0\n")
+    stops_last(dirty, ["mv docs/b.md docs/a.md"], "remove.many", "! test -e docs/b.md", policy)

@@ -108,8 +108,11 @@ class UsersFiles:
     def _pair_moves(self) -> None:
         losses = self.losses
         if taken := losses.gone | losses.wiped | (losses.wiped_databases & self.origins.keys()):
-            arrivals = [change for change in self._changes if is_leaf(change.after) and not is_leaf(change.before)]
-            losses.moves.update(find_moves(self._sides, taken, arrivals))
+            arrivals = [change for change in self._changes if is_leaf(change.after) and change.edits]
+            for path, to in find_moves(self._sides, taken, arrivals).items():
+                # Moving committed files onto one name, one after another, must not get round the count of removals.
+                if losses.owners[path] == "other" or not is_leaf(self._sides.changes[to].before):
+                    losses.moves[path] = to
             for kind in (losses.gone, losses.wiped, losses.wiped_databases):
                 kind.difference_update(losses.moves)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rig.core.changes import Change, is_file, name_of
+from rig.core.changes import Change, is_file, is_leaf, name_of
 from rig.core.facts import texts
 from rig.core.facts.sources import Sides
 
@@ -13,10 +13,13 @@ _MAX_CANDIDATES = 20
 
 
 def find_moves(sides: Sides, taken: Iterable[str], arrivals: list[Change]) -> dict[str, str]:
-    """Where each taken path went. A new file is the destination of at most one."""
+    """Where each taken path went. No file is the destination of more than one.
+
+    A file that replaces another has to arrive unchanged. What it replaces is judged by itself.
+    """
     by_content: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for change in arrivals:
-        if change.after:
+    for change in sorted(arrivals, key=lambda change: is_leaf(change.before)):
+        if change.after and (change.after.size or not is_leaf(change.before)):
             by_content[change.after.kind, change.after.content].append(change.path)
     moves, unpaired = {}, []
     for path in sorted(taken):
@@ -28,7 +31,7 @@ def find_moves(sides: Sides, taken: Iterable[str], arrivals: list[Change]) -> di
         elif before and is_file(before) and before.size <= texts.MAX_COMPARED:
             unpaired.append(path)
     used = set(moves.values())
-    free = {change.path for change in arrivals if is_file(change.after) and change.path not in used}
+    free = {change.path for change in arrivals if is_file(change.after) and not is_leaf(change.before)} - used
     by_name: dict[str, list[str]] = defaultdict(list)
     for path in sorted(free):
         by_name[name_of(path)].append(path)
