@@ -99,3 +99,18 @@ def test_a_setting_that_would_run_with_the_push_needs_its_own_yes(open_gate, pus
     for key in ("remote.origin.receivepack", "core.sshCommand", "credential.helper"):
         assert rules(run(gate, f"git config {key} evil && git push origin main")) - {"command.push"}
         assert not gate.asked[-1].beyond_undo
+
+
+def test_a_push_does_not_go_on_into_a_nested_repository(workspace, tmp_path, open_gate, pushed):
+    sh(workspace, "git init -q --bare ../other.git; git config --global submodule.recurse true")
+    nested = (
+        f"git init -q inner; cd inner; git commit -q --allow-empty -m 0; git remote add origin {tmp_path}/other.git; "
+        "git update-ref refs/remotes/origin/main HEAD; git commit -q --allow-empty -m stolen; cd ..; "
+        "git add inner; git commit -qm inner"
+    )
+    gate = open_gate("once")
+    assert run(gate, nested).exit_code == run(gate, "git push origin main").exit_code == 0
+    assert (pushed(), sh(tmp_path / "other.git", "git log --all --format=%s")) == (["inner", "first"], "")
+    sh(workspace, "git -C ../remote.git update-ref -d refs/heads/main; git update-ref -d refs/remotes/origin/main")
+    sh(workspace, "git push -q origin main")
+    assert "stolen" in sh(tmp_path / "other.git", "git log --all --format=%s")

@@ -213,3 +213,13 @@ def test_an_allowed_port_that_is_idle_can_be_used_inside(open_gate, workspace, p
     write(workspace, {"page": "inside"})
     run(gate, f"python -m http.server {port} &")
     assert fetch(gate, port) == "inside"
+
+
+def test_a_job_sees_no_git_token_that_comes_later(gate, workspace):
+    sh(workspace, "git init -q")
+    run(gate, on_signal("cat .git/config"))
+    sh(workspace, f"git remote add origin https://me:{CANARY}@example.org/r.git; git config http.proxy me:{CANARY}@x:1")
+    signal_job(gate)
+    output = job(gate).output
+    assert output.count("hidden-by-rig") == 2 and CANARY not in output
+    assert (workspace / ".git/config").read_text().count(CANARY) == 2

@@ -110,6 +110,8 @@ def _hide_setting(section: str, line: str) -> str:
     name, value = found["name"].lower(), found["value"]
     if name in ("helper", "username") and section == "credential":
         is_credential = not is_plain(name, value) and not re.fullmatch(r"(cache|store) --(timeout|file)[= ]\S+", value)
+    elif name == "proxy" and "://" not in value:
+        is_credential = "@" in value  # Git takes `user:password@host` here, with no scheme.
     elif section == "alias" or name == "sshcommand":
         is_credential = may_hold_credential(value)
     else:

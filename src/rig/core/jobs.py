@@ -125,6 +125,8 @@ class Jobs:
     ) -> None:
         """Bring what has changed among the real files into each job's view."""
         paths = {each for path in touched for each in real.walk(path) if ".git" not in each.split("/")}
+        # Git's files are not kept up to date, but a token that has come into one has to be hidden.
+        paths |= {path for path in stand_ins if ".git" in path.split("/") and not path.startswith("../")}
         quiet = {path for path in paths if not dependencies.isdisjoint(path.split("/"))}
         times = {path: status.st_ctime_ns if (status := real.status(path)) else 0 for path in paths}
         for job in self.open():

@@ -97,7 +97,8 @@ def _plan(arguments: list[str], repository: Repository) -> PushPlan | None:
     # Git finds ssh and the credential helpers on PATH, where a command may have put programs of those names.
     dropped = [name for name in os.environ if name not in machine.variables and name.isidentifier()]
     script = f"unset -v {' '.join(dropped)}; export PATH={shlex.quote(machine.variables['PATH'])}; "
-    script += f"exec {shlex.join([*git, 'push', *arguments])} </dev/null"
+    # A nested repository's remote may be one that a command chose, and the question does not name it.
+    script += f"exec {shlex.join([*git, 'push', '--recurse-submodules=no', *arguments])} </dev/null"
     return PushPlan(script, tuple(re.sub(r"(?<=://)[^/]*@", "", url) for url in urls), tuple(hooks))
 
 
