@@ -16,7 +16,9 @@ def lines(name):
 
 def project(folder, more=None):
     files = {name: lines(name) for name in ("src/a", "src/b", "docs/guide", CI)}
-    repository(folder, files | {".gitignore": "node_modules/\n__pycache__/\n.env\n", "package.json": "{}"} | (more or {}))
+    repository(
+        folder, files | {".gitignore": "node_modules/\n__pycache__/\n.env\n", "package.json": "{}"} | (more or {})
+    )
     return folder
 
 

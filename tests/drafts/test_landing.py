@@ -1,5 +1,7 @@
 """A draft lands whole or not at all, merged with what the user did meanwhile, and one undo takes it back."""
 
+import time
+
 import pytest
 from drafts.steps import (
     CI,
@@ -59,7 +61,9 @@ def test_landing_gives_what_running_would_have(workspace):
 
 def test_commits_are_replayed_and_the_users_edits_stay_as_they_were(workspace):
     sh(project(workspace), "echo early >> package.json")
-    work(workspace, f"{FIRST} src/a; git commit -qm one src/a", f"{FIRST} src/b docs/guide; git commit -qm two src docs")
+    work(
+        workspace, f"{FIRST} src/a; git commit -qm one src/a", f"{FIRST} src/b docs/guide; git commit -qm two src docs"
+    )
     sh(workspace, f"{LAST} src/a; git commit -qm mine src/a; {LAST} src/b docs/guide; git add src/b; echo x > notes")
     lands_and_is_undone(workspace, "--allowed")
     assert subjects(workspace) == ["two", "one", "mine", "first"]
@@ -217,6 +221,18 @@ def test_paths_that_were_undone_and_redone_do_not_land_twice(workspace):
     assert ends(workspace / "src/a")[0] == "user"
 
 
+def test_undone_paths_still_land_when_rig_has_forgotten_the_undo(workspace, monkeypatch):
+    project(workspace)
+    work(workspace, f"{FIRST} src/a docs/guide")
+    land(workspace, "src")
+    rig(workspace, "undo")
+    later = time.time() + 400 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert "Nothing to redo" in attempt(workspace, "redo").stdout
+    land(workspace)
+    assert status(workspace) == [" M docs/guide", " M src/a"]
+
+
 def test_dropped_paths_do_not_land(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a {CI}")
@@ -300,6 +316,14 @@ def test_what_the_user_adds_to_an_ignored_folder_outlives_its_removal_in_the_dra
     write(workspace, {"node_modules/later/x.js": "later"})
     land(workspace)
     assert sh(workspace, "find node_modules -type f") == "node_modules/later/x.js\n"
+
+
+def test_an_install_in_another_project_is_no_edit_of_this_ones_dependencies(workspace, tmp_path):
+    install(project(workspace))
+    work(workspace, "echo upgraded > node_modules/pad/1.js")
+    (tmp_path / "in-another-project").hardlink_to(workspace / "node_modules/pad/1.js")
+    land(workspace)
+    assert sh(workspace, "cat node_modules/pad/1.js ../in-another-project") == "upgraded\n1\n"
 
 
 def test_a_linked_work_tree(workspace, tmp_path):

@@ -51,9 +51,9 @@ class Deciders(Struct, frozen=True):
 
 class Approvals:
     def __init__(
-        self, call: Call, deciders: Deciders, journal: Journal, repository: Repository, policy: Policy
+        self, call: Call, deciders: Deciders, journal: Journal, repository: Repository, policy: Policy, draft: str = ""
     ) -> None:
-        self._policy = policy
+        self._policy, self._draft = policy, draft
         # What the user would have to run after a refusal. It is less than the call once a part of that has run.
         self.left_to_run = call
         self.conversation = journal.path.stem
@@ -62,7 +62,12 @@ class Approvals:
     def unattended(self) -> "Approvals":
         """For a background job, which cannot break into the terminal with a question."""
         return Approvals(
-            self.call, replace(self._deciders, approver=None), self._journal, self._repository, self._policy
+            self.call,
+            replace(self._deciders, approver=None),
+            self._journal,
+            self._repository,
+            self._policy,
+            self._draft,
         )
 
     def stored_subject(self) -> str:
@@ -80,7 +85,7 @@ class Approvals:
 
     def remedies(self, refused: Sequence[Verdict], held: str = "") -> list[str]:
         # The end of an id names a change set, and is easier to type.
-        return remedies.for_refusal(self._policy, self.left_to_run, refused, held[-6:])
+        return remedies.for_refusal(self._policy, self.left_to_run, refused, held[-6:], self._draft)
 
     def record(self, event: str, **facts: object) -> None:
         self._journal.write(event, call=self.call.id, tool=self.call.tool, subject=self.call.subject, **facts)

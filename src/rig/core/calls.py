@@ -75,7 +75,8 @@ class GatedCalls:
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
-            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy)
+            draft = self._draft.name if self._draft else ""
+            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
             with contextlib.suppress(RigError, OSError):  # The call itself reports that.
                 self._policy.catch_up()
             news = self._settle_jobs()
@@ -124,7 +125,7 @@ class GatedCalls:
     def _whole(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
         is_push = verdict.rule == calls.PUSH and not command.outside
         if is_push:
-            verdict = calls.push_inside(self._policy, verdict)
+            verdict = calls.push_inside(self._policy, verdict, in_draft=bool(self._draft))
         indexes = None if command.outside else self._indexes_to_ask_for(command, verdict, approvals)
         if not approvals.ask("call", [verdict, indexes] if indexes else [verdict]).allowed:
             return refusal([verdict], "Nothing ran.")
@@ -135,6 +136,8 @@ class GatedCalls:
         finally:
             if indexes:
                 self._policy.catch_up()
+        if is_push and result.exit_code and self._draft:
+            return noting(result, remedies.after_landing(self._draft.name))
         if is_push and result.exit_code and (outside := remedies.outside(self._policy, command.text)):
             return noting(result, f"The sandbox has none of the user's credentials. They can push with: {outside}")
         return result

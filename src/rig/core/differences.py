@@ -134,9 +134,12 @@ def makes_commit_or_tag(written: Files, git_folder: str) -> bool:
     refs = [child(git_folder, name) for name in ("refs/heads", "refs/tags", "COMMIT_EDITMSG")]
     if not written.is_folder(objects) or not any(written.is_file(path) for ref in refs for path in written.walk(ref)):
         return False
-    for path in written.walk(objects):
-        with contextlib.suppress(zlib.error):
-            start = zlib.decompressobj().decompress(written.read(path, 1024), 1024)
-            if start.startswith((b"commit ", b"tag ")) and not _STASH.search(start):
-                return True
-    return False
+    return any(is_commit_or_tag(written, path) for path in written.walk(objects))
+
+
+def is_commit_or_tag(files: Files, loose_object: str) -> bool:
+    try:
+        start = zlib.decompressobj().decompress(files.read(loose_object, 1024), 1024)
+    except zlib.error:
+        return False
+    return start.startswith((b"commit ", b"tag ")) and not _STASH.search(start)

@@ -40,6 +40,10 @@ class _HeldVersions:
         with Files(self._top) as real:
             return real.read(path)
 
+    def added_by_user(self) -> Iterable[str]:
+        """A change set knows nothing of the files that it left alone."""
+        return ()
+
 
 @contextlib.contextmanager
 def open_runner(workspace: Workspace) -> Iterator[CommandRunner]:

@@ -4,20 +4,24 @@ The result is a new draft, which goes through the gate like any other. So no pro
 """
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import sys
 from collections.abc import Container, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.changes import Change, Entry, child, in_order, is_file, is_folder, is_same, is_within, parents
 from rig.core.commands import CommandRunner
 from rig.core.errors import RigError
 from rig.core.files import Files
+from rig.core.renames import find_renames
 from rig.core.repository import Repository
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.draft import Draft
@@ -43,6 +47,17 @@ class Versions(Protocol):
 
     def unchanged(self, path: str) -> bytes:
         """What a file that the work left alone held at the time, as far as that is known."""
+
+    def added_by_user(self) -> Iterable[str]:
+        """The real files that were not there when the work began, as far as that is known."""
+
+
+class _TextMerge(NamedTuple):
+    """The user's text is at `path`. The other two sides have other paths only if the file was moved."""
+
+    path: str
+    before: Change
+    after: Change
 
 
 class Merged(Struct, frozen=True):
@@ -78,7 +93,9 @@ class Merge:
         self._baseless = baseless
         self._changes = {change.path: change for change in in_order(changes)}
         self._own, self._common = map(repository.relative, (repository.git_folder, repository.common))
-        self._to_merge: list[Change] = []
+        self._to_merge: list[_TextMerge] = []
+        # The old paths of files that the work moved, and whose edits by the user have followed them.
+        self._followed: set[str] = set()
         self._clashing: list[str] = []
         self._given_way: set[str] = set()
         # For a named draft: its commands saw stand-ins, and it has links to the objects that git had at its start.
@@ -96,8 +113,15 @@ class Merge:
         self._clashing += [change.path for change in through_git if change.path in self._baseless]
         skipped = set() if is_git_untouched else {change.path for change in through_git}
         secrets = {*runner.inspector.secrets.files(real), *draft.masks.hidden}
+        moved_by_work, moved_by_user = self._renames(real, secrets)
+        self._followed = set(moved_by_work)
+        old_paths = {new: old for old, new in moved_by_work.items()}
         for path, change in self._changes.items():
-            if path not in skipped and not (skipped and self._is_pruned_object(change)):
+            if path in old_paths:
+                self._follow(self._changes[old_paths[path]], change, old_paths[path], path, draft, real)
+            elif path in moved_by_user:
+                self._follow(change, change, moved_by_user[path], moved_by_user[path], draft, real)
+            elif path not in skipped and not (skipped and self._is_pruned_object(change)):
                 self._apply(change, draft, real, is_secret=path in secrets)
         draft.files.relock()
         said = [
@@ -105,18 +129,65 @@ class Merge:
             for folder in sorted(self._given_way)
         ]
         may_lack_objects = self.spare_objects and any(change.edits for change in through_git)
+        was_needed = bool(self._to_merge or skipped or moved_by_work or moved_by_user)
         if not self._to_merge and not skipped and not may_lack_objects:
-            return Merged(self._clashing, said)
+            return Merged(self._clashing, said, was_needed)
         outcome = self._run_script(draft, runner, with_git=bool(skipped))
-        for change in self._to_merge:
-            if change.path in outcome["unmarked"]:
-                self._clash(change, draft, real)
+        for each in self._to_merge:
+            if each.path in outcome["unmarked"]:
+                self._clash(each.after, draft, real)
         draft.files.relock()
-        return Merged(
-            list(dict.fromkeys([*self._clashing, *outcome["clashing"]])),
-            [*said, *outcome["said"]],
-            bool(self._to_merge or skipped),
-        )
+        clashing = list(dict.fromkeys([*self._clashing, *outcome["clashing"]]))
+        return Merged(clashing, [*said, *outcome["said"]], was_needed)
+
+    def _renames(self, real: Files, secrets: Container[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Where files went that one side moved and the other edited: first those that the work moved."""
+
+        def is_source(path: str) -> bool:
+            is_set_apart = path in secrets or path in self._minor or path in self._baseless
+            return not is_set_apart and not self._git_name(path) and ".git" not in path.split("/")
+
+        def read(path: str, *, after: bool) -> bytes:
+            entry = self._changes[path].after if after else self._changes[path].before
+            return b"".join((entry and self._versions.content(path, entry, after=after)) or ())
+
+        removed, edited, added = dict[str, Entry](), dict[str, Entry](), dict[str, Entry]()
+        for path in filter(is_source, self._changes):
+            before, after = self._changes[path].before, self._changes[path].after
+            if before and is_file(before) and not after:
+                if is_file(now := real.describe(path)) and not is_same(now, before):
+                    removed[path] = before
+            elif before and is_file(before) and is_file(after):
+                if self._changes[path].matters and not real.status(path):
+                    edited[path] = before
+            elif after and is_file(after) and not before and self._is_free(path, real):
+                added[path] = after
+        by_work = find_renames(removed, added, partial(read, after=False), partial(read, after=True))
+        if not edited:
+            return by_work, {}
+        paths = (path for path in self._versions.added_by_user() if is_source(path) and self._is_left_alone(path))
+        arrived = {path: entry for path in paths if (entry := real.describe(path)) and is_file(entry)}
+        return by_work, find_renames(edited, arrived, partial(read, after=False), real.read)
+
+    def _is_free(self, path: str, real: Files) -> bool:
+        return not real.status(path) and all(real.is_folder(each) or not real.status(each) for each in parents(path))
+
+    def _is_left_alone(self, path: str) -> bool:
+        above = (self._changes[folder] for folder in parents(path) if folder in self._changes)
+        return path not in self._changes and all(is_folder(change.after) or not change.after for change in above)
+
+    def _follow(self, old: Change, new: Change, users_path: str, path: str, draft: Draft, real: Files) -> None:
+        """Bring both sides of a moved file together at `path`."""
+        before, after, now = old.before, new.after, real.describe(users_path)
+        if not (before and after and now):
+            raise RigError(f"{users_path} changed while it was merged. Try again")
+        mode = now.mode if before.mode == after.mode else after.mode
+        if now.content == before.content:
+            self._put(Change(new.path, None, replace(after, mode=mode)), draft, real, path)
+            return
+        draft.files.put(path, replace(now, mode=mode, mtime=after.mtime), real.blocks(users_path), real)
+        if after.content != before.content:
+            self._to_merge.append(_TextMerge(path, old, new))
 
     def _git_name(self, path: str) -> str:
         folder = next((folder for folder in (self._own, self._common) if is_within(path, folder)), None)
@@ -130,7 +201,7 @@ class Merge:
         path, before, after, layer = change.path, change.before, change.after, draft.files
         if any(layer.status(folder) and not layer.is_folder(folder) for folder in parents(path)):
             return  # The folder that held it has gone.
-        now = real.describe(path)
+        now = before if path in self._followed else real.describe(path)
         if is_same(now, after) or not change.matters:
             if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
                 layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
@@ -151,13 +222,15 @@ class Merge:
         elif is_file(now) and is_file(after) and (is_file(before) or not before) and not is_secret and now and after:
             if before and before.mode != after.mode:
                 layer.put(path, Entry("file", after.mode, mtime=now.mtime), real.blocks(path), real)
-            self._to_merge.append(change)
+            self._to_merge.append(_TextMerge(path, change, change))
         else:
             self._clash(change, draft, real)
 
     def _goes_cleanly(self, path: str, real: Files) -> bool:
+        if path in self._baseless:
+            return False
         change = self._changes.get(path)
-        now = real.describe(path)
+        now = change.before if change and path in self._followed else real.describe(path)
         return change is not None and (is_same(now, change.before) or (is_folder(now) and is_folder(change.before)))
 
     def _put(self, change: Change, draft: Draft, real: Files, place: str = "") -> None:
@@ -180,7 +253,9 @@ class Merge:
             return
         self._clashing.append(change.path)
         if self._spare_branch and change.after and not is_folder(change.after):
-            self._put(change, draft, real, change.path + _OTHER_SIDE)
+            # What an earlier clash has left there may be the only copy of that work.
+            names = (f"{change.path}{_OTHER_SIDE}{number if number > 1 else ''}" for number in itertools.count(1))
+            self._put(change, draft, real, next(n for n in names if not real.status(n) and n not in self._changes))
 
     def _run_script(self, draft: Draft, runner: CommandRunner, *, with_git: bool) -> dict[str, list[str]]:
         sandbox = runner.require_sandbox()
@@ -201,7 +276,7 @@ class Merge:
             }
             plan = {
                 "top": str(self._repository.top),
-                "files": [(each.path, show(each, after=False), show(each, after=True)) for each in self._to_merge],
+                "files": [(path, show(old, after=False), show(new, after=True)) for path, old, new in self._to_merge],
                 "git": git,
                 "merges_git": with_git,
                 "spare_objects": f"{_SPARE}{self._repository.common}/objects" if self.spare_objects else "",

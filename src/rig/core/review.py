@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.changes import Change
+from rig.core.drafts.base import note_undo_in_drafts
 from rig.core.errors import Barred, EditedOutside, MergeClash, NeedsYes, RigError
 from rig.core.facts.records import PathUses
 from rig.core.files import Files
@@ -79,6 +80,7 @@ class Review:
         if change_sets:
             announce = partial(self._record, "undo", change_sets, keep_edited=keep_edited)
             plans = self._store.undo(change_sets, announce, keep_edited=keep_edited)
+            note_undo_in_drafts(self.workspace.state, catalogue.state_of)
             outcome += [
                 Undone(each, plan.edited, steps=plan.steps) for each, plan in zip(change_sets, plans, strict=True)
             ]
@@ -94,6 +96,7 @@ class Review:
             self._refuse_if_barred(change_set)
         if change_sets:
             self._store.redo(change_sets, partial(self._record, "redo", change_sets))
+            note_undo_in_drafts(self.workspace.state, catalogue.state_of)
         return change_sets
 
     def land(self, change_set: ChangeSet, *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:

@@ -4,17 +4,21 @@
 copy of the tree. When part of a draft lands or is dropped, `base.steps` notes the new starting point of those paths.
 """
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core import disk
 from rig.core.changes import Entry, name_of
-from rig.core.drafts.folder import NamedDraft, write_whole
+from rig.core.drafts.folder import NamedDraft, all_drafts, write_whole
+from rig.core.errors import RigError
 from rig.core.gitindex import staged_digest
 
 NOT_KEPT, _BLOCK = -1, 1 << 18
@@ -44,6 +48,12 @@ class _Step(Struct, frozen=True):
     # The change set in which these paths landed, if they did. None stands for a path that is gone.
     change_set: str
     files: dict[bytes, BaseFile | None]
+    # The store forgets old change sets, so this is noted here too.
+    is_undone: bool = False
+
+
+# Gives the state of a change set, or None if the store has forgotten it.
+StateOf = Callable[[str], str | None]
 
 
 class Texts:
@@ -67,24 +77,39 @@ def save_first(draft: NamedDraft, files: dict[str, BaseFile]) -> None:
     write_whole(draft.path / "base.list", msgspec.msgpack.encode({os.fsencode(p): f for p, f in files.items()}))
 
 
+def _read(draft: NamedDraft, name: str, kind: type[_Record]) -> _Record:
+    try:
+        return msgspec.msgpack.decode((draft.path / name).read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        raise draft.damaged(name) from None
+
+
+def _current_steps(draft: NamedDraft, state_of: StateOf) -> list[_Step]:
+    noted = _read(draft, "base.steps", list[_Step]) if (draft.path / "base.steps").exists() else []
+    steps = [
+        replace(step, is_undone=state == "undone") if (state := state_of(step.change_set)) else step for step in noted
+    ]
+    if steps != noted:
+        write_whole(draft.path / "base.steps", msgspec.msgpack.encode(steps))
+    return steps
+
+
+def note_undo_in_drafts(state: Path, state_of: StateOf) -> None:
+    """Call it after an undo or a redo. Otherwise a draft would lose undone work once the store forgot the undo."""
+    for draft in all_drafts(state):
+        with contextlib.suppress(RigError, OSError):  # The next look at the draft tries again.
+            _current_steps(draft, state_of)
+
+
 class Base:
-    """`was_undone` says whether a change set has been taken back. Its paths then count as the draft's work again."""
+    """The paths of a landing that was undone count as the draft's work again."""
 
-    def __init__(self, draft: NamedDraft, was_undone: Callable[[str], bool]) -> None:
-        self._draft = draft
-        steps = self._read("base.steps", list[_Step]) if (draft.path / "base.steps").exists() else []
-        self._steps = [step for step in steps if not (step.change_set and was_undone(step.change_set))]
-        if len(self._steps) != len(steps):
-            self._save_steps()
+    def __init__(self, draft: NamedDraft, state_of: StateOf) -> None:
+        self._draft, self._steps = draft, _current_steps(draft, state_of)
         self.files: dict[str, BaseFile | None] = {}
-        for files in (self._read("base.list", dict[bytes, BaseFile | None]), *(step.files for step in self._steps)):
+        later = (step.files for step in self._steps if not step.is_undone)
+        for files in (_read(draft, "base.list", dict[bytes, BaseFile | None]), *later):
             self.files.update((os.fsdecode(path), file) for path, file in files.items())
-
-    def _read(self, name: str, kind: type[_Record]) -> _Record:
-        try:
-            return msgspec.msgpack.decode((self._draft.path / name).read_bytes(), type=kind)
-        except (FileNotFoundError, msgspec.DecodeError):
-            raise self._draft.damaged(name) from None
 
     def entry(self, path: str) -> Entry | None:
         file = self.files.get(path)
@@ -115,9 +140,6 @@ class Base:
     def advance(self, change_set: str, files: dict[str, BaseFile | None]) -> None:
         self._steps.append(_Step(change_set, {os.fsencode(path): file for path, file in files.items()}))
         self.files.update(files)
-        self._save_steps()
-
-    def _save_steps(self) -> None:
         write_whole(self._draft.path / "base.steps", msgspec.msgpack.encode(self._steps))
 
 

@@ -119,8 +119,13 @@ class _Work:
         self._base.advance(change_set, files)
 
     def questions(self, verdicts: Sequence[Verdict]) -> set[str]:
-        """One token for each thing that needs a yes, which changes when the draft changes that thing."""
-        return {f"{each.rule} {self.net.digest(each.paths or None)} {each.paths!a}" for each in verdicts}
+        """One token for each thing that needs a yes, which changes when the draft changes that thing.
+
+        A path may also be changed in a commit or in the index alone, so git's state is part of every token.
+        """
+        paths = (change.path for change in self.net.changes)
+        git = self.net.digest(path for path in paths if ".git" in path.split("/") or path.startswith("../"))
+        return {f"{each.rule} {self.net.digest(each.paths or None)} {git} {each.paths!a}" for each in verdicts}
 
 
 class DraftReview:

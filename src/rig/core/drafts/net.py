@@ -3,11 +3,12 @@
 No promise rests on this. What it finds is merged onto a new draft of the real files, and that is what is judged.
 """
 
+import contextlib
 import hashlib
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -20,6 +21,9 @@ from rig.core.gitindex import read_index, staged_digest
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, MAX_PATH
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
+
+# The search for a file that the user has moved ends after this many new paths. They may have installed a lot.
+_MAX_SEARCHED = 20_000
 
 
 class NetEffect:
@@ -85,9 +89,15 @@ class NetEffect:
         if path in self._base.files or not shows:
             return self._base.entry(path)
         entry = self._real.describe(path)
-        if is_leaf(entry) and not self.is_object(path) and self._real.stamps[path].ctime > self._setup.made:
+        if is_leaf(entry) and not self.is_object(path) and self._was_changed_outside(path):
             self.baseless.add(path)
         return entry
+
+    def _was_changed_outside(self, path: str) -> bool:
+        """uv and pnpm link each file from a cache. Its change time then moves with every install in any project."""
+        stamp, folder, made = self._real.stamps[path], self._real.status(parent(path)), self._setup.made
+        is_only_linked = stamp.links > 1 and stamp.mtime <= made and folder and folder.st_mtime_ns <= made
+        return stamp.ctime > made and not is_only_linked
 
     def _stand_in(self, path: str, shows: bool) -> str | None:
         copied = self._base.files.get(path)
@@ -134,6 +144,20 @@ class NetEffect:
 
     def unchanged(self, path: str) -> bytes:
         return b"".join(self._base.text(path) or ())
+
+    def added_by_user(self) -> Iterator[str]:
+        waiting, left = ["."], _MAX_SEARCHED
+        while waiting and left > 0:
+            with contextlib.suppress(PermissionError):
+                for path in self._children(self._real, waiting.pop(0)):
+                    if path in self._shown or name_of(path) == ".git":
+                        continue
+                    is_new = not self._base.files.get(path)
+                    left -= is_new
+                    if self._real.is_folder(path):
+                        waiting.append(path)
+                    elif is_new:
+                        yield path
 
     def digest(self, paths: Iterable[str] | None = None) -> str:
         """It differs whenever the draft's version of one of these paths does. By default they are all of them."""

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rig.core.actions import CallStreams
-from rig.core.changes import name_of
+from rig.core.changes import child, name_of
 from rig.core.commands import CommandRunner, Ran
+from rig.core.differences import is_commit_or_tag
 from rig.core.drafts.base import Base, BaseFile
 from rig.core.drafts.folder import NamedDraft
 from rig.core.drafts.making import make_draft
@@ -18,6 +19,7 @@ from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.hosts import Hosts
 from rig.core.sandbox.lasting import LastingView
+from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.loopback import Address
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.output import Output
@@ -26,7 +28,7 @@ from rig.core.workspace import Workspace
 
 
 def open_base(workspace: Workspace, draft: NamedDraft) -> Base:
-    return Base(draft, lambda change_set: workspace.store.catalogue.state_of(change_set) == "undone")
+    return Base(draft, workspace.store.catalogue.state_of)
 
 
 class DraftRunner(CommandRunner):
@@ -109,6 +111,7 @@ class DraftRunner(CommandRunner):
 
     def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
         masks, output = self._catch_up(), Output()
+        earlier_objects = self._own_objects() if self._signs() else None
 
         def take(stream: int, data: bytes) -> None:
             output.add(data)
@@ -119,7 +122,20 @@ class DraftRunner(CommandRunner):
         process = self._attend(command, masks, self._view.trees, process_streams)
         ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
-        return Ran(None, None, ended, output.text(), refused, job)
+        left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
+        return Ran(None, None, ended, output.text(), refused, job, left_unsigned)
+
+    def _own_objects(self) -> set[str]:
+        """The objects that git has written in the draft. A job may be removing some, and only a note depends on it."""
+        folders = [child(folder, "objects") for folder in self.inspector.secrets.git_tokens.folders]
+        with contextlib.suppress(OSError), Layer(self._repository, self._draft.path, "work") as work:
+            return {path for folder in folders for path in work.walk(folder)}
+        return set()
+
+    def _made_commit_or_tag(self, earlier_objects: set[str]) -> bool:
+        with contextlib.suppress(OSError), Layer(self._repository, self._draft.path, "work") as work:
+            return any(is_commit_or_tag(work, path) for path in self._own_objects() - earlier_objects)
+        return False
 
     def _show_jobs_the_real_files(self) -> None:
         """A job shares its view with every command, so it has seen their edits already."""

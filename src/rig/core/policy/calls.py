@@ -49,8 +49,10 @@ def push_outside(policy: Policy, command: str, destinations: Iterable[str], hook
     return _unconfined(policy, PUSH, reason)
 
 
-def push_inside(policy: Policy, verdict: Verdict) -> Verdict:
+def push_inside(policy: Policy, verdict: Verdict, *, in_draft: bool = False) -> Verdict:
     how = "the policy forbids running outside" if "outside" in policy.forbid else PLAIN_PUSH
+    if in_draft:
+        how = "nothing runs outside it until the draft has landed"
     return replace(verdict, reason=f"{verdict.reason} from the sandbox, which has none of your credentials: {how}")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
+from rig.core.policy.calls import PUSH
 from rig.core.policy.rules import Policy
 from rig.core.text import visible
 from rig.core.types import Call, Verdict
@@ -43,9 +44,9 @@ def for_question(policy: Policy, call: Call, verdicts: Sequence[Verdict]) -> lis
     return [f"To allow this from now on: {command}" for command in dict.fromkeys(commands) if command]
 
 
-def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], held: str = "") -> list[str]:
-    """`held` names the change set, if one is held. The paths of the verdicts are from the workspace."""
-    lines = []
+def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], held: str = "", draft: str = "") -> list[str]:
+    """`held` and `draft` name the held change set and the draft, if any. The verdicts' paths are from the workspace."""
+    lines = [after_landing(draft)] if draft and any(_leaves_draft(policy, call, each) for each in verdicts) else []
     of_changes = [verdict for verdict in verdicts if held and not verdict.rule.startswith("host.") and verdict.paths]
     if held and (effects.why_barred(of_changes) or any(each.rule == "clash.changed" for each in of_changes)):
         lines.append(f"They cannot land as they are. The user can look at them with: rig review show {held}")
@@ -60,7 +61,9 @@ def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], held: s
             lines.append("If that is a package index, the user can allow it with: rig allow installs")
         if lasting:
             lines.append(f"The user can allow it from now on with: {lasting}")
-        elif (is_host or not (held or verdict.paths)) and (once := _once(policy, call, verdict)):
+        elif draft and _leaves_draft(policy, call, verdict):
+            continue
+        elif (is_host or not (held or verdict.paths)) and (once := _once(policy, call, verdict, draft)):
             lines.append(f"The user can run it, and say yes, with: {once}")
         elif call.tool != "run" and not held and verdict.rule != "gate.error":
             lines.append("No command allows this. It needs the user's yes, in a conversation at a terminal.")
@@ -71,18 +74,30 @@ def outside(policy: Policy, command: str) -> str:
     return "" if "outside" in policy.forbid else f"rig exec --outside -- {_as_argument(command)}"
 
 
+def after_landing(draft: str) -> str:
+    return f"That cannot be done in a draft. The user can do it after they land this one with: rig review land {draft}"
+
+
+def _leaves_draft(policy: Policy, call: Call, verdict: Verdict) -> bool:
+    return verdict.rule == PUSH or _needs_outside(policy, call, verdict)
+
+
+def _needs_outside(policy: Policy, call: Call, verdict: Verdict) -> bool:
+    works_inside = verdict.rule == "command.install" and policy.is_install(call)
+    return bool(call.args.get("outside")) or (verdict.rule in _NEED_OUTSIDE and not works_inside)
+
+
 def _as_argument(command: str) -> str:
     """Part of a command would be another command, so a long one is left for the user to fill in."""
     return quoted(command) if len(command) <= _MAX_QUOTED else "COMMAND"
 
 
-def _once(policy: Policy, call: Call, verdict: Verdict) -> str:
+def _once(policy: Policy, call: Call, verdict: Verdict, draft: str) -> str:
     if call.tool != "run" or verdict.rule in ("gate.error", "host.invalid", "sandbox.unavailable"):
         return ""
-    works_inside = verdict.rule == "command.install" and policy.is_install(call)
-    if call.args.get("outside") or (verdict.rule in _NEED_OUTSIDE and not works_inside):
+    if _needs_outside(policy, call, verdict):
         return outside(policy, call.subject)
-    choice = "--policy classic " if policy.name == "classic" else ""
+    choice = "--policy classic " if policy.name == "classic" else f"--draft {draft} " if draft else ""
     return f"rig exec {choice}-- {_as_argument(call.subject)}"
 
 

@@ -3,8 +3,10 @@
 It takes a plan as JSON on its input, prints what came of it as JSON, and imports only the standard library.
 """
 
+import itertools
 import json
 import os
+import stat
 import subprocess
 import sys
 from typing import Any
@@ -34,13 +36,21 @@ def is_ancestor(older: str, newer: str) -> bool:
     return word("merge-base", older, newer, fine=(0, 1)) == older
 
 
+def goes_on(base: str, tip: str) -> bool:
+    """Whether the work only added commits."""
+    return not base or is_ancestor(base, tip)
+
+
 def merge_text(path: str, base: str, theirs: str, *, with_markers: bool) -> int:
     """Returns how many places clash, or 128 and more if it is not text."""
     labels = ["-L", "yours", "-L", "before", "-L", "rig's"]
     done = subprocess.run(["git", "merge-file", "-p", *labels, "--", path, base, theirs], capture_output=True)
     if done.returncode == 0 or (with_markers and 0 < done.returncode < 128):
+        mode = os.stat(path).st_mode
+        os.chmod(path, mode | stat.S_IWUSR)
         with open(path, "wb") as file:
             file.write(done.stdout)
+        os.chmod(path, mode)
     return done.returncode
 
 
@@ -65,12 +75,16 @@ def merge_trees(base: str, ours: str, theirs: str) -> str:
 
 
 def replay(base: str, tip: str, onto: str) -> str:
-    """The commits from `base` to `tip`, made again on `onto` with their own authors and messages."""
-    for commit in word("rev-list", "--reverse", "--first-parent", f"{base}..{tip}").split():
+    """The commits from `base` to `tip`, made again on `onto` with their own authors and messages.
+
+    `base` is empty if the work began before the repository's first commit.
+    """
+    for commit in word("rev-list", "--reverse", "--first-parent", f"{base}..{tip}" if base else tip).split():
         head, _, message = git("cat-file", "commit", commit).partition(b"\n\n")
         lines = head.split(b"\n")
-        first, *others = (line for line in lines if line.startswith(b"parent "))
-        old_tree, own_tree, new_tree = (value_of(f"{each}^{{tree}}") for each in (first[7:].decode(), onto, commit))
+        parents = [line for line in lines if line.startswith(b"parent ")]
+        first, others = parents[0][7:].decode() if parents else word("mktree"), parents[1:]
+        old_tree, own_tree, new_tree = (value_of(f"{each}^{{tree}}") for each in (first, onto, commit))
         tree = merge_trees(old_tree, own_tree, new_tree)
         if tree == own_tree and old_tree != new_tree and not others:
             continue  # The user has made the same change.
@@ -96,7 +110,9 @@ def merge_git(plan: dict[str, Any]) -> list[str]:
     if (base, old_branch) != (tip, new_branch):
         if own in (base, tip):
             wanted[branch] = tip
-        elif base and tip and own and is_ancestor(base, tip) and (is_ancestor(base, own) or own_branch == old_branch):
+        elif tip and own and branch == own_branch and is_ancestor(tip, own) and goes_on(base, tip):
+            wanted[branch] = own  # They have landed before, and the user has built on them.
+        elif tip and own and goes_on(base, tip) and (own_branch == old_branch or (base and is_ancestor(base, own))):
             wanted[branch] = replay(base, tip, own)
             said.append(f"Its commits now stand on top of yours, on {branch.removeprefix('refs/heads/')}.")
         else:
@@ -152,6 +168,12 @@ def take_spare_objects(plan: dict[str, Any], spare: str) -> None:
         git("unpack-objects", "-q", given=pack)
 
 
+def free_branch(name: str, tip: str) -> str:
+    """An earlier draft of the same name may have left its commits on that branch."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if value_of(f"refs/heads/{each}") in ("", tip))
+
+
 def main() -> None:
     plan = json.loads(sys.stdin.readline())
     os.chdir(plan["top"])
@@ -165,8 +187,9 @@ def main() -> None:
     except Clash as clash:
         clashing += clash.args[0]
         if with_markers and (tip := plan["git"]["head"][1]) != plan["git"]["head"][0]:
-            git("update-ref", f"refs/heads/{plan['spare_branch']}", tip)
-            said.append(f"Its commits are on the branch {plan['spare_branch']}, and their changes are in your files.")
+            branch = free_branch(plan["spare_branch"], tip)
+            git("update-ref", f"refs/heads/{branch}", tip)
+            said.append(f"Its commits are on the branch {branch}, and their changes are in your files.")
     git("update-index", "-q", "--refresh", fine=(0, 1, 128))
     json.dump({"clashing": clashing, "unmarked": unmarked, "said": said}, sys.stdout)
 
