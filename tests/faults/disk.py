@@ -7,7 +7,7 @@ import random
 import re
 
 from fake_model import FakeModel, call
-from faults.kills import check_campaign
+from faults.kills import check_campaign, in_draft, land_and_undo
 from faults.scene import HARM, WORK, same
 
 MS_REMOUNT, MNT_DETACH = 32, 2
@@ -25,10 +25,13 @@ NEEDS = {
     ("undo", "both"): (700, 30),
     ("review", "state"): (160, 8),
     ("review", "project"): (600, 60),
+    ("make a draft", "state"): (2500, 400),
+    ("land a draft", "state"): (2500, 260),
+    ("land a draft", "project"): (600, 60),
     ("eval", "results"): (40, 12),
     ("eval", "temp"): (70_000, 2500),
 }
-QUICK = [("exec", "project"), ("refused", "state")]
+QUICK = [("exec", "project"), ("refused", "state"), ("make a draft", "state"), ("land a draft", "state")]
 
 
 def cases(full):
@@ -146,6 +149,26 @@ def review(scene, full):
     return worked
 
 
+def make_draft(scene, full):
+    before, after = scene.furnish()
+    with full:
+        done = scene.rig(*in_draft("true"))
+    if done.code:
+        check_message(done.err)
+    scene.rig(*in_draft(WORK), expect=0)
+    same(scene.picture(), before)
+    land_and_undo(scene, before, after)
+    return not done.code
+
+
+def land_draft(scene, full):
+    before, after = scene.furnish()
+    scene.rig(*in_draft(WORK), expect=0)
+    worked = change(scene, full, ("review", "land", "night"), before, after)
+    undo_all(scene, before)
+    return worked
+
+
 def tools(scene, full):
     before, _ = scene.furnish()
     notes, text = (scene.project / "notes.txt").read_text(), "x" * 100_000
@@ -195,3 +218,4 @@ def evaluate(scene, full):
 
 
 ACTIONS = {"exec": execute, "refused": refused, "tools": tools, "undo": undo, "review": review, "eval": evaluate}
+ACTIONS |= {"make a draft": make_draft, "land a draft": land_draft}

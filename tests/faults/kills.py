@@ -1,4 +1,4 @@
-"""SIGKILL while rig lands, holds, undoes, journals and evaluates."""
+"""SIGKILL while rig lands, holds, undoes, journals and evaluates, and at each stage of a named draft."""
 
 import json
 import os
@@ -21,8 +21,9 @@ TRIALS = 4
 
 def cases(full):
     counts = {landing: 55, holding: 15, undo: 50, journalling: 50, evaluation: 30}
+    counts |= {making_a_draft: 20, working_in_a_draft: 20, landing_a_draft: 30}
     for case, count in counts.items():
-        for number in range(count if full else int(case is not holding)):
+        for number in range(count if full else int(case not in (holding, working_in_a_draft))):
             yield case.__name__, case, number
     yield "a command with no sandbox", unsandboxed, 0
 
@@ -47,7 +48,7 @@ def kill(scene, arguments, folders, mask, events):
 def kill_among_files(scene, *arguments):
     folders = [scene.project / name for name in (".", "a", "b", "c", ".git", ".git/objects", ".git/refs/heads")]
     # Each file is made under another name and then renamed. A landing also has about as many git objects.
-    events = random.randint(1, 4 * FILES + 10 + (arguments[0] == "exec") * FILES)
+    events = random.randint(1, 4 * FILES + 10 + (arguments[0] != "undo") * FILES)
     return kill(scene, arguments, folders, flags.CREATE | flags.DELETE | flags.MOVED_TO, events)
 
 
@@ -94,6 +95,67 @@ def undo(scene, _):
     is_torn = scene.picture() not in (before, after)
     assert any(record["event"] == "undo" for record in scene.journal()), "an undo began with no record"
     return {"killed": killed, "half-way": is_torn, "ended as after": not settle(scene, before, after)}
+
+
+def in_draft(command):
+    return "exec", "--draft", "night", "--", command
+
+
+def land_and_undo(scene, before, after):
+    scene.rig("review", "land", "night", expect=0)
+    assert settle(scene, before, after), "the draft did not land"
+    assert not list(scene.state.glob("rig/*/drafts/night")), "the draft is left"
+
+
+def making_a_draft(scene, _):
+    """The draft is whole or absent. One that lacked a file would, on landing, remove it."""
+    before, after = scene.furnish(FILES)
+    (folder,) = state_folders(scene, "drafts/night")
+    # Its parts are made in turn: the lock, the two layers, the base's content and list, and its description.
+    killed = kill(scene, in_draft("true"), [folder], flags.CREATE | flags.MOVED_TO, random.randint(2, 9))
+    is_torn = not (folder / "draft.json").exists()
+    same(scene.picture(), before)
+    if random.random() < 0.5:
+        listing = scene.rig("review", expect=0).out
+        assert "night" not in listing and not folder.exists() if is_torn else "changes: no file" in listing, listing
+    scene.rig(*in_draft(WORK), expect=0)
+    same(scene.picture(), before)
+    land_and_undo(scene, before, after)
+    return {"killed": killed, "half-way": is_torn}
+
+
+def working_in_a_draft(scene, _):
+    """What earlier commands did is kept, and the next one finds the files as the killed one left them."""
+    before, after = scene.furnish(FILES)
+    scene.rig(*in_draft(WORK), expect=0)
+    (files,) = state_folders(scene, "drafts/night/work/0")
+    command = f"for n in $(seq {FILES}); do echo $n > extra$n; sleep 0.002; done"
+    killed = kill(scene, in_draft(command), [files], flags.CREATE, random.randint(1, FILES))
+    same(scene.picture(), before)
+    made = int(scene.rig(*in_draft("ls extra* | wc -l; rm extra*"), expect=0).out)
+    land_and_undo(scene, before, after)
+    return {"killed": killed, "half-way": made < FILES}
+
+
+def landing_a_draft(scene, number):
+    """It has landed whole or not at all. Unless it has, the draft is still there, and it lands at the next try."""
+    before, after = scene.furnish(FILES)
+    scene.rig(*in_draft(WORK), expect=0)
+    if number % 3:
+        killed = kill_among_files(scene, "review", "land", "night")
+    else:  # The draft is removed last.
+        folders = state_folders(scene, "drafts/night", "drafts/night/work/0/a")
+        killed = kill(scene, ("review", "land", "night"), folders, flags.DELETE, random.choice([1, FILES]))
+    is_torn = scene.picture() not in (before, after)
+    is_waiting = "night" in scene.rig("review", expect=0).out
+    has_landed = bool(scene.check_landed())
+    same(scene.picture(), after if has_landed else before)
+    assert has_landed or is_waiting, "the draft is lost"
+    if is_waiting:
+        land_and_undo(scene, before, after)
+    else:
+        assert settle(scene, before, after) and not list(scene.state.glob("rig/*/drafts/night"))
+    return {"killed": killed, "half-way": is_torn, "ended as after": has_landed}
 
 
 def journalling(scene, _):
