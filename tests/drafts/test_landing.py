@@ -94,6 +94,27 @@ def test_the_users_gc_cannot_take_what_the_draft_needs(workspace, is_packed):
     assert subjects(workspace, "side") == ["one", "base", "first"]
 
 
+def test_a_branch_that_the_draft_starts_stands_on_the_users_commits(workspace):
+    project(workspace)
+    work(workspace, f"{LAST} src/b; git stash -q; git switch -qc fix; {FIRST} src/a; git commit -qam one")
+    sh(workspace, f"{LAST} src/a; git commit -qam mine; {LAST} docs/guide; git stash -q")
+    sh(workspace, "git update-index --skip-worktree package.json; echo x > planned; git add -N planned")
+    lands_and_is_undone(workspace)
+    assert (subjects(workspace, "fix"), subjects(workspace, "main")) == (["one", "mine", "first"], ["mine", "first"])
+    assert sh(workspace, "git branch --show-current; git stash list | wc -l") == "fix\n2\n"
+    assert sh(workspace, "git ls-files -v package.json") == "S package.json\n" and status(workspace) == [" A planned"]
+
+
+def test_history_that_the_draft_rewrote_does_not_replace_the_users_commits(workspace):
+    project(workspace)
+    work(workspace, f"{FIRST} src/a; git commit -qa --amend -m amended")
+    sh(workspace, f"{LAST} src/b; git commit -qam mine")
+    assert "the history of main" in lands_nothing(workspace)
+    land(workspace, "--keep-both")
+    assert (subjects(workspace), subjects(workspace, "rig/night")) == (["mine", "first"], ["amended"])
+    assert status(workspace) == [" M src/a"]
+
+
 def test_a_gc_in_the_draft_takes_nothing_of_the_users(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a; git commit -qam one; git gc -q --prune=now")

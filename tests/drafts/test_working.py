@@ -133,6 +133,20 @@ def test_a_folder_is_renamed_the_first_time(workspace):
     assert "R  docs/guide -> manual/guide" in status(workspace)
 
 
+def test_a_folder_with_dependencies_in_it_is_renamed(workspace):
+    write(install(project(workspace) / "src"), {"node_modules/.env": SECRET})
+    install(workspace / "docs")
+    with Gate(workspace, draft="night") as gate:
+        passes(gate, "rm src/node_modules/pad/1.js", "cd src && git mv b ../docs")
+        assert not list(gate.draft.path.rglob("7.js"))
+        assert output(gate, "git mv src lib && cat lib/node_modules/pad/7.js && ls") == "7\ndocs\nlib\npackage.json"
+        assert output(gate, "ls lib/node_modules/pad | wc -l") == "309" and not stored_copies(gate)
+        passes(gate, "git mv lib src", "git mv docs manual")
+    land(workspace)
+    assert (workspace / "manual/node_modules/pad/7.js").exists() and not (workspace / "docs").exists()
+    assert (workspace / "src/node_modules/.env").read_text() == SECRET
+
+
 def test_file_tools_work_on_the_draft(workspace):
     install(project(workspace))
     before = snapshot(workspace)

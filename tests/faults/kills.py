@@ -147,7 +147,9 @@ def landing_a_draft(scene, number):
         folders = state_folders(scene, "drafts/night", "drafts/night/work/0/a")
         killed = kill(scene, ("review", "land", "night"), folders, flags.DELETE, random.choice([1, FILES]))
     is_torn = scene.picture() not in (before, after)
-    is_waiting = "night" in scene.rig("review", expect=0).out
+    listing = scene.rig("review", expect=0).out
+    is_waiting = "night" in listing
+    assert "draft night" not in listing, "the same work also waits as a held change set"
     has_landed = bool(scene.check_landed())
     same(scene.picture(), after if has_landed else before)
     assert has_landed or is_waiting, "the draft is lost"

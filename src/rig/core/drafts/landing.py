@@ -133,10 +133,18 @@ class DraftReview:
         self._workspace, self._journal, self._draft = workspace, journal, draft
         self._subject = f"draft {draft.name}"
 
+    def _drop_interrupted_landings(self) -> None:
+        """The store holds a landing that was cut off. The draft still has that work, and it should wait only once."""
+        store = self._workspace.store
+        for held in list(store.catalogue.each(store.catalogue.ids("held"))):
+            if held.subject == self._subject and not held.by_command:
+                store.retention.drop(held.id)
+
     @contextlib.contextmanager
     def preview(self, paths: Sequence[str] = (), *, is_shown: bool = False) -> Iterator[Preview]:
         """`paths` narrow the diff alone. `is_shown` says that a person sees it, so that a later yes is to this."""
         workspace = self._workspace
+        self._drop_interrupted_landings()
         with contextlib.ExitStack() as cleanup:
             work = _Work(workspace, self._draft, cleanup)
             merge = work.merge(work.net.changes, keep_both=True)
@@ -156,6 +164,7 @@ class DraftReview:
     def land(self, paths: Sequence[str] = (), *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
         """Unless `only_if_allowed`, this is a person's yes. The draft goes once all of it has landed and it is idle."""
         workspace, repository, report = self._workspace, self._workspace.repository, self._draft.report()
+        self._drop_interrupted_landings()
         with contextlib.ExitStack() as cleanup:
             work = _Work(workspace, self._draft, cleanup)
             changes = work.within(paths)
@@ -175,6 +184,7 @@ class DraftReview:
             result = judge_and_land(work.judged_in, work.runner, approvals, draft, start, holds=False)
             approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
             if result.refused:
+                self._drop_interrupted_landings()
                 raise self._why_not(list(result.refused), only_if_allowed)
             stays = bool(paths) or work.is_in_use
             if stays:
@@ -202,6 +212,7 @@ class DraftReview:
         """With `paths`, the draft stays, and its changes to those will not land."""
         if not paths and self._draft.is_in_use():
             raise RigError(f"a rig is still working in the draft {self._draft.name}. Stop it first")
+        self._drop_interrupted_landings()
         record = {"workspace": str(self._workspace.folder), "change_set": "", "subject": self._subject}
         if not paths:
             self._journal().write("drop", paths=[], **record)

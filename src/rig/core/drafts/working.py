@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ from rig.core.errors import GitError, RigError
 from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.hosts import Hosts
+from rig.core.sandbox import copyup
 from rig.core.sandbox.lasting import LastingView
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.loopback import Address
@@ -111,6 +113,7 @@ class DraftRunner(CommandRunner):
 
     def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
         masks, output = self._catch_up(), Output()
+        self._prepare_moves(command)
         earlier_objects = self._own_objects() if self._signs() else None
 
         def take(stream: int, data: bytes) -> None:
@@ -124,6 +127,15 @@ class DraftRunner(CommandRunner):
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
         left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
         return Ran(None, None, ended, output.text(), refused, job, left_unsigned)
+
+    def _prepare_moves(self, command: str) -> None:
+        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
+        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
+            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
+            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
+            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
+                for folder in copyup.expected(f"git mv {' '.join(paths)}", self._repository, real):
+                    self._view.free_for_renaming(folder)
 
     def _own_objects(self) -> set[str]:
         """The objects that git has written in the draft. A job may be removing some, and only a note depends on it."""

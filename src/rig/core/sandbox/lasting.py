@@ -31,6 +31,7 @@ class ViewFiles(Layer):
 class LastingView:
     def __init__(self, sandbox: Sandbox, repository: Repository, folder: Path, shown_through: Collection[str]) -> None:
         self._sandbox, self._repository, self._shown = sandbox, repository, set(shown_through)
+        self._folder = folder
         self._ways = {above for path in shown_through for above in parents(path)}
         self._curtain = Layer(repository, sandbox.scratch)
         # What the curtain has at each path: the blob id of a stand-in, or nothing for a mark of removal.
@@ -76,6 +77,24 @@ class LastingView:
                 self._curtain.copy(path, masks.layer, status)
             self._drawn[path] = wanted[path]
         self._curtain.relock()
+
+    def free_for_renaming(self, folder: str) -> None:
+        """A folder in which real files show cannot be renamed. So they are copied, and it is then cut loose from them.
+
+        What a command sees is the same after each step, so a kill does no harm.
+        """
+        if folder not in self._ways and not self.shows_through(folder):
+            return
+        with self.files() as files, Layer(self._repository, self._folder, "work") as work:
+            if not files.is_folder(folder) or (work.is_folder(folder) and work.is_opaque(folder)):
+                return
+            for path in files.walk(folder):
+                if not work.status(path) and (status := files.status(path)):
+                    above, name = files.at(path)
+                    # The overlay copies whatever is written to.
+                    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=above, follow_symlinks=False)
+            work.make_opaque(folder)
+        self.forget_lookups()
 
     def forget_lookups(self) -> None:
         """An overlay remembers what it has found. Since then the curtain, or another rig, may have changed that."""

@@ -139,7 +139,12 @@ def merge_git(plan: dict[str, Any]) -> list[str]:
     if branch not in (own_branch, "HEAD"):
         git("symbolic-ref", "-m", "rig: land", "HEAD", branch)
     if staged:
+        # A tree has no place for the files that the user has marked with `git add -N`.
+        planned = git("diff-files", "--ita-invisible-in-index", "--diff-filter=A", "--name-only", "-z")
         git("read-tree", "--reset", "-i", staged)
+        if planned:
+            options = ("-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+            git("--literal-pathspecs", "add", *options, given=planned, fine=(0, 1, 128))
     return said
 
 

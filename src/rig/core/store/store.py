@@ -155,12 +155,11 @@ class Store:
         if not (work := self.catalogue.unfinished()):
             return
         newest = work.change_sets[-1]
-        wanted = net_effect(change for change_set in work.change_sets for change in change_set.changes)
-        if work.state != "redoing":
-            wanted = reversal(_combined(work), wanted)
+        changes = net_effect(change for change_set in work.change_sets for change in change_set.changes)
+        wanted = changes if work.state == "redoing" else reversal(_combined(work), changes)
         try:
             with Files(self._repository.top) as real:
-                transition.remove_temporaries(real, wanted, newest.id)
+                transition.remove_temporaries(real, changes, newest.id)
                 steps = Planner(real, self.blobs).plan(_combined(work), wanted, [], interrupted=True).steps
                 self._check(real, steps, [])
                 staged = transition.stage_content(real, steps, _StoredContent(self.blobs), newest.id)
