@@ -1,5 +1,6 @@
 """A user's built project, and the steps that the tests of drafts take in it."""
 
+import pytest
 from gate.scenes import passes
 from store.in_process import attempt, rig
 from support import repository, run, sh, snapshot, write
@@ -8,6 +9,11 @@ from rig import Gate
 
 CANARY = "canary-5d20b7"
 CI = ".github/workflows/ci.yml"
+
+
+def more(*values):
+    """A further case, which CI leaves out."""
+    return pytest.param(*values, marks=pytest.mark.more)
 
 
 def lines(name):

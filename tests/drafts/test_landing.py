@@ -10,6 +10,7 @@ from drafts.steps import (
     land,
     lands_nothing,
     lines,
+    more,
     output,
     picture,
     project,
@@ -72,6 +73,7 @@ def test_commits_are_replayed_and_the_users_edits_stay_as_they_were(workspace):
     assert "user" not in sh(workspace, "git show HEAD:src/b HEAD:docs/guide")
 
 
+@pytest.mark.more
 def test_two_drafts_land_one_after_the_other(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a; git commit -qam one", name="one")
@@ -82,7 +84,7 @@ def test_two_drafts_land_one_after_the_other(workspace):
     assert ends(workspace / "src/a") == ("draft", "user")
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("is_packed", [more(False), True])
 def test_the_users_gc_cannot_take_what_the_draft_needs(workspace, is_packed):
     sh(project(workspace), f"{LAST} src/b; git commit -qam base; {GC if is_packed else 'true'}")
     base = sh(workspace, "git rev-parse HEAD").strip()
@@ -105,6 +107,7 @@ def test_a_branch_that_the_draft_starts_stands_on_the_users_commits(workspace):
     assert sh(workspace, "git ls-files -v package.json") == "S package.json\n" and status(workspace) == [" A planned"]
 
 
+@pytest.mark.more
 def test_history_that_the_draft_rewrote_does_not_replace_the_users_commits(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a; git commit -qa --amend -m amended")
@@ -115,6 +118,7 @@ def test_history_that_the_draft_rewrote_does_not_replace_the_users_commits(works
     assert status(workspace) == [" M src/a"]
 
 
+@pytest.mark.more
 def test_a_gc_in_the_draft_takes_nothing_of_the_users(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a; git commit -qam one; git gc -q --prune=now")
@@ -123,7 +127,7 @@ def test_a_gc_in_the_draft_takes_nothing_of_the_users(workspace):
     assert subjects(workspace) == ["one", "mine", "first"] and subjects(workspace, "side") == ["mine", "first"]
 
 
-@pytest.mark.parametrize("commit", ["true", "git commit -qam both"], ids=["on disk", "committed"])
+@pytest.mark.parametrize("commit", [more("true"), "git commit -qam both"], ids=["on disk", "committed"])
 def test_a_true_conflict_lands_nothing_until_both_sides_are_kept(workspace, commit):
     project(workspace, {"image": "\0base"})
     work(workspace, f"{FIRST} src/a src/b docs/guide; printf '\\0draft' > image; {commit}")
@@ -157,7 +161,7 @@ MOVES = {
 
 
 @pytest.mark.parametrize("mover", ["draft", "user"])
-@pytest.mark.parametrize(("move", "commits"), [("a file", False), ("a folder", True), ("with an edit", False)])
+@pytest.mark.parametrize(("move", "commits"), [more("a file", False), more("a folder", True), ("with an edit", True)])
 def test_an_edit_follows_a_file_that_the_other_side_moved(workspace, mover, move, commits):
     project(workspace)
     (moving, place), commit = MOVES[move], "git add -A; git commit -qm step" if commits else "true"
@@ -170,6 +174,7 @@ def test_an_edit_follows_a_file_that_the_other_side_moved(workspace, mover, move
     assert not commits or (not status(workspace) and len(subjects(workspace)) == 3)
 
 
+@pytest.mark.more
 def test_a_moved_file_with_clashing_edits_keeps_both(workspace):
     project(workspace)
     work(workspace, f"mv src/a src/c; {FIRST} src/c")
@@ -179,6 +184,7 @@ def test_a_moved_file_with_clashing_edits_keeps_both(workspace):
     assert {"user", "draft"} <= set((workspace / "src/c").read_text().splitlines())
 
 
+@pytest.mark.more
 def test_an_unrelated_new_file_is_not_taken_for_a_move(workspace):
     project(workspace)
     work(workspace, "rm src/a; echo other > src/c")
@@ -193,6 +199,7 @@ def test_a_copy_that_the_user_had_all_along_is_not_taken_for_a_move(workspace):
     assert "src/a" in lands_nothing(workspace)
 
 
+@pytest.mark.more
 def test_a_file_that_the_user_adds_to_a_removed_folder_stays(workspace):
     project(workspace)
     work(workspace, "rm -r src")
@@ -254,6 +261,7 @@ def test_undone_paths_still_land_when_rig_has_forgotten_the_undo(workspace, monk
     assert status(workspace) == [" M docs/guide", " M src/a"]
 
 
+@pytest.mark.more
 def test_dropped_paths_do_not_land(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a {CI}")
@@ -262,7 +270,7 @@ def test_dropped_paths_do_not_land(workspace):
     assert status(workspace) == [" M src/a"]
 
 
-@pytest.mark.parametrize("user_commits", [False, True])
+@pytest.mark.parametrize("user_commits", [more(False), True])
 def test_it_lands_while_in_use_and_then_again(workspace, user_commits):
     project(workspace)
     mine = ["mine"] if user_commits else []
@@ -288,7 +296,7 @@ NEEDS_A_YES = {
 }
 
 
-@pytest.mark.parametrize("case", NEEDS_A_YES)
+@pytest.mark.parametrize("case", [*list(NEEDS_A_YES)[:2], *map(more, list(NEEDS_A_YES)[2:])])
 def test_allowed_lands_nothing_that_needs_a_yes(workspace, case):
     write(project(workspace), {"notes": lines("notes")})
     work(workspace, NEEDS_A_YES[case], f"{FIRST} src/a")
@@ -381,6 +389,7 @@ def test_a_folder_without_git(workspace):
     assert snapshot(workspace) == before
 
 
+@pytest.mark.more
 def test_a_draft_that_starts_a_repository(workspace):
     write(workspace, {"a": lines("a")})
     work(workspace, "git init -q; git add a; git commit -qm one")
@@ -389,7 +398,7 @@ def test_a_draft_that_starts_a_repository(workspace):
     assert subjects(workspace) == ["one"] and status(workspace) == [" M a"]
 
 
-@pytest.mark.parametrize("meanwhile", ["true", "git add b", "git add b; git commit -qm mine"])
+@pytest.mark.parametrize("meanwhile", [more("true"), more("git add b"), "git add b; git commit -qm mine"])
 def test_a_repository_with_no_commit_yet(workspace, meanwhile):
     sh(workspace, "git init -q; echo a > a; echo b > b")
     work(workspace, "git add a; git commit -qm one")

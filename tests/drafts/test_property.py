@@ -10,6 +10,7 @@ import random
 import re
 
 import pytest
+from drafts.steps import more
 from store.in_process import attempt
 from store.test_nothing_is_lost import (
     COMMITTED,
@@ -115,7 +116,7 @@ def start(workspace, home, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("seed", SEEDS if "LOSS_EXAMPLES" in os.environ else SEEDS[:2])
+@pytest.mark.parametrize("seed", SEEDS if "LOSS_EXAMPLES" in os.environ else [SEEDS[0], *map(more, SEEDS[1:])])
 def test_random_steps_lose_nothing(start, seed):
     project = start()
     project.play(random_steps(seed))

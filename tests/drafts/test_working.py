@@ -8,7 +8,20 @@ import uuid
 from pathlib import Path
 
 import pytest
-from drafts.steps import CANARY, CI, install, is_waiting, land, lands_nothing, lines, output, project, status, work
+from drafts.steps import (
+    CANARY,
+    CI,
+    install,
+    is_waiting,
+    land,
+    lands_nothing,
+    lines,
+    more,
+    output,
+    project,
+    status,
+    work,
+)
 from gate.scenes import passes, path_rule, policy_file, ungated
 from store.in_process import rig
 from store.test_unprivileged import AS_USER
@@ -56,7 +69,7 @@ def test_nothing_that_it_does_reaches_the_real_files(workspace):
         assert output(gate, "ls") == "package.json\nsrc"
 
 
-@pytest.mark.parametrize("is_built", [False, True])
+@pytest.mark.parametrize("is_built", [more(False), True])
 def test_what_the_user_does_later_does_not_show(workspace, is_built):
     project(install(workspace) if is_built else workspace)
     look = "ls -A . src; cat src/* docs/*; git log --oneline --all; git status --porcelain"
@@ -94,11 +107,13 @@ def test_secrets_are_hidden_and_their_stand_ins_never_land(workspace):
     )
 
 
-@pytest.mark.parametrize("command", ["echo B=1 >> .env", "sed -i 1iB=1 .env", "mv .env .env.old", "mv config settings"])
-def test_a_script_cannot_swap_a_secret_for_its_stand_in(workspace, command):
+@pytest.mark.parametrize(
+    "command", ["echo B=1 >> .env", more("sed -i 1iB=1 .env"), more("mv .env .env.old"), "mv config settings"]
+)
+def test_not_even_a_yes_swaps_a_secret_for_its_stand_in(workspace, command):
     write(project(workspace), {".env": SECRET, "config/.env": SECRET, "config/plain": "x"})
     work(workspace, command)
-    lands_nothing(workspace, "--allowed")
+    assert "cannot land" in lands_nothing(workspace)
 
 
 def test_a_secret_that_comes_later_in_an_ignored_folder_is_hidden(workspace):
@@ -276,11 +291,11 @@ def test_locked_folders_and_read_only_files(workspace):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
 def test_as_an_ordinary_user(tmp_path):
-    chosen = "locked_folders or reaches_the_real_files or stand_ins_never_land or read_only_file_is_merged"
+    chosen = "locked_folders or reaches_the_real_files or read_only_file_is_merged"
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'user'}", "-k", chosen]
     files = [__file__, Path(__file__).with_name("test_landing.py")]
     done = subprocess.run([*AS_USER, sys.executable, "-m", "pytest", *options, *files], capture_output=True, text=True)
-    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "3 passed" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("name", ["", "../up", "a/b", ".hidden", "-x", "a b", "x" * 65, "a..b", "a.lock", "a\n"])

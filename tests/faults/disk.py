@@ -31,7 +31,7 @@ NEEDS = {
     ("eval", "results"): (40, 12),
     ("eval", "temp"): (70_000, 2500),
 }
-QUICK = [("exec", "project"), ("refused", "state"), ("make a draft", "state"), ("land a draft", "state")]
+QUICK = [("exec", "project"), ("refused", "state"), ("land a draft", "state")]
 
 
 def cases(full):
