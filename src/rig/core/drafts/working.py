@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import re
 import threading
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from rig.core.actions import CallStreams
-from rig.core.changes import name_of
+from rig.core.changes import child, name_of
 from rig.core.commands import CommandRunner, Ran
+from rig.core.differences import is_commit_or_tag
 from rig.core.drafts.base import Base, BaseFile
 from rig.core.drafts.folder import NamedDraft
 from rig.core.drafts.making import make_draft
@@ -17,7 +19,9 @@ from rig.core.errors import GitError, RigError
 from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.hosts import Hosts
+from rig.core.sandbox import copyup
 from rig.core.sandbox.lasting import LastingView
+from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.loopback import Address
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.output import Output
@@ -26,7 +30,7 @@ from rig.core.workspace import Workspace
 
 
 def open_base(workspace: Workspace, draft: NamedDraft) -> Base:
-    return Base(draft, lambda change_set: workspace.store.catalogue.state_of(change_set) == "undone")
+    return Base(draft, workspace.store.catalogue.state_of)
 
 
 class DraftRunner(CommandRunner):
@@ -109,6 +113,8 @@ class DraftRunner(CommandRunner):
 
     def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
         masks, output = self._catch_up(), Output()
+        self._prepare_moves(command)
+        earlier_objects = self._own_objects() if self._signs() else None
 
         def take(stream: int, data: bytes) -> None:
             output.add(data)
@@ -119,7 +125,29 @@ class DraftRunner(CommandRunner):
         process = self._attend(command, masks, self._view.trees, process_streams)
         ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
-        return Ran(None, None, ended, output.text(), refused, job)
+        left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
+        return Ran(None, None, ended, output.text(), refused, job, left_unsigned)
+
+    def _prepare_moves(self, command: str) -> None:
+        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
+        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
+            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
+            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
+            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
+                for folder in copyup.expected(f"git mv {' '.join(paths)}", self._repository, real):
+                    self._view.free_for_renaming(folder)
+
+    def _own_objects(self) -> set[str]:
+        """The objects that git has written in the draft. A job may be removing some, and only a note depends on it."""
+        folders = [child(folder, "objects") for folder in self.inspector.secrets.git_tokens.folders]
+        with contextlib.suppress(OSError), Layer(self._repository, self._draft.path, "work") as work:
+            return {path for folder in folders for path in work.walk(folder)}
+        return set()
+
+    def _made_commit_or_tag(self, earlier_objects: set[str]) -> bool:
+        with contextlib.suppress(OSError), Layer(self._repository, self._draft.path, "work") as work:
+            return any(is_commit_or_tag(work, path) for path in self._own_objects() - earlier_objects)
+        return False
 
     def _show_jobs_the_real_files(self) -> None:
         """A job shares its view with every command, so it has seen their edits already."""
