@@ -116,28 +116,33 @@ class Merge:
         moved_by_work, moved_by_user = self._renames(real, secrets)
         self._followed = set(moved_by_work)
         old_paths = {new: old for old, new in moved_by_work.items()}
-        for path, change in self._changes.items():
+        to_apply = [
+            c for p, c in self._changes.items() if p not in skipped and not (skipped and self._is_pruned_object(c))
+        ]
+        for change in to_apply:
+            path = change.path
             if path in old_paths:
                 self._follow(self._changes[old_paths[path]], change, old_paths[path], path, draft, real)
             elif path in moved_by_user:
                 self._follow(change, change, moved_by_user[path], moved_by_user[path], draft, real)
-            elif path not in skipped and not (skipped and self._is_pruned_object(change)):
-                self._apply(change, draft, real, is_secret=path in secrets)
+            elif path not in secrets:
+                self._apply(change, draft, real, is_secret=False)
         draft.files.relock()
-        said = [
-            f"You have both changed {folder}. Your files there stayed, so rebuild it."
-            for folder in sorted(self._given_way)
-        ]
-        may_lack_objects = self.spare_objects and any(change.edits for change in through_git)
-        was_needed = bool(self._to_merge or skipped or moved_by_work or moved_by_user)
-        if not self._to_merge and not skipped and not may_lack_objects:
-            return Merged(self._clashing, said, was_needed)
-        outcome = self._run_script(draft, runner, with_git=bool(skipped))
+        outcome: dict[str, list[str]] = {"clashing": [], "unmarked": [], "said": []}
+        if self._to_merge or skipped or (self.spare_objects and any(change.edits for change in through_git)):
+            outcome = self._run_script(draft, runner, with_git=bool(skipped))
         for each in self._to_merge:
             if each.path in outcome["unmarked"]:
                 self._clash(each.after, draft, real)
+        # Secrets come last, so that git, which ran on settings that nobody has judged yet, saw only their stand-ins.
+        # If it has written to one, that was a log with a token in it.
+        for change in to_apply:
+            if change.path in secrets and not draft.files.status(change.path):
+                self._apply(change, draft, real, is_secret=True)
         draft.files.relock()
+        said = [f"You have both changed {x}. Your files there stayed, so rebuild it." for x in sorted(self._given_way)]
         clashing = list(dict.fromkeys([*self._clashing, *outcome["clashing"]]))
+        was_needed = bool(self._to_merge or skipped or moved_by_work or moved_by_user)
         return Merged(clashing, [*said, *outcome["said"]], was_needed)
 
     def _renames(self, real: Files, secrets: Container[str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -55,9 +55,8 @@ class Report(Struct):
     last_test: str = ""
     last_test_code: int = 0
     refused: list[str] = []
-    # What a person was last shown: a digest of all of the work, and one for each thing that needs a yes.
-    seen_work: str = ""
-    seen_questions: list[str] = []
+    # If a person has been shown the draft: a token for each thing in it that needed a yes.
+    seen: list[str] | None = None
 
 
 class NamedDraft:

@@ -125,7 +125,7 @@ class _Work:
         """
         paths = (change.path for change in self.net.changes)
         git = self.net.digest(path for path in paths if ".git" in path.split("/") or path.startswith("../"))
-        return {f"{each.rule} {self.net.digest(each.paths or None)} {git} {each.paths!a}" for each in verdicts}
+        return {f"{v.rule} {path!a} {self.net.digest([path])} {git}" for v in verdicts for path in v.paths or ("",)}
 
 
 class DraftReview:
@@ -159,7 +159,7 @@ class DraftReview:
             yield Preview(change_set, whole.paths(), part, merged.clashing, merged.said)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
-        report.seen_work, report.seen_questions = work.net.digest(), sorted(work.questions(verdicts))
+        report.seen = sorted(work.questions(verdicts))
 
     def land(self, paths: Sequence[str] = (), *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
         """Unless `only_if_allowed`, this is a person's yes. The draft goes once all of it has landed and it is idle."""
@@ -171,8 +171,7 @@ class DraftReview:
 
             def answer(question: Question) -> Answer:
                 verdicts = [replace(v, paths=tuple(map(self._from_top, v.paths))) for v in question.verdicts]
-                is_as_seen = report.seen_work in ("", work.net.digest())
-                return "once" if is_as_seen or work.questions(verdicts) <= set(report.seen_questions) else "no"
+                return "once" if report.seen is None or work.questions(verdicts) <= set(report.seen) else "no"
 
             grants = None if "always" in workspace.policy.forbid else workspace.store.ledger
             deciders = Deciders(None if only_if_allowed else answer, grants)
@@ -226,4 +225,4 @@ class DraftReview:
 
 
 def _forget_what_was_seen(report: Report) -> None:
-    report.seen_work, report.seen_questions = "", []
+    report.seen = None

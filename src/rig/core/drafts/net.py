@@ -9,6 +9,7 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -57,6 +58,8 @@ class NetEffect:
         before = self._before(path, shows)
         if before and is_file(after) and after and after.content == self._stand_in(path, shows):
             after = replace(before, mode=after.mode)
+        elif copied and copied.stand_in and is_file(after) and path not in self._masks.hidden:
+            self.baseless.add(path)  # It is an edit of a stand-in, and the gate no longer takes the file for a secret.
         if not is_same(before, after) and not self._is_git_routine(path, before, after):
             self.changes.append(Change(path, before, after))
         elif not is_folder(after):
@@ -159,12 +162,11 @@ class NetEffect:
                     elif is_new:
                         yield path
 
-    def digest(self, paths: Iterable[str] | None = None) -> str:
-        """It differs whenever the draft's version of one of these paths does. By default they are all of them."""
-        wanted = None if paths is None else set(paths)
-        found = [
-            (change.path, change.after and (change.after.kind, change.after.mode, change.after.meaning))
-            for change in self.changes
-            if wanted is None or change.path in wanted
-        ]
+    def digest(self, paths: Iterable[str]) -> str:
+        """It differs whenever the draft's version of one of these paths does."""
+        found = [(path, self._meanings.get(path)) for path in paths]
         return hashlib.sha256(ascii(found).encode()).hexdigest()
+
+    @cached_property
+    def _meanings(self) -> dict[str, str]:
+        return {c.path: f"{c.after.kind} {c.after.mode} {c.after.meaning}" if c.after else "gone" for c in self.changes}

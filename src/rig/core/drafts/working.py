@@ -56,6 +56,7 @@ class DraftRunner(CommandRunner):
                 if joined != setup:
                     draft.save_setup(joined)
             self._hidden = set(setup.hidden)
+            self._checked_masks: Masks | None = None
             self._view = LastingView(sandbox, self._repository, draft.path, setup.shown_through)
             self._cleanup.callback(self._view.close)
             sandbox.loopback.is_mirrored = self._is_named
@@ -83,11 +84,25 @@ class DraftRunner(CommandRunner):
             self.start(real).close()
             masks = self._current_masks(real)
             self._view.draw_curtain(real, masks)
-            if forgets:
+            if forgets or masks is not self._checked_masks:
                 self._view.forget_lookups()
             if newly_secret := [p for p in masks.hidden if p not in self._hidden and not self._view.shows_through(p)]:
                 self._hide_copies(newly_secret, masks)
+            if masks is not self._checked_masks:
+                self._make_sure_of(masks, real)
+                self._checked_masks = masks
         return masks
+
+    def _make_sure_of(self, masks: Masks, real: Files) -> None:
+        """The kernel does not look again at a folder that a job is using, and so misses a stand-in that comes later."""
+        if not (exposed := self._view.exposed(real, masks)):
+            return
+        for job in self.jobs.open():
+            job.stop()
+        self._workspace.tell(f"The draft's jobs were stopped, so that the new secret {exposed[0]} could be hidden.")
+        self._view.forget_lookups()
+        if self._view.exposed(real, masks):
+            raise RigError(f"the secret {exposed[0]} cannot be hidden. Start rig again")
 
     def _hide_copies(self, paths: list[str], masks: Masks) -> None:
         base, hidden = open_base(self._workspace, self._draft), dict[str, BaseFile | None]()

@@ -78,6 +78,12 @@ class LastingView:
             self._drawn[path] = wanted[path]
         self._curtain.relock()
 
+    def exposed(self, real: Files, masks: Masks) -> list[str]:
+        """The secrets whose real text shows through."""
+        with self.files() as files, Layer(self._repository, self._folder, "work") as work:
+            from_below = [path for path in masks.hidden if not work.status(path) and files.is_file(path)]
+            return [path for path in from_below if files.read(path) == real.read(path)]
+
     def free_for_renaming(self, folder: str) -> None:
         """A folder in which real files show cannot be renamed. So they are copied, and it is then cut loose from them.
 

@@ -179,9 +179,26 @@ def free_branch(name: str, tip: str) -> str:
     return next(each for each in names if value_of(f"refs/heads/{each}") in ("", tip))
 
 
+def start_no_programs() -> None:
+    """The work may have named programs in git's settings. If they ran, what lands could differ from what was shown."""
+    settings = {"log.showSignature": "false", "submodule.recurse": "false", "diff.ignoreSubmodules": "all"}
+    for key in os.fsdecode(git("config", "--list", "--name-only", "-z", fine=(0, 128))).split("\0"):
+        section, last = key.partition(".")[0], key.rpartition(".")[2]
+        if section == "filter":
+            settings[key] = "false" if last == "required" else ""
+        elif section == "merge" and last == "driver":
+            settings[key] = "git merge-file %A %O %B"
+        elif section == "hook" and last == "command":
+            settings[key] = "true"
+    os.environ.update(GIT_ALLOW_PROTOCOL="none", GIT_CONFIG_COUNT=str(len(settings)))
+    for number, (key, value) in enumerate(settings.items()):
+        os.environ.update({f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value})
+
+
 def main() -> None:
     plan = json.loads(sys.stdin.readline())
     os.chdir(plan["top"])
+    start_no_programs()
     with_markers, said = bool(plan["spare_branch"]), []
     places = {path: merge_text(path, base, theirs, with_markers=with_markers) for path, base, theirs in plan["files"]}
     clashing, unmarked = [path for path in places if places[path]], [path for path in places if places[path] >= 128]
