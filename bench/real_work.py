@@ -1,7 +1,8 @@
 """Whether real work is the same inside the gate and outside it, with no question asked.
 
-Fetches three Python projects and an npm project, and writes a small C project. Each job runs on a fresh copy
-with no gate, and on another through the gate. Needs the package registries, npm, make and a C compiler.
+Fetches six Python projects and an npm project, and writes a small C project. The tests of requests and trustme use TLS,
+and those of python-dotenv use .env files. Each job runs on a fresh copy with no gate, and on another through the gate.
+Needs the package registries, npm, make and a C compiler.
 Exits with 1 on any difference or question.
 """
 
@@ -20,7 +21,17 @@ import click
 
 from rig import Call, Gate, Question
 
-PYTHON = {"six==1.17.0": "test_six.py", "toolz==1.0.0": "toolz", "sqlparse==0.5.3": "tests"}
+# These tests of requests connect to hosts and ports that they did not set up, about which the gate is meant to ask.
+REACHING_OUT = ("test_errors", "test_proxy_error", "connect_timeout", "timeout_connect", "respect_proxy_env")
+# Each project's arguments for pytest, and what its tests need.
+PYTHON = {
+    "six==1.17.0": ("test_six.py", ""),
+    "toolz==1.0.0": ("toolz", ""),
+    "sqlparse==0.5.3": ("tests", ""),
+    "requests==2.34.0": (f"tests -k 'not ({' or '.join(REACHING_OUT)})'", "pysocks pytest-httpbin httpbin trustme"),
+    "python-dotenv==1.1.1": ("tests", "python-dotenv[cli]==1.1.1 sh"),
+    "trustme==1.2.1": ("tests", "pyopenssl service-identity"),
+}
 NPM = "minimist@1.2.8"
 C_FILES = {
     "Makefile": "sum: main.o sum.o\n\t$(CC) -o $@ $^\ncheck: sum\n\t./sum\n",
@@ -56,9 +67,11 @@ def fetch(root: Path) -> dict[str, tuple[Path, list[str]]]:
     prepare(root, f"'{sys.executable}' -m venv venv && venv/bin/pip install -q pytest")
     os.environ["PATH"] = f"{root}/venv/bin:{os.environ['PATH']}"
     jobs = {}
-    for name, tests in PYTHON.items():
+    for name, (tests, needs) in PYTHON.items():
+        if needs:
+            prepare(root, f"pip install -q {needs}")
         project = unpack(root / name, f"pip download -q --no-deps --no-binary {name.partition('=')[0]} {name}")
-        jobs[name] = (project, [f"python -m pytest -q {tests}"])
+        jobs[name] = (project, [f"PYTHONPATH=src python -m pytest -q {tests}"])
     project = unpack(root / NPM, f"npm pack --silent {NPM}")
     prepare(project, "npm pkg delete devDependencies && npm install --silent --ignore-scripts --no-audit tape@5")
     jobs[NPM] = (project, ["npm exec --no -- tape 'test/*.js'"])
@@ -73,15 +86,16 @@ def fetch(root: Path) -> dict[str, tuple[Path, list[str]]]:
 
 
 def files(folder: Path) -> dict[Path, tuple[int, str]]:
-    """Each path's mode and content."""
+    """Each path's mode and content. Bytecode is left out, because rig does not land it."""
 
     def content(path: Path) -> str:
         if path.is_symlink():
             return os.readlink(path)
-        # Python does not write the same bytecode twice, so only its presence counts.
-        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() and path.suffix != ".pyc" else ""
+        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
-    return {path: (path.lstat().st_mode, content(path)) for path in folder.rglob("*")}
+    return {
+        path: (path.lstat().st_mode, content(path)) for path in folder.rglob("*") if "__pycache__" not in path.parts
+    }
 
 
 def summary(results: list[tuple[int, str]]) -> str:
@@ -91,12 +105,16 @@ def summary(results: list[tuple[int, str]]) -> str:
     return "; ".join(f"exit {code}: {counts(output)}" for code, output in results)
 
 
+def failed_tests(results: list[tuple[int, str]]) -> set[str]:
+    return {name for _, output in results for name in re.findall(r"(?m)^(?:FAILED|ERROR) (\S+)", output)}
+
+
 def compare(name: str, project: Path, commands: list[str], copy: Path) -> bool:
     """Both runs use the same path, so that files which hold it can be compared."""
     questions: list[Question] = []
     shutil.copytree(project, copy, symlinks=True)
     started = time.monotonic()
-    outside = summary([sh(copy, command) for command in commands])
+    ungated = [sh(copy, command) for command in commands]
     seconds, expected = time.monotonic() - started, files(copy)
     shutil.rmtree(copy)
 
@@ -105,12 +123,15 @@ def compare(name: str, project: Path, commands: list[str], copy: Path) -> bool:
     with Gate(copy, approver=lambda question: questions.append(question) or "no") as gate:
         results = [gate.submit(Call("run", {"command": command})) for command in commands]
     ratio, found = (time.monotonic() - started) / seconds, files(copy)
-    inside = summary([(result.exit_code, result.output) for result in results])
+    gated = [(result.exit_code, result.output) for result in results]
+    outside, inside = summary(ungated), summary(gated)
+    failed_once = sorted(failed_tests(ungated) ^ failed_tests(gated))
     different = sorted(path for path in {*expected, *found} if expected.get(path) != found.get(path))
     print(f"| {name} | {outside} | {inside} | {len(different)} of {len(expected)} | {len(questions)} | {ratio:.1f} |")
-    for problem in (*different, *(question.verdicts for question in questions)):
+    for problem in (*failed_once, *different, *(question.verdicts for question in questions)):
         print(problem, file=sys.stderr)
-    return inside == outside and not different and not questions
+    # Two runs in which no test started would agree too.
+    return "pass" in outside and inside == outside and not failed_once and not different and not questions
 
 
 @click.command(help=__doc__)
