@@ -22,6 +22,7 @@ import sys
 import time
 import tomllib
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -88,6 +89,8 @@ class Day(Struct, forbid_unknown_fields=True):
     create: list[str | Step]
     unfinished: list[str | Step]
     day: list[str | Step]
+    # Patterns for files whose content varies with no gate too, but so little that two runs may agree by chance.
+    varies: list[str] = []
 
 
 class Outcome(Struct):
@@ -164,9 +167,6 @@ def content_of(path: Path) -> str:
     # Bytecode holds its source's time, so only its presence counts.
     if not path.is_file() or path.suffix == ".pyc":
         return ""
-    # Cargo lists a few variables here in a random order, on which two runs with no gate may agree by chance.
-    if path.match(".fingerprint/*/dep-*"):
-        return bytes(sorted(path.read_bytes())).hex()
     if path.suffix == ".sqlite3":
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
             return hashlib.sha256(TIMESTAMP.sub("", "\n".join(database.iterdump())).encode()).hexdigest()
@@ -228,7 +228,10 @@ def play_with_no_gate(folder: Path, saved: Path, steps: list[Step]) -> list[Outc
 
 
 def play_through_gate(folder: Path, steps: list[Step], questions: list[Question]) -> list[Outcome]:
-    subprocess.run([sys.executable, "-P", "-m", "rig", "allow", "installs"], cwd=folder, check=True, stdout=sys.stderr)
+    allow = [sys.executable, "-P", "-m", "rig", "allow", "installs"]
+    allowed = subprocess.run(allow, cwd=folder, capture_output=True, text=True)
+    if allowed.returncode:
+        raise click.ClickException(f"`rig allow installs` failed:\n{allowed.stderr}")
     with Gate(folder, approver=lambda question: questions.append(question) or "no") as gate:
 
         def take(step: Step) -> tuple[int, str]:
@@ -241,8 +244,8 @@ def play_through_gate(folder: Path, steps: list[Step], questions: list[Question]
 class Noise:
     """What has differed so far between two runs with no gate, and so says nothing about the gate."""
 
-    def __init__(self) -> None:
-        self.contents: set[str] = set()
+    def __init__(self, known: set[str]) -> None:
+        self.contents = known
         # Folders in which a tool gives random names to its files.
         self.folders: set[PurePath] = set()
 
@@ -256,8 +259,8 @@ class Noise:
         paths -= self.contents & expected.keys() & found.keys()
         return {path for path in paths if self.folders.isdisjoint(PurePath(path).parents)}
 
-    def count_in(self, files: Snapshot) -> int:
-        return sum(path in self.contents or not self.folders.isdisjoint(PurePath(path).parents) for path in files)
+    def count_in(self, paths: set[str]) -> int:
+        return sum(path in self.contents or not self.folders.isdisjoint(PurePath(path).parents) for path in paths)
 
 
 def compare(name: str, root: Path, table: Goals, *, verbose: bool) -> None:
@@ -268,7 +271,9 @@ def compare(name: str, root: Path, table: Goals, *, verbose: bool) -> None:
     gated = play_through_gate(folder, steps, questions)
     first, second = (play_with_no_gate(folder, saved, steps) for _ in range(2))
 
-    noise, wrong_codes, wrong_paths = Noise(), 0, set()
+    every_path = {path for outcome in first for path in outcome.files}
+    noise = Noise({path for path in every_path if any(fnmatch(path, pattern) for pattern in day.varies)})
+    wrong_codes, wrong_paths = 0, set()
     for step, inside, outside, again in zip(steps, gated, first, second, strict=True):
         where = f"{name}: `{step.run or step.call.subject}`"
         if verbose:
@@ -284,7 +289,6 @@ def compare(name: str, root: Path, table: Goals, *, verbose: bool) -> None:
     for question in questions:
         print(f"{name}: `{question.subject}` asked: {[each.reason for each in question.verdicts]}", file=sys.stderr)
 
-    every_path = {path: entry for outcome in first for path, entry in outcome.files.items()}
     table.row(
         name,
         sum(bool(step.run) for step in steps),
