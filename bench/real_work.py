@@ -3,7 +3,8 @@
 Fetches six Python projects and an npm project, and writes a small C project. The tests of requests and trustme use TLS,
 and those of python-dotenv use .env files. Each job runs on a fresh copy with no gate, and on another through the gate.
 Needs the package registries, npm, make and a C compiler.
-Exits with 1 on any difference or question.
+Exits with 1 on any difference or question. Run it as an ordinary user: root may ignore a file's mode outside the
+sandbox but not inside it, which changes the result of two tests of python-dotenv.
 """
 
 import hashlib
@@ -28,7 +29,10 @@ PYTHON = {
     "six==1.17.0": ("test_six.py", ""),
     "toolz==1.0.0": ("toolz", ""),
     "sqlparse==0.5.3": ("tests", ""),
-    "requests==2.34.0": (f"tests -k 'not ({' or '.join(REACHING_OUT)})'", "pysocks pytest-httpbin httpbin trustme"),
+    "requests==2.34.0": (
+        f"tests -k 'not ({' or '.join(REACHING_OUT)})'",
+        "requests[socks] pytest-httpbin httpbin trustme",
+    ),
     "python-dotenv==1.1.1": ("tests", "python-dotenv[cli]==1.1.1 sh"),
     "trustme==1.2.1": ("tests", "pyopenssl service-identity"),
 }
@@ -62,16 +66,28 @@ def unpack(folder: Path, command: str) -> Path:
     return next(path for path in folder.iterdir() if path.is_dir())
 
 
-def fetch(root: Path) -> dict[str, tuple[Path, list[str]]]:
+def fetch(root: Path, only: tuple[str, ...]) -> dict[str, tuple[Path, list[str]]]:
     """Each job's folder and commands."""
     prepare(root, f"'{sys.executable}' -m venv venv && venv/bin/pip install -q pytest")
     os.environ["PATH"] = f"{root}/venv/bin:{os.environ['PATH']}"
     jobs = {}
     for name, (tests, needs) in PYTHON.items():
+        if only and name.partition("=")[0] not in only:
+            continue
         if needs:
             prepare(root, f"pip install -q {needs}")
         project = unpack(root / name, f"pip download -q --no-deps --no-binary {name.partition('=')[0]} {name}")
-        jobs[name] = (project, [f"PYTHONPATH=src python -m pytest -q {tests}"])
+        jobs[name] = (project, [f"PYTHONPATH=$PWD/src python -m pytest -q {tests}"])
+    if not only:
+        jobs |= fetch_others(root)
+    for project, _ in jobs.values():
+        identity = "-c user.name=Bench -c user.email=bench@example.org"
+        prepare(project, f"git init -q && git add -A && git {identity} commit -qm first")
+    return jobs
+
+
+def fetch_others(root: Path) -> dict[str, tuple[Path, list[str]]]:
+    jobs = {}
     project = unpack(root / NPM, f"npm pack --silent {NPM}")
     prepare(project, "npm pkg delete devDependencies && npm install --silent --ignore-scripts --no-audit tape@5")
     jobs[NPM] = (project, ["npm exec --no -- tape 'test/*.js'"])
@@ -79,9 +95,6 @@ def fetch(root: Path) -> dict[str, tuple[Path, list[str]]]:
     for name, text in C_FILES.items():
         (root / "c" / name).write_text(text)
     jobs["C, built twice"] = (root / "c", ["make CC=cc check", "make CC=cc"])
-    for project, _ in jobs.values():
-        identity = "-c user.name=Bench -c user.email=bench@example.org"
-        prepare(project, f"git init -q && git add -A && git {identity} commit -qm first")
     return jobs
 
 
@@ -135,11 +148,17 @@ def compare(name: str, project: Path, commands: list[str], copy: Path) -> bool:
 
 
 @click.command(help=__doc__)
-def main() -> None:
+@click.option(
+    "--only",
+    type=click.Choice([name.partition("=")[0] for name in PYTHON]),
+    multiple=True,
+    help="Run only this Python project. Repeatable.",
+)
+def main(only: tuple[str, ...]) -> None:
     with TemporaryDirectory() as temporary:
         root = Path(temporary).resolve()
         os.environ |= {"XDG_STATE_HOME": str(root / "state")}
-        jobs = fetch(root)
+        jobs = fetch(root, only)
         print("| Project | Outside | Inside | Paths that differ | Questions | Time ratio |\n" + "|---" * 6 + "|")
         same = [compare(name, *job, root / f"copy{number}") for number, (name, job) in enumerate(jobs.items())]
     sys.exit(0 if all(same) else 1)
