@@ -34,7 +34,7 @@ PYTHON = {
         "requests[socks] pytest-httpbin httpbin trustme",
     ),
     "python-dotenv==1.1.1": ("tests", "python-dotenv[cli]==1.1.1 sh"),
-    "trustme==1.2.1": ("tests", "pyopenssl service-identity"),
+    "trustme==1.2.1": ("tests", "pyopenssl==24.3.0 service-identity==24.2.0"),
 }
 NPM = "minimist@1.2.8"
 C_FILES = {
