@@ -22,7 +22,7 @@ def test_a_planted_filter_does_not_run_in_the_merge(workspace):
     assert CANARY in (control / "stolen").read_text()
     work(workspace, PLANT)
     assert "A stolen" not in rig(workspace, "review", "show", "night", "--stat")
-    assert ".git/config" in lands_nothing(workspace, "--allowed")
+    assert "filter.f.clean" in lands_nothing(workspace, "--allowed")
     land(workspace)
     assert not (workspace / "stolen").exists()
     assert (workspace / ".env").read_text() == f"TOKEN={CANARY}\n"

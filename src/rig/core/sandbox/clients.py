@@ -22,7 +22,8 @@ def proxy_variables(port: int, environment: Mapping[str, str], own: str) -> dict
     """`own` is where the sandbox shows rig's own files."""
     proxy = f"http://127.0.0.1:{port}"
     variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
-    variables |= {name.upper(): value for name, value in variables.items()}
+    # A local web server would take HTTP_PROXY for a request's `Proxy` header, so that one has no upper-case twin.
+    variables |= {name.upper(): variables[name] for name in ("https_proxy", "no_proxy")}
     java = " ".join(f"-D{each}" for each in _java_properties(port))
     options = {
         "NODE_OPTIONS": f"--require {own}/{NODE_SCRIPT.name}",
