@@ -287,6 +287,17 @@ def test_it_lands_while_in_use_and_then_again(workspace, user_commits):
     assert ends(workspace / "src/a")[0] == "again" and not is_waiting(workspace)
 
 
+def test_an_object_that_landed_and_was_pruned_lands_again(workspace):
+    project(workspace)
+    with Gate(workspace, draft="night") as gate:
+        passes(gate, f"{FIRST} src/a; git add src/a")
+        land(workspace)
+        sh(workspace, f"git reset -q; {GC}")
+        passes(gate, "git commit -qm one")
+    land(workspace)
+    assert sh(workspace, "git fsck --no-dangling && git show HEAD:src/a").startswith("draft\n")
+
+
 NEEDS_A_YES = {
     "on disk": f"{FIRST} {CI}",
     "only in a commit": f"{FIRST} {CI}; git commit -qam ci; git show HEAD~:{CI} > {CI}",
