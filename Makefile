@@ -10,7 +10,7 @@ LINT_PACKAGES :=
 # Relative, because make splits words at spaces and the checkout's path may have some.
 BIN := .venv/bin
 
-.PHONY: help demo test test-more test-peers test-old-bwrap test-install lint lock live compare faults
+.PHONY: help demo test test-more test-peers test-old-bwrap test-install lint lock live compare faults bench-drafts overnight
 
 help:
 	@echo 'make demo            run the gate experiment with a scripted model'
@@ -22,6 +22,8 @@ help:
 	@echo 'make test-old-bwrap  run the sandbox tests with bubblewrap 0.8 too'
 	@echo 'make test-install    install a wheel and a git URL afresh, and use each'
 	@echo 'make faults          kill, starve and flood the real rig, and print the figures'
+	@echo 'make overnight       leave four scripted tasks in drafts of a real project, and land them all'
+	@echo 'make bench-drafts    time drafts against git worktree and the plain gate (needs 4 GB of disk)'
 	@echo 'make lint            check style, types and import rules'
 	@echo 'make lock            regenerate constraints.txt (ARGS=--upgrade for newer versions)'
 
@@ -69,6 +71,16 @@ faults:
 	@scripts/check-bubblewrap
 	FUZZ_EXAMPLES=2000 $(BIN)/pytest -q tests/sandbox/test_proxy_fuzz.py
 	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
+
+overnight:
+	@scripts/setup $(DEMO_PACKAGES)
+	@scripts/check-bubblewrap
+	$(BIN)/python bench/overnight.py
+
+bench-drafts:
+	@scripts/setup $(DEMO_PACKAGES)
+	@scripts/check-bubblewrap
+	$(BIN)/python bench/drafts.py $(ARGS)
 
 lint:
 	@scripts/setup --dev $(LINT_PACKAGES)

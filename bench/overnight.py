@@ -1,4 +1,4 @@
-"""Whether four tasks can be left overnight in drafts of one project, and all land in the morning. The model is scripted.
+"""Whether four scripted tasks can be left overnight in drafts of one project, and all land in the morning.
 
 The project is Flask's tutorial blog, built outside rig, with uncommitted edits. Four `rig run --draft` work on it at
 once: one edits CI, one removes an ignored folder, one upgrades a dependency and one runs a dev server. Halfway through,
