@@ -5,7 +5,6 @@ Large ignored folders are not copied at all: the draft sees the real ones, copy-
 """
 
 import contextlib
-import itertools
 import os
 import stat
 import time
@@ -46,9 +45,10 @@ def make_draft(
             copier = _Copier(real, work, objects, texts, masks, ignored)
             for root in work.roots:
                 copier.copy_tree(root)
+            copied = time.monotonic_ns()
         save_first(draft, copier.files)
         # An edit in the very tick in which its file was copied would look like no edit.
-        time.sleep(_CLOCK_NANOSECONDS / 1e9)
+        time.sleep(max(0, copied + _CLOCK_NANOSECONDS - time.monotonic_ns()) / 1e9)
         skipped = sorted(map(os.fsdecode, masks.skipped))
         found = (copier.shown_through, copier.object_folders, list(masks.hidden), skipped)
         draft.save_setup(Setup(VERSION, made, *found, repository.folder, policy))
@@ -92,7 +92,7 @@ class _Copier:
 
     def _copy_folder(self, folder: str) -> list[str]:
         """Returns its subfolders."""
-        subfolders = []
+        subfolders, ordinary_files = [], {}
         with self._real.open_folder(folder) as source, os.scandir(source) as entries:
             self._work.add_folder(folder, self._real)
             if entry := self._real.describe(folder):
@@ -101,19 +101,30 @@ class _Copier:
                 path = child(folder, each.name)
                 if path in self._ignored and self._is_large(path):
                     self.shown_through.append(path)
+                elif each.is_file(follow_symlinks=False) and path not in self._masked:
+                    ordinary_files[path] = each.name
                 elif not each.is_dir(follow_symlinks=False):
-                    self._copy_leaf(path, each, source)
+                    self._copy_other(path)
                 elif self._holds_objects(path):
                     self._link_objects(path)
                 else:
                     subfolders.append(path)
+            if ordinary_files:
+                self._copy_files(ordinary_files, source)
         return subfolders
 
     def _is_large(self, top: str) -> bool:
+        """A folder's names are counted before any is looked at, which settles most folders of dependencies at once."""
+        waiting, count, size = [top], 1, 0
         with contextlib.suppress(OSError):
-            paths = list(itertools.islice(self._real.walk(top), _MAX_IGNORED_FILES + 1))
-            size = sum(status.st_size for status in map(self._real.status, paths) if status)
-            return len(paths) > _MAX_IGNORED_FILES or size > _MAX_IGNORED_BYTES
+            while count <= _MAX_IGNORED_FILES and size <= _MAX_IGNORED_BYTES:
+                if not waiting:
+                    return False
+                path = waiting.pop()
+                if status := self._real.status(path):
+                    children = self._real.children(path) if stat.S_ISDIR(status.st_mode) else []
+                    waiting += children
+                    count, size = count + len(children), size + status.st_size
         return True
 
     def _holds_objects(self, path: str) -> bool:
@@ -146,12 +157,11 @@ class _Copier:
             if status := self._real.status(path):
                 self._objects.copy(path, self._real, status)
 
-    def _copy_leaf(self, path: str, found: os.DirEntry[str], source: int) -> None:
+    def _copy_other(self, path: str) -> None:
+        """A secret, a link or a pipe."""
         try:
             if path in self._masked and self._masks.layer:
                 self._copy_masked(path, self._masks.layer)
-            elif found.is_file(follow_symlinks=False):
-                self._copy_file(path, found.name, source)
             elif (entry := self._real.describe(path)) and entry.kind != "special":
                 self._work.put(path, entry, (), self._real)
                 self.files[path] = base_file(entry, self._texts, None)
@@ -169,7 +179,18 @@ class _Copier:
             file = base_file(entry, self._texts, content)
             self.files[path] = replace(file, stand_in=self._masks.hidden.get(path, ""))
 
-    def _copy_file(self, path: str, name: str, source: int) -> None:
+    def _copy_files(self, names: dict[str, str], source: int) -> None:
+        """`names` has the ordinary files of one folder, by path."""
+        target, _ = self._work.at(next(iter(names)), write=True)
+        for path, name in names.items():
+            try:
+                self._copy_file(path, name, source, target)
+            except PermissionError:
+                self.shown_through.append(path)
+            except FileNotFoundError:
+                continue
+
+    def _copy_file(self, path: str, name: str, source: int, target: int) -> None:
         """This runs for every source file, so it makes as few system calls as it can."""
         original = os.open(name, _TO_READ, dir_fd=source)
         try:
@@ -180,7 +201,7 @@ class _Copier:
             if status.st_size > _BLOCK and not has_room(self._work.path, 2 * status.st_size):
                 raise DiskFull(self._work.path.parent.parent)
             mode = stat.S_IMODE(status.st_mode)
-            copy = os.open(name, _TO_CREATE, mode, dir_fd=self._work.at(path, write=True)[0])
+            copy = os.open(name, _TO_CREATE, mode, dir_fd=target)
             try:
                 while self._texts.end - offset < status.st_size and (block := os.read(original, _BLOCK)):
                     self._texts.add(block)
