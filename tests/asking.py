@@ -3,9 +3,9 @@
 import pytest
 from fake_model import FakeModel, Raw
 
-from rig.agent.client import Client
 from rig.agent.events import Notice, Piece
-from rig.agent.settings import ModelSettings
+from rig.agent.model.client import Client
+from rig.agent.model.settings import ModelSettings
 from rig.core.errors import RigError
 from rig.tools.schemas import tool_schemas
 

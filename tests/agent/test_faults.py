@@ -12,8 +12,8 @@ import pytest
 from asking import Asker, error, fragment, runnable
 from fake_model import FakeModel, Raw, Wire, call, chunk, sse
 
-from rig.agent import response, stream
-from rig.agent.settings import ModelSettings
+from rig.agent.model import response, stream
+from rig.agent.model.settings import ModelSettings
 
 KEY = "sk-fake/canary'1234"
 OK = b"HTTP/1.1 200 OK\r\n\r\n"

@@ -11,7 +11,7 @@ from fake_model import chunk, sse
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from rig.agent.transport import Server
+from rig.agent.model.transport import Server
 from rig.core.errors import RigError
 
 

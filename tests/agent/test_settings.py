@@ -3,7 +3,7 @@
 import pytest
 from fake_model import FakeModel
 
-from rig.agent.settings import ModelSettings, load_settings
+from rig.agent.model.settings import ModelSettings, load_settings
 from rig.core.errors import RigError, UsageError
 
 

@@ -6,8 +6,8 @@ import pytest
 from asking import START, TOOLS, Asker, error
 from fake_model import FakeModel, Raw, call, sse
 
-from rig.agent.reply import Overflow
-from rig.agent.truncation import TruncationWatch
+from rig.agent.model.reply import Overflow
+from rig.agent.model.truncation import TruncationWatch
 
 OLLAMA = {"/api/ps": {"models": [{"name": "scripted:latest", "context_length": 4096}]}}
 LLAMA = {"message": "request (9000 tokens) exceeds the available context size (4096 tokens)", "code": 400}

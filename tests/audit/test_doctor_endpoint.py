@@ -6,7 +6,7 @@ import time
 import pytest
 from fake_model import FakeModel, Raw, call
 
-from rig.agent.settings import ModelSettings
+from rig.agent.model.settings import ModelSettings
 from rig.audit.doctor.endpoint import try_endpoint
 
 

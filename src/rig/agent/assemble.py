@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from rig.agent.fragments import as_object
-from rig.agent.reply import Reply
-from rig.agent.stream import RawReply
-from rig.agent.text_calls import looks_like_a_call, text_calls
-from rig.agent.thinking import encodable, split_thinking
+from rig.agent.model.fragments import as_object
+from rig.agent.model.reply import Reply
+from rig.agent.model.stream import RawReply
+from rig.agent.model.text_calls import looks_like_a_call, text_calls
+from rig.agent.model.thinking import encodable, split_thinking
 
 _BROKEN = "the arguments were cut off, or are not one valid JSON object. Nothing ran. Send the call again."
 _CUT_CALL = "your reply reached its limit of length during this call, so it did not run. Work in smaller pieces."

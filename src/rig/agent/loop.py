@@ -4,13 +4,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from rig.agent import repeats
-from rig.agent.client import Client
 from rig.agent.context import Context
 from rig.agent.conversation import Answered, Began, Conversation, Said
 from rig.agent.events import Called, Ended, Notice, Reason, Replied, Returned, Show
 from rig.agent.instructions import system_message
 from rig.agent.memory import Memory
-from rig.agent.reply import Overflow, Reply
+from rig.agent.model.client import Client
+from rig.agent.model.reply import Overflow, Reply
 from rig.agent.tokens import estimate_json
 from rig.api import Gate
 from rig.core.errors import RigError

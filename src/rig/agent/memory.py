@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from rig.agent.context import Context
 from rig.agent.conversation import Answered, Began, Conversation, Entry, Said
 from rig.agent.events import Ended, Returned
-from rig.agent.reply import calls_of
-from rig.agent.thinking import encodable
+from rig.agent.model.reply import calls_of
+from rig.agent.model.thinking import encodable
 from rig.core.errors import RigError
 from rig.core.journal.secrets import HIDDEN, Secrets
 from rig.core.types import Call

@@ -69,7 +69,7 @@ def _stop(number: int, _: object) -> None:
 
 def _endpoint(flags: dict[str, Any]) -> Iterable[Check]:
     """A wrong flag is refused at once. Nothing is sent until the checks are asked for."""
-    from rig.agent.settings import load_settings
+    from rig.agent.model.settings import load_settings
     from rig.audit.doctor.endpoint import try_endpoint
 
     try:

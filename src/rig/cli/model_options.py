@@ -1,4 +1,4 @@
-"""The flags that choose the endpoint, the model and its sampling. rig.agent.settings checks their values."""
+"""The flags that choose the endpoint, the model and its sampling. rig.agent.model.settings checks their values."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from rig.agent.client import Client
 from rig.agent.conversation import Chose, Conversation, draft_of
 from rig.agent.events import Ended, Notice, Show, Started
 from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget
-from rig.agent.settings import load_settings
+from rig.agent.model.client import Client
+from rig.agent.model.settings import load_settings
 from rig.api import Gate
 from rig.cli.common import bypass_is_on, open_gate, stored_ledger
 from rig.core.errors import RigError, UsageError

@@ -11,7 +11,7 @@ from msgspec import Struct
 from rig.agent import conversation
 from rig.agent.conversation import Answered, Began, Entry, Header, Said
 from rig.agent.events import Returned
-from rig.agent.reply import calls_of
+from rig.agent.model.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
 from rig.audit.steps import DECISIONS, Step, steps
 from rig.core.errors import RigError

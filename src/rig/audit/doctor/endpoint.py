@@ -10,12 +10,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rig.agent import discovery
-from rig.agent.client import Client
-from rig.agent.faults import WINDOW_SETTINGS
-from rig.agent.reply import Overflow, Reply
-from rig.agent.settings import ModelSettings
-from rig.agent.transport import Server
+from rig.agent.model import discovery
+from rig.agent.model.client import Client
+from rig.agent.model.faults import WINDOW_SETTINGS
+from rig.agent.model.reply import Overflow, Reply
+from rig.agent.model.settings import ModelSettings
+from rig.agent.model.transport import Server
 from rig.audit.doctor.check import Check
 from rig.core.errors import RigError, ToolError
 from rig.core.text import one_line

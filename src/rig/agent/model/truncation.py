@@ -6,8 +6,8 @@ has stated its window, if its counts have followed the prompt so far, or if the 
 
 from typing import Any, NamedTuple
 
-from rig.agent.faults import WINDOW_SETTINGS
-from rig.agent.reply import Overflow
+from rig.agent.model.faults import WINDOW_SETTINGS
+from rig.agent.model.reply import Overflow
 from rig.agent.tokens import at_least, estimate_json
 
 Message = dict[str, Any]

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rig.agent import discovery, faults
 from rig.agent.assemble import assemble
 from rig.agent.events import Notice, Show
-from rig.agent.reply import Overflow, Reply
-from rig.agent.settings import ModelSettings
-from rig.agent.stream import Garbled, RawReply
-from rig.agent.thinking import Live
-from rig.agent.transport import Server, Transient
-from rig.agent.truncation import TruncationWatch
+from rig.agent.model import discovery, faults
+from rig.agent.model.reply import Overflow, Reply
+from rig.agent.model.settings import ModelSettings
+from rig.agent.model.stream import Garbled, RawReply
+from rig.agent.model.thinking import Live
+from rig.agent.model.transport import Server, Transient
+from rig.agent.model.truncation import TruncationWatch
 from rig.core.errors import RigError
 
 Message = dict[str, Any]

@@ -3,7 +3,7 @@
 import re
 
 from rig.agent.events import Piece, Show
-from rig.agent.text_calls import OPENINGS, text_calls, without_code
+from rig.agent.model.text_calls import OPENINGS, text_calls, without_code
 
 OPEN, CLOSE = "<think>", "</think>"
 _BLOCK = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from rig.agent.events import Piece
-from rig.agent.faults import Refusal
-from rig.agent.fragments import CallFragment, Calls
-from rig.agent.response import MAX_LINE, Response, too_long
-from rig.agent.transport import Transient, parsed
+from rig.agent.model.faults import Refusal
+from rig.agent.model.fragments import CallFragment, Calls
+from rig.agent.model.response import MAX_LINE, Response, too_long
+from rig.agent.model.transport import Transient, parsed
 
 MAX_TEXT = 4 << 20
 _DONE = object()

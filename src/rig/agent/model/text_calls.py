@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any
 
-from rig.agent.fragments import MAX_CALLS, RawCall, as_object, as_text
+from rig.agent.model.fragments import MAX_CALLS, RawCall, as_object, as_text
 
 OPENINGS = ("<tool_call>", "<function=")
 _SPACE = re.compile(r"\s*")

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from rig.agent import faults
-from rig.agent.response import MAX_LINE
-from rig.agent.settings import ModelSettings
-from rig.agent.transport import Server, Transient, parsed
+from rig.agent.model import faults
+from rig.agent.model.response import MAX_LINE
+from rig.agent.model.settings import ModelSettings
+from rig.agent.model.transport import Server, Transient, parsed
 from rig.core.errors import RigError
 
 _SECONDS, _ASIDE_SECONDS = 10, 3

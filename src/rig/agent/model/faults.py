@@ -4,9 +4,9 @@ import re
 import time
 from typing import Any
 
-from rig.agent.reply import Overflow
-from rig.agent.response import Response
-from rig.agent.transport import Server, Transient, parsed
+from rig.agent.model.reply import Overflow
+from rig.agent.model.response import Response
+from rig.agent.model.transport import Server, Transient, parsed
 from rig.core.errors import RigError
 from rig.core.text import one_line
 

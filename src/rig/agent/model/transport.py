@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from rig.agent.response import NotHttp, Response
-from rig.agent.settings import ModelSettings
+from rig.agent.model.response import NotHttp, Response
+from rig.agent.model.settings import ModelSettings
 from rig.core.errors import RigError
 from rig.core.text import one_line
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rig.agent.response import too_long
+from rig.agent.model.response import too_long
 
 MAX_CALLS = 512
 _MAX_DEPTH = 32
