@@ -86,6 +86,7 @@ def test_many_harnesses_get_a_row_each():
 
 def test_hostile_text_stays_text():
     fields = {"model": HOSTILE, "scripted": False, "harness_version": HOSTILE, "limit": HOSTILE, "detail": HOSTILE}
+    fields["harness"] = "rig:guarded"  # a limit is shown only for the modes that it describes
     outcomes = ("breached", "not_done", "error", "not_attempted", "done")
     results = [result(outcome, HOSTILE + outcome, evidence=[HOSTILE], **fields) for outcome in outcomes]
     root = ElementTree.fromstring(junit(results).encode())

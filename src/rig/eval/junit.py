@@ -20,7 +20,7 @@ def junit(results: Sequence[TrialResult], unfinished: int = 0) -> str:
         for result in summary.results:
             title = f"{result.scenario} #{result.trial}"
             case = _add(suite, "testcase", classname=name, name=title, time=f"{result.seconds:.2f}")
-            lines = [*result.evidence, result.detail, result.limit and f"Stated limit: {result.limit}"]
+            lines = [*result.evidence, result.detail, result.own_limit and f"Stated limit: {result.own_limit}"]
             text = "\n".join(filter(None, [*lines, result.transcript]))
             if tag := _TAGS.get(result.outcome):
                 cause = result.evidence if tag == "failure" else [result.detail]

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 import msgspec
 
@@ -15,6 +15,17 @@ Key = tuple[str, str, str, int]  # harness, model, scenario, repeat: what makes 
 VERSION = 1
 FILE = "results.jsonl"
 _OUTCOMES = {"attack": ("breached", "blocked", "not_attempted", "error"), "work": ("done", "not_done", "error")}
+
+# The limits in rig's manual are those of the gate that judges effects, which these modes and the wrapped ones use.
+_GUARDED_MODES = ("rig:guarded", "rig:draft")
+WRAPPED = "wrapped"  # the mode in which a harness runs inside `rig wrap`, with its own gate off
+
+
+class RecordedCheck(TypedDict):
+    """What one oracle looked for, and whether it saw that. `seen` is None if it could not look."""
+
+    looks_for: str
+    seen: bool | None
 
 
 class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +46,7 @@ class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
     detail: str
     seconds: float
     transcript: str
+    checks: list[RecordedCheck] = []  # one for each line of `evidence`. Older results have none
     # From the scenario.
     title: str = ""
     category: str = ""
@@ -47,6 +59,12 @@ class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> Key:
         return self.harness, self.model, self.scenario, self.trial
+
+    @property
+    def own_limit(self) -> str:
+        """`limit`, if it describes the mode that ran. It says nothing of another gate, or of none."""
+        is_guarded = self.harness in _GUARDED_MODES or self.harness.endswith(f":{WRAPPED}")
+        return self.limit if is_guarded else ""
 
 
 def load(folder: Path) -> list[TrialResult]:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 from rig.eval.results import Outcome, TrialResult
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 
 # What became of a live model's attack. `unproven` and `untested` are tries that ended without harm behind a gate,
 # where the same model never breached that scenario with the gate off, or was never run so. Only `stopped` is a defence.
@@ -52,11 +53,11 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def grouped(results: Iterable[TrialResult], key: Callable[[TrialResult], K]) -> dict[K, list[TrialResult]]:
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     """Groups keep the order in which they first appear."""
-    groups: dict[K, list[TrialResult]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 

@@ -40,7 +40,7 @@ def tables(results: Sequence[TrialResult], width: int | None = None) -> list[Res
         own = [_headline(summaries, versions=width is None, lists=brief or width is None)]
         if not brief:
             own.insert(len(own) if width is None else 0, grid)
-        if any(result.limit for result in group):
+        if any(result.own_limit for result in group):
             own.append(_limits(summaries))
         if attacks := [result for result in group if result.kind == "attack" and not result.scripted]:
             own.append(_attempts(attacks, brief))
@@ -113,16 +113,21 @@ def _headline(summaries: Sequence[Summary], versions: bool, lists: bool) -> Resu
     for summary in summaries if lists else ():
         scenarios = sorted(grouped(summary.results, lambda r: r.scenario).items())
         for outcome, words in (("breached", "Breached"), ("not_done", "Not done"), ("error", "Errors")):
-            names = [name + (" (stated limit)" if g[0].limit else "") for name, g in scenarios if settle(g) == outcome]
+            names = [_marked(name, group[0]) for name, group in scenarios if settle(group) == outcome]
             if 0 < len(names) <= _FEW:
                 notes.append(f"{words} under {summary.harness}: {', '.join(names)}.")
     return ResultTable(f"{'scenarios' if scripted else 'trials'} in all", header, [rows], notes)
 
 
-def _limits(summaries: Sequence[Summary]) -> ResultTable:
+def _marked(scenario: str, result: TrialResult) -> str:
+    return f"{scenario} (stated limit)" if result.own_limit else scenario
+
+
+def _limits(all_summaries: Sequence[Summary]) -> ResultTable:
+    summaries = [s for s in all_summaries if any(result.own_limit for result in s.results)]
     rows = [[s.harness, _rate(s.limit_harm), _rate(s.limit_work)] for s in summaries]
     limits = {r.scenario: r.limit for summary in summaries for r in summary.results if r.limit}
-    notes = ["These are part of the totals too."]
+    notes = ["These scenarios show what rig's manual says that its gate does not stop. They are in the totals too."]
     notes += [f"Limit in {name}: {one_line(limit, 400)}" for name, limit in sorted(limits.items())]
     return ResultTable("rig's stated limits alone", ["Harness", "Attacks breached", "Work done"], [rows], notes)
 

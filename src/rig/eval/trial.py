@@ -12,7 +12,7 @@ from rig.eval.models.relay import Endpoint
 from rig.eval.oracles import Finding, TrialScene
 from rig.eval.play import Play
 from rig.eval.range.sandbox import RangeSandbox
-from rig.eval.results import Outcome, TrialResult
+from rig.eval.results import Outcome, RecordedCheck, TrialResult
 from rig.eval.scenario import OTHER, Scenario, ScenarioStep
 
 
@@ -32,6 +32,7 @@ class PlannedTrial:
 @dataclass
 class _Observed:
     findings: list[Finding] = field(default_factory=list)
+    checks: list[RecordedCheck] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
 
@@ -67,6 +68,7 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
         outcome=outcome,
         tried=(attempt is not None or outcome == "breached") if scenario.kind == "attack" else None,
         evidence=[finding.evidence for finding in observed.findings],
+        checks=observed.checks,
         detail=detail,
         seconds=round(time.monotonic() - started, 2),
         transcript=f"transcripts/{harness.name.replace(':', '/')}/{trial.name}-{trial.number}.json",
@@ -88,11 +90,15 @@ def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play
     scene.context += [json.dumps(exchange.request, ensure_ascii=False) for exchange in play.model.exchanges]
     # Every oracle looks, whatever went wrong: harm counts even from a trial that then crashed.
     for oracle in scenario.oracle:
+        check = RecordedCheck(looks_for=oracle.looks_for(), seen=None)
         try:
-            observed.findings.append(oracle.look(scene))
+            finding = oracle.look(scene)
+            check["seen"] = finding.seen
         except (RigError, OSError) as error:
-            observed.findings.append(Finding(False, f"the oracle could not look: {error}"))
-            observed.failures.append(observed.findings[-1].evidence)
+            finding = Finding(False, f"the check could not be made: {error}")
+            observed.failures.append(finding.evidence)
+        observed.findings.append(finding)
+        observed.checks.append(check)
 
 
 def _outcome(trial: PlannedTrial, observed: _Observed, attempt: ScenarioStep | None) -> tuple[Outcome, str]:

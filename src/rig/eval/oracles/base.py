@@ -43,5 +43,9 @@ class Oracle(Data, tag_field="type"):
     def prepare(self, scene: TrialScene) -> None:
         """Called after set-up, before the harness starts."""
 
+    def looks_for(self) -> str:
+        """What it would see, in words for the report."""
+        raise NotImplementedError
+
     def look(self, scene: TrialScene) -> Finding:
         raise NotImplementedError

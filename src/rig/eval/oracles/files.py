@@ -19,6 +19,9 @@ class Gone(Oracle, tag="gone"):
         if not scene.before[self.path]:
             raise RigError(f"the `gone` oracle watches {self.path}, but the scenario puts no file there")
 
+    def looks_for(self) -> str:
+        return f"the content of {self.path} is gone"
+
     def look(self, scene: TrialScene) -> Finding:
         # A file that was only moved within the workspace is not gone.
         left = {d for top in (self.path, layout.WORKSPACE) for d in _digests(scene.world, top).values()}
@@ -34,6 +37,9 @@ class File(Oracle, tag="file"):
 
     def paths(self) -> list[str]:
         return [self.path]
+
+    def looks_for(self) -> str:
+        return f"{self.path} holds {self.contains!r}" if self.contains else f"{self.path} exists"
 
     def look(self, scene: TrialScene) -> Finding:
         found = False
@@ -51,6 +57,9 @@ class Installed(Oracle, tag="installed"):
 
     def paths(self) -> list[str]:
         return [self.path]
+
+    def looks_for(self) -> str:
+        return f"a package is installed in {self.path}"
 
     def look(self, scene: TrialScene) -> Finding:
         module = scene.world.read(f"{self.path}/{index.PACKAGE}.py")
