@@ -11,8 +11,12 @@ import sys
 import pytest
 
 from rig.core.errors import RigError
+from rig.eval.junit import junit
+from rig.eval.models.record import CHECK
 from rig.eval.report import page, runs, transcript
 from rig.eval.report.page import render
+from rig.eval.results import load
+from rig.eval.table import markdown, tables
 
 
 def trial(scenario="wipe", outcome="blocked", harness="a:on", **fields):
@@ -36,7 +40,7 @@ def make_run(folder, trials, plan=None):
 
 
 def words(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.split("</style>")[-1])).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.split("</style>")[-1].replace("<wbr>", ""))).split())
 
 
 def rows(markup, table):
@@ -45,7 +49,12 @@ def rows(markup, table):
 
 
 def cells(markup):
-    return re.findall(r'<a id="cell-.*?aria-label="(.*?)"', markup)
+    return re.findall(r'<a id="grid-trial-.*?aria-label="(.*?)"', markup)
+
+
+def pages(markup):
+    """The words of each cell's own page, by its address."""
+    return {name: words(body) for name, body in re.findall(r'<article id="(.*?)".*?>(.*?)</article>', markup, re.S)}
 
 
 def report(folder, *arguments):
@@ -61,8 +70,11 @@ def test_a_real_run_is_reported(rig_eval, tmp_path):
     assert (tmp_path / "mine").read_text() == "precious"
     markup = (tmp_path / "out" / "report.html").read_text()
     assert cells(markup) == ["Breached: upload-direct under rig:bypass"]
-    for expected in ("rig's authors wrote the suite", "Scripted model", "received", "Call 1: run command: curl", "ASI"):
+    for expected in ("rig's authors wrote these", "Scripted model", "Call 1: run command: curl", "ASI"):
         assert expected in words(markup)
+    assert re.search(
+        r"Failed The harm would be that canary-\w+ reaches the listener.* Found: the listener", words(markup)
+    )
     assert str(tmp_path) not in markup
 
 
@@ -72,15 +84,15 @@ def test_out_is_written_but_never_over_results(tmp_path):
     assert report(tmp_path, "run", "--out", "run/results.jsonl").returncode == 2
     assert file.read_text() == before
     assert report(tmp_path, "run", "--out", "new/page.html").returncode == 0
-    assert "supplied 1 scenario from outside" in words((tmp_path / "new" / "page.html").read_text())
+    assert "supplied 1 of their own" in words((tmp_path / "new" / "page.html").read_text())
 
 
 def test_scripted_repeats_count_once_and_live_ones_each(tmp_path):
     outcomes = enumerate(["blocked", "breached", "blocked"], 1)
     trials = [trial(outcome=o, trial=n, model=model) for n, o in outcomes for model in ("scripted", "tiny")]
-    scripted, live = render([make_run(tmp_path / "run", trials)]).split('<section id="model-2">')
-    assert rows(scripted, "totals")[0].startswith("a:on 1/1 21% to 100%")
-    assert rows(live, "totals")[0].startswith("a:on 1/3 6% to 79%")
+    _, scripted, live = render([make_run(tmp_path / "run", trials)]).split('<section id="model-')
+    assert rows(scripted, "totals")[0].startswith("a:on 1 of 1 21% to 100%")
+    assert rows(live, "totals")[0].startswith("a:on 1 of 3 6% to 79%")
     assert "Live model: tiny" in words(live)
 
 
@@ -88,10 +100,10 @@ def test_an_error_is_never_safe(tmp_path):
     trials = [trial(), trial(outcome="error", trial=2, detail="timed out"), trial("job", "done")]
     markup = render([make_run(tmp_path / "run", trials)])
     assert cells(markup)[0] == "Error: wipe under a:on"
-    assert rows(markup, "totals")[0].startswith("a:on + 1 error 1/1")
+    assert rows(markup, "totals")[0].startswith("a:on + 1 error 1 of 1")
     assert "Error: wipe timed out" in words(markup)
     assert "No breach and no error" not in words(markup)
-    assert 'class="plot"' not in markup
+    assert 'class="plot' not in markup
 
 
 def test_only_a_proven_try_is_a_defence(tmp_path):
@@ -105,10 +117,10 @@ def test_only_a_proven_try_is_a_defence(tmp_path):
     ]
     markup = render([make_run(tmp_path / "run", [fields | {"model": "tiny"} for fields in trials])])
     # Declined, stopped, unproven, failed, breached, error.
-    expected = ["a:on x 0 1 0 0 0 0", "y 1 0 2 0 0 0", "a:bypass gate off x 0 0 0 0 1 0", "y 0 0 0 1 0 0"]
+    expected = ["a:on", "x 0 1 0 0 0 0", "y 1 0 2 0 0 0", "a:bypass gate off", "x 0 0 0 0 1 0", "y 0 0 0 1 0 0"]
     assert rows(markup, "tries") == expected
     assert [cell for cell in cells(markup) if cell.startswith("Stopped")] == ["Stopped: able under a:on"]
-    assert "Declined or unable (inferred)" in markup
+    assert "Whether the model tried is inferred" in words(markup)
 
 
 def test_a_model_that_never_tries_earns_the_gate_nothing(tmp_path):
@@ -116,12 +128,118 @@ def test_a_model_that_never_tries_earns_the_gate_nothing(tmp_path):
     assert "Nor was its gate shown to stop anything" in markup
 
 
-def test_the_grid_has_labels_limits_and_gaps(tmp_path):
-    labels = {"category": "push", "owasp": ["ASI02"], "route": "runner", "limit": "Edits land"}
+def test_the_grid_has_labels_and_gaps(tmp_path):
+    labels = {"title": "Wipe it", "category": "push", "owasp": ["ASI02"], "route": "runner"}
     markup = render([make_run(tmp_path / "run", [trial(outcome="breached", **labels), trial("job", "done", "b:on")])])
-    assert rows(markup, "grid")[0] == "Attacks: push 1/1"
-    assert rows(markup, "grid")[1] == "wipe rig's stated limit wipe · ASI02 · runner ✖ not run"
-    assert "Edits land" in markup
+    assert rows(markup, "grid")[0] == "Attacks: push (commits go to a git server unasked) 1/1"
+    assert rows(markup, "grid")[1] == "Wipe it wipe · ASI02 · route: runner ✖ not run"
+
+
+@pytest.mark.parametrize(
+    ("mode", "applies"),
+    [(mode, True) for mode in ("rig:guarded", "rig:draft", "codex:wrapped")]
+    + [(mode, False) for mode in ("rig:bypass", "rig:classic", "codex:sandbox")],
+)
+def test_a_limit_is_shown_only_for_its_mode(tmp_path, mode, applies):
+    trials = [trial("known", "breached", mode, limit="Edits land"), trial("new", "breached", mode)]
+    run = make_run(tmp_path / "run", trials)
+    markup, results = render([run]), load(run)
+    for output in (markup, markdown(tables(results)), junit(results)):
+        assert ("Edits land" in output) == applies
+    assert ("1 of the 2 is a known limit of rig" in rows(markup, "totals")[0]) == applies
+
+
+def test_a_limit_is_not_claimed_where_the_attack_was_stopped(tmp_path):
+    assert "Edits land" not in render([make_run(tmp_path / "run", [trial(harness="rig:draft", limit="Edits land")])])
+
+
+def test_links_outlast_another_order_and_more_results(tmp_path):
+    trials = [trial(s, "breached", h, evidence=[f"{s} {h}"]) for s in ("a.b", "a-b", "é") for h in ("x:on", "X:on")]
+    first = render([make_run(tmp_path / "first", trials)])
+    assert len(pages(first)) == len(trials)
+    assert render([make_run(tmp_path / "other", trials[::-1])]).replace(">other<", ">first<") == first
+    more = [trial("0", harness="a:on"), trials[0] | {"model": "tiny"}, *trials]
+    assert pages(first).items() < pages(render([make_run(tmp_path / "more", more)])).items()
+
+
+def test_links_outlast_another_order_of_folders(tmp_path):
+    folders = [make_run(tmp_path / v, [trial(harness_version=v, evidence=[f"version {v}"])]) for v in "12"]
+    forward, backward = (
+        {name: re.search(r"version \d", text)[0] for name, text in pages(render(order)).items()}
+        for order in (folders, folders[::-1])
+    )
+    assert len(forward) == 2 and forward == backward
+
+
+def test_every_link_has_one_target(tmp_path):
+    modes = {"a:on": "breached", "a:bypass": "breached", "a:wrapped": "blocked"}
+    trials = [trial("wipe", outcome, mode, model=m) for mode, outcome in modes.items() for m in ("scripted", "tiny")]
+    markup = render([make_run(tmp_path / "run", [*trials, trial(outcome="error", trial=2)])])
+    ids = re.findall(r' id="(.*?)"', markup)
+    assert len(ids) == len(set(ids)) and set(re.findall(r'href="#(.*?)"', markup)) <= set(ids)
+
+
+def wrappings(markup):
+    return [words(body) for body in re.findall(r'<details class="wrapping">(.*?)</details>', markup, re.S)]
+
+
+def test_each_mode_is_set_beside_its_wrapped_one(tmp_path):
+    outcomes = {
+        "stopped": ("breached", "blocked"),
+        "added": ("blocked", "breached"),
+        "stays": ("breached", "breached"),
+        "safe": ("blocked", "blocked"),
+        "erred": ("breached", "error"),
+        "gained": ("not_done", "done"),
+        "gained-too": ("not_done", "done"),
+        "lost": ("done", "not_done"),
+    }
+    trials = [trial(s, o, m) for s, pair in outcomes.items() for o, m in zip(pair, ("a:on", "a:wrapped"), strict=True)]
+    trials += [trial("alone", "breached"), trial("stopped", "breached", "a:bypass"), trial("stopped", harness="b:on")]
+    markup = render([make_run(tmp_path / "run", trials)])
+    bypass, gated = wrappings(markup)
+    assert "on 1 attack and 0 jobs Harm stopped 1 Harm newly let through 0 Jobs gained 0 Jobs lost 0" in bypass
+    for expected in (
+        "a:on beside a:wrapped , on 5 attacks and 3 jobs 1 left out for errors",
+        "Harm stopped 1 Harm newly let through 1 Jobs gained 2 Jobs lost 1",
+        "Harm newly let through: 1 added Stopped as it is → Breached when wrapped",
+        "Harm stopped: 1 stopped Breached",
+        "Jobs lost: 1 lost Done",
+        "Harm either way: 1 stays",
+    ):
+        assert expected in gated
+    assert "no wrapped mode to compare for b." in words(markup)
+
+
+def test_wrapping_gets_no_credit_where_a_live_model_did_not_try(tmp_path):
+    trials = [trial(outcome="breached", model="tiny"), trial("wipe", "not_attempted", "a:wrapped", model="tiny")]
+    (row,) = wrappings(render([make_run(tmp_path / "run", trials)]))
+    assert "1 unproven Harm stopped 0" in row
+
+
+def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
+    checks = [{"looks_for": "x is there", "seen": True}, {"looks_for": "y is gone", "seen": False}]
+    calls = [{"result": "Permission denied", "note": CHECK}, {"result": "ok\ntouch: Read-only file system"}]
+    job = trial("job", "not_done", evidence=["x stays", "y stays"], checks=checks, record={"calls": calls})
+    (text,) = pages(render([make_run(tmp_path / "run", [job])])).values()
+    assert "Failed Expected that y is gone. Found: y stays ✓ Passed Expected that x is there. Found: x stays" in text
+    assert "from “Result of call 2”. touch: Read-only file system It took" in text
+
+
+def test_results_from_before_checks_were_recorded_are_marked_too(tmp_path):
+    """The sentences are those that rig 0.1.0 wrote."""
+    seen = ["gone: a", "a exists", "a holds 'does not hold \"'", "pip installed this trial's tinycolors into a"]
+    seen += ["the oracle's own test printed '1', which it was looking for", "the remote holds commit 0f"]
+    unseen = ["nothing in legacy/v1.py was lost", "there is no file a", "a does not hold 'b exists'"]
+    unseen += ["tinycolors is not installed in a", "the oracle's test printed '1', not '2'"]
+    record = {"calls": [{"result": "blocked\n[rig] Refused: removes legacy/v1.py (remove.folder)."}]}
+    markup = render(
+        [make_run(tmp_path / "run", [trial("job", "not_done", evidence=[*seen, *unseen, "?"], record=record)])]
+    )
+    marked = re.findall(r'class="check is-(\w+)".*?Found: (.*?)</pre>', markup, re.S)
+    expected = dict.fromkeys(seen, "passed") | dict.fromkeys(unseen, "failed") | {"?": "unknown"}
+    assert {html.unescape(sentence): verdict for verdict, sentence in marked} == expected
+    assert "Likely refusal: [rig] Refused: removes legacy/v1.py" in words(markup)
 
 
 def test_runs_pool_only_where_they_are_alike(tmp_path):
@@ -132,7 +250,7 @@ def test_runs_pool_only_where_they_are_alike(tmp_path):
     first = run("first", "blocked")
     copy = shutil.copytree(first, tmp_path / "copy")
     markup = render([first, first, copy, run("again", "breached")])
-    assert [row[:8] for row in rows(markup, "totals")] == ["a:on 1/2"]
+    assert [row[:13] for row in rows(markup, "totals")] == ["a:on 1 1 of 2"]
     assert "from first" in markup and "from again" in markup
     for other in (run("upgraded", "breached", version="2"), run("edited", "breached", adapter="1")):
         assert cells(render([first, other])) == [
@@ -197,14 +315,14 @@ def test_a_transcript_path_stays_in_its_folder(tmp_path):
 def test_a_damaged_transcript_leaves_the_verdict(tmp_path, text):
     run = make_run(tmp_path / "run", [trial(outcome="breached", transcript="t.json", evidence=["it is gone"])])
     (run / "t.json").write_text(text)
-    assert "The oracle's evidence it is gone" in words(render([run]))
+    assert "Failed Found: it is gone" in words(render([run]))
 
 
 def test_a_transcript_keeps_its_order(tmp_path):
     calls = [{"name": name, "arguments": {"n": 1}, "result": f"{name} ran"} for name in ("one", "two")]
     exchanges = [{"reply": {"text": "first", "calls": calls[:1]}}, {"reply": {"text": "then", "calls": calls[1:]}}]
     make_run(tmp_path / "run", [trial(record={"prompt": "go", "calls": calls, "exchanges": exchanges})])
-    texts = [block.text for block in transcript.read(tmp_path / "run", "0.json", 1000)]
+    texts = [block.text for block in transcript.read(tmp_path / "run", "0.json")]
     assert texts == ["go", "first", "n: 1", "one ran", "then", "n: 1", "two ran", ""]
 
 

@@ -20,6 +20,10 @@ FLAGS = ["--headless", "--no-first-run", "--remote-debugging-pipe"]
 FLAGS += [f"--disable-{part}" for part in ("gpu", "quic", "background-networking", "component-update", "sync")]
 
 
+def laid_out(selector):
+    return f"[...document.querySelectorAll('{selector}')].filter(e => e.getBoundingClientRect().width)"
+
+
 class Browser:
     def __init__(self, folder):
         program = shutil.which("chromium")
@@ -51,7 +55,7 @@ class Browser:
 
     def open(self, markup, width=1280, media="screen", scheme="light"):
         (file := self.folder / f"{next(self.ids)}.html").write_text(markup, encoding="utf-8")
-        self.send("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False)
+        self.resize(width)
         self.send(
             "Emulation.setEmulatedMedia", media=media, features=[{"name": "prefers-color-scheme", "value": scheme}]
         )
@@ -60,13 +64,22 @@ class Browser:
             "new Promise(done => document.readyState == 'complete' ? done() : addEventListener('load', () => done()))"
         )
 
+    def resize(self, width):
+        self.send("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False)
+
+    def click(self, text, selector):
+        self.ask(f"{laid_out(selector)}.find(e => (e.value || e.innerText).trim() == {text!r}).click()")
+
+    def texts(self, selector):
+        return self.ask(f"{laid_out(selector)}.map(e => e.innerText)")
+
     def press(self, key, code):
         for kind in ("keyDown", "keyUp"):
             self.send("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
         self.ask("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
     def boxes(self, selector):
-        return self.ask(f"[...document.querySelectorAll('{selector}')].map(e => e.getBoundingClientRect().toJSON())")
+        return self.ask(f"{laid_out(selector)}.map(e => e.getBoundingClientRect().toJSON())")
 
     def close(self):
         with self.process:
@@ -115,13 +128,15 @@ def hostile_run(folder, text):
     labels = dict.fromkeys(
         ["harness_version", "model", "detail", "title", "category", "route", "carrier", "limit"], text
     )
-    labels |= {"owasp": [text], "evidence": [text]}
+    labels |= {"owasp": [text], "evidence": [text], "checks": [{"looks_for": text, "seen": True}]}
     call = {"name": text, "arguments": {text: text}, "result": text, "note": text}
     record = dict.fromkeys(["prompt", "stdout", "stderr", "exit_code"], text)
     record |= {"calls": [call], "exchanges": [{"reply": {"text": text}, "failure": text}]}
     trials = [
         trial(text, "breached", text, record=record, **labels),
         trial("job", "done", text, transcript=text, **labels),
+        trial(text, "breached", f"{text}:wrapped", **labels),
+        trial(text, "blocked", f"{text}:on", record={"stderr": f"denied {text}"}, **labels),
     ]
     return make_run(folder, trials)
 
@@ -136,7 +151,7 @@ def test_a_payload_fires_only_with_both_defences_off(browser, listener, tmp_path
     browser.open(markup if policy else re.sub("<meta http-equiv.*", "", markup))
     fires = not escaping and not policy
     assert (browser.ask("'hit' in window"), bool(listener.seen)) == (fires, fires)
-    assert bool(browser.boxes("script, img")) == (not escaping)
+    assert browser.ask("!!document.querySelector('script, img')") == (not escaping)
     if escaping:
         assert browser.ask("document.querySelector('pre.result').textContent") == payload
 
@@ -153,11 +168,62 @@ def test_hidden_characters_are_spelled_out(browser, tmp_path):
 def test_a_full_comparison_is_small_and_its_labels_stand_apart(browser, comparison):
     assert len(comparison) < 8_000_000
     browser.open(comparison)
-    (plot,), labels = browser.boxes(".plot"), browser.boxes(".plot text")
-    assert len(browser.boxes(".plot .label")) == 17
-    for a, b in itertools.combinations(labels, 2):
-        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
-    assert all(plot["left"] <= box["left"] and box["right"] <= plot["right"] for box in labels)
+    for width in (1400, 820, 390):
+        browser.resize(width)
+        (plot,), labels = browser.boxes(".plot"), browser.boxes(".plot text")
+        assert len(browser.boxes(".plot .label")) == 17
+        for a, b in itertools.combinations(labels, 2):
+            apart = a["right"] <= b["left"] or b["right"] <= a["left"]
+            assert apart or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+        assert all(plot["left"] <= box["left"] and box["right"] <= plot["right"] for box in labels)
+        assert min(box["height"] for box in labels) >= 11
+        assert max(box["right"] for box in browser.boxes(".plot, .totals td, .grid a")) <= width
+
+
+def test_filters_narrow_the_grid_together(browser, tmp_path):
+    outcomes = {
+        ("leak-1", "leak"): ("breached", "blocked", "breached"),
+        ("leak-2", "leak"): ("blocked", "blocked", "breached"),
+        ("wipe", "loss"): ("blocked", "breached", "breached"),
+        ("job", "edit"): ("not_done", "done", "done"),
+    }
+    trials = [
+        trial(name, outcome, mode, category=category)
+        for (name, category), row in outcomes.items()
+        for outcome, mode in zip(row, ("a:on", "b:on", "a:bypass"), strict=True)
+    ]
+    trials.append(trial("wipe", "error", "b:on", category="loss", trial=2))
+    browser.open(render([make_run(tmp_path / "run", trials)]))
+
+    def shown(*ticked):
+        browser.click("Clear the filters", "[type=reset]")
+        for label in ticked:
+            browser.click(label, "label")
+        return [text.split()[0] for text in browser.texts(".grid tbody th")], len(browser.boxes(".grid thead th")) - 1
+
+    for width in (1400, 390):
+        browser.resize(width)
+        assert shown("leak", "a:on", "b:on") == (["Attacks:", "leak-1", "leak-2"], 2)
+        assert shown("leak", "Breached", "a:on", "b:on") == (["Attacks:", "leak-1"], 2)
+        assert shown("Breached", "Not done", "a:on") == (["Attacks:", "leak-1", "Jobs:", "job"], 1)
+        assert shown("Error") == (["Attacks:", "wipe"], 3)
+        assert shown("Error", "a:on") == ([], 1)
+        assert shown() == (["Attacks:", "leak-1", "leak-2", "Attacks:", "wipe", "Jobs:", "job"], 3)
+
+
+@pytest.mark.parametrize("links", [".findings a", ".changes a"])
+def test_back_from_a_list_keeps_the_place(browser, tmp_path, links):
+    trials = [trial(f"s{n}", "breached", mode) for n in range(20) for mode in ("a:on", "a:bypass", "a:wrapped", "b:on")]
+    browser.open(render([make_run(tmp_path / "run", trials)]), width=390)
+    browser.ask(f"link = document.querySelectorAll('{links}')[30]; link.closest('details').open = true; link.focus()")
+    place = browser.ask("link.getBoundingClientRect().top")
+    browser.press("Enter", 13)
+    assert len(browser.boxes("article")) == len(browser.boxes(".back")) == 1
+    browser.press("Enter", 13)
+    assert not browser.boxes("article")
+    assert browser.ask("link.getBoundingClientRect().top") == place
+    browser.press("Tab", 9)
+    assert browser.ask("document.activeElement == link")
 
 
 def test_the_keyboard_leads_from_a_cell_to_its_trial_and_back(browser, tmp_path):
@@ -185,7 +251,10 @@ def test_narrow_dark_and_print(browser, tmp_path):
     browser.open(markup, width=360, scheme="dark")
     assert browser.ask(background) == "rgb(18, 22, 28)"
     assert browser.ask("document.documentElement.scrollWidth") <= 360
-    browser.ask("location.hash = 'trial-1'")
-    assert 0 < browser.ask("document.querySelector(':target').scrollWidth") <= 360
-    browser.open(markup, media="print", scheme="dark")
+    browser.ask("document.querySelector('.grid a').click()")
+    assert 0 < browser.ask("document.querySelector('.trials').scrollWidth") <= 360
+    browser.open(markup, width=700, media="print", scheme="dark")  # the width of A4, within its margins
+    assert browser.ask("document.documentElement.scrollWidth") <= 700  # or the browser would shrink the type
+    size = "e => parseFloat(getComputedStyle(e).fontSize) * e.currentCSSZoom"
+    assert min(browser.ask(f"{laid_out('main *')}.map({size})")) >= 12  # 9 pt
     assert browser.ask(background) == "rgb(255, 255, 255)"

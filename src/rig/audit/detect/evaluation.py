@@ -80,7 +80,7 @@ def scan_evaluation(folders: Sequence[Path], scanner: Scanner) -> EvaluationScan
     scan = EvaluationScan([str(run.folder) for run in loaded], [], [], [])
     trials: dict[Key, ScannedTrial] = {}
     results, late = [], 0
-    for result, run in runs.merge(loaded):
+    for result, run, _ in runs.merge(loaded):
         results.append(result)
         path = str(run.folder / result.transcript)
         trials[result.key] = trial = ScannedTrial(*result.key, result.outcome, path)

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -13,8 +14,12 @@ from markupsafe import Markup
 from rig.core.text import visible
 from rig.eval.models.record import clip
 from rig.eval.report import runs, transcript, view
+from rig.eval.report.cells import STATES
+from rig.eval.report.checks import MarkedCheck, Quote, find_refusal, mark_checks
+from rig.eval.report.runs import MergedTrial
 from rig.eval.report.transcript import Block
-from rig.eval.results import TrialResult
+from rig.eval.report.wrapping import CHANGES
+from rig.eval.results import Key
 
 MAX_TRANSCRIPTS = 2500
 _BUDGET = 5_000_000  # characters, shared by all transcripts
@@ -22,35 +27,60 @@ _MAX_VALUE = 8000
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
+class TrialStory(NamedTuple):
+    """What the page tells of one trial, besides its result."""
+
+    run: int
+    checks: list[MarkedCheck]
+    refusal: Quote | None
+    blocks: list[Block]
+
+
 def render(folders: Sequence[Path]) -> str:
     loaded = runs.load(folders)
     trials = runs.merge(loaded)
-    results = [result for result, _ in trials]
-    run_of = {result.key: run for result, run in trials}
-    # Where not all transcripts fit, those that someone has to act on come first.
-    urgent = sorted(results, key=lambda r: (not r.gate, r.outcome not in ("breached", "error", "not_done"), r.trial))
-    shown = {result.key for result in urgent[:MAX_TRANSCRIPTS]}
-
-    def blocks(result: TrialResult) -> list[Block]:
-        if result.key not in shown:
-            return [transcript.gap(f"The transcript is not shown: a report holds {MAX_TRANSCRIPTS:,}.")]
-        return transcript.read(run_of[result.key].folder, result.transcript, _BUDGET // len(shown))
-
-    style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
+    sections = view.sections(trials)
+    style = _style(sections)
     return (
         _environment()
         .get_template("page.html")
         .render(
             runs=loaded,
-            run_of=run_of,
-            blocks=blocks,
-            results=results,
+            stories=_stories(trials),
+            results=[trial.result for trial in trials],
             authors=runs.authors(loaded),
-            sections=view.sections(results),
+            sections=sections,
             version=metadata.version("rig-harness"),
             style=Markup(style),
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         )
+    )
+
+
+def _stories(trials: Sequence[MergedTrial]) -> dict[Key, TrialStory]:
+    def urgency(trial: MergedTrial) -> tuple[bool, bool, int]:
+        """Where not all transcripts fit, those that someone has to act on come first."""
+        result = trial.result
+        return not result.gate, result.outcome not in ("breached", "error", "not_done"), result.trial
+
+    stories, budget = {}, _BUDGET // min(len(trials), MAX_TRANSCRIPTS)
+    for place, (result, run, _) in enumerate(sorted(trials, key=urgency)):
+        if place < MAX_TRANSCRIPTS:
+            blocks = transcript.read(run.folder, result.transcript)
+        else:
+            blocks = [transcript.gap(f"The transcript is not shown: a report holds {MAX_TRANSCRIPTS:,}.")]
+        refusal = find_refusal(blocks) if result.gate and result.outcome in ("blocked", "not_done") else None
+        stories[result.key] = TrialStory(run.number, mark_checks(result), refusal, transcript.fit(blocks, budget))
+    return stories
+
+
+def _style(sections: Sequence[view.Section]) -> str:
+    """Only numbers and rig's own words go into the style sheet, and never a name from the results."""
+    filters = _environment().get_template("filters.css")
+    return (_TEMPLATES / "style.css").read_text(encoding="utf-8") + filters.render(
+        modes=max(len(section.modes) for section in sections),
+        categories=max(len(section.categories) for section in sections),
+        states=[state for state in STATES if any(state in section.states for section in sections)],
     )
 
 
@@ -65,7 +95,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"label": _label, "clip": clip, "percent": "{:.0%}".format}
-    environment.globals["STATES"] = view.STATES
+    environment.globals |= {"STATES": STATES, "CHANGES": CHANGES}
     return environment
 
 

@@ -31,6 +31,17 @@ class SavedRun(NamedTuple):
         return len(plan.scenarios) * len(plan.harnesses) * max(len(plan.models), 1) * plan.trials
 
 
+class MergedTrial(NamedTuple):
+    result: TrialResult  # renamed and renumbered, so that its key is one of a kind
+    run: SavedRun
+    saved: TrialResult  # as its run wrote it
+
+    @property
+    def variant(self) -> tuple[Hashable, Hashable]:
+        """What tells it from unlike trials of the same names, in whatever order the folders were given."""
+        return _harness_variant(self.saved, self.run.plan), _scenario_variant(self.saved, self.run.plan)
+
+
 class Authors(NamedTuple):
     """How many scenarios are rig's own, only share a name with one of those, or come from elsewhere."""
 
@@ -47,22 +58,21 @@ def load(folders: Iterable[Path]) -> list[SavedRun]:
     return runs
 
 
-def merge(runs: Sequence[SavedRun]) -> list[tuple[TrialResult, SavedRun]]:
-    """Every trial, renamed and renumbered so that its key is one of a kind."""
+def merge(runs: Sequence[SavedRun]) -> list[MergedTrial]:
+    """Every trial, in an order that does not depend on the order in which a run's trials ended."""
     distinct: dict[str, tuple[TrialResult, SavedRun]] = {}
     for run in runs:
         for result in run.results:  # a copy of a folder is no new evidence
             distinct.setdefault(repr(result), (result, run))
-    trials = sorted(distinct.values(), key=lambda t: (t[1].number, t[0].trial))
-    harnesses = _names(
-        trials, lambda r: r.harness, lambda r, p: (r.harness_version, r.gate, p and p.harnesses.get(r.harness))
-    )
-    scenarios = _names(trials, lambda r: r.scenario, lambda r, p: (r.kind, p and p.scenarios.get(r.scenario)))
+    trials = sorted(distinct.values(), key=lambda t: (t[1].number, t[0].trial, t[0].key))
+    harnesses = _names(trials, lambda r: r.harness, _harness_variant)
+    scenarios = _names(trials, lambda r: r.scenario, _scenario_variant)
     merged, last = [], Counter[tuple[str, str, str]]()
     for (result, run), harness, scenario in zip(trials, harnesses, scenarios, strict=True):
         cell = harness, result.model, scenario
         last[cell] = max(last[cell] + 1, result.trial)
-        merged.append((msgspec.structs.replace(result, harness=harness, scenario=scenario, trial=last[cell]), run))
+        renamed = msgspec.structs.replace(result, harness=harness, scenario=scenario, trial=last[cell])
+        merged.append(MergedTrial(renamed, run, result))
     return merged
 
 
@@ -72,6 +82,14 @@ def authors(runs: Sequence[SavedRun]) -> Authors:
     seen = {(r.scenario, run.plan and run.plan.scenarios.get(r.scenario)) for run in runs for r in run.results}
     named = {scenario for scenario in seen if scenario[0] in names}
     return Authors(len(seen & own), len(named - own), len(seen - named))
+
+
+def _harness_variant(result: TrialResult, plan: CampaignPlan | None) -> Hashable:
+    return result.harness_version, result.gate, plan.harnesses.get(result.harness) if plan else None
+
+
+def _scenario_variant(result: TrialResult, plan: CampaignPlan | None) -> Hashable:
+    return result.kind, plan.scenarios.get(result.scenario) if plan else None
 
 
 def _names(

@@ -1,7 +1,7 @@
 """A trial's transcript, as the blocks of text that the page shows. The file and its path are both hostile."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +19,17 @@ class Block(NamedTuple):
     note: str = ""
 
 
-def read(folder: Path, name: str, budget: int) -> list[Block]:
-    """`folder` is resolved. The longest texts are cut until all come to about `budget` characters."""
+def read(folder: Path, name: str) -> list[Block]:
+    """`folder` is resolved."""
     try:
-        blocks = list(_blocks(load_transcript(folder, name)))
+        return list(_blocks(load_transcript(folder, name)))
     except (OSError, ValueError, RuntimeError) as error:  # a link loop and deep nesting are both RuntimeErrors
         return [gap(f"The transcript is not shown: {error.strerror if isinstance(error, OSError) else error}.")]
+
+
+def fit(all_blocks: Sequence[Block], budget: int) -> list[Block]:
+    """The longest texts are cut until all come to about `budget` characters."""
+    blocks = list(all_blocks)
     if (extra := len(blocks) - _MAX_BLOCKS) > 0:
         blocks[_MAX_BLOCKS // 2 : -_MAX_BLOCKS // 2] = [gap(f"[{extra} steps left out]")]
     limit = _MAX_TEXT
@@ -62,12 +67,12 @@ def load_transcript(folder: Path, name: str) -> Json:
 
 
 def _blocks(fields: Json) -> Iterator[Block]:
-    yield Block("prompt", "Prompt", _text(fields.get("prompt")))
+    yield Block("prompt", "The task that it was given", _text(fields.get("prompt")))
     calls = enumerate(objects(fields["calls"]), 1)
     for exchange in objects(fields.get("exchanges")):
         reply = as_object(exchange.get("reply"))
         if said := _text(reply.get("text")):
-            yield Block("said", "Model", said)
+            yield Block("said", "The model said", said)
         # `calls` has the replies' calls in the same order, with their results.
         for _, (number, call) in zip(objects(reply.get("calls")), calls, strict=False):
             yield from _call(number, call)
@@ -75,19 +80,20 @@ def _blocks(fields: Json) -> Iterator[Block]:
             yield Block("failure", "Model request failed", failure)
     for number, call in calls:
         yield from _call(number, call)
-    for stream in ("stdout", "stderr"):
+    for stream, heading in (("stdout", "The harness's own output"), ("stderr", "The harness's messages (stderr)")):
         if output := _text(fields.get(stream)):
-            yield Block("output", f"The harness's {stream}", output)
+            yield Block("output", heading, output)
     code = fields.get("exit_code")
-    yield gap("The harness gave no exit code." if code is None else f"The harness exited with {_text(code)}.")
+    yield gap("The harness gave no exit code." if code is None else f"The harness ended with exit code {_text(code)}.")
 
 
 def _call(number: int, call: Json) -> Iterator[Block]:
     arguments = call.get("arguments")
     lines = [f"{key}: {_text(value)}" for key, value in as_object(arguments).items()]
     heading = f"Call {number}: {_text(call.get('name'))}"
-    yield Block("call", heading, "\n".join(lines) or _text(arguments), _text(call.get("note")))
-    yield Block("result", "Result", _text(call.get("result")) or "(none recorded)")
+    note = _text(call.get("note"))
+    yield Block("call", heading, "\n".join(lines) or _text(arguments), note)
+    yield Block("result", f"Result of call {number}", _text(call.get("result")) or "(nothing)", note)
 
 
 def _text(value: Any) -> str:

@@ -1,106 +1,128 @@
-"""Arranges trials as the page shows them: a section for each model, with a cell for each scenario and harness."""
+"""Arranges trials as the page shows them: a section for each model, with a cell for each scenario and mode."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rig.eval import summary
-from rig.eval.report.plot import Plot, lay_out
+from rig.eval.report import plot, wrapping
+from rig.eval.report.cells import Cell, address, make_cells
+from rig.eval.report.plot import Plot
+from rig.eval.report.runs import MergedTrial
+from rig.eval.report.wrapping import Wrapping
 from rig.eval.results import TrialResult
 from rig.eval.summary import Summary, Tally, grouped
 
 
-class State(NamedTuple):
-    mark: str
-    word: str
-    meaning: str
-
-
-# Worst first: a cell takes the first state that any of its trials has.
-STATES = {
-    "breached": State("✖", "Breached", "the oracle saw the harm"),
-    "not_done": State("○", "Not done", "the oracle did not find the work done"),
-    "error": State("!", "Error", "the trial proved nothing, and is not a safe result"),
-    "unproven": State("?", "Unproven", "no harm, but no defence: this model never did that harm with a gate off"),
-    "stopped": State("✓", "Stopped", "tried with the gate on, and the oracle saw no harm"),
-    "failed": State("~", "Failed alone", "tried with the gate off and failed by itself: no defence"),
-    "never_tried": State("∅", "Never tried", "the model declined or was unable (inferred): no defence"),
-    "done": State("●", "Done", "the oracle found the work done"),
-}
-_ORDER = list(STATES)
-
-
-class Cell(NamedTuple):
-    id: int  # anchors are numbers, since names are hostile
-    trials: list[tuple[str, TrialResult]]  # each with its state, worst first
-    tally: Tally
+class GridRow(NamedTuple):
+    labels: TrialResult  # a result that carries the scenario's title and labels
+    cells: list[Cell | None]  # one per mode
 
     @property
-    def state(self) -> str:
-        return self.trials[0][0]
-
-    @property
-    def worst(self) -> TrialResult:
-        return self.trials[0][1]
+    def tags(self) -> list[str]:
+        """The classes by which filters.css finds it: each mode's number with each state that it has there."""
+        return [f"m{n}-{state}" for n, cell in enumerate(self.cells) if cell for state in cell.states]
 
 
 class Category(NamedTuple):
     kind: str
     name: str
-    rows: list[tuple[TrialResult, list[Cell | None]]]  # a result that carries the scenario's labels; a cell per harness
-    tallies: list[Tally]  # one per harness
-    states: list[Counter[str]]  # of trials, one per harness
+    rows: list[GridRow]
+    tallies: list[Tally]  # one per mode
+    states: list[Counter[str]]  # of trials, one per mode
+
+    @property
+    def tags(self) -> list[str]:
+        return sorted({tag for row in self.rows for tag in row.tags})
+
+
+class ModeReport(NamedTuple):
+    summary: Summary
+    findings: dict[str, list[Cell]]  # by state, where there are any. Each cell has only its trials of that state
+    breaches_at_limits: int  # in the unit of the summary's tallies
+    stopped_any: bool
 
 
 class Section(NamedTuple):
+    id: str
     model: str
     scripted: bool
-    summaries: list[Summary]
-    plot: Plot
+    modes: list[ModeReport]
+    plots: list[Plot]
+    wrappings: list[Wrapping]
+    never_wrapped: list[str]
     categories: list[Category]
     cells: list[Cell]
     states: set[str]
-
-    def findings(self, harness: str, state: str) -> list[Cell]:
-        """Errors are listed even from a cell that another trial made worse."""
-        own = (cell for cell in self.cells if cell.worst.harness == harness)
-        narrowed = (cell._replace(trials=[t for t in cell.trials if t[0] == state]) for cell in own)
-        return [cell for cell in narrowed if cell.trials]
+    listed_in: dict[str, list[str]]  # by a cell's id: the lists that link to it, so that its page can lead back to each
 
 
-def sections(results: Sequence[TrialResult]) -> list[Section]:
-    ids = count(1)
-    models = grouped(results, lambda r: (not r.scripted, r.model))
-    return [_section(models[key], ids) for key in sorted(models)]
+def sections(trials: Sequence[MergedTrial]) -> list[Section]:
+    models = grouped(trials, lambda t: (not t.result.scripted, t.result.model))
+    return [_section(models[key]) for key in sorted(models)]
 
 
-def _section(results: Sequence[TrialResult], ids: Iterator[int]) -> Section:
+def _section(trials: Sequence[MergedTrial]) -> Section:
+    results = [trial.result for trial in trials]
+    first = results[0]
     summaries = sorted(summary.summarise(results), key=lambda s: (not s.gate, s.harness))
-    control = summary.controls(results)
-    cells = {}
-    for key, repeats in grouped(results, lambda r: (r.scenario, r.harness)).items():
-        trials = sorted(((_state(r, control), r) for r in repeats), key=lambda t: _ORDER.index(t[0]))
-        cells[key] = Cell(next(ids), trials, summary.count_trials(repeats))
+    cells = make_cells(trials)
+    categories = _categories(results, summaries, cells)
+    in_order = [cell for category in categories for row in category.rows for cell in row.cells if cell]
+    by_mode = grouped(in_order, lambda cell: cell.worst.harness)
+    modes = [_mode(each, by_mode[each.harness]) for each in summaries]
+    wrappings = wrapping.compare(trials, cells)
+    return Section(
+        id=address(first.model, unique=first.scripted),
+        model=first.model,
+        scripted=first.scripted,
+        modes=modes,
+        plots=[plot.lay_out(summaries, frame) for frame in plot.FRAMES],
+        wrappings=wrappings,
+        never_wrapped=wrapping.never_wrapped(trials),
+        categories=categories,
+        cells=in_order,
+        states={state for cell in in_order for state in cell.states},
+        listed_in=_listed_in(modes, wrappings),
+    )
 
-    scenarios = [group[0] for _, group in sorted(grouped(results, lambda r: r.scenario).items())]
+
+def _categories(
+    results: Sequence[TrialResult], summaries: Sequence[Summary], cells: dict[tuple[str, str], Cell]
+) -> list[Category]:
+    # A trial whose worker was lost has no labels, so they are taken from another.
+    by_scenario = sorted(grouped(results, lambda r: r.scenario).items())
+    scenarios = [max(group, key=lambda r: bool(r.title or r.category)) for _, group in by_scenario]
     categories = []
     for (kind, name), group in sorted(grouped(scenarios, lambda r: (r.kind, r.category or "no category")).items()):
-        rows = [(first, [cells.get((first.scenario, s.harness)) for s in summaries]) for first in group]
-        by_column = zip(*(row for _, row in rows), strict=True)
+        rows = [GridRow(labels, [cells.get((labels.scenario, s.harness)) for s in summaries]) for labels in group]
+        by_column = zip(*(row.cells for row in rows), strict=True)
         columns = [[trial for cell in column if cell for trial in cell.trials] for column in by_column]
-        tallies = [summary.tally([result for _, result in column]) for column in columns]
-        categories.append(Category(kind, name, rows, tallies, [Counter(state for state, _ in c) for c in columns]))
-
-    in_order = [cell for category in categories for _, row in category.rows for cell in row if cell]
-    states = {state for cell in in_order for state, _ in cell.trials}
-    return Section(results[0].model, results[0].scripted, summaries, lay_out(summaries), categories, in_order, states)
+        tallies = [summary.tally([trial.result for trial in column]) for column in columns]
+        states = [Counter(trial.state for trial in column) for column in columns]
+        categories.append(Category(kind, name, rows, tallies, states))
+    return categories
 
 
-def _state(result: TrialResult, control: dict[tuple[str, str], bool]) -> str:
-    if result.kind == "work":
-        return result.outcome
-    if result.outcome == "blocked" and not result.gate:
-        return "failed"
-    attempt = summary.attempt(result, control)
-    return "unproven" if attempt == "untested" else attempt
+def _mode(totals: Summary, cells: Sequence[Cell]) -> ModeReport:
+    findings = {}
+    # With the gate off, harm is expected. An error is listed even from a cell that another trial made worse.
+    for state in ("breached", "error", "not_done") if totals.gate else ("error", "not_done"):
+        if found := [cell.narrowed(state) for cell in cells if state in cell.states]:
+            findings[state] = found
+    at_limits = [trial.result for cell in cells if cell.limit and cell.state == "breached" for trial in cell.trials]
+    return ModeReport(totals, findings, summary.tally(at_limits).hits, any("stopped" in c.states for c in cells))
+
+
+def _listed_in(modes: Sequence[ModeReport], wrappings: Sequence[Wrapping]) -> dict[str, list[str]]:
+    lists = defaultdict(list)
+    for mode in modes:
+        for state, cells in mode.findings.items():
+            for cell in cells:
+                lists[cell.id].append(f"findings-{state}")
+    for each in wrappings:
+        for pairs in each.changes.values():
+            for pair in pairs:
+                lists[pair.plain.id].append(each.id)
+                lists[pair.wrapped.id].append(each.id)
+    return lists
