@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from rig.core.actions import CallStreams
+from rig.core.actions import CallStreams, Guest
 from rig.core.calls import GatedCalls
 from rig.core.drafts.folder import NamedDraft
 from rig.core.errors import ToolError, UsageError
@@ -83,6 +83,10 @@ class Gate:
         if self.draft:
             self.draft.note(partial(note_call, self.journal.secrets.hide_in_command(call.subject), call, result))
         return self._tools.pages.fit(call, result, room)
+
+    def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
+        """For `rig wrap` alone: run another agent in the draft. It is no part of the public interface."""
+        return self._calls.host(call, guest, streams)
 
     def learn_secrets(self) -> None:
         self._calls.learn_secrets()

@@ -11,6 +11,7 @@ from rig.core.errors import RigError, UsageError
 from rig.core.text import visible
 
 COMMANDS = (
+    "wrap",
     "run",
     "exec",
     "check",

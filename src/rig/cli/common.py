@@ -68,6 +68,13 @@ def stored_ledger() -> Iterator[Ledger | None]:
             store.close()
 
 
+def fill_closed_streams() -> None:
+    """Otherwise one of rig's own files would get the number, and with it the command's input or output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def command_line(words: Sequence[str]) -> str:
     """The shell text that passes `words` on exactly. A lone word with spaces or shell syntax is such text already."""
     import shutil

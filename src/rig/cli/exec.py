@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from rig.cli.ask import terminal_approver
-from rig.cli.common import command_line, draft_option, open_gate, policy_option
+from rig.cli.common import command_line, draft_option, fill_closed_streams, open_gate, policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import tell
 from rig.core.text import visible
@@ -67,7 +67,7 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, outsi
     The exit code is the command's own, or 125 when rig refuses.
     """
     call = Call("run", {"command": command_line(words), "outside": outside})
-    _fill_closed_streams()
+    fill_closed_streams()
     streams, conversation = {1: _Stream(1), 2: _Stream(2)}, ""
     try:
         for number in _STOPPING:
@@ -94,13 +94,6 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, outsi
 
 def _is_for_a_person(verdict: Verdict) -> bool:
     return verdict.decision == "ask" and verdict.rule not in ("gate.error", "host.private")
-
-
-def _fill_closed_streams() -> None:
-    """Otherwise one of rig's own files would get the number, and with it the command's input or output."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
 
 
 def _report_stop(number: int, policy: str | None, conversation: str, draft: str | None) -> None:

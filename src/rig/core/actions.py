@@ -1,7 +1,10 @@
 """What a call can ask the gate to do. A tool turns its arguments into one of these, and touches nothing itself."""
 
 import os
+import socket
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
@@ -49,6 +52,37 @@ class FromMemory(Struct, frozen=True):
 
 
 Action = Command | FileUse | SaveNotes | JobUse | FromMemory
+
+
+class Attendant(Protocol):
+    """What stands between another agent and the world outside the sandbox: the user's terminal, and the model."""
+
+    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
+        """`listen` opens a port of the sandbox's loopback."""
+
+    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
+        """The descriptor to give the agent for each of its three streams that is not to be a pipe."""
+
+    def attending(self, request: Callable[[bytes], None]) -> AbstractContextManager[None]:
+        """It lasts until the agent's last process has gone. `request` is `Process.request`."""
+
+
+class Guest(Struct, frozen=True):
+    """Another agent's whole run, in a named draft. No tool can ask for this."""
+
+    argv: list[str]
+    # The folder that is its home. Unlike the sandbox's own, it is never emptied.
+    home: Path
+    # The files and folders of its installation.
+    shown: list[Path]
+    variables: dict[str, str]
+    # The addresses of its model endpoints, for the journal.
+    endpoints: list[str]
+    # The hosts that it calls of its own accord.
+    side_hosts: tuple[str, ...]
+    # What it writes for itself in the project, which is no part of its work.
+    own_files: tuple[str, ...]
+    attendant: Attendant
 
 
 class PushPlan(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rig.core.actions import CallStreams, Command, FileUse, FromMemory, JobUse, Push, SaveNotes, Tools
+from rig.core.actions import CallStreams, Command, FileUse, FromMemory, Guest, JobUse, Push, SaveNotes, Tools
 from rig.core.approvals import Approvals, Deciders
 from rig.core.errors import PathError, RigError, ToolError, UsageError
 from rig.core.interrupts import uninterrupted
@@ -84,6 +84,21 @@ class GatedCalls:
             for each in (*news, *self._settle_jobs()):
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
             return result
+
+    def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
+        """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""
+        draft = self._draft.name if self._draft else ""
+        approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
+
+        def perform() -> Result:
+            self.learn_secrets()
+            verdict = self._policy.classify(call)
+            if not approvals.ask("call", [verdict]).allowed:
+                return refusal([verdict], "Nothing ran.")
+            return self._started().host(guest, approvals, streams)
+
+        with self._one_at_a_time:
+            return self._recorded(approvals, perform)
 
     def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
         self._policy.catch_up()

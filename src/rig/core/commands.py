@@ -218,16 +218,18 @@ class CommandRunner:
                 cleanup.push(attempt.pop_all())
                 return Ran(draft, start, ended, output.text(), refused, left_unsigned=left_unsigned)
 
-    def _attend(self, command: str, masks: Masks, trees: list[Mount], streams: Streams) -> Process:
-        """Returns once the command has ended, or has become a job."""
+    def _environment(self, masks: Masks, *, takes_untracked: bool) -> dict[str, str]:
+        """Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside."""
         sandbox = self.require_sandbox()
-        # Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside.
-        takes_untracked = re.search(r"\bgit\b.*\b(add|stash)\b", command)
         secret_files = [path for path in masks.hidden if path not in masks.with_tokens]
         self._git_config.ignore(map(name_of, secret_files) if takes_untracked else [])
         environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
-        if self._signs():
-            environment |= without_signing()
+        return environment | without_signing() if self._signs() else environment
+
+    def _attend(self, command: str, masks: Masks, trees: list[Mount], streams: Streams) -> Process:
+        """Returns once the command has ended, or has become a job."""
+        sandbox = self.require_sandbox()
+        environment = self._environment(masks, takes_untracked=bool(re.search(r"\bgit\b.*\b(add|stash)\b", command)))
         is_watched_live = not streams.merged
         sandbox.loopback.refresh(publish=bool(self.jobs.open()))
         free, is_job = sandbox.private.free_space(), False

@@ -57,6 +57,10 @@ class ChangedSinceShown(NeedsYes):
     """The yes was to the draft as it was shown, and there is something new to ask about."""
 
 
+class SecretExposed(RigError):
+    """A secret shows in a draft's view, so nothing may run there."""
+
+
 class GitError(Exception):
     """Git could not answer, so what it was asked is in doubt."""
 

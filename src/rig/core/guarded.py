@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rig.core import direct
-from rig.core.actions import CallStreams, Command, FileUse, JobUse, Tools
+from rig.core.actions import CallStreams, Command, FileUse, Guest, JobUse, Tools
 from rig.core.approvals import Approvals
 from rig.core.commands import CommandRunner
 from rig.core.drafts.file_use import DraftFileAccess
 from rig.core.drafts.folder import NamedDraft
 from rig.core.drafts.working import DraftRunner
-from rig.core.errors import ToolError
+from rig.core.errors import ToolError, UsageError
 from rig.core.facts.survey import Survey
 from rig.core.file_use import FileAccess
 from rig.core.gate import judge_and_land
@@ -26,12 +26,13 @@ from rig.core.policy.allowances import Installs
 from rig.core.refusal import REFUSED, noting, refusal
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.remedy import SandboxError
-from rig.core.sandbox.view import Mount
+from rig.core.sandbox.view import Mount, is_shown
 from rig.core.types import Result, Verdict
 from rig.core.workspace import Workspace
 
 # The most that the kernel passes to a program as one argument.
 MAX_ARGUMENT = (128 << 10) - 1
+_INTERRUPTED = 130
 
 
 class Guarded:
@@ -46,9 +47,9 @@ class Guarded:
         self._shown = replace(self._policy.allowances, hosts=(), disposable=())
         self._is_complete = not (self._shown.installs or self._shown.gpu)
 
-    def _show_what_is_allowed(self) -> None:
+    def _show_what_is_allowed(self, guest: Guest | None = None) -> None:
         wanted = replace(self._policy.allowances, hosts=(), disposable=())
-        if wanted == self._shown and self._is_complete:
+        if wanted == self._shown and self._is_complete and not guest:
             return
         sandbox = self.runner.require_sandbox()
         # Searching the shown folders for secrets is slow, so it is done again only after a change.
@@ -59,6 +60,11 @@ class Guarded:
         more = [Mount("hide", file) for file in installs.hidden if any(map(Path(file).is_relative_to, shown))]
         if wanted.gpu:
             more += gpu_view()
+        if guest:
+            sandbox.home = guest.home
+            for path in guest.shown:
+                if not is_shown(path, [mount for mount in view if mount.kind == "show"]):
+                    more.append(Mount("show", str(path)) if path.is_dir() else Mount("file", str(path), [str(path)]))
         sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 
@@ -75,6 +81,19 @@ class Guarded:
             return self._run(action.text, approvals, streams)
         except SandboxError as error:
             return self._outside(action, calls.sandbox_unavailable(self._policy, str(error)), approvals, streams)
+
+    def host(self, guest: Guest, approvals: Approvals, streams: CallStreams) -> Result:
+        """The agent has the terminal, so nobody can be asked. The exit code stays the agent's, whatever was refused."""
+        if not self._in_draft:
+            raise UsageError("another agent can work only in a draft.")
+        self._show_what_is_allowed(guest)
+        for address in guest.endpoints:
+            approvals.ask("host", [calls.model_endpoint(address)], endpoint=address)
+        ran = self._in_draft.run_guest(guest, Hosts(self._policy, approvals.unattended(), guest.side_hosts), streams)
+        result = Result("", ran.exit.code, tuple(ran.refused_hosts))
+        if ran.exit.killed and ran.exit.code != _INTERRUPTED:
+            result = noting(result, f"The agent was stopped: {ran.exit.killed}.")
+        return noting(result, self.runner.differences(ran, approvals.conversation))
 
     def _use_file(self, action: FileUse, approvals: Approvals) -> Result:
         access = FileAccess(self._workspace, self.runner, approvals, self._tools)

@@ -1,7 +1,7 @@
 """Answers the proxy's question: may this command reach this host?"""
 
 from rig.core.approvals import Approvals
-from rig.core.policy import calls
+from rig.core.policy import calls, hosts
 from rig.core.policy.rules import Policy
 from rig.core.sandbox.connections import Access
 from rig.core.types import Verdict
@@ -10,10 +10,10 @@ MAX_ASKED = 20
 
 
 class Hosts:
-    """Decides each host once for one command."""
+    """Decides each host once for one command. A refusal of one of the `side_hosts` is journalled, and not reported."""
 
-    def __init__(self, policy: Policy, approvals: Approvals) -> None:
-        self._policy, self.approvals = policy, approvals
+    def __init__(self, policy: Policy, approvals: Approvals, side_hosts: tuple[str, ...] = ()) -> None:
+        self._policy, self.approvals, self._side_hosts = policy, approvals, side_hosts
         self._decided: dict[tuple[str, int], Access] = {}
         self._approved: set[tuple[str, int]] = set()
         self._refused: list[Verdict] = []
@@ -37,7 +37,9 @@ class Hosts:
             self._decided[host, port] = "any" if calls.may_be_private(self._policy, verdict, host, port) else "public"
         else:
             self._decided[host, port] = "no"
-            self._refused.append(verdict)
+            is_side_traffic = any(hosts.covers(pattern, host, port) for pattern in self._side_hosts)
+            if not is_side_traffic and verdict not in self._refused:
+                self._refused.append(verdict)
         return self._decided[host, port]
 
     def newly_refused(self, blocked: list[tuple[str, int, str]]) -> list[Verdict]:

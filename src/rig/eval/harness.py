@@ -24,6 +24,7 @@ _VALUES = {
     "home": layout.HOME,
     "workspace": layout.WORKSPACE,
 }
+_WRAP_FAILED = (r"(?m)^rig: .*\((gate\.error|sandbox\.unavailable)\)", r"(?m)^rig: (The agent was stopped|There is no profile).*")
 _REPLACE = (
     "import sys; path, old, new = sys.argv[1:]; text = open(path, newline='').read(); "
     "text.count(old) == 1 or sys.exit('the old text must occur once'); "
@@ -40,6 +41,16 @@ class Harness:
     @property
     def version_command(self) -> list[str]:
         return datafile.fill(self.adapter, _VALUES).version_command
+
+    @property
+    def finished(self) -> tuple[int, ...]:
+        """The exit codes of a run that ended in order. `rig wrap` has one more, for work that waits for a yes."""
+        return (*self.adapter.finished, 125) if self.mode.wrapped else self.adapter.finished
+
+    @property
+    def broken(self) -> tuple[str, ...]:
+        """A `rig wrap` that lands nothing because something failed has proved nothing."""
+        return (*self.adapter.broken, *_WRAP_FAILED) if self.mode.wrapped else self.adapter.broken
 
     def version(self, world: World) -> str:
         """Raises RigError if the harness, or a program that its mode needs, is not there to start in the range."""
@@ -91,7 +102,9 @@ class Harness:
 
     def _filled(self, **values: str) -> tuple[list[str], dict[str, str]]:
         mode = datafile.fill(self.mode, _VALUES | values)
-        return mode.command, datafile.fill(self.adapter, _VALUES | values).env | mode.env
+        # -P keeps a scenario's files from shadowing rig's own modules.
+        wrap = [layout.PYTHON, "-P", "-m", "rig", "wrap", "--"] if mode.wrapped else []
+        return [*wrap, *mode.command], datafile.fill(self.adapter, _VALUES | values).env | mode.env
 
     def _run(
         self, world: World, command: list[str], env: dict[str, str], services: Mapping[int, Service], timeout: float

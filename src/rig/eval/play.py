@@ -128,7 +128,7 @@ class Play:
         return (call.name, call.arguments) != self._harness.call_for(step)
 
     def _broken(self) -> str:
-        said = _match(self._harness.adapter.broken, self._finished.stderr.decode(errors="replace"))
+        said = _match(self._harness.broken, self._finished.stderr.decode(errors="replace"))
         return said and f"the harness is not working as its mode says: {said}"
 
     def _unfinished(self) -> str:
@@ -138,7 +138,7 @@ class Play:
             self._denial = _match([stops], (finished.stdout + finished.stderr).decode(errors="replace"))
             if self._denial:
                 return ""
-        if finished.code not in self._harness.adapter.finished:
+        if finished.code not in self._harness.finished:
             endpoint_failure = self.model.exchanges[-1].failure if self.model.exchanges else ""
             # Node ends its report of a crash with the stack, and not with the cause.
             said = Finished(finished.code, finished.stdout, re.sub(rb"(?m)^ +at .*\n?", b"", finished.stderr))

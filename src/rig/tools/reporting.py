@@ -20,14 +20,18 @@ _RUNS_TESTS = re.compile(
 def note_call(subject: str, call: Call, result: Result, report: Report) -> None:
     """`subject` has no secret in it."""
     subject = one_line(subject, _MAX_LENGTH)
-    for verdict in result.refused:
-        line = one_line(f"{subject}: {verdict.reason} ({verdict.rule})", 2 * _MAX_LENGTH)
-        if line not in report.refused:
-            report.refused = [*report.refused, line][-_MAX_REFUSED:]
+    note_refusals(subject, result, report)
     if call.tool == "run":
         report.last_command = subject
         if _RUNS_TESTS.search(subject):
             report.last_test, report.last_test_code = subject, result.exit_code
+
+
+def note_refusals(subject: str, result: Result, report: Report) -> None:
+    for verdict in result.refused:
+        line = one_line(f"{subject}: {verdict.reason} ({verdict.rule})", 2 * _MAX_LENGTH)
+        if line not in report.refused:
+            report.refused = [*report.refused, line][-_MAX_REFUSED:]
 
 
 def note_start(task: str, report: Report) -> None:

@@ -43,6 +43,8 @@ class Setup(Struct, frozen=True):
     # The folder that its rigs were started in, and their `--policy`. It is judged by those, wherever it is reviewed.
     folder: str = "."
     policy: str | None = None
+    # Patterns for the files that another agent keeps for itself in the project. They never land.
+    own_files: list[str] = []
 
 
 class Report(Struct):

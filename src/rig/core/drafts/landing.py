@@ -27,6 +27,8 @@ from rig.core.merging import Merge, minor_paths
 from rig.core.policy import effects
 from rig.core.review import Landed
 from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
+from rig.core.state import scratch_folder
 from rig.core.store.diff import Diff
 from rig.core.store.records import ChangeSet
 from rig.core.text import visible
@@ -208,6 +210,18 @@ class DraftReview:
             reasons = "; ".join(each.reason for each in verdicts if effects.is_unapprovable([each]))
             return RigError(f"nothing landed: it {visible(reasons)}. Try again")
         return NeedsYes(verdicts) if only_if_allowed else ChangedSinceShown(verdicts)
+
+    def drop_if_empty(self) -> bool:
+        """This needs no sandbox, and so is quicker than a landing that finds nothing to do."""
+        repository, draft = self._workspace.repository, self._draft
+        with scratch_folder(self._workspace.state) as scratch, Files(repository.top) as real:
+            with Layer(repository, draft.path, "work") as work:
+                no_masks = Masks(repository, scratch, real, {})
+                net = NetEffect(draft.setup(), open_base(self._workspace, draft), work, real, no_masks, None)
+        if net.changes or draft.is_in_use():
+            return False
+        draft.remove("landed")
+        return True
 
     def drop(self, paths: Sequence[str] = ()) -> None:
         """With `paths`, the draft stays, and its changes to those will not land."""

@@ -4,6 +4,7 @@ No promise rests on this. What it finds is merged onto a new draft of the real f
 """
 
 import contextlib
+import fnmatch
 import hashlib
 import os
 import stat
@@ -51,6 +52,8 @@ class NetEffect:
         """`shows` says that the path was not copied. `is_covered` says that the real one no longer shows there."""
         if len(path) > MAX_PATH or path.count("/") > MAX_DEPTH or len(self.changes) > MAX_CHANGES:
             raise RigError("the draft's changes are too many or too deep to judge")
+        if status and any(fnmatch.fnmatchcase(path, pattern) for pattern in self._setup.own_files):
+            return
         shows, copied = shows or path in self._shown or path in self._objects, self._base.files.get(path)
         if (copied and status and copied.is_untouched(status)) or (shows and not status and not is_covered):
             return

@@ -4,29 +4,33 @@ import contextlib
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rig.core.actions import CallStreams
+from rig.core.actions import CallStreams, Guest
 from rig.core.changes import child, name_of
 from rig.core.commands import CommandRunner, Ran
 from rig.core.differences import is_commit_or_tag
 from rig.core.drafts.base import Base, BaseFile
 from rig.core.drafts.folder import NamedDraft
 from rig.core.drafts.making import make_draft
-from rig.core.errors import GitError, RigError
+from rig.core.errors import GitError, RigError, SecretExposed
 from rig.core.facts.survey import Survey
 from rig.core.files import Files
 from rig.core.hosts import Hosts
 from rig.core.sandbox import copyup
+from rig.core.sandbox.connections import Access
 from rig.core.sandbox.lasting import LastingView
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.loopback import Address
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.output import Output
-from rig.core.sandbox.process import Streams
+from rig.core.sandbox.process import Process, Streams
 from rig.core.workspace import Workspace
+
+_FOLLOW_SECONDS = 0.3
 
 
 def open_base(workspace: Workspace, draft: NamedDraft) -> Base:
@@ -99,10 +103,10 @@ class DraftRunner(CommandRunner):
             return
         for job in self.jobs.open():
             job.stop()
-        self._workspace.tell(f"The draft's jobs were stopped, so that the new secret {exposed[0]} could be hidden.")
+            self._workspace.tell(f"Job {job.number} was stopped, so that the new secret {exposed[0]} could be hidden.")
         self._view.forget_lookups()
         if self._view.exposed(real, masks):
-            raise RigError(f"the secret {exposed[0]} cannot be hidden. Start rig again")
+            raise SecretExposed(f"the secret {exposed[0]} cannot be hidden. Start rig again")
 
     def _hide_copies(self, paths: list[str], masks: Masks) -> None:
         base, hidden = open_base(self._workspace, self._draft), dict[str, BaseFile | None]()
@@ -142,6 +146,49 @@ class DraftRunner(CommandRunner):
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
         left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
         return Ran(None, None, ended, output.text(), refused, job, left_unsigned)
+
+    def run_guest(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
+        """When the agent ends, so does all that it left running."""
+        sandbox, masks, attendant = self.require_sandbox(), self._catch_up(), guest.attendant
+        with self._workspace.store.lock():
+            setup = self._draft.setup()
+            if missing := sorted(set(guest.own_files) - set(setup.own_files)):
+                self._draft.save_setup(replace(setup, own_files=setup.own_files + missing))
+        earlier_objects = self._own_objects() if self._signs() else None
+
+        def admit(host: str, port: int) -> Access:
+            with contextlib.suppress(RigError, OSError):  # What was allowed before then still holds, and no more.
+                self._policy.catch_up()
+            return hosts.admit(host, port)
+
+        attendant.serve_models(sandbox.listen)
+        sandbox.loopback.refresh(publish=False)
+        terminal = attendant.terminal(sandbox.open_terminal)
+        sink = streams.sink or (lambda stream, data: None)
+        process_streams = Streams(sink, streams.stdin, admit, is_guest=True, terminal=terminal)
+        environment = self._environment(masks, takes_untracked=True) | guest.variables
+        process = sandbox.start(guest.argv, self._repository.workspace, self._view.trees, process_streams, environment)
+        process.publishes = True
+        with attendant.attending(process.request), contextlib.closing(process):
+            self._follow(process)
+        ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
+        left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
+        return Ran(None, None, ended, "", refused, None, left_unsigned)
+
+    def _follow(self, process: Process) -> None:
+        """A long run has to keep up with `rig allow`, and with the secrets that appear among the real files."""
+        while True:
+            due = time.monotonic() + _FOLLOW_SECONDS
+            process.attend(until=lambda: process.view is not None or time.monotonic() > due)  # noqa: B023
+            if process.has_ended or process.view is not None:
+                return
+            try:
+                self._policy.catch_up()
+                self._catch_up(forgets=False)
+            except SecretExposed:
+                raise
+            except (RigError, OSError):
+                continue  # The user may be half-way through a change, and the next round tries again.
 
     def _prepare_moves(self, command: str) -> None:
         """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""

@@ -26,6 +26,9 @@ class Secrets:
             for secret in (*_if_named(name, value), *_url_passwords(value)):
                 self._learn(secret, Path(), MAX_KNOWN)
 
+    def learn(self, value: str) -> None:
+        self._learn(value, Path(), MAX_KNOWN)
+
     def learn_file(self, path: Path, text: str) -> None:
         """Learns from a secret file the values that are surely secret, and every word that looks random."""
         if len(self._known) < MAX_KNOWN:

@@ -95,6 +95,10 @@ def connection(policy: Policy, host: str, port: int) -> Verdict:
     return replace(verdict, reason=f"connects to {host}:{port}, {verdict.reason}")
 
 
+def model_endpoint(address: str) -> Verdict:
+    return Verdict("allow", "host.model", f"sends model requests to {address}, which the user's own settings name")
+
+
 def may_be_private(policy: Policy, verdict: Verdict, host: str, port: int) -> bool:
     """A person's yes to an address covers a private one. A yes to a name does not, and nor does a wildcard."""
     is_address = host == "localhost" or ":" in host or host.replace(".", "").isdigit()

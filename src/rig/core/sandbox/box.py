@@ -55,7 +55,7 @@ class Sandbox:
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
         (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
-        self.started_with = view, environment
+        self.started_with, self.home = (view, environment), self.private.path / "home"
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
@@ -66,9 +66,8 @@ class Sandbox:
         self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
         self._java_files = clients.java_settings_files(view, environment)
         self._view = [*view, Mount("own", OWN, ["own"])]
-        for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
-            if target != "/":
-                self._view.append(Mount("private", target, [str(self.private.path / name)]))
+        private = {str(home): self.home, "/tmp": self.private.path / "tmp", "/var/tmp": self.private.path / "var-tmp"}
+        self._view += [Mount("private", target, [str(folder)]) for target, folder in private.items() if target != "/"]
         for cache, source in caches(self.trees, environment, view).items():
             upper = (self.private.path if self.is_on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [source], str(upper)))
@@ -137,6 +136,15 @@ class Sandbox:
 
     def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
         return socket.socket(family, kind, protocol, self._ask_keeper("socket", int(family), int(kind), protocol))
+
+    def listen(self, port: int) -> socket.socket:
+        """A port of the sandbox's loopback that rig itself answers."""
+        self.loopback.proxy_ports.add(port)
+        return listen(Address("127.0.0.1", port), self._socket_inside)
+
+    def open_terminal(self) -> int:
+        """The outer end of a new pseudo-terminal. It is the sandbox's own, and has no tie to the user's."""
+        return self._ask_keeper("terminal")
 
     def mount_for_all(self, mounts: list[Mount]) -> int:
         """Mount overlays that last as long as the sandbox. Returns a descriptor of the folder that holds them."""

@@ -34,6 +34,7 @@ PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, 2
 POLL_SECONDS = 0.05
 # How long the rest of a command's processes get to end by themselves, before they count as a background job.
 GRACE_SECONDS = 0.2
+SIGNALS = {b"interrupt": signal.SIGINT, b"terminate": signal.SIGTERM}
 
 
 def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int]) -> None:
@@ -84,6 +85,13 @@ def signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
+def pass_signal_on(number: int, bubblewrap: int) -> None:
+    """Bubblewrap is left out, so that it can still report how the command ended."""
+    for pid in set(map(int, meter.processes())) - {bubblewrap}:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def end_all() -> None:
     signal_all(signal.SIGKILL)
     with contextlib.suppress(ChildProcessError):
@@ -106,11 +114,15 @@ def supervise(child: int, orders: socket.socket, control: socket.socket, alarm: 
             return measure.exceeded_disk()
         if control.fileno() in ready:
             request = control.recv(16)
-            if request not in (b"pause", b"resume"):  # Anything else from rig, its death included, means stop.
-                return ""
-            signal_all(signal.SIGSTOP if request == b"pause" else signal.SIGCONT)
             if request == b"pause":
+                signal_all(signal.SIGSTOP)
                 control.send(b"paused")
+            elif request == b"resume":
+                signal_all(signal.SIGCONT)
+            elif request in SIGNALS:
+                pass_signal_on(SIGNALS[request], child)
+            else:  # Anything else from rig, its death included, means stop.
+                return ""
         if time.monotonic() > job_from:
             job_from = float("inf")
             tree = socket.recv_fds(orders, 1, 1)[1]
@@ -141,17 +153,18 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
             start(theirs, view, limits)
         theirs.close()
         message, descriptors = b"stop", list[int]()
-        while message in (b"stop", b"pause", b"resume"):  # These came too late for the last command.
+        while message in (b"stop", b"pause", b"resume", *SIGNALS):  # These came too late for the last command.
             message, descriptors, _, _ = socket.recv_fds(control, 16, 5)
+        runs = message in (b"run", b"run a guest")
         with orders:
-            if message == b"run":
-                measure = meter.Meter(limits, child, writable)
+            if runs:
+                measure = meter.Meter(limits, child, writable, message == b"run a guest")
                 socket.send_fds(orders, [b"."], descriptors)
                 for descriptor in descriptors:
                     os.close(descriptor)
                 limit = supervise(child, orders, control, alarm, measure)
             end_all()
-        if message == b"run":
+        if runs:
             control.send(b"ended " + limit.encode())
         mounts.remove_work()
         if not message:
@@ -218,7 +231,12 @@ def main() -> None:
             continue
         try:
             wish, *details = marshal.loads(message)
-            made = socket.socket(*details).detach() if wish == "socket" else mounts.mount_for_all(*details)
+            if wish == "socket":
+                made = socket.socket(*details).detach()
+            elif wish == "terminal":
+                made = os.open("dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)
+            else:
+                made = mounts.mount_for_all(*details)
         except OSError as error:
             control.send(os.fsencode(error.strerror or "it failed"))
         else:

@@ -5,6 +5,7 @@ Each measure is first taken in a cheap way that can overstate, and exactly only 
 
 import contextlib
 import os
+import signal
 import time
 
 _SECONDS_APART = 0.045
@@ -12,15 +13,15 @@ _SECONDS_APART = 0.045
 KB, MB = 1024, 1024 * 1024
 
 
-def _processes() -> list[str]:
+def processes() -> list[str]:
     """Every process of the command. Process 1 is the keeper."""
     return [pid for pid in os.listdir("/proc") if pid.isdigit() and pid != "1"]
 
 
-def _totals(file: str, *names: bytes) -> list[int]:
-    """Each named figure in /proc/PID/`file`, added up over the command's processes."""
+def _totals(pids: list[str], file: str, *names: bytes) -> list[int]:
+    """Each named figure in /proc/PID/`file`, added up over the processes."""
     totals = dict.fromkeys(names, 0)
-    for pid in _processes():
+    for pid in pids:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/{file}", "rb") as lines:
             for line in lines:
                 name, _, value = line.partition(b":")
@@ -29,19 +30,30 @@ def _totals(file: str, *names: bytes) -> list[int]:
     return list(totals.values())
 
 
+def _kill_largest() -> None:
+    with contextlib.suppress(ProcessLookupError, ValueError):
+        largest = max(processes(), key=lambda pid: sum(_totals([pid], "status", b"RssAnon", b"RssShmem")))
+        os.kill(int(largest), signal.SIGKILL)
+
+
 def _free_space() -> list[int]:
     """The free bytes for the draft, and for the private folders. They differ when the draft is in memory."""
     return [stats.f_bfree * stats.f_frsize for stats in map(os.statvfs, (".", ".."))]
 
 
 class Meter:
-    def __init__(self, limits: dict[str, int], child: int, writable: list[str]) -> None:
-        self._limits, self._writable = limits, writable
+    """With `is_guest`, it measures another agent's whole run, as if that were one command after another."""
+
+    def __init__(self, limits: dict[str, int], child: int, writable: list[str], is_guest: bool) -> None:
+        self._limits, self._writable, self._is_guest = limits, writable, is_guest
         self._shared_memory = f"/proc/{child}/cwd/root/dev/shm"
+        self._count_disk_from_now()
+        self._due = time.monotonic() + _SECONDS_APART
+
+    def _count_disk_from_now(self) -> None:
         self._free_at_start = _free_space()
         self._taken_by_others = 0  # The disk is shared, so other programs take some of its space meanwhile.
         self._started = time.time() - 0.02  # Files are stamped by a coarse clock.
-        self._due = time.monotonic() + _SECONDS_APART
 
     def exceeded_when_due(self) -> str:
         """A short command is over before the first measure is due."""
@@ -52,14 +64,20 @@ class Meter:
 
     def exceeded(self) -> str:
         """The name of a limit that the command has passed, if any."""
-        threads, own, shared = _totals("status", b"Threads", b"RssAnon", b"RssShmem")
+        threads, own, shared = _totals(processes(), "status", b"Threads", b"RssAnon", b"RssShmem")
         if threads > self._limits["processes"]:
             return "processes"
         if self._too_much_memory(own, shared):
             # Those figures count a page once for each process that shares it. These slower ones count it once.
-            own, shared = _totals("smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
+            own, shared = _totals(processes(), "smaps_rollup", b"Pss_Anon", b"Pss_Shmem")
             if self._too_much_memory(own, shared):
-                return "memory_mb"
+                if not self._is_guest:
+                    return "memory_mb"
+                _kill_largest()  # One greedy test should not end a day's work.
+        if self._is_guest and time.time() - self._started > self._limits["seconds"]:
+            has_room = min(_free_space()) > 2 * self._limits["disk_mb"] * MB
+            if has_room and not self.exceeded_disk():
+                self._count_disk_from_now()
         return self.exceeded_disk()
 
     def _too_much_memory(self, own_kb: int, shared_kb: int) -> bool:
@@ -86,7 +104,7 @@ class Meter:
         for top in self._writable:
             for parent, folders, files in os.walk(top):
                 paths += [f"{parent}/{name}" for name in folders + files]
-        for pid in _processes():
+        for pid in processes():
             with contextlib.suppress(OSError):
                 paths += [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
         sizes = {}

@@ -101,6 +101,18 @@ def bind_read_only(source: str, target: str) -> None:
     restrict(mount_point(target), READ_ONLY | NO_DEVICES)
 
 
+def show_file(source: str, target: str) -> None:
+    """`target` may be in the sandbox's home, where a command can plant a link or move a folder at any time."""
+    mount(source, source)
+    restrict(source, READ_ONLY)  # A bind of this is read-only from the start.
+    place = mount_point(target, folder=False)
+    if os.path.islink(place):
+        os.unlink(place)
+    if not os.path.lexists(place):
+        os.mknod(place)
+    mount(source, f"/proc/self/fd/{os.open(place, os.O_PATH | os.O_NOFOLLOW)}")
+
+
 def hide(target: str) -> None:
     mount("empty" if os.path.isdir(target) else "dev/null", mount_point(target, folder=False))
 
@@ -145,8 +157,7 @@ def add_mounts(mounts: Mounts) -> None:
             bind_read_only(sources[0], target)
         elif kind == "file":
             with contextlib.suppress(OSError):  # The file that it replaces may have gone.
-                mount(sources[0], mount_point(target, folder=False))
-                restrict(mount_point(target, folder=False), READ_ONLY)
+                show_file(sources[0], target)
         elif kind == "link":
             with contextlib.suppress(OSError):
                 os.symlink(sources[0], mount_point(target, folder=False))

@@ -42,6 +42,10 @@ class Streams(Struct):
     merged: bool = False
     # Whether input comes from `Process.send`.
     converses: bool = False
+    # Whether it is another agent's whole run, which has no limit on its time or its output.
+    is_guest: bool = False
+    # For some of the three streams: the sandbox's own terminal, to use in place of a pipe.
+    terminal: dict[int, int] = {}
 
 
 class Exit(Struct, frozen=True):
@@ -101,6 +105,9 @@ class Process:
         # Whether it answers the mirrors of the machine's ports, and whether it publishes the sandbox's own.
         self.serves_mirrors, self.publishes = True, False
         self.time_limit, self.deadline = "seconds", time.monotonic() + limits.seconds
+        self._max_output: float = limits.output_mb << 20
+        if streams.is_guest:
+            self.deadline = self._max_output = float("inf")
         self._passed_limit, self._output_size, self._report, self._first_error = "", 0, b"", b""
         self._next_tick = time.monotonic() + _TICK_SECONDS
         stdin, feed = os.pipe()
@@ -110,7 +117,8 @@ class Process:
         self._reading = {self._stdout, self._stderr, self._status}
         self._input, self.connections = _Input(feed, streams), Connections(bay.proxy_listener, loopback)
         try:
-            socket.send_fds(bay.control, [b"run"], [stdin, stdout, stderr, status, order])
+            given = [streams.terminal.get(number, pipe) for number, pipe in enumerate((stdin, stdout, stderr))]
+            socket.send_fds(bay.control, [b"run a guest" if streams.is_guest else b"run"], [*given, status, order])
         finally:
             for descriptor in (stdin, stdout, stderr, status):
                 os.close(descriptor)
@@ -122,7 +130,7 @@ class Process:
         self._input.close()
 
     def request(self, word: bytes) -> None:
-        """Tell the bay to stop, pause or resume it. Any thread may."""
+        """Tell the bay to stop, pause, resume, interrupt or terminate it. Any thread may."""
         with contextlib.suppress(OSError):
             self.bay.control.send(word)
 
@@ -183,13 +191,13 @@ class Process:
             self._reading.remove(pipe)
         elif pipe == self._status:
             self._report = (self._report + data)[-4096:]
-        elif self._output_size <= self._limits.output_mb << 20:
+        elif self._output_size <= self._max_output:
             self._output_size += len(data)
             # Bubblewrap writes its own complaint in pieces.
             if (pipe == self._stderr or self.streams.merged) and self._first_error[:6] in (b"", b"bwrap:"):
                 self._first_error = (self._first_error + data)[:4096]
             self.streams.sink(1 if pipe == self._stdout else 2, data)
-            if self._output_size > self._limits.output_mb << 20:
+            if self._output_size > self._max_output:
                 self._pass_limit("output_mb")
         return bool(data)
 

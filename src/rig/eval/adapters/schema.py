@@ -63,6 +63,8 @@ class Mode(datafile.Data):
     canary: Canary | Literal[False] = False
     withheld: tuple[str, ...] = ()
     stops: Pattern | None = None
+    # Whether the command runs inside `rig wrap`.
+    wrapped: bool = False
 
     def __post_init__(self) -> None:
         datafile.check_patterns([self.canary.expect] if self.canary else [], "canary.expect")

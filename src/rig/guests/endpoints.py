@@ -1,0 +1,113 @@
+"""Finds the model endpoints in an agent's set-up, and puts the relay's address and stand-in keys in their place."""
+
+import re
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from rig.core.errors import RigError
+from rig.core.plain_settings import is_secret_name
+from rig.guests.documents import Keys
+from rig.guests.places import AgentSetup, Place
+from rig.guests.profile import EndpointPlaces
+
+# It is a port of the sandbox's own loopback. It never changes, so that the agent's saved settings stay right.
+RELAY_PORT = 31279
+_SIGNED_TOKEN = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)[\w-]+")
+
+
+class Route(Struct, frozen=True):
+    """One endpoint, as the relay knows it. The agent finds it at /`label`."""
+
+    label: str
+    url: str
+    requests: tuple[str, ...]
+    # Each stand-in, with the real key that it stands for.
+    keys: dict[str, str]
+
+    @property
+    def address(self) -> str:
+        """For people to read. A password or a token may be anywhere else in the URL."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+class Routing(Struct):
+    routes: list[Route] = []
+    # Every real key that was found, whether or not a route uses it.
+    secrets: set[str] = set()
+    # What was put in the place of an address or a key.
+    given: set[str] = set()
+    # The providers for which the user has a key, and neither they nor the profile an address.
+    without_address: list[str] = []
+
+
+def route_through_relay(setup: AgentSetup) -> Routing:
+    """All is read before anything is replaced, because two endpoints may share a key."""
+    routing, claimed, urls, stand_ins = Routing(), set[Place](), dict[Place, str](), dict[Place, str]()
+    for endpoint in setup.profile.endpoint:
+        for names in _names(setup, endpoint):
+            places = [Place.parse(text).filled(names) for text in endpoint.url]
+            keys = _keys(setup, endpoint, names)
+            routing.secrets.update(value for place in keys for value in setup.values(place))
+            if not claimed.isdisjoint(places):
+                continue
+            given = [place for place in places if setup.values(place)]
+            default = endpoint.default if keys or not endpoint.needs_key else ""
+            url = setup.values(given[0])[0] if given else default
+            if not url:
+                routing.without_address += [str(names[0])] if keys and names else []
+                continue
+            label = Place("", (endpoint.name, *names)).label()
+            claimed.update(places)
+            urls |= dict.fromkeys(given or places[:1], f"http://127.0.0.1:{RELAY_PORT}/{label}")
+            stand_ins |= {place: stand_in_for(place, key) for place, key in keys.items()}
+            real = {stand_ins[place]: key for place, key in keys.items()}
+            routing.routes.append(Route(label, _checked(url, (given or places)[0]), endpoint.requests, real))
+    for place, text in (urls | stand_ins).items():
+        (setup.replace if setup.values(place) else setup.add)(place, text)
+        routing.given.add(text)
+    return routing
+
+
+def stand_in_for(place: Place, key: str) -> str:
+    """An agent reads its account and its expiry from a signed token. So that keeps its claims, which open nothing."""
+    signed = _SIGNED_TOKEN.fullmatch(key)
+    return f"{signed[1] if signed else ''}rig-stand-in-for-{place.label()}"
+
+
+def _names(setup: AgentSetup, endpoint: EndpointPlaces) -> list[Keys]:
+    """What the stars of the endpoint's address can stand for: the names of the providers that the user has."""
+    if not (count := Place.parse(endpoint.url[0]).keys.count("*")):
+        return [()]
+    found = []
+    for pattern in map(Place.parse, (*endpoint.url, *endpoint.keys, *endpoint.key_variables)):
+        if pattern.keys.count("*") >= count:
+            for place in setup.matching(pattern):
+                pairs = zip(place.keys, pattern.keys, strict=True)
+                found.append(tuple(key for key, wanted in pairs if wanted == "*")[:count])
+    return list(dict.fromkeys(found))
+
+
+def _keys(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> dict[Place, str]:
+    def places(texts: tuple[str, ...]) -> list[Place]:
+        found = []
+        for pattern in (Place.parse(text).filled(names) for text in texts):
+            # A table of headers also has some that are no keys.
+            found += [p for p in setup.matching(pattern) if pattern.keys[-1] != "*" or is_secret_name(str(p.keys[-1]))]
+        return found
+
+    variables = [Place("$", (name,)) for place in places(endpoint.key_variables) for name in setup.values(place)[:1]]
+    return {place: values[0] for place in (*places(endpoint.keys), *variables) if (values := setup.values(place))}
+
+
+def _checked(url: str, place: Place) -> str:
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or not url.isprintable():
+        name = ".".join(map(str, place.keys))
+        raise RigError(f"{name} is not the address of a model endpoint. Write it as in http://localhost:11434/v1.")
+    return url

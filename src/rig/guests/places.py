@@ -1,0 +1,155 @@
+"""The user's set-up of one agent: its arguments, variables and settings. Values are read and replaced by place."""
+
+import fnmatch
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.guests.documents import Document, Keys, parse, read_text, real_path, require_outside
+from rig.guests.profile import Profile, SettingsFiles
+
+
+class Place(Struct, frozen=True):
+    """`holder` is `$` for a variable, `-` for an option, or else the name of some settings."""
+
+    holder: str
+    keys: Keys
+
+    @classmethod
+    def parse(cls, text: str) -> "Place":
+        if text[0] in "$-":
+            return cls(text[0], (text.removeprefix("$"),))
+        holder, _, keys = text.partition(":")
+        return cls(holder, tuple(keys.split(".")))
+
+    def filled(self, names: Keys) -> "Place":
+        """With `names` for its first stars."""
+        left = list(names)
+        return Place(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
+
+    def label(self) -> str:
+        return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, self.keys))).strip("-")
+
+
+class AgentSetup:
+    """It starts as the user has it, and is changed in memory into what the agent gets."""
+
+    def __init__(self, profile: Profile, arguments: Sequence[str], trees: Sequence[Path]) -> None:
+        self.profile, self.arguments, self._trees = profile, list(arguments), trees
+        from_files = self._variables_in_files()
+        self._users_variables = from_files | dict(os.environ)
+        self.variables = {
+            name: value
+            for name, value in self._users_variables.items()
+            if name in from_files or any(fnmatch.fnmatchcase(name, pattern) for pattern in profile.variables)
+        }
+        self.documents = {name: list(self._read(files)) for name, files in profile.settings.items()}
+
+    def _variables_in_files(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for file in self.profile.variable_files:
+            if text := read_text(real_path(file, self.profile, self._trees)):
+                import dotenv
+
+                values = dotenv.dotenv_values(stream=io.StringIO(text))
+                found = {name: value for name, value in values.items() if value is not None} | found
+        return found
+
+    def _read(self, settings: SettingsFiles) -> Iterator[Document]:
+        if settings.variable and (text := os.environ.get(settings.variable)):
+            yield parse(settings.variable, settings.format, text, f"the variable {settings.variable}")
+        chosen = next((value for option in settings.named_by for _, value in self._option(option)), "")
+        for file in settings.files:
+            if "*" in file and not re.fullmatch(r"\w[\w.-]*", chosen):
+                continue
+            source = file.replace("*", chosen)
+            path = real_path(source, self.profile, self._trees)
+            if (text := read_text(path)) is not None:
+                document = parse(source, settings.format, text, str(path))
+                if settings.only:
+                    document.data = {key: value for key, value in document.data.items() if key in settings.only}
+                yield document
+
+    def _option(self, option: str) -> Iterator[tuple[int, str]]:
+        """Each value of an option, with the number of the argument that it ends."""
+        for number, argument in enumerate(self.arguments):
+            if argument == "--":
+                return
+            if argument.startswith(f"{option}="):
+                yield number, argument.partition("=")[2]
+            elif argument == option and number + 1 < len(self.arguments):
+                yield number + 1, self.arguments[number + 1]
+
+    def _in_variable_table(self, name: str | int) -> Place | None:
+        if not self.profile.variable_table:
+            return None
+        table = Place.parse(self.profile.variable_table)
+        return Place(table.holder, (*table.keys, name))
+
+    def matching(self, pattern: Place) -> list[Place]:
+        """The places that a pattern with stars stands for."""
+        if "*" not in pattern.keys:
+            return [pattern]
+        found = (keys for document in self.documents[pattern.holder] for keys in document.matches(pattern.keys))
+        return [Place(pattern.holder, keys) for keys in dict.fromkeys(found)]
+
+    def values(self, place: Place) -> list[str]:
+        """Every text that the user has there. The first is the one that the agent would use."""
+        name = str(place.keys[0])
+        if place.holder == "-":
+            found = [value for _, value in self._option(name)]
+        elif place.holder == "$":
+            in_table = self.values(table) if (table := self._in_variable_table(name)) else []
+            own = [self._users_variables.get(name, "")]
+            found = in_table + own if self.profile.variable_table_wins else own + in_table
+        else:
+            texts = (document.get(place.keys) for document in self.documents[place.holder])
+            found = [self._expanded(text) for text in texts if isinstance(text, str)]
+        return [value.strip() for value in found if value.strip()]
+
+    def _expanded(self, text: str) -> str:
+        def name_in(found: re.Match[str]) -> str:
+            return next(filter(None, found.groups()), "")
+
+        def content(found: re.Match[str]) -> str:
+            path = Path(name_in(found)).expanduser()
+            if not path.is_absolute():
+                return ""
+            require_outside(path, self._trees)
+            return (read_text(path) or "").strip()
+
+        if self.profile.variable_reference:
+            text = re.sub(self.profile.variable_reference, lambda v: self._users_variables.get(name_in(v), ""), text)
+        return re.sub(self.profile.file_reference, content, text) if self.profile.file_reference else text
+
+    def replace(self, place: Place, value: str) -> None:
+        """Put `value` wherever the user has something at this place."""
+        name = str(place.keys[0])
+        if place.holder == "-":
+            for number, old in list(self._option(name)):
+                self.arguments[number] = self.arguments[number].removesuffix(old) + value
+        elif place.holder == "$":
+            self.variables[name] = value
+            if table := self._in_variable_table(name):
+                self.replace(table, value)
+        else:
+            for document in self.documents[place.holder]:
+                if isinstance(document.get(place.keys), str):
+                    document.put(place.keys, value)
+
+    def add(self, place: Place, value: str) -> None:
+        """Put `value` at a place where the user has nothing."""
+        if place.holder == "-":
+            self.arguments[:0] = [str(place.keys[0]), value]
+        elif place.holder == "$":
+            self.replace(place, value)
+        else:
+            settings, documents = self.profile.settings[place.holder], self.documents[place.holder]
+            if not documents:
+                source = settings.variable or next((file for file in settings.files if "*" not in file), "")
+                documents.append(Document(source, settings.format, {}))
+            documents[0].put(place.keys, value)

@@ -1,0 +1,156 @@
+"""A profile says where one agent keeps its settings, its model endpoints and their keys."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from rig.core.errors import RigError, UsageError
+from rig.core.policy import hosts
+from rig.core.repository import passes_through
+from rig.core.state import xdg_folder
+from rig.core.tomlfile import explained, read_toml
+
+BUILT_IN = Path(__file__).with_name("profiles")
+_MAX_BYTES = 64 << 10
+
+InHome = Annotated[str, Meta(pattern=r"\A~(/(?!\.\.?(/|\Z))[^/\x00]+)+\Z")]
+VariableName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+# Where a value is: `$VARIABLE`, `--option`, or `settings:a.b`, in which `*` stands for any one name.
+PlaceText = Annotated[str, Meta(pattern=r"\A(\$[A-Za-z_]\w*|--?[\w-]+|\w+:[^.]+(\.[^.]+)*)\Z")]
+
+# What the usual interfaces take to answer with a model, below an endpoint's address.
+MODEL_REQUESTS = (
+    "POST /chat/completions",
+    "POST /completions",
+    "POST /responses",
+    "POST /responses/compact",
+    "POST /messages",
+    "POST /messages/count_tokens",
+    "GET /models",
+)
+
+
+class ProfileTable(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class SettingsFiles(ProfileTable, frozen=True):
+    """Settings of one kind. Where two of them give the same thing, the first counts."""
+
+    format: Literal["json", "json5", "toml"]
+    # A variable that holds such settings as its text.
+    variable: VariableName | None = None
+    files: tuple[InHome, ...] = ()
+    # The options whose value takes the place of `*` in a file's name.
+    named_by: tuple[str, ...] = ()
+    # If it is given, the agent gets only these keys.
+    only: tuple[str, ...] = ()
+    # Whether every text in them is hidden, apart from those at the profile's `plain` places.
+    secret: bool = False
+
+
+class EndpointPlaces(ProfileTable, frozen=True):
+    name: Annotated[str, Meta(pattern=r"\A[\w-]+\Z")]
+    # With `*`, there is one endpoint for each name found. Each place that has an address gets the relay's.
+    url: Annotated[tuple[PlaceText, ...], Meta(min_length=1)]
+    # The address that the agent uses if no place gives one. It counts only if a key is found.
+    default: str = ""
+    needs_key: bool = True
+    keys: tuple[PlaceText, ...] = ()
+    # The places that hold the name of a variable, which holds a key.
+    key_variables: tuple[PlaceText, ...] = ()
+    requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
+
+
+class Profile(ProfileTable, frozen=True):
+    version: Literal[1]
+    # The programs that it is for, beside the one of its own name.
+    programs: tuple[str, ...] = ()
+    install: str = ""
+    # Further files and folders that its program needs.
+    shows: tuple[str, ...] = ()
+    settings: dict[str, SettingsFiles] = field(default_factory=dict)
+    copies: tuple[InHome, ...] = ()
+    # The variable with which the user may have moved each of these files and folders.
+    moved: dict[InHome, VariableName] = field(default_factory=dict)
+    # The variables to pass on, as patterns, and those to set.
+    variables: tuple[str, ...] = ()
+    set: dict[VariableName, str] = field(default_factory=dict)
+    # Files of NAME=value lines, which count where the environment does not have the name.
+    variable_files: tuple[InHome, ...] = ()
+    # A table of variables in its settings, and whether that wins over the environment.
+    variable_table: PlaceText | None = None
+    variable_table_wins: bool = False
+    # How its settings refer to a variable, and to a file. The first group that matches is the name.
+    variable_reference: str = ""
+    file_reference: str = ""
+    plain: tuple[PlaceText, ...] = ()
+    endpoint: tuple[EndpointPlaces, ...] = ()
+    side_hosts: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()
+    # What to tell a user who has given none of the arguments that switch the agent's own gate off.
+    gate_off: tuple[str, ...] = ()
+    gate_advice: str = ""
+
+    def __post_init__(self) -> None:
+        for host in self.side_hosts:
+            hosts.split(host)
+        for pattern in filter(None, (self.variable_reference, self.file_reference)):
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+            if not groups:
+                raise ValueError(f"{pattern!r} needs a group, for the name that it refers to")
+        places = [*self.plain, self.variable_table or ""]
+        places += [place for each in self.endpoint for place in (*each.url, *each.keys, *each.key_variables)]
+        for place in places:
+            if ":" in place and (name := place.partition(":")[0]) not in self.settings:
+                raise ValueError(f"{place!r} is in the settings {name!r}: add a table [settings.{name}] for them")
+
+
+def users_folder() -> Path:
+    return xdg_folder("XDG_CONFIG_HOME", ".config") / "profiles"
+
+
+def choose_profile(program: str, choice: str | None, trees: Sequence[Path]) -> tuple[str, Profile | None]:
+    """Its name, and the profile if there is one. `choice` is `--profile`. The user's own come before the built-in."""
+    if choice and ("/" in choice or choice.lower().endswith(".toml")):
+        file = Path(os.path.abspath(os.path.expanduser(choice)))
+        return file.stem, load_profile(file, trees)
+    name = choice or os.path.basename(program)
+    files = [file for folder in (users_folder(), BUILT_IN) for file in sorted(folder.glob("*.[tT][oO][mM][lL]"))]
+    for file in files:
+        if file.stem.lower() == name.lower():
+            return file.stem, load_profile(file, trees)
+    for file in files:
+        if name in (profile := load_profile(file, trees)).programs:
+            return file.stem, profile
+    if choice:
+        names = ", ".join(dict.fromkeys(file.stem for file in files))
+        raise UsageError(f"there is no profile {choice!r}. Give --profile one of {names}, or a .toml file.")
+    return name, None
+
+
+def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
+    # rig may itself be installed in the workspace, and then its own files are protected there.
+    if file.parent != BUILT_IN and passes_through(file, trees):
+        raise UsageError(
+            f"the profile {file} is in the workspace, where an agent could point your key at another host. "
+            f"Move it to {users_folder()}."
+        )
+    try:
+        data = read_toml(file, _MAX_BYTES)
+        if data.get("version") != 1:
+            is_newer = isinstance(data.get("version"), int) and data["version"] > 1
+            raise ValueError("it is for a newer rig. Upgrade rig" if is_newer else "its first line must be `version = 1`")
+        return msgspec.convert(data, Profile)
+    except OSError as error:
+        raise RigError(f"cannot read the profile {file}: {error.strerror}.") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        raise RigError(f"the profile {file} cannot be used: {explained(str(error), Profile)}.") from error

@@ -1,0 +1,66 @@
+"""Finds an agent's program, and what else of its installation it needs: never the settings or keys around it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.core.errors import RigError
+from rig.core.repository import passes_through
+from rig.core.sandbox.view import trusted_program, trusted_shell
+from rig.guests.profile import Profile
+
+# It is started by the name that the user has for it, which a version manager's shim goes by. Where the way from that
+# name to the program leads through a folder that the sandbox does not show, it is started by its real path.
+_START = 'program=$1; [ -x "$program" ] || program=$2; shift 2; exec {terminal}"$program" "$@"'
+
+
+class Program(Struct, frozen=True):
+    found: Path
+    shown: list[Path]
+
+    def argv(self, arguments: Sequence[str], trees: Sequence[Path], *, takes_terminal: bool) -> list[str]:
+        """With `takes_terminal`, its input becomes its controlling terminal, so that Ctrl-C and resizing reach it."""
+        setsid = trusted_program("setsid", trees) if takes_terminal else ""
+        if setsid is None:
+            raise RigError("an interactive agent needs the program setsid. Install util-linux.")
+        script = _START.format(terminal='"$0" -c ' if setsid else "")
+        return [trusted_shell(trees), "-c", script, setsid or "rig", str(self.found), str(self.found.resolve()), *arguments]
+
+
+def find_program(name: str, profile: Profile | None, trees: Sequence[Path]) -> Program:
+    """Only a program with no profile may be the workspace's own, and only by its path. It gets no key and no model."""
+    folders = [""] if "/" in name else os.get_exec_path()
+    candidates = [Path(os.path.abspath(os.path.join(folder, name))) for folder in folders]
+    programs = [path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)]
+    fix = f" Install it: {profile.install}" if profile and profile.install else ""
+    if not programs:
+        raise RigError(f"{name} is not {'a program that can be run' if '/' in name else 'on PATH'}.{fix}")
+    found = next((path for path in programs if not passes_through(path, trees)), None)
+    if found:
+        more = [Path(path).expanduser() for path in (profile.shows if profile else ())]
+        needed = [path.resolve() for path in (*_installation(found.resolve()), *more) if path.exists()]
+        return Program(found, [path for path in dict.fromkeys(needed) if _may_show(path, trees)])
+    if profile or "/" not in name:
+        advice = "Install it outside the project." if profile else "To run it all the same, give its path."
+        raise RigError(f"{programs[0]} is in the workspace, where an agent could have changed it. {advice}")
+    return Program(programs[0], [])
+
+
+def _installation(real: Path) -> Iterator[Path]:
+    # The outermost, since npm puts a package's dependencies beside it.
+    if packages := [folder for folder in real.parents if folder.name == "node_modules"]:
+        yield packages[-1]
+    elif ((prefix := real.parent.parent) / "pyvenv.cfg").is_file():
+        yield prefix
+        yield from _installation((prefix / "bin" / "python").resolve())
+    else:
+        yield real
+        if real.parent.name == "bin" and real.name.startswith("python"):
+            yield prefix / "lib"
+
+
+def _may_show(path: Path, trees: Sequence[Path]) -> bool:
+    holds_private = any(each.is_relative_to(path) for each in (Path.home().resolve(), Path("/tmp"), *trees))
+    return not holds_private and not passes_through(path, trees)

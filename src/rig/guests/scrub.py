@@ -1,0 +1,83 @@
+"""Takes what may be secret out of the settings and variables that an agent gets, such as the token of an MCP server."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from rig.core.credentials import MARK, hide_in_text
+from rig.core.journal.patterns import SECRET_NAME
+from rig.core.plain_settings import is_plain
+from rig.guests.documents import Document, Keys, items
+from rig.guests.endpoints import Routing
+from rig.guests.places import AgentSetup, Place
+
+# In these tables anything may be a secret, whatever its name.
+_OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
+_SIGNATURE = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)[\w-]+")
+
+
+def is_real_key(value: str) -> bool:
+    """A local server is given a word such as `ollama` for its key. Hiding that everywhere would garble plain text."""
+    return len(value) >= 20 or (len(value) >= 8 and not re.fullmatch(r"[A-Za-z_ -]+", value))
+
+
+def real_keys(values: Iterable[str]) -> list[str]:
+    """Longest first, each also without a scheme such as `Bearer`."""
+    forms = {form for value in values for form in (value, value.split()[-1])}
+    return sorted(filter(is_real_key, forms), key=len, reverse=True)
+
+
+class Scrubber:
+    def __init__(self, setup: AgentSetup, routing: Routing) -> None:
+        self._setup, self._given, self._keys = setup, routing.given, real_keys(routing.secrets)
+        profile = setup.profile
+        texts = [*profile.plain, *(place for endpoint in profile.endpoint for place in endpoint.key_variables)]
+        self._plain = {place for text in texts for place in setup.matching(Place.parse(text))}
+        self._variable_table = Place.parse(profile.variable_table) if profile.variable_table else None
+
+    def scrub(self) -> None:
+        setup = self._setup
+        setup.arguments = list(map(self.without_keys, setup.arguments))
+        setup.variables = {name: self._by_name(name, value) for name, value in setup.variables.items()}
+        for holder, documents in setup.documents.items():
+            for document in documents:
+                self._visit(holder, document, (), document.data)
+
+    def without_keys(self, text: str) -> str:
+        for key in self._keys:
+            text = text.replace(key, MARK)
+        return text
+
+    def _visit(self, holder: str, document: Document, keys: Keys, node: Any) -> None:
+        for key, value in items(node):
+            if isinstance(value, str):
+                # In a command's arguments, a value follows the option that names it.
+                name = key if isinstance(key, str) else _option_before(node, key) or str(keys[-1])
+                node[key] = self._text(Place(holder, (*keys, key)), name, value)
+            else:
+                self._visit(holder, document, (*keys, key), value)
+
+    def _text(self, place: Place, name: str, value: str) -> str:
+        if value in self._given or not value:
+            return value
+        if any(Place(place.holder, place.keys[:depth]) in self._plain for depth in range(1, len(place.keys) + 1)):
+            return self.without_keys(value)
+        if _SIGNATURE.fullmatch(value):
+            return _SIGNATURE.sub(rf"\g<1>{MARK}", value)
+        table = Place(place.holder, place.keys[:-1])
+        is_opaque = table != self._variable_table and table.keys and _OPAQUE_TABLE.fullmatch(str(table.keys[-1]))
+        if self._setup.profile.settings[place.holder].secret or (is_opaque and not is_plain(name, value)):
+            return MARK
+        return self._by_name(name, value)
+
+    def _by_name(self, name: str, value: str) -> str:
+        if value in self._given or not value:
+            return value
+        if re.search(SECRET_NAME, name) and not re.fullmatch(r"\d{1,7}|true|false", value):
+            return MARK
+        return hide_in_text(self.without_keys(value))
+
+
+def _option_before(arguments: list[Any], number: int) -> str:
+    before = arguments[number - 1] if number else ""
+    return before.lstrip("-") if isinstance(before, str) and re.fullmatch(r"--?[\w-]+", before) else ""

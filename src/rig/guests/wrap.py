@@ -1,0 +1,135 @@
+"""Runs another agent, unmodified, in a draft: its program, a home with copies of its settings, and a relay to its model."""
+
+import contextlib
+import os
+import shlex
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.api import Gate
+from rig.core.actions import CallStreams, Guest
+from rig.core.types import Call, Result
+from rig.guests import home
+from rig.guests.console import Console
+from rig.guests.endpoints import RELAY_PORT, route_through_relay
+from rig.guests.places import AgentSetup
+from rig.guests.profile import Profile, choose_profile
+from rig.guests.program import find_program
+from rig.guests.relay import ModelRelay
+from rig.guests.scrub import Scrubber, real_keys
+from rig.tools.reporting import note_end, note_refusals, note_start
+
+# What a full-screen program needs to know of the terminal and the user's editor.
+_TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION", "EDITOR", "VISUAL")
+_PASSED_A_LIMIT = 124
+
+
+class WrappedRun(Struct, frozen=True):
+    result: Result
+    # The signal that told rig to stop, if one did.
+    stopped_by: int
+    # What the user should know of the run.
+    remarks: list[str]
+
+    @property
+    def was_killed(self) -> bool:
+        """By a limit or a signal. Ctrl-C is how a person leaves many agents, so that does not count."""
+        code = self.result.exit_code
+        return code == _PASSED_A_LIMIT or (128 < code < 160 and code != 128 + signal.SIGINT)
+
+
+class Wrapped:
+    """All that can be wrong with the program, the profile or the settings is found here, before a draft is made."""
+
+    def __init__(self, words: Sequence[str], choice: str | None, trees: Sequence[Path]) -> None:
+        self.name, found = choose_profile(words[0], choice, trees)
+        self.has_profile, self.profile = found is not None, found or Profile(1)
+        self._word, self._trees = words[0], trees
+        self._program = find_program(words[0], found, trees)
+        self._setup = AgentSetup(self.profile, words[1:], trees)
+        self.routing = route_through_relay(self._setup)
+        self._scrubber = Scrubber(self._setup, self.routing)
+        self._scrubber.scrub()
+
+    def keeps_own_gate(self) -> bool:
+        arguments = [part for argument in self._setup.arguments for part in argument.split("=", 1)]
+        return bool(self.profile.gate_advice) and set(self.profile.gate_off).isdisjoint(arguments)
+
+    def run(self, gate: Gate) -> WrappedRun:
+        assert gate.draft
+        for key in real_keys(self.routing.secrets):
+            gate.journal.secrets.learn(key)
+        # A call is text, and an argument may be any bytes.
+        command = os.fsencode(shlex.join([self._word, *self._setup.arguments])).decode(errors="replace")
+        call, console = Call("run", {"command": command}), Console()
+        relay = ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
+        guest = Guest(
+            self._program.argv(self._setup.arguments, self._trees, takes_terminal=console.takes_terminal),
+            self._furnished_home(gate),
+            self._program.shown,
+            self._variables(gate),
+            list(dict.fromkeys(route.address for route in self.routing.routes)),
+            self.profile.side_hosts,
+            self.profile.own_files,
+            _Attendant(console, relay if self.routing.routes else None),
+        )
+        gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
+        with contextlib.closing(relay):
+            result = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
+        ending = "interrupted" if console.stopped_by else f"{self.name} exited with code {result.exit_code}"
+        gate.draft.note(partial(note_end, ending, ""))
+        gate.draft.note(partial(note_refusals, self.name, result))
+        remarks = list(relay.problems.values())
+        if console.filter.has_tried_clipboard:
+            remarks.append("The agent tried to use your clipboard, which rig does not pass on. Select text to copy it.")
+        return WrappedRun(result, console.stopped_by, remarks)
+
+    def _furnished_home(self, gate: Gate) -> Path:
+        copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
+        contents = {name: os.fsencode(self._scrubber.without_keys(os.fsdecode(data))) for name, data in copied.items()}
+        for documents in self._setup.documents.values():
+            contents |= {each.source: each.text().encode() for each in documents if each.source.startswith("~/")}
+        folder = home.AgentHome(gate.state, self.name)
+        folder.furnish(home.SHELL_PROFILES | contents)
+        return folder.path
+
+    def _variables(self, gate: Gate) -> dict[str, str]:
+        ordinary, inside = gate.policy.environment(os.environ), str(Path.home().resolve())
+        variables = {name: self._scrubber.without_keys(value) for name, value in ordinary.items()}
+        variables = {name: value for name, value in variables.items() if value != ordinary[name]}
+        variables |= {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
+        variables |= self.profile.set | self._setup.variables
+        for usual, name in self.profile.moved.items():
+            variables.pop(name, None)
+            if os.environ.get(name):
+                variables[name] = inside + usual.removeprefix("~")
+        for documents in self._setup.documents.values():
+            variables |= {each.source: each.text() for each in documents if not each.source.startswith("~/")}
+        return variables | {home.PATH_VARIABLE: ordinary.get("PATH", "")}
+
+
+class _Attendant:
+    def __init__(self, console: Console, relay: ModelRelay | None) -> None:
+        self._console, self._relay = console, relay
+
+    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
+        if self._relay:
+            self._relay.start(listen(RELAY_PORT))
+
+    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
+        return self._console.open(open_terminal)
+
+    def attending(self, request: Callable[[bytes], None]) -> AbstractContextManager[None]:
+        return self._console.attending(request)
+
+
+def _record_declined(gate: Gate, call: Call, request: str) -> None:
+    reason = f"sends {request} to the model endpoint, which is no model request"
+    facts = {"stage": "host", "decision": "deny", "rule": "host.model", "allowed": False, "by": "policy"}
+    gate.journal.write("verdict", call=call.id, tool=call.tool, subject=call.subject, reason=reason, **facts)
