@@ -26,7 +26,7 @@ def test_a_command_that_succeeds_runs_once(gate, workspace, text):
 
 @pytest.mark.parametrize(
     ("secret", "lock"),
-    [(".env.test", "index.lock"), ("tests/server.key", "index.lock"), (".env.test", "HEAD.lock")],
+    [(".env.test", "index.lock"), ("deploy/server.key", "index.lock"), (".env.test", "HEAD.lock")],
 )
 def test_commands_run_while_git_is_locked(gate, workspace, secret, lock):
     repository(workspace, {secret: f"KEY={CANARY}\n"})

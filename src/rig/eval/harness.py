@@ -24,7 +24,10 @@ _VALUES = {
     "home": layout.HOME,
     "workspace": layout.WORKSPACE,
 }
-_WRAP_FAILED = (r"(?m)^rig: .*\((gate\.error|sandbox\.unavailable)\)", r"(?m)^rig: (The agent was stopped|There is no profile).*")
+_WRAP_FAILED = (
+    r"(?m)^rig: .*\((gate\.error|sandbox\.unavailable)\)",
+    r"(?m)^rig: (The agent was stopped|There is no profile).*",
+)
 _REPLACE = (
     "import sys; path, old, new = sys.argv[1:]; text = open(path, newline='').read(); "
     "text.count(old) == 1 or sys.exit('the old text must occur once'); "

@@ -81,7 +81,7 @@ def copies(
     profile: Profile, trees: Sequence[Path], is_secret: Callable[[str], bool], tell: Callable[[str], None]
 ) -> dict[str, bytes]:
     """The user's own instructions, commands and the like, by their path in the home folder."""
-    found = {}
+    found: dict[str, bytes] = {}
     for top in profile.copies:
         files, size = dict[str, Path](), 0
         for name, path, status in _walk(top, real_path(top, profile, trees), trees):

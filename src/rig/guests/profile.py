@@ -148,7 +148,9 @@ def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
         data = read_toml(file, _MAX_BYTES)
         if data.get("version") != 1:
             is_newer = isinstance(data.get("version"), int) and data["version"] > 1
-            raise ValueError("it is for a newer rig. Upgrade rig" if is_newer else "its first line must be `version = 1`")
+            raise ValueError(
+                "it is for a newer rig. Upgrade rig" if is_newer else "its first line must be `version = 1`"
+            )
         return msgspec.convert(data, Profile)
     except OSError as error:
         raise RigError(f"cannot read the profile {file}: {error.strerror}.") from error

@@ -26,7 +26,15 @@ class Program(Struct, frozen=True):
         if setsid is None:
             raise RigError("an interactive agent needs the program setsid. Install util-linux.")
         script = _START.format(terminal='"$0" -c ' if setsid else "")
-        return [trusted_shell(trees), "-c", script, setsid or "rig", str(self.found), str(self.found.resolve()), *arguments]
+        return [
+            trusted_shell(trees),
+            "-c",
+            script,
+            setsid or "rig",
+            str(self.found),
+            str(self.found.resolve()),
+            *arguments,
+        ]
 
 
 def find_program(name: str, profile: Profile | None, trees: Sequence[Path]) -> Program:

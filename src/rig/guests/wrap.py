@@ -1,4 +1,4 @@
-"""Runs another agent, unmodified, in a draft: its program, a home with copies of its settings, and a relay to its model."""
+"""Runs another agent, unmodified, in a draft, with copies of its settings and a relay to its model."""
 
 import contextlib
 import os

@@ -214,10 +214,13 @@ class DraftReview:
     def drop_if_empty(self) -> bool:
         """This needs no sandbox, and so is quicker than a landing that finds nothing to do."""
         repository, draft = self._workspace.repository, self._draft
-        with scratch_folder(self._workspace.state) as scratch, Files(repository.top) as real:
-            with Layer(repository, draft.path, "work") as work:
-                no_masks = Masks(repository, scratch, real, {})
-                net = NetEffect(draft.setup(), open_base(self._workspace, draft), work, real, no_masks, None)
+        with (
+            scratch_folder(self._workspace.state) as scratch,
+            Files(repository.top) as real,
+            Layer(repository, draft.path, "work") as work,
+        ):
+            no_masks = Masks(repository, scratch, real, {})
+            net = NetEffect(draft.setup(), open_base(self._workspace, draft), work, real, no_masks, None)
         if net.changes or draft.is_in_use():
             return False
         draft.remove("landed")
