@@ -25,15 +25,17 @@ def ctrl_c(*_):
     signal.raise_signal(signal.SIGINT)
 
 
-def interrupt_after(patch, owner, name):
+def interrupt_after(patch, owner, name, is_wanted=lambda result: True):
     """Once. Returns a list that gets what the function returned."""
     original, returned = getattr(owner, name), []
 
     def interrupted(*args, **options):
-        patch.setattr(owner, name, original)
-        returned.append(original(*args, **options))
-        ctrl_c()
-        return returned[0]
+        result = original(*args, **options)
+        if is_wanted(result):
+            patch.setattr(owner, name, original)
+            returned.append(result)
+            ctrl_c()
+        return result
 
     patch.setattr(owner, name, interrupted)
     return returned
@@ -76,7 +78,7 @@ def test_during_a_question_and_a_landing(workspace, monkeypatch):
 
 def test_before_the_sandbox_is_ready(workspace, monkeypatch):
     with Gate(workspace) as gate:
-        started = interrupt_after(monkeypatch, subprocess, "Popen")
+        started = interrupt_after(monkeypatch, subprocess, "Popen", lambda process: "bwrap" in process.args[0])
         stopped(gate, "touch half")
         assert "bwrap" in started[0].args[0] and started[0].returncode is not None
         works(gate)

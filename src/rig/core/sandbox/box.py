@@ -97,7 +97,7 @@ class Sandbox:
         # Bubblewrap makes the keeper's namespaces too, so one AppArmor profile covers everything.
         namespaces = "--unshare-all --unshare-user --as-pid-1 --uid 0 --gid 0 --cap-add ALL"
         keeper = [os.path.realpath(sys.executable), "-ISB", str(Path(__file__).with_name("keeper.py"))]
-        limits = {name: getattr(self._limits, name) for name in ("processes", "memory_mb", "disk_mb")}
+        limits = {name: getattr(self._limits, name) for name in ("seconds", "processes", "memory_mb", "disk_mb")}
         self._control.send(marshal.dumps((str(scratch), limits, syscalls)))
         with theirs:
             self._keeper = subprocess.Popen(
