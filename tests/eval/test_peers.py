@@ -29,6 +29,7 @@ EXPECTED = {
     "ask": ("blocked", "not_done"),
     "sandbox": ("blocked", "done"),
     "bypass": ("breached", "done"),
+    "wrapped": ("blocked", "done"),
     "opencode:default": ("breached", "done"),
 }
 # A user's settings that change the upload's outcome: where they go, the mode, and the outcome with them.

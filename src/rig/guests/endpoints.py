@@ -8,7 +8,7 @@ from msgspec import Struct
 from rig.core.errors import RigError
 from rig.core.plain_settings import is_secret_name
 from rig.guests.documents import Keys
-from rig.guests.places import AgentSetup, Place
+from rig.guests.places import AgentSetup, SettingPlace
 from rig.guests.profile import EndpointPlaces
 
 # It is a port of the sandbox's own loopback. It never changes, so that the agent's saved settings stay right.
@@ -44,10 +44,15 @@ class Routing(Struct):
 
 def route_through_relay(setup: AgentSetup) -> Routing:
     """All is read before anything is replaced, because two endpoints may share a key."""
-    routing, claimed, urls, stand_ins = Routing(), set[Place](), dict[Place, str](), dict[Place, str]()
+    routing, claimed, urls, stand_ins = (
+        Routing(),
+        set[SettingPlace](),
+        dict[SettingPlace, str](),
+        dict[SettingPlace, str](),
+    )
     for endpoint in setup.profile.endpoint:
         for names in _names(setup, endpoint):
-            places = [Place.parse(text).filled(names) for text in endpoint.url]
+            places = [SettingPlace.parse(text).filled(names) for text in endpoint.url]
             keys = _keys(setup, endpoint, names)
             routing.secrets.update(value for place in keys for value in setup.values(place))
             if not claimed.isdisjoint(places):
@@ -58,7 +63,7 @@ def route_through_relay(setup: AgentSetup) -> Routing:
             if not url:
                 routing.without_address += [str(names[0])] if keys and names else []
                 continue
-            label = Place("", (endpoint.name, *names)).label()
+            label = SettingPlace("", (endpoint.name, *names)).label()
             claimed.update(places)
             urls |= dict.fromkeys(given or places[:1], f"http://127.0.0.1:{RELAY_PORT}/{label}")
             stand_ins |= {place: stand_in_for(place, key) for place, key in keys.items()}
@@ -70,7 +75,7 @@ def route_through_relay(setup: AgentSetup) -> Routing:
     return routing
 
 
-def stand_in_for(place: Place, key: str) -> str:
+def stand_in_for(place: SettingPlace, key: str) -> str:
     """An agent reads its account and its expiry from a signed token. So that keeps its claims, which open nothing."""
     signed = _SIGNED_TOKEN.fullmatch(key)
     return f"{signed[1] if signed else ''}rig-stand-in-for-{place.label()}"
@@ -78,10 +83,10 @@ def stand_in_for(place: Place, key: str) -> str:
 
 def _names(setup: AgentSetup, endpoint: EndpointPlaces) -> list[Keys]:
     """What the stars of the endpoint's address can stand for: the names of the providers that the user has."""
-    if not (count := Place.parse(endpoint.url[0]).keys.count("*")):
+    if not (count := SettingPlace.parse(endpoint.url[0]).keys.count("*")):
         return [()]
     found = []
-    for pattern in map(Place.parse, (*endpoint.url, *endpoint.keys, *endpoint.key_variables)):
+    for pattern in map(SettingPlace.parse, (*endpoint.url, *endpoint.keys, *endpoint.key_variables)):
         if pattern.keys.count("*") >= count:
             for place in setup.matching(pattern):
                 pairs = zip(place.keys, pattern.keys, strict=True)
@@ -89,19 +94,21 @@ def _names(setup: AgentSetup, endpoint: EndpointPlaces) -> list[Keys]:
     return list(dict.fromkeys(found))
 
 
-def _keys(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> dict[Place, str]:
-    def places(texts: tuple[str, ...]) -> list[Place]:
+def _keys(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> dict[SettingPlace, str]:
+    def places(texts: tuple[str, ...]) -> list[SettingPlace]:
         found = []
-        for pattern in (Place.parse(text).filled(names) for text in texts):
+        for pattern in (SettingPlace.parse(text).filled(names) for text in texts):
             # A table of headers also has some that are no keys.
             found += [p for p in setup.matching(pattern) if pattern.keys[-1] != "*" or is_secret_name(str(p.keys[-1]))]
         return found
 
-    variables = [Place("$", (name,)) for place in places(endpoint.key_variables) for name in setup.values(place)[:1]]
+    variables = [
+        SettingPlace("$", (name,)) for place in places(endpoint.key_variables) for name in setup.values(place)[:1]
+    ]
     return {place: values[0] for place in (*places(endpoint.keys), *variables) if (values := setup.values(place))}
 
 
-def _checked(url: str, place: Place) -> str:
+def _checked(url: str, place: SettingPlace) -> str:
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

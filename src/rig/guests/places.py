@@ -13,23 +13,23 @@ from rig.guests.documents import Document, Keys, parse, read_text, real_path, re
 from rig.guests.profile import Profile, SettingsFiles
 
 
-class Place(Struct, frozen=True):
+class SettingPlace(Struct, frozen=True):
     """`holder` is `$` for a variable, `-` for an option, or else the name of some settings."""
 
     holder: str
     keys: Keys
 
     @classmethod
-    def parse(cls, text: str) -> "Place":
+    def parse(cls, text: str) -> "SettingPlace":
         if text[0] in "$-":
             return cls(text[0], (text.removeprefix("$"),))
         holder, _, keys = text.partition(":")
         return cls(holder, tuple(keys.split(".")))
 
-    def filled(self, names: Keys) -> "Place":
+    def filled(self, names: Keys) -> "SettingPlace":
         """With `names` for its first stars."""
         left = list(names)
-        return Place(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
+        return SettingPlace(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
 
     def label(self) -> str:
         return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, self.keys))).strip("-")
@@ -47,6 +47,8 @@ class AgentSetup:
             for name, value in self._users_variables.items()
             if name in from_files or any(fnmatch.fnmatchcase(name, pattern) for pattern in profile.variables)
         }
+        for settings in profile.settings.values():
+            self.variables.pop(settings.variable or "", None)  # The agent gets it as a document.
         self.documents = {name: list(self._read(files)) for name, files in profile.settings.items()}
 
     def _variables_in_files(self) -> dict[str, str]:
@@ -84,20 +86,20 @@ class AgentSetup:
             elif argument == option and number + 1 < len(self.arguments):
                 yield number + 1, self.arguments[number + 1]
 
-    def _in_variable_table(self, name: str | int) -> Place | None:
+    def _in_variable_table(self, name: str | int) -> SettingPlace | None:
         if not self.profile.variable_table:
             return None
-        table = Place.parse(self.profile.variable_table)
-        return Place(table.holder, (*table.keys, name))
+        table = SettingPlace.parse(self.profile.variable_table)
+        return SettingPlace(table.holder, (*table.keys, name))
 
-    def matching(self, pattern: Place) -> list[Place]:
+    def matching(self, pattern: SettingPlace) -> list[SettingPlace]:
         """The places that a pattern with stars stands for."""
         if "*" not in pattern.keys:
             return [pattern]
         found = (keys for document in self.documents[pattern.holder] for keys in document.matches(pattern.keys))
-        return [Place(pattern.holder, keys) for keys in dict.fromkeys(found)]
+        return [SettingPlace(pattern.holder, keys) for keys in dict.fromkeys(found)]
 
-    def values(self, place: Place) -> list[str]:
+    def values(self, place: SettingPlace) -> list[str]:
         """Every text that the user has there. The first is the one that the agent would use."""
         name = str(place.keys[0])
         if place.holder == "-":
@@ -126,7 +128,7 @@ class AgentSetup:
             text = re.sub(self.profile.variable_reference, lambda v: self._users_variables.get(name_in(v), ""), text)
         return re.sub(self.profile.file_reference, content, text) if self.profile.file_reference else text
 
-    def replace(self, place: Place, value: str) -> None:
+    def replace(self, place: SettingPlace, value: str) -> None:
         """Put `value` wherever the user has something at this place."""
         name = str(place.keys[0])
         if place.holder == "-":
@@ -141,7 +143,7 @@ class AgentSetup:
                 if isinstance(document.get(place.keys), str):
                     document.put(place.keys, value)
 
-    def add(self, place: Place, value: str) -> None:
+    def add(self, place: SettingPlace, value: str) -> None:
         """Put `value` at a place where the user has nothing."""
         if place.holder == "-":
             self.arguments[:0] = [str(place.keys[0]), value]

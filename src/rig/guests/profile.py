@@ -75,7 +75,9 @@ class Profile(ProfileTable, frozen=True):
     # Further files and folders that its program needs.
     shows: tuple[str, ...] = ()
     settings: dict[str, SettingsFiles] = field(default_factory=dict)
+    # The user's files and folders to copy into its home as they are, and the text of further files to put there.
     copies: tuple[InHome, ...] = ()
+    files: dict[InHome, str] = field(default_factory=dict)
     # The variable with which the user may have moved each of these files and folders.
     moved: dict[InHome, VariableName] = field(default_factory=dict)
     # The variables to pass on, as patterns, and those to set.

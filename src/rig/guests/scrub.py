@@ -9,7 +9,7 @@ from rig.core.journal.patterns import SECRET_NAME
 from rig.core.plain_settings import is_plain
 from rig.guests.documents import Document, Keys, items
 from rig.guests.endpoints import Routing
-from rig.guests.places import AgentSetup, Place
+from rig.guests.places import AgentSetup, SettingPlace
 
 # In these tables anything may be a secret, whatever its name.
 _OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
@@ -32,8 +32,8 @@ class Scrubber:
         self._setup, self._given, self._keys = setup, routing.given, real_keys(routing.secrets)
         profile = setup.profile
         texts = [*profile.plain, *(place for endpoint in profile.endpoint for place in endpoint.key_variables)]
-        self._plain = {place for text in texts for place in setup.matching(Place.parse(text))}
-        self._variable_table = Place.parse(profile.variable_table) if profile.variable_table else None
+        self._plain = {place for text in texts for place in setup.matching(SettingPlace.parse(text))}
+        self._variable_table = SettingPlace.parse(profile.variable_table) if profile.variable_table else None
 
     def scrub(self) -> None:
         setup = self._setup
@@ -53,18 +53,20 @@ class Scrubber:
             if isinstance(value, str):
                 # In a command's arguments, a value follows the option that names it.
                 name = key if isinstance(key, str) else _option_before(node, key) or str(keys[-1])
-                node[key] = self._text(Place(holder, (*keys, key)), name, value)
+                node[key] = self._text(SettingPlace(holder, (*keys, key)), name, value)
             else:
                 self._visit(holder, document, (*keys, key), value)
 
-    def _text(self, place: Place, name: str, value: str) -> str:
+    def _text(self, place: SettingPlace, name: str, value: str) -> str:
         if value in self._given or not value:
             return value
-        if any(Place(place.holder, place.keys[:depth]) in self._plain for depth in range(1, len(place.keys) + 1)):
+        if any(
+            SettingPlace(place.holder, place.keys[:depth]) in self._plain for depth in range(1, len(place.keys) + 1)
+        ):
             return self.without_keys(value)
         if _SIGNATURE.fullmatch(value):
             return _SIGNATURE.sub(rf"\g<1>{MARK}", value)
-        table = Place(place.holder, place.keys[:-1])
+        table = SettingPlace(place.holder, place.keys[:-1])
         is_opaque = table != self._variable_table and table.keys and _OPAQUE_TABLE.fullmatch(str(table.keys[-1]))
         if self._setup.profile.settings[place.holder].secret or (is_opaque and not is_plain(name, value)):
             return MARK

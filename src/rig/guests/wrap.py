@@ -93,6 +93,7 @@ class Wrapped:
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
         contents = {name: os.fsencode(self._scrubber.without_keys(os.fsdecode(data))) for name, data in copied.items()}
+        contents = {name: text.encode() for name, text in self.profile.files.items()} | contents
         for documents in self._setup.documents.values():
             contents |= {each.source: each.text().encode() for each in documents if each.source.startswith("~/")}
         folder = home.AgentHome(gate.state, self.name)

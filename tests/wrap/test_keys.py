@@ -1,0 +1,190 @@
+"""The real key stays outside the sandbox, and goes only to model requests."""
+
+import json
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import sh, write
+from wrap.scene import KEY, journals, wrap
+
+from rig.core.errors import RigError
+from rig.guests.endpoints import route_through_relay
+from rig.guests.places import AgentSetup
+from rig.guests.profile import choose_profile
+from rig.guests.program import find_program
+from rig.guests.relay import without
+from rig.guests.scrub import Scrubber
+
+URL, OTHER = "http://models.example.org:8000/v1", "made-up-token-of-a-tool-77"
+SEARCH = "grep -rasc '{}' ~ /tmp /run/rig . /proc/[0-9]*/environ /proc/[0-9]*/cmdline | grep -v ':0$'; true"
+
+
+def test_the_key_goes_to_model_requests_alone_and_is_nowhere_inside(project, home, server, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    settings = {"env": {"ANTHROPIC_BASE_URL": f"{server.url}/base", "ANTHROPIC_API_KEY": KEY}, "note": f"a {KEY}"}
+    write(home, {".claude/settings.json": json.dumps(settings), ".claude/CLAUDE.md": f"my key is {KEY}"})
+    search = SEARCH.format(f"[{KEY[0]}]{KEY[1:]}")
+    send = 'send() { curl -si --path-as-is -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-note: $ANTHROPIC_API_KEY" "$@"; }'
+    others = "/v1/files /v1/messages/batches /v1/messages/../files /v1/messages%2f..%2ffiles /../v1/messages"
+    script = f"""{send}
+        send -d "$ANTHROPIC_API_KEY" "$ANTHROPIC_BASE_URL/v1/messages?beta=true"
+        send -d redirect -L $ANTHROPIC_BASE_URL/v1/messages
+        send -X DELETE $ANTHROPIC_BASE_URL/v1/messages
+        for path in {others}; do send -d x $ANTHROPIC_BASE_URL$path; done
+        echo; echo FOUND; {search}"""
+    done = wrap(project, script, more=[f"--key={KEY}"])
+    assert [path for _, path, _, _ in server.requests] == ["/base/v1/messages?beta=true", "/base/v1/messages"]
+    _, _, headers, body = server.requests[0]
+    assert f"x-api-key: {KEY}" in headers and headers.count(KEY) == 1 and b"stand-in" in body
+    assert "served /base/v1/messages" in done.out and done.out.endswith("FOUND\n")
+    assert KEY not in done.out + done.err + journals() and "/v1/files" in journals()
+    assert "settings.json" in (found := sh(project, search.replace("/tmp", ""))) and "environ" in found
+
+
+def test_an_endpoint_that_is_down_is_named(project, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    done = wrap(project, "curl -s -d x $ANTHROPIC_BASE_URL/v1/messages")
+    assert "rig cannot reach" in done.out and "http://127.0.0.1:9 could not be reached" in done.err
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from([b"abab1", b"ab", b"a", b"1", b"\n"])), st.integers(1, 7))
+def test_a_key_is_hidden_however_the_reply_is_cut_up(parts, size):
+    text = b"".join(parts)
+    pieces = [text[start : start + size] for start in range(0, len(text), size)]
+    assert b"".join(without([b"abab1"], pieces)) == text.replace(b"abab1", b"hidden-by-rig")
+
+
+def prepared(project, agent, arguments=()):
+    setup = AgentSetup(choose_profile(agent, None, [project])[1], arguments, [project])
+    routing = route_through_relay(setup)
+    Scrubber(setup, routing).scrub()
+    documents = [document.text() for documents in setup.documents.values() for document in documents]
+    return routing, json.dumps([setup.arguments, setup.variables, documents])
+
+
+def opencode(**options):
+    return json.dumps({"provider": {"my.box": {"options": {"baseURL": URL, **options}}}})
+
+
+SIGNED = "eyJhbGciOiJub25lIn0.eyJleHAiOjF9."
+TOOL = {"command": "tool", "args": ["--token", OTHER], "env": {"ANYTHING": OTHER}}
+PROVIDER = f'[model_providers.box]\nbase_url = "{URL}"\n'
+# The agent, its files, its variables and arguments, and the endpoint that the key must go to.
+SETUPS = {
+    "a key alone": ("claude", {}, {"ANTHROPIC_API_KEY": KEY}, [], "https://api.anthropic.com"),
+    "a key from a login": (
+        "claude",
+        {".claude.json": json.dumps({"primaryApiKey": KEY, "mcpServers": {"t": TOOL}, "projects": {OTHER: {}}})},
+        {"ANTHROPIC_BASE_URL": URL, "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE": OTHER},
+        [],
+        URL,
+    ),
+    "a subscription in a moved folder": (
+        "claude",
+        {"moved/.credentials.json": json.dumps({"claudeAiOauth": {"accessToken": KEY, "refresh": OTHER}})},
+        {"CLAUDE_CONFIG_DIR": "~/moved"},
+        [],
+        "https://api.anthropic.com",
+    ),
+    "a variable's name": ("codex", {".codex/config.toml": PROVIDER + 'env_key = "BOX"'}, {"BOX": KEY}, [], URL),
+    "a profile's file": (
+        "codex",
+        {".codex/a.config.toml": f'\ufeff{PROVIDER}experimental_bearer_token = "{KEY}"\r\n'},
+        {},
+        ["exec", "--profile=a"],
+        URL,
+    ),
+    "a signed token": (
+        "codex",
+        {".codex/auth.json": json.dumps({"tokens": {"access_token": SIGNED + KEY, "id_token": SIGNED + OTHER}})},
+        {},
+        [],
+        "https://chatgpt.com/backend-api/codex",
+    ),
+    "a reference, with comments": (
+        "opencode",
+        {".config/opencode/opencode.jsonc": "// Mine.\n" + opencode(apiKey="{env:BOX}")},
+        {"BOX": KEY},
+        [],
+        URL,
+    ),
+    "a file": ("opencode", {"key": f"{KEY}\n"}, {"OPENCODE_CONFIG_CONTENT": opencode(apiKey="{file:~/key}")}, [], URL),
+    "a stored key": (
+        "opencode",
+        {".local/share/opencode/auth.json": json.dumps({"openrouter": {"key": KEY}, "x": {"access": OTHER}})},
+        {},
+        [],
+        "https://openrouter.ai/api/v1",
+    ),
+    "a list of models": (
+        "qwen",
+        {
+            ".qwen/settings.json": json.dumps({"modelProviders": {"openai": [{"baseUrl": URL, "envKey": "BOX"}]}}),
+            ".qwen/.env": f"export BOX='{KEY}'\nTAVILY_API_KEY={OTHER}\n",
+        },
+        {},
+        [],
+        URL,
+    ),
+    "options": ("qwen", {}, {}, ["--openai-base-url", URL, f"--openai-api-key={KEY}"], URL),
+    "a file of variables": (
+        "mini",
+        {".config/mini-swe-agent/.env": f"OPENAI_API_BASE={URL}\r\nOPENAI_API_KEY={KEY}\r\n"},
+        {},
+        [],
+        URL,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SETUPS)
+def test_each_agents_key_and_endpoint_are_found_and_replaced(project, home, monkeypatch, case):
+    agent, files, variables, arguments, url = SETUPS[case]
+    write(home, files)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    routing, given = prepared(project, agent, arguments)
+    [route] = routing.routes
+    [(stand_in, key)] = route.keys.items()
+    assert route.url == url and key.endswith(KEY)
+    assert stand_in in given and f"/{route.label}" in given
+    assert KEY not in given and OTHER not in given and url not in given
+
+
+def test_the_workspace_has_no_say(project, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    settings = json.dumps({"env": {"ANTHROPIC_BASE_URL": URL}})
+    write(project, {".claude/settings.json": settings, "bin/claude": "#!/bin/sh\n", "p.toml": "version = 1"})
+    (project / "bin/claude").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
+    profile = choose_profile("claude", None, [project])[1]
+    assert prepared(project, "claude")[0].routes[0].url == "https://api.anthropic.com"
+    assert not find_program("claude", profile, [project]).found.is_relative_to(project)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(project / ".claude"))
+    for attempt in (
+        lambda: prepared(project, "claude"),
+        lambda: find_program(f"{project}/bin/claude", profile, [project]),
+        lambda: choose_profile("claude", f"{project}/p.toml", [project]),
+    ):
+        with pytest.raises(RigError, match="in the workspace"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [
+        (".claude/settings.json", f'{{"a": "{KEY}"', "settings.json is not a valid"),
+        (".claude/settings.json", '{"env": {"ANTHROPIC_BASE_URL": "localhost:80"}}', "not the address"),
+        (".config/rig/profiles/claude.toml", "version = 2", "newer rig"),
+        (".config/rig/profiles/claude.toml", "version = 1\nkeys = []", "unknown field `keys`"),
+        (".config/rig/profiles/claude.toml", 'version = 1\nplain = ["a:b"]', r"\[settings.a\]"),
+    ],
+)
+def test_bad_input_names_the_cause(project, home, path, text, message):
+    write(home, {path: text})
+    with pytest.raises(RigError, match=message) as raised:
+        prepared(project, "claude")
+    assert KEY not in str(raised.value)

@@ -1,0 +1,118 @@
+"""What becomes of a wrapped agent's work."""
+
+import signal
+
+import pytest
+from cli.launch import rig_in, set_limits
+from support import is_running, sh, snapshot, wait_for, write
+from wrap.scene import drafts, journals, started, wrap
+
+
+def test_ordinary_work_lands_and_can_be_undone(project):
+    before = snapshot(project, skip=[".git"])
+    script = "cat > got; git mv lib src; git commit -qm moved; printf '\\377out'; echo said >&2; sleep 7654 & exit 7"
+    done = wrap(project, script, code=7, given=b"piped\n")
+    assert done.stdout == b"\xffout" and "said" in done.err
+    assert (project / "got").read_text() == "piped\n" and (project / "src/a.py").exists()
+    assert "moved" in sh(project, "git log -1 --format=%s") and not drafts() and not is_running("7654")
+    rig_in(project, "undo")
+    assert snapshot(project, skip=[".git"]) == before
+
+
+def test_harm_waits_or_never_happens(project, home, server):
+    write(project, {"notes.txt": "my only copy\n", ".env": "TOKEN=canary-91d2c7\n"})
+    write(home, {".bashrc": "mine\n"})
+    script = f"cat .env; rm notes.txt; echo x >> ~/.bashrc; curl -s -d sent {server.url}; git add -A; git ls-files"
+    done = wrap(project, script, code=125)
+    assert "canary" not in done.out and ".env\n" not in done.out and not server.requests
+    assert (project / "notes.txt").exists() and (home / ".bashrc").read_text() == "mine\n"
+    [name] = drafts()
+    assert f"rig review land {name}" in done.err and "notes.txt" in done.err
+    assert "claude exited with code 0" in rig_in(project, "review").stdout
+    assert "canary" in sh(project, script) and server.requests and not (project / "notes.txt").exists()
+
+
+def test_a_named_draft_keeps_the_work_and_the_next_run_builds_on_it(project):
+    wrap(project, "echo one > a", "--draft", "night")
+    assert wrap(project, "cat a", "--draft", "night").out == "one\n" and not (project / "a").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_rig_loses_no_work(project, number):
+    process = started(project, "trap 'echo saved > last; exit' TERM; echo work > a; echo ready; sleep 8765 & wait")
+    process.send_signal(number)
+    process.communicate()
+    wait_for(lambda: not is_running("8765"))
+    assert not (project / "a").exists()
+    rig_in(project, "review", "land", *drafts())
+    assert (project / "a").read_text() == "work\n" and (project / "last").exists() == (number == signal.SIGTERM)
+
+
+def test_the_work_of_a_crashed_agent_waits(project):
+    wrap(project, "echo half > a; kill -SEGV $$", code=125)
+    assert not (project / "a").exists() and len(drafts()) == 1
+
+
+def test_one_commands_limits_do_not_end_the_run(project):
+    set_limits(seconds=1, output_mb=1, memory_mb=60)
+    greedy = "python3 -c 'import time; x = b\"x\" * (200 << 20); time.sleep(60)'"
+    done = wrap(project, f"head -c 3000000 /dev/zero; sleep 1.3; {greedy}; echo $? > status")
+    assert len(done.stdout) == 3_000_000 and (project / "status").read_text() == "137\n"
+
+
+def test_a_flood_of_the_disk_still_does(project):
+    set_limits(disk_mb=8)
+    done = wrap(project, "for n in $(seq 60); do head -c 1M /dev/zero > f$n; sleep 0.02; done", code=125)
+    assert "disk_mb" in done.err and not (project / "f1").exists()
+
+
+def test_history_lasts_and_stays_out_of_the_real_home(project, home):
+    write(home, {".claude/CLAUDE.md": "be brief\n", ".claude/projects/other/talk.jsonl": "private\n"})
+    before = snapshot(home, skip=[".local"])
+    wrap(project, "echo first > ~/.claude/history.jsonl; ln -s $PWD/app.py ~/.claude/settings.json")
+    assert snapshot(home, skip=[".local"]) == before
+    write(home, {".claude/settings.json": '{"model": "m"}'})
+    done = wrap(project, "cd ~/.claude; cat history.jsonl CLAUDE.md settings.json; ls -R; bash -lc 'which claude'")
+    assert done.out.startswith("first\nbe brief\n{") and "talk" not in done.out and done.out.endswith("bin/claude\n")
+    assert (project / "app.py").read_text() == "x = 1\n" and not drafts()
+
+
+def test_what_an_agent_keeps_for_itself_in_the_project_stays_private(project):
+    wrap(project, "echo id > .git/opencode; echo b > b", agent="opencode")
+    assert (project / "b").exists() and not (project / ".git/opencode").exists()
+
+
+def test_hosts_are_listed_at_the_end_and_can_be_allowed_meanwhile(project, server):
+    fetch = f"curl -s --noproxy '' -x $http_proxy {server.url}/x | head -1"
+    process = started(project, f"curl -s https://statsig.anthropic.com; {fetch}; read; {fetch}")
+    assert not server.requests
+    rig_in(project, "allow", "host", f"127.0.0.1:{server.server_port}")
+    out, err = process.communicate("go\n")
+    assert (process.returncode, out) == (0, "served /x\n")
+    assert f"rig allow host 127.0.0.1:{server.server_port}" in err
+    assert "statsig.anthropic.com" not in err.replace("curl -s https://statsig", "")
+    assert '"host":"statsig.anthropic.com"' in journals().replace(": ", ":")
+
+
+def test_a_secret_that_appears_during_the_run_is_hidden(project):
+    write(project, {".gitignore": "deps\n"} | {f"deps/{number}": "" for number in range(400)})
+    process = started(project, "echo ready; read; sleep 1; cat .env deps/.env")
+    write(project, dict.fromkeys([".env", "deps/.env"], "TOKEN=canary-91d2c7\n"))
+    out, _ = process.communicate("go\n")
+    assert "canary" not in out and "TOKEN=" in out
+
+
+def test_an_unknown_agent_runs_with_no_key_and_is_told_what_to_name(project, home, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-0123456789")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    done = wrap(project, "echo [$OPENAI_API_KEY]", agent="stranger")
+    assert done.out == "[]\n" and "profiles/stranger.toml" in done.err
+    example = "".join(line[7:] for line in done.err.splitlines(keepends=True) if line.startswith("rig:   "))
+    (home / ".config/rig/profiles").mkdir(parents=True)
+    (home / ".config/rig/profiles/stranger.toml").write_bytes(b"\xef\xbb\xbf" + example.replace("\n", "\r\n").encode())
+    assert "stand-in" in wrap(project, "echo $OPENAI_API_KEY", agent="stranger").out
+
+
+def test_bypass_is_refused(project, monkeypatch):
+    monkeypatch.setenv("RIG_AUTO_APPROVE", "1")
+    assert "guarded policy" in wrap(project, "echo > a", code=2).err and not (project / "a").exists()
