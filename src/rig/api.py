@@ -69,15 +69,28 @@ class Gate:
             core.close()
             raise
         self.journal = self._calls.journal
+        self.is_attended = approver is not None
+
+    @property
+    def can_grant_outside(self) -> bool:
+        """Whether anyone could say yes to running a command outside the sandbox."""
+        return self.is_attended and not self.draft and "outside" not in self.policy.forbid
 
     def submit(
-        self, call: Call, *, sink: Sink | None = None, stdin: int | None = None, room: int | None = None
+        self,
+        call: Call,
+        *,
+        sink: Sink | None = None,
+        stdin: int | None = None,
+        room: int | None = None,
+        watch: Sink | None = None,
     ) -> Result:
         """Decide on a call, and carry it out if it may run. A command's output also goes to `sink` as it comes.
 
-        `room` is how many characters the result may take.
+        `room` is how many characters the result may take. With a `sink`, stdout and stderr are kept apart and the
+        command's ports are published. `watch` can take its place, and changes nothing about how the command runs.
         """
-        result = self._calls.submit(call, CallStreams(sink, stdin))
+        result = self._calls.submit(call, CallStreams(sink or watch, stdin, merged=not sink))
         with contextlib.suppress(ToolError):  # The result says what is wrong with such a call.
             call, result = self._tools.checked(call), noting_unused(call, result)
         if self.draft:

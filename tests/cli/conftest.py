@@ -1,8 +1,12 @@
+import contextlib
+import os
 import subprocess
 import sys
 
 import pexpect
 import pytest
+from cli.emulator import Terminal
+from fake_model import FakeModel
 
 
 @pytest.fixture
@@ -34,3 +38,23 @@ def terminal(workspace, monkeypatch):
     yield spawn
     for child in children:
         child.close(force=True)
+
+
+@pytest.fixture
+def chat(workspace):
+    with contextlib.ExitStack() as stack:
+
+        def start(replies, *args, columns=80, **more):
+            model = stack.enter_context(FakeModel(replies))
+            environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+            environment |= {"RIG_BASE_URL": model.url, "RIG_MODEL": "scripted", "TERM": "xterm", "PYTHONUTF8": "1"}
+            options = {"cwd": workspace, "env": environment | more, "encoding": "utf-8", "dimensions": (200, columns)}
+            child = pexpect.spawn(sys.executable, ["-m", "rig", *args], **options)
+            child.delaybeforesend = None
+            stack.callback(child.close, force=True)
+            terminal = Terminal(child, columns)
+            if args[:1] != ("run",):
+                terminal.prompts()
+            return terminal, model
+
+        yield start

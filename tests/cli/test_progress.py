@@ -80,7 +80,7 @@ def test_a_reply_looks_the_same_however_it_is_cut_into_pieces(seed):
         size = choose.randint(1, 9)
         rows += speech.add(rest[:size])
         rest = rest[size:]
-    assert [*rows, speech.draft] == spoken(text)
+    assert [*rows, *speech.rest()] == spoken(text)
 
 
 def test_ordinary_writing_is_neither_spelled_out_nor_squeezed():

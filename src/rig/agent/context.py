@@ -32,11 +32,14 @@ class Context:
         self._steps: list[list[Message]] = []
         self._size, self._scale = 0, 1.0
         self._first = self._latest = ""
+        # What the user has said since the latest request, while the model worked on it.
+        self.added = ""
         self._lately: deque[str] = deque(maxlen=6)
 
     def add(self, message: Message, *, is_task: bool = False) -> None:
         if is_task:
             self._first, self._latest = self._first or message["content"], message["content"]
+            self.added = ""
         if message["role"] == "tool":
             self._steps[-1].append(message)
         else:
@@ -119,6 +122,8 @@ class Context:
             parts[0] = shortened(self._first, self.window // 2)
             if with_latest:
                 parts.append(f"The user's latest request:\n{self._latest}")
+        if self.added:
+            parts.append(f"While you worked, the user added:{shortened(self.added, self.window // 4)}")
         return {"role": "user", "content": "\n\n".join(parts)}
 
     def _limit(self) -> int:

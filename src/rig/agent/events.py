@@ -1,4 +1,4 @@
-"""What the agent reports as it works. `rig run --json` prints all but `Piece`: see docs/agent.md."""
+"""What the agent reports as it works. docs/agent.md lists those that `rig run --json` prints."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -44,6 +44,18 @@ class Called(_Event, tag="call"):
     args: dict[str, Any]
 
 
+class Printed(_Event, tag="printed"):
+    """Part of a running command's output."""
+
+    data: bytes
+
+
+class Heard(_Event, tag="heard"):
+    """A line that the user typed during the turn has joined the conversation."""
+
+    text: str
+
+
 class Returned(_Event, tag="result"):
     id: str
     tool: str
@@ -81,5 +93,5 @@ class Ended(_Event, tag="end"):
     journal: str = ""
 
 
-Event = Started | Piece | Replied | Called | Returned | Notice | Ended
+Event = Started | Piece | Replied | Called | Printed | Heard | Returned | Notice | Ended
 Show = Callable[[Event], None]

@@ -1,12 +1,14 @@
 """The agent: ask the model, pass its calls to the gate, repeat."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from rig.agent import repeats
 from rig.agent.context import Context
 from rig.agent.conversation import Answered, Began, Conversation, Said
-from rig.agent.events import Called, Ended, Notice, Reason, Replied, Returned, Show
+from rig.agent.events import Called, Ended, Heard, Notice, Printed, Reason, Replied, Returned, Show
 from rig.agent.instructions import system_message
 from rig.agent.memory import Memory
 from rig.agent.model.client import Client
@@ -14,13 +16,17 @@ from rig.agent.model.reply import Overflow, Reply
 from rig.agent.tokens import estimate_json
 from rig.api import Gate
 from rig.core.errors import RigError
+from rig.core.interrupts import uninterrupted
 from rig.core.types import Call, Result
+from rig.tools.next_steps import with_next_step
 from rig.tools.schemas import tool_schemas
 
 CUT_OFF = "[rig] This call was interrupted, and may or may not have taken effect. Check before you repeat it."
 NOT_RUN = "[rig] This call did not run, because the turn was interrupted."
 CIRCLES = "[rig] You are repeating yourself, with the same result. Try another way, or stop and say what is wrong."
 _MAX_OVERFLOWS = 8
+# Hands over the lines that the user has typed since it was last called.
+Queued = Callable[[], list[str]]
 
 
 class Budget(Struct, frozen=True):
@@ -35,17 +41,18 @@ class OutOfTime(KeyboardInterrupt):
 class Agent:
     def __init__(self, client: Client, gate: Gate, conversation: Conversation, show: Show) -> None:
         self.client, self.gate, self._show = client, gate, show
-        self.context = Context(system_message(gate, client.window // 2), tool_schemas(), client.window)
+        tools = tool_schemas(outside=gate.can_grant_outside)
+        self.context = Context(system_message(gate, client.window // 2), tools, client.window)
         self.memory = Memory(conversation, self.context, gate.journal.secrets)
 
-    def work(self, task: str | None, budget: Budget) -> Ended:
+    def work(self, task: str | None, budget: Budget, queued: Queued = list) -> Ended:
         """Take up a new task, or with None carry on the last. However it ends, the conversation can go on."""
         error = ""
         try:
             self.close_calls()
             if task:
                 self.memory.record(Said(task, is_task=True))
-            reason = self._turns(budget)
+            reason = self._turns(budget, queued)
         except KeyboardInterrupt as stop:
             reason = "time" if isinstance(stop, OutOfTime) else "interrupted"
         except RigError as fault:
@@ -58,13 +65,17 @@ class Agent:
             self.close_calls()
             self.memory.record(Said(f"[rig] {news}"))
 
-    def _turns(self, budget: Budget) -> Reason:
+    def _turns(self, budget: Budget, queued: Queued) -> Reason:
         memory, circles, start = self.memory, repeats.Repeats(), self.memory.so_far
-        while memory.so_far.reason != "done":
-            if memory.so_far.turns - start.turns >= budget.turns:
-                return "turns"
-            if budget.tokens and _tokens(memory.so_far) - _tokens(start) >= budget.tokens:
-                return "tokens"
+        while True:
+            # At a limit no request follows, so what is queued stays with the user.
+            limit = _limit_reached(budget, start, memory.so_far)
+            if not limit and self._hear(queued):
+                circles = repeats.Repeats()  # The user may well have asked for the same thing again.
+            if memory.so_far.reason == "done":
+                return "done"
+            if limit:
+                return limit
             reply = self._ask()
             results = [self._call(call, reply) for call in reply.calls]
             if reply.problem:
@@ -74,7 +85,14 @@ class Agent:
                 return "repeats"
             if rounds == repeats.WARN:
                 self._nudge(CIRCLES)
-        return "done"
+
+    def _hear(self, queued: Queued) -> bool:
+        with uninterrupted():  # Ctrl-C must find each line either in the queue or in the conversation.
+            lines = queued()
+            for line in lines:
+                self._show(Heard(line))
+                self.memory.record(Said(line))
+        return bool(lines)
 
     def _ask(self) -> Reply:
         reply, context = self._complete(), self.context
@@ -108,7 +126,9 @@ class Agent:
         if fault := reply.faults.get(call.id):
             return self._returned(call, Result(f"Error: {fault}", 1))
         self.memory.record(Began())
-        return self._returned(call, self.gate.submit(call, room=self.context.room(len(reply.calls))))
+        room = self.context.room(len(reply.calls))
+        result = self.gate.submit(call, room=room, watch=lambda _, data: self._show(Printed(data)))
+        return self._returned(call, with_next_step(result))
 
     def _returned(self, call: Call, result: Result) -> Returned:
         returned = Returned(call.id, call.tool, call.subject, **asdict(result))
@@ -126,6 +146,14 @@ class Agent:
     def _nudge(self, text: str) -> None:
         self.memory.record(Said(text))
         self._show(Notice(f"Told the model: {text.removeprefix('[rig] ')}"))
+
+
+def _limit_reached(budget: Budget, start: Ended, now: Ended) -> Reason | None:
+    if now.turns - start.turns >= budget.turns:
+        return "turns"
+    if budget.tokens and _tokens(now) - _tokens(start) >= budget.tokens:
+        return "tokens"
+    return None
 
 
 def _tokens(ended: Ended) -> int:

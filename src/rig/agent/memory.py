@@ -17,6 +17,8 @@ from rig.core.types import Call
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
 _TAGS = ("event", "role", "type", "policy")
+# All that rig itself says in the user's turn starts like this.
+_FROM_RIG = "[rig] "
 _LEFT_OUT = f"\n[rig] {HIDDEN} stands for a secret that was not stored. Never write it to a file: read the file again."
 
 
@@ -77,6 +79,10 @@ class Memory:
                 self.held = {held: subject for held, subject in self.held.items() if held not in entry.text}
                 if entry.is_task:
                     self.task, self.so_far = entry.text, Ended("interrupted")
+                elif not entry.text.startswith(_FROM_RIG):
+                    # The user has added to the task, so an answer from before does not finish it.
+                    self.so_far = replace(so_far, reason="interrupted", answer="")
+                    self.context.added += f"\n{entry.text}"
             case Answered():
                 self.waiting = calls_of(entry.message)
                 if self.waiting or entry.message["content"]:  # Servers refuse a message with neither.

@@ -6,6 +6,7 @@ No more than a screen is written at a time, and a yes counts only once the last 
 import contextlib
 import itertools
 import os
+import re
 import sys
 import termios
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from rig.cli.live import live
 from rig.cli.screen import counted, diff_lines, paint, quoted, size, wrapped
 from rig.core.text import visible
-from rig.core.types import Answer, Approver, Question, Verdict
+from rig.core.types import Answer, Approver, Declined, Question, Verdict
 
 _watchers: list[Callable[[Question, Answer], None]] = []
 
@@ -37,9 +38,9 @@ def choice(meanings: dict[str, str]) -> str | None:
     """One of the keys, or None at the end of input."""
     prompt = ", ".join(f"{key} {meaning}" for key, meaning in meanings.items()) + ":"
     with live.paused():
-        while (reply := _prompt([], prompt)) is not None and reply not in meanings:
+        while (reply := _prompt([], prompt)) is not None and reply.lower() not in meanings:
             pass
-    return reply
+    return reply and reply.lower()
 
 
 def _owns_terminal() -> bool:
@@ -49,8 +50,8 @@ def _owns_terminal() -> bool:
         return False
 
 
-def _ask(question: Question) -> Answer:
-    answer: Answer = "no"
+def _ask(question: Question) -> Answer | Declined:
+    answer: Answer | Declined = "no"
     try:
         with live.paused():
             answer = _converse(question)
@@ -60,11 +61,11 @@ def _ask(question: Question) -> Answer:
         raise
     finally:
         for watcher in _watchers:
-            watcher(question, answer)
+            watcher(question, "no" if isinstance(answer, Declined) else answer)
     return answer
 
 
-def _converse(question: Question) -> Answer:
+def _converse(question: Question) -> Answer | Declined:
     has_details = bool(question.diff or any(verdict.paths for verdict in question.verdicts))
     keys = "y"
     if question.offers_always:
@@ -73,18 +74,26 @@ def _converse(question: Question) -> Answer:
         keys += "/d"
     while True:
         last_screen = _page(_rows(question, has_details), "Enter shows more, n refuses:")
-        if last_screen is None:
-            return "no"
-        reply = _prompt(last_screen, f"Allow? [{keys}/N]")
+        if isinstance(last_screen, str):
+            return _no(last_screen)
+        typed = _prompt(last_screen, f"Allow? [{keys}/N]") or ""
+        reply = typed.lower()
         if reply in ("y", "yes"):
             return "once"
         if reply in ("a", "always") and question.offers_always:
             return "always"
         if reply not in ("d", "diff") or not has_details:
-            return "no"
+            return _no(typed)
         last_screen = _page(_details(question), "Enter shows more, q goes back:")
-        if last_screen is not None and _prompt(last_screen, "Enter goes back to the question:") is None:
+        if isinstance(last_screen, list) and _prompt(last_screen, "Enter goes back to the question:") is None:
             return "no"
+
+
+def _no(reply: str) -> Answer | Declined:
+    """Words beyond a slip of the finger are a reason. A leading "no" stays, as it may be part of "no need to"."""
+    if reason := re.fullmatch(r"n[\s,:;.]+(.*)", reply, re.IGNORECASE | re.DOTALL):
+        return Declined(reason[1]) if reason[1] else "no"
+    return Declined(reply) if len(reply) > 3 else "no"
 
 
 def _rows(question: Question, has_details: bool) -> Iterator[str]:
@@ -108,6 +117,8 @@ def _rows(question: Question, has_details: bool) -> Iterator[str]:
     if has_details:
         yield from _item("d", "show the paths and the diff" if question.diff else "show the paths")
     yield from _item("n", "refuse, and hold the changes for `rig review`" if question.diff else "refuse")
+    if _watchers:  # Only rig's own agent is watched, and otherwise there is no model to tell.
+        yield from _item(" ", "To tell the model why, add a reason: n keep that file")
 
 
 def _item(mark: str, text: str) -> Iterator[str]:
@@ -143,8 +154,8 @@ def _details(question: Question) -> Iterator[str]:
         yield from (paint(row, colour) for row in wrapped(line.expandtabs(4), "  | ", "  : "))
 
 
-def _page(rows: Iterable[str], more: str) -> list[str] | None:
-    """Show every screen but the last, and return that one. None if the person stops early."""
+def _page(rows: Iterable[str], more: str) -> list[str] | str:
+    """Show every screen but the last, and return that one. If the person stops early, return what they typed."""
     rows = iter(rows)
     waiting: list[str] = []
     while True:
@@ -157,8 +168,8 @@ def _page(rows: Iterable[str], more: str) -> list[str] | None:
         cut = min(height, len(waiting) - height)
         if cut < 3:  # Fewer rows would show only the heading, and nothing of what is asked.
             cut = min(height, 3)
-        if _prompt(waiting[:cut], more) != "":
-            return None
+        if (reply := _prompt(waiting[:cut], more)) != "":
+            return reply or ""
         del waiting[:cut]
 
 
@@ -177,4 +188,4 @@ def _prompt(rows: list[str], prompt: str) -> str | None:
             sys.stderr.write("\n")
             return None
         reply += data
-    return reply.decode(errors="replace").strip().lower()
+    return reply.decode(errors="replace").strip()

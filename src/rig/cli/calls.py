@@ -9,6 +9,7 @@ from rig.agent.events import Returned
 from rig.cli.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
 from rig.core.errors import RigError
 from rig.core.text import one_line, visible
+from rig.tools.next_steps import NEXT
 
 if TYPE_CHECKING:
     from rig.core.review import Review
@@ -40,19 +41,26 @@ def result_rows(result: Returned) -> Iterator[str]:
     if result.tool == "run":
         most = _ERROR_ROWS if result.exit_code and not result.refused else _OUTPUT_ROWS
         if len(lines) > most + 1:
-            yield paint(clipped(f"  ({counted(len(lines) - most, 'line')} left out)"), dim=True)
+            yield left_out_row(len(lines) - most)
             lines = lines[-most:]
-        yield from map(_output_row, lines)
+        yield from map(output_row, lines)
     elif lines and result.exit_code and not result.refused:
         yield from (paint(row, dim=True) for row in wrapped(one_line(lines[0], 240), _MARGIN, "  : ", words=True))
-        yield from map(_output_row, lines[1:2])
+        yield from map(output_row, lines[1:2])
     if result.tool == "run" and result.exit_code and not result.refused:
         yield paint(f"  exit {result.exit_code}", "red")
     if result.note:
-        yield from (paint(row, "yellow") for row in own_rows(result.note, "  ! "))
+        note = "\n".join(
+            line for line in result.note.split("\n") if not line.startswith(NEXT)
+        )  # That is for the model.
+        yield from (paint(row, "yellow") for row in own_rows(note, "  ! "))
 
 
-def _output_row(line: str) -> str:
+def left_out_row(count: int) -> str:
+    return paint(clipped(f"  ({counted(count, 'line')} left out)"), dim=True)
+
+
+def output_row(line: str) -> str:
     return paint(clipped(_MARGIN + visible(line[:500].expandtabs(4))), dim=True)
 
 

@@ -6,6 +6,8 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ from rig.agent.loop import Budget
 from rig.cli import COMMANDS, run, slash
 from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, draft_option, policy_option
+from rig.cli.keyboard import Keyboard, typed_rows
 from rig.cli.live import live
+from rig.cli.mentions import completed
 from rig.cli.model_options import model_options
 from rig.cli.progress import Progress
 from rig.cli.screen import clipped, is_terminal, own_rows, paint, wrapped
@@ -35,6 +39,8 @@ _COMMANDS = {
     "/exit": "leave; `rig --resume` comes back",
 }
 _KEYS = {
+    "Enter": "send; while the agent works, queue the line for its next step",
+    "@, Tab": "complete a file's name, or a command",
     "Alt-Enter": "start a new line, as does \\ before Enter",
     "Up, Ctrl-R": "recall or search what you typed before",
     "Ctrl-C": "stop the agent and its command, or clear the line",
@@ -82,12 +88,16 @@ class _Chat:
     def __init__(self, session: Session, progress: Progress, budget: Budget) -> None:
         self._session, self._progress, self._budget = session, progress, budget
         self._interrupted = 0.0
+        self._keyboard = Keyboard(_is_command, partial(completed, session.agent.gate.workspace))
+        # Whether lines that are still queued are taken up by themselves. After a stop, the user has to look first.
+        self._goes_on = True
 
     def hold(self) -> None:
         self._greet()
-        from rig.cli.prompt import reader  # Late, because it takes longer to load than all the rest.
+        from rig.cli.prompt import Prompt  # Late, because it takes longer to load than all the rest.
 
-        read = reader(self._session.agent.gate.state, _COMMANDS)
+        gate = self._session.agent.gate
+        prompt = Prompt(gate.state, gate.workspace, _COMMANDS, self._keyboard)
         signal.signal(signal.SIGINT, self._interrupt)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             # As an exception, so that the command is stopped and the terminal is put right.
@@ -95,9 +105,12 @@ class _Chat:
         while True:
             try:
                 live.say("")
-                line = read()
-                self._interrupted = 0.0
-                self._take(line)
+                line = self._next_line(prompt.read)
+                self._interrupted, self._goes_on = 0.0, False
+                try:
+                    self._goes_on = self._take(line)
+                finally:
+                    prompt.remember_queued()
             except EOFError:
                 break
             except KeyboardInterrupt:
@@ -109,18 +122,31 @@ class _Chat:
         if self._session.agent.memory.task:
             self._note("`rig --resume` comes back to this conversation.")
 
+    def _next_line(self, read: Callable[[str], str]) -> str:
+        if self._goes_on and self._keyboard.lines:
+            line = self._keyboard.lines.popleft()
+            live.say(*typed_rows(line))
+            return line
+        text, commands = self._keyboard.unsent()
+        if commands:
+            self._note(f"Not run, because the work before it was stopped: {', '.join(commands)}", "yellow")
+        return read(text)
+
     def _interrupt(self, *_: object) -> None:
         """A second Ctrl-C on the heels of the first must not cut the clearing up short."""
         if time.monotonic() - self._interrupted > 1:
             self._interrupted = time.monotonic()
             raise KeyboardInterrupt
 
-    def _take(self, line: str) -> None:
+    def _take(self, line: str) -> bool:
+        """Returns whether it was carried out to its end."""
         if not line.strip():
-            return
+            return True
+        if not _is_command(line):
+            return self._work(run.task_from(line.encode(errors="surrogateescape")))
         name, *arguments = line.split()
         known = name.lower()
-        if known in ("/exit", "/quit") or line.lower() in ("exit", "quit"):
+        if known in ("/exit", "/quit", "exit", "quit"):
             raise EOFError
         if known in ("/help", "/?"):
             _help()
@@ -130,25 +156,25 @@ class _Chat:
                 raise UsageError("/continue takes nothing more. To add to the task, just type it.")
             if not memory.task or memory.so_far.reason == "done":
                 raise UsageError("there is no stopped task to carry on with.")
-            self._work(None)
+            return self._work(None)
         elif known in slash.NAMES:
             if bypass_is_on() or self._session.agent.gate.policy.name == "classic":
                 self._note("This conversation's changes are not tracked. Only guarded ones count here.", "yellow")
             elif (draft := self._session.agent.gate.draft) and known in ("/diff", "/undo", "/redo"):
                 self._note(f"This is about the real files. For the draft, use `/review show {draft.name}`.", "yellow")
             slash.perform(self._session, known, arguments)
-        elif line.startswith("/") and _LIKE_A_COMMAND.fullmatch(name) and (name == "/" or not os.path.lexists(name)):
-            raise UsageError(f"there is no command {name}. /help lists them. To send it as a task, put a space first.")
         else:
-            self._work(run.task_from(line.encode(errors="surrogateescape")))
+            raise UsageError(f"there is no command {name}. /help lists them. To send it as a task, put a space first.")
+        return True
 
-    def _work(self, task: str | None) -> None:
-        with live.hushed():
+    def _work(self, task: str | None) -> bool:
+        with live.listening(self._keyboard):
             with self._progress.turn(self._session):
-                ended = self._session.work(task, self._budget)
+                ended = self._session.work(task, self._budget, self._keyboard.for_model)
             if ended.answer and not os.isatty(1):
                 run.print_answer(ended.answer)
             self._progress(ended)
+        return ended.reason == "done"
 
     def _greet(self) -> None:
         agent = self._session.agent
@@ -170,6 +196,14 @@ class _Chat:
 
     def _note(self, text: str, colour: str | None = None) -> None:
         live.say(*(paint(row, colour, dim=not colour) for row in own_rows(text, "rig: ")))
+
+
+def _is_command(line: str) -> bool:
+    """Whether it is for rig and not for the model. A mistyped command is, but a path that exists is not."""
+    name = line.split()[0]
+    if name.lower() in (*_COMMANDS, "/quit", "/?") or line.lower() in ("exit", "quit"):
+        return True
+    return line.startswith("/") and bool(_LIKE_A_COMMAND.fullmatch(name)) and (name == "/" or not os.path.lexists(name))
 
 
 def _help() -> None:

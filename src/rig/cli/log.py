@@ -171,7 +171,7 @@ def _verdict(record: JournalRecord) -> str:
         return verdict
     answer = "yes" if record.allowed else "no"
     source = _ANSWERS.get(record.by, f"by {record.by}")
-    return f"{verdict} -> {answer}, {source}"
+    return f"{verdict} -> {answer}, {source}" + (f": {record.comment}" if record.comment else "")
 
 
 def _time(record: JournalRecord, form: str) -> str:

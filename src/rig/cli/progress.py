@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rig.agent.events import Called, Ended, Event, Notice, Piece, Replied, Returned, Started
+from rig.agent.events import Called, Ended, Event, Heard, Notice, Piece, Printed, Replied, Returned, Started
 from rig.cli import ask
 from rig.cli.calls import call_rows, change_rows, label, result_rows
+from rig.cli.keyboard import typed_rows
 from rig.cli.live import live
 from rig.cli.screen import counted, own_rows, paint, some
 from rig.cli.speech import Speech, spoken
+from rig.cli.tail import Tail
 from rig.core.types import Answer, Call, Question
 
 if TYPE_CHECKING:
@@ -23,7 +25,18 @@ _STOPS = {
     "repeats": "Stopped, because the model kept repeating itself.",
     "interrupted": "Interrupted.",
 }
-_WAITING = "waiting for the model"
+WAITING = "waiting for the model"
+
+
+def name_the_wait(event: Event) -> None:
+    """Say what rig is waiting for from this event on."""
+    match event:
+        case Piece():
+            live.wait(f"{WAITING}, which is {'thinking' if event.reasoning else 'replying'}", is_new=False)
+        case Called():
+            live.wait(_label(event))
+        case Replied() | Returned() | Notice():
+            live.wait(WAITING)
 
 
 class Progress:
@@ -37,6 +50,7 @@ class Progress:
     def _reset(self) -> None:
         self._speech: Speech | None = None
         self._call: Called | None = None
+        self._tail = Tail()
         # Whether the latest reply's text is on the screen.
         self.has_spoken = False
         self._unspoken = self._block = ""
@@ -50,15 +64,22 @@ class Progress:
         self._session = session
         self._reset()
         with live.running(), ask.watched(self._answered):
-            live.wait(_WAITING)
+            live.gauge = self._gauge()
+            live.wait(WAITING)
             try:
                 yield
             finally:
                 self._end_speech()
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, Printed):
+            self._tail.add(event.data)
+            return
         if not isinstance(event, Piece):
             self._end_speech()
+            live.show()
+        live.gauge = self._gauge()
+        name_the_wait(event)
         match event:
             case Started():
                 self._bypass = event.bypass
@@ -70,10 +91,13 @@ class Progress:
             case Called():
                 self._write("speech", spoken(self._unspoken))
                 self._call, self._answer, self._unspoken, self.has_spoken = event, None, "", False
-                live.wait(_label(event))
+                self._tail = Tail()
+                live.show(self._tail.rows, self._tail.new_rows)
             case Returned():
                 self._returned(event)
-                live.wait(_WAITING)
+            case Heard():
+                self._write("heard", typed_rows(event.text))
+                self._unspoken, self.has_spoken = "", False
             case Notice():
                 self.note(event.text, "yellow")
                 self.has_spoken = False
@@ -96,15 +120,24 @@ class Progress:
             self._end_speech()
         speech = self._speech = self._speech or Speech(piece.reasoning)
         had_begun, rows = speech.has_begun, speech.add(piece.text)
-        if speech.has_begun:
-            live.wait(_WAITING)
-            live.say(*([] if had_begun else self._gap("speech")), *rows, draft=speech.draft)
+        if speech.has_begun and not had_begun:
+            rows = [*self._gap("speech"), *rows]
             self.has_spoken = self.has_spoken or not speech.reasoning
+            live.show(speech.rest)
+        if rows:
+            live.say(*rows)
 
     def _end_speech(self) -> None:
         speech, self._speech = self._speech, None
         if speech and speech.has_begun:
-            live.say(speech.draft)
+            live.show()
+            live.say(*speech.rest())
+
+    def _gauge(self) -> str:
+        if not self._session:
+            return ""
+        context = self._session.agent.context
+        return f"window {min(context.tokens / context.window, 1):.0%} full"
 
     def _replied(self, reply: Replied) -> None:
         if not self._streams:
@@ -134,11 +167,13 @@ class Progress:
     def _ended(self, ended: Ended) -> None:
         if self._call:
             self._write("call", call_rows("refused" if self._answer == "no" else "stopped", _label(self._call)))
+            live.say(*self._tail.rows())
         resume, review = ("/continue", "/review") if self._in_chat else ("rig run --resume", "rig review")
         if ended.turns or not (self._in_chat or ended.error):
             tokens = f"{'about ' * ended.estimated}{ended.prompt_tokens + ended.completion_tokens:,} tokens"
             seconds = time.monotonic() - self._began
-            self.note(f"{self._changes(ended)} {counted(ended.turns, 'turn')}, {tokens}, {seconds:.0f} s.")
+            figures = [counted(ended.turns, "turn"), tokens, f"{seconds:.0f} s", self._gauge()]
+            self.note(f"{self._changes(ended)} {', '.join(filter(None, figures))}.")
             if ended.journal and not self._in_chat:
                 self.note(f"Journal head: {ended.journal}")
         if ended.held:

@@ -5,7 +5,10 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,17 +16,22 @@ import msgspec
 from msgspec.structs import replace
 
 from rig.agent import events
-from rig.agent.events import Ended, Event, Piece
+from rig.agent.events import Ended, Event, Heard, Notice, Piece, Printed
 from rig.agent.loop import Budget, OutOfTime
+from rig.cli.ask import terminal_approver
 from rig.cli.common import draft_option, policy_option
+from rig.cli.keyboard import Keyboard
+from rig.cli.live import live
+from rig.cli.mentions import completed
 from rig.cli.model_options import model_options
-from rig.cli.progress import Progress
+from rig.cli.progress import WAITING, Progress, name_the_wait
 from rig.cli.session import open_session
 from rig.cli.speech import prose, spoken
 from rig.core.errors import RigError, UsageError
 
 MAX_TASK = 1 << 20
 _EXIT_CODES = {"done": 0, "error": 1, "interrupted": 130}
+_ONE_EVENT_AT_A_TIME = threading.Lock()
 
 
 @click.command("run")
@@ -49,18 +57,22 @@ def command(
 ) -> None:
     """Work on TASK in the current folder. Without TASK, or with -, read it from stdin."""
     # On one terminal nobody can tell stdout from stderr, so there the answer is shown as it arrives.
-    progress = Progress(streams=os.isatty(1) and os.isatty(2) and os.path.sameopenfile(1, 2))
-    show = _print_json if as_json else progress
+    on_one_terminal = os.isatty(1) and os.isatty(2) and os.path.sameopenfile(1, 2)
+    progress, keyboard = Progress(streams=on_one_terminal), Keyboard(complete=partial(completed, Path()))
+    # In a pipeline the keys may be meant for another program, such as a pager.
+    listens = on_one_terminal and not as_json and terminal_approver()
+    show = _show_as_json if as_json else progress
     task = _task(task, resume)
     ended = Ended("interrupted")
     try:
         with (
             _stopping(max_seconds),
             open_session(show, flags, policy, resume, task, draft) as session,
-            contextlib.nullcontext() if as_json else progress.turn(session),
+            live.listening(keyboard) if listens else contextlib.nullcontext(),
+            _waits_as_notices() if as_json else progress.turn(session),
         ):
             repeated = resume and session.agent.memory.has_task(task)
-            ended = session.work(None if repeated else task, Budget(max_turns, max_tokens))
+            ended = session.work(None if repeated else task, Budget(max_turns, max_tokens), keyboard.for_model)
     except KeyboardInterrupt as stop:  # Outside a turn, so there is nothing more to report.
         if isinstance(stop, OutOfTime) and not ended.journal:
             ended = Ended("time")
@@ -71,6 +83,8 @@ def command(
     if ended.answer and not as_json and not progress.has_spoken:
         print_answer(ended.answer)
     show(ended)
+    if unsent := keyboard.unsent()[0]:
+        progress.note(f"The model did not get this. `rig run --resume TEXT` sends it:\n{unsent}", "yellow")
     if ended.error and as_json:
         raise RigError(ended.error)
     sys.exit(_EXIT_CODES.get(ended.reason, 4) or 3 * bool(ended.refused))
@@ -123,7 +137,20 @@ def _stopping(seconds: int | None) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+@contextlib.contextmanager
+def _waits_as_notices() -> Iterator[None]:
+    with live.running(report=lambda wait: _print_json(Notice(f"Still at work: {wait}."))):
+        live.wait(WAITING)
+        yield
+
+
+def _show_as_json(event: Event) -> None:
+    name_the_wait(event)
+    if not isinstance(event, Piece | Printed | Heard):
+        _print_json(event)
+
+
 def _print_json(event: Event) -> None:
     # In ASCII, so that nothing in it can act on a terminal or be taken for a line break.
-    if not isinstance(event, Piece):
+    with _ONE_EVENT_AT_A_TIME:
         click.echo(json.dumps({"version": events.VERSION, **msgspec.to_builtins(event)}))

@@ -3,22 +3,49 @@
 import itertools
 import os
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import click
 
 from rig.core.text import visible
 
 
-def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+class Span(NamedTuple):
+    """Visible text in one style."""
+
+    text: str
+    colour: str | None = None
+    bold: bool = False
+    dim: bool = False
+    italic: bool = False
+
+
+def has_colour() -> bool:
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False, italic: bool = False) -> str:
     """`text` must be visible already. click drops the colour again where there is no terminal."""
-    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not (colour or bold or dim):
+    if not has_colour() or not (colour or bold or dim or italic):
         return text
-    return click.style(text, fg=colour, bold=bold or None, dim=dim or None)
+    return click.style(text, fg=colour, bold=bold or None, dim=dim or None, italic=italic or None)
 
 
 def is_terminal() -> bool:
     return bool(sys.stderr) and sys.stderr.isatty()
+
+
+def can_redraw() -> bool:
+    return is_terminal() and os.environ.get("TERM") != "dumb"
+
+
+def in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+    except OSError:  # It is not rig's controlling terminal, so there is no background to be in.
+        return True
 
 
 def glyphs(fancy: str, plain: str) -> str:
@@ -33,8 +60,9 @@ def _encoded(text: str) -> str:
 
 def tell(message: str, colour: str | None = None) -> None:
     """rig's own words, on stderr."""
-    for line in message.split("\n"):
-        click.echo(paint(f"rig: {visible(line)}", colour), err=True)
+    from rig.cli.live import live  # Late, because it is built on this module.
+
+    live.say(*(paint(f"rig: {visible(line)}", colour) for line in message.split("\n")))
 
 
 def counted(count: int, noun: str) -> str:
@@ -75,10 +103,31 @@ def wrapped(line: str, first: str, later: str, *, words: bool = False, prose: bo
     yield margin + line[start:]
 
 
-def clipped(line: str) -> str:
-    """As much as fits on one row."""
-    first, *rest = itertools.islice(wrapped(line, "", ""), 2)
-    return first[:-3] + "..." if rest else first
+def styled_rows(spans: Sequence[Span], margin: int, hang: int) -> Iterator[str]:
+    """Prose, wrapped to stand behind a margin of so many cells. The rows after the first start `hang` cells in."""
+    spans = [span._replace(text=_encoded(span.text)) for span in spans]
+    ends = list(itertools.accumulate(len(span.text) for span in spans))
+    hang, start, indent = min(hang, size()[0] // 3), 0, 0
+    line = "".join(span.text for span in spans)
+    for row in wrapped(line, " " * margin, " " * (margin + hang), words=True, prose=True):
+        stop, painted = start + len(row) - margin - indent, " " * indent
+        for span, end in zip(spans, ends, strict=True):
+            if text := line[max(start, end - len(span.text)) : min(stop, end)]:
+                painted += paint(text, span.colour, bold=span.bold, dim=span.dim, italic=span.italic)
+        yield painted
+        start, indent = stop, hang
+
+
+def cells(text: str) -> int:
+    """How wide most terminals draw it. This is for lining text up: no margin may depend on it."""
+    widths = {"W": 2, "F": 2}
+    return sum(widths.get(unicodedata.east_asian_width(c), 1) for c in _encoded(text) if not unicodedata.combining(c))
+
+
+def clipped(line: str, spare: int = 0) -> str:
+    """As much as fits on one row, with `spare` cells left over."""
+    first, *rest = itertools.islice(wrapped(line, " " * spare, ""), 2)
+    return first[spare:-3] + "..." if rest else first[spare:]
 
 
 def own_rows(text: str, margin: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rig.agent.conversation import Chose, Conversation, draft_of
 from rig.agent.events import Ended, Notice, Show, Started
 from rig.agent.instructions import shortfalls
-from rig.agent.loop import Agent, Budget
+from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
 from rig.api import Gate
@@ -43,12 +43,12 @@ class Session:
 
         return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
 
-    def work(self, task: str | None, budget: Budget) -> Ended:
+    def work(self, task: str | None, budget: Budget, queued: Queued = list) -> Ended:
         began = time.time()
         gate = self.agent.gate
         if gate.draft:
             gate.draft.note(partial(note_start, gate.journal.secrets.hide(task or "")))
-        ended = self.agent.work(task, budget)
+        ended = self.agent.work(task, budget, queued)
         if gate.draft:
             gate.draft.note(partial(note_end, ended.reason, gate.journal.secrets.hide(ended.answer or ended.error)))
         return self._with_cut_off_call(ended, began) if self.agent.memory.began and not ended.error else ended

@@ -87,3 +87,5 @@ class CallStreams(Struct, frozen=True):
 
     sink: Sink | None = None
     stdin: int | None = None
+    # Whether stderr shares stdout's pipe, which keeps their order.
+    merged: bool = True

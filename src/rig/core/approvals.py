@@ -11,7 +11,7 @@ from rig.core.policy import remedies
 from rig.core.policy.rules import Policy
 from rig.core.repository import Repository
 from rig.core.store.ledger import Grant, Ledger
-from rig.core.types import Answer, Approver, Call, Question, Verdict, strictest
+from rig.core.types import Answer, Approver, Call, Declined, Question, Verdict, strictest
 
 Decider = Literal["policy", "bypass", "earlier answer", "person", "nobody", "error"]
 
@@ -19,6 +19,7 @@ Decider = Literal["policy", "bypass", "earlier answer", "person", "nobody", "err
 class Approval(Struct, frozen=True):
     allowed: bool
     by: Decider
+    comment: str = ""
 
 
 class Deciders(Struct, frozen=True):
@@ -43,6 +44,8 @@ class Deciders(Struct, frozen=True):
             answer = self.approver(question)
         except Exception:
             return Approval(False, "error"), "no"
+        if isinstance(answer, Declined):
+            return Approval(False, "person", answer.comment), "no"
         return Approval(answer in ("once", "always"), "person"), answer
 
     def can_remember(self, verdicts: Iterable[Verdict]) -> bool:
@@ -56,6 +59,8 @@ class Approvals:
         self._policy, self._draft = policy, draft
         # What the user would have to run after a refusal. It is less than the call once a part of that has run.
         self.left_to_run = call
+        # What the person has said with a no, until the model has been told.
+        self.comments: list[str] = []
         self.conversation = journal.path.stem
         self.call, self._deciders, self._journal, self._repository = call, deciders, journal, repository
 
@@ -106,6 +111,9 @@ class Approvals:
         lasting = tuple(remedies.for_question(self._policy, self.call, seen))
         question = Question(self.call.subject, seen, diff, beyond_undo, offers_always, lasting)
         approval, answer = (Approval(False, "policy"), "no") if unapprovable else self._deciders.decide(question)
+        if approval.comment:
+            self.comments.append(approval.comment)
+            facts["comment"] = approval.comment
         worst = strictest(verdicts)
         self.record(
             "verdict",

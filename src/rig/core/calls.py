@@ -14,7 +14,7 @@ from rig.core.errors import PathError, RigError, ToolError, UsageError
 from rig.core.interrupts import uninterrupted
 from rig.core.journal import Journal, JournalError
 from rig.core.policy import calls, remedies
-from rig.core.refusal import noting, refusal
+from rig.core.refusal import COMMENTED, noting, refusal
 from rig.core.state import private_folder
 from rig.core.types import Approver, Call, Result, Verdict
 from rig.core.workspace import Workspace
@@ -210,6 +210,8 @@ class GatedCalls:
             landed=result.landed,
             held=result.held,
         )
+        while approvals.comments:
+            result = noting(result, COMMENTED + approvals.comments.pop(0))
         return result
 
     def _settle_jobs(self) -> list[Result]:

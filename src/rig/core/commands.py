@@ -190,7 +190,7 @@ class CommandRunner:
                     draft = attempt.enter_context(self.new_draft(real))
                     copyup.copy_up(tried[-1], draft, real)
                 trees = sandbox.overlays(draft.masks.layers, draft.files.path)
-                process_streams = Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
+                process_streams = Streams(take, streams.stdin, hosts.admit, merged=streams.merged)
                 process = self._attend(command, draft.masks, trees, process_streams)
                 ended = self._exit(process)
                 refused = hosts.newly_refused(process.connections.blocked)

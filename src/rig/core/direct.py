@@ -19,7 +19,9 @@ def perform(action: Command | FileUse, workspace: Path, limits: Limits, streams:
         except OSError as error:
             raise ToolError(f"{action.path}: {error.strerror}") from error
     shell = trusted_shell([workspace])
-    code, output = run_on_host(shell, action.text, workspace, limits.seconds, streams.sink, streams.stdin)
+    code, output = run_on_host(
+        shell, action.text, workspace, limits.seconds, streams.sink, streams.stdin, streams.merged
+    )
     if code is None:
         return noting(Result(output, 124), f"The command was stopped: it passed the limit seconds = {limits.seconds}.")
     return Result(output, code)

@@ -8,6 +8,7 @@ from rig.core.text import visible
 from rig.core.types import Result, Verdict
 
 REFUSED = 125
+COMMENTED = "The user said no, and added: "
 
 
 def refusal(verdicts: Sequence[Verdict], consequence: str, held: str = "") -> Result:

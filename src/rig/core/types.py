@@ -45,6 +45,12 @@ class Question(Struct, frozen=True):
     remedies: tuple[str, ...] = ()
 
 
+class Declined(Struct, frozen=True):
+    """An answer of no, with the person's words for the model."""
+
+    comment: str
+
+
 class Result(Struct, frozen=True):
     """What became of a call. `output` is written for the model."""
 
@@ -78,7 +84,7 @@ class Limits(Struct, frozen=True):
     quiet_minutes: int = 60
 
 
-Approver = Callable[[Question], Answer]
+Approver = Callable[[Question], Answer | Declined]
 # Takes a command's output as it comes: 1 or 2 for the stream, and the bytes.
 Sink = Callable[[int, bytes], None]
 # Takes something that the user should know, such as what rig is waiting for.

@@ -136,7 +136,7 @@ class DraftRunner(CommandRunner):
             if streams.sink:
                 streams.sink(stream, data)
 
-        process_streams = Streams(take, streams.stdin, hosts.admit, merged=not streams.sink)
+        process_streams = Streams(take, streams.stdin, hosts.admit, merged=streams.merged)
         process = self._attend(command, masks, self._view.trees, process_streams)
         ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None

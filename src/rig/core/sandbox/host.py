@@ -13,7 +13,7 @@ from rig.core.types import Sink
 
 
 def run_on_host(
-    shell: str, command: str, folder: Path, seconds: int, sink: Sink | None, stdin: int | None
+    shell: str, command: str, folder: Path, seconds: int, sink: Sink | None, stdin: int | None, merged: bool
 ) -> tuple[int | None, str]:
     """The exit code, or None if time ran out, and the output."""
     import subprocess
@@ -29,7 +29,7 @@ def run_on_host(
             env=environment,
             stdin=subprocess.DEVNULL if stdin is None else stdin,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if sink else subprocess.STDOUT,
+            stderr=subprocess.STDOUT if merged else subprocess.PIPE,
             start_new_session=True,
         ) as process,
     ):
