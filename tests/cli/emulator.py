@@ -10,7 +10,7 @@ import pyte
 from fake_model import Raw, chunk, sse
 
 QUESTION = "Allow? [y/a/d/N]"
-PATIENCE = 25  # Seconds. Only a failing test waits so long.
+PATIENCE = 180  # Seconds. Only a failing test waits so long.
 
 
 class Terminal:

@@ -117,7 +117,7 @@ class Keyboard:
             case "c-m" | "c-j" if self.text.endswith("\\"):
                 self.text = self.text[:-1] + "\n"
             case "c-m" | "c-j":
-                line, self.text = self.text, ""
+                line, self.text = self.text.encode(errors="replace").decode(), ""
                 if line.strip():
                     self.entered.append(line)
                     self.lines.append(line)
