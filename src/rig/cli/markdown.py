@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from rig.cli.screen import Span, cells, glyphs, has_colour
+from rig.cli.screen import Phrase, cells, glyphs, has_colour
 from rig.core.text import visible
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _CODE = "cyan"
 
 
 class StyledLine(NamedTuple):
-    spans: list[Span]
+    phrases: list[Phrase]
     # How far in the rows after the first one start.
     hang: int = 0
 
@@ -55,12 +55,12 @@ class Markdown:
         fence = _FENCE.fullmatch(line)
         if self._fence:
             if not (fence and fence["mark"].startswith(self._fence) and not fence["label"].strip()):
-                return [StyledLine([Span("  "), Span(line, _CODE)], 4)]
+                return [StyledLine([Phrase("  "), Phrase(line, _CODE)], 4)]
             self._fence = ""
             return []
         if fence:
             self._fence = fence["mark"]
-            return [StyledLine([Span(fence["label"].strip(), dim=True)])] if fence["label"].strip() else []
+            return [StyledLine([Phrase(fence["label"].strip(), dim=True)])] if fence["label"].strip() else []
         return [self._text(line)]
 
     def _text(self, line: str) -> StyledLine:
@@ -68,17 +68,17 @@ class Markdown:
         if line.strip() and indent < 4:
             self._in_list = bool(item or (indent and self._in_list))
         if indent >= 4 and not self._in_list:  # It is code.
-            return StyledLine([Span(line)], indent)
+            return StyledLine([Phrase(line)], indent)
         if _RULE.fullmatch(line):
-            return StyledLine([Span(glyphs("─", "-") * 8, dim=True)])
+            return StyledLine([Phrase(glyphs("─", "-") * 8, dim=True)])
         if heading := _HEADING.match(line):
-            spans = _inline(line[heading.end() :] if has_colour() else line)
-            return StyledLine([span._replace(bold=True) for span in spans])
+            phrases = _inline(line[heading.end() :] if has_colour() else line)
+            return StyledLine([phrase._replace(bold=True) for phrase in phrases])
         if item:
             mark = re.sub("[-*]", glyphs("•", "-"), item[0])
-            return StyledLine([Span(mark), *_inline(line[item.end() :])], len(mark))
+            return StyledLine([Phrase(mark), *_inline(line[item.end() :])], len(mark))
         if quote := _QUOTE.match(line):
-            return StyledLine([Span(quote[0], dim=True), *_inline(line[quote.end() :])], len(quote[0]))
+            return StyledLine([Phrase(quote[0], dim=True), *_inline(line[quote.end() :])], len(quote[0]))
         return StyledLine(_inline(line), indent)
 
 
@@ -88,21 +88,21 @@ def _aligned(lines: tuple[str, ...], room: int) -> list[StyledLine] | None:
     if len(texts) < 2 or len(set(map(len, texts))) > 1 or not all(map(_TABLE_RULE.fullmatch, texts[1])):
         return None
     head, _, *body = ([_inline(text) for text in row] for row in texts)
-    head = [[span._replace(bold=True) for span in cell] for cell in head]
+    head = [[phrase._replace(bold=True) for phrase in cell] for cell in head]
     widths = [max(map(_width, column)) for column in zip(head, *body, strict=True)]
     if sum(widths) + 2 * (len(widths) - 1) > room:
         return None
     aligned = []
-    for row in (head, [[Span("-" * width, dim=True)] for width in widths], *body):
-        spans = []
+    for row in (head, [[Phrase("-" * width, dim=True)] for width in widths], *body):
+        phrases = []
         for cell, width in zip(row, widths, strict=True):
-            spans += [*cell, Span(" " * (width - _width(cell) + 2))]
-        aligned.append(StyledLine(spans[:-1], 2))
+            phrases += [*cell, Phrase(" " * (width - _width(cell) + 2))]
+        aligned.append(StyledLine(phrases[:-1], 2))
     return aligned
 
 
-def _width(spans: list[Span]) -> int:
-    return sum(cells(span.text) for span in spans)
+def _width(phrases: list[Phrase]) -> int:
+    return sum(cells(phrase.text) for phrase in phrases)
 
 
 @functools.cache
@@ -112,21 +112,21 @@ def _parser() -> "MarkdownIt":
     return MarkdownIt("zero").enable(["backticks", "emphasis", "link"])
 
 
-def _inline(text: str) -> list[Span]:
+def _inline(text: str) -> list[Phrase]:
     """Backslashes stay, because in talk about code they are more often meant than not."""
     if not re.search(r"[*`\[]", text):
-        return [Span(text)]
-    return list(_spans(_parser().parseInline(text)[0].children or []))
+        return [Phrase(text)]
+    return list(_phrases(_parser().parseInline(text)[0].children or []))
 
 
-def _spans(tokens: list["Token"]) -> Iterator[Span]:
+def _phrases(tokens: list["Token"]) -> Iterator[Phrase]:
     # For each emphasis that is open, its kind, or nothing if its marks are shown as they are.
     emphases: list[str] = []
     tokens = [token for token in tokens if token.content or token.type != "text"]
     texts = ["", *(token.content if token.type == "text" else "" for token in tokens), ""]
     link_end = ""
     for before, token, after in zip(texts, tokens, texts[2:], strict=False):
-        plain = Span("", bold="strong" in emphases, italic="em" in emphases)
+        plain = Phrase("", bold="strong" in emphases, italic="em" in emphases)
         is_in_a_word = bool(_IN_A_WORD.fullmatch(before[-1:]))
         match token.type.split("_"):
             case ["strong" | "em" as kind, "open"]:

@@ -12,7 +12,7 @@ import click
 from rig.core.text import visible
 
 
-class Span(NamedTuple):
+class Phrase(NamedTuple):
     """Visible text in one style."""
 
     text: str
@@ -103,17 +103,17 @@ def wrapped(line: str, first: str, later: str, *, words: bool = False, prose: bo
     yield margin + line[start:]
 
 
-def styled_rows(spans: Sequence[Span], margin: int, hang: int) -> Iterator[str]:
+def styled_rows(phrases: Sequence[Phrase], margin: int, hang: int) -> Iterator[str]:
     """Prose, wrapped to stand behind a margin of so many cells. The rows after the first start `hang` cells in."""
-    spans = [span._replace(text=_encoded(span.text)) for span in spans]
-    ends = list(itertools.accumulate(len(span.text) for span in spans))
+    phrases = [phrase._replace(text=_encoded(phrase.text)) for phrase in phrases]
+    ends = list(itertools.accumulate(len(phrase.text) for phrase in phrases))
     hang, start, indent = min(hang, size()[0] // 3), 0, 0
-    line = "".join(span.text for span in spans)
+    line = "".join(phrase.text for phrase in phrases)
     for row in wrapped(line, " " * margin, " " * (margin + hang), words=True, prose=True):
         stop, painted = start + len(row) - margin - indent, " " * indent
-        for span, end in zip(spans, ends, strict=True):
-            if text := line[max(start, end - len(span.text)) : min(stop, end)]:
-                painted += paint(text, span.colour, bold=span.bold, dim=span.dim, italic=span.italic)
+        for phrase, end in zip(phrases, ends, strict=True):
+            if text := line[max(start, end - len(phrase.text)) : min(stop, end)]:
+                painted += paint(text, phrase.colour, bold=phrase.bold, dim=phrase.dim, italic=phrase.italic)
         yield painted
         start, indent = stop, hang
 

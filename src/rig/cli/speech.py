@@ -4,7 +4,7 @@ import copy
 import re
 
 from rig.cli.markdown import Markdown, StyledLine
-from rig.cli.screen import Span, can_redraw, glyphs, paint, size, styled_rows
+from rig.cli.screen import Phrase, can_redraw, glyphs, paint, size, styled_rows
 from rig.core.text import visible
 
 _BLANK_LINES = re.compile(r"\n(?:[ \t]*\n){3,}")
@@ -53,10 +53,10 @@ class Speech:
 
     def _styled(self, line: str, markdown: Markdown | None) -> list[StyledLine]:
         line = line.expandtabs(4)
-        return markdown.add(line) if markdown else [StyledLine([Span(line)])]
+        return markdown.add(line) if markdown else [StyledLine([Phrase(line)])]
 
     def _rows(self, lines: list[StyledLine]) -> list[str]:
-        return [self._framed(row) for line in lines for row in styled_rows(line.spans, _MARGIN, line.hang)]
+        return [self._framed(row) for line in lines for row in styled_rows(line.phrases, _MARGIN, line.hang)]
 
     def _framed(self, row: str) -> str:
         if self.reasoning:
