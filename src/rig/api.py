@@ -90,7 +90,7 @@ class Gate:
         `room` is how many characters the result may take. With a `sink`, stdout and stderr are kept apart and the
         command's ports are published. `watch` can take its place, and changes nothing about how the command runs.
         """
-        result = self._calls.submit(call, CallStreams(sink or watch, stdin, merged=not sink))
+        result = self._calls.submit(call, CallStreams(sink or watch, stdin, only_watches=not sink))
         with contextlib.suppress(ToolError):  # The result says what is wrong with such a call.
             call, result = self._tools.checked(call), noting_unused(call, result)
         if self.draft:

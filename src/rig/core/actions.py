@@ -121,5 +121,10 @@ class CallStreams(Struct, frozen=True):
 
     sink: Sink | None = None
     stdin: int | None = None
-    # Whether stderr shares stdout's pipe, which keeps their order.
-    merged: bool = True
+    # Whether the sink only looks on, so that the command runs just as it would with none.
+    only_watches: bool = False
+
+    @property
+    def merged(self) -> bool:
+        """Whether stderr shares stdout's pipe, which keeps their order."""
+        return self.only_watches or not self.sink
