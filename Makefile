@@ -54,7 +54,7 @@ test-more:
 test-peers:
 	@scripts/setup --dev $(TEST_PACKAGES) $(PEER_PACKAGES)
 	@scripts/check-bubblewrap
-	PEERS='codex claude opencode qwen mini' $(BIN)/pytest -n 2 tests/eval/test_peers.py $(ARGS)
+	PEERS='codex claude opencode qwen mini' $(BIN)/pytest -n 2 tests/eval/test_peers.py tests/guests/test_mcp_claude.py $(ARGS)
 
 test-old-bwrap:
 	@scripts/setup --dev $(TEST_PACKAGES)

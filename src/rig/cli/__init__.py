@@ -21,6 +21,7 @@ COMMANDS = (
     "redo",
     "review",
     "jobs",
+    "mcp",
     "log",
     "doctor",
     "audit",

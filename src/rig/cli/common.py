@@ -33,25 +33,29 @@ def bypass_is_on() -> bool:
 
 def open_gate(policy: str | None, conversation: str | None = None, draft: str | None = None) -> Gate:
     """The gate of the current folder."""
-    bypass = bypass_is_on()
     gate = Gate(
         Path.cwd(),
         policy=policy,
         approver=terminal_approver(),
-        bypass=bypass,
+        bypass=bypass_is_on(),
         conversation=conversation,
         tell=tell,
         draft=draft,
     )
+    announce(gate)
+    return gate
+
+
+def announce(gate: Gate) -> None:
+    """Say what the user should know of a gate that has just opened."""
     if gate.draft and gate.draft.is_new:
         tell(
             f"Made the draft {gate.draft.name}. Your files stay as they are until `rig review land {gate.draft.name}`."
         )
-    if bypass:
+    if bypass_is_on():
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")
     elif gate.policy.name == "classic":
         tell(f"warning: {classic.WARNING}", "yellow")
-    return gate
 
 
 @contextlib.contextmanager

@@ -1,0 +1,95 @@
+"""What an MCP client is told: the tools on offer, the server's instructions, and each result."""
+
+import os
+from collections.abc import Iterator
+
+from mcp import types
+
+from rig.api import Gate
+from rig.core.policy import classic
+from rig.core.refusal import with_note
+from rig.core.types import Call, Result
+from rig.tools.schemas import tool_schemas
+
+# How many characters a result may take. Some clients move a longer one to a file, which only their own tools can read.
+ROOM = 20_000
+
+# What is not here is not offered. `update_progress` serves rig's own context window, and a client has its own.
+_ANNOTATIONS = {
+    # A command can reach the hosts that the policy names.
+    "run": types.ToolAnnotations(
+        title="Run a command", read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
+    ),
+    "read_file": types.ToolAnnotations(
+        title="Read a file", read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+    ),
+    "write_file": types.ToolAnnotations(
+        title="Write a file", read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
+    ),
+    "edit_file": types.ToolAnnotations(
+        title="Edit a file", read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=False
+    ),
+    "job": types.ToolAnnotations(
+        title="See or stop a job",
+        read_only_hint=False,
+        destructive_hint=True,
+        idempotent_hint=False,
+        open_world_hint=False,
+    ),
+}
+_RUN = "Run a bash command in the workspace, with no terminal and no input. Use it to list, search, build and test."
+_IN_SANDBOX = " It runs in a sandbox. Set `background` for a server, and see its output with the job tool."
+
+_WHERE = "These tools work in {workspace}. Each command starts there, and so do relative paths."
+_GATED = """\
+rig's gate checks every call. Nobody can say yes to it from here: not you, and not the user in this conversation.
+If it refuses a call, do not work around it, with these tools or with any other. Carry on with the rest.
+A refusal names what the user can run in their own terminal, in that folder, such as `rig review` or `rig allow`.
+Pass that on word for word. Those commands do nothing for you through these tools."""
+_LANDS = "What a call changes lands at once if the gate allows it, and the user can take it back with `rig undo`."
+_IN_DRAFT = "You work in the draft {name}, a private copy. The user lands it with: rig review land {name}"
+_BYPASS = "BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo."
+
+
+class Offer:
+    def __init__(self, gate: Gate, *, bypass: bool) -> None:
+        self._gate, self._bypass = gate, bypass
+        self._has_sandbox = not bypass and gate.policy.name != "classic"
+        self.tools = {tool.name: tool for tool in self._described()}
+
+    def _described(self) -> Iterator[types.Tool]:
+        for schema in tool_schemas():
+            name, description, parameters = (schema["function"][key] for key in ("name", "description", "parameters"))
+            if name == "run":
+                # Only a person can grant it. A client that sends it anyway gets the gate's refusal.
+                del parameters["properties"]["outside"]
+                description = _RUN + _IN_SANDBOX if self._has_sandbox else _RUN
+                if not self._has_sandbox:
+                    del parameters["properties"]["background"]
+            if name in _ANNOTATIONS and (name != "job" or self._has_sandbox):
+                yield types.Tool(
+                    name=name, description=description, input_schema=parameters, annotations=_ANNOTATIONS[name]
+                )
+
+    def instructions(self) -> str:
+        lines = [_WHERE.format(workspace=os.fspath(self._gate.workspace))]
+        if self._bypass:
+            lines.append(f"{_BYPASS} Tell the user so before you start.")
+        elif not self._has_sandbox:
+            lines += [_GATED, f"Tell the user that {classic.WARNING}"]
+        else:
+            lines += [_GATED, _IN_DRAFT.format(name=self._gate.draft.name) if self._gate.draft else _LANDS]
+        return _as_unicode("\n".join(lines))
+
+    def answer(self, call: Call, result: Result) -> types.CallToolResult:
+        text = result.output
+        if self._bypass:  # Most clients show nobody the server's stderr, so the warning there is not enough.
+            text = with_note(text, _BYPASS)
+        if call.tool == "run":
+            text = f"{text.rstrip()}\n[exit {result.exit_code}]".lstrip("\n")
+        return types.CallToolResult(content=[types.TextContent(text=_as_unicode(text))], is_error=result.exit_code != 0)
+
+
+def _as_unicode(text: str) -> str:
+    """A file's name need not be UTF-8, and a message that could not be encoded would end the connection."""
+    return text.encode(errors="backslashreplace").decode()
