@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rig.core.errors import DiskFull, RigError
+from rig.core.interrupts import uninterrupted
 from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
@@ -127,7 +128,7 @@ class Sandbox:
 
     def _ask_keeper(self, *wish: Any) -> int:
         """Returns the descriptor of what it has made."""
-        with self._keeper_lock:
+        with uninterrupted(), self._keeper_lock:  # An answer left unread would be taken for the next one.
             self._control.send(marshal.dumps(wish))
             message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
         if not descriptors:
@@ -224,13 +225,15 @@ class Sandbox:
         # It reads them from descriptor 4, because every user of the machine can read a command line.
         variables = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in environment.items()))
         command = [self._bwrap, *options.split(), "--args", "4", "--chdir", str(folder), "--", *argv]
-        order = os.open(self.scratch / "order", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            os.unlink(self.scratch / "order")
-            os.pwrite(order, marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
-            return Process(bay, order, streams, self.loopback, self._limits)
-        finally:
-            os.close(order)
+        # Ctrl-C must not leave the bay with a command that nobody attends or can stop.
+        with contextlib.ExitStack() as on_interrupt:
+            with uninterrupted(), open(self.scratch / "order", "x+b") as order:
+                os.unlink(self.scratch / "order")
+                os.pwrite(order.fileno(), marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
+                process = Process(bay, order.fileno(), streams, self.loopback, self._limits)
+                on_interrupt.callback(process.close)
+            on_interrupt.pop_all()
+        return process
 
     def explain_failure(self, error: SandboxError, workspace: Path) -> RigError:
         """A command did not begin. The sandbox counts as unavailable only if nothing that a command did can be why."""

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from rig.core.errors import RigError
+from rig.core.interrupts import uninterrupted
 from rig.core.sandbox.connections import Admit, Connections
 from rig.core.sandbox.loopback import Loopback
 from rig.core.sandbox.remedy import SandboxError, explain
@@ -154,7 +155,8 @@ class Process:
                 self.connections.answer(self.streams.admit)
                 self.deadline += time.monotonic() - asked
             elif ready == control:
-                self._hear_from_bay()
+                with uninterrupted():  # If the word that it has ended were lost, `close` would wait for ever.
+                    self._hear_from_bay()
             else:
                 self._read(ready)
         if time.monotonic() >= self.deadline:
@@ -213,6 +215,7 @@ class Process:
             return Exit(137, "bubblewrap was killed", repeatable)
         raise SandboxError(explain(self._first_error.decode(errors="replace").strip()))
 
+    @uninterrupted()
     def close(self) -> None:
         try:
             if not self.has_ended:
