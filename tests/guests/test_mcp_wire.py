@@ -110,7 +110,7 @@ def test_overlapping_cancelled_and_awkward_calls(connect, workspace, meta):
 
     assert wire.text(wire.start(r"printf 'a\377\0b\033[31m'")) == "a\ufffd\0b\n[exit 0]"
     long = wire.text(wire.start("seq 300000"))
-    assert len(long) < 21_000 and long.endswith("\n300000\n[exit 0]")
+    assert len(long) < 10_000 and long.endswith("\n300000\n[exit 0]")
     handle, line = re.search(r'path="(rig-output:\w+)", offset=(\d+)', long).groups()
     page = wire.request("tools/call", name="read_file", arguments={"path": handle, "offset": int(line)})
     assert wire.text(page).startswith(f"{line}\n")

@@ -9,7 +9,6 @@ import itertools
 import os
 import signal
 import threading
-from functools import partial
 from importlib.metadata import version
 from typing import NamedTuple, TextIO
 
@@ -24,7 +23,7 @@ from rig.core.errors import RigError
 from rig.core.text import one_line
 from rig.core.types import Call, Result
 from rig.guests.mcp_calls import SIGNALS, CallQueue
-from rig.guests.mcp_tools import ROOM, Offer
+from rig.guests.mcp_tools import Offer
 
 # A client may put off its time-out for as long as it hears of progress.
 _PROGRESS_SECONDS = 2
@@ -57,13 +56,13 @@ def take_standard_streams() -> ClientPipes:
 
 def serve(gate: Gate, pipes: ClientPipes, *, bypass: bool) -> int:
     """Returns 0 once the client has gone, or the number of a signal that came first. Call it in the main thread."""
-    calls = CallQueue()
-    connection = _ClientConnection(Offer(gate, bypass=bypass), calls, pipes)
+    offer, calls = Offer(gate, bypass=bypass), CallQueue()
+    connection = _ClientConnection(offer, calls, pipes)
     calls.take_signals()
     # A daemon, because nothing can wake it from reading a pipe that stays open.
     thread = threading.Thread(target=connection.run, daemon=True)
     thread.start()
-    calls.work(partial(gate.submit, room=ROOM))
+    calls.work(offer.perform)
     if not calls.ended_by:
         thread.join(_FLUSH_SECONDS)
     return calls.ended_by
@@ -92,9 +91,10 @@ class _ClientConnection:
             self._calls.end()
 
     async def _serve(self) -> None:
-        async with stdio_server(anyio.wrap_file(self._pipes.requests), anyio.wrap_file(self._pipes.answers)) as streams:
+        requests, answers = anyio.wrap_file(self._pipes.requests), anyio.wrap_file(self._pipes.answers)
+        async with stdio_server(requests, answers) as (incoming, outgoing):
             try:
-                await self._server.run(*streams, self._server.create_initialization_options())
+                await self._server.run(incoming, outgoing, self._server.create_initialization_options())
             finally:
                 self._calls.end()  # Leaving the block waits for both pipes, and one of them may be stuck.
 

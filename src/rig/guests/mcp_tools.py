@@ -11,8 +11,9 @@ from rig.core.refusal import with_note
 from rig.core.types import Call, Result
 from rig.tools.schemas import tool_schemas
 
-# How many characters a result may take. Some clients move a longer one to a file, which only their own tools can read.
-ROOM = 20_000
+# How many characters a result may take. Claude Code cuts the middle out of an error of over 10,000, such as a failed
+# command's output, and with it the line that says how to read the rest.
+_OUTPUT_ROOM, _PAGE_ROOM = 9_500, 20_000
 
 # What is not here is not offered. `update_progress` serves rig's own context window, and a client has its own.
 _ANNOTATIONS = {
@@ -80,6 +81,9 @@ class Offer:
         else:
             lines += [_GATED, _IN_DRAFT.format(name=self._gate.draft.name) if self._gate.draft else _LANDS]
         return _as_unicode("\n".join(lines))
+
+    def perform(self, call: Call) -> Result:
+        return self._gate.submit(call, room=_PAGE_ROOM if call.tool == "read_file" else _OUTPUT_ROOM)
 
     def answer(self, call: Call, result: Result) -> types.CallToolResult:
         text = result.output
