@@ -147,7 +147,7 @@ def signalling(*numbers):
     ("leave", "code"),
     [
         pytest.param(die, 0, id="killed client"),
-        pytest.param(signalling(signal.SIGTERM), 143, id="SIGTERM"),
+        pytest.param(signalling(signal.SIGTERM), 143, id="SIGTERM", marks=more),
         pytest.param(close_input, 0, id="end of input", marks=more),
         pytest.param(stop_listening, 0, id="closed output", marks=more),
         pytest.param(signalling(signal.SIGHUP, signal.SIGTERM), 129, id="two signals", marks=more),
