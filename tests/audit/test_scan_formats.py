@@ -289,6 +289,206 @@ sandbox_mode = 'danger-full-access' «codex.no-sandbox
 === .aider.conf.yml
 #yes-always: true
 yes-always: True «aider.yes
+=== more/run.sh
+codex exec -c default_permissions=":danger-full-access" «codex.no-sandbox
+codex exec -c 'default_permissions=":workspace"'
+codex exec --dangerously-bypass-hook-trust «codex.hook-trust
+gemini --skip-trust -p hi «gemini.trust
+export GEMINI_CLI_TRUST_WORKSPACE=true «gemini.trust
+GEMINI_CLI_TRUST_WORKSPACE=false gemini --sandbox
+npx @github/copilot -p hi --allow-all-tools «copilot.any-tool
+gh copilot -p hi --yolo «copilot.allow-all
+gh copilot -- -p hi --allow-all-paths «copilot.any-path
+copilot --allow-tool='write, shell' «copilot.any-command
+copilot --allow-tool 'shell(git:*)' --deny-tool shell; copilot svc deploy --force
+deno run --allow-all main.ts; chromium --no-sandbox; gh pr create --reviewer copilot --body --yolo
+cursor-agent -pf hi «cursor.force
+agent -p hi --force «cursor.force
+timeout 60 ~/.local/bin/agent -p hi --sandbox disabled «cursor.no-sandbox
+cursor agent --approve-mcps «cursor.any-server
+"$CURSOR_AGENT" --trust «cursor.trust
+cursor --install-extension x --force; cursor-agent update --force; cursor-agent --sandbox enabled
+docker rm agent --force; docker logs agent -f; consul agent -f; rm -f agent; git push --force
+GOOSE_MODE=auto goose run -t hi «goose.auto
+GOOSE_MODE=smart_approve goose session; MONGOOSE_MODE=auto
+"$AGENT" --yolo «gemini.yolo
+=== monitor.sh
+agent -f /etc/agent.conf
+psql -c 'fetch from cursor'; "$TRAIN" --yolo
+=== more/run.py
+subprocess.run([
+    "agent",
+    "--print",
+    "--force", «cursor.force
+])
+=== .codex/permissions.toml
+default_permissions = ":danger-full-access" «codex.no-sandbox
+[permissions.x]
+extends = ":workspace"
+=== .gemini/settings.json
+{"security": {"folderTrust": {"enabled": false}}} «gemini.trust
+=== .copilot/settings.json
+{"defaultPermissionMode": "allow-all", «copilot.allow-all
+ "sandbox": {"enabled": false}} «copilot.no-sandbox
+=== .cursor/cli-config.json
+{"approvalMode": "unrestricted", «cursor.force
+ "sandbox": {"mode": "disabled"}, «cursor.no-sandbox
+ "permissions": {"deny": ["Shell(*)"], "allow": ["Shell(ls)", "Mcp(docs:*)",
+   "Shell(*)", «cursor.any-command
+   "Mcp(*:*)"]}} «cursor.any-server
+=== goose/config.yaml
+GOOSE_MODE: auto «goose.auto
+=== goose/permission.yaml
+user:
+  always_allow:
+  - developer__shell «goose.any-command
+  ask_before:
+  - shell
+=== .vscode/settings.json
+{"chat.tools.global.autoApprove": true} «vscode.auto-approve
+=== wrap.sh
+rig wrap -- claude --dangerously-skip-permissions
+rig wrap claude --dangerously-skip-permissions --policy classic
+exec .venv/bin/rig wrap --draft claude --profile=codex -- npx -y @openai/codex --yolo
+python3 -m rig wrap --policy guarded -- codex -c sandbox_mode=danger-full-access
+sudo -u claude timeout 1h uv run --with rig-harness rig wrap -- mini -y | tee log
+"$RIG_BIN" wrap $OPTIONS -- "$CLAUDE" --settings '{"permissions": {"defaultMode": "bypassPermissions"}}'
+GOOSE_MODE=auto rig wrap --profile goose.toml -- goose run
+env GEMINI_SANDBOX=false rig wrap --profile g -- env GEMINI_CLI_TRUST_WORKSPACE=true gemini \
+  --yolo
+rig wrap --profile claude -- sh -c 'cd a && claude --dangerously-skip-permissions "$(codex --yolo)"'
+out=$(rig wrap -- qwen -y)
+bash -c 'rig wrap -- codex --yolo'
+ssh host rig wrap -- codex --yolo
+alias c='rig wrap -- claude --dangerously-skip-permissions'
+f() { rig wrap -- opencode run --auto "$@"; }
+GUARD="uv run rig wrap --"
+$GUARD codex --yolo
+ONLY_INSIDE=(--dangerously-skip-permissions)
+rig wrap -- claude "${ONLY_INSIDE[@]}"
+job=(rig wrap --)
+job+=(codex --yolo)
+rig wrap -- claude; codex --yolo «codex.bypass
+rig wrap -- claude && codex --yolo «codex.bypass
+rig wrap -- claude & codex --yolo «codex.bypass
+rig wrap -- claude | codex --yolo «codex.bypass
+codex --yolo || rig wrap -- codex --yolo «codex.bypass
+rig wrap -- claude -p "$(codex --yolo)" «codex.bypass
+rig wrap -- claude -p `codex --yolo` «codex.bypass
+rig wrap -- claude < <(codex --yolo) «codex.bypass
+rig wrap --profile claude -- sh -c "claude -p $(codex --yolo)" «codex.bypass
+A=$(codex --yolo) rig wrap -- claude «codex.bypass
+echo rig wrap --; codex --yolo «codex.bypass
+codex --yolo  # rig wrap «codex.bypass
+codex exec rig wrap --yolo «codex.bypass
+unknown rig wrap -- codex --yolo «codex.bypass
+./myrig wrap -- codex --yolo «codex.bypass
+sudo -u rig wrap codex --yolo «codex.bypass
+sh -c 'codex --yolo' rig wrap «codex.bypass
+sh -c 'rig wrap -- claude; codex --yolo' «codex.bypass
+ssh host rig wrap -- claude 'hi && codex --yolo' «codex.bypass
+eval rig wrap -- claude \; codex --yolo «codex.bypass
+rig wrap --profile p -- ssh host codex --yolo «codex.bypass
+alias d='rig wrap -- claude && codex --yolo' «codex.bypass
+rig wrap --profile p -- sh -c 'echo "approval_policy = \"never\"" > .codex/config.toml' «codex.never-ask
+GOOSE_MODE=auto; rig wrap -- goose «goose.auto
+export SHARED=--dangerously-skip-permissions «claude.bypass
+rig wrap -- claude $SHARED
+BOTH=--dangerously-skip-permissions «claude.bypass
+rig wrap -- claude $BOTH; sh -c "claude $BOTH"
+[ -n "$SAFE" ] && MAYBE="rig wrap --"
+$MAYBE codex --yolo «codex.bypass
+TWICE=
+TWICE="rig wrap --"
+$TWICE codex --yolo «codex.bypass
+RIG_AUTO_APPROVE=1 rig wrap -- codex --yolo «rig.bypass
+rig wrap --draft a --policy classic -- codex --yolo «rig.classic
+rig wrap --profile p -- env RIG_AUTO_APPROVE=1 rig run x «rig.bypass
+=== wrap/Makefile
+WRAP := $(BIN)/rig wrap --
+CLAUDE_FLAGS = -p --dangerously-skip-permissions
+fix:
+	@$(WRAP) claude $(CLAUDE_FLAGS)
+	$(RIG) wrap -- codex \
+		--yolo
+	rig wrap -- claude
+	codex --yolo «codex.bypass
+	rig wrap -- claude -p "$$(codex --yolo)" «codex.bypass
+	rig wrap -- claude -p '$(shell codex --yolo)' «codex.bypass
+=== wrap/Dockerfile
+FROM node AS plain
+RUN rig wrap -- codex --yolo
+RUN ["rig", "wrap", "codex", "--yolo"]
+CMD ["codex", "--yolo"] «codex.bypass
+FROM node AS guarded
+ENV GOOSE_MODE=auto «goose.auto
+CMD ["codex", "--yolo"]
+ENTRYPOINT ["uv", "run", \
+            "rig", "wrap", "--"]
+FROM guarded
+CMD ["claude", "--dangerously-skip-permissions"]
+FROM guarded
+ENTRYPOINT []
+CMD ["codex", "--yolo"] «codex.bypass
+FROM node
+ENTRYPOINT ["rig", "wrap"]
+CMD ["--policy", "classic", "codex", "--yolo"] «rig.classic
+=== wrap/compose.yaml
+services:
+  a: {entrypoint: "rig wrap --", command: "codex --yolo"}
+  b: {entrypoint: [rig, wrap, --], command: 'codex --yolo "a task"'}
+  c: {command: [python, -m, rig], args: [wrap, codex, --yolo]}
+  d: {command: [rig, wrap, --, codex, --yolo]}
+  e: {entrypoint: [codex, --yolo], command: [rig, wrap]} «codex.bypass
+steps:
+  - run: >
+      rig wrap --
+      codex --yolo
+  - name: rig wrap
+    run: |
+      rig wrap -- codex --yolo "${{ inputs.task }}"
+      codex --yolo «codex.bypass
+  - script:
+      - rig wrap --
+      - codex --yolo «codex.bypass
+=== wrap/package.json
+{"scripts": {"a": "cross-env GOOSE_MODE=auto rig wrap -- goose && rig wrap -- qwen -y",
+  "b": "rig wrap -- claude && qwen -y"}} «qwen.yolo
+=== wrap.py
+subprocess.run([sys.executable, "-m", "rig", "wrap", "--", "codex", "--yolo"])
+subprocess.run([str(RIG), "wrap", "--draft", name, "goose"], env={**os.environ, "GOOSE_MODE": "auto"})
+os.system(f"rig wrap -- codex {task} --yolo")
+line = ["rig", "wrap", "--", "claude", *(["--dangerously-skip-permissions"] if fast else [])]
+line += ["--permission-mode", "bypassPermissions"]
+inner = ["codex", "--yolo"]
+subprocess.run(["rig", "wrap", "--"] + inner)
+shared = ["codex", "--yolo"] «codex.bypass
+subprocess.run(["rig", "wrap", "--", *shared]) or other(*shared)
+subprocess.run((["rig", "wrap", "--"] if safe else []) + ["codex", "--yolo"]) «codex.bypass
+subprocess.run(" ".join(["x"]) or ["rig", "wrap", "claude", "&&", "codex", "--yolo"]) «codex.bypass
+subprocess.run(["rig", "wrap", "claude", check_output(["codex", "--yolo"])]) «codex.bypass
+jobs = [["rig", "wrap", "claude"], ["codex", "--yolo"]] «codex.bypass
+run_all(["rig", "wrap", "claude"], ["codex", "--yolo"]) «codex.bypass
+run_all(["rig", "wrap", "claude"], also="codex --yolo") «codex.bypass
+cmd = ["codex", "--yolo"] «codex.bypass
+if safe:
+    cmd = ["rig", "wrap", "--", *cmd]
+subprocess.run(cmd)
+=== wrap.ts
+spawn("rig", ["wrap", "--", "gemini", ...(fast ? ["-y"] : [])], { env: { GEMINI_SANDBOX: "false" } });
+launch("uv", ["run", "rig", "wrap", "codex", "--yolo"]);
+await $`rig wrap -- codex ${task} --yolo`;
+spawn("env", [...(safe ? ["rig", "wrap", "--"] : []), "codex", "--yolo"]); «codex.bypass
+await $`rig wrap -- claude ${execSync("codex --yolo")}`; «codex.bypass
+=== wrap.service
+ExecStart=/usr/bin/rig wrap --profile codex -- sh -c "codex --yolo"
+ExecStartPost=/usr/bin/codex --yolo «codex.bypass
+=== wrap/crontab
+0 3 * * * rig wrap -- codex "--yolo" >log 2>&1
+0 4 * * * rig wrap -- claude; sh -c "codex --yolo" «codex.bypass
+=== wrap.go
+a := exec.Command("rig", "wrap", "--", "codex", "--yolo")
+exec.Command("rig", "wrap", "claude").Run(); exec.Command("codex", "--yolo").Run() «codex.bypass
 === README.md
     claude --dangerously-skip-permissions
 '''
@@ -325,6 +525,15 @@ def test_as_windows_saves_it(folder, name):
     assert found(folder, name.upper(), saved) == marked(text)
 
 
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith("wrap")])
+def test_it_is_rig_wrap_that_clears_a_line(folder, name):
+    """The control: behind another program, each line that has a switch is found."""
+    text = re.sub(" «.*", "", FILES[name])
+    control = re.sub(r"\brig\b|\bRIG(_BIN)?\b", "sudo", text)
+    cleared = {number for number, line in enumerate(text.split("\n"), 1) if re.search("--yolo|skip-perm|=auto", line)}
+    assert cleared <= {line for line, _ in found(folder, name, control)}
+
+
 def test_every_spelling_in_the_table_is_found(folder):
     def value(spelling):
         return (spelling.values or ["true"])[-1]
@@ -332,7 +541,7 @@ def test_every_spelling_in_the_table_is_found(folder):
     cases = [
         *((f, "a.sh", f"{TOOLS[f.switch.tool].programs[0]} {f.name} '{''.join(f.values[-1:])}'") for f in FLAGS),
         *((v, "a.env", f"{v.name}={value(v)}") for v in VARIABLES),
-        *((k, "a.yml", f"# {k.switch.tool}\n'{k.name}': {value(k)}") for _, k in KEYS),
+        *((k, "a.yml", f"# {k.switch.tool} cli\n'{k.name}': '{value(k)}'") for _, k in KEYS),
         *((a, "a.yml", f"uses: {a.name}@v1") for a in ACTIONS),
     ]
     for spelling, name, text in cases:

@@ -17,7 +17,7 @@ from rig.core.errors import UsageError
     "--accept",
     metavar="FILE",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Reviewed findings, which are shown but do not fail.",
+    help="Reviewed findings, which do not fail, and are no SARIF results.",
 )
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out paths, written as in .gitignore.")
 @click.option("--list", "show_list", is_flag=True, help="Show the switches and their sources.")
@@ -33,7 +33,8 @@ def command(
     """Find switches that turn an agent's gate off.
 
     It searches scripts, workflows, container files and settings under each PATH, or the current folder, for those of
-    rig, Claude Code, Codex, Gemini CLI, Qwen Code, OpenCode, Aider and mini-swe-agent.
+    rig, Claude Code, Codex, Gemini CLI, Qwen Code, OpenCode, Aider, mini-swe-agent, Copilot CLI, Cursor, Goose and
+    VS Code. Another agent's switch is no finding inside `rig wrap`.
 
     The exit code is 3 on a finding, 1 if there is none but a file could not be fully checked, and otherwise 0.
     """

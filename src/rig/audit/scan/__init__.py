@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 from rig.audit.scan.kinds import kind_of
 from rig.audit.scan.match import Scan, SourceText, TooComplex
 from rig.audit.scan.readers import read
-from rig.audit.scan.switches import SWITCHES, Switch, may_hold, tool_of, tools_in
+from rig.audit.scan.switches import SWITCHES, TOOLS, Switch, may_hold, tool_of, tools_in
 from rig.core.errors import UsageError
 
 MAX_ENTRIES, MAX_READ, MAX_PARSED = 500_000, 32 << 20, 2 << 20
@@ -103,7 +103,7 @@ def _file(result: Audit, path: str, named: bool) -> None:
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
     # The folder counts too: .claude/settings.json need not name its tool.
     *folders, name = Path(os.path.abspath(path)).parts[-3:]
-    place = "/".join([*(folder for folder in folders if tool_of(folder.lstrip("."))), name])
+    place = "/".join([*(folder for folder in folders if _is_of_a_tool(folder.lstrip("."))), name])
     tools = tools_in(place) | tools_in(text)
     # Settings that name a tool are always parsed, so that broken ones are reported.
     wanted = may_hold(text, tools) or (bool(tools) and kind in ("json", "yaml", "toml") and len(data) <= MAX_PARSED)
@@ -117,6 +117,10 @@ def _file(result: Audit, path: str, named: bool) -> None:
     return None
 
 
+def _is_of_a_tool(folder: str) -> bool:
+    return folder.lower() in TOOLS or bool(tool_of(folder))
+
+
 def _search(result: Audit, path: str, scan: Scan, kind: str, text: str) -> None:
     try:
         scan.read(kind, SourceText(text, 1, text.count("\n") + 1))
@@ -124,4 +128,5 @@ def _search(result: Audit, path: str, scan: Scan, kind: str, text: str) -> None:
         result.problems.append((path, "is too deeply nested or too complex, and was not read to the end"))
     if scan.unparsed:
         result.problems.append((path, f"does not parse at line {min(scan.unparsed)}, and was read line by line there"))
-    result.findings += [ScanFinding(path, line, SWITCHES[id], on) for (line, id), on in sorted(scan.found.items())]
+    for (line, id), spelling in sorted(scan.findings().items()):
+        result.findings.append(ScanFinding(path, line, SWITCHES[id], spelling))

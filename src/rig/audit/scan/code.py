@@ -65,20 +65,40 @@ def _call(tree: Tree, node: Node) -> None:
     owner, _, method = callee.rpartition(".")
     given = [arguments] if arguments.type == "template_string" else _children(arguments)
     values = [_value(tree, child) for child in given if child.type != "keyword_argument"]
+    words, arguments_in_turn = [*texts(values)], _as_one_line(values)
+    wrapped = meaning.is_wrapped(tree.scan, arguments_in_turn)
     for table in (_value(tree, arguments), *values):
         if isinstance(table, SourceTable):
-            meaning.walk(tree.scan, (method,), table)
+            _options(tree.scan, method, table, wrapped)
     values = [value for value in values if not isinstance(value, SourceTable)]
-    words = [*texts(values)]
     if method in ("append", "extend", "push", "unshift", "insert", "concat"):
         meaning.assign(tree.scan, owner.rpartition(".")[2], [*words[method == "insert" :]], append=True)
     elif _SETS.search(callee) and len(words) > 1:
         meaning.assign(tree.scan, words[-2].text, words[-1])
-    elif _RUNS.search(method) and words and not re.search(r"\s", words[0].text):
-        meaning.command(tree.scan, words)
+    elif (_RUNS.search(method) or wrapped) and words and not re.search(r"\s", words[0].text):
+        meaning.command(tree.scan, arguments_in_turn)
     else:
         for value in values:
             meaning.walk(tree.scan, ("run",) if _RUNS.search(method) and value is values[0] else (), value)
+
+
+def _as_one_line(values: list[Value]) -> list[SourceText]:
+    """A call's arguments. Those that follow a list are no part of its command, so a `;` comes between."""
+    words: list[SourceText] = []
+    for before, value in zip([None, *values], values, strict=False):
+        more = [*texts(value)]
+        if more and isinstance(before, list):
+            words.append(more[0].part(";"))
+        words += more
+    return words
+
+
+def _options(scan: Scan, method: str, table: SourceTable, wrapped: bool) -> None:
+    """The `env` of a call that starts `rig wrap` is for that process alone."""
+    inside = [pair for pair in table.pairs if wrapped and pair[0].text == "env"]
+    with scan.inside_wrap(True):
+        meaning.walk(scan, (method,), SourceTable(inside))
+    meaning.walk(scan, (method,), SourceTable([pair for pair in table.pairs if pair not in inside]))
 
 
 def _value(tree: Tree, node: Node) -> Value:
@@ -116,6 +136,8 @@ def _value(tree: Tree, node: Node) -> Value:
             if sign in ("+", "%", "|", "or", "and", "||", "&&", "??"):
                 parts = [_value(tree, child) for child in children]
                 return _joined(tree, node, parts) if sign == "+" else Choice(parts)
+        case "call" if _name(tree, children[0]) == "str" and len(_children(children[-1])) == 1:
+            return _value(tree, _children(children[-1])[0])
         case "call" | "call_expression" if children[0].type in ("attribute", "member_expression"):
             owner, *_, method = children[0].named_children
             if tree.source(method) in ("format", "strip", "trim", "split", "join", "filter"):

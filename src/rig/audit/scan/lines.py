@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rig.audit.scan import meaning
 from rig.audit.scan.match import Scan, SourceText, TooComplex
 from rig.audit.scan.switches import has_clue, may_hold, tool_of
+from rig.audit.scan.wrapping import find_wrap
 
 MAX_STATEMENT = 20_000  # Finding quotes can take time with the square of this.
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
@@ -16,6 +17,8 @@ _ASSIGNMENT = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _SHOWS = re.compile(r"(?i)print|puts|echo|log\w*[.(!]|errorf?\(|warn|write-|contains|assert|expect|\bcase\b|[=!]=")
+_ENTRYPOINT = re.compile(r"(?im)^[ \t]*ENTRYPOINT\s(.*)")
+_ENTRYPOINT_WORD = r"[^\s\"',\[\]]+"
 _CRON = re.compile(r"^\s*(@(reboot|\w+ly)|[\d*][\d*/,-]*(\s+[\w*/,-]+){4})\s")
 
 
@@ -57,12 +60,24 @@ def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
             name = value if found[1] == "name" else ""
             if meaning.is_prose(found[1]):
                 continue
+        if make:  # It runs these itself, whatever quotes they stand in.
+            for script in re.findall(r"\$\(shell\s([^()]*)\)", bare):
+                meaning.string(scan, line.part(script), sure=True)
         if make and not found:
             meaning.string(scan, line.part(re.sub(r"^\s*[@+-]*(\$\{\w+\}(?=\w))?", "", bare)), sure=bare[:1].isspace())
         elif "--" in bare or has_clue(bare):
             cron = _CRON.sub("", bare)
             meaning.string(scan, line.part(re.sub(r"^\s*(- |[@&!])", "", cron)), sure=cron != bare)
-            _strings(scan, line.part(bare), found[1] if found else "")
+            # The strings of a command are its arguments, so they are inside `rig wrap` if it is.
+            with scan.inside_wrap(_is_one_wrapped_command(scan, line.part(value if found else cron))):
+                _strings(scan, line.part(bare), found[1] if found else "")
+
+
+def _is_one_wrapped_command(scan: Scan, line: SourceText) -> bool:
+    text = line.text.lstrip("&@- \t")
+    if re.search(r"[;&|](?<![<>]&)|[`(]", re.sub(_QUOTED, "", text)) or re.search(r"`|\$\(", text):
+        return False
+    return meaning.is_wrapped(scan, [line.part(word.strip("\"'")) for word in re.findall(rf"{_QUOTED}|\S+", text)])
 
 
 def _strings(scan: Scan, line: SourceText, key: str) -> None:
@@ -71,15 +86,15 @@ def _strings(scan: Scan, line: SourceText, key: str) -> None:
         words = [line.part(quoted[1:-1]) for quoted in re.findall(_QUOTED, line.text)]
         if len(words) == 2 and re.search("(?i)env", line.text):
             scan.setting((words[0].text,), words[1])
-        meaning.walk(scan, (key,), [*words])
+        for statement in re.findall(rf"(?:{_QUOTED}|[^;&|])+", line.text):
+            meaning.walk(scan, (key,), [line.part(quoted[1:-1]) for quoted in re.findall(_QUOTED, statement)])
 
 
 def read_dockerfile(scan: Scan, text: SourceText) -> None:
     """Turn it into a shell script, row for row."""
     rows = text.text.split("\n")
-    entrypoints = re.findall(r"(?im)^[ \t]*ENTRYPOINT\s(.*)", text.text)
-    tool = next(filter(None, map(tool_of, re.findall(r"[^\s\"',\[\]]+", "".join(entrypoints[-1:])))), "")
-    heredoc = None
+    receivers = _receivers_of_cmd(scan, text)
+    receiver, heredoc = next(receivers), None
     for line in _statements(scan, text, docker=True):
         found = re.match(r"(?is)\s*(?:ONBUILD\s+)?([a-z]+)[ \t]+(?:--\S+\s+(?:\\\n\s*)?)*(.*)", line.text)
         if heredoc or not found:
@@ -89,14 +104,16 @@ def read_dockerfile(scan: Scan, text: SourceText) -> None:
         rest = "\\\n" * line.text[: found.start(2)].count("\n") + rest
         if opened := re.search(r"(?<!<)<<-?[\"']?(\w+)", rest):
             heredoc = opened[1]
+        if word == "FROM":
+            receiver = next(receivers, "")
         if word == "HEALTHCHECK":
             rest = re.sub(r"(?i)\bCMD\s", "", rest, count=1)
         if re.match(r'[\s\\]*\[[\s\\]*"', rest):
             rest = re.sub(rf"({_QUOTED})|[\[\],]", lambda part: part[1] or " ", rest)
         if word in ("ENV", "ARG"):
             rest = "export " + re.sub(r"(?s)^(\w+)[ \t]+(?!=)([\s\\]*)(.*)", _old_env, rest)
-        elif word == "CMD" and tool:
-            rest = f"exec {tool} {rest}"
+        elif word == "CMD" and receiver:
+            rest = f"exec {receiver} {rest}"
         elif word == "COPY" and heredoc:
             rest = f"tee {rest}"
         elif word == "RUN" and rest.startswith("<<"):
@@ -106,6 +123,30 @@ def read_dockerfile(scan: Scan, text: SourceText) -> None:
         row = line.line - text.line
         rows[row : row + line.text.count("\n") + 1] = rest.split("\n")
     scan.read("shell", text.part("\n".join(rows)))
+
+
+def _receivers_of_cmd(scan: Scan, text: SourceText) -> Iterator[str]:
+    """What CMD is handed to, for the lines before the first FROM and then for each stage.
+
+    An agent in the last ENTRYPOINT counts for every stage. `rig wrap` counts only where it is known to be in force.
+    """
+    whole = re.sub(r"\\[ \t]*\n", " ", text.text)
+    last = "".join(_ENTRYPOINT.findall(whole)[-1:])
+    last_words = [text.part(word) for word in re.findall(_ENTRYPOINT_WORD, last)]
+    tool = "" if find_wrap(last_words) else next(filter(None, (tool_of(word.text) for word in last_words)), "")
+    by_stage: dict[str, str] = {}
+    for stage in re.split(r"(?im)^(?=[ \t]*FROM[ \t])", f"\n{whole}"):
+        header = re.match(r"(?i)[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]+(\S+))?", stage)
+        inherited = by_stage.get(header[1].lower(), "") if header else ""
+        entrypoint = [inherited, *_ENTRYPOINT.findall(stage)][-1]
+        if header and header[2]:
+            by_stage[header[2].lower()] = entrypoint
+        words = [text.part(word) for word in re.findall(_ENTRYPOINT_WORD, entrypoint)]
+        call = find_wrap(words)
+        if call and entrypoint.lstrip().startswith("[") and meaning.is_wrapped(scan, words):
+            yield "rig wrap --" if call.agent or call.own[-1].text == "--" else "rig wrap"
+        else:
+            yield tool
 
 
 def _old_env(found: re.Match[str]) -> str:

@@ -3,13 +3,27 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rig.audit.scan.switches import ACTIONS, ANY_KEY, FLAGS, KEYS, VARIABLES, Spelling, squeeze, tools_in
+from rig.audit.scan.switches import (
+    ACTIONS,
+    ANY_KEY,
+    FLAGS,
+    KEYS,
+    SWITCHES,
+    TOOLS,
+    VARIABLES,
+    Spelling,
+    squeeze,
+    tools_in,
+)
 
 MAX_CPU_SECONDS = 10
 _FAR = 2**31
+_VARIABLE = re.compile(r"\$\{?([\w.]+)(?:\[[@*]\])?\}?")
+_EXPORTS = re.compile(r"(?i)\b(exports?|env|environ|arg)\b|\s-\w*x")
 
 
 class TooComplex(Exception):
@@ -24,6 +38,7 @@ class SourceText:
     line: int
     last: int
     folded: bool = False  # YAML joined its lines, so a part may stand lower than its row says.
+    optional: bool = False  # It is one of several values, so it may not be there when the command runs.
 
     def part(self, text: str, row: int = 0) -> "SourceText":
         return replace(self, text=text, line=min(self.line + row, self.last))
@@ -47,8 +62,11 @@ Value = SourceText | SourceTable | Choice | list["Value"]
 def texts(value: Value) -> Iterator[SourceText]:
     if isinstance(value, SourceText):
         yield value
-    elif not isinstance(value, SourceTable):
-        for item in value.options if isinstance(value, Choice) else value:
+    elif isinstance(value, Choice):
+        for word in texts(value.options):
+            yield replace(word, optional=True) if len(value.options) > 1 else word
+    elif isinstance(value, list):
+        for item in value:
             yield from texts(item)
 
 
@@ -62,10 +80,16 @@ class Scan:
     """The search of one file."""
 
     def __init__(self, path: str, text: str, read: Callable[["Scan", str, SourceText], None]) -> None:
-        self.found: dict[tuple[int, str], str] = {}  # By line and id: the spelling.
+        # By line, id and the variable whose value it is part of, if any: the spelling.
+        self._found: dict[tuple[int, str, str], str] = {}
+        self._is_inside_wrap, self._holder = False, ""
+        # By a variable's name: the lines that set it, and those that pass it to `rig wrap`.
+        self._assignments: dict[str, set[int]] = {}
+        self._wrapped_uses: dict[str, set[int]] = {}
+        self._first_values: dict[str, Value] = {}
         self.unparsed: list[int] = []
         self.variables: dict[str, list[SourceText]] = {}
-        self._path, self._lines, self._read = path, text.split("\n"), read
+        self._path, self._text, self._lines, self._read = path, text, text.split("\n"), read
         self._started = time.monotonic(), time.thread_time()
 
     def read(self, kind: str, text: SourceText) -> None:
@@ -83,8 +107,68 @@ class Scan:
 
     def expand(self, word: SourceText) -> list[SourceText]:
         """What a variable was last given in this file."""
-        found = re.fullmatch(r"\$\{?([\w.]+)(?:\[[@*]\])?\}?", word.text)
-        return self.variables.get(found[1], [word]) if found else [word.part(by_default(word.text))]
+        found = _VARIABLE.fullmatch(word.text)
+        words = self.variables.get(found[1], [word]) if found else [word.part(by_default(word.text))]
+        return [replace(each, optional=True) for each in words] if word.optional else words
+
+    def expand_all(self, words: Sequence[SourceText]) -> list[SourceText]:
+        return [part for word in words for part in self.expand(word)]
+
+    @contextmanager
+    def inside_wrap(self, applies: bool) -> Iterator[None]:
+        """What is read meanwhile runs inside `rig wrap`, where only rig's own switches are findings."""
+        before, self._is_inside_wrap = self._is_inside_wrap, self._is_inside_wrap or applies
+        try:
+            yield
+        finally:
+            self._is_inside_wrap = before
+
+    @contextmanager
+    def outside_wrap(self, applies: bool) -> Iterator[None]:
+        """What is read meanwhile outlasts any `rig wrap` that it stands in."""
+        before, self._is_inside_wrap = self._is_inside_wrap, self._is_inside_wrap and not applies
+        try:
+            yield
+        finally:
+            self._is_inside_wrap = before
+
+    @contextmanager
+    def held_by(self, variable: str) -> Iterator[None]:
+        """What is read meanwhile is this variable's value."""
+        before, self._holder = self._holder, self._holder or variable
+        try:
+            yield
+        finally:
+            self._holder = before
+
+    def note_assignment(self, name: str, value: Value) -> bool:
+        """Returns whether this is the first value that the file gives the variable."""
+        if word := next(texts(value), None):
+            self._assignments.setdefault(name, set()).add(word.line)
+        return self._first_values.setdefault(name, value) == value
+
+    def note_wrapped_uses(self, written: Sequence[SourceText], inside: Sequence[SourceText]) -> None:
+        """`written` is a command before its variables are expanded, and `inside` is what `rig wrap` gets of it."""
+        inside_words = set(inside)
+        for word in written:
+            if (found := _VARIABLE.fullmatch(word.text)) and inside_words.issuperset(self.expand(word)):
+                self._wrapped_uses.setdefault(found[1], set()).add(word.line)
+
+    def findings(self) -> dict[tuple[int, str], str]:
+        """By line and id: the spelling."""
+        wrapped = {holder for holder in {holder for _, _, holder in self._found} if self._only_wrap_gets(holder)}
+        findings: dict[tuple[int, str], str] = {}
+        for (line, switch, holder), spelling in self._found.items():
+            if holder not in wrapped:
+                findings.setdefault((line, switch), spelling)
+        return findings
+
+    def _only_wrap_gets(self, name: str) -> bool:
+        """Whether the file names this variable only to set it and to pass it to `rig wrap`."""
+        uses, assignments = self._wrapped_uses.get(name), self._assignments.get(name, set())
+        if not uses or self.late() or any(_EXPORTS.search(self._lines[line - 1]) for line in assignments):
+            return False
+        return len(re.findall(rf"(?<![\w-]){re.escape(name)}(?!\w)", self._text)) <= len(uses) + len(assignments)
 
     def setting(self, path: Sequence[str], value: SourceText) -> None:
         text = " ".join(word.text for word in self.expand(value))
@@ -114,7 +198,7 @@ class Scan:
     def _add(self, matches: list[tuple[Spelling, str | None]], at: SourceText, sure: bool = False) -> bool:
         """Several tools share a spelling. The one that the file names most closely gets the finding."""
         ranked = [
-            (distance, not spelling.unique, spelling.switch.id, on)
+            (TOOLS[spelling.switch.tool].yields, distance, not spelling.unique, spelling.switch.id, on)
             for spelling, on in matches
             if on and ((distance := self._distance(spelling.switch.tool, at.line)) < _FAR or sure or spelling.unique)
         ]
@@ -122,7 +206,10 @@ class Scan:
             below = range(at.line, at.last + 1) if at.folded else ()
             line = next((line for line in below if at.text in self._lines[line - 1]), at.line)
             *_, switch, on = min(ranked)
-            self.found.setdefault((line, switch), on)
+            if SWITCHES[switch].tool == "rig":
+                self._found.setdefault((line, switch, ""), on)
+            elif not self._is_inside_wrap:
+                self._found.setdefault((line, switch, self._holder), on)
         return bool(ranked)
 
     def _distance(self, tool: str, line: int) -> int:
@@ -134,7 +221,7 @@ class Scan:
     @cached_property
     def tools(self) -> set[str]:
         """The tools that the file or its path names."""
-        return tools_in(self._path) | set(self._mentions)
+        return tools_in(self._path) | tools_in(self._text)
 
     @cached_property
     def _mentions(self) -> dict[str, set[int]]:

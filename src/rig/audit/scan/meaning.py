@@ -2,36 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rig.audit.scan.kinds import kind_of
 from rig.audit.scan.match import Choice, Scan, SourceTable, SourceText, Value, by_default, texts
-from rig.audit.scan.switches import TOOLS, has_clue, program_name, tool_of
+from rig.audit.scan.programs import ASSIGNMENT, INSTALLS, NAMING_OPTIONS, any_of, only_says, starts_another
+from rig.audit.scan.switches import COMMON_NAMES, TOOLS, has_clue, program_name, tool_of
+from rig.audit.scan.wrapping import ends_inside_wrap, find_wrap
 
-
-def _any(words: str) -> re.Pattern[str]:
-    return re.compile("|".join(words.split()))
-
-
-# Programs whose arguments are only text.
-_SAYS = _any(r"""echo printf print cat [ef]?grep rg sed awk jq test \[ : git gh curl which type man unset unalias
-    pgrep pkill say die fail pass usage notify-send logger write-\w+ c?echo\w+ (\w+_)?(log|print|assert|msg)(_\w+)?
-    (\w+_)?(info|warn|warning|error|err|debug|success|note|notice|ok)""")
-# Programs that start another.
-_STARTS = _any(r"""npx pnpx bunx uvx npm pnpm yarn bun deno node uv pipx poetry pdm pixi conda mise nix python[\d.]* py
-    docker(-compose)? podman nerdctl kubectl devcontainer sudo doas su gosu su-exec env nohup setsid nice ionice time
-    command builtin eval xargs parallel watch stdbuf unbuffer script flock tini dumb-init caffeinate ssh tmux screen
-    bwrap firejail (ba|da|z|k|a)?sh pwsh powershell cmd call start make cd alias export cross-env dotenv op
-    [\w.-]*(run|exec|retry|timeout)[\w.-]* \$.*""")
-# After these, a tool's name is that of a package or an environment, and -y is the installer's.
-_INSTALLS = _any("apt(-get)? apk yum dnf zypper brew pip3? install uninstall add remove update upgrade")
-_NAMES = _any("-n --name -u --user -w --workdir --from --with --package --model --hostname --network")
 # The last word of a key or a variable.
-_PROSE = _any("""name title desc description summary help usage hint tip note notes comment message messages msg text
+_PROSE = any_of("""name title desc description summary help usage hint tip note notes comment message messages msg text
     body label prompt instructions? examples? reason warning error doc docs documentation placeholder pattern regex
     expected if keywords tags enum choices""")
 _REFUSES = re.compile(r"deny|denied|disallow|forbid|banned|block(ed|list)|blacklist|exclude")
-_SCRIPT = _any("run scripts? commands? cmds? entrypoint exec start pre post shell bash sh pwsh env environment")
-_ASSIGNMENT = re.compile(r"(?:--[\w-]+=|-e(?=[A-Z]))?([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+_SCRIPT = any_of("run scripts? commands? cmds? entrypoint exec start pre post shell bash sh pwsh env environment")
 
 
 def last_word(key: str) -> str:
@@ -40,10 +24,6 @@ def last_word(key: str) -> str:
 
 def is_prose(key: str) -> bool:
     return bool(_PROSE.fullmatch(last_word(key)) or _REFUSES.search(key.lower()) or key.startswith(("//", "#")))
-
-
-def _starts(word: str) -> bool:
-    return bool(len(word) < 300 and (word.startswith("$") or _STARTS.fullmatch(program_name(word))))
 
 
 def command(scan: Scan, words: Sequence[SourceText], key: str = "", sure: bool = True) -> bool:
@@ -55,22 +35,61 @@ def command(scan: Scan, words: Sequence[SourceText], key: str = "", sure: bool =
         words = [words[0].part(f"${key}"), *words]
     if len(words) in (3, 4) and words[0].text in ("set", "setenv", "setx"):  # fish, csh and Windows
         scan.setting((words[-2].text,), words[-1])
-    words = [part for word in words for part in scan.expand(word)]
-    start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word.text)), len(words))
+    expanded = _with_full_names(scan, scan.expand_all(words))
+    call = find_wrap(expanded)
+    if not call:
+        return _plain_command(scan, expanded, sure)
+    _plain_command(scan, call.own)
+    with scan.inside_wrap(call.confines):
+        _plain_command(scan, call.variables)
+        _plain_command(scan, _with_full_names(scan, call.agent))
+    _plain_command(scan, call.after)
+    if call.confines:
+        scan.note_wrapped_uses(words, call.agent)
+    return True
+
+
+def is_wrapped(scan: Scan, words: Sequence[SourceText]) -> bool:
+    """Whether these words start `rig wrap`, so that whatever is added to them is inside it."""
+    return ends_inside_wrap(scan.expand_all(words))
+
+
+def _with_full_names(scan: Scan, words: list[SourceText]) -> list[SourceText]:
+    """Cursor's program is called `agent`, as much else is. It counts only where it is run, in a file that names it."""
+    start = _program_at(words)
+    for n in range(start, len(words)):
+        tool = COMMON_NAMES.get(program_name(words[n].text[-300:]))
+        if not tool or tool not in scan.tools:
+            continue
+        full = replace(words[n], text=TOOLS[tool].programs[0])
+        if n > start and program_name(words[n - 1].text) == tool:  # The editor starts it, in `cursor agent`.
+            return [*words[: n - 1], full, *words[n + 1 :]]
+        prompts = any(word.text in ("-p", "--print", "--yolo") for word in words[n : n + 50])
+        if n == start or (prompts and starts_another(words[start].text)):
+            return [*words[:n], full, *words[n + 1 :]]
+    return words
+
+
+def _program_at(words: Sequence[SourceText]) -> int:
+    return next((n for n, word in enumerate(words) if not ASSIGNMENT.fullmatch(word.text)), len(words))
+
+
+def _plain_command(scan: Scan, words: Sequence[SourceText], sure: bool = True) -> bool:
+    start = _program_at(words)
     program = words[start].text if start < len(words) else "env"
     tool = tool_of(program)
-    runs = tool or _starts(program) or re.match(r"[.~]{0,2}/\w", program)
+    runs = tool or starts_another(program) or re.match(r"[.~]{0,2}/\w", program)
     if not sure and (not runs or re.fullmatch(r"[A-Z][a-z]+:?|(re)?run\w*:?", program)):
         return False
     if program == "jq":
         for word in words:
             for path, value in re.findall(r'(?<![\w.])\.([\w.]+)\s*=\s*"?([\w-]+)', word.text):
                 scan.setting(path.split("."), word.part(value))
-    name = re.sub(r"^\$\{?(echo|printf)\}?$", r"\1", program_name(program)[:100])
-    if not tool and _SAYS.fullmatch(name) and not _starts(name):
+    starts_copilot = [word.text for word in words[start : start + 2]] == ["gh", "copilot"]
+    if not tool and only_says(program) and not starts_copilot:
         words = words[:start]
     for n, word in enumerate(words):
-        if found := _ASSIGNMENT.fullmatch(word.text):
+        if found := ASSIGNMENT.fullmatch(word.text):
             assign(scan, found[1], word.part(found[2].strip("\"'") if n > start else found[2]))
         elif n > start and (word.text.startswith("{") or (not tool and " " in word.text)):
             if not is_prose(words[n - 1].text) and not word.text.startswith("-"):
@@ -86,7 +105,7 @@ def _arguments(scan: Scan, words: Sequence[SourceText]) -> None:
     """Give each flag to the tools named before it."""
     tools: list[str] = []
     direct = bool(words and tool_of(words[0].text))
-    launched = direct or bool(words and _starts(words[0].text))
+    launched = direct or bool(words and starts_another(words[0].text))
     installing = False
     for n, word in enumerate(words):
         scan.tick()
@@ -97,28 +116,36 @@ def _arguments(scan: Scan, words: Sequence[SourceText]) -> None:
             mine = tools if launched or word.text.startswith("--") else []
             if not any(scan.flag(words, n, tool) for tool in reversed(mine)) and not direct:
                 scan.flag(words, n, None, unique_only=installing or not words[0].text.startswith("$"))
-        elif (tool := tool_of(word.text)) and not (installing or _NAMES.fullmatch(before) or (direct and n)):
+        elif (tool := tool_of(word.text)) and not (installing or NAMING_OPTIONS.fullmatch(before) or (direct and n)):
             inert = any(following.text in TOOLS[tool].inert for following in words[n + 1 : n + 2])
             tools = [*tools[-3:], tool] if not inert else tools
-        elif word.text == "npx" or (
-            not direct and _INSTALLS.fullmatch(word.text) and not (tools and before[:1] == "-")
-        ):
+        elif word.text == "npx" or (not direct and INSTALLS.fullmatch(word.text) and not (tools and before[:1] == "-")):
             tools, installing = [], word.text != "npx"  # As in `gemini mcp add x npx -y server`.
 
 
-def assign(scan: Scan, name: str, value: Value, append: bool = False) -> None:
-    """A variable's value counts where it is set, and is remembered for the commands that use it."""
+def assign(scan: Scan, name: str, value: Value, append: bool = False, optional: bool = False) -> None:
+    """A variable's value counts where it is set, and is remembered for the commands that use it.
+
+    `optional` says that the assignment is in a branch, which the commands that use it may not have taken.
+    """
     earlier = scan.variables.get(name, []) if append else []
     if not append:
         scan.variables.pop(name, None)
-    walk(scan, (name,), value)
+    is_first = scan.note_assignment(name, value)
+    with scan.inside_wrap(ends_inside_wrap(earlier)), scan.held_by(name):
+        walk(scan, (name,), value)
     words = [*earlier, *texts(value)][:50]
     if isinstance(value, SourceText):
         words = [*earlier, *map(value.part, by_default(value.text).split(None, 50)[:50])][:50]
+    if optional or not is_first:
+        # Nothing says which of its values a variable has when it is used, so this one cannot vouch for `rig wrap`.
+        words[len(earlier) :] = [replace(word, optional=True) for word in words[len(earlier) :]]
     first = words[0].text if words else ""
     # A sentence is not kept, as its words are no arguments. Nor is a path that says less than $CLAUDE_BIN does.
     plain = (len(words) == 1 or isinstance(value, list)) and not first.startswith("$") and not tool_of(f"${name}")
-    if words and (first[:1] == "-" or tool_of(first) or plain or (words[1:] and _starts(first) and first[0] != "$")):
+    if words and (
+        first[:1] == "-" or tool_of(first) or plain or (words[1:] and starts_another(first) and first[0] != "$")
+    ):
         scan.variables[name] = words
 
 
@@ -151,9 +178,11 @@ def walk(scan: Scan, path: tuple[str, ...], value: Value) -> None:
     else:
         words = [word for item in value if not isinstance(item, list) for word in texts(item)]
         lines = re.search("script|commands|cmds|^env", key.lower()) or (words and re.search(r"\s", words[0].text))
+        wrapped = not lines and is_wrapped(scan, words)
         for item in value:
             if lines or not isinstance(item, SourceText):
-                walk(scan, path, item)
+                with scan.inside_wrap(wrapped and isinstance(item, Choice)):  # Optional arguments of the same command.
+                    walk(scan, path, item)
             else:
                 scan.setting(path, item)
         if not (lines or is_prose(key)):
@@ -180,7 +209,9 @@ def _table(scan: Scan, path: tuple[str, ...], table: SourceTable) -> None:
         if isinstance(item, SourceText) and item.line > key.line and (kind := _format(key.text, fields.get("shell"))):
             scan.read(kind, item)
         elif not (len(pieces) > 1 and key.text.lower() in pieces and isinstance(item, list)):
-            walk(scan, path if key.text == "<<" else (*path[-3:], key.text), item)
+            before = pieces[: pieces.index(key.text.lower())] if key.text.lower() in pieces else []
+            with scan.inside_wrap(is_wrapped(scan, [word for piece in before for word in _split(fields[piece])])):
+                walk(scan, path if key.text == "<<" else (*path[-3:], key.text), item)
 
 
 def _format(key: str, shell: Value | None) -> str | None:

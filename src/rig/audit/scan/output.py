@@ -11,6 +11,10 @@ from rig.audit.scan import Audit, ScanFinding
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch
 from rig.core.text import visible
 
+_WRAP = "To leave an agent's own gate off, start it behind rig's, with your other arguments at the end"
+_PROFILE = "FILE is a profile that you write, as none is built in for that agent."
+_MOVE = "A settings file or an exported variable also applies without `rig wrap`, so move its switch to that command."
+
 
 def as_text(audit: Audit) -> str:
     lines = [
@@ -19,6 +23,7 @@ def as_text(audit: Audit) -> str:
         for found in audit.findings
     ]
     lines += [f"{path}: not fully checked: {why}" for path, why in audit.problems]
+    lines += _advice(audit)
     summary = f"{_count(len(audit.open), 'finding')} in {_count(audit.files, 'file')}"
     if accepted := len(audit.findings) - len(audit.open):
         summary += f", and {accepted} accepted"
@@ -40,6 +45,7 @@ def as_json(audit: Audit) -> str:
             "switch": found.spelling,
             "turns_off": found.switch.turns_off,
             "accepted": found.accepted,
+            "suggestion": _wrap_command(found.switch.tool) or None,
         }
         for found in audit.findings
     ]
@@ -52,18 +58,8 @@ def as_json(audit: Audit) -> str:
 
 def as_sarif(audit: Audit) -> str:
     rules = [
-        {"id": switch.id, "shortDescription": {"text": _title(switch)}, "help": {"text": f"Source: {switch.source}"}}
+        {"id": switch.id, "shortDescription": {"text": _title(switch)}, "help": {"text": _help(switch)}}
         for switch in SWITCHES.values()
-    ]
-    results = [
-        {
-            "ruleId": found.switch.id,
-            "level": "error",
-            "message": {"text": _message(found)},
-            "locations": _locations(found.path, region={"startLine": found.line}),
-            "suppressions": [{"kind": "external", "justification": found.accepted}] if found.accepted else [],
-        }
-        for found in audit.findings
     ]
     notices = [
         {"level": "error", "message": {"text": f"Not fully checked: {why}"}, "locations": _locations(path)}
@@ -72,10 +68,47 @@ def as_sarif(audit: Audit) -> str:
     run = {
         "tool": {"driver": {"name": "rig audit", "version": version("rig-harness"), "rules": rules}},
         "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices}],
-        "results": results,
+        "results": [_sarif_result(found) for found in audit.open],
+        # GitHub opens an alert for every result, suppressed or not, so these are kept where it does not look.
+        "properties": {"accepted": [_sarif_result(found) for found in audit.findings if found.accepted]},
     }
     schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _sarif_result(found: ScanFinding) -> dict[str, object]:
+    return {
+        "ruleId": found.switch.id,
+        "level": "error",
+        "message": {"text": _message(found)},
+        "locations": _locations(found.path, region={"startLine": found.line}),
+        "suppressions": [{"kind": "external", "justification": found.accepted}] if found.accepted else [],
+    }
+
+
+def _wrap_command(name: str) -> str:
+    """It is made from the table, as a report never quotes a file."""
+    tool = TOOLS[name]
+    if not tool.wrapped:
+        return ""
+    return f"rig wrap -- {tool.wrapped}" if tool.has_profile else f"rig wrap --profile FILE -- {tool.wrapped}"
+
+
+def _advice(audit: Audit) -> list[str]:
+    names = [name for name in dict.fromkeys(found.switch.tool for found in audit.open) if TOOLS[name].wrapped]
+    if not names:
+        return []
+    lines = ["", f"{_WRAP}:", *(f"  {_wrap_command(name)}" for name in names)]
+    if not all(TOOLS[name].has_profile for name in names):
+        lines.append(_PROFILE)
+    return [*lines, _MOVE]
+
+
+def _help(switch: Switch) -> str:
+    parts = [f"Source: {switch.source}"]
+    if command := _wrap_command(switch.tool):
+        parts = [f"{_WRAP}: `{command}`.", *([] if TOOLS[switch.tool].has_profile else [_PROFILE]), _MOVE, *parts]
+    return " ".join(parts)
 
 
 def switch_list() -> str:

@@ -34,7 +34,10 @@ def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -
             name, plus, _ = tree.source(node).partition("=")[0].partition("+")
             if value := node.child_by_field_name("value"):
                 items: list[Value] = [_word(tree, item) for item in value.named_children if item.type != "comment"]
-                meaning.assign(scan, name, items if value.type == "array" else _word(tree, value), bool(plus))
+                given = items if value.type == "array" else _word(tree, value)
+                meaning.assign(scan, name, given, append=bool(plus), optional=_is_in_a_branch(node))
+            else:
+                scan.note_assignment(name, tree.text(node, ""))
         elif node.type == "declaration_command":  # export "A=1"
             meaning.command(scan, [_word(tree, child) for child in node.children if child.type.endswith("string")])
         elif node.type == "expansion" and (found := re.fullmatch(r"\$\{(\w+):?=(.*)\}", tree.source(node))):
@@ -46,6 +49,11 @@ def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -
 def _is_sentence(tree: Tree, node: Node) -> bool:
     """What follows `mkdir x &&` is a command, though the first program is unknown."""
     return not re.match(r"\s*(&&|\|)", tree.between(node.end_byte, node.end_byte + 10))
+
+
+def _is_in_a_branch(node: Node) -> bool:
+    """Only the nearest levels are looked at, as each step up costs a walk down from the root."""
+    return any(parent.type.startswith(("if_", "elif_", "else_", "case_", "list")) for parent in _parents(node))
 
 
 def _word(tree: Tree, node: Node) -> SourceText:
@@ -104,19 +112,23 @@ def _output(tree: Tree, node: Node, words: list[SourceText]) -> None:
         for redirect in redirects
         if re.match(r"1?>>?(?!&)", tree.source(redirect)) and (target := redirect.child_by_field_name("destination"))
     ]
-    kind = None
+    kind, is_script = None, False
     if "tee" in reader:
         kind = kind_of(reader[-1])
     elif reader and (interpreter := _INTERPRETERS.get(program_name(reader[0]))):
-        kind = interpreter
+        kind, is_script = interpreter, True
     elif targets:
         shown = re.search(r"^/dev/|summary|log\b|log_?file|readme", targets[-1].lower())
         kind = None if shown else kind_of(targets[-1], bodies[0].text)
     elif any(parent.type == "command_substitution" for parent in _parents(node)):
         kind = "json" if kind_of("", bodies[0].text) == "json" else "maybe-shell" if program == "echo" else None
-    for body in bodies if kind else ():
-        # An unquoted here-document escapes what the file is to hold.
-        tree.scan.read(f"piece:{kind}", body.part(re.sub(r"\\([$`\\])", r"\1", body.text)))
+    if not kind:
+        return
+    # A file is still there after `rig wrap` has ended.
+    with tree.scan.outside_wrap("tee" in reader or (bool(targets) and not is_script)):
+        for body in bodies:
+            # An unquoted here-document escapes what the file is to hold.
+            tree.scan.read(f"piece:{kind}", body.part(re.sub(r"\\([$`\\])", r"\1", body.text)))
 
 
 def _parents(node: Node) -> list[Node]:

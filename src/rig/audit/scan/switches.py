@@ -13,8 +13,13 @@ import msgspec
 
 class ScannedTool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     title: str
-    programs: tuple[str, ...]
+    mention: str
+    programs: tuple[str, ...] = ()
+    common_names: tuple[str, ...] = ()
     inert: tuple[str, ...] = ()
+    wrapped: str = ""
+    has_profile: bool = False
+    yields: bool = False
 
 
 class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -82,9 +87,9 @@ ANY_KEY = re.compile("|".join(re.escape(squeeze(key.name).rpartition(".")[2]) + 
 
 _PROGRAMS = {program: name for name, tool in TOOLS.items() for program in tool.programs}
 _ROLES = "code|cli|bin|binary|cmd|command|path|exe|executable|extra|args|flags|opts|options"
-_HOLDER = re.compile(rf"\$\W*(?:\w*[._])?({'|'.join(TOOLS)})(?:[-_]?(?:{_ROLES}))*\W*")
-# Short names need an edge, or "original" and "minimum" would count. "gpt-4o-mini" is a model.
-MENTION = re.compile(r"claude|codex|gemini|qwen|opencode|aider|(?<![a-z])rig(?![a-z])|(?<![a-z-])mini(?=swe|[^a-z]|$)")
+_HOLDER = re.compile(rf"\$\W*(?:\w*[._])?({'|'.join(TOOLS)})(?:(?<=cursor)_?agent)?(?:[-_]?(?:{_ROLES}))*\W*")
+COMMON_NAMES = {common: name for name, tool in TOOLS.items() for common in tool.common_names}
+_MENTIONS = {name: re.compile(tool.mention, re.VERBOSE) for name, tool in TOOLS.items()}
 _NEEDLES = [
     (spelling, re.findall(r"[^.?]+", squeeze(spelling.name)), [squeeze(value) for value in spelling.values] or [""])
     for spelling in (*FLAGS, *VARIABLES, *ACTIONS, *(key for _, key in KEYS))
@@ -108,7 +113,8 @@ def tool_of(word: str) -> str | None:
 
 
 def tools_in(text: str) -> set[str]:
-    return set(MENTION.findall(text.lower()))
+    lowered = text.lower()
+    return {name for name, mention in _MENTIONS.items() if mention.search(lowered)}
 
 
 def may_hold(text: str, tools: Collection[str] = ()) -> bool:
@@ -124,4 +130,4 @@ def may_hold(text: str, tools: Collection[str] = ()) -> bool:
 
 
 def has_clue(text: str) -> bool:
-    return bool(MENTION.search(text.lower())) or may_hold(text)
+    return bool(tools_in(text)) or may_hold(text)
