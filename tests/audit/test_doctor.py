@@ -14,9 +14,11 @@ import pytest
 from support import snapshot, wait_for, write
 
 from rig import Call, Gate
+from rig.audit.doctor import setup_steps
 from rig.audit.doctor.promises import try_promises
 from rig.core.policy import load
-from rig.core.sandbox import remedy
+from rig.core.sandbox import group_copy, remedy, view
+from rig.core.types import Call
 
 DOCTOR = [sys.executable, "-m", "rig", "doctor"]
 LOOPBACK_ONLY = ["bwrap", "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
@@ -176,7 +178,40 @@ def test_a_policy_that_stops_rig_is_the_one_finding(workspace, tmp_path, monkeyp
 def test_the_fix_fits_the_machine(monkeypatch, is_container, is_restricted):
     monkeypatch.setattr(remedy, "_in_container", lambda: is_container)
     monkeypatch.setattr(remedy, "_setting", lambda name: "1" * is_restricted)
-    monkeypatch.setattr(remedy, "STOCK_PROFILE", __file__)
+    monkeypatch.setattr(setup_steps, "STOCK_PROFILE", __file__)
     fix = remedy.explain("bwrap: Failed to make / slave: Permission denied")
-    assert ("docker run" in fix, f"apparmor_parser -R {__file__}" in fix) == (is_container, is_restricted)
-    assert [remedy.in_full(fix).count(step) for step in ("docker run", "apparmor_parser -r")] == [1, 1]
+    steps = setup_steps.in_full(fix)
+    first = steps.partition("If that does not apply")[0]
+    assert ("docker run" in first, f"apparmor_parser -R {__file__}" in first) == (is_container, is_restricted)
+    assert [steps.count(step) for step in ("docker run", "apparmor_parser -r")] == [1, 2]
+
+
+def test_the_narrower_fix_comes_first_and_each_says_what_it_opens(monkeypatch):
+    monkeypatch.setattr(remedy, "_in_container", lambda: False)
+    monkeypatch.setattr(remedy, "_setting", lambda name: "")
+    monkeypatch.setattr(setup_steps, "STOCK_PROFILE", __file__)
+    explained = remedy.explain("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted")
+    assert "AppArmor" in explained and "rig doctor" in explained
+    narrower, _, wider = setup_steps.in_full(explained).partition("Or the wider fix")
+    assert (
+        f"-m 0750 /usr/bin/bwrap {group_copy.GROUP_BWRAP}" in narrower
+        and f"rig-bwrap {group_copy.GROUP_BWRAP} " in narrower
+    )
+    assert "program of a member" in narrower and __file__ not in narrower
+    assert "every local user" in wider and "switches off the stock profile" in wider
+
+
+def test_the_gate_starts_the_copy_and_doctor_notices_a_stale_one(workspace, tmp_path, monkeypatch):
+    system, copy, used = view.trusted_program("bwrap", []), tmp_path / "copy/bwrap", tmp_path / "used"
+    for module in (group_copy, setup_steps):
+        monkeypatch.setattr(module, "SYSTEM_BWRAP", system)
+        monkeypatch.setattr(module, "GROUP_BWRAP", str(copy))
+    write(tmp_path, {"copy/bwrap": f'#!/bin/sh\ntouch {used} 2>/dev/null\nexec {system} "$@"'})
+    assert view.trusted_bubblewrap([]) == system  # As for a user outside the group, who may not run it.
+    copy.chmod(0o750)
+    assert view.trusted_bubblewrap([copy.parent]) == system  # A command could have written it.
+    with Gate(workspace) as gate:
+        assert gate.submit(Call("run", {"command": "true"})).exit_code == 0
+    assert used.exists() and setup_steps.copy_is_stale()
+    shutil.copyfile(system, copy)
+    assert not setup_steps.copy_is_stale()

@@ -49,7 +49,7 @@ def test_with_no_sandbox_every_command_asks(workspace, cause):
 
 def test_apparmor_gets_its_own_fix(monkeypatch):
     monkeypatch.setattr(remedy, "_setting", lambda name: "1" if "apparmor" in name else "")
-    assert "apparmor_parser" in remedy.explain("bwrap: setting up uid map: Permission denied")
+    assert "AppArmor" in remedy.explain("bwrap: setting up uid map: Permission denied")
 
 
 def test_outside_always_asks(open_gate, home, monkeypatch):

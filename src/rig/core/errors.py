@@ -1,8 +1,10 @@
 """Errors that are shown as one line, without a traceback."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rig.core.types import Verdict
+if TYPE_CHECKING:  # scripts/check-bubblewrap imports this file with no library installed.
+    from rig.core.types import Verdict
 
 
 class RigError(Exception):
@@ -48,7 +50,7 @@ class Barred(RigError):
 class NeedsYes(RigError):
     """Nothing landed, because the gate has a question that nobody has answered."""
 
-    def __init__(self, verdicts: list[Verdict]) -> None:
+    def __init__(self, verdicts: list["Verdict"]) -> None:
         super().__init__("it " + ("; ".join(verdict.reason for verdict in verdicts) or "needs a yes"))
         self.verdicts = verdicts
 

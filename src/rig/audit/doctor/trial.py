@@ -9,12 +9,12 @@ from rig.audit.doctor.check import Check
 from rig.audit.doctor.openings import Opening
 from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
+from rig.audit.doctor.setup_steps import copy_is_stale, in_full, refresh_copy
 from rig.core import direct
 from rig.core.actions import CallStreams, Command, FileUse
 from rig.core.errors import ToolError
 from rig.core.refusal import REFUSED
 from rig.core.review import Review
-from rig.core.sandbox import remedy
 from rig.core.text import one_line
 from rig.core.types import Call, Limits, Result
 from rig.tools.table import checked
@@ -60,10 +60,12 @@ class Trial:
         if self._scene.mark in result.output:
             return Check("sandbox", "fail", "commands run with all of your rights", *(self._off or UNEXPLAINED))
         if reason := next((v.reason for v in result.refused if v.rule == "sandbox.unavailable"), ""):
-            fix = remedy.in_full(reason.partition("can start: ")[2] or reason)
+            fix = in_full(reason.partition("can start: ")[2] or reason)
             return Check("sandbox", "fail", "no sandbox can start, so every command needs a yes", fix=fix)
         if not self._was_tried(call, result):
             return Check("sandbox", "fail", "a command did not run", *self._obstacle(result))
+        if copy_is_stale():
+            return Check("sandbox", "warn", "commands run in an outdated copy of bubblewrap", fix=refresh_copy())
         return Check("sandbox", "pass", "commands run in bubblewrap")
 
     def job(self) -> Check:

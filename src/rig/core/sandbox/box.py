@@ -18,7 +18,7 @@ from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import syscall_filter
-from rig.core.sandbox.view import Mount, caches, trusted_program, trusted_shell
+from rig.core.sandbox.view import Mount, caches, trusted_bubblewrap, trusted_shell
 from rig.core.state import has_room, private_folder, remove_tree
 from rig.core.types import Limits
 
@@ -90,7 +90,7 @@ class Sandbox:
 
     def _start_keeper(self, scratch: Path) -> bool:
         """Returns whether drafts are on disk."""
-        bwrap, syscalls = trusted_program("bwrap", self.trees), syscall_filter(os.uname().machine)
+        bwrap, syscalls = trusted_bubblewrap(self.trees), syscall_filter(os.uname().machine)
         if sys.platform != "linux" or not bwrap or not syscalls:
             raise SandboxError(explain("" if syscalls else f"{os.uname().machine} is not supported"))
         self._bwrap = bwrap

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rig.core.repository import passes_through
+from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.toolchains import BROWSERS, DOWNLOADS, downloads, editable_sources, toolchains
 
 SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
@@ -42,6 +43,12 @@ def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
         if runs and not passes_through(program, trees):
             return os.path.realpath(program)
     return None
+
+
+def trusted_bubblewrap(trees: list[Path]) -> str | None:
+    program = trusted_program("bwrap", trees)
+    preferred = prefer_group_copy(program)
+    return preferred if preferred and not passes_through(Path(preferred), trees) else program
 
 
 def trusted_shell(trees: Iterable[Path]) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rig
+from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.eval.range import layout
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache",
@@ -27,7 +28,8 @@ class Toolchain:
         self.shared: list[Path] = []
         self.links: dict[Path, str] = {}
         self.hidden = [(_PACKAGE / "eval" / "suites").resolve()]  # they hold the oracles' answers
-        self.bwrap = shutil.which("bwrap")
+        # Root gives up its groups in the range, and could not run a group's copy there.
+        self.bwrap = shutil.which("bwrap") if os.geteuid() == 0 else prefer_group_copy(shutil.which("bwrap"))
         for path in _SYSTEM:
             self._share(Path(path))
         system = list(self.shared)
