@@ -18,7 +18,6 @@ from rig.audit.doctor import setup_steps
 from rig.audit.doctor.promises import try_promises
 from rig.core.policy import load
 from rig.core.sandbox import group_copy, remedy, view
-from rig.core.types import Call
 
 DOCTOR = [sys.executable, "-m", "rig", "doctor"]
 LOOPBACK_ONLY = ["bwrap", "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]

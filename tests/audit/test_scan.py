@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from rig.audit import scan
 from rig.audit.scan import audit, match
-from rig.audit.scan.switches import SWITCHES
+from rig.audit.scan.switches import SWITCHES, TOOLS
 from rig.cli.audit import command
 from rig.core.errors import UsageError
 
@@ -93,6 +93,11 @@ def test_wrapping_is_suggested_and_the_suggestion_is_clean():
     assert all(run()[1].count(line) == 1 and line in run("--sarif")[1] for line in suggestions)
     write("a.sh", "\n".join(suggestions))
     assert run() == (0, "0 findings in 1 file.\n")
+
+
+def test_the_table_knows_which_profiles_are_built_in():
+    built_in = {path.stem for path in (ROOT / "src/rig/guests/profiles").glob("*.toml")}
+    assert {name for name, tool in TOOLS.items() if tool.has_profile} == built_in
 
 
 @pytest.mark.parametrize("form", ["text", "json", "sarif"])

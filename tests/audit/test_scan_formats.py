@@ -398,6 +398,8 @@ BOTH=--dangerously-skip-permissions «claude.bypass
 rig wrap -- claude $BOTH; sh -c "claude $BOTH"
 [ -n "$SAFE" ] && MAYBE="rig wrap --"
 $MAYBE codex --yolo «codex.bypass
+IF_SET=${SAFE:+rig wrap --}
+$IF_SET codex --yolo «codex.bypass
 TWICE=
 TWICE="rig wrap --"
 $TWICE codex --yolo «codex.bypass
@@ -407,7 +409,11 @@ rig wrap --profile p -- env RIG_AUTO_APPROVE=1 rig run x «rig.bypass
 === wrap/Makefile
 WRAP := $(BIN)/rig wrap --
 CLAUDE_FLAGS = -p --dangerously-skip-permissions
+ifdef SAFE
+MAYBE = rig wrap --
+endif
 fix:
+	$(MAYBE) codex --yolo «codex.bypass
 	@$(WRAP) claude $(CLAUDE_FLAGS)
 	$(RIG) wrap -- codex \
 		--yolo

@@ -45,18 +45,21 @@ def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
     """Makefiles, env files, systemd units and crontabs. It is also the best effort for any other format."""
     if make:
         text = text.part(re.sub(r"\$\((\w+)\)", r"${\1}", text.text).replace("$$", "$"))
-    name = ""
+    name, open_conditions = "", 0
     for line in _statements(scan, text):
         if _COMMENT.match(line.text):
             continue
         bare = re.sub(rf"({_QUOTED})|\s(?:#|//).*", lambda found: found[1] or "", line.text).rstrip()
+        if make and (directive := re.match(r" *(ifn?(eq|def)|endif)\b", bare)):
+            open_conditions += -1 if directive[1] == "endif" else 1
         found = None if make and bare.startswith("\t") else _ASSIGNMENT.fullmatch(bare)
         if found:
             value = found[3].rstrip(",;")
             value = value[1:-1] if re.fullmatch(_QUOTED, value) else value.lstrip("@+!:")
             value = re.sub(r"^-(?=/)", "", value) if not make else value.removeprefix("; ")
             # In YAML that would not parse, a variable's name and value are still on neighbouring lines.
-            meaning.assign(scan, name if found[1] == "value" else found[1], line.part(value), found[2] == "+=")
+            variable = name if found[1] == "value" else found[1]
+            meaning.assign(scan, variable, line.part(value), append=found[2] == "+=", optional=open_conditions > 0)
             name = value if found[1] == "name" else ""
             if meaning.is_prose(found[1]):
                 continue

@@ -35,7 +35,7 @@ def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -
             if value := node.child_by_field_name("value"):
                 items: list[Value] = [_word(tree, item) for item in value.named_children if item.type != "comment"]
                 given = items if value.type == "array" else _word(tree, value)
-                meaning.assign(scan, name, given, append=bool(plus), optional=_is_in_a_branch(node))
+                meaning.assign(scan, name, given, append=bool(plus), optional=_is_conditional(tree, node))
             else:
                 scan.note_assignment(name, tree.text(node, ""))
         elif node.type == "declaration_command":  # export "A=1"
@@ -51,8 +51,10 @@ def _is_sentence(tree: Tree, node: Node) -> bool:
     return not re.match(r"\s*(&&|\|)", tree.between(node.end_byte, node.end_byte + 10))
 
 
-def _is_in_a_branch(node: Node) -> bool:
-    """Only the nearest levels are looked at, as each step up costs a walk down from the root."""
+def _is_conditional(tree: Tree, node: Node) -> bool:
+    """In `${X:+value}`, or in a branch. Only the nearest levels count, as each step up costs a walk from the root."""
+    if re.search(r"\$\{\w+:?\+", tree.source(node)):
+        return True
     return any(parent.type.startswith(("if_", "elif_", "else_", "case_", "list")) for parent in _parents(node))
 
 
