@@ -199,7 +199,7 @@ def _table(scan: Scan, path: tuple[str, ...], table: SourceTable) -> None:
     if isinstance(uses, SourceText):
         scan.action(uses)
     # A container's command line comes in pieces, and the image may be all that names the program.
-    pieces = [key for key in ("entrypoint", "command", "cmd", "args") if key in fields]
+    pieces: list[str] = [key for key in ("entrypoint", "command", "cmd", "args") if key in fields]
     words = [word for key in pieces for word in _split(fields[key])]
     if words and isinstance(image, SourceText) and "entrypoint" not in fields and tool_of(image.text):
         command(scan, [image.part("docker"), image, *words] if words[0].text.startswith("-") else words)
