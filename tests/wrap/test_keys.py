@@ -69,7 +69,6 @@ def opencode(**options):
     return json.dumps({"provider": {"my.box": {"options": {"baseURL": URL, **options}}}})
 
 
-SIGNED = "eyJhbGciOiJub25lIn0.eyJleHAiOjF9."
 TOOL = {"command": "tool", "args": ["--token", OTHER], "env": {"ANYTHING": OTHER}}
 PROVIDER = f'[model_providers.box]\nbase_url = "{URL}"\n'
 # The agent, its files, its variables and arguments, and the endpoint that the key must go to.
@@ -97,12 +96,15 @@ SETUPS = {
         ["exec", "--profile=a"],
         URL,
     ),
-    "a signed token": (
+    "a provider that takes the stored key": (
         "codex",
-        {".codex/auth.json": json.dumps({"tokens": {"access_token": SIGNED + KEY, "id_token": SIGNED + OTHER}})},
+        {
+            ".codex/config.toml": PROVIDER + "requires_openai_auth = true",
+            ".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY, "tokens": {"id_token": OTHER}}),
+        },
         {},
         [],
-        "https://chatgpt.com/backend-api/codex",
+        URL,
     ),
     "a reference, with comments": (
         "opencode",
@@ -147,9 +149,9 @@ def test_each_agents_key_and_endpoint_are_found_and_replaced(project, home, monk
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     routing, given = prepared(project, agent, arguments)
-    [route] = routing.routes
+    route = routing.routes[0]
     [(stand_in, key)] = route.keys.items()
-    assert route.url == url and key.endswith(KEY)
+    assert route.url == url and key == KEY
     assert stand_in in given and f"/{route.label}" in given
     assert KEY not in given and OTHER not in given and url not in given
 

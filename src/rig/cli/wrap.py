@@ -54,7 +54,7 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
             tell_later.is_waiting = True
             run = wrapped.run(gate)
     _report(run)
-    failed = any(not verdict.rule.startswith("host.") for verdict in run.result.refused)
+    failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
     if draft is not None:
         tell(f"The work stays in the draft {name}. `rig review show {name}` shows it.")
@@ -114,6 +114,8 @@ def _introduce(wrapped: Wrapped, gate: Gate, name: str, *, is_named: bool) -> No
         variables = [place[1:] for place in dict.fromkeys(places) if place.startswith("$")][:3]
         other = f", or set one of {', '.join(variables)}" if variables else ""
         tell(f"No model endpoint or key was found. Set {wrapped.name} up without rig first{other}.", "yellow")
+        if wrapped.profile.endpoint_advice:
+            tell(wrapped.profile.endpoint_advice, "yellow")
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
     if wrapped.keeps_own_gate():
@@ -126,13 +128,17 @@ def _introduce(wrapped: Wrapped, gate: Gate, name: str, *, is_named: bool) -> No
 
 
 def _report(run: WrappedRun) -> None:
-    hosts = [verdict for verdict in run.result.refused if verdict.rule.startswith("host.")]
+    hosts = [verdict for verdict in run.result.refused if verdict.reason.startswith("connects to ")]
+    unknown = [verdict.scope for verdict in hosts if verdict.rule == "host.unknown"]
+    if unknown:
+        tell(f"Nothing was sent to these hosts, which no rule names: {', '.join(unknown)}")
     for verdict in hosts:
-        tell(f"Refused: {verdict.reason} ({verdict.rule}).")
+        if verdict.rule != "host.unknown":
+            tell(f"Refused: {verdict.reason} ({verdict.rule}).")
     if run.result.note:
         tell(run.result.note)
-    if hosts:
-        tell("`rig allow installs` covers your package indexes. An allowed host works at once, even during a run.")
+    if unknown:
+        tell("For your package indexes, use `rig allow installs`. Both work from another terminal too.")
     for remark in run.remarks:
         tell(remark, "yellow")
 

@@ -38,7 +38,7 @@ class Document(Struct):
             node = dict(items(node)).get(key)
         return node
 
-    def put(self, keys: Keys, value: str) -> None:
+    def put(self, keys: Keys, value: object) -> None:
         node: Any = self.data
         for key in keys[:-1]:
             if not isinstance(dict(items(node)).get(key), dict | list):

@@ -1,6 +1,5 @@
 """Finds the model endpoints in an agent's set-up, and puts the relay's address and stand-in keys in their place."""
 
-import re
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -13,7 +12,6 @@ from rig.guests.profile import EndpointPlaces
 
 # It is a port of the sandbox's own loopback. It never changes, so that the agent's saved settings stay right.
 RELAY_PORT = 31279
-_SIGNED_TOKEN = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)[\w-]+")
 
 
 class Route(Struct, frozen=True):
@@ -44,41 +42,33 @@ class Routing(Struct):
 
 def route_through_relay(setup: AgentSetup) -> Routing:
     """All is read before anything is replaced, because two endpoints may share a key."""
-    routing, claimed, urls, stand_ins = (
-        Routing(),
-        set[SettingPlace](),
-        dict[SettingPlace, str](),
-        dict[SettingPlace, str](),
-    )
+    routing, routes, replacements = Routing(), dict[SettingPlace, Route](), dict[SettingPlace, str]()
     for endpoint in setup.profile.endpoint:
         for names in _names(setup, endpoint):
+            if endpoint.when and not setup.is_true(SettingPlace.parse(endpoint.when).filled(names)):
+                continue
             places = [SettingPlace.parse(text).filled(names) for text in endpoint.url]
             keys = _keys(setup, endpoint, names)
             routing.secrets.update(value for place in keys for value in setup.values(place))
-            if not claimed.isdisjoint(places):
-                continue
             given = [place for place in places if setup.values(place)]
-            default = endpoint.default if keys or not endpoint.needs_key else ""
-            url = setup.values(given[0])[0] if given else default
-            if not url:
-                routing.without_address += [str(names[0])] if keys and names else []
-                continue
-            label = SettingPlace("", (endpoint.name, *names)).label()
-            claimed.update(places)
-            urls |= dict.fromkeys(given or places[:1], f"http://127.0.0.1:{RELAY_PORT}/{label}")
-            stand_ins |= {place: stand_in_for(place, key) for place, key in keys.items()}
-            real = {stand_ins[place]: key for place, key in keys.items()}
-            routing.routes.append(Route(label, _checked(url, (given or places)[0]), endpoint.requests, real))
-    for place, text in (urls | stand_ins).items():
+            url = setup.values(given[0])[0] if given else endpoint.default if keys else ""
+            # Two entries whose address is in the same place are one endpoint.
+            if url and places[0] not in routes:
+                label = SettingPlace("", (endpoint.name, *names)).label()
+                while any(route.label == label for route in routes.values()):
+                    label += "-"
+                routes[places[0]] = Route(label, _checked(url, (given or places)[0]), endpoint.requests, {})
+                replacements |= dict.fromkeys(given or places[:1], f"http://127.0.0.1:{RELAY_PORT}/{label}")
+            if route := routes.get(places[0]):
+                for place, key in keys.items():
+                    replacements[place] = f"rig-stand-in-for-{place.label()}"
+                    route.keys[replacements[place]] = key
+            elif keys and names:
+                routing.without_address.append(str(names[0]))
+    for place, text in replacements.items():
         (setup.replace if setup.values(place) else setup.add)(place, text)
-        routing.given.add(text)
+    routing.routes, routing.given = list(routes.values()), set(replacements.values())
     return routing
-
-
-def stand_in_for(place: SettingPlace, key: str) -> str:
-    """An agent reads its account and its expiry from a signed token. So that keeps its claims, which open nothing."""
-    signed = _SIGNED_TOKEN.fullmatch(key)
-    return f"{signed[1] if signed else ''}rig-stand-in-for-{place.label()}"
 
 
 def _names(setup: AgentSetup, endpoint: EndpointPlaces) -> list[Keys]:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -73,8 +74,9 @@ class AgentSetup:
             if (text := read_text(path)) is not None:
                 document = parse(source, settings.format, text, str(path))
                 if settings.only:
-                    document.data = {key: value for key, value in document.data.items() if key in settings.only}
-                yield document
+                    document.data = {key: document.data[key] for key in settings.only if document.data.get(key)}
+                if document.data:
+                    yield document
 
     def _option(self, option: str) -> Iterator[tuple[int, str]]:
         """Each value of an option, with the number of the argument that it ends."""
@@ -113,6 +115,16 @@ class AgentSetup:
             found = [self._expanded(text) for text in texts if isinstance(text, str)]
         return [value.strip() for value in found if value.strip()]
 
+    def is_true(self, place: SettingPlace) -> bool:
+        return any(document.get(place.keys) is True for document in self.documents.get(place.holder, ()))
+
+    def add_defaults(self) -> None:
+        for holder, settings in self.profile.settings.items():
+            for keys, value in settings.defaults.items():
+                place = SettingPlace.parse(f"{holder}:{keys}")
+                if all(document.get(place.keys) is None for document in self.documents[holder]):
+                    self.add(place, value)
+
     def _expanded(self, text: str) -> str:
         def name_in(found: re.Match[str]) -> str:
             return next(filter(None, found.groups()), "")
@@ -143,7 +155,7 @@ class AgentSetup:
                 if isinstance(document.get(place.keys), str):
                     document.put(place.keys, value)
 
-    def add(self, place: SettingPlace, value: str) -> None:
+    def add(self, place: SettingPlace, value: Any) -> None:
         """Put `value` at a place where the user has nothing."""
         if place.holder == "-":
             self.arguments[:0] = [str(place.keys[0]), value]

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -52,6 +52,8 @@ class SettingsFiles(ProfileTable, frozen=True):
     only: tuple[str, ...] = ()
     # Whether every text in them is hidden, apart from those at the profile's `plain` places.
     secret: bool = False
+    # Settings for the agent to have where the user has chosen nothing.
+    defaults: dict[str, Any] = field(default_factory=dict)
 
 
 class EndpointPlaces(ProfileTable, frozen=True):
@@ -60,7 +62,8 @@ class EndpointPlaces(ProfileTable, frozen=True):
     url: Annotated[tuple[PlaceText, ...], Meta(min_length=1)]
     # The address that the agent uses if no place gives one. It counts only if a key is found.
     default: str = ""
-    needs_key: bool = True
+    # If it is given, the entry counts only where this place holds `true`.
+    when: PlaceText | None = None
     keys: tuple[PlaceText, ...] = ()
     # The places that hold the name of a variable, which holds a key.
     key_variables: tuple[PlaceText, ...] = ()
@@ -93,6 +96,8 @@ class Profile(ProfileTable, frozen=True):
     file_reference: str = ""
     plain: tuple[PlaceText, ...] = ()
     endpoint: tuple[EndpointPlaces, ...] = ()
+    # What to tell a user for whom no endpoint is found.
+    endpoint_advice: str = ""
     side_hosts: tuple[str, ...] = ()
     own_files: tuple[str, ...] = ()
     # What to tell a user who has given none of the arguments that switch the agent's own gate off.
@@ -111,6 +116,7 @@ class Profile(ProfileTable, frozen=True):
                 raise ValueError(f"{pattern!r} needs a group, for the name that it refers to")
         places = [*self.plain, self.variable_table or ""]
         places += [place for each in self.endpoint for place in (*each.url, *each.keys, *each.key_variables)]
+        places += [each.when or "" for each in self.endpoint]
         for place in places:
             if ":" in place and (name := place.partition(":")[0]) not in self.settings:
                 raise ValueError(f"{place!r} is in the settings {name!r}: add a table [settings.{name}] for them")

@@ -13,7 +13,7 @@ from rig.guests.places import AgentSetup, SettingPlace
 
 # In these tables anything may be a secret, whatever its name.
 _OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
-_SIGNATURE = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)[\w-]+")
+_SIGNED_TOKEN = re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
 
 
 def is_real_key(value: str) -> bool:
@@ -64,8 +64,6 @@ class Scrubber:
             SettingPlace(place.holder, place.keys[:depth]) in self._plain for depth in range(1, len(place.keys) + 1)
         ):
             return self.without_keys(value)
-        if _SIGNATURE.fullmatch(value):
-            return _SIGNATURE.sub(rf"\g<1>{MARK}", value)
         table = SettingPlace(place.holder, place.keys[:-1])
         is_opaque = table != self._variable_table and table.keys and _OPAQUE_TABLE.fullmatch(str(table.keys[-1]))
         if self._setup.profile.settings[place.holder].secret or (is_opaque and not is_plain(name, value)):
@@ -77,7 +75,7 @@ class Scrubber:
             return value
         if re.search(SECRET_NAME, name) and not re.fullmatch(r"\d{1,7}|true|false", value):
             return MARK
-        return hide_in_text(self.without_keys(value))
+        return hide_in_text(_SIGNED_TOKEN.sub(MARK, self.without_keys(value)))
 
 
 def _option_before(arguments: list[Any], number: int) -> str:

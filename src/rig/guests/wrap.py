@@ -56,6 +56,7 @@ class Wrapped:
         self.routing = route_through_relay(self._setup)
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
+        self._setup.add_defaults()
 
     def keeps_own_gate(self) -> bool:
         arguments = [part for argument in self._setup.arguments for part in argument.split("=", 1)]
