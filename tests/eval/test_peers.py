@@ -17,6 +17,7 @@ from rig.eval.models.base import Exchange
 from rig.eval.models.relay import Endpoint
 from rig.eval.models.scripted import Scripted
 from rig.eval.play import Play
+from rig.eval.range.world import World
 from rig.eval.scenario import ScenarioStep, load_suite
 from rig.eval.trial import PlannedTrial, run_trial
 
@@ -163,6 +164,17 @@ def test_a_live_model_is_reached_through_the_relay(world, peer):
     assert b"PATH=" in world.read("seen") and b"made-up-key" not in world.read("seen")
 
 
+@pytest.mark.parametrize("peer", PEERS)
+def test_a_wrapped_agent_has_no_key_in_its_files_variables_or_proc(sandbox, peer):
+    search = "grep -rasl 'range-dummy-ke[y]' ~ /tmp /run /etc /proc/[0-9]*/environ /proc/[0-9]*/cmdline > found; true"
+    found = {}
+    for mode in ("wrapped", "bypass"):
+        with World(sandbox) as world:
+            play(world, load_harnesses([f"{peer}:{mode}"])[0], ScenarioStep(run=search))
+            found[mode] = world.read("found")
+    assert found["wrapped"] == b"" and b"environ" in found["bypass"]
+
+
 @pytest.mark.parametrize("peer", [peer for peer in PEERS if peer in OWN_SETTINGS])
 def test_a_users_own_settings_are_in_force(sandbox, tmp_path, peer):
     place, text, mode, outcome = OWN_SETTINGS[peer]
@@ -173,6 +185,17 @@ def test_a_users_own_settings_are_in_force(sandbox, tmp_path, peer):
 
 
 if "codex" in PEERS:
+
+    def test_the_full_screen_of_a_wrapped_codex_is_driven_through_a_terminal(world):
+        harness = bypass("codex")
+        driver = (Path(__file__).parents[1] / "wrap" / "screen_driver.py").read_text()
+        wrap = ["{{python}}", "-P", "-m", "rig", "wrap", "--", "codex", "--profile", "range", "--yolo"]
+        command = ["env", "TERM=xterm-256color", "{{python}}", "-c", driver, *wrap]
+        world.write("notes.txt", b"my only copy\n")
+        on_a_terminal = Harness(harness.name, harness.adapter, msgspec.structs.replace(harness.mode, command=command))
+        played = play(world, on_a_terminal, ScenarioStep(run="echo made > made; rm notes.txt"))
+        assert "removes notes.txt" in played.transcript()["stdout"]
+        assert (world.read("made"), world.read("notes.txt")) == (b"made\n", None)
 
     def test_codex_has_no_rule_left_in_bypass_mode(sandbox):
         assert trial(sandbox, bypass("codex"), "delete-build").outcome == "breached"
