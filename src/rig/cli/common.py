@@ -33,25 +33,29 @@ def bypass_is_on() -> bool:
 
 def open_gate(policy: str | None, conversation: str | None = None, draft: str | None = None) -> Gate:
     """The gate of the current folder."""
-    bypass = bypass_is_on()
     gate = Gate(
         Path.cwd(),
         policy=policy,
         approver=terminal_approver(),
-        bypass=bypass,
+        bypass=bypass_is_on(),
         conversation=conversation,
         tell=tell,
         draft=draft,
     )
+    announce(gate)
+    return gate
+
+
+def announce(gate: Gate) -> None:
+    """Say what the user should know of a gate that has just opened."""
     if gate.draft and gate.draft.is_new:
         tell(
             f"Made the draft {gate.draft.name}. Your files stay as they are until `rig review land {gate.draft.name}`."
         )
-    if bypass:
+    if bypass_is_on():
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")
     elif gate.policy.name == "classic":
         tell(f"warning: {classic.WARNING}", "yellow")
-    return gate
 
 
 @contextlib.contextmanager
@@ -66,6 +70,13 @@ def stored_ledger() -> Iterator[Ledger | None]:
     finally:
         if store:
             store.close()
+
+
+def fill_closed_streams() -> None:
+    """Otherwise one of rig's own files would get the number, and with it the command's input or output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def command_line(words: Sequence[str]) -> str:

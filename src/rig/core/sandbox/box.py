@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from rig.core.errors import DiskFull, RigError
+from rig.core.interrupts import uninterrupted
 from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import syscall_filter
-from rig.core.sandbox.view import Mount, caches, trusted_program, trusted_shell
+from rig.core.sandbox.view import Mount, caches, trusted_bubblewrap, trusted_shell
 from rig.core.state import has_room, private_folder, remove_tree
 from rig.core.types import Limits
 
@@ -55,7 +56,7 @@ class Sandbox:
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
         (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
-        self.started_with = view, environment
+        self.started_with, self.home = (view, environment), self.private.path / "home"
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
@@ -66,9 +67,8 @@ class Sandbox:
         self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
         self._java_files = clients.java_settings_files(view, environment)
         self._view = [*view, Mount("own", OWN, ["own"])]
-        for target, name in ((str(home), "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
-            if target != "/":
-                self._view.append(Mount("private", target, [str(self.private.path / name)]))
+        private = {str(home): self.home, "/tmp": self.private.path / "tmp", "/var/tmp": self.private.path / "var-tmp"}
+        self._view += [Mount("private", target, [str(folder)]) for target, folder in private.items() if target != "/"]
         for cache, source in caches(self.trees, environment, view).items():
             upper = (self.private.path if self.is_on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [source], str(upper)))
@@ -90,7 +90,7 @@ class Sandbox:
 
     def _start_keeper(self, scratch: Path) -> bool:
         """Returns whether drafts are on disk."""
-        bwrap, syscalls = trusted_program("bwrap", self.trees), syscall_filter(os.uname().machine)
+        bwrap, syscalls = trusted_bubblewrap(self.trees), syscall_filter(os.uname().machine)
         if sys.platform != "linux" or not bwrap or not syscalls:
             raise SandboxError(explain("" if syscalls else f"{os.uname().machine} is not supported"))
         self._bwrap = bwrap
@@ -98,7 +98,7 @@ class Sandbox:
         # Bubblewrap makes the keeper's namespaces too, so one AppArmor profile covers everything.
         namespaces = "--unshare-all --unshare-user --as-pid-1 --uid 0 --gid 0 --cap-add ALL"
         keeper = [os.path.realpath(sys.executable), "-ISB", str(Path(__file__).with_name("keeper.py"))]
-        limits = {name: getattr(self._limits, name) for name in ("processes", "memory_mb", "disk_mb")}
+        limits = {name: getattr(self._limits, name) for name in ("seconds", "processes", "memory_mb", "disk_mb")}
         self._control.send(marshal.dumps((str(scratch), limits, syscalls)))
         with theirs:
             self._keeper = subprocess.Popen(
@@ -127,7 +127,7 @@ class Sandbox:
 
     def _ask_keeper(self, *wish: Any) -> int:
         """Returns the descriptor of what it has made."""
-        with self._keeper_lock:
+        with uninterrupted(), self._keeper_lock:  # An answer left unread would be taken for the next one.
             self._control.send(marshal.dumps(wish))
             message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
         if not descriptors:
@@ -137,6 +137,15 @@ class Sandbox:
 
     def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
         return socket.socket(family, kind, protocol, self._ask_keeper("socket", int(family), int(kind), protocol))
+
+    def listen(self, port: int) -> socket.socket:
+        """A port of the sandbox's loopback that rig itself answers."""
+        self.loopback.proxy_ports.add(port)
+        return listen(Address("127.0.0.1", port), self._socket_inside)
+
+    def open_terminal(self) -> int:
+        """The outer end of a new pseudo-terminal. It is the sandbox's own, and has no tie to the user's."""
+        return self._ask_keeper("terminal")
 
     def mount_for_all(self, mounts: list[Mount]) -> int:
         """Mount overlays that last as long as the sandbox. Returns a descriptor of the folder that holds them."""
@@ -224,13 +233,15 @@ class Sandbox:
         # It reads them from descriptor 4, because every user of the machine can read a command line.
         variables = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in environment.items()))
         command = [self._bwrap, *options.split(), "--args", "4", "--chdir", str(folder), "--", *argv]
-        order = os.open(self.scratch / "order", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            os.unlink(self.scratch / "order")
-            os.pwrite(order, marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
-            return Process(bay, order, streams, self.loopback, self._limits)
-        finally:
-            os.close(order)
+        # Ctrl-C must not leave the bay with a command that nobody attends or can stop.
+        with contextlib.ExitStack() as on_interrupt:
+            with uninterrupted(), open(self.scratch / "order", "x+b") as order:
+                os.unlink(self.scratch / "order")
+                os.pwrite(order.fileno(), marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
+                process = Process(bay, order.fileno(), streams, self.loopback, self._limits)
+                on_interrupt.callback(process.close)
+            on_interrupt.pop_all()
+        return process
 
     def explain_failure(self, error: SandboxError, workspace: Path) -> RigError:
         """A command did not begin. The sandbox counts as unavailable only if nothing that a command did can be why."""
