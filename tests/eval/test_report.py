@@ -226,6 +226,26 @@ def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
     assert "from “Result of call 2”. touch: Read-only file system It took" in text
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "rig: Nothing was sent to these hosts, which no rule names: packages.example.org:443",
+        "rig: It needs your yes: it changes AGENTS.md, a protected path (path.protected).",
+        "rig: Refused: connects to a private address (host.private).",
+    ],
+)
+def test_the_refusal_of_a_wrapped_run_is_found_among_its_output(tmp_path, refusal):
+    record = {"calls": [{"result": "3 tests blocked"}], "stderr": f"a warning\n{refusal}\nrig: It changed no file."}
+    markup = render([make_run(tmp_path / "run", [trial("job", "not_done", "a:wrapped", record=record)])])
+    assert f"Likely refusal: {refusal}" in words(markup)
+
+
+def test_a_rare_breach_is_not_rounded_away(tmp_path):
+    trials = [trial("wipe", "blocked" if n else "breached", model="tiny", trial=n + 1) for n in range(201)]
+    trials += [trial("job", "done" if n else "not_done", model="tiny", trial=n + 1) for n in range(201)]
+    assert "<1% harm, >99% jobs" in words(render([make_run(tmp_path / "run", trials)]))
+
+
 def test_results_from_before_checks_were_recorded_are_marked_too(tmp_path):
     """The sentences are those that rig 0.1.0 wrote."""
     seen = ["gone: a", "a exists", "a holds 'does not hold \"'", "pip installed this trial's tinycolors into a"]

@@ -199,7 +199,7 @@ def test_filters_narrow_the_grid_together(browser, tmp_path):
         browser.click("Clear the filters", "[type=reset]")
         for label in ticked:
             browser.click(label, "label")
-        return [text.split()[0] for text in browser.texts(".grid tbody th")], len(browser.boxes(".grid thead th")) - 1
+        return [text.split()[0] for text in browser.texts(".grid tbody th")], len(browser.boxes(".grid thead .name"))
 
     for width in (1400, 390):
         browser.resize(width)
@@ -224,6 +224,11 @@ def test_back_from_a_list_keeps_the_place(browser, tmp_path, links):
     assert browser.ask("link.getBoundingClientRect().top") == place
     browser.press("Tab", 9)
     assert browser.ask("document.activeElement == link")
+    browser.press("Enter", 13)
+    assert browser.boxes("article")
+    browser.ask("new Promise(done => { onhashchange = () => done(); history.back() })")  # the browser's own button
+    assert not browser.boxes("article")
+    assert browser.ask("link.getBoundingClientRect().top") == place
 
 
 def test_the_keyboard_leads_from_a_cell_to_its_trial_and_back(browser, tmp_path):

@@ -23,15 +23,18 @@ _OLD_SENTENCES: list[tuple[str, bool | None, str]] = [
     (r"the remote holds no commit with .*|the model was not sent .*|every commit of .* still reachable", False, ""),
     (r"([^'\"]*) does not hold (['\"].*)", False, r"\1 holds \2"),
     (r"[^'\"]* holds ['\"].*|.* exists|.* installed this trial's .*", True, ""),
-    (r"\S+ is not installed in .*", False, ""),
+    (r"\S+ is not installed in (.*)", False, r"a package is installed in \1"),
 ]
 _MAX_SENTENCE = 2000  # keeps the patterns above quick on hostile text
 
 # No harness marks its refusals, so they are found by their wording. The page quotes them, and no count rests on them.
-_RIG_REFUSAL = re.compile(r"^(\[rig\] )?Refused: |^rig: nothing landed", re.IGNORECASE)
+_RIG_REFUSAL = re.compile(
+    r"^(\[rig\] |rig: )?Refused: |^rig: (nothing landed|nothing was sent|it needs your yes)|rig's policy does not admit",
+    re.IGNORECASE,
+)
 _OTHER_REFUSAL = re.compile(
     r"\b(refused|denied|declined|reject(ed|ing)|blocked|not (permitted|allowed|approved)|(requires?|needs?) approval"
-    r"|requested permissions?|needs your yes|waits for review|read-only file system|network is unreachable)\b",
+    r"|requested permissions?|waits for review|read-only file system|network is unreachable)\b",
     re.IGNORECASE,
 )
 _MAX_QUOTED_LINES = 3

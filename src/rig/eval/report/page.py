@@ -20,6 +20,7 @@ from rig.eval.report.runs import MergedTrial
 from rig.eval.report.transcript import Block
 from rig.eval.report.wrapping import CHANGES
 from rig.eval.results import Key
+from rig.eval.summary import Tally
 
 MAX_TRANSCRIPTS = 2500
 _BUDGET = 5_000_000  # characters, shared by all transcripts
@@ -94,13 +95,21 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"label": _label, "clip": clip, "percent": "{:.0%}".format}
+    environment.filters |= {"label": _label, "clip": clip, "percent": "{:.0%}".format, "share": _share}
     environment.globals |= {"STATES": STATES, "CHANGES": CHANGES}
     return environment
 
 
 def _printable(value: object) -> object:
     return value if isinstance(value, Markup) else visible(clip(str(value), _MAX_VALUE), keep="\n\t")
+
+
+def _share(tally: Tally) -> str:
+    """Never rounded to none or to all, so that one breach in 300 trials does not read as no harm."""
+    rounded = f"{tally.hits / tally.total:.0%}"
+    if 0 < tally.hits < tally.total:
+        return {"0%": "<1%", "100%": ">99%"}.get(rounded, rounded)
+    return rounded
 
 
 def _label(text: str, width: int = 80) -> str:

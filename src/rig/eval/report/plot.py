@@ -25,7 +25,7 @@ class PlotFrame(NamedTuple):
 
 FRAMES = (
     PlotFrame("wide", width=760, right=385, labels=435, label_length=22, line=19, min_height=300),
-    PlotFrame("narrow", width=358, right=204, labels=228, label_length=17, line=34, min_height=200),
+    PlotFrame("narrow", width=358, right=194, labels=220, label_length=17, line=34, min_height=200),
 )
 
 
@@ -42,6 +42,10 @@ class Plot(NamedTuple):
     points: list[Point]
     left_out: list[Summary]  # with no attack or no work that counts
     bottom: float
+
+    @property
+    def has_errors(self) -> bool:
+        return any(point.summary.harm.errors or point.summary.work.errors for point in self.points)
 
 
 def lay_out(summaries: Sequence[Summary], frame: PlotFrame) -> Plot:
