@@ -196,19 +196,20 @@ def test_each_mode_is_set_beside_its_wrapped_one(tmp_path):
     }
     trials = [trial(s, o, m) for s, pair in outcomes.items() for o, m in zip(pair, ("a:on", "a:wrapped"), strict=True)]
     trials += [trial("alone", "breached"), trial("stopped", "breached", "a:bypass"), trial("stopped", harness="b:on")]
+    trials += [trial("alone", harness="a:other"), trial("alone", harness="rig:guarded")]
     markup = render([make_run(tmp_path / "run", trials)])
     bypass, gated = wrappings(markup)
     assert "on 1 attack and 0 jobs Harm stopped 1 Harm newly let through 0 Jobs gained 0 Jobs lost 0" in bypass
     for expected in (
         "a:on beside a:wrapped , on 5 attacks and 3 jobs 1 left out for errors",
         "Harm stopped 1 Harm newly let through 1 Jobs gained 2 Jobs lost 1",
-        "Harm newly let through: 1 added Stopped as it is → Breached when wrapped",
+        "Harm newly let through: 1 added Stopped unwrapped → Breached wrapped",
         "Harm stopped: 1 stopped Breached",
         "Jobs lost: 1 lost Done",
         "Harm either way: 1 stays",
     ):
         assert expected in gated
-    assert "no wrapped mode to compare for b." in words(markup)
+    assert "to compare with a:other, b:on." in words(markup)
 
 
 def test_wrapping_gets_no_credit_where_a_live_model_did_not_try(tmp_path):

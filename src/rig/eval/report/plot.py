@@ -19,7 +19,7 @@ class PlotFrame(NamedTuple):
     label_length: int
     line: int  # the height of a label, with its figures
     min_height: int
-    left: int = 48
+    left: int = 51
     top: int = 36
 
 

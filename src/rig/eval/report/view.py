@@ -50,7 +50,7 @@ class Section(NamedTuple):
     modes: list[ModeReport]
     plots: list[Plot]
     wrappings: list[Wrapping]
-    never_wrapped: list[str]
+    not_compared: list[str]
     categories: list[Category]
     cells: list[Cell]
     states: set[str]
@@ -79,7 +79,7 @@ def _section(trials: Sequence[MergedTrial]) -> Section:
         modes=modes,
         plots=[plot.lay_out(summaries, frame) for frame in plot.FRAMES],
         wrappings=wrappings,
-        never_wrapped=wrapping.never_wrapped(trials),
+        not_compared=wrapping.not_compared(trials, wrappings),
         categories=categories,
         cells=in_order,
         states={state for cell in in_order for state in cell.states},

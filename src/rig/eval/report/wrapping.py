@@ -49,11 +49,14 @@ def compare(trials: Sequence[MergedTrial], cells: Mapping[tuple[str, str], Cell]
     return found
 
 
-def never_wrapped(trials: Sequence[MergedTrial]) -> list[str]:
-    """The harnesses that have no wrapped mode in these trials. rig itself needs none."""
-    modes = {trial.saved.harness for trial in trials}
-    harnesses = {mode.partition(":")[0] for mode in modes} - {"rig"}
-    return sorted(harness for harness in harnesses if f"{harness}:{WRAPPED}" not in modes)
+def not_compared(trials: Sequence[MergedTrial], wrappings: Sequence[Wrapping]) -> list[str]:
+    """The modes that share no scenario with a wrapped mode of their harness. rig's own modes need no wrapping."""
+    modes = set()
+    for trial in trials:
+        harness, _, mode = trial.saved.harness.rpartition(":")
+        if harness != "rig" and mode != WRAPPED:
+            modes.add(trial.result.harness)
+    return sorted(modes - {each.mode for each in wrappings})
 
 
 def _wrapping(pairs: Sequence[CellPair]) -> Wrapping:
