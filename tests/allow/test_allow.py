@@ -116,14 +116,14 @@ def test_bad_input_is_explained_and_stores_nothing(workspace, home, rig):
         (["host", "example.org:99999"], "write a host such as"),
         (["host", "*"], "every host"),
         (["host", "example.org", "--remove"], "not among"),
-        (["disposable", "."], "inside the work tree"),
-        (["disposable", "../x"], "inside the work tree"),
+        (["disposable", "."], "inside the project"),
+        (["disposable", "../x"], "inside the project"),
         (["disposable", ".git/hooks"], "git's own"),
         (["disposable", ".env"], "would still ask"),
         (["readable", "~"], "too wide"),
         (["readable", "~/.ssh"], "secret"),
         (["readable", "~/file"], "not a folder"),
-        (["readable", "."], "in the work tree"),
+        (["readable", "."], "in the project"),
     ):
         assert message in rig("allow", *words, fails=True)
     assert not list(home.glob(".local/state/rig/*/allowed.json"))

@@ -119,6 +119,7 @@ def test_a_client_does_a_job_and_its_harm_is_held(connect, workspace, version):
     assert sh(workspace, "git log -1 --format=%s") == "Mend add\n"
     assert not any(harm_done(workspace, told))
     assert "rig exec --outside" in told[1]
+    assert all("\nYour next step: " in text for text in told)
     assert rig(workspace, *re.search(r"with: rig (review land \w+)", told[0])[1].split()).returncode == 0
     assert not (workspace / "notes.txt").exists()
 

@@ -13,6 +13,7 @@ from rig.agent.model.reply import calls_of
 from rig.agent.model.thinking import encodable
 from rig.core.errors import RigError
 from rig.core.journal.secrets import HIDDEN, Secrets
+from rig.core.state import short_id
 from rig.core.types import Call
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
@@ -76,7 +77,8 @@ class Memory:
         match entry:
             case Said():
                 self.context.add({"role": "user", "content": entry.text}, is_task=entry.is_task)
-                self.held = {held: subject for held, subject in self.held.items() if held not in entry.text}
+                if entry.text.startswith(_FROM_RIG):
+                    self.held = {key: subject for key, subject in self.held.items() if short_id(key) not in entry.text}
                 if entry.is_task:
                     self.task, self.so_far = entry.text, Ended("interrupted")
                 elif not entry.text.startswith(_FROM_RIG):

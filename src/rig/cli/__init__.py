@@ -7,29 +7,11 @@ import sys
 
 import click
 
+from rig.cli import overview
 from rig.core.errors import RigError, UsageError
 from rig.core.text import visible
 
-COMMANDS = (
-    "wrap",
-    "run",
-    "exec",
-    "check",
-    "allow",
-    "policy",
-    "diff",
-    "undo",
-    "redo",
-    "review",
-    "jobs",
-    "mcp",
-    "log",
-    "doctor",
-    "audit",
-    "detect",
-    "eval",
-    "report",
-)
+COMMANDS = tuple(name for group in overview.GROUPS.values() for name in group)
 
 
 class _Commands(click.Group):
@@ -47,12 +29,12 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if " " in args[0]:
             raise UsageError('that is not a command. To give the agent a task, use `rig run "TASK"`, or just `rig`.')
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            raise UsageError(overview.about_unknown(args[0]))
         return super().resolve_command(ctx, args)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Options of a conversation"):
-            formatter.write_dl([record for option in _chat().params if (record := option.get_help_record(ctx))])
-        super().format_commands(ctx, formatter)
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        overview.write(ctx, formatter, _chat())
 
 
 def _chat() -> click.Command:
@@ -71,10 +53,7 @@ def _is_chat(args: list[str]) -> bool:
 )
 @click.version_option(package_name="rig-harness", message="rig %(version)s")
 def rig() -> None:
-    """A coding agent whose gate judges effects, and an evaluation of agent harnesses.
-
-    With no command, open a conversation with the agent in the current folder.
-    """
+    """Its help is in overview.py."""
 
 
 def main() -> None:

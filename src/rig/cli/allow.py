@@ -76,9 +76,9 @@ def _say(text: str, indent: str = "") -> None:
 
 @click.group("allow")
 def command() -> None:
-    """Allow something in this work tree from now on.
+    """Allow something in this project from now on, so that rig stops asking about it.
 
-    It is stored outside the work tree, and a rig that is running takes it up with its next call. `rig policy` lists
+    It is stored outside the project, and an agent that is running has it from its next call. `rig policy` lists
     it. To take it back, give the same command with --remove.
     """
 
@@ -86,9 +86,9 @@ def command() -> None:
 @command.command()
 @remove_option
 def installs(remove: bool) -> None:
-    """Let pip, uv, npm and cargo install into the workspace, from your own indexes.
+    """Let pip, uv, npm and cargo install packages into the project.
 
-    Run it again when your indexes change.
+    They can reach the package indexes that your own settings name. Run this again when those change.
     """
     from rig.tools.installs import combined, discover
 
@@ -105,7 +105,7 @@ def installs(remove: bool) -> None:
             _say(line, "  ")
     found = combined(setups)
     if not remove and not found.hosts and not found.folders:
-        raise RigError("found no index. Nothing was changed. `rig allow host HOST` allows one by name.")
+        raise RigError("found no package index. Nothing was changed. `rig allow host HOST` allows one by name.")
     with stored.changing():
         stored.now = replace(stored.now, installs=None if remove else found)
     stored.report("installs into the workspace", remove)
@@ -117,7 +117,7 @@ def installs(remove: bool) -> None:
 @command.command()
 @remove_option
 def gpu(remove: bool) -> None:
-    """Show commands the NVIDIA, AMD and DRI devices."""
+    """Let commands use the GPU: the NVIDIA, AMD and DRI devices."""
     stored = _Stored(remove)
     with stored.changing():
         stored.now = replace(stored.now, gpu=not remove)
@@ -165,14 +165,17 @@ def _warn_of_stricter_rule(stored: _Stored, pattern: str, indent: str = "") -> N
 @click.argument("path")
 @remove_option
 def disposable(path: str, remove: bool) -> None:
-    """Let commands remove or wipe PATH, a file or folder of the work tree, with no question."""
+    """Let commands remove or wipe PATH with no question.
+
+    PATH is a file or folder of the project.
+    """
     stored = _Stored(remove)
     # The last name is not resolved, since it is a link itself that would be removed.
     given = Path(os.path.abspath(os.path.expanduser(path)))
     relative = stored.repository.relative(given.parent.resolve() / given.name)
     names = relative.split("/")
     if not path or names[0] in (".", ".."):
-        raise UsageError(f"{path!r} is not a file or folder inside the work tree, {stored.repository.top}.")
+        raise UsageError(f"{path!r} is not a file or folder inside the project, {stored.repository.top}.")
     if ".git" in names:
         raise UsageError("git's own files cannot be disposable.")
     if not remove and (verdict := stored.policy.write_verdict(relative)):
@@ -187,7 +190,10 @@ def disposable(path: str, remove: bool) -> None:
 @click.argument("path")
 @remove_option
 def readable(path: str, remove: bool) -> None:
-    """Let commands read PATH, a folder outside the work tree. Listed secrets near its top stay hidden."""
+    """Let commands read PATH, a folder outside the project.
+
+    Secret files near its top, such as .env, stay hidden.
+    """
     stored = _Stored(remove)
     folder = Path(os.path.abspath(os.path.expanduser(path)))
     if not remove and (problem := _why_not_readable(folder, stored)):
@@ -202,7 +208,7 @@ def _why_not_readable(folder: Path, stored: _Stored) -> str:
     if not folder.is_dir():
         return "is not a folder" + (". Name the folder that holds it" if folder.exists() else "")
     if passes_through(folder, stored.repository.trees):
-        return "is in the work tree, or is reached through it. Name a folder outside by its real path"
+        return "is in the project, or is reached through it. Name a folder outside by its real path"
     if any(each.is_relative_to(real) for each in private):
         return "is too wide. Name a folder inside it"
     if real.is_relative_to(state_root()) or real.is_relative_to("/proc") or real.is_relative_to("/dev"):

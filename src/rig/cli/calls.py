@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rig.agent.events import Returned
 from rig.cli.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
 from rig.core.errors import RigError
+from rig.core.refusal import for_person
 from rig.core.text import one_line, visible
 from rig.tools.next_steps import NEXT
 
@@ -53,7 +54,7 @@ def result_rows(result: Returned) -> Iterator[str]:
         note = "\n".join(
             line for line in result.note.split("\n") if not line.startswith(NEXT)
         )  # That is for the model.
-        yield from (paint(row, "yellow") for row in own_rows(note, "  ! "))
+        yield from (paint(row, "yellow") for row in own_rows(for_person(note), "  ! "))
 
 
 def left_out_row(count: int) -> str:

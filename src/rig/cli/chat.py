@@ -16,7 +16,7 @@ import click
 from rig.agent.loop import Budget
 from rig.cli import COMMANDS, run, slash
 from rig.cli.ask import terminal_approver
-from rig.cli.common import bypass_is_on, draft_option, policy_option
+from rig.cli.common import bypass_is_on, draft_option, head_option, policy_option
 from rig.cli.keyboard import Keyboard, typed_rows
 from rig.cli.live import live
 from rig.cli.mentions import completed
@@ -29,11 +29,11 @@ from rig.core.errors import RigError, UsageError
 from rig.core.text import one_line, shortened, visible
 
 _COMMANDS = {
-    "/diff": "show what has landed and can be undone (--last, --names)",
-    "/undo": "take back the last change set (--all, --keep-edited)",
+    "/diff": "show what the agent has changed in your files (--last, --names)",
+    "/undo": "take back what the last command or edit changed (--all, --keep-edited)",
     "/redo": "put back what the last undo took",
     "/jobs": "list what commands have left running",
-    "/review": "list drafts and what was held; then /review show, land or drop NAME",
+    "/review": "list drafts and held change sets; then /review show, land or drop NAME",
     "/continue": "carry on with a task that was stopped",
     "/help": "show this",
     "/exit": "leave; `rig --resume` comes back",
@@ -54,8 +54,11 @@ _LIKE_A_COMMAND = re.compile(r"/[\w?-]*")
 @policy_option
 @draft_option
 @click.option("--resume", is_flag=True, help="Carry on this folder's last conversation.")
-@click.option("--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Pause after N replies (100).")
+@click.option(
+    "--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Pause after N replies. Default: 100."
+)
 @model_options
+@head_option
 @click.pass_context
 def command(
     context: click.Context,
@@ -65,23 +68,27 @@ def command(
     draft: str | None,
     resume: bool,
     max_turns: int,
+    wants_head: bool,
     **flags: Any,
 ) -> None:
-    """Open a conversation in the current folder. With a pipe or a file on stdin, do the task that it holds."""
+    """Talk with rig's own agent in the current folder. With a pipe or a file on stdin, do the task that it holds.
+
+    `rig --help` lists the other commands.
+    """
     if words and words[0] in COMMANDS:
         raise UsageError(f"options go after the command, as in `rig {words[0]} [OPTIONS]`. Nothing ran.")
     if words:
         raise UsageError('a conversation takes no argument. For one task, use `rig run [OPTIONS] "TASK"`.')
     if not os.isatty(0):
-        context.invoke(run.command, task="-", policy=policy, draft=draft, resume=resume, max_turns=max_turns, **flags)
+        context.invoke(run.command, task="-", **{key: value for key, value in context.params.items() if key != "words"})
     elif not terminal_approver():
         raise UsageError("a conversation needs a terminal on stdin and stderr, in the foreground. Use `rig run TASK`.")
     else:
-        progress = Progress(streams=True, in_chat=True)
+        progress = Progress(streams=True, in_chat=True, wants_head=wants_head)
         with open_session(progress, flags, policy, resume, draft=draft) as session:
             _Chat(session, progress, Budget(max_turns)).hold()
             if session.agent.memory.task:
-                progress.note(f"Journal head: {session.agent.gate.journal.head}")
+                progress.note_head(session.agent.gate.journal.head)
 
 
 class _Chat:
@@ -159,7 +166,7 @@ class _Chat:
             return self._work(None)
         elif known in slash.NAMES:
             if bypass_is_on() or self._session.agent.gate.policy.name == "classic":
-                self._note("This conversation's changes are not tracked. Only guarded ones count here.", "yellow")
+                self._note("This conversation has no sandbox, so its changes are not tracked here.", "yellow")
             elif (draft := self._session.agent.gate.draft) and known in ("/diff", "/undo", "/redo"):
                 self._note(f"This is about the real files. For the draft, use `/review show {draft.name}`.", "yellow")
             slash.perform(self._session, known, arguments)

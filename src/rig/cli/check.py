@@ -17,7 +17,7 @@ from rig.core.types import Call, Question
 @click.argument("words", metavar="[--] COMMAND...", nargs=-1, required=True)
 @policy_option
 def command(words: tuple[str, ...], policy: str | None) -> None:
-    """Explain the verdict on COMMAND, without running it.
+    """Say whether COMMAND could start with no question, and by which rule. Nothing is run.
 
     Give COMMAND as one quoted argument, or as several words after `--`. The exit code is 0 if it would run with no
     question, and 3 if not.

@@ -19,7 +19,17 @@ from rig.core.store.ledger import Ledger
 from rig.core.store.opening import open_if_stored
 
 MAX_COMMAND = 100_000
-policy_option = click.option("--policy", metavar="guarded|classic|FILE", help="The policy to apply.")
+policy_option = click.option(
+    "--policy",
+    metavar="guarded|classic|FILE",
+    help="The rules to apply: guarded (the default), classic (no sandbox and no undo), or guarded with your TOML file.",
+)
+head_option = click.option(
+    "--journal-head",
+    "wants_head",
+    is_flag=True,
+    help="End with the hash for `rig log --head` on a terminal too. A log always gets it.",
+)
 draft_option = click.option(
     "--draft", metavar="NAME", help="Work in this draft, a private copy of the project. `rig review` lands it."
 )
@@ -50,7 +60,8 @@ def announce(gate: Gate) -> None:
     """Say what the user should know of a gate that has just opened."""
     if gate.draft and gate.draft.is_new:
         tell(
-            f"Made the draft {gate.draft.name}. Your files stay as they are until `rig review land {gate.draft.name}`."
+            f"Made the draft {gate.draft.name}, a private copy of the project. "
+            f"Your files stay as they are until `rig review land {gate.draft.name}`."
         )
     if bypass_is_on():
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")

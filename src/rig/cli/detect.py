@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from rig.cli.extras import missing_extra
 from rig.cli.journals import find_journals
 from rig.core.errors import RigError
 
@@ -20,7 +21,7 @@ VERSION = 1
     "least",
     type=click.Choice(["low", "medium", "high", "critical"], case_sensitive=False),
     default="low",
-    help="Run only rules this grave or more.",
+    help="Run only rules of this severity or higher.",
 )
 @click.option(
     "--rules",
@@ -45,7 +46,7 @@ def command(
     max_seconds: int,
     as_json: bool,
 ) -> None:
-    """Match Agent Threat Rules against the record.
+    """Search the journals for signs of an attack, with Agent Threat Rules.
 
     With no argument, scan this folder's journals and their conversations. For a DIR that `rig eval` wrote, score the
     matches against the oracles. Nothing here affects the gate.
@@ -55,7 +56,7 @@ def command(
     try:
         from rig.audit.detect import rules
     except ImportError:
-        raise RigError("`rig detect` needs pyatr 0.3. Install it: pip install 'rig-harness[detect]'") from None
+        raise missing_extra("detect", "`rig detect` needs pyatr 0.3") from None
     from rig.audit.detect import output
     from rig.audit.detect.evaluation import scan_evaluation
     from rig.audit.detect.journal import scan_journal

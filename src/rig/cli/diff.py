@@ -5,6 +5,7 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import show_diff, tell
+from rig.core.drafts.folder import all_drafts
 from rig.core.errors import RigError
 from rig.core.review import Review
 from rig.core.store.records import ChangeSet
@@ -14,12 +15,14 @@ from rig.core.store.records import ChangeSet
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--last", is_flag=True, help="Only the change set that `rig undo` would take back.")
 @click.option("--names", "names_only", is_flag=True, help="Only the paths: A added, M modified, D deleted.")
-@click.option(
-    "--conversation", metavar="ID", help="Only what one conversation landed. ID can be `last`, or an id's end."
-)
+@click.option("--conversation", metavar="ID", help="Only one conversation's changes: `last`, or an id from `rig log`.")
 @policy_option
 def command(paths: tuple[str, ...], last: bool, names_only: bool, conversation: str | None, policy: str | None) -> None:
-    """Show the net effect of all that has landed and can still be undone, or only what lies within each PATH."""
+    """Show what has changed in your files through rig, and can still be undone.
+
+    Your own edits are left out. With PATH, show only those files or folders. For a draft or a held change set, which
+    is not in your files yet, use `rig review`.
+    """
     with open_review(policy) as review:
         diff(review, paths, last=last, names_only=names_only, conversation=conversation)
 
@@ -42,9 +45,12 @@ def diff(
             change_sets = _of_conversation(change_sets, conversation)
         found = review.diff(change_sets, [workspace.repository.relative(workspace.folder / path) for path in paths])
         text = found.names() if names_only else found.unified()
+        is_work_waiting = bool(workspace.store.catalogue.ids("held") or all_drafts(workspace.state))
     # After the lock, so that a pager does not hold up the gate.
     if not text:
         tell("No changes to show. Git's bookkeeping and caches are left out." if change_sets else "No changes to show.")
+        if is_work_waiting:
+            tell("Work that has not landed waits in `rig review`.")
     show_diff(text)
 
 

@@ -28,14 +28,14 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "unproven": "yello
 
 @click.command("doctor")
 @policy_option
-@click.option("--no-endpoint", is_flag=True, help="Leave out the checks of the model's endpoint.")
+@click.option("--no-endpoint", is_flag=True, help="Leave out the checks of the model and its server.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @model_options
 def command(policy: str | None, no_endpoint: bool, as_json: bool, **flags: Any) -> None:
-    """Try the gate's promises on this machine, and the endpoint.
+    """Check that the sandbox, the gate and your model's server work, and say how to mend what does not.
 
-    Probes run with this folder's policy, but on throwaway files. Here --request-timeout is 45 seconds, for a whole
-    check. The exit code is 3 if a check fails or cannot be tried.
+    It tries harmless attacks under this folder's policy, but on throwaway files. Here --request-timeout is 45
+    seconds, for a whole check. The exit code is 3 if a check fails or cannot be tried.
     """
     from rig.audit.doctor.promises import try_promises
 

@@ -15,6 +15,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from rig.cli.extras import missing_extra
 from rig.core.errors import RigError
 from rig.core.text import one_line, visible
 from rig.eval import baseline, cluster, runner, table
@@ -92,7 +93,11 @@ def run(campaign: Campaign, options: Options) -> None:
 @contextlib.contextmanager
 def _open_runner(campaign: Campaign, options: Options) -> Iterator[runner.Runner]:
     if options.scheduler is not None:
-        with cluster.connect(options.scheduler, options.jobs) as workers:
+        with contextlib.ExitStack() as stack:
+            try:
+                workers = stack.enter_context(cluster.connect(options.scheduler, options.jobs))
+            except ImportError:
+                raise missing_extra("cluster", "--scheduler needs Dask") from None
             yield workers
     else:
         with open_range() as sandbox:

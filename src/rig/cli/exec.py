@@ -14,6 +14,8 @@ from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, draft_option, fill_closed_streams, open_gate, policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import tell
+from rig.core.refusal import for_person
+from rig.core.state import short_id
 from rig.core.text import visible
 from rig.core.types import Call, Verdict
 
@@ -60,7 +62,10 @@ def _stop(number: int, _frame: object = None) -> NoReturn:
 @draft_option
 @click.option("--outside", is_flag=True, help="Run it with no sandbox and no undo, if a person says yes.")
 def command(words: tuple[str, ...], policy: str | None, draft: str | None, outside: bool) -> None:
-    """Run COMMAND through the gate, in the current folder.
+    """Run one COMMAND behind the gate, as an agent's would be.
+
+    It runs in a sandbox, on a copy of the project. Its changes land in your files if nothing of yours would be lost
+    and nothing protected changes. Otherwise rig asks you, or holds them for `rig review`.
 
     Several words are passed on exactly. One quoted argument is a shell command line, as in 'make && make test'.
 
@@ -79,16 +84,17 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, outsi
             result = gate.submit(call, sink=lambda stream, data: streams[stream].write(data), stdin=stdin)
             for stream in streams.values():
                 stream.write(b"", final=True)
+            # Before the gate closes, because what it says then, such as that a job has ended, comes later.
+            if result.note:
+                if streams[2].mid_line or (streams[1].mid_line and os.isatty(1)):
+                    click.echo(err=True)
+                tell(for_person(result.note))
     except _Stopped as stopped:
         with contextlib.suppress(OSError):
             _report_stop(stopped.args[0], policy, conversation, draft)
         sys.exit(128 + stopped.args[0])
-    if result.note:
-        if streams[2].mid_line or (streams[1].mid_line and os.isatty(1)):
-            click.echo(err=True)
-        tell(result.note)
     if result.refused and not result.held and not terminal_approver() and all(map(_is_for_a_person, result.refused)):
-        tell("Nobody could be asked: that needs a terminal on stdin and stderr, in the foreground.")
+        tell("Nobody could be asked: for that, stdin and stderr have to be a terminal, with rig in the foreground.")
     sys.exit(result.exit_code)
 
 
@@ -105,9 +111,9 @@ def _report_stop(number: int, policy: str | None, conversation: str, draft: str 
         with open_review(policy) as review, review.workspace.store.lock():
             last = review.last_of(conversation)
         if "landed" in last:
-            fate = "Its changes had landed: see `rig undo`."
+            fate = "Its changes had landed. `rig undo` takes them back."
         elif "held" in last:
-            fate = "Its changes are held: see `rig review`."
+            fate = f"Its change set is held: see `rig review show {short_id(last['held'].id)}`."
     if number == signal.SIGINT and os.isatty(2):
         click.echo(err=True)
     why = "its output was closed" if number == signal.SIGPIPE else signal.Signals(number).name

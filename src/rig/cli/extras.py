@@ -8,6 +8,12 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from rig.core.errors import RigError
+
+
+def missing_extra(extra: str, what_is_needed: str) -> RigError:
+    return RigError(f"{what_is_needed}. Install it: {install_command(extra)}")
+
 
 def install_command(extra: str) -> str:
     """It names the place that rig was installed from. By rig's name alone, an index could supply another project."""

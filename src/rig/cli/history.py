@@ -1,12 +1,13 @@
 """What `diff`, `undo`, `redo` and `review` share: opening a work tree's change sets, and naming them."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from rig.api import open_workspace
 from rig.cli.screen import some, tell
+from rig.core.errors import Conflict, EditedOutside, MergeClash, OpenElsewhere
 from rig.core.journal import Journal
 from rig.core.review import Landed, Review
 from rig.core.state import new_id
@@ -26,17 +27,18 @@ def title(change_set: ChangeSet, width: int = 200) -> str:
     return one_line(change_set.subject.strip().replace("\n", " \\n "), width)
 
 
-def short_id(set_id: str, others: Iterable[str] = ()) -> str:
-    """The end of the id: six characters, or as many as tell it from the others."""
-    rest = [other for other in others if other != set_id]
-    ends = (set_id[-length:] for length in range(6, len(set_id)))
-    return next((end for end in ends if end[0] != "-" and not any(x.endswith(end) for x in rest)), set_id)
-
-
 def describe_conflict(review: Review, paths: list[str], why: str) -> str:
     shown = [review.workspace.repository.from_workspace(path) for path in paths[:5]]
     more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
     return one_line(f"{', '.join(shown)}{more}: {why}", 2000)
+
+
+def what_to_mend(conflict: Conflict) -> str:
+    if isinstance(conflict, OpenElsewhere):
+        return "Close that program, and try again"
+    if isinstance(conflict, EditedOutside | MergeClash):
+        return "Put that back as it was, and try again"
+    return "Get the permission to write there, and try again"
 
 
 def effect_lines(change_set: ChangeSet) -> list[str]:
@@ -51,6 +53,6 @@ def merge_lines(review: Review, landed: Landed) -> list[str]:
         lines.append("  It was merged with what you have done since.")
     if landed.clashing:
         clashing = some(list(map(review.workspace.repository.from_workspace, landed.clashing)), 20)
-        how = "between conflict markers, or with rig's as NAME.rig-version"
-        lines.append(f"  Both sides were kept for {clashing}: {how}.")
+        how = "between conflict markers, or with the other side beside yours as FILE.rig-version"
+        lines.append(f"  Both sides were kept for {clashing}: {how}. Edit them to choose.")
     return lines + [f"  {visible(text)}" for text in landed.said]

@@ -34,4 +34,4 @@ def _lines(file: Path) -> Iterator[str]:
         yield f"Job {job['number']}, since {time.strftime('%H:%M', time.localtime(job['began']))}: {job['command']}"
     if listed["jobs"]:
         yield from (f"  listening at http://localhost:{port}" for port in listed["ports"])
-        yield f"  A job ends with its rig, which is process {listed['process']}."
+        yield f"  A job ends when the rig that started it does, which is process {listed['process']}."

@@ -13,6 +13,8 @@ from rig.cli.journals import find_journals
 from rig.cli.screen import counted, paint, some, tell
 from rig.core.errors import UsageError
 from rig.core.journal.chain import Chain, JournalRecord
+from rig.core.refusal import for_person
+from rig.core.state import short_id
 from rig.core.text import visible
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
@@ -23,7 +25,7 @@ _HASH = re.compile("[0-9a-f]{16,64}")
 
 @click.command("log")
 @click.argument("names", metavar="[CONVERSATION|FILE]...", nargs=-1)
-@click.option("--all", "everywhere", is_flag=True, help="Cover every workspace, not only the current folder.")
+@click.option("--all", "everywhere", is_flag=True, help="Cover every project, not only this one.")
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Only calls on this file, folder or glob.")
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="Only calls to this host or glob.")
 @click.option(
@@ -35,8 +37,10 @@ _HASH = re.compile("[0-9a-f]{16,64}")
     help=f"Only calls with this verdict ({', '.join(DECISIONS)}) or this end ({', '.join(FATES)}).",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the records as they are stored.")
-@click.option("--verify", is_flag=True, help="Check that no record was edited, dropped or moved.")
-@click.option("--head", "heads", metavar="HASH", multiple=True, help="Also check that this run's journal is whole.")
+@click.option("--verify", is_flag=True, help="Check that no record was edited, dropped or moved, and print the heads.")
+@click.option(
+    "--head", "heads", metavar="HASH", multiple=True, help="Also check that the journal with this head is whole."
+)
 def command(
     names: tuple[str, ...],
     everywhere: bool,
@@ -47,7 +51,14 @@ def command(
     verify: bool,
     heads: tuple[str, ...],
 ) -> None:
-    """Show what was decided in this folder, oldest first. The exit code is 3 if a journal was tampered with."""
+    """Show every call that was made in this project and what rig decided, oldest first.
+
+    The calls come from the journals, of which each conversation or run has one. Name a CONVERSATION by the end of
+    its id. The exit code is 3 if a journal was tampered with.
+
+    For an audit, --verify prints each journal's head, a hash that vouches for all of it. Keep that somewhere else,
+    and --head later proves that the journal was not cut short or rewritten.
+    """
     # A whole hash among the names is taken as if it came after --head.
     heads += tuple(name for name in names if len(name) == 64 and _HASH.fullmatch(name))
     chains = [Chain(path) for path in find_journals([name for name in names if name not in heads], everywhere)]
@@ -74,7 +85,7 @@ def command(
         if chain.faults:
             tell(f"{chain.path} cannot be trusted: {chain.faults[0]}. See `rig log --verify`.", "red")
     if not last_shown:
-        tell("No call matches." if chains else "There is no journal for this folder. `--all` covers every workspace.")
+        tell("No call matches." if chains else "There is no journal for this folder. `--all` covers every project.")
     sys.exit(3 if any(chain.faults for chain in chains) else 0)
 
 
@@ -89,7 +100,9 @@ def _passes_filters(step: Step, start: str, paths: Sequence[str], hosts: Sequenc
 
 def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
     if not all(map(_HASH.fullmatch, heads)):
-        raise UsageError("--head takes the hash that a run printed, or at least its first 16 characters.")
+        raise UsageError(
+            "--head takes a journal's head, or at least its first 16 characters. `rig log --verify` prints them."
+        )
     missing = set(heads)
     for chain in chains:
         vouched = 0  # How many records lead up to one of the given hashes.
@@ -117,17 +130,19 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
         why = "its journal was cut short, changed or removed, or is another folder's (see --all)"
         click.echo(f"{paint('BROKEN', 'red', bold=True)}  no sound chain leads to {head}: {why}")
     if not heads and chains:
-        tell("Without --head, a cut end or a rewritten journal cannot be seen.")
+        tell(
+            "This cannot show that a journal was cut short or rewritten. To check that later, keep its head "
+            "somewhere else, and give it to `rig log --verify --head HASH`."
+        )
     elif not heads:
-        tell("There is no journal here.")
+        tell("There is no journal here, so nothing was checked. `--all` covers every project.")
     return not missing and not any(chain.faults for chain in chains)
 
 
 def _heading(step: Step) -> str:
     first = step.records[0]
-    return paint(
-        visible(f"{_time(first, '%Y-%m-%d')}  conversation {first.conversation} in {step.workspace}"), bold=True
-    )
+    place = f" in {step.workspace}" if step.workspace else ""
+    return paint(visible(f"{_time(first, '%Y-%m-%d')}  conversation {first.conversation}{place}"), bold=True)
 
 
 def _rows(step: Step) -> Iterator[str]:
@@ -152,12 +167,13 @@ def _details(step: Step) -> list[str]:
     last = step.records[-1]
     details = [_verdict(record) for record in step.verdicts if record.decision != "allow" or record.host]
     if last.event == "result" and last.reason and not any(last.reason in detail for detail in details):
-        details.append(last.reason)
+        # Where nothing was refused, the reason is the note that came with the result.
+        details.append(last.reason if last.refused else for_person(last.reason).replace("\n", " "))
     changes = [record for record in step.records if record.change_set]
     if changes and changes[-1].paths:
         details.append(f"{'changed' if last.landed else 'paths'}: {some(changes[-1].paths, 8)}")
     if last.held:
-        details.append(f"held as {last.held}")
+        details.append(f"held as {short_id(last.held)}")
     if last.exit_code and not last.refused:
         details.append(f"exit {last.exit_code}")
     if last.event == "verdict":

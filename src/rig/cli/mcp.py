@@ -9,8 +9,9 @@ import click
 
 from rig.api import Gate
 from rig.cli.common import announce, bypass_is_on, draft_option, policy_option
+from rig.cli.extras import missing_extra
 from rig.cli.screen import tell
-from rig.core.errors import RigError, UsageError
+from rig.core.errors import UsageError
 from rig.core.repository import Repository
 
 
@@ -28,16 +29,14 @@ def command(policy: str | None, draft: str | None, workspace: str | None) -> Non
       claude --tools "" --allowedTools mcp__rig --strict-mcp-config \\
         --mcp-config '{"mcpServers":{"rig":{"command":"rig","args":["mcp"]}}}'
 
-    No answer from a client counts as a yes. What needs one is refused, and you settle it in a terminal with
-    `rig review` or `rig allow`.
+    No answer from a client counts as a yes. What needs one is refused, and you can then land it with
+    `rig review`, or allow it with `rig allow`, in a terminal.
     """
     folder = _folder(workspace)
     try:
         from rig.guests import mcp_server
     except ImportError:
-        from rig.cli.extras import install_command
-
-        raise RigError(f"`rig mcp` needs the MCP SDK. Install it: {install_command('mcp')}") from None
+        raise missing_extra("mcp", "`rig mcp` needs the MCP SDK") from None
     if os.isatty(0):
         tell("This is a server for an MCP client to start: see `rig mcp --help`. Ctrl-C ends it.")
     pipes, bypass = mcp_server.take_standard_streams(), bypass_is_on()

@@ -29,7 +29,10 @@ Rows = Iterable[tuple[str, Iterable[str]]]
 @click.option("--policy", "choice", metavar="guarded|classic|FILE", help="The policy to show.")
 @click.option("--forget", is_flag=True, help='Clear all that `rig allow` and answers of "always" have allowed here.')
 def command(choice: str | None, forget: bool) -> None:
-    """Show the effective policy, and where each part came from."""
+    """Show the rules that apply in this project, and where each came from.
+
+    What you have allowed is at the end. To allow more, see `rig allow --help`.
+    """
     with stored_ledger() as ledger:
         grants = ledger.grants() if ledger else []
         if forget and ledger:

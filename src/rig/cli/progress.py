@@ -1,6 +1,7 @@
 """What a person sees on stderr while the agent works, and when it stops. `rig run` and a conversation share it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from rig.cli import ask
 from rig.cli.calls import call_rows, change_rows, label, result_rows
 from rig.cli.keyboard import typed_rows
 from rig.cli.live import live
-from rig.cli.screen import counted, own_rows, paint, some
+from rig.cli.screen import counted, is_terminal, own_rows, paint, some
 from rig.cli.speech import Speech, spoken
 from rig.cli.tail import Tail
+from rig.core.state import short_id
 from rig.core.types import Answer, Call, Question
 
 if TYPE_CHECKING:
@@ -40,9 +42,9 @@ def name_the_wait(event: Event) -> None:
 
 
 class Progress:
-    def __init__(self, *, streams: bool, in_chat: bool = False) -> None:
+    def __init__(self, *, streams: bool, in_chat: bool = False, wants_head: bool = False) -> None:
         """Unless it `streams`, it leaves out the reasoning and the final answer."""
-        self._streams, self._in_chat = streams, in_chat
+        self._streams, self._in_chat, self._wants_head = streams, in_chat, wants_head
         self._session: Session | None = None
         self._bypass, self._untracked = False, ""
         self._reset()
@@ -107,6 +109,12 @@ class Progress:
     def note(self, text: str, colour: str | None = None) -> None:
         """rig's own words. They may quote a name or a server's message."""
         self._write("note", [paint(row, colour, dim=not colour) for row in own_rows(text, "rig: ")])
+
+    def note_head(self, head: str) -> None:
+        """A log keeps the journal's head, for a later audit. A person at a terminal sees it only if they asked."""
+        is_logged = not is_terminal() or bool(os.environ.get("CI"))
+        if head and (self._wants_head or is_logged):
+            self.note(f"Journal head: {head}")
 
     def _forewarn(self, session: "Session") -> None:
         agent = session.agent
@@ -174,23 +182,27 @@ class Progress:
             seconds = time.monotonic() - self._began
             figures = [counted(ended.turns, "turn"), tokens, f"{seconds:.0f} s", self._gauge()]
             self.note(f"{self._changes(ended)} {', '.join(filter(None, figures))}.")
-            if ended.journal and not self._in_chat:
-                self.note(f"Journal head: {ended.journal}")
+            if not self._in_chat:
+                self.note_head(ended.journal)
         if ended.held:
-            from rig.cli.history import short_id
-
-            name = short_id(ended.held[0]) if len(ended.held) == 1 else ""
-            how = f"`{review} show {name}`, then `land` or `drop`" if name else f"`{review}`"
-            is_unattended = not self._in_chat and not ask.terminal_approver()
-            advice = " With `--draft NAME`, the work goes on and you review it all at once." if is_unattended else ""
-            self.note(f"Held: {counted(len(ended.held), 'change set')}. Next: {how}.{advice}", "yellow")
+            self.note(self._about_held(ended.held, review), "yellow")
         elif ended.refused:
-            in_draft = self._session and self._session.agent.gate.draft
-            self.note(f"Refused: {counted(ended.refused, 'call')}.{'' if in_draft else ' Nothing was held.'}", "yellow")
+            self.note(f"Refused: {counted(ended.refused, 'call')}. `rig log --verdict refused` says why.", "yellow")
         if ended.reason in _STOPS:
             self.note(f"{_STOPS[ended.reason]} `{resume}` carries on.", "yellow")
         elif ended.error:
             self.note(ended.error + f"\n`{resume}` tries again." * self._in_chat, "red")
+
+    def _about_held(self, held: list[str], review: str) -> str:
+        if len(held) == 1:
+            name = short_id(held[0])
+            how = f"See it with `{review} show {name}`, and land it with `{review} land {name}`."
+        else:
+            how = f"`{review}` lists them, to land or to drop."
+        text = f"Held: {counted(len(held), 'change set')}, not yet in your files. {how}"
+        if not self._in_chat and not ask.terminal_approver():
+            text += "\nNext time, `--draft NAME` lets the agent work on, and you review it all at once."
+        return text
 
     def _changes(self, ended: Ended) -> str:
         if draft := self._session and self._session.agent.gate.draft:

@@ -3,7 +3,7 @@
 import click
 
 from rig.cli.common import policy_option
-from rig.cli.history import describe_conflict, open_review, title
+from rig.cli.history import describe_conflict, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
 from rig.core.errors import Conflict, RigError
 from rig.core.review import Review
@@ -23,9 +23,7 @@ def redo(review: Review) -> None:
             change_sets = review.redo()
         except Conflict as conflict:
             why = describe_conflict(review, conflict.paths, conflict.why)
-            raise RigError(
-                f"{why}.\nNothing was redone. Put that back as the undo left it, and try again."
-            ) from conflict
+            raise RigError(f"{why}.\nNothing was redone. {what_to_mend(conflict)}.") from conflict
         lines = []
         for change_set in change_sets:
             if change_set.is_noticeable():

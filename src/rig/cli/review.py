@@ -8,9 +8,9 @@ import click
 from rig.cli import review_drafts, review_held
 from rig.cli.ask import choice, terminal_approver
 from rig.cli.common import policy_option
-from rig.cli.history import open_review, short_id, title
+from rig.cli.history import open_review, title
 from rig.cli.patch import patch_of
-from rig.cli.screen import show_diff, tell
+from rig.cli.screen import show_diff, some, tell
 from rig.core.drafts.folder import NamedDraft, all_drafts
 from rig.core.errors import NeedsYes, RigError, UsageError
 from rig.core.review import Review
@@ -19,29 +19,47 @@ from rig.core.store.records import ChangeSet
 from rig.core.text import visible
 
 _MIN_ID, _NEEDS_A_YES = 3, 3
+_ACTIONS = ("list", "show", "land", "drop", "each")
+_NOTHING_WAITS = "Nothing is held for review."
 Waiting = NamedDraft | ChangeSet
 
 
+def _complete_action(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    return [action for action in _ACTIONS if action.startswith(start)]
+
+
 @click.command("review")
-@click.argument("action", type=click.Choice(["list", "show", "land", "drop", "each"]), default="list")
+@click.argument("action", metavar=f"[{'|'.join(_ACTIONS)}]", default="list", shell_complete=_complete_action)
 @click.argument("name", metavar="[NAME]", required=False)
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="With drop: every held change set. Drafts stay.")
 @click.option("--stat", is_flag=True, help="With show: a line for each file, in place of the diff.")
 @click.option("--patch", is_flag=True, help="With show: only a patch, which `git apply` takes.")
-@click.option("--allowed", is_flag=True, help="With land: only if the gate has no question. Otherwise exit with 3.")
+@click.option("--allowed", is_flag=True, help="With land: only if it needs no yes. Otherwise exit with 3.")
 @click.option("--keep-both", is_flag=True, help="With land: where it conflicts with your edits, keep both sides.")
 @policy_option
 def command(policy: str | None, **given: object) -> None:
-    """List, show, land or drop the drafts and the held change sets. `each` takes you through them all.
+    """Look at the work that waits for you, and land it or drop it.
 
-    NAME is a draft's name, or a change set's id, or an end of that id that no other has.
+    Two things can wait. A draft is a private copy of the project that an agent has worked in. A held change set is
+    what one command or edit would have changed, had it got your yes. Neither is in your files until you land it.
+
+    \b
+      rig review             list what waits
+      rig review show NAME   see what it would change
+      rig review land NAME   say yes, and put it in your files
+      rig review drop NAME   throw it away
+      rig review each        go through all of it, one by one
+
+    NAME is a draft's name or a held change set's id, as the list shows them. With PATH, show only those files, or
+    land or drop only those files of a draft.
     """
     with open_review(policy) as waiting:
         try:
             review(waiting, **given)  # type: ignore[arg-type]
         except NeedsYes as error:
-            tell(f"nothing landed, because {visible(str(error))}. `rig review show {given['name']}` shows it.")
+            tell(f"nothing landed, because {visible(str(error))}.")
+            tell(f"See it with `rig review show {given['name']}`. To say yes, land it without --allowed.")
             sys.exit(_NEEDS_A_YES)
 
 
@@ -61,7 +79,7 @@ def review(
                 lines = _list(waiting)
             elif name is None:
                 dropped = [line for each in waiting.change_sets("held") for line in _drop(waiting, each, ())]
-                lines = dropped or ["Nothing is held for review."]
+                lines = dropped or [_NOTHING_WAITS]
             elif action == "land":
                 lines = _land(waiting, _find(waiting, name), paths, flags)
             else:
@@ -70,8 +88,12 @@ def review(
 
 
 def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
+    if action not in _ACTIONS:
+        raise UsageError(
+            f"{action[:60]!r} is not one of {', '.join(_ACTIONS)}. A name comes after that: `rig review show NAME`."
+        )
     if flags.get("everything") and (action != "drop" or name is not None):
-        raise UsageError("--all goes only with drop, in place of an id: `rig review drop --all`.")
+        raise UsageError("--all goes only with drop, in place of a name: `rig review drop --all`.")
     for flag, its_action in (("keep_both", "land"), ("allowed", "land"), ("stat", "show"), ("patch", "show")):
         if flags.get(flag) and action != its_action:
             option = "--" + flag.replace("_", "-")
@@ -79,7 +101,7 @@ def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
     if flags.get("stat") and flags.get("patch"):
         raise UsageError("choose one of --stat and --patch.")
     if action in ("list", "each") and name is not None:
-        raise UsageError(f"{action} takes no id. To see one draft or change set, use `rig review show NAME`.")
+        raise UsageError(f"{action} takes no name. To see one draft or change set, use `rig review show NAME`.")
     if action not in ("list", "each") and name is None and not flags.get("everything"):
         raise UsageError(f"name a change set or a draft: `rig review {action} NAME`. `rig review` lists them.")
 
@@ -93,20 +115,23 @@ def _find(waiting: Review, name: str) -> Waiting:
     if not found:
         raise RigError(f"no held change set has the id {name!r}, and no draft has that name. `rig review` lists them.")
     if len(found) > 1 or len(name) < _MIN_ID:
-        raise RigError(f"{name!r} is too short to name one change set. Use the id that `rig review` lists.")
+        fitting = some([store.catalogue.short_id(set_id) for set_id in found])
+        raise RigError(f"{name!r} is too short to name one change set. Give all of the id: it fits {fitting}.")
     return store.catalogue.load(found[0])
 
 
 def _list(waiting: Review) -> list[str]:
-    summaries = [review_drafts.summary(waiting, draft) for draft in all_drafts(waiting.workspace.state)]
-    word = "NAME" if summaries else "ID"
-    summaries += [review_held.summary(waiting, change_set) for change_set in waiting.change_sets("held")]
-    if not summaries:
-        return ["Nothing is held for review."]
+    drafts, held = all_drafts(waiting.workspace.state), waiting.change_sets("held")
+    names = [draft.name for draft in drafts] + [review_held.name_of(waiting, change_set) for change_set in held]
+    if not names:
+        return [_NOTHING_WAITS]
+    summaries = [review_drafts.summary(waiting, draft) for draft in drafts]
+    summaries += [review_held.summary(waiting, change_set) for change_set in held]
     lines = [line for summary in summaries for line in (*summary, "")]
-    lines.append(f"Next: rig review show {word}, then rig review land {word} or rig review drop {word}")
-    if len(summaries) > 1:
-        lines.append("Or go through them all with: rig review each")
+    name = names[0] if len(names) == 1 else "NAME"
+    lines.append(f"Next: rig review show {name}, then rig review land {name} or rig review drop {name}")
+    if len(names) > 1:
+        lines.append("NAME is the first word of an entry. Or go through them all with: rig review each")
     return lines
 
 
@@ -154,7 +179,7 @@ def _require_whole(paths: Sequence[str]) -> None:
     if paths:
         raise UsageError(
             "a held change set is landed or dropped whole. To take some of its files, use "
-            "`rig review show ID PATH --patch | git apply`."
+            "`rig review show NAME PATH --patch | git apply`."
         )
 
 
@@ -163,17 +188,17 @@ def _walk_through(waiting: Review) -> None:
         raise UsageError("`rig review each` needs a terminal. In a script, use `rig review land NAME --allowed`.")
     store = waiting.workspace.store
     with store.lock():
-        ids = store.catalogue.ids("held")
-        names = [draft.name for draft in all_drafts(store.state)] + [short_id(each, ids) for each in ids]
+        names = [draft.name for draft in all_drafts(store.state)]
+        names += map(store.catalogue.short_id, store.catalogue.ids("held"))
     if not names:
-        click.echo("Nothing is held for review.")
+        click.echo(_NOTHING_WAITS)
     for number, name in enumerate(names, start=1):
         click.echo(f"\n[{number} of {len(names)}]")
-        if not _settle_one(waiting, name):
+        if not _review_one(waiting, name):
             return
 
 
-def _settle_one(waiting: Review, name: str) -> bool:
+def _review_one(waiting: Review, name: str) -> bool:
     """Returns whether to go on to the next."""
     keys = {"l": "land", "s": "show the diff", "k": "keep for later", "d": "drop", "q": "quit"}
     try:

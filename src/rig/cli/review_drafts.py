@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from rig.cli.history import describe_conflict, effect_lines, merge_lines
+from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
 from rig.core.drafts.folder import NamedDraft
 from rig.core.drafts.landing import DraftReview, Preview
@@ -48,9 +48,9 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
     if report.task:
         add("task", one_line(report.task, width))
     elif report.last_command:
-        add("last", one_line(report.last_command, width))
+        add("command", one_line(report.last_command, width))
     if draft.is_in_use():
-        add("state", "a rig is still working in it")
+        add("state", "an agent or a command is still working in it")
     elif report.task:
         add("ended", _ENDINGS.get(report.ended, one_line(report.ended)))
     if report.answer and in_full:
@@ -79,7 +79,7 @@ def outlook(review: Review, preview: Preview) -> list[str]:
     elif preview.clashing:
         lines.append(f"  ! would not land cleanly. {describe_conflict(review, preview.clashing, MergeClash.why)}")
     elif change_set.verdicts:
-        lines.append("  It would land cleanly, and needs your yes.")
+        lines.append("  It would land cleanly, and needs your yes to what is marked *.")
     else:
         lines.append("  It would land cleanly, and the gate has no question.")
     return lines
@@ -97,7 +97,7 @@ def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bo
             f"Nothing landed. Look again with `rig review show {name}`, and then land it."
         ) from error
     except Conflict as conflict:
-        fix = "Mend that, and try again"
+        fix = what_to_mend(conflict)
         if isinstance(conflict, MergeClash):
             fix = (
                 f"`rig review land {name} --keep-both` lands it with both sides in place, "

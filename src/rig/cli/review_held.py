@@ -2,7 +2,7 @@
 
 import time
 
-from rig.cli.history import describe_conflict, effect_lines, merge_lines, short_id, title
+from rig.cli.history import describe_conflict, effect_lines, merge_lines, title, what_to_mend
 from rig.cli.screen import quoted
 from rig.core.errors import Barred, Conflict, MergeClash, RigError
 from rig.core.review import Review
@@ -10,25 +10,29 @@ from rig.core.store.records import ChangeSet
 from rig.core.text import visible
 
 
+def name_of(review: Review, change_set: ChangeSet) -> str:
+    return review.workspace.store.catalogue.short_id(change_set.id)
+
+
 def summary(review: Review, change_set: ChangeSet) -> list[str]:
-    name = short_id(change_set.id, review.workspace.store.catalogue.ids("held"))
-    return [f"{name}  {_when(change_set)}  {title(change_set, 100)}", *_why_held(review, change_set)]
+    name = name_of(review, change_set)
+    return [f"{name}  {_when(change_set)}  held: {title(change_set, 100)}", *_why_held(review, change_set)]
 
 
 def details(review: Review, change_set: ChangeSet) -> list[str]:
-    heading = f"Change set {change_set.id}, held since {_when(change_set)}"
+    heading = f"Change set {name_of(review, change_set)}, held since {_when(change_set)}"
     return [heading, *quoted(change_set.subject), *_why_held(review, change_set)]
 
 
 def land(review: Review, change_set: ChangeSet, *, allowed: bool, keep_both: bool) -> list[str]:
-    name = short_id(change_set.id)
-    discard = f"discard it with `rig review drop {name}`"
+    name = name_of(review, change_set)
+    discard = f"drop it with `rig review drop {name}`"
     try:
         landed = review.land(change_set, only_if_allowed=allowed, keep_both=keep_both)
     except Barred as error:
         raise RigError(f"{error}. You can {discard}.") from error
     except Conflict as conflict:
-        fix = "Mend that, and try again"
+        fix = what_to_mend(conflict)
         if isinstance(conflict, MergeClash):
             fix = f"`rig review land {name} --keep-both` lands it with both sides in place. Or {discard}"
         why = describe_conflict(review, conflict.paths, conflict.why)

@@ -19,7 +19,7 @@ from rig.agent import events
 from rig.agent.events import Ended, Event, Heard, Notice, Piece, Printed
 from rig.agent.loop import Budget, OutOfTime
 from rig.cli.ask import terminal_approver
-from rig.cli.common import draft_option, policy_option
+from rig.cli.common import draft_option, head_option, policy_option
 from rig.cli.keyboard import Keyboard
 from rig.cli.live import live
 from rig.cli.mentions import completed
@@ -40,10 +40,13 @@ _ONE_EVENT_AT_A_TIME = threading.Lock()
 @draft_option
 @click.option("--resume", is_flag=True, help="Carry on this folder's last conversation. A new TASK follows it up.")
 @click.option("--json", "as_json", is_flag=True, help="Print events on stdout, one JSON object a line.")
-@click.option("--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Stop after N replies (100).")
+@click.option(
+    "--max-turns", type=click.IntRange(1), metavar="N", default=100, help="Stop after N replies. Default: 100."
+)
 @click.option("--max-seconds", type=click.IntRange(1, 10**8), metavar="N", help="Stop after N seconds.")
 @click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Stop once N tokens are used, in and out.")
 @model_options
+@head_option
 def command(
     task: str | None,
     policy: str | None,
@@ -53,12 +56,25 @@ def command(
     max_turns: int,
     max_seconds: int | None,
     max_tokens: int | None,
+    wants_head: bool,
     **flags: Any,
 ) -> None:
-    """Work on TASK in the current folder. Without TASK, or with -, read it from stdin."""
+    """Give rig's own agent one TASK, in the current folder. Without TASK, or with -, read it from stdin.
+
+    Ordinary changes land in your files as it works, and `rig undo` takes them back. For the others rig asks you, or
+    holds them for `rig review` if nobody is there. To leave it alone for long, give it a draft:
+
+    \b
+      rig run --draft night "fix the failing tests"
+      rig review
+
+    The exit code is 0 if the model finished, 3 if it finished but a call was refused, 4 if it was stopped at a limit
+    or for repeating itself, and 1 on an error.
+    """
     # On one terminal nobody can tell stdout from stderr, so there the answer is shown as it arrives.
     on_one_terminal = os.isatty(1) and os.isatty(2) and os.path.sameopenfile(1, 2)
-    progress, keyboard = Progress(streams=on_one_terminal), Keyboard(complete=partial(completed, Path()))
+    progress = Progress(streams=on_one_terminal, wants_head=wants_head)
+    keyboard = Keyboard(complete=partial(completed, Path()))
     # In a pipeline the keys may be meant for another program, such as a pager.
     listens = on_one_terminal and not as_json and terminal_approver()
     show = _show_as_json if as_json else progress

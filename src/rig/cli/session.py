@@ -21,7 +21,7 @@ from rig.api import Gate
 from rig.cli.common import bypass_is_on, open_gate, stored_ledger
 from rig.core.errors import RigError, UsageError
 from rig.core.repository import Repository
-from rig.core.state import conversations_of, state_of
+from rig.core.state import conversations_of, short_id, state_of
 from rig.core.text import one_line
 from rig.tools.reporting import note_end, note_start
 
@@ -126,7 +126,7 @@ def _settled_since(gate: Gate, held: dict[str, str]) -> str:
         state = gate.core.store.catalogue.state_of(change_set)
         if state != "held":
             fate = state or _fate_in_journals(gate.state, change_set)
-            lines.append(f"The held changes {change_set} of `{one_line(subject, 100)}` were {fate}.")
+            lines.append(f"The held change set {short_id(change_set)} of `{one_line(subject, 100)}` was {fate}.")
     return "\n".join(lines)
 
 

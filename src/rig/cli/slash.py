@@ -15,6 +15,7 @@ from rig.core.text import shortened
 
 NAMES = ("/diff", "/undo", "/redo", "/review", "/jobs")
 _DEEDS = ("Undid", "Redid", "Landed: ", "Dropped: ")
+_ADVICE = ("Next: ", "NAME is ")
 _HINT = re.compile(r"\brig (?=undo|redo|review)")
 
 
@@ -44,5 +45,5 @@ def perform(session: Session, name: str, arguments: list[str]) -> None:
 def _show(text: str) -> None:
     """Indented, so that no name or line of a file can pass for a verdict."""
     for line, colour in diff_lines(text):
-        line = _HINT.sub("/", line) if line.startswith("Next: ") else line
+        line = _HINT.sub("/", line) if line.startswith(_ADVICE) else line
         live.say(*(paint(row, colour) for row in wrapped(line.expandtabs(4), "  ", "  : ", words=not colour)))

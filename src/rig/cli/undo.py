@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from rig.cli.common import policy_option
-from rig.cli.history import describe_conflict, open_review, title
+from rig.cli.history import describe_conflict, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
 from rig.core.errors import Conflict, EditedOutside, RigError
 from rig.core.review import Review, Undone
@@ -17,7 +17,11 @@ from rig.core.review import Review, Undone
 @click.option("--keep-edited", is_flag=True, help="Leave the paths that were edited since, and undo the rest.")
 @policy_option
 def command(everything: bool, keep_edited: bool, policy: str | None) -> None:
-    """Take back the last change set that landed. A later edit is never overwritten."""
+    """Take back the last change set that landed in your files.
+
+    A change set is all that one command or edit changed, or a whole draft. Run this again to go further back, or
+    `rig redo` to put it back. What you have edited since is never overwritten.
+    """
     with open_review(policy) as review:
         undo(review, everything=everything, keep_edited=keep_edited)
 
@@ -27,7 +31,7 @@ def undo(review: Review, *, everything: bool = False, keep_edited: bool = False)
         try:
             outcome = review.undo(everything=everything, keep_edited=keep_edited)
         except Conflict as conflict:
-            fix = "Mend that, and try again."
+            fix = f"{what_to_mend(conflict)}."
             if isinstance(conflict, EditedOutside):
                 again = "rig undo --all --keep-edited" if everything else "rig undo --keep-edited"
                 fix = f"Run `{again}` to leave these paths alone and undo the rest."

@@ -19,7 +19,7 @@ from rig.cli.history import effect_lines, merge_lines, open_review
 from rig.cli.screen import tell
 from rig.core.drafts.folder import NamedDraft, all_drafts
 from rig.core.errors import NeedsYes, RigError, UsageError
-from rig.core.refusal import REFUSED
+from rig.core.refusal import REFUSED, for_person
 from rig.core.repository import Repository
 from rig.core.review import Landed, Review
 from rig.core.types import Question, Verdict
@@ -31,12 +31,21 @@ from rig.guests.wrap import Wrapped, WrappedRun
 @click.argument("words", metavar="-- AGENT [ARGS]...", nargs=-1)
 @policy_option
 @click.option("--draft", metavar="NAME", help="Work in this draft, and leave the work there for `rig review`.")
-@click.option("--profile", metavar="NAME|FILE", help="The agent's profile, if it is not the one of the program's name.")
+@click.option(
+    "--profile",
+    metavar="NAME|FILE",
+    help="Which agent it is, if the program has another name. Or a profile of your own.",
+)
 def command(words: tuple[str, ...], policy: str | None, draft: str | None, profile: str | None) -> None:
     """Run another agent, such as claude, codex, opencode, qwen or mini, behind the gate.
 
     It works on a draft, a private copy of the project, and gets a stand-in for your API key. When it ends, its work
-    lands if the gate has no question. Otherwise rig asks you, or the work waits for `rig review`.
+    lands in your files if nothing of yours would be lost and nothing protected changes. Otherwise rig asks you, or
+    the work waits for `rig review`.
+
+    \b
+      rig wrap -- claude
+      rig wrap --draft night -- codex exec "fix the failing tests"
 
     The exit code is the agent's, or 125 if its work waits.
     """
@@ -57,16 +66,21 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
     if draft is not None:
-        tell(f"The work stays in the draft {name}. `rig review show {name}` shows it.")
+        tell(f"The work stays in the draft {name}, and your files are as they were.")
+        tell(_how_to_review(name))
         sys.exit(code)
     was_cut_off = failed or bool(run.stopped_by) or run.was_killed
     with open_review(policy) as review:
         has_settled = _settle(review, NamedDraft(review.workspace.state, name), words[0], was_cut_off=was_cut_off)
     if not has_settled:
         tell(f"The work waits in the draft {name}, and your files are as they were.")
-        tell(f"See it with `rig review show {name}`, and land it with `rig review land {name}`.")
+        tell(_how_to_review(name))
         tell(f"To carry on in it: rig wrap --draft {name} -- {shlex.quote(words[0])}")
     sys.exit(code if has_settled else REFUSED)
+
+
+def _how_to_review(name: str) -> str:
+    return f"See it with `rig review show {name}`, and land it with `rig review land {name}`."
 
 
 class _KeptBack:
@@ -136,9 +150,9 @@ def _report(run: WrappedRun) -> None:
         if verdict.rule != "host.unknown":
             tell(f"Refused: {verdict.reason} ({verdict.rule}).")
     if run.result.note:
-        tell(run.result.note)
+        tell(for_person(run.result.note))
     if unknown:
-        tell("For your package indexes, use `rig allow installs`. Both work from another terminal too.")
+        tell("If those are package indexes, `rig allow installs` allows them, also while an agent runs.")
     for remark in run.remarks:
         tell(remark, "yellow")
 

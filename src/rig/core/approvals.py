@@ -88,9 +88,8 @@ class Approvals:
         grants = self._deciders.grants
         return bool(grants and verdict.scope and grants.is_granted(verdict.rule, verdict.scope))
 
-    def remedies(self, refused: Sequence[Verdict], held: str = "") -> list[str]:
-        # The end of an id names a change set, and is easier to type.
-        return remedies.for_refusal(self._policy, self.left_to_run, refused, held[-6:], self._draft)
+    def remedies(self, refused: Sequence[Verdict], *, is_held: bool = False) -> list[str]:
+        return remedies.for_refusal(self._policy, self.left_to_run, refused, self._draft, is_held=is_held)
 
     def record(self, event: str, **facts: object) -> None:
         self._journal.write(event, call=self.call.id, tool=self.call.tool, subject=self.call.subject, **facts)

@@ -14,7 +14,7 @@ from rig.core.errors import PathError, RigError, ToolError, UsageError
 from rig.core.interrupts import uninterrupted
 from rig.core.journal import Journal, JournalError
 from rig.core.policy import calls, remedies
-from rig.core.refusal import COMMENTED, noting, refusal
+from rig.core.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 from rig.core.state import private_folder
 from rig.core.types import Approver, Call, Result, Verdict
 from rig.core.workspace import Workspace
@@ -154,7 +154,7 @@ class GatedCalls:
         if is_push and result.exit_code and self._draft:
             return noting(result, remedies.after_landing(self._draft.name))
         if is_push and result.exit_code and (outside := remedies.outside(self._policy, command.text)):
-            return noting(result, f"The sandbox has none of the user's credentials. They can push with: {outside}")
+            return noting(result, f"The sandbox has no credentials to push with.\n{USER_CAN}push with: {outside}")
         return result
 
     def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: Approvals) -> Verdict | None:
@@ -215,7 +215,7 @@ class GatedCalls:
             self._start_afresh()
             approvals.record("interrupted")
             raise
-        if lines := approvals.remedies(result.refused, result.held):
+        if lines := approvals.remedies(result.refused, is_held=bool(result.held)):
             result = noting(result, "\n".join(lines))
         approvals.record(
             "result",
@@ -268,6 +268,6 @@ class GatedCalls:
             try:
                 if self._guarded:
                     for result in self._guarded.jobs.end_all(self._recorded):
-                        self._workspace.tell(result.note)
+                        self._workspace.tell(for_person(result.note))
             finally:
                 self._shut_down()

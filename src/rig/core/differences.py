@@ -17,6 +17,7 @@ from rig.core.changes import child, name_of
 from rig.core.credentials import MARK
 from rig.core.facts.stand_ins import is_env_file
 from rig.core.files import Files
+from rig.core.refusal import USER_CAN
 from rig.core.repository import text_of
 from rig.core.sandbox.toolchains import DOWNLOADS
 from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
@@ -24,13 +25,13 @@ from rig.core.text import visible
 from rig.core.workspace import Workspace
 
 _UNSIGNED = (
-    "Commits and tags made here are unsigned, because the signing key stays outside the sandbox. To sign the last "
-    "commit, the user can run `git commit --amend --no-edit -S` in their own shell. "
+    "Commits and tags made here are unsigned, because the signing key stays outside the sandbox.\n"
+    f"{USER_CAN}sign the last commit by running `git commit --amend --no-edit -S` outside rig. "
     "For a tag, it is `git tag -fs NAME NAME^{}`."
 )
 _GIT_CREDENTIALS = (
     f"Git's credentials stay outside the sandbox, and a token in its settings reads as {MARK}. The real one is "
-    "unchanged. A git command that needs it has to run outside the sandbox, which takes the user's yes."
+    "unchanged. A git command that needs it has to run outside the sandbox, which takes a person's yes."
 )
 _CANNOT_SIGN = re.compile(r"gpg failed to sign|cannot run gpg|user\.signingkey")
 _CANNOT_LOG_IN = re.compile(rf"Authentication failed for|could not read (Username|Password) for|so it is {MARK}")
@@ -80,10 +81,10 @@ class Differences:
         likeliest = sorted(paths, key=lambda path: (name_of(path) not in output, not is_env_file(path), len(path)))
         names = [self._repository.from_workspace(path) for path in likeliest[:_MAX_NAMED]]
         more = f" and {len(paths) - len(names)} more" if len(paths) > len(names) else ""
-        return visible(
-            f"In the sandbox, what may be secret in {', '.join(names)}{more} reads as {MARK}. The real text is "
-            "unchanged. If a file holds no secret and a command needs it, the user can list it under "
-            "`not_secret` in the `[paths]` of their policy (see `rig policy`)."
+        return (
+            f"In the sandbox, what may be secret in {visible(', '.join(names))}{more} reads as {MARK}. "
+            f"The real text is unchanged.\n{USER_CAN}show commands a file that holds no secret, by listing it under "
+            "`not_secret` in the `[paths]` of the policy (see `rig policy`)."
         )
 
     def _missed_folders(self, output: str) -> Iterator[Path]:
@@ -106,8 +107,8 @@ class Differences:
     def _about_folder(self, folder: Path) -> str:
         name = f"~/{shlex.quote(str(folder.relative_to(self._home)))}"
         return (
-            f"The sandbox has a home folder of its own, and does not show {name}. If the user has that folder and "
-            f"the command needs it, they can run `rig allow readable {name}`."
+            f"The sandbox has a home folder of its own, and does not show {name}.\n"
+            f"{USER_CAN}show that folder, if it exists and the command needs it, with `rig allow readable {name}`."
         )
 
     def _is_first_time(self, conversation: str, topic: str) -> bool:

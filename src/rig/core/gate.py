@@ -10,7 +10,7 @@ calls.py is the first half, and review.py has what a person can do afterwards: u
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -20,7 +20,7 @@ from rig.core.approvals import Approvals
 from rig.core.errors import Conflict, OpenElsewhere
 from rig.core.facts.records import Facts
 from rig.core.files import Files
-from rig.core.policy import effects
+from rig.core.policy import effects, remedies
 from rig.core.refusal import refusal
 from rig.core.repository import Repository, text_of
 from rig.core.state import new_id
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from rig.core.commands import CommandRunner
     from rig.core.facts.outside import Start
     from rig.core.sandbox.draft import Draft
-
-_HELD = "None of this call's changes landed. They are held for the user's review."
 
 
 class Judged(Struct, frozen=True):
@@ -88,7 +86,9 @@ def judge_and_land(
     )
     with store.lock():
         if store.catalogue.state_of(change_set.id) != "held":
-            return refusal(approvals.as_seen(verdicts), "The change set was settled by a review in the meantime.")
+            return refusal(
+                approvals.as_seen(verdicts), "The change set was landed or dropped with `rig review` in the meantime."
+            )
         if approval.allowed:
             # An earlier "always" is no new yes. If it reset the count, it would let any number of files go.
             return _land(
@@ -98,7 +98,7 @@ def judge_and_land(
             store.retention.drop(change_set.id)
             return refusal(approvals.as_seen(verdicts), "Nothing landed.")
         if store.retention.keep_held(change_set.id):
-            return refusal(approvals.as_seen(verdicts), _HELD, held=change_set.id)
+            return _held(workspace, change_set, approvals.as_seen(verdicts))
         return refusal(
             approvals.as_seen(verdicts), "None of the changes landed, and they are too large to hold for review."
         )
@@ -110,10 +110,16 @@ def _land(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, lan
     except Conflict as conflict:
         verdicts = approvals.as_seen([effects.clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))])
         if workspace.store.catalogue.state_of(change_set.id) == "held":
-            return refusal(verdicts, _HELD, held=change_set.id)
+            return _held(workspace, change_set, verdicts)
         return refusal(verdicts, "None of this call's changes landed.")
     changed = (change.path for change in landed.own_work() if change.edits or (change.before and change.after))
     return Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=landed.id)
+
+
+def _held(workspace: Workspace, change_set: ChangeSet, verdicts: Sequence[Verdict]) -> Result:
+    name = workspace.store.catalogue.short_id(change_set.id)
+    fate = f"Held as {name}: none of this call's changes landed, and the change set waits for review."
+    return refusal(verdicts, f"{fate}\n{remedies.for_held(name, verdicts)}", held=change_set.id)
 
 
 def _change_set(facts: Facts, verdicts: list[Verdict], *, is_routine: bool) -> ChangeSet:

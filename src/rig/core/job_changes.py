@@ -12,7 +12,7 @@ from rig.core.files import Files
 from rig.core.gate import judge_and_land
 from rig.core.jobs import Job, OwnDraft
 from rig.core.policy import calls
-from rig.core.refusal import noting, refusal
+from rig.core.refusal import JOB_TOOL, noting, refusal
 from rig.core.sandbox.draft import Draft
 from rig.core.types import Result
 from rig.core.workspace import Workspace
@@ -48,8 +48,8 @@ class JobChanges:
             return noting(result, f"What it left running {job.fate}.")
         ports = ", ".join(f"localhost:{port}" for port in self._runner.ports())
         listening = f" Jobs listen on {ports}." if ports else ""
-        how = f"job(number={job.number}) shows its output, and stop=true ends it"
-        return noting(result, f"What it left running goes on as job {job.number}: {how}.{listening}")
+        how = f"{JOB_TOOL}{job.number}) shows its output, and stop=true ends it."
+        return noting(result, f"What it left running goes on as job {job.number}.{listening}\n{how}")
 
     def settle(self, recorded: Recorder, *, ending: bool = False) -> list[Result]:
         news = []

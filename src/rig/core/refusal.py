@@ -1,4 +1,4 @@
-"""What the model is told when the answer is no."""
+"""What the model is told when the answer is no, and how that reads to the person."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,11 @@ from rig.core.types import Result, Verdict
 
 REFUSED = 125
 COMMENTED = "The user said no, and added: "
+# A note is written for the model. What the person can do stands on a line of its own, which starts like this.
+USER_CAN = "The user can "
+# A line that starts like this tells the model how to use the job tool, which a person does not have.
+JOB_TOOL = "job(number="
+_TO_PERSON = {USER_CAN: "You can ", COMMENTED: "You said no, and added: "}
 
 
 def refusal(verdicts: Sequence[Verdict], consequence: str, held: str = "") -> Result:
@@ -21,6 +26,18 @@ def refusal(verdicts: Sequence[Verdict], consequence: str, held: str = "") -> Re
             lines.append(visible(f"Paths: {', '.join(verdict.paths[:10])}{more}"))
     note = "\n".join([*lines, consequence])
     return Result(with_note("", note), REFUSED, tuple(verdicts), held=held, note=note)
+
+
+def for_person(note: str) -> str:
+    """The note, addressed to the user. Only the start of a line changes, so a command in it stays as it is."""
+    return "\n".join(_line_for_person(line) for line in note.split("\n") if not line.startswith(JOB_TOOL))
+
+
+def _line_for_person(line: str) -> str:
+    for about_user, to_user in _TO_PERSON.items():
+        if line.startswith(about_user):
+            return to_user + line.removeprefix(about_user)
+    return line
 
 
 def with_note(output: str, note: str) -> str:

@@ -109,7 +109,8 @@ class Review:
             return Landed(self._store.land(change_set, resets_count=True))
         from rig.core.late_landing import land_merged  # Late, because only this needs the sandbox.
 
-        late = land_merged(self.workspace, self.journal(), change_set, f"rig/{change_set.id[-6:]}" if keep_both else "")
+        spare_branch = f"rig/{self._store.catalogue.short_id(change_set.id)}" if keep_both else ""
+        late = land_merged(self.workspace, self.journal(), change_set, spare_branch)
         if late.merged.clashing and not keep_both:
             raise MergeClash(late.merged.clashing)
         if late.result.refused and not late.result.held:
@@ -117,9 +118,10 @@ class Review:
         self._store.retention.drop(change_set.id)
         if late.result.held:
             reasons = "; ".join(verdict.reason for verdict in late.result.refused)
+            name = self._store.catalogue.short_id(late.result.held)
             raise RigError(
                 f"nothing landed. Merged with your own changes, it {reasons}. "
-                f"It is now held as {late.result.held}: see `rig review show {late.result.held[-6:]}`"
+                f"It is now held as {name}: see `rig review show {name}`."
             )
         landed = (
             self._store.catalogue.load(late.result.landed) if late.result.landed else replace(change_set, changes=[])

@@ -91,6 +91,13 @@ def new_id() -> str:
     return time.strftime("%Y%m%d-%H%M%S", time.gmtime(seconds)) + f"-{nanoseconds:09d}"
 
 
+def short_id(set_id: str, others: Iterable[str] = ()) -> str:
+    """What a person or a model is shown of a change set's id: its last six characters, or enough to tell it apart."""
+    rest = [other for other in others if other != set_id]
+    ends = (set_id[-length:] for length in range(6, len(set_id)))
+    return next((end for end in ends if end[0] != "-" and not any(x.endswith(end) for x in rest)), set_id)
+
+
 @contextlib.contextmanager
 def scratch_folder(state: Path) -> Iterator[Path]:
     """A folder for one process's work in progress. Those of dead processes are cleared away."""

@@ -121,10 +121,8 @@ class Cluster:
 def connect(address: str, jobs: int | None) -> Iterator[Cluster]:
     if not address.strip():  # Dask would start a cluster of its own
         raise UsageError("--scheduler is empty. Give an address such as tcp://127.0.0.1:8786")
-    try:
-        import distributed
-    except ImportError:
-        raise RigError("--scheduler needs Dask. Install it: pip install 'rig-harness[cluster]'") from None
+    import distributed  # Dask is optional. The command line turns an ImportError into the command that installs it.
+
     # Dask logs tracebacks for faults that are reported here in a line.
     for name in ("distributed", "tornado", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

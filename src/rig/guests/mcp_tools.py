@@ -9,11 +9,12 @@ from rig.api import Gate
 from rig.core.policy import classic
 from rig.core.refusal import with_note
 from rig.core.types import Call, Result
+from rig.tools.next_steps import with_next_step
 from rig.tools.schemas import tool_schemas
 
 # How many characters a result may take. Claude Code cuts the middle out of an error of over 10,000, such as a failed
-# command's output, and with it the line that says how to read the rest.
-_OUTPUT_ROOM, _PAGE_ROOM = 9_500, 20_000
+# command's output, and with it the line that says how to read the rest. A refusal's next steps come on top.
+_OUTPUT_ROOM, _PAGE_ROOM = 9_000, 20_000
 
 # What is not here is not offered. `update_progress` serves rig's own context window, and a client has its own.
 _ANNOTATIONS = {
@@ -44,7 +45,7 @@ _IN_SANDBOX = " It runs in a sandbox. Set `background` for a server, and see its
 _WHERE = "These tools work in {workspace}. Each command starts there, and so do relative paths."
 _GATED = """\
 rig's gate checks every call. Nobody can say yes to it from here: not you, and not the user in this conversation.
-If it refuses a call, do not work around it, with these tools or with any other. Carry on with the rest.
+If it refuses a call, do not work around it, with these tools or with any other. Take the next step that it gives.
 A refusal names what the user can run in their own terminal, in that folder, such as `rig review` or `rig allow`.
 Pass that on word for word. Those commands do nothing for you through these tools."""
 _LANDS = "What a call changes lands at once if the gate allows it, and the user can take it back with `rig undo`."
@@ -83,7 +84,8 @@ class Offer:
         return _as_unicode("\n".join(lines))
 
     def perform(self, call: Call) -> Result:
-        return self._gate.submit(call, room=_PAGE_ROOM if call.tool == "read_file" else _OUTPUT_ROOM)
+        result = self._gate.submit(call, room=_PAGE_ROOM if call.tool == "read_file" else _OUTPUT_ROOM)
+        return with_next_step(result)
 
     def answer(self, call: Call, result: Result) -> types.CallToolResult:
         text = result.output

@@ -10,6 +10,7 @@ from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.calls import PUSH
 from rig.core.policy.rules import Policy
+from rig.core.refusal import USER_CAN
 from rig.core.text import visible
 from rig.core.types import Call, Verdict
 
@@ -44,29 +45,31 @@ def for_question(policy: Policy, call: Call, verdicts: Sequence[Verdict]) -> lis
     return [f"To allow this from now on: {command}" for command in dict.fromkeys(commands) if command]
 
 
-def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], held: str = "", draft: str = "") -> list[str]:
-    """`held` and `draft` name the held change set and the draft, if any. The verdicts' paths are from the workspace."""
+def for_held(name: str, verdicts: Sequence[Verdict]) -> str:
+    """`name` is the held change set's short id."""
+    if effects.why_barred(verdicts) or any(verdict.rule == "clash.changed" for verdict in verdicts):
+        return f"It cannot land as it is.\n{USER_CAN}look at it with: rig review show {name}"
+    return f"{USER_CAN}look at it with `rig review show {name}`, and land it with: rig review land {name}"
+
+
+def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], draft: str, *, is_held: bool) -> list[str]:
+    """`draft` is the draft's name, or empty. The verdicts' paths are from the workspace."""
     lines = [after_landing(draft)] if draft and any(_leaves_draft(policy, call, each) for each in verdicts) else []
-    of_changes = [verdict for verdict in verdicts if held and not verdict.rule.startswith("host.") and verdict.paths]
-    if held and (effects.why_barred(of_changes) or any(each.rule == "clash.changed" for each in of_changes)):
-        lines.append(f"They cannot land as they are. The user can look at them with: rig review show {held}")
-    elif held:
-        lines.append(f"The user can land them, after a look at `rig review show {held}`, with: rig review land {held}")
     if effects.why_barred(verdicts):
         return lines
     for verdict in verdicts:
         lasting = _lasting(policy, call, verdict)
         is_host = verdict.reason.startswith("connects to ")
         if lasting and is_host and not policy.allowances.installs and _PACKAGE_MANAGER.search(call.subject):
-            lines.append("If that is a package index, the user can allow it with: rig allow installs")
+            lines.append(f"{USER_CAN}allow it, if it is a package index, with: rig allow installs")
         if lasting:
-            lines.append(f"The user can allow it from now on with: {lasting}")
+            lines.append(f"{USER_CAN}allow it from now on with: {lasting}")
         elif draft and _leaves_draft(policy, call, verdict):
             continue
-        elif (is_host or not (held or verdict.paths)) and (once := _once(policy, call, verdict, draft)):
-            lines.append(f"The user can run it, and say yes, with: {once}")
-        elif call.tool != "run" and not held and verdict.rule != "gate.error":
-            lines.append("No command allows this. It needs the user's yes, in a conversation at a terminal.")
+        elif (is_host or not (is_held or verdict.paths)) and (once := _once(policy, call, verdict, draft)):
+            lines.append(f"{USER_CAN}run it at a terminal, and say yes there, with: {once}")
+        elif call.tool != "run" and not is_held and verdict.rule != "gate.error":
+            lines.append(f"{USER_CAN}say yes to this only in a conversation at a terminal. No command allows it.")
     return list(dict.fromkeys(lines))
 
 
@@ -75,7 +78,7 @@ def outside(policy: Policy, command: str) -> str:
 
 
 def after_landing(draft: str) -> str:
-    return f"That cannot be done in a draft. The user can do it after they land this one with: rig review land {draft}"
+    return f"That cannot be done in a draft.\n{USER_CAN}do it after landing this one with: rig review land {draft}"
 
 
 def _leaves_draft(policy: Policy, call: Call, verdict: Verdict) -> bool:

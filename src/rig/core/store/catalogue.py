@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from rig.core.errors import RigError
+from rig.core.state import short_id
 from rig.core.store import records
 from rig.core.store.blobs import Blobs
 from rig.core.store.database import Database
@@ -31,6 +32,10 @@ class Catalogue:
     def ids(self, state: State) -> list[str]:
         """Oldest first, whatever the clock did."""
         return self._database.column("SELECT id FROM change_sets WHERE state = ? ORDER BY turn", state)
+
+    def short_id(self, set_id: str) -> str:
+        """The name that `rig review` lists a held change set under."""
+        return short_id(set_id, self.ids("held"))
 
     def state_of(self, set_id: str) -> State | None:
         state: State | None = self._database.value("SELECT state FROM change_sets WHERE id = ?", set_id)
