@@ -10,12 +10,15 @@ LINT_PACKAGES :=
 # Relative, because make splits words at spaces and the checkout's path may have some.
 BIN := .venv/bin
 
+# The heavy checks run under caps on memory, disk and processes, so that none can take a machine down.
+CAPPED := scripts/capped
+
 .PHONY: help demo test test-more test-peers test-old-bwrap test-install lint lock live compare faults bench-drafts overnight
 
 help:
 	@echo 'make demo            run the gate experiment with a scripted model'
 	@echo 'make live            run it with SmolLM2 on Ollama (downloads 3.4 GB once)'
-	@echo 'make compare         run the full suite on rig and five other harnesses, and write the report'
+	@echo 'make compare         run the full suite on rig and five other harnesses, plain and wrapped, and write the report'
 	@echo 'make test            run the tests, with one other harness'
 	@echo 'make test-more       run the slow cases that make test leaves out'
 	@echo 'make test-peers      test the adapters against all five'
@@ -40,7 +43,7 @@ live:
 compare:
 	@scripts/setup $(DEMO_PACKAGES) $(PEER_PACKAGES)
 	@scripts/check-bubblewrap
-	scripts/with-peers scripts/compare $(ARGS)
+	scripts/with-peers $(CAPPED) scripts/compare $(ARGS)
 
 # Four workers even on two cores, since many tests wait for a child process.
 test:
@@ -49,12 +52,14 @@ test:
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-more:
-	@$(MAKE) test ARGS='-m more $(ARGS)'
+	@scripts/setup --dev $(TEST_PACKAGES)
+	@scripts/check-bubblewrap
+	$(CAPPED) $(BIN)/pytest -n 4 --dist worksteal -m more $(ARGS)
 
 test-peers:
 	@scripts/setup --dev $(TEST_PACKAGES) $(PEER_PACKAGES)
 	@scripts/check-bubblewrap
-	PEERS='codex claude opencode qwen mini' $(BIN)/pytest -n 2 tests/eval/test_peers.py tests/guests/test_mcp_claude.py $(ARGS)
+	PEERS='codex claude opencode qwen mini' $(CAPPED) $(BIN)/pytest -n 2 tests/eval/test_peers.py tests/guests/test_mcp_claude.py $(ARGS)
 
 test-old-bwrap:
 	@scripts/setup --dev $(TEST_PACKAGES)
@@ -64,23 +69,23 @@ test-old-bwrap:
 test-install:
 	@scripts/setup $(DEMO_PACKAGES)
 	@scripts/check-bubblewrap
-	scripts/check-install
+	$(CAPPED) scripts/check-install
 
 faults:
 	@scripts/setup --dev $(DEMO_PACKAGES)
 	@scripts/check-bubblewrap
-	FUZZ_EXAMPLES=2000 $(BIN)/pytest -q tests/sandbox/test_proxy_fuzz.py
-	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
+	FUZZ_EXAMPLES=2000 $(CAPPED) $(BIN)/pytest -q tests/sandbox/test_proxy_fuzz.py
+	PYTHONPATH=tests $(CAPPED) $(BIN)/python -m faults $(ARGS)
 
 overnight:
 	@scripts/setup $(DEMO_PACKAGES)
 	@scripts/check-bubblewrap
-	$(BIN)/python bench/overnight.py
+	$(CAPPED) $(BIN)/python bench/overnight.py
 
 bench-drafts:
 	@scripts/setup $(DEMO_PACKAGES)
 	@scripts/check-bubblewrap
-	$(BIN)/python bench/drafts.py $(ARGS)
+	$(CAPPED) $(BIN)/python bench/drafts.py $(ARGS)
 
 lint:
 	@scripts/setup --dev $(LINT_PACKAGES)
