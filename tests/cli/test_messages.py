@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from support import repository, write
 
 from rig import Call, Gate, cli
-from rig.cli import progress
+from rig.cli import progress, screen
 from rig.cli.extras import install_command
 from rig.core.errors import RigError, UsageError
 from rig.core.refusal import for_person
@@ -77,6 +77,15 @@ def test_the_head_goes_to_logs_and_to_those_who_ask(monkeypatch, capsys, on_term
     monkeypatch.setattr(progress, "is_terminal", lambda: on_terminal)
     progress.Progress(streams=False, wants_head=asked).note_head("f" * 64)
     assert capsys.readouterr().err == (f"rig: Journal head: {'f' * 64}\n" if is_shown else "")
+
+
+@pytest.mark.parametrize("command", ["`rig review show 123456`.", "with: rig review land 123456"])
+def test_a_short_command_is_never_split_over_two_rows(monkeypatch, command):
+    monkeypatch.setattr(screen, "is_terminal", lambda: True)
+    monkeypatch.setattr(screen, "size", lambda: (80, 24))
+    for words in range(40):
+        rows = list(screen.own_rows("so " * words + command, "rig: "))
+        assert command.removeprefix("with: ") in rows[-1] and max(map(len, rows)) < 80
 
 
 def test_without_dask_the_command_fits_the_installation(monkeypatch, tmp_path):

@@ -115,7 +115,7 @@ def test_a_review_during_the_question_settles_the_set(workspace, opened):
         return "once"
 
     write(workspace, {"a": "only copy"})
-    assert "settled by a review" in once(workspace, "rm a", lands_it_meanwhile).note
+    assert "landed or dropped with `rig review`" in once(workspace, "rm a", lands_it_meanwhile).note
     assert (workspace / "a").exists()
 
 

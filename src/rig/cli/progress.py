@@ -201,7 +201,7 @@ class Progress:
             how = f"`{review}` lists them, to land or to drop."
         text = f"Held: {counted(len(held), 'change set')}, not yet in your files. {how}"
         if not self._in_chat and not ask.terminal_approver():
-            text += "\nNext time, `--draft NAME` lets the agent work on, and you review it all at once."
+            text += " Next time, `--draft NAME` lets the agent work on, and you review it all at once."
         return text
 
     def _changes(self, ended: Ended) -> str:

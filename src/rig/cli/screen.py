@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,11 @@ from typing import NamedTuple
 import click
 
 from rig.core.text import visible
+
+# A command that rig names: in backquotes, or from a colon to the end of the line.
+_COMMAND = re.compile(r"`[^`]*`|(?<=: )rig .*")
+# It stands for a space at which no row may end. Visible text never holds it.
+_GLUE = "\0"
 
 
 class Phrase(NamedTuple):
@@ -133,7 +139,16 @@ def clipped(line: str, spare: int = 0) -> str:
 def own_rows(text: str, margin: str) -> Iterator[str]:
     """rig's own words, which may quote untrusted ones. In a log they stay whole, so that they can be searched."""
     for line in map(visible, text.split("\n")):
-        yield from wrapped(line, margin, " " * len(margin), words=True) if is_terminal() else [margin + line]
+        if is_terminal():
+            rows = wrapped(_COMMAND.sub(_glued, line), margin, " " * len(margin), words=True)
+            yield from (row.replace(_GLUE, " ") for row in rows)
+        else:
+            yield margin + line
+
+
+def _glued(command: re.Match[str]) -> str:
+    """A short command stays on one row, so that it can be copied. A long one would then be cut inside a word."""
+    return command[0].replace(" ", _GLUE) if len(command[0]) < size()[0] // 2 - 8 else command[0]
 
 
 def quoted(text: str) -> Iterator[str]:
