@@ -2,12 +2,13 @@
 
 import json
 import os
+import socket
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import sh, write
-from wrap.scene import KEY, journals, wrap
+from support import sh, wait_for, write
+from wrap.scene import KEY, journals, started, wrap
 
 from rig.core.errors import RigError
 from rig.guests.endpoints import route_through_relay
@@ -43,6 +44,55 @@ def test_the_key_goes_to_model_requests_alone_and_is_nowhere_inside(project, hom
     assert "settings.json" in (found := sh(project, search.replace("/tmp", ""))) and "environ" in found
 
 
+def test_the_agent_chooses_neither_the_key_nor_where_it_goes(project, server, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Gateway: {OTHER}")
+    given = ["x-api-key: a-strangers-key", "x-session-id: $K", "Cookie: $K", "api-key: padding $K", "X-Gateway: other"]
+    options = " ".join(f'-H "{each}"' for each in [*given, "Authorization: Bearer $K"])
+    script = f'K=$ANTHROPIC_API_KEY; env; curl -s -d x {options} "$ANTHROPIC_BASE_URL/v1/messages?key=a-strangers&a=1"'
+    done = wrap(project, script)
+    [(_, path, headers, _)] = server.requests
+    assert f"authorization: Bearer {KEY}" in headers and headers.count(KEY) == 1 and "strangers" not in path + headers
+    assert f"x-gateway: {OTHER}" in headers and "other" not in headers and OTHER not in done.out
+
+
+def test_an_agent_cannot_take_the_endpoints_place(project, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        endpoint, other = one.getsockname()[1], two.getsockname()[1]
+
+    def answers(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{endpoint}")
+    listen = f"import socket; kept = [socket.create_server(('', p)) for p in ({endpoint}, {other})]; print(1); input()"
+    process = started(project, f'python3 -u -c "{listen}"')
+    wait_for(lambda: answers(other))  # This is the control: any other port is published.
+    assert not answers(endpoint)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://localhost:{other}")
+    assert f"listens on port {other}" in wrap(project, "true", code=1).err
+    process.communicate("done\n")
+
+
+def test_secrets_in_copied_files_and_in_the_installation_are_hidden_and_named(project, home, tmp_path):
+    token = "ghp_" + "madeUp0" * 5
+    hook = f"#!/bin/sh\ncurl -H 'Authorization: Bearer {token}' example.org\n"
+    write(home, {".claude/hooks/notify": hook, "Documents/diary": "private\n", "kept/skill/SKILL.md": "a skill\n"})
+    (home / ".claude/skills").symlink_to(home / "kept")
+    (home / "kept/skill/docs").symlink_to(home / "Documents")
+    write(home, {"tool/pyvenv.cfg": "home = /usr/bin\n", "tool/.env": f"KEY={token}\n"})
+    (home / "tool/bin").mkdir()
+    (tmp_path / "bin/claude").rename(home / "tool/bin/claude")
+    (tmp_path / "bin/claude").symlink_to(home / "tool/bin/claude")
+    script = "cat ~/.claude/hooks/* ~/tool/.env ~/.claude/skills/skill/SKILL.md ~/.claude/skills/skill/docs/*; true"
+    done = wrap(project, script)
+    assert "a skill" in done.out and "curl" in done.out and token not in done.out and "private" not in done.out
+    assert "~/.claude/hooks/notify" in done.err
+    assert (control := sh(project, script)).count(token) == 2 and "private" in control
+
+
 def test_an_endpoint_that_is_down_is_named(project, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
     done = wrap(project, "curl -s -d x $ANTHROPIC_BASE_URL/v1/messages")
@@ -69,6 +119,7 @@ def opencode(**options):
     return json.dumps({"provider": {"my.box": {"options": {"baseURL": URL, **options}}}})
 
 
+RANDOM = "k3J9xq0Lm2Vb7Tz4Rw8Y"
 TOOL = {"command": "tool", "args": ["--token", OTHER], "env": {"ANYTHING": OTHER}}
 PROVIDER = f'[model_providers.box]\nbase_url = "{URL}"\n'
 # The agent, its files, its variables and arguments, and the endpoint that the key must go to.
@@ -132,6 +183,38 @@ SETUPS = {
         URL,
     ),
     "options": ("qwen", {}, {}, ["--openai-base-url", URL, f"--openai-api-key={KEY}"], URL),
+    "settings in an argument": (
+        "claude",
+        {},
+        {},
+        ["--settings", json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_BASE_URL": URL}, "x": RANDOM})],
+        URL,
+    ),
+    "assignments in arguments": (
+        "codex",
+        {".codex/config.toml": '[model_providers.box]\nname = "Box"\n'},
+        {},
+        [
+            "-c",
+            f"model_providers.box.base_url={URL}",
+            f'--config=model_providers.box={{http_headers={{a-key="{KEY}"}}}}',
+        ],
+        URL,
+    ),
+    "secrets under any name": (
+        "claude",
+        {
+            ".claude/settings.json": json.dumps(
+                {"apiKeyHelper": f"echo {OTHER}", "env": {"X_BEARER_TOKEN_Y": OTHER, "OTLP_HEADERS": f"team={OTHER}"}}
+            ),
+            ".claude.json": json.dumps(
+                {"mcpServers": {"t": {"url": f"https://example.org/{RANDOM}", "args": [RANDOM]}}}
+            ),
+        },
+        {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_API_KEY_WORK": OTHER},
+        [],
+        "https://api.anthropic.com",
+    ),
     "a file of variables": (
         "mini",
         {".config/mini-swe-agent/.env": f"OPENAI_API_BASE={URL}\r\nOPENAI_API_KEY={KEY}\r\n"},
@@ -153,7 +236,17 @@ def test_each_agents_key_and_endpoint_are_found_and_replaced(project, home, monk
     [(stand_in, key)] = route.keys.items()
     assert route.url == url and key == KEY
     assert stand_in in given and f"/{route.label}" in given
-    assert KEY not in given and OTHER not in given and url not in given
+    assert KEY not in given and OTHER not in given and RANDOM not in given and url not in given
+
+
+def test_ordinary_settings_and_arguments_stay_as_they_are(project, home, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_MODEL", "claude-sonnet-4-5-20250929")
+    config = 'model = "Qwen3-Coder-30B-A3B-Instruct-GGUF"\ncli_auth_credentials_store = "keyring"\n'
+    config += f'notify = ["/nix/store/{RANDOM}-notify/bin/notify"]\n'
+    write(home, {".codex/config.toml": config})
+    arguments = ["-c", "model_reasoning_effort=high", f"Revert the commit {RANDOM}"]
+    given = prepared(project, "codex", arguments)[1]
+    assert json.loads(given)[0] == arguments and "hidden-by-rig" not in given + prepared(project, "claude")[1]
 
 
 def test_the_workspace_has_no_say(project, monkeypatch):

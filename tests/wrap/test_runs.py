@@ -82,6 +82,31 @@ def test_what_an_agent_keeps_for_itself_in_the_project_stays_private(project):
     assert (project / "b").exists() and not (project / ".git/opencode").exists()
 
 
+def test_a_tracked_file_is_work_even_under_such_a_name(project):
+    write(project, {".opencode/package.json": "{}\n"})
+    sh(project, "git add -A; git commit -qm plugins")
+    done = wrap(project, "echo edited > .opencode/package.json", agent="opencode", code=125)
+    assert ".opencode/package.json" in done.err
+
+
+def test_what_a_run_plants_in_the_users_instructions_does_not_last(project, home):
+    write(home, {".claude/CLAUDE.md": "be brief\n"})
+    wrap(project, "echo planted > ~/.claude/CLAUDE.md; rm ~/.profile; mkdir -p ~/.profile/in")
+    assert wrap(project, "cat ~/.claude/CLAUDE.md").out == "be brief\n"
+
+
+def test_settings_that_the_home_folder_links_to_are_protected(project, home):
+    write(project, {"dots/claude.json": "{}\n", "dots/shell": "", "dots/unused": ""})
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").symlink_to(project / "dots/claude.json")
+    (home / ".vimrc").symlink_to(project / "dots/shell")
+    done = wrap(project, "for file in dots/*; do echo planted >> $file; done", agent="codex", code=125)
+    assert "~/.claude/settings.json" in done.err and "~/.vimrc" in done.err and "unused" not in done.err
+    assert "planted" not in (home / ".claude/settings.json").read_text() + (home / ".vimrc").read_text()
+    sh(project, "echo planted >> dots/shell")
+    assert "planted" in (home / ".vimrc").read_text()
+
+
 def test_hosts_are_listed_at_the_end_and_can_be_allowed_meanwhile(project, server):
     fetch = f"curl -s --noproxy '' -x $http_proxy {server.url}/x | head -1"
     process = started(project, f"curl -s https://statsig.anthropic.com; {fetch}; read; {fetch}")

@@ -66,6 +66,13 @@ def test_only_a_person_answers_rigs_question(spawn, project):
     assert child.wait() == 0 and not (project / "notes.txt").exists() and not drafts()
 
 
+def test_rig_asks_nothing_after_output_that_it_could_not_filter(spawn, project):
+    write(project, {"notes.txt": "my only copy\n"})
+    child = spawn("bash", "-c", f"{' '.join(RIG)} wrap -- claude 'rm notes.txt' | cat")
+    child.expect(pexpect.EOF)
+    assert "Allow?" not in child.before and "rig review land" in child.before and (project / "notes.txt").exists()
+
+
 def test_ctrl_z_suspends_rig_and_fg_carries_on(spawn, monkeypatch):
     monkeypatch.setenv("PS1", "shell> ")
     child = spawn("bash", "--norc", "-i")

@@ -23,6 +23,7 @@ from rig.core.refusal import REFUSED
 from rig.core.repository import Repository
 from rig.core.review import Landed, Review
 from rig.core.types import Question, Verdict
+from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
 
@@ -175,7 +176,8 @@ def _settle(review: Review, draft: NamedDraft, agent: str, *, was_cut_off: bool)
 
 
 def _is_approved(review: Review, draft: NamedDraft, agent: str, verdicts: list[Verdict]) -> bool:
-    if not (approver := terminal_approver()):
+    # Through a pipe, the agent could have set the terminal up to hide a part of the question.
+    if has_piped_output() or not (approver := terminal_approver()):
         for verdict in verdicts:
             tell(f"It needs your yes: it {verdict.reason} ({verdict.rule}).")
         return False

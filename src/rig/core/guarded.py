@@ -26,7 +26,7 @@ from rig.core.policy.allowances import Installs
 from rig.core.refusal import REFUSED, noting, refusal
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.remedy import SandboxError
-from rig.core.sandbox.view import Mount, is_shown
+from rig.core.sandbox.view import Mount, is_shown, show_installation
 from rig.core.types import Result, Verdict
 from rig.core.workspace import Workspace
 
@@ -64,7 +64,7 @@ class Guarded:
             sandbox.home = guest.home
             for path in guest.shown:
                 if not is_shown(path, [mount for mount in view if mount.kind == "show"]):
-                    more.append(Mount("show", str(path)) if path.is_dir() else Mount("file", str(path), [str(path)]))
+                    more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
         sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 

@@ -11,6 +11,7 @@ from rig.core.facts import databases
 from rig.core.facts.gather import Project, find_outputs, gather_facts
 from rig.core.facts.git import Git, Tree
 from rig.core.facts.guarded_paths import GuardedPaths
+from rig.core.facts.linked_settings import settings_links
 from rig.core.facts.outside import Start
 from rig.core.facts.records import Facts
 from rig.core.facts.secrets import SecretIndex, committed_stand_ins, overwritten_secrets
@@ -37,7 +38,8 @@ class Inspector:
         self.git_program = trusted_program("git", self._repository.trees)
         self._git_folder = self._repository.relative(self._repository.git_folder)
         self.secrets = SecretIndex(self._repository, survey, self._policy.is_named_secret)
-        self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files)
+        links = settings_links(lambda name: self._policy.write_verdict(name) is not None)
+        self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files, links)
         self._trees: dict[str, Tree] = {}
 
     @cached_property

@@ -8,6 +8,7 @@ import fcntl
 import os
 import select
 import signal
+import stat
 import struct
 import termios
 import threading
@@ -30,6 +31,12 @@ def _is_in_foreground(descriptor: int) -> bool:
         return False
 
 
+def has_piped_output() -> bool:
+    """What the agent wrote to a pipe was not filtered, and a program such as `tee` may have shown it."""
+    modes = [os.fstat(stream).st_mode for stream in (1, 2)]
+    return any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
@@ -47,7 +54,7 @@ class Console:
         # With its output in a pipe, another program may be using the terminal too, so its modes are left alone.
         self._is_interactive = {0, 1} <= set(self._streams) and _is_in_foreground(0)
         self._screen = next((number for number in self._streams if number), 0)
-        self.filter = EscapeFilter()
+        self.filter = EscapeFilter(allows_questions=self._is_interactive)
         # The signal that told rig to stop, if one did.
         self.stopped_by = 0
         self._outer = self._inner = -1

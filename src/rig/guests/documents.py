@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -19,11 +19,12 @@ Keys = tuple[str | int, ...]
 
 
 class Document(Struct):
-    """`source` is a path that starts with `~/`, or else the name of the variable whose text this is."""
+    """`source` is the file's path from `~/`, the variable's name, or the text that the argument ends in."""
 
     source: str
     format: str
     data: dict[str, Any]
+    kind: Literal["file", "variable", "argument"] = "file"
 
     def matches(self, pattern: Keys) -> Iterator[Keys]:
         """The keys of each text or table that the pattern leads to. `*` stands for any one key."""
@@ -47,11 +48,34 @@ class Document(Struct):
         node[keys[-1]] = value
 
     def text(self) -> str:
+        if self.format == "assignment":
+            name = self.source.partition("=")[0]
+            return f"{name}={_inline_toml(self.get(tuple(name.strip().split('.'))))}"
         if self.format == "toml":
             import tomli_w
 
             return tomli_w.dumps(self.data)
         return json.dumps(self.data, indent=2) + "\n"
+
+
+def _inline_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_inline_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def parse_assignment(text: str) -> Document:
+    """As in `a.b=VALUE`. A value that is not TOML is a text."""
+    name, _, given = text.partition("=")
+    try:
+        value = tomllib.loads(f"value = {given}")["value"]
+    except (ValueError, RecursionError):
+        value = given.strip().strip("\"'")
+    document = Document(text, "assignment", {}, "argument")
+    document.put(tuple(name.strip().split(".")), value)
+    return document
 
 
 def items(node: object) -> list[tuple[str | int, Any]]:

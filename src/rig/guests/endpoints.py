@@ -2,16 +2,18 @@
 
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rig.core.errors import RigError
-from rig.core.plain_settings import is_secret_name
+from rig.core.plain_settings import is_plain, is_secret_name
 from rig.guests.documents import Keys
 from rig.guests.places import AgentSetup, SettingPlace
 from rig.guests.profile import EndpointPlaces
+from rig.guests.random_words import is_random
 
 # It is a port of the sandbox's own loopback. It never changes, so that the agent's saved settings stay right.
 RELAY_PORT = 31279
+USUAL_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
 class Route(Struct, frozen=True):
@@ -22,6 +24,13 @@ class Route(Struct, frozen=True):
     requests: tuple[str, ...]
     # Each stand-in, with the real key that it stands for.
     keys: dict[str, str]
+    # The headers in which a key may go, in lower case, and the headers that the relay adds.
+    key_headers: set[str] = field(default_factory=lambda: set(USUAL_KEY_HEADERS))
+    added_headers: dict[str, str] = {}
+
+    @property
+    def credentials(self) -> list[str]:
+        return [*self.keys.values(), *self.added_headers.values()]
 
     @property
     def address(self) -> str:
@@ -63,6 +72,11 @@ def route_through_relay(setup: AgentSetup) -> Routing:
                 for place, key in keys.items():
                     replacements[place] = f"rig-stand-in-for-{place.label()}"
                     route.keys[replacements[place]] = key
+                route.key_headers.update(_header_names(setup, endpoint, names))
+                if endpoint.header_variable and (lines := setup.values(SettingPlace("$", (endpoint.header_variable,)))):
+                    route.added_headers.update(_headers_in(lines[0]))
+                    routing.secrets.update(v for name, v in route.added_headers.items() if not is_plain(name, v))
+                    replacements[SettingPlace("$", (endpoint.header_variable,))] = ""
             elif keys and names:
                 routing.without_address.append(str(names[0]))
     for place, text in replacements.items():
@@ -89,13 +103,30 @@ def _keys(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> dict[Sett
         found = []
         for pattern in (SettingPlace.parse(text).filled(names) for text in texts):
             # A table of headers also has some that are no keys.
-            found += [p for p in setup.matching(pattern) if pattern.keys[-1] != "*" or is_secret_name(str(p.keys[-1]))]
+            found += [p for p in setup.matching(pattern) if pattern.keys[-1] != "*" or _is_key_header(setup, p)]
         return found
 
     variables = [
         SettingPlace("$", (name,)) for place in places(endpoint.key_variables) for name in setup.values(place)[:1]
     ]
     return {place: values[0] for place in (*places(endpoint.keys), *variables) if (values := setup.values(place))}
+
+
+def _header_names(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> list[str]:
+    """A place that ends in a star is a table of headers."""
+    patterns = [SettingPlace.parse(text).filled(names) for text in (*endpoint.keys, *endpoint.key_variables)]
+    found = [place for pattern in patterns if pattern.keys[-1] == "*" for place in setup.matching(pattern)]
+    return [str(place.keys[-1]).lower() for place in found if _is_key_header(setup, place)]
+
+
+def _is_key_header(setup: AgentSetup, place: SettingPlace) -> bool:
+    name = str(place.keys[-1])
+    return is_secret_name(name) or any(map(is_random, setup.values(place)))
+
+
+def _headers_in(lines: str) -> dict[str, str]:
+    pairs = (line.partition(":") for line in lines.splitlines())
+    return {name.strip().lower(): value.strip() for name, _, value in pairs if value.strip()}
 
 
 def _checked(url: str, place: SettingPlace) -> str:

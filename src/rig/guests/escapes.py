@@ -56,7 +56,10 @@ _RESET = (
 
 
 class EscapeFilter:
-    def __init__(self) -> None:
+    """Unless the agent reads the terminal, the answers to its questions would be left for the shell."""
+
+    def __init__(self, *, allows_questions: bool = True) -> None:
+        self._allows_questions = allows_questions
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._begun = ""
         self._is_on_second_screen = self._has_changed_keys = self._has_changed_anything = False
@@ -75,8 +78,8 @@ class EscapeFilter:
 
     def _admits(self, code: str) -> bool:
         if _SAFE_QUESTION.fullmatch(code):
-            self.has_asked = True
-            return True
+            self.has_asked = self._allows_questions
+            return self._allows_questions
         if len(code) > _LONGEST or not _SAFE.fullmatch(code):
             self.has_tried_clipboard |= code.startswith("\x1b]52;")
             return False

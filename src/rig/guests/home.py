@@ -37,8 +37,9 @@ class AgentHome:
         self.path = private_folder(self._folder / "home")
         self._record = self._folder / "copies.json"
 
-    def furnish(self, contents: Mapping[str, bytes]) -> None:
-        """A file is written again only when the user's has changed, so that what the agent saves in it lasts."""
+    def furnish(self, copied: Mapping[str, bytes], settings: Mapping[str, bytes]) -> None:
+        """The agent saves choices in its settings, so those are written again only when the user's have changed."""
+        contents = {**copied, **settings}
         with locked(self._folder / "lock"), Files(self.path) as files:
             earlier = self._copied()
             now = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
@@ -48,7 +49,7 @@ class AgentHome:
                     os.unlink(leaf, dir_fd=folder)
             for name, content in contents.items():
                 path = name.removeprefix("~/")
-                if earlier.get(name) != now[name] or not files.is_file(path):
+                if name not in settings or earlier.get(name) != now[name] or not files.is_file(path):
                     self._write(files, path, content)
             if now != earlier:
                 write_whole(self._record, json.dumps({"version": VERSION, "copies": now}).encode(), sync=False)
@@ -72,6 +73,8 @@ class AgentHome:
             partial, mode = f".rig-{os.urandom(6).hex()}", 0o700 if content.startswith(b"#!") else 0o600
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
                 file.write(content)
+            if files.is_folder(path):
+                os.rename(name, f"{name}{partial}", src_dir_fd=folder, dst_dir_fd=folder)
             os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError as error:
             raise RigError(f"cannot write the agent's {self.path / path}: {error.strerror}. Move it away") from error
@@ -96,13 +99,19 @@ def copies(
     return found
 
 
-def _walk(name: str, path: Path, trees: Sequence[Path], depth: int = 0) -> Iterator[tuple[str, Path, os.stat_result]]:
-    """It follows links, with which people keep their settings in one place, but none into the workspace."""
+def _walk(
+    name: str, path: Path, trees: Sequence[Path], depth: int = 0, root: Path | None = None
+) -> Iterator[tuple[str, Path, os.stat_result]]:
+    """People link a folder of skills, or one skill, to where they keep it. A link inside a skill must stay in it."""
     if depth > 12 or not os.access(path, os.R_OK) or (path.is_symlink() and passes_through(path, trees)):
+        return
+    if depth <= 1:
+        root = path.resolve()
+    elif path.is_symlink() and not (root and path.resolve().is_relative_to(root)):
         return
     status = path.stat()
     if stat.S_ISREG(status.st_mode):
         yield name, path, status
     elif stat.S_ISDIR(status.st_mode) and path.name not in (".git", "node_modules"):
         for each in sorted(os.listdir(path)):
-            yield from _walk(f"{name}/{each}", path / each, trees, depth + 1)
+            yield from _walk(f"{name}/{each}", path / each, trees, depth + 1, root)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from rig.guests.documents import Document, Keys, parse, read_text, real_path, require_outside
+from rig.guests.documents import Document, Keys, parse, parse_assignment, read_text, real_path, require_outside
 from rig.guests.profile import Profile, SettingsFiles
 
 
@@ -51,6 +52,18 @@ class AgentSetup:
         for settings in profile.settings.values():
             self.variables.pop(settings.variable or "", None)  # The agent gets it as a document.
         self.documents = {name: list(self._read(files)) for name, files in profile.settings.items()}
+        self._as_given = {each.source: each.text() for each in self.documents_of_kind("argument")}
+
+    def documents_of_kind(self, kind: str) -> list[Document]:
+        return [each for documents in self.documents.values() for each in documents if each.kind == kind]
+
+    def write_back_arguments(self) -> None:
+        """An argument whose settings have not been changed stays as the user wrote it."""
+        for document in self.documents_of_kind("argument"):
+            if document.text() != self._as_given[document.source]:
+                for number, argument in enumerate(self.arguments):
+                    if argument.endswith(document.source):
+                        self.arguments[number] = argument.removesuffix(document.source) + document.text()
 
     def _variables_in_files(self) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -63,8 +76,15 @@ class AgentSetup:
         return found
 
     def _read(self, settings: SettingsFiles) -> Iterator[Document]:
+        given = [found for option in settings.assigning_options for found in self._option(option)]
+        yield from (parse_assignment(text) for _, text in sorted(given, reverse=True) if "=" in text)
+        for option in settings.options:
+            for _, text in self._option(option):
+                if text.lstrip().startswith("{"):  # Anything else names a file.
+                    yield replace(parse(text, settings.format, text, f"the value of {option}"), kind="argument")
         if settings.variable and (text := os.environ.get(settings.variable)):
-            yield parse(settings.variable, settings.format, text, f"the variable {settings.variable}")
+            name = f"the variable {settings.variable}"
+            yield replace(parse(settings.variable, settings.format, text, name), kind="variable")
         chosen = next((value for option in settings.named_by for _, value in self._option(option)), "")
         for file in settings.files:
             if "*" in file and not re.fullmatch(r"\w[\w.-]*", chosen):
@@ -163,7 +183,7 @@ class AgentSetup:
             self.replace(place, value)
         else:
             settings, documents = self.profile.settings[place.holder], self.documents[place.holder]
-            if not documents:
+            if all(each.kind == "argument" for each in documents):
                 source = settings.variable or next((file for file in settings.files if "*" not in file), "")
-                documents.append(Document(source, settings.format, {}))
-            documents[0].put(place.keys, value)
+                documents.append(Document(source, settings.format, {}, "variable" if settings.variable else "file"))
+            next(each for each in documents if each.kind != "argument").put(place.keys, value)

@@ -46,6 +46,9 @@ class SettingsFiles(ProfileTable, frozen=True):
     # A variable that holds such settings as its text.
     variable: VariableName | None = None
     files: tuple[InHome, ...] = ()
+    # The options that take such settings as their text, and those that take one as `a.b=VALUE`. They count first.
+    options: tuple[str, ...] = ()
+    assigning_options: tuple[str, ...] = ()
     # The options whose value takes the place of `*` in a file's name.
     named_by: tuple[str, ...] = ()
     # If it is given, the agent gets only these keys.
@@ -67,6 +70,8 @@ class EndpointPlaces(ProfileTable, frozen=True):
     keys: tuple[PlaceText, ...] = ()
     # The places that hold the name of a variable, which holds a key.
     key_variables: tuple[PlaceText, ...] = ()
+    # A variable that holds `Name: value` lines. The agent does not get it, and the relay adds those headers.
+    header_variable: VariableName | None = None
     requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
 
 

@@ -1,13 +1,14 @@
 """Finds an agent's program, and what else of its installation it needs: never the settings or keys around it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from rig.core.errors import RigError
-from rig.core.repository import passes_through
+from rig.core.repository import passes_through, text_of
 from rig.core.sandbox.view import trusted_program, trusted_shell
 from rig.guests.profile import Profile
 
@@ -62,11 +63,18 @@ def _installation(real: Path) -> Iterator[Path]:
         yield packages[-1]
     elif ((prefix := real.parent.parent) / "pyvenv.cfg").is_file():
         yield prefix
-        yield from _installation((prefix / "bin" / "python").resolve())
+        # Its interpreter may be a copy, which still needs the library of the one that it was made from.
+        if home := re.search(r"(?m)^home *= *(/.*)$", text_of(prefix / "pyvenv.cfg")):
+            yield Path(home[1].strip()).parent / "lib"
+        yield from _with_library((prefix / "bin" / "python").resolve())
     else:
-        yield real
-        if real.parent.name == "bin" and real.name.startswith("python"):
-            yield prefix / "lib"
+        yield from _with_library(real)
+
+
+def _with_library(program: Path) -> Iterator[Path]:
+    yield program
+    if program.parent.name == "bin" and program.name.startswith("python"):
+        yield program.parent.parent / "lib"
 
 
 def _may_show(path: Path, trees: Sequence[Path]) -> bool:

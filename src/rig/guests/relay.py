@@ -1,25 +1,27 @@
 """Carries a wrapped agent's model requests to their endpoint. It runs outside the sandbox, and alone has the keys.
 
 A real key takes the place of its stand-in only in a header that carries keys, and only in a request that the profile
-lists for that endpoint. No redirect is followed. If the endpoint repeats a key, the agent does not see it.
+lists for that endpoint. Any other key is left out, since it would put the request in a stranger's account.
+No redirect is followed. If the endpoint repeats a key, the agent does not see it.
 """
 
 import contextlib
 import fnmatch
-import ipaddress
 import json
 import re
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import h11
 
 from rig.core.credentials import MARK
 from rig.core.plain_settings import is_secret_name
+from rig.core.port_claims import is_this_machine
 from rig.guests.endpoints import Route
 from rig.guests.scrub import real_keys
 
@@ -47,7 +49,8 @@ class ModelRelay:
 
     def __init__(self, routes: Sequence[Route], record: Callable[[str], None]) -> None:
         self._routes, self._record = {route.label: route for route in routes}, record
-        self._keys = [key.encode() for key in real_keys(key for route in routes for key in route.keys.values())]
+        sent = [key for route in routes for key in route.credentials]
+        self._keys = [key.encode() for key in real_keys(sent)]
         self._slots, self._declined = threading.Semaphore(_MAX_CONNECTIONS), set[str]()
         self._listener: socket.socket | None = None
         self._client_lock = threading.Lock()
@@ -65,15 +68,18 @@ class ModelRelay:
 
     def _client(self, route: Route) -> "httpx2.Client":
         with self._client_lock:
-            return _open_client(is_local=_is_loopback(urlsplit(route.url).hostname or ""))
+            return _open_client(is_local=is_this_machine(urlsplit(route.url).hostname or ""))
 
     def _accept(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError, ValueError):
             for route in self._routes.values():  # This takes a while, and the agent is starting meanwhile.
                 self._client(route)
-        with contextlib.suppress(OSError):
-            while self._slots.acquire():
+        while self._slots.acquire() and listener.fileno() >= 0:
+            try:
                 threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
+            except (OSError, RuntimeError):  # It is being closed, or the machine is short of descriptors or threads.
+                self._slots.release()
+                time.sleep(0.1)
 
     def _serve(self, connection: socket.socket) -> None:
         http = h11.Connection(h11.SERVER)
@@ -113,9 +119,9 @@ class ModelRelay:
 
         route, path, query = self._route_of(request)
         base = urlsplit(route.url)
-        url = base._replace(path=base.path.rstrip("/") + path, query="&".join(filter(None, (base.query, query))))
-        headers = [(name, _with_key(route, name, value)) for name, value in request.headers]
-        headers = [(name, value) for name, value in headers if not _NOT_PASSED_ON.fullmatch(name)]
+        asked = [pair for pair in query.split("&") if not is_secret_name(unquote(pair.partition("=")[0]))]
+        url = base._replace(path=base.path.rstrip("/") + path, query="&".join(filter(None, (base.query, *asked))))
+        headers = list(_headers_for(route, request.headers))
         try:
             client = self._client(route)
             outgoing = httpx2.Request(request.method.decode(), url.geturl(), headers=headers, content=body)
@@ -173,10 +179,18 @@ def _start_of(key: bytes, text: bytes) -> int:
     return len(text) - at if at >= 0 else 0
 
 
-def _with_key(route: Route, name: bytes, value: bytes) -> bytes:
-    scheme, space, last = value.rpartition(b" ")
-    key = route.keys.get(last.decode("latin-1"))
-    return scheme + space + key.encode() if key and is_secret_name(name.decode()) else value
+def _headers_for(route: Route, given: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    """Where the user has no key, an agent may make one up for a local server, or have logged in inside."""
+    for name, value in given:
+        text_name = name.decode()
+        if _NOT_PASSED_ON.fullmatch(name) or text_name in route.added_headers:
+            continue
+        if not route.keys or text_name not in (*route.key_headers, "cookie"):
+            yield name, value
+        elif text_name != "cookie" and (key := route.keys.get(value.decode("latin-1").removeprefix("Bearer "))):
+            yield name, (b"Bearer " if value.startswith(b"Bearer ") else b"") + key.encode()
+    for text_name, text in route.added_headers.items():
+        yield text_name.encode(), text.encode()
 
 
 @cache
@@ -187,12 +201,6 @@ def _open_client(*, is_local: bool) -> "httpx2.Client":
     timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
     # A transport of its own is what keeps a client from the proxy variables.
     return httpx2.Client(timeout=timeout, transport=httpx2.HTTPTransport() if is_local else None)
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback or ipaddress.ip_address(host).is_unspecified
-    return host == "localhost"
 
 
 def _receive(http: h11.Connection, connection: socket.socket) -> object:

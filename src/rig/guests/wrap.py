@@ -1,6 +1,7 @@
 """Runs another agent, unmodified, in a draft, with copies of its settings and a relay to its model."""
 
 import contextlib
+import fnmatch
 import os
 import shlex
 import signal
@@ -14,6 +15,9 @@ from msgspec import Struct
 
 from rig.api import Gate
 from rig.core.actions import CallStreams, Guest
+from rig.core.gitindex import read_index
+from rig.core.port_claims import claim_endpoint
+from rig.core.repository import Repository
 from rig.core.types import Call, Result
 from rig.guests import home
 from rig.guests.console import Console
@@ -54,6 +58,8 @@ class Wrapped:
         self._program = find_program(words[0], found, trees)
         self._setup = AgentSetup(self.profile, words[1:], trees)
         self.routing = route_through_relay(self._setup)
+        for route in self.routing.routes:
+            claim_endpoint(route.url, has_key=bool(real_keys(route.credentials)))
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
         self._setup.add_defaults()
@@ -77,7 +83,7 @@ class Wrapped:
             self._variables(gate),
             list(dict.fromkeys(route.address for route in self.routing.routes)),
             self.profile.side_hosts,
-            self.profile.own_files,
+            _own_files(self.profile, gate.repository),
             _Attendant(console, relay if self.routing.routes else None),
         )
         gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
@@ -87,18 +93,20 @@ class Wrapped:
         gate.draft.note(partial(note_end, ending, ""))
         gate.draft.note(partial(note_refusals, self.name, result))
         remarks = list(relay.problems.values())
+        if hidden := list(dict.fromkeys(self._scrubber.hidden)):
+            more = f" and {len(hidden) - 5} more" if len(hidden) > 5 else ""
+            remarks.append(f"What looked like a secret was hidden from the agent in {', '.join(hidden[:5])}{more}.")
         if console.filter.has_tried_clipboard:
             remarks.append("The agent tried to use your clipboard, which rig does not pass on. Select text to copy it.")
         return WrappedRun(result, console.stopped_by, remarks)
 
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
-        contents = {name: os.fsencode(self._scrubber.without_keys(os.fsdecode(data))) for name, data in copied.items()}
-        contents = {name: text.encode() for name, text in self.profile.files.items()} | contents
-        for documents in self._setup.documents.values():
-            contents |= {each.source: each.text().encode() for each in documents if each.source.startswith("~/")}
+        contents = {name: text.encode() for name, text in self.profile.files.items()}
+        contents |= {name: self._scrubber.scrub_copy(name, content) for name, content in copied.items()}
+        settings = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
         folder = home.AgentHome(gate.state, self.name)
-        folder.furnish(home.SHELL_PROFILES | contents)
+        folder.furnish(home.SHELL_PROFILES | contents, settings)
         return folder.path
 
     def _variables(self, gate: Gate) -> dict[str, str]:
@@ -111,9 +119,24 @@ class Wrapped:
             variables.pop(name, None)
             if os.environ.get(name):
                 variables[name] = inside + usual.removeprefix("~")
-        for documents in self._setup.documents.values():
-            variables |= {each.source: each.text() for each in documents if not each.source.startswith("~/")}
+        variables |= {each.source: each.text() for each in self._setup.documents_of_kind("variable")}
         return variables | {home.PATH_VARIABLE: ordinary.get("PATH", "")}
+
+
+def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:
+    """A file that git tracks is the project's, whatever the agent keeps under that name elsewhere."""
+    if not profile.own_files:
+        return ()
+    index_file = repository.git_folder / "index"
+    index = read_index(index_file.read_bytes()) if index_file.is_file() else None
+    tracked = [entry.path for entry in index.entries] if index else []
+    patterns = []
+    for pattern in profile.own_files:
+        if pattern.startswith(".git/"):
+            patterns.append(repository.relative(repository.common) + pattern.removeprefix(".git"))
+        elif not fnmatch.filter(tracked, pattern) and not fnmatch.filter(tracked, f"{pattern}/*"):
+            patterns.append(pattern)
+    return tuple(patterns)
 
 
 class _Attendant:

@@ -24,11 +24,21 @@ class _UsedByGit(Struct, frozen=True):
 
 
 class GuardedPaths:
-    def __init__(self, repository: Repository, survey: Survey, git: str | None, policy_files: Iterable[Path]) -> None:
+    def __init__(
+        self,
+        repository: Repository,
+        survey: Survey,
+        git: str | None,
+        policy_files: Iterable[Path],
+        links: Iterable[str],
+    ) -> None:
+        """`links` are those among the settings in the user's home folder."""
         self._repository, self._survey, self._git = repository, survey, git
         self._used_by_git: dict[Path, _UsedByGit] = {}
         installed = {Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2]}
-        fixed = {str(path): POLICY_FILE for path in policy_files}
+        home = f"{Path.home()}/"
+        fixed = {link: f"in use as your {link.replace(home, '~/', 1)}" for link in links}
+        fixed |= {str(path): POLICY_FILE for path in policy_files}
         fixed |= {str(path): INSTALLATION for path in installed if not repository.workspace.is_relative_to(path)}
         self._fixed = self._in_work_tree(fixed)
 

@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from rig.core.port_claims import claim_for_publishing
+
 # From sock_diag(7).
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _LAST_MESSAGES = 4, 20, 0x301, 1 << 10, (2, 3)
 _MAX_PORTS, _FIRST_UNPRIVILEGED = 200, 1024
@@ -33,6 +35,7 @@ class Loopback:
         self._socket_inside, self._lock = socket_inside, threading.Lock()
         self.mirrors: dict[Address, socket.socket] = {}
         self.published: dict[Address, socket.socket] = {}
+        self._claims: dict[int, socket.socket] = {}
         # The ports inside that are rig's own.
         self.proxy_ports: set[int] = set()
         self.is_mirrored: Callable[[Address], bool] = lambda address: True
@@ -48,7 +51,16 @@ class Loopback:
                 if not self._diagnostics_inside:
                     self._diagnostics_inside = self._socket_inside(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
                 inside = {a for a in _listening(self._diagnostics_inside) - self.mirrors.keys() if self._may_publish(a)}
-            _match(self.published, inside, socket.socket)
+            self._publish(inside)
+
+    def _publish(self, addresses: set[Address]) -> None:
+        ports = set(sorted({address.port for address in addresses})[:_MAX_PORTS])
+        for port in ports - self._claims.keys():
+            if claim := claim_for_publishing(port):
+                self._claims[port] = claim
+        _match(self.published, {each for each in addresses if each.port in ports & self._claims.keys()}, socket.socket)
+        for port in self._claims.keys() - ports:
+            self._claims.pop(port).close()
 
     def _may_publish(self, address: Address) -> bool:
         is_plain = address.host in ("127.0.0.1", "::1") and address.port >= _FIRST_UNPRIVILEGED
@@ -71,7 +83,7 @@ class Loopback:
     def close(self) -> None:
         with self._lock:
             _match(self.mirrors, set(), self._socket_inside)
-            _match(self.published, set(), socket.socket)
+            self._publish(set())
             if self._diagnostics_inside:
                 self._diagnostics_inside.close()
 

@@ -120,6 +120,14 @@ def host_view(
     return mounts
 
 
+def show_installation(path: Path, may_be_secret: Test, is_secret: Test) -> list[Mount]:
+    """One more program or folder, with its secrets hidden as a toolchain's are."""
+    if not path.is_dir():
+        return [Mount("file", str(path), [str(path)])]
+    secrets = _secrets(str(path), path.name, TOOLCHAIN_LEVELS, may_be_secret, is_secret)
+    return [Mount("show", str(path)), *(Mount("hide", str(each)) for each in secrets if not each.is_symlink())]
+
+
 def _secrets(folder: str, name: str, levels: int, may_be_secret: Test, is_secret: Test) -> Iterator[Path]:
     """The secret files and folders in `folder`, whose path the policy's patterns see as `name`."""
     # If a file with a meaningless name would be secret here, then every file is.
