@@ -87,3 +87,30 @@ def test_ollama_is_asked_for_its_window(served, chosen, window, warns):
         (asker := Asker(server, window=chosen)).ask()
     assert asker.client.window == window
     assert any("OLLAMA_CONTEXT_LENGTH" in notice for notice in asker.notices) == warns
+
+
+def lm_studio(*instances):
+    """As in LM Studio's documentation of its REST API."""
+    loaded = [{"id": name, "config": {"context_length": window}} for name, window in instances]
+    page = {"models": [{"type": "llm", "key": "scripted", "loaded_instances": loaded, "max_context_length": 262144}]}
+    return listing("scripted") | {"/api/v1/models": page}
+
+
+@pytest.mark.parametrize(
+    ("instances", "window"),
+    [([("scripted:2", 4096), ("scripted", 8192)], 8192), ([("mine", 8192)], 8192), ([], 32768)],
+)
+def test_lm_studio_says_what_window_it_has_loaded(instances, window):
+    with FakeModel([], lm_studio(*instances)) as server:
+        assert Asker(server, model="").client.window == window
+
+
+@pytest.mark.parametrize(
+    ("reply", "warns"),
+    [({"usage": {"prompt_tokens": 700}, "fingerprint": "scripted"}, True), ({"usage": {"prompt_tokens": 2500}}, False)],
+)
+def test_lm_studio_s_window_is_learnt_before_a_small_one_is_full(reply, warns):
+    with FakeModel([reply], lm_studio(("scripted", 4096))) as server:
+        (asker := Asker(server)).ask()
+    assert asker.client.window == 4096
+    assert any("lms load" in notice for notice in asker.notices) == warns

@@ -12,7 +12,7 @@ import pytest
 from asking import Asker, error, fragment, runnable
 from fake_model import FakeModel, Raw, Wire, call, chunk, sse
 
-from rig.agent.model import response, stream
+from rig.agent.model import deadline, response, stream
 from rig.agent.model.settings import ModelSettings
 
 KEY = "sk-fake/canary'1234"
@@ -95,14 +95,6 @@ def test_a_server_that_hangs(start):
     assert "--request-timeout" in message
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    """Each look at the time takes a second, so limits of time are met without waiting for them."""
-    ticks = itertools.count()
-    monkeypatch.setattr(response, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
-    return ticks
-
-
 def drip(start, drop):
     yield start
     while True:
@@ -111,23 +103,26 @@ def drip(start, drop):
 
 
 @pytest.mark.parametrize(
-    ("start", "drop", "limit"),
+    ("start", "drop", "timeouts"),
     [
-        (b"HTTP/1.1 200 OK\r\nServer: ", b"x", 30),
-        (b"", b"HTTP/1.1 100 Continue\r\n\r\n", 30),
-        (OK + UNFINISHED + b"data: ", b"x", 30),
-        (OK + UNFINISHED, b": keep-alive\n\n", 30),
-        (OK + UNFINISHED, sse(chunk(content="")), 30),
-        (OK + b"{", b" \n", 30),
-        (b"HTTP/1.1 400 Bad Request\r\n\r\n", b"x", 30),
-        (OK + UNFINISHED, sse(chunk(content="more ")), 300),
+        (b"HTTP/1.1 200 OK\r\nServer: ", b"x", 1),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n", 1),
+        (OK + UNFINISHED + b"data: ", b"x", 1),
+        (OK + UNFINISHED, b": keep-alive\n\n", 1),
+        (OK + UNFINISHED, sse(chunk(content="")), 1),
+        (OK + b"{", b" \n", 1),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", b"x", 1),
+        (OK + UNFINISHED, sse(chunk(content="more ")), 3),
     ],
 )
-def test_a_server_that_trickles_for_ever(clock, start, drop, limit):
+def test_a_server_that_trickles_for_ever(monkeypatch, start, drop, timeouts):
+    # Where only progress could put the end off, the limit on a whole reply is out of reach, so it cannot be the cause.
+    monkeypatch.setattr(deadline, "PATIENCE", timeouts if timeouts > 1 else 10**6)
+    began = time.monotonic()
     with Wire(lambda: drip(start, drop)) as server:
-        message = Asker(server, request_timeout=30).fails()
+        message = Asker(server, request_timeout=0.3).fails()
     assert "timed out" in message or "HTTP 400" in message
-    assert limit <= next(clock) < 2 * limit
+    assert time.monotonic() - began >= 0.3 * timeouts
 
 
 def test_a_prompt_may_take_far_over_five_minutes(monkeypatch):

@@ -6,6 +6,7 @@ import json
 import os
 from unittest import mock
 
+import httpx2
 from asking import Asker, fragment, runnable
 from fake_model import chunk, sse
 from hypothesis import HealthCheck, given, seed, settings
@@ -21,20 +22,16 @@ def fuzz(**strategies):
     return lambda test: seed(int(os.environ.get("FUZZ_SEED", "1")))(quick(given(**strategies)(test)))
 
 
-class Connection(contextlib.nullcontext):
-    """Stands in for the socket, because TCP would join the parts again."""
+class Body(httpx2.SyncByteStream):
+    """Stands in for the connection, because TCP would join the parts again."""
 
-    url = "http://example.org/v1"
+    url = "http://127.0.0.1/v1"
 
     def __init__(self, parts):
-        super().__init__(self)
-        self.parts = (part for part in parts if part)
-        self.sendall = self.settimeout = lambda *_: None
+        self.parts = parts
 
-    def recv_into(self, buffer):
-        part = next(self.parts, b"")
-        buffer[: len(part)] = part
-        return len(part)
+    def __iter__(self):
+        return self.parts
 
 
 def split(data, sizes):
@@ -43,13 +40,9 @@ def split(data, sizes):
         yield data[at : (at := at + next(sizes))]
 
 
-def receive(body, sizes=(4096,), chunked=False, status=200):
-    head = f"HTTP/1.1 {status} X\r\n".encode()
-    if chunked:
-        head += b"Transfer-Encoding: chunked\r\n"
-        body = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in [*split(body, sizes[::-1]), b""])
-    with mock.patch.object(Server, "_connect", lambda *_: Connection(split(head + b"\r\n" + body, sizes))):
-        reply = Asker(Connection).ask()
+def receive(body, sizes=(4096,), status=200):
+    with mock.patch.object(Server, "_send", lambda *_: httpx2.Response(status, stream=Body(split(body, sizes)))):
+        reply = Asker(Body).ask()
     json.dumps([reply.message, reply.reasoning], ensure_ascii=False, allow_nan=False).encode()
     assert len({call.id for call in reply.calls if call.id}) == len(reply.calls)
     assert reply.calls or reply.problem or reply.text
@@ -93,12 +86,12 @@ def events(calls, sizes, dialect="openai"):
     dialect=st.sampled_from(list(DIALECTS)),
     sizes=st.tuples(SIZES, SIZES.map(lambda sizes: [*sizes, 97])),
     end=st.sampled_from(["\n\n", "\r\n\r\n", "\n", "\n\n: ping\n\n"]),
-    flags=st.tuples(st.booleans(), st.booleans()),
+    is_ascii=st.booleans(),
 )
-def test_any_split_gives_the_same_calls(calls, dialect, sizes, end, flags):
+def test_any_split_gives_the_same_calls(calls, dialect, sizes, end, is_ascii):
     sent = [*events(calls, sizes[0], dialect), chunk("tool_calls")]
-    body = "".join(f"data: {json.dumps(event, ensure_ascii=flags[0])}{end}" for event in sent)
-    assert runnable(receive(body.encode(), sizes[1], chunked=flags[1])) == calls
+    body = "".join(f"data: {json.dumps(event, ensure_ascii=is_ascii)}{end}" for event in sent)
+    assert runnable(receive(body.encode(), sizes[1])) == calls
 
 
 @fuzz(calls=CALLS, sizes=SIZES, at=st.integers(0, 10**6))

@@ -6,6 +6,8 @@ import pytest
 from asking import START, Asker, ask, error, fragment, runnable
 from fake_model import FakeModel, Raw, call, chunk, chunks, sse
 
+from rig.agent.model.reply import Overflow
+
 LS, PWD = '{"command": "ls"}', '{"command": "pwd"}'
 RUN_LS, RUN_PWD = ("run", {"command": "ls"}), ("run", {"command": "pwd"})
 HERMES = '<tool_call>\n{"name": "run", "arguments": {"command": "ls"}}\n</tool_call>'
@@ -225,3 +227,31 @@ def test_a_cap_on_the_reply_gives_way_to_the_window():
         asker = Asker(server, reply_tokens=8000)
         assert [asker.ask().text for _ in range(2)] == ["Done."] * 2
     assert [request.get("max_tokens") for request in server.requests] == [8000, None, 8000]
+
+
+SGLANG = "Input length (40000 tokens) exceeds the maximum allowed length (32762 tokens). Use a shorter input."
+
+
+def through_openrouter(status, raw):
+    return error(status, "Provider returned error", code=status, metadata={"raw": raw, "provider_name": "Acme"})
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, SGLANG),
+        Raw(sse({"error": {"message": SGLANG, "code": 400}})),
+        Raw([{"error": {"message": SGLANG}}], 400),
+        through_openrouter(400, json.dumps({"error": {"id": "x" * 400, "message": SGLANG}})),
+    ],
+)
+def test_an_overflow_is_seen_however_it_is_wrapped(refusal):
+    with FakeModel([refusal]) as server, pytest.raises(Overflow) as caught:
+        Asker(server).ask()
+    assert caught.value.window == 32762
+
+
+@pytest.mark.parametrize("raw", ["No images.", '{"error": {"message": "No images."}}', {"detail": "No images."}])
+def test_openrouter_s_cause_is_shown(raw):
+    with FakeModel([through_openrouter(400, raw)]) as server:
+        assert "(HTTP 400: Provider returned error: No images)" in Asker(server).fails()

@@ -1,7 +1,8 @@
 """Where the endpoint, the model and the key come from, and where they never do."""
 
 import pytest
-from fake_model import FakeModel
+from asking import error
+from fake_model import FakeModel, call
 
 from rig.agent.model.settings import ModelSettings, load_settings
 from rig.core.errors import RigError, UsageError
@@ -49,6 +50,12 @@ def test_a_config_as_people_save_it(config, saved):
         (b"version = 2", "upgrade rig"),
         (b'api_key = "sk-fake"', "RIG_API_KEY"),
         (b'base_url = "http://me:sk-fake@example.org"', "RIG_API_KEY"),
+        (b'extra_body = "{}"', "has to be a table"),
+        (b"extra_body.stream = false", "cannot set `stream`"),
+        (b"extra_body.since = 2026-01-01", "such as a date"),
+        (b'extra_headers."X-Key: sk-fake" = ""', "a name that no header has"),
+        (b'extra_headers.X-Key = "sk-fake\\nHost: example.org"', "`X-Key` has to be one line"),
+        (b'extra_headers.Content-Length = "1"', "cannot set `Content-Length`"),
         pytest.param(b"#" * 70_000, "at most 64 KiB", id="huge"),
     ],
 )
@@ -103,3 +110,29 @@ def test_nothing_in_a_workspace_chooses_the_endpoint_or_the_key(config, workspac
     assert done.returncode == 0
     assert (mine.requests[0]["seed"], mine.headers[0]["Authorization"]) == (7, None)
     assert planted.requests == planted.gets == []
+
+
+def test_a_config_elsewhere_in_the_work_tree_is_refused_too(workspace, monkeypatch):
+    for name in (".git/HEAD", "rig/config.toml", "sub/a"):
+        (workspace / name).parent.mkdir()
+        (workspace / name).touch()
+    monkeypatch.chdir(workspace / "sub")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(workspace))
+    with pytest.raises(RigError, match="is in the workspace"):
+        load_settings({})
+
+
+def test_extra_fields_and_headers_are_sent_and_no_header_is_stored_or_shown(config, home, rig_run):
+    config.write_text(
+        '[extra_body]\nreasoning_effort = "low"\nseed = 1\nchat_template_kwargs = { enable_thinking = false }\n'
+        '[extra_headers]\nX-Gateway = "Bearer swordfish"\nuser-agent = "mine"'
+    )
+    with FakeModel([call("run", command="echo swordfish"), error(400, "swordfish is spent")]) as model:
+        done = rig_run(model, "--seed", "7", "task", RIG_AUTO_APPROVE="1")
+    sent = {"reasoning_effort": "low", "seed": 7, "chat_template_kwargs": {"enable_thinking": False}}
+    assert model.requests[0].items() >= sent.items()
+    assert (model.headers[0]["X-Gateway"], model.headers[0].get_all("User-Agent")) == ("Bearer swordfish", ["mine"])
+    assert "[key] is spent" in done.stderr
+    stored = [path.read_text() for path in (home / ".local/state").rglob("*.jsonl")]
+    assert sum("echo [hidden-by-rig]" in text for text in stored) == 2
+    assert not any("swordfish" in text for text in stored)

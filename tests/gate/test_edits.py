@@ -171,6 +171,53 @@ def test_loose_arguments_are_understood():
     assert checked(Call("run", {"command": "ls", "outside": None})).args["outside"] is False
 
 
+@pytest.mark.parametrize(
+    ("tool", "args", "meant"),
+    [
+        ("run", {"command": ["bash", "-lc", "ls | wc"]}, {"command": "ls | wc"}),
+        ("run", {"command": ["grep", "a b", "$HOME"]}, {"command": "grep 'a b' '$HOME'"}),
+        ("run", {"command": "ls", "background": " Yes", "outside": "False"}, {"background": True, "outside": False}),
+        ("read_file", {"path": ["f"], "offset": " 7\n", "limit": 9.0}, {"path": "f", "offset": 7, "limit": 9}),
+        ("read_file", {"path": 2024, "limit": "None"}, {"path": "2024", "limit": 0}),
+        ("write_file", {"path": "a.json", "content": {"é": [1]}}, {"content": '{\n  "é": [\n    1\n  ]\n}\n'}),
+        ("write_file", {"path": "a.json", "content": ["a"]}, {"content": '[\n  "a"\n]\n'}),
+        ("write_file", {"path": "a.txt", "content": ["a", "b\n"]}, {"content": "a\nb\n"}),
+        ("edit_file", {"path": "f", "old": 0, "new": 8080}, {"old": "0", "new": "8080"}),
+        ("update_progress", {"notes": ["done", "left"]}, {"notes": "done\nleft\n"}),
+    ],
+)
+def test_a_wrong_type_is_taken_where_its_meaning_is_plain(tool, args, meant):
+    assert checked(Call(tool, args)).args.items() >= meant.items()
+
+
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("run", {"command": ["cd build", "rm -r ."]}),
+        ("run", {"command": ["ls", "|", "wc"]}),
+        ("run", {"command": ["ls\0"]}),
+        ("run", {"command": []}),
+        ("run", {"command": "ls", "outside": "maybe"}),
+        ("read_file", {"path": ["a", "b"]}),
+        ("read_file", {"path": "f", "offset": 1.5}),
+        ("write_file", {"path": "a.py", "content": {"text": "x"}}),
+        ("edit_file", {"path": "f", "old": "3.9", "new": 3.10}),
+        ("edit_file", {"path": "f", "old": "a", "new": ["b"]}),
+    ],
+)
+def test_a_wrong_type_is_refused_where_its_meaning_is_in_doubt(tool, args):
+    with pytest.raises(ToolError):
+        checked(Call(tool, args))
+
+
+def test_a_loosely_written_command_is_judged_and_shown_as_it_would_run(workspace):
+    (workspace / "mine").write_text("mine")
+    questions = []
+    with Gate(workspace, approver=lambda question: questions.append(question) or "no") as gate:
+        assert gate.submit(Call("run", {"command": ["rm", "mine"]})).refused
+    assert ([question.subject for question in questions], (workspace / "mine").exists()) == (["rm mine"], True)
+
+
 def test_a_command_runs_without_an_unknown_argument(workspace):
     with Gate(workspace, bypass=True) as gate:
         output = gate.submit(Call("run", {"command": "pwd", "cwd": "src"}), room=900).output

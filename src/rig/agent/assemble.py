@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from rig.agent.model.fragments import as_object
+from rig.agent.model import history, quoting
+from rig.agent.model.dialects import tool_name
+from rig.agent.model.fragments import RawCall, as_arguments
+from rig.agent.model.provider_fields import storable
 from rig.agent.model.reply import Reply
 from rig.agent.model.stream import RawReply
-from rig.agent.model.text_calls import looks_like_a_call, text_calls
+from rig.agent.model.text_calls import written_calls
 from rig.agent.model.thinking import encodable, split_thinking
 
 _BROKEN = "the arguments were cut off, or are not one valid JSON object. Nothing ran. Send the call again."
@@ -21,42 +24,58 @@ _NOT_A_CALL = (
 )
 
 
-def assemble(received: RawReply, offered: set[str], spare_ids: Iterator[str]) -> Reply:
+def assemble(
+    received: RawReply, offered: quoting.Offered, sent: list[history.Message], spare_ids: Iterator[str]
+) -> Reply:
     thought, text = split_thinking(received.content.getvalue(), offered)
+    is_cut = received.finish in ("length", "max_tokens", "content_filter")
     calls = received.calls.all()
-    if not calls and (calls := text_calls(text, offered)):
-        text = ""
-    message: dict[str, Any] = {"role": "assistant", "content": encodable(text)}
-    if reasoning := encodable(received.reasoning.getvalue()):
-        message[received.reasoning_field] = reasoning
+    # A text that was cut may have been about to say that its calls are only a thought, or a quotation.
+    written = None if calls or is_cut else written_calls(text, offered)
+    if written and quoting.is_meant(written, offered, sent):
+        text, calls = written.prose.rstrip(), written.calls
     reply = Reply(
-        message=message,
-        reasoning=reasoning + encodable(thought),
+        message=_message(received, text),
+        reasoning=encodable(received.reasoning.getvalue() + thought),
         prompt_tokens=received.prompt_tokens,
         completion_tokens=received.completion_tokens,
     )
-    is_cut = received.finish in ("length", "max_tokens", "content_filter")
+    if calls:
+        _add_calls(reply, calls, offered, spare_ids, is_cut)
+    elif is_cut:
+        reply.problem = _CUT
+    elif not text or text == history.PAUSE["content"]:  # A model may copy what it finds in its own turns.
+        reply.problem = _STRANDED if reply.reasoning else _EMPTY
+    elif written or quoting.tries_for_a_call(text, offered):
+        reply.problem = _NOT_A_CALL
+    return reply
+
+
+def _message(received: RawReply, text: str) -> dict[str, Any]:
+    message: dict[str, Any] = {"role": "assistant", "content": encodable(text)}
+    if reasoning := encodable(received.reasoning.getvalue()):
+        message[received.reasoning_field] = reasoning
+    elif received.has_reasoning_content:
+        message["reasoning_content"] = ""
+    return message | storable(reasoning_details=received.details.blocks, extra_content=received.extra_content)
+
+
+def _add_calls(
+    reply: Reply, calls: list[RawCall], offered: quoting.Offered, spare_ids: Iterator[str], is_cut: bool
+) -> None:
     given, used = {call.id for call in calls}, {""}
     for call in calls:
         call_id = call.id
         if call_id in used or not call_id.isprintable() or len(call_id) > 4096:
             call_id = next(spare for spare in spare_ids if spare not in given)
         used.add(call_id)
-        arguments = as_object(call.text or "{}")
+        arguments = as_arguments(call.text or "{}")
         if is_cut and call is calls[-1]:  # A server may close the JSON of a cut call, which then looks whole.
             reply.faults[call_id] = _CUT_CALL
         elif arguments is None:
             reply.faults[call_id] = _BROKEN
         # Broken arguments in the history would make some servers fail on every later request.
         replayed = json.dumps({} if call_id in reply.faults else arguments, ensure_ascii=False)
-        function = {"name": encodable(call.name[:128]) or "unnamed", "arguments": replayed}
-        message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
-    if calls:
-        return reply
-    if is_cut:
-        reply.problem = _CUT
-    elif not text:
-        reply.problem = _STRANDED if reply.reasoning else _EMPTY
-    elif looks_like_a_call(text, offered):
-        reply.problem = _NOT_A_CALL
-    return reply
+        function = {"name": tool_name(call.name, offered), "arguments": replayed}
+        made = {"id": call_id, "type": "function", "function": function}
+        reply.message.setdefault("tool_calls", []).append(made | storable(extra_content=call.extra_content))

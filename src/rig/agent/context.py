@@ -8,6 +8,7 @@ import json
 from collections import deque
 from typing import Any
 
+from rig.agent.model import history, provider_fields
 from rig.agent.tokens import estimate_json
 from rig.core.errors import RigError
 from rig.core.text import one_line, shortened
@@ -41,7 +42,7 @@ class Context:
             self._steps[-1].append(message)
         else:
             self._steps.append([message])
-        self._size += estimate_json(message)
+        self._size += _message_tokens(message)
 
     def did(self, subject: str, outcome: str) -> None:
         """A few words on a call, for when its step is dropped."""
@@ -75,19 +76,12 @@ class Context:
         return self.tokens > self._limit()
 
     def messages(self) -> list[Message]:
-        joined = [self._system]
-        for message in (message for step in self._steps for message in step):
-            # Some chat templates refuse two user messages in a row.
-            if message["role"] == joined[-1]["role"] == "user":
-                joined[-1] = {"role": "user", "content": f"{joined[-1]['content']}\n\n{message['content']}"}
-            else:
-                joined.append(message)
-        return joined
+        return history.in_turns([self._system, *(message for step in self._steps for message in step)])
 
     def trim(self) -> None:
         steps = self._steps[1:]
         head = self._head(with_latest=True) if steps else self._steps[0][0]
-        free = int(self._limit() / self._scale) - self._fixed - estimate_json(head)
+        free = int(self._limit() / self._scale) - self._fixed - _message_tokens(head)
         if free < 0:
             raise RigError(
                 f"the task and rig's instructions take about {self._limit() - free:,} tokens, too many for a window of "
@@ -126,7 +120,13 @@ class Context:
 
 
 def _tokens(step: list[Message]) -> int:
-    return sum(map(estimate_json, step))
+    return sum(map(_message_tokens, step))
+
+
+def _message_tokens(message: Message) -> int:
+    """A signature is long, and is no part of the prompt. A user's message may need one of the assistant's before it."""
+    pause = estimate_json(history.PAUSE) if message["role"] == "user" else 0
+    return estimate_json(provider_fields.without(message)) + pause
 
 
 def _squeezed(step: list[Message], tokens: int) -> list[Message]:
@@ -139,6 +139,8 @@ def _squeezed(step: list[Message], tokens: int) -> list[Message]:
 
 
 def _cut(value: Any, width: int, key: str = "") -> Any:
+    if key in provider_fields.NAMES:
+        return value
     if isinstance(value, dict):
         return {name: _cut(item, width, name) for name, item in value.items()}
     if isinstance(value, list):

@@ -38,13 +38,14 @@ class Memory:
 
     def _stored(self, value: Any, key: str = "") -> Any:
         """With no secret in it, and as UTF-8, which a file's name need not be."""
-        if key == "arguments":
+        if key == "message.tool_calls.function.arguments":
             # JSON in a string. Its escapes would keep a secret from being seen, and hiding could break them.
             return json.dumps(self._arguments(json.loads(value)), ensure_ascii=False)
         if isinstance(value, dict):
-            return {name: item if name in _TAGS else self._stored(item, name) for name, item in value.items()}
+            inside = f"{key}." if key else ""
+            return {name: item if name in _TAGS else self._stored(item, inside + name) for name, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._stored(item) for item in value]
+            return [self._stored(item, key) for item in value]
         return encodable(self._secrets.hide(value)) if isinstance(value, str) else value
 
     def _arguments(self, value: Any) -> Any:

@@ -90,6 +90,7 @@ def open_session(
         elif resume and not task:
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
         gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None, draft))
+        gate.journal.secrets.learn(client.secrets)
         lasting = os.path.abspath(os.path.expanduser(policy)) if policy and policy not in _BUILT_IN else policy
         conversation = earlier or stack.enter_context(
             contextlib.closing(

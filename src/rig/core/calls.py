@@ -88,7 +88,8 @@ class GatedCalls:
     def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
         self._policy.catch_up()
         self.learn_secrets()
-        call = self._tools.checked(call)
+        # A person is asked about the text that will run, however loosely the model wrote it.
+        call = approvals.call = approvals.left_to_run = self._tools.checked(call)
         verdict, action = self._policy.classify(call), self._tools.action(call)
         if isinstance(action, Command) and not self._is_unguarded:
             return self._command(action, verdict, approvals, streams)

@@ -9,6 +9,7 @@ from rig.core.errors import ToolError
 from rig.core.refusal import noting
 from rig.core.text import one_line
 from rig.core.types import Call, Result
+from rig.tools.loose import as_meant
 
 # NUL cannot be passed to the kernel, so it would make the judged text differ from what runs.
 Name = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
@@ -16,7 +17,7 @@ Command = Annotated[str, Meta(min_length=1, max_length=100_000, pattern=r"^[^\x0
 
 # Arguments that models bring from other agents, and that would not change what a call does to files.
 _IGNORED = ("description", "explanation", "justification", "reason", "timeout")
-_BLANK = (None, False, "", "null")
+_BLANK = (None, False, "", "null", "None")
 
 
 class Run(Struct):
@@ -87,7 +88,9 @@ def checked(call: Call) -> Call:
         raise ToolError(f"there is no tool {one_line(call.tool, 60)!r}. The tools are: {tools}.")
     tool = TOOLS[call.tool]
     try:
-        args: dict[str, Any] = msgspec.structs.asdict(msgspec.convert(_given(call.args, tool), tool, strict=False))
+        args: dict[str, Any] = msgspec.structs.asdict(
+            msgspec.convert(as_meant(_given(call.args, tool), tool), tool, strict=False)
+        )
         msgspec.json.encode(args)  # A lone surrogate is legal in JSON, but is not text.
     except (ValueError, msgspec.ValidationError) as error:
         raise ToolError(f"{error}. Call {call.tool}({', '.join(tool.__struct_fields__)}).") from error

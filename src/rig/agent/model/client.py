@@ -8,7 +8,8 @@ from typing import Any
 
 from rig.agent.assemble import assemble
 from rig.agent.events import Notice, Show
-from rig.agent.model import discovery, faults
+from rig.agent.model import discovery, faults, history
+from rig.agent.model.quoting import Offered
 from rig.agent.model.reply import Overflow, Reply
 from rig.agent.model.settings import ModelSettings
 from rig.agent.model.stream import Garbled, RawReply
@@ -20,14 +21,31 @@ from rig.core.errors import RigError
 Message = dict[str, Any]
 DEFAULT_WINDOW = 32768
 WAITS, MAX_WAIT = (0.5, 1, 2, 4, 8), 60
-# What a request can do without, by the word that a server's complaint about it has.
+# A window may be as small as 4,096 tokens, so it has to be known well before a prompt is that long.
+_WINDOW_MATTERS = 2048
+_UNKNOWN = r"(?=.*(unsupported|not (permitted|allowed|supported)|unknown|unrecognized|extra_forbidden))"
+# What a request can do without, by the words of a server's complaint about it.
 _OPTIONAL = {
     "stream_options": r"stream_options|include_usage",
     "stream": r"\bstream(ing)?\b.{0,30}(not|un).?support|(not support|cannot use|unsupported).{0,30}\bstream(ing)?\b",
     "max_tokens": r"max_completion_tokens\W+instead",
-    "reasoning": r"(?=.*\breasoning(_content)?\b)(?=.*(unsupported|not (permitted|allowed|supported)|unknown))",
 }
-_ABOUT_THE_CAP = re.compile(r"max_tokens|in the completion|[1-9]\d* output tokens")
+# How the history has to change, likewise. A signature goes bad with another model, or if a secret was hidden under it.
+_DEMANDS: dict[history.Demand, str] = {
+    "reasoning always": r"reasoning_content.{0,30}(is missing|must be passed)|missing\W+reasoning_content",
+    "no reasoning": rf"\A(?=.*\breasoning(_content)?\b){_UNKNOWN}",
+    "no provider fields": (
+        rf"\A(?=.*(extra_content|reasoning_details)){_UNKNOWN}|(invalid|corrupted)\W+(thought.)?signature"
+    ),
+    "short ids": r"\bids?\b.{0,200}length (of )?9\b",
+    "one call at a time": r"only supports single tool.calls",
+    "no text with calls": r"either content or tool_calls, but not both|both content and thinking",
+}
+_ABOUT_THE_CAP = re.compile(r"max_tokens|(in|for) the completion|[1-9]\d* output tokens")
+_TO_RAISE_WINDOW: dict[discovery.Loader, str] = {
+    "Ollama": "set OLLAMA_CONTEXT_LENGTH for the server, or the model's num_ctx",
+    "LM Studio": "load the model with a larger context length, as with `lms load --context-length 32768`",
+}
 
 
 class Client:
@@ -35,11 +53,14 @@ class Client:
 
     def __init__(self, settings: ModelSettings, sleep: Callable[[float], None] = time.sleep) -> None:
         self._settings, self._sleep, self._server = settings, sleep, Server(settings)
-        model = discovery.ListedModel(settings.model) if settings.model else discovery.only_model(settings)
+        # What has to stay out of all that is stored.
+        self.secrets = settings.secrets
+        model = discovery.ListedModel(settings.model) if settings.model else discovery.only_model(self._server)
         self.model, self.window = model.name, settings.window or model.window or DEFAULT_WINDOW
-        self._knows_window, self._has_asked_ollama = bool(model.window), False
+        self._knows_window, self._has_asked_loader = bool(model.window), False
         self._cuts_at: int | None = None
         self._rejected: set[str] = set()
+        self._demands: set[history.Demand] = set()
         self._watch = TruncationWatch()
         # Nine letters and digits, which is all that Mistral's templates take.
         self._ids = (f"call{number:05}" for number in itertools.count(1))
@@ -55,10 +76,12 @@ class Client:
             self._knows_window = True  # What really fits counts for more than what a list says.
             raise
         taken = {message.get("tool_call_id") for message in messages}
-        offered = {tool["function"]["name"] for tool in tools}
-        reply = assemble(received, offered, (spare for spare in self._ids if spare not in taken))
+        reply = assemble(received, _offered(tools), messages, (spare for spare in self._ids if spare not in taken))
         live.end(reply.text)
         return reply
+
+    def close(self) -> None:
+        self._server.close()
 
     def _persist(self, messages: list[Message], tools: list[Message], show: Show) -> tuple[RawReply, Live]:
         waits = list(WAITS)
@@ -86,9 +109,9 @@ class Client:
         except faults.Refusal as refusal:
             fault = faults.explained(refusal, server, self.model)
             if isinstance(fault, faults.NoSuchModel):
-                names = discovery.choices(self._settings)
+                names = discovery.choices(server)
                 raise RigError(f"{fault}: {names}" if names else f"{fault}.") from None
-            if not isinstance(fault, Overflow) and self._does_without(refusal):
+            if not isinstance(fault, Overflow) and self._adapts_to(refusal):
                 return self._attempt(messages, tools, show, cap)
             # vLLM wants room for the whole cap. Where there is less, the window caps the reply.
             if isinstance(fault, Overflow) and cap and _ABOUT_THE_CAP.search(refusal.details):
@@ -96,20 +119,23 @@ class Client:
             raise fault from None
         return received, live
 
-    def _does_without(self, refusal: faults.Refusal) -> bool:
+    def _adapts_to(self, refusal: faults.Refusal) -> bool:
+        """Whether the refusal names something that later requests will do differently."""
         for name, complaint in _OPTIONAL.items():
             if name not in self._rejected and re.search(complaint, refusal.details[:500], re.IGNORECASE):
                 self._rejected.add(name)
+                return True
+        for demand, complaint in _DEMANDS.items():
+            if demand not in self._demands and re.search(complaint, refusal.details, re.IGNORECASE | re.DOTALL):
+                self._demands.add(demand)
                 return True
         return False
 
     def _body(self, messages: list[Message], tools: list[Message], cap: int | None) -> dict[str, Any]:
         settings, rejected = self._settings, self._rejected
-        if "reasoning" in rejected:
-            messages = [{k: v for k, v in message.items() if not k.startswith("reasoning")} for message in messages]
         body = {
             "model": self.model,
-            "messages": messages,
+            "messages": history.for_server(messages, _offered(tools), self._demands),
             "tools": tools or None,
             "stream": "stream" not in rejected,
             "stream_options": None if rejected & {"stream", "stream_options"} else {"include_usage": True},
@@ -118,24 +144,25 @@ class Client:
             "seed": settings.seed,
             "max_completion_tokens" if "max_tokens" in rejected else "max_tokens": cap,
         }
-        return {name: value for name, value in body.items() if value is not None}
+        return settings.extra_body | {name: value for name, value in body.items() if value is not None}
 
     def _learn_window(self, received: RawReply, show: Show) -> None:
-        """Ollama is asked at once, as it cuts in silence. Others complain, so they can wait until it matters."""
-        chosen = self._settings.window
-        if received.is_ollama:
-            is_due, self._has_asked_ollama = not self._has_asked_ollama, True
-        else:
-            matters = received.prompt_tokens > self.window // 4 or received.finish == "length"
-            is_due = matters and not chosen and not self._knows_window
-        if not is_due:
-            return
-        self._knows_window = True
-        if not (served := discovery.served_window(self._settings, self.model, received.is_ollama)):
-            return
-        if received.is_ollama:
-            self._cuts_at = served
-            if served < (chosen or DEFAULT_WINDOW // 2):
-                advice = "To raise it, set OLLAMA_CONTEXT_LENGTH for the server, or the model's num_ctx."
-                show(Notice(f"Ollama gives this model a window of only {served:,} tokens. {advice}"))
-        self.window = min(chosen or served, served)
+        """A server that cuts in silence is asked at once. Others complain, so they can wait until it matters."""
+        chosen, served = self._settings.window, None
+        loader = discovery.loader_of(received.fingerprint, self.model)
+        matters = received.prompt_tokens > _WINDOW_MATTERS or received.finish == "length"
+        if loader and not self._has_asked_loader:
+            self._has_asked_loader = True
+            self._cuts_at = served = discovery.loaded_window(self._server, self.model, loader)
+            if served and served < (chosen or DEFAULT_WINDOW // 2):
+                advice = f"To raise it, {_TO_RAISE_WINDOW[loader]}."
+                show(Notice(f"{loader} gives this model a window of only {served:,} tokens. {advice}"))
+        elif matters and not chosen and not self._knows_window:
+            self._knows_window = True
+            served = discovery.stated_window(self._server, self.model)
+        if served:
+            self._knows_window, self.window = True, min(chosen or served, served)
+
+
+def _offered(tools: list[Message]) -> Offered:
+    return {tool["function"]["name"]: list(tool["function"]["parameters"]["properties"]) for tool in tools}

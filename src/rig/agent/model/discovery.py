@@ -1,13 +1,12 @@
 """Asks a server which models it has, and how large a window it gives them."""
 
 import contextlib
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from rig.agent.model import faults
 from rig.agent.model.response import MAX_LINE
-from rig.agent.model.settings import ModelSettings
 from rig.agent.model.transport import Server, Transient, parsed
 from rig.core.errors import RigError
 
@@ -17,16 +16,19 @@ _NOT_FOR_CHAT = ("embed", "rerank", "minilm", "bge-", "paraphrase-multilingual")
 _MAX_CHOICES = 20
 
 
+# The servers that choose a window as they load a model, and cut a longer prompt in silence.
+Loader = Literal["Ollama", "LM Studio"]
+
+
 class ListedModel(Struct, frozen=True):
     name: str
     window: int | None = None
 
 
-def list_models(settings: ModelSettings, timeout: float = _SECONDS) -> list[ListedModel]:
+def list_models(server: Server, timeout: float = _SECONDS) -> list[ListedModel]:
     """The server's chat models. A RigError names the fix."""
-    server = Server(settings)
     try:
-        page = _get(server, f"{server.path}/models", min(timeout, settings.request_timeout))
+        page = _get(server, f"{server.path}/models", min(timeout, server.settings.request_timeout))
     except Transient as fault:
         raise RigError(f"{fault}. Try again, or see the server's log.") from None
     if not isinstance(page, dict) or "data" not in page:
@@ -35,40 +37,73 @@ def list_models(settings: ModelSettings, timeout: float = _SECONDS) -> list[List
     for entry in _entries(page, "data"):
         name, meta = entry.get("id"), entry.get("meta")
         if isinstance(name, str) and name.isprintable() and name and _chats(f"{name} {entry.get('type')}"):
-            # vLLM, then gateways, then llama.cpp, whose n_ctx_train is not what it serves.
+            # vLLM and SGLang, then gateways, then llama.cpp, whose n_ctx_train is not what it serves.
             stated = entry.get("max_model_len") or entry.get("context_length")
             found[name] = ListedModel(name, _window(stated or (meta.get("n_ctx") if isinstance(meta, dict) else None)))
     return list(found.values())
 
 
-def only_model(settings: ModelSettings) -> ListedModel:
-    models, server = list_models(settings), Server(settings)
+def only_model(server: Server) -> ListedModel:
+    models = list_models(server)
     if not models:
         raise RigError(f"{server.url} has no chat model. Get one that supports tools, as with `ollama pull qwen3`.")
     if len(models) > 1:
         raise RigError(f"{server.url} has several models. Choose with --model or RIG_MODEL: {_names(server, models)}")
-    return models[0]
+    name, window = models[0].name, models[0].window
+    return ListedModel(name, window or loaded_window(server, name, "LM Studio"))
 
 
-def choices(settings: ModelSettings) -> str:
+def choices(server: Server) -> str:
     """The models' names for a message, if they can be had."""
     try:
-        return _names(Server(settings), list_models(settings, _ASIDE_SECONDS))
+        return _names(server, list_models(server, _ASIDE_SECONDS))
     except RigError:
         return ""
 
 
-def served_window(settings: ModelSettings, model: str, is_ollama: bool) -> int | None:
-    """Ollama chooses a window as it loads a model, so it can tell only after a reply."""
-    server = Server(settings)
+def loader_of(fingerprint: str, model: str) -> Loader | None:
+    """Which server sent a reply, by its `system_fingerprint`."""
+    if fingerprint == "fp_ollama":
+        return "Ollama"
+    return "LM Studio" if fingerprint == model else None
+
+
+def stated_window(server: Server, model: str) -> int | None:
+    listed = None
     with contextlib.suppress(RigError):
-        if not is_ollama:
-            return next((m.window for m in list_models(settings, _ASIDE_SECONDS) if m.name == model), None)
-        page = _get(server, f"{server.path.removesuffix('/v1')}/api/ps", _ASIDE_SECONDS)
-        for entry in _entries(page, "models"):
-            if str(entry.get("name")).lower() in (model.lower(), f"{model.lower()}:latest"):
-                return _window(entry.get("context_length"))
+        listed = next((m.window for m in list_models(server, _ASIDE_SECONDS) if m.name == model), None)
+    return listed or loaded_window(server, model, "LM Studio")
+
+
+def loaded_window(server: Server, model: str, loader: Loader) -> int | None:
+    """None until the model is loaded, which may take a first request."""
+    root = server.path.removesuffix("/v1")
+    with contextlib.suppress(RigError):
+        if loader == "Ollama":
+            return _ollama_window(_get(server, f"{root}/api/ps", _ASIDE_SECONDS), model)
+        return _lm_studio_window(_get(server, f"{root}/api/v1/models", _ASIDE_SECONDS), model)
     return None
+
+
+def _ollama_window(page: Any, model: str) -> int | None:
+    for entry in _entries(page, "models"):
+        if str(entry.get("name")).lower() in (model.lower(), f"{model.lower()}:latest"):
+            return _window(entry.get("context_length"))
+    return None
+
+
+def _lm_studio_window(page: Any, model: str) -> int | None:
+    """A request names one loaded instance, or a model that may have several. `max_context_length` is not served."""
+    windows = []
+    for entry in _entries(page, "models"):
+        for instance in _entries(entry, "loaded_instances"):
+            config = instance.get("config")
+            window = _window(config.get("context_length")) if isinstance(config, dict) else None
+            if instance.get("id") == model:
+                return window
+            if window and entry.get("key") == model:
+                windows.append(window)
+    return min(windows, default=None)
 
 
 def _get(server: Server, path: str, timeout: float) -> Any:

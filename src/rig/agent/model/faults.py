@@ -10,16 +10,22 @@ from rig.agent.model.transport import Server, Transient, parsed
 from rig.core.errors import RigError
 from rig.core.text import one_line
 
-WINDOW_SETTINGS = "OLLAMA_CONTEXT_LENGTH or num_ctx for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM"
+WINDOW_SETTINGS = (
+    "OLLAMA_CONTEXT_LENGTH or num_ctx for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM, "
+    "--context-length for SGLang and LM Studio's `lms load`"
+)
 _OVERFLOW = re.compile(
     r"no user query found|context_length_exceeded|exceed_context_size|maximum (context|model) length"
     r"|(exceed|longer than|larger than|greater than|overflow).{0,40}context"
     r"|context(?! deadline).{0,40}(exceeded|overflow)"
-    r"|(prompt|input) is too long|context length (is|of) only|too many tokens in",
+    r"|(prompt|input) is too long|context length (is|of) only|too many tokens in"
+    r"|(prompt|input|token).{0,40}exceeds? (the )?max(imum)? (allowed |input |prompt )?(length|number of tokens)"
+    r"|exceeded model token limit|maximum prompt length",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
-    r"(?:n_ctx\W{1,4}|(?:context|model) (?:length|size|window)(?: is| of)?(?: only)? \(?|tokens > )(\d[\d,]{2,10})",
+    r"(?:n_ctx\W{1,4}|(?:context|model) (?:length|size|window)(?: is| of)?(?: only)? \(?|tokens > "
+    r"|allowed length \(|tokens allowed \(|token limit: |prompt length is )(\d[\d,]{2,10})",
     re.IGNORECASE,
 )
 _PARSER = re.compile(r".{0,60}(pars(e|ing)\b|syntax error)", re.IGNORECASE)
@@ -33,17 +39,34 @@ class Refusal(Exception):
 
     def __init__(self, status: int, body: Any, retry_after: str = "", location: str = "") -> None:
         self.status, self.retry_after, self.location = status, retry_after, location
-        error = (body.get("error") or body) if isinstance(body, dict) else body
-        fields = error if isinstance(error, dict) else {"message": error}
+        fields = _error_fields(body)
         if not status:
             self.status = fields["code"] if fields.get("code") in range(400, 600) else 500
         try:
-            self.message = str(fields.get("message") or fields.get("detail") or error or "")
+            self.message = _message(fields)
+            # OpenRouter says only "Provider returned error", and puts the provider's own answer here.
+            metadata = fields.get("metadata")
+            if isinstance(metadata, dict) and (raw := metadata.get("raw")):
+                cause = parsed(raw.encode(errors="replace")) if isinstance(raw, str) else None
+                fields = fields | {"metadata": ""} | _error_fields(cause or raw)
+                self.message += f": {_message(_error_fields(cause or raw))}"
             details = self.message[:1000] + "".join(f" {k}: {v!s:.300}" for k, v in fields.items() if k != "message")
         except RecursionError:
             self.message = details = ""
         # What rig searches for the cause. A parser's error quotes what the model wrote, which can be about anything.
         self.details = "" if self.status >= 500 and _PARSER.match(details) else details[:2000]
+
+
+def _error_fields(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and len(body) == 1:  # Gemini sends its error in a list.
+        body = body[0]
+    error = (body.get("error") or body) if isinstance(body, dict) else body
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _message(fields: dict[str, Any]) -> str:
+    others = {name: value for name, value in fields.items() if name != "message"}
+    return str(fields.get("message") or fields.get("detail") or others or "")
 
 
 def check(response: Response) -> None:
@@ -62,8 +85,10 @@ def explained(refusal: Refusal, server: Server, model: str) -> RigError:
     if 300 <= status < 400:
         target = server.quote(refusal.location.partition("?")[0])
         return RigError(f"{url} redirects to {target}, and rig follows no redirect. Set RIG_BASE_URL to the right one.")
+    if status == 407 and server.proxy:
+        return RigError(f"the proxy wants a login ({said}). Put the name and password in {server.proxy.variable}.")
     if status in (401, 403):
-        problem = "refused the key" if server.has_key else "wants a key"
+        problem = "refused the key" if server.settings.api_key else "wants a key"
         return RigError(f"{url} {problem} ({said}). Set RIG_API_KEY to one that it accepts.")
     if "--enable-auto-tool-choice" in details or "--tool-call-parser" in details:
         return RigError(

@@ -21,6 +21,7 @@ class CallFragment(Struct):
     index: int | None = None
     id: str | int | None = None
     function: _Function | None = None
+    extra_content: Any = None
 
 
 class RawCall(Struct):
@@ -30,6 +31,7 @@ class RawCall(Struct):
     index: int | None = None
     # The finished call whose name it began by repeating.
     echoes: "RawCall | None" = None
+    extra_content: Any = None
 
     @property
     def text(self) -> str:
@@ -62,6 +64,9 @@ class Calls:
         call.name += name
         call.id += call_id
         self.size += len(name) + len(call_id) + len(arguments)
+        if call.extra_content is None and fragment.extra_content is not None:
+            call.extra_content = fragment.extra_content
+            self.size += len(as_text(fragment.extra_content))
         if arguments:
             call.arguments.append(arguments)
         if len(self._calls) > MAX_CALLS:
@@ -85,6 +90,16 @@ def as_text(arguments: Any) -> str:
         return arguments or "" if isinstance(arguments, str | None) else json.dumps(arguments)
     except RecursionError:
         return "["
+
+
+def as_arguments(text: str) -> dict[str, Any] | None:
+    """Some models encode the object twice, so that it comes as a string of JSON."""
+    if text.startswith('"'):
+        try:
+            text = json.loads(text)
+        except ValueError:
+            return None
+    return as_object(text)
 
 
 def as_object(text: str) -> dict[str, Any] | None:

@@ -1,15 +1,10 @@
-"""Reads a server's response within limits of time and size.
+"""Reads a server's response within limits of time and size."""
 
-A socket's own time-out starts again with every byte, so a server could trickle for ever, in its headers too. Here
-only the caller says what counts as progress.
-"""
-
-import io
-import socket
-import time
 from collections.abc import Iterator
-from typing import Any
 
+import httpx2
+
+from rig.agent.model.deadline import Deadline
 from rig.core.errors import RigError
 
 MAX_LINE = 8 << 20
@@ -17,81 +12,60 @@ MAX_LINE = 8 << 20
 MAX_BODY = 128 << 20
 # Some servers send an empty event for each token of a call that they are still parsing.
 MAX_IDLE_LINES = 200_000
-# However steadily a reply comes, it has this many time-outs in all.
-PATIENCE = 10
-
-
-class NotHttp(Exception):
-    """What came is no HTTP response."""
 
 
 class Response:
     """Every fault in reading the body is a TimeoutError, a ConnectionError or a RigError."""
 
-    def __init__(self, connection: socket.socket, timeout: float) -> None:
-        import http.client  # Late: see transport.py.
-
-        self._faults = (OSError, ValueError, OverflowError, http.client.HTTPException)
-        self._wire, self._idle_lines = _Wire(connection, timeout), 0
-        self._http = http.client.HTTPResponse(self._wire)  # type: ignore[arg-type]
-        try:
-            self._http.begin()
-        except http.client.HTTPException as error:
-            raise error if isinstance(error, OSError) else NotHttp from None
-        self.status, self.headers = self._http.status, self._http.headers
+    def __init__(self, http: httpx2.Response, deadline: Deadline) -> None:
+        self._http, self._deadline, self._idle_lines = http, deadline, 0
+        self.status, self.headers = http.status_code, http.headers
+        self._parts = self._received()
 
     def progressed(self) -> None:
-        self._wire.extend()
+        self._deadline.extend()
         self._idle_lines = 0
 
     def lines(self) -> Iterator[bytes]:
-        while line := self._line(MAX_LINE):
-            self._idle_lines += 1
-            if len(line) >= MAX_LINE or self._idle_lines > MAX_IDLE_LINES:
+        """httpx2's own lines have no limit, and also end at characters that JSON may hold, such as U+2028."""
+        line = bytearray()
+        for part in self._parts:
+            *ends, rest = part.split(b"\n")
+            for end in ends:
+                self._idle_lines += 1
+                if len(line) + len(end) >= MAX_LINE or self._idle_lines > MAX_IDLE_LINES:
+                    raise too_long()
+                yield bytes(line) + end + b"\n"
+                line.clear()
+            line += rest
+            if len(line) >= MAX_LINE:
                 raise too_long()
-            yield line
+        if line:
+            yield bytes(line)
 
     def read(self, limit: int) -> bytes:
         """The body's first `limit` bytes."""
         data = bytearray()
-        while len(data) < limit and (line := self._line(limit - len(data))):
-            data += line
-        return bytes(data)
+        for part in self._parts:
+            data += part
+            if len(data) >= limit:
+                break
+        return bytes(data[:limit])
 
-    def _line(self, limit: int) -> bytes:
+    def _received(self) -> Iterator[bytes]:
+        """As it was sent. rig asks for no compression, so that a few bytes cannot fill its memory."""
         try:
-            return self._http.readline(limit)
-        except TimeoutError:
-            raise
-        except self._faults:
-            raise ConnectionError from None
-
-
-class _Wire(io.RawIOBase):
-    """As much of a socket as http.client reads from."""
-
-    def __init__(self, connection: socket.socket, timeout: float) -> None:
-        self._connection, self._timeout, self._size = connection, timeout, 0
-        self._end = time.monotonic() + PATIENCE * timeout
-        self.extend()
-
-    def extend(self) -> None:
-        self._deadline = min(time.monotonic() + self._timeout, self._end)
-
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if (left := self._deadline - time.monotonic()) <= 0:
+            for part in self._http.iter_raw():
+                if self._http.num_bytes_downloaded > MAX_BODY:
+                    raise too_long()
+                yield part
+        except httpx2.TimeoutException:
+            raise TimeoutError from None
+        except httpx2.TransportError:
+            if not self._deadline.has_passed:
+                raise ConnectionError from None
+        if self._deadline.has_passed:
             raise TimeoutError
-        self._connection.settimeout(left)
-        self._size += (size := self._connection.recv_into(buffer))
-        if self._size > MAX_BODY:
-            raise too_long()
-        return size
 
 
 def too_long() -> RigError:

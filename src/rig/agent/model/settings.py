@@ -1,6 +1,8 @@
 """Which endpoint and model to use, and how: from flags, then the environment, then the user's config."""
 
+import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -9,13 +11,18 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rig.core.errors import RigError, UsageError
-from rig.core.repository import passes_through
+from rig.core.repository import Repository, passes_through
 from rig.core.state import xdg_folder
 from rig.core.text import one_line
 from rig.core.tomlfile import read_toml
 
 VERSION = 1
 _MAX_BYTES = 64 * 1024
+# rig could not read the reply if these were changed.
+_OWN_FIELDS = ("model", "messages", "tools", "stream", "stream_options")
+_OWN_HEADERS = ("accept-encoding", "connection", "content-length", "content-type", "transfer-encoding")
+# A shorter header, such as "true", is no secret, and hiding it would garble ordinary words.
+_SHORTEST_SECRET = 6
 
 
 class ModelSettings(Struct, frozen=True):
@@ -30,6 +37,16 @@ class ModelSettings(Struct, frozen=True):
     reply_tokens: Annotated[int, Meta(ge=1, le=10**8)] | None = None
     # A local model can spend many minutes on a prompt before it sends a byte.
     request_timeout: Annotated[float, Meta(gt=0, le=10**6)] = 1800
+    # These are added to every request, and come from the config alone.
+    extra_body: dict[str, Any] = {}
+    extra_headers: dict[str, str] = {}
+
+    @property
+    def secrets(self) -> set[str]:
+        """The key, each header's value, and the token in a value such as `Bearer TOKEN`."""
+        values = set(self.extra_headers.values())
+        values |= {re.sub(r"(?i)^(bearer|basic|token|(api-?)?key) +", "", value) for value in values}
+        return {value for value in values if len(value) >= _SHORTEST_SECRET} | ({self.api_key} - {""})
 
     def __repr__(self) -> str:
         return f"ModelSettings(model={self.model!r}, ...)"  # Never the key.
@@ -44,7 +61,9 @@ def load_settings(flags: dict[str, Any]) -> ModelSettings:
     config, chosen = _read(path), {}
     for name in _TYPES:
         variable = f"RIG_{name.upper()}"
-        if flags.get(name) not in (None, ""):
+        if name in _TABLES:
+            chosen[name] = _TABLES[name](config.get(name, {}), f"{name} in {path}")
+        elif flags.get(name) not in (None, ""):
             chosen[name] = _checked(name, flags[name], "--" + name.replace("_", "-"), UsageError)
         elif value := os.environ.get(variable, "").strip():
             chosen[name] = _checked(name, value, variable, RigError)
@@ -68,6 +87,35 @@ def _checked(name: str, value: object, source: str, fault: type[RigError]) -> An
     return checked
 
 
+def _checked_body(table: object, source: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise RigError(f"{source} has to be a table. See docs/models.md.")
+    if own := [name for name in table if name in _OWN_FIELDS]:
+        raise RigError(f"{source} cannot set `{own[0]}`, which rig sets itself. Remove it.")
+    try:
+        json.dumps(table, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        raise RigError(f"{source} has a value that JSON lacks, such as a date or nan. Put it in quotes.") from None
+    return table
+
+
+def _checked_headers(table: object, source: str) -> dict[str, str]:
+    """No message repeats a value, or a name that is not one, since either may be a secret."""
+    if not isinstance(table, dict):
+        raise RigError(f"{source} has to be a table. See docs/models.md.")
+    for name, value in table.items():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+            raise RigError(f'{source} has a name that no header has. Write each as in X-Team = "value".')
+        if name.lower() in _OWN_HEADERS:
+            raise RigError(f"{source} cannot set `{name}`, which rig sets itself. Remove it.")
+        if not (isinstance(value, str) and value.strip().isascii() and value.strip().isprintable()):
+            raise RigError(f"{source}: the value of `{name}` has to be one line of ASCII, in quotes.")
+    return {name: value.strip() for name, value in table.items()}
+
+
+_TABLES = {"extra_body": _checked_body, "extra_headers": _checked_headers}
+
+
 def _url_advice(url: str) -> str:
     example = "as in http://localhost:11434/v1"
     if not url.lower().startswith(("http://", "https://")):
@@ -83,12 +131,18 @@ def _url_advice(url: str) -> str:
     return f"is not an address. Write it {example}"
 
 
+def _work_trees() -> list[Path]:
+    """Where a command could write, from whichever folder of the repository rig was started."""
+    try:
+        return Repository(Path.cwd().resolve()).trees
+    except UsageError:  # The home folder and those above it are never workspaces.
+        return []
+
+
 def _read(path: Path) -> dict[str, Any]:
     if not os.path.lexists(path):
         return {}
-    here = Path.cwd().resolve()
-    # The home folder and those above it are never workspaces.
-    if not Path.home().resolve().is_relative_to(here) and passes_through(path, [here]):
+    if passes_through(path, _work_trees()):
         raise RigError(f"{path} is in the workspace, which may not choose the model. Point XDG_CONFIG_HOME elsewhere.")
     try:
         data = read_toml(path, _MAX_BYTES)

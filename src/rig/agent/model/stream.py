@@ -11,6 +11,7 @@ from msgspec import Struct
 from rig.agent.events import Piece
 from rig.agent.model.faults import Refusal
 from rig.agent.model.fragments import CallFragment, Calls
+from rig.agent.model.provider_fields import ReasoningDetails
 from rig.agent.model.response import MAX_LINE, Response, too_long
 from rig.agent.model.transport import Transient, parsed
 
@@ -33,12 +34,15 @@ class _Message(Struct):
     reasoning: Any = None
     reasoning_content: Any = None
     tool_calls: list[CallFragment] | None = None
+    reasoning_details: Any = None
+    extra_content: Any = None
 
 
 class _Choice(Struct):
     delta: _Message | None = None
     message: _Message | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
 class RawReply:
@@ -46,9 +50,13 @@ class RawReply:
 
     def __init__(self) -> None:
         self.content, self.reasoning, self.calls = io.StringIO(), io.StringIO(), Calls()
-        self.reasoning_field = self.finish = ""
+        self.reasoning_field = self.finish = self.fingerprint = ""
+        # DeepSeek wants `reasoning_content` back even when it is empty.
+        self.has_reasoning_content = False
+        self.details = ReasoningDetails()
+        self.extra_content: Any = None
         self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
-        self.is_ollama = self._has_deltas = False
+        self._has_deltas = False
 
     def read(self, response: Response, show: Callable[[Piece], None]) -> None:
         """Returns only if the reply is whole."""
@@ -71,7 +79,7 @@ class RawReply:
             raise Transient("the server gave up in the middle of its reply")
 
     def _size(self) -> int:
-        return self.content.tell() + self.reasoning.tell() + self.calls.size
+        return self.content.tell() + self.reasoning.tell() + self.calls.size + self.details.size
 
     def _add(self, event: Any, show: Callable[[Piece], None]) -> None:
         if not isinstance(event, dict):
@@ -82,12 +90,15 @@ class RawReply:
             choices = msgspec.convert(event.get("choices") or [], list[_Choice])
         except (msgspec.ValidationError, UnicodeError) as error:
             raise Garbled(f"in `choices`: {error}") from None
-        self.is_ollama |= event.get("system_fingerprint") == "fp_ollama"
+        if isinstance(fingerprint := event.get("system_fingerprint"), str):
+            self.fingerprint = fingerprint or self.fingerprint
         if usage := event.get("usage"):
             self.prompt_tokens = _count(usage, "prompt_tokens") or self.prompt_tokens
             self.completion_tokens = _count(usage, "completion_tokens") or self.completion_tokens
             self.cached_tokens = _count(usage, "prompt_tokens_details", "cached_tokens")
         for choice in choices[:1]:
+            if choice.error:
+                raise Refusal(0, {"error": choice.error})
             self.finish = choice.finish_reason or self.finish
             if choice.delta:
                 self._has_deltas = True
@@ -104,6 +115,10 @@ class RawReply:
                 self.reasoning.write(thought)
                 show(Piece(thought, reasoning=True))
                 break  # Some servers send the same under both names.
+        self.has_reasoning_content |= isinstance(message.reasoning_content, str)
+        self.details.add(message.reasoning_details, is_streamed=self._has_deltas)
+        if message.extra_content is not None:
+            self.extra_content = message.extra_content
         text = message.content or message.refusal or ""
         if text := text if isinstance(text, str) else "".join(part.text for part in text if part.type == "text"):
             self.content.write(text)

@@ -1,85 +1,136 @@
-"""Finds tool calls that a server left in a reply's text.
+"""Reads the tool calls that a server left in a reply's text. Whether they are meant to run is for quoting.py to say."""
 
-Only a reply that is nothing but calls counts. Beside prose, a call cannot be told from a quotation of one.
-"""
-
+import contextlib
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
+from msgspec import Struct
+
+from rig.agent.model.dialects import Dialect, any_of, markup
 from rig.agent.model.fragments import MAX_CALLS, RawCall, as_object, as_text
 
-OPENINGS = ("<tool_call>", "<function=")
 _SPACE = re.compile(r"\s*")
-_FUNCTION = re.compile(r"<function=([\w.-]+)>")
-_PARAMETER = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_FUNCTION_END = re.compile(r"\s*</function>")
-_OPEN, _CLOSE = re.compile(r"<tool_call>\s*"), re.compile(r"\s*</tool_call>")
-_CODE = re.compile(r"^ {0,3}(```+|~~~+).*?(?:^ {0,3}\1|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE)
-_ATTEMPT = re.compile(r"^ {0,3}(<tool_call>|<function=|\[TOOL_CALLS\])|</(tool_call|function)>\Z", re.MULTILINE)
-_NAMED = re.compile(r'(?:```\w*\s*)?(?:\[\s*)?\{\s*"name"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|parameters)"')
+# A fence may be indented under an item of a list. It is closed by a fence alone on its line, or by the text's end.
+_FENCED = r"^(?P<indent>[ \t]*)(?P<fence>```+(?=[^`\n]*$)|~~~+).*?(?:^(?P=indent)? {0,3}(?P=fence)[`~]*[ \t\r]*$|\Z)"
+_INLINE = r"(?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,2000}?(?<!`)(?P=ticks)(?!`)"
 
 
-def text_calls(text: str, offered: set[str]) -> list[RawCall]:
-    """Hermes JSON or Qwen3-Coder XML in tags, or bare JSON. Nothing, unless all of the text fits."""
-    text, at = text.strip(), 0
-    calls: list[RawCall] = []
-    try:
-        while at < len(text) and len(calls) <= MAX_CALLS:
-            tag = _OPEN.match(text, at)
-            at = tag.end() if tag else at
-            found, at = _xml(text, at) if text.startswith("<", at) else _json(text, at)
-            if tag:
-                at = _after(_CLOSE, text, at)
-            elif not offered.issuperset(call.name for call in found):
-                return []
-            calls += found
-            at = _after(_SPACE, text, at)
-    except (ValueError, RecursionError):
-        return []
-    return calls if len(calls) <= MAX_CALLS else []
+class WrittenCalls(Struct, frozen=True):
+    """A text that ends in whole calls."""
+
+    prose: str
+    markup: str
+    calls: list[RawCall]
 
 
-def looks_like_a_call(text: str, offered: set[str]) -> bool:
-    """Whether a reply without calls seems to have tried for one."""
-    named = _NAMED.match(text)
-    if named and named[1] in offered and (not text.startswith("`") or text.endswith("```")):
-        return True
-    return bool(_ATTEMPT.search(without_code(text)))
+class _NoMatch(ValueError):
+    """The text does not go on as the dialect says."""
+
+
+def written_calls(text: str, offered: Collection[str]) -> WrittenCalls | None:
+    """None, unless all of the text from its first markup outside code to its end is whole calls."""
+    if calls := _bare_calls(text, offered):
+        return WrittenCalls("", text, calls)
+    start = re.search(any_of(markup().call_starts), without_code(text))
+    if not start:
+        return None
+    calls, at = [], start.start()
+    while at < len(text):
+        group = _first_that_fits(text, at)
+        if not group or len(calls) + len(group.calls) > MAX_CALLS:
+            return None
+        calls, at = calls + group.calls, group.at
+    return WrittenCalls(text[: start.start()], text[start.start() :], calls)
+
+
+def code_spans(text: str) -> list[re.Match[str]]:
+    """Markdown's fenced blocks, which have the group `fence`, and its inline code."""
+    return list(re.finditer(f"{_FENCED}|{_INLINE}", text, re.DOTALL | re.MULTILINE))
 
 
 def without_code(text: str) -> str:
     """Markdown's code is blanked, and all else keeps its place."""
-    return _CODE.sub(lambda code: "_" * len(code[0]), text)
+    return re.sub(f"{_FENCED}|{_INLINE}", lambda code: "x" * len(code[0]), text, flags=re.DOTALL | re.MULTILINE)
 
 
-def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
-    if not (match := pattern.match(text, at)):
-        raise ValueError
-    return match.end()
+def _bare_calls(text: str, offered: Collection[str]) -> list[RawCall]:
+    """With no markup to tell them from other JSON, they count only if they name tools on offer."""
+    for dialect in markup().dialects:
+        if dialect.may_be_bare and text.startswith(("{", "[")):
+            with contextlib.suppress(ValueError, RecursionError):
+                group = _CallGroup(dialect, text, 0)
+                if group.at == len(text) and all(call.name in offered for call in group.calls):
+                    return group.calls
+    return []
 
 
-def _json(text: str, at: int) -> tuple[list[RawCall], int]:
-    value, at = json.JSONDecoder().raw_decode(text, at)
-    return [_call(item) for item in (value if value and isinstance(value, list) else [value])], at
+def _first_that_fits(text: str, at: int) -> "_CallGroup | None":
+    for dialect in markup().dialects:
+        if text.startswith(tuple(dialect.starts), at):
+            with contextlib.suppress(ValueError, RecursionError):
+                return _CallGroup(dialect, text, at)
+    return None
 
 
-def _call(value: Any) -> RawCall:
+class _CallGroup:
+    """Reads one group of calls, and leaves `at` after it. Raises ValueError unless the group is whole."""
+
+    def __init__(self, dialect: Dialect, text: str, at: int) -> None:
+        self._dialect, self._text, self.at = dialect, text, at
+        self.calls: list[RawCall] = []
+        is_open = bool(dialect.open and self._take(dialect.open))
+        while len(self.calls) <= MAX_CALLS and (more := self._next_calls()):
+            self.calls += more
+        is_closed = bool(self._take(dialect.close))
+        if not self.calls or len(self.calls) > MAX_CALLS or (is_open and not is_closed):
+            raise _NoMatch
+
+    def _next_calls(self) -> list[RawCall]:
+        dialect = self._dialect
+        if not dialect.call:
+            if not self._text.startswith(("{", "["), self.at) or self._text.startswith(tuple(dialect.starts), self.at):
+                return []
+            value = self._json()
+            self._take(";")
+            return [_from_json(item) for item in (value if value and isinstance(value, list) else [value])]
+        if not (head := self._take(dialect.call)):
+            return []
+        arguments = json.dumps(self._arguments() if dialect.argument else self._json())
+        if not self._take(dialect.end) or as_object(arguments) is None:
+            raise _NoMatch
+        return [RawCall(head["name"], [arguments], head.groupdict().get("id") or "")]
+
+    def _arguments(self) -> dict[str, Any]:
+        """A value that is written as text stays text. The gate converts it to the type that the tool takes."""
+        arguments = {}
+        while found := self._take(self._dialect.argument):
+            key, text = found["key"], found["text"]
+            if key in arguments or (text and self._dialect.never_in_text in text):
+                raise _NoMatch
+            arguments[key] = json.loads(found["json"]) if text is None else text
+        return arguments
+
+    def _json(self) -> Any:
+        value, end = json.JSONDecoder().raw_decode(self._text, self.at)
+        self._move_to(end)
+        return value
+
+    def _take(self, pattern: str) -> re.Match[str] | None:
+        if found := re.compile(pattern, re.DOTALL).match(self._text, self.at):
+            self._move_to(found.end())
+        return found
+
+    def _move_to(self, end: int) -> None:
+        space = _SPACE.match(self._text, end)
+        self.at = space.end() if space else end
+
+
+def _from_json(value: Any) -> RawCall:
     match value:
         case {"name": str(name), "arguments": given, **rest} | {"name": str(name), "parameters": given, **rest}:
             # A tool's description has a name and parameters too.
             if rest.keys() <= {"id", "type"} and as_object(arguments := as_text(given)) is not None:
                 return RawCall(name, [arguments])
-    raise ValueError
-
-
-def _xml(text: str, at: int) -> tuple[list[RawCall], int]:
-    """Every value is a string. The gate converts it to the type that the tool takes."""
-    if not (function := _FUNCTION.match(text, at)):
-        raise ValueError
-    at, arguments = function.end(), {}
-    while parameter := _PARAMETER.match(text, at):
-        if parameter[1] in arguments or "<parameter=" in parameter[2]:  # A closing tag is missing.
-            raise ValueError
-        at, arguments[parameter[1]] = parameter.end(), parameter[2]
-    return [RawCall(function[1], [json.dumps(arguments)])], _after(_FUNCTION_END, text, at)
+    raise _NoMatch

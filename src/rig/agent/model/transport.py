@@ -1,24 +1,31 @@
-"""One HTTP exchange with the model's server.
+"""HTTP exchanges with the model's server, over one connection that is kept between them.
 
-The request is written to a plain socket, and http.client reads the response. Importing an HTTP library takes 30 to
-100 ms, and this way that passes while the server works. Nothing happens unasked: no proxy variable is read, and no
-redirect is followed, which could carry the key to another host.
+No redirect is followed, because it could carry the key to another host.
 """
 
 import contextlib
 import json
 import re
 import socket
+import ssl
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from rig.agent.model.response import NotHttp, Response
+import httpx2
+
+from rig.agent.model import route
+from rig.agent.model.deadline import Deadline
+from rig.agent.model.response import Response
 from rig.agent.model.settings import ModelSettings
 from rig.core.errors import RigError
 from rig.core.text import one_line
 
 _CONNECT_SECONDS = 10
+# How long the end of a body may lag behind the end of its reply, before the connection is given up.
+_LINGER_SECONDS = 0.1
+_HEADERS = {"Accept": "application/json, text/event-stream", "Accept-Encoding": "identity", "User-Agent": "rig"}
 
 
 class Transient(RigError):
@@ -31,81 +38,117 @@ class Transient(RigError):
 
 class Server:
     def __init__(self, settings: ModelSettings) -> None:
-        self._parts, self._key = urlsplit(settings.base_url), settings.api_key
+        self.settings, self._parts = settings, urlsplit(settings.base_url)
         self.path = self._parts.path.rstrip("/").removesuffix("/chat/completions")
         # For messages, so without the query, which may be secret.
         self.url = f"{self._parts.scheme}://{self._parts.netloc}{self.path}"
-        self.has_key, self._has_answered = bool(self._key), False
+        self.proxy = route.proxy_for(self._parts)
+        self._has_answered = False
+        self._socket: socket.socket | None = None
 
     def quote(self, text: str) -> str:
-        """The server's words, fit for a message. Some servers repeat the key."""
-        if key := self._key:
+        """The server's words, fit for a message. Some servers repeat the key, or a header."""
+        for secret in sorted(self.settings.secrets, key=len, reverse=True):
             # Its signs may come escaped, or encoded for a URL.
-            pattern = "".join(c if c.isalnum() else rf"(?:\\{{0,8}}{re.escape(c)}|%{ord(c):02X})" for c in key)
+            pattern = "".join(c if c.isalnum() else rf"(?:\\{{0,8}}{re.escape(c)}|%{ord(c):02X})" for c in secret)
             # A stand-in such as "x" is part of many words, and of models' names.
-            text = re.sub(pattern if len(key) >= 8 else rf"(?<!\w){pattern}(?!\w)", "[key]", text)
+            text = re.sub(pattern if len(secret) >= 8 else rf"(?<!\w){pattern}(?!\w)", "[key]", text)
         return one_line(text, 300)
 
     @contextlib.contextmanager
     def request(self, path: str, body: Any, timeout: float) -> Iterator[Response]:
-        """A GET if `body` is None. The connection is closed however this ends, which tells the server to stop."""
-        request = self._encoded(path, body)
-        with self._connect(min(timeout, _CONNECT_SECONDS)) as connection:
-            try:
-                connection.settimeout(timeout)
-                # A server that refuses a request may hang up before it has all of it. Its answer says why.
-                with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-                    connection.sendall(request)
-                response = Response(connection, timeout)
+        """A GET if `body` is None. If the block raises, the connection is closed, which tells the server to stop."""
+        request, deadline = self._prepared(path, body, timeout), Deadline(timeout, self._hang_up)
+        try:
+            with deadline, contextlib.closing(self._send(request, deadline)) as http:
                 self._has_answered = True
+                response = Response(http, deadline)
                 yield response
-            except TimeoutError:
+                # The connection can be used again only once the body has been read to its end.
+                if not http.is_closed and http.http_version == "HTTP/1.1":
+                    with contextlib.suppress(OSError, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
+                        response.read(1 << 16)
+        except (httpx2.TransportError, OSError) as error:
+            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+                raise self._unreachable(error) from None
+            if deadline.has_passed or isinstance(error, TimeoutError | httpx2.TimeoutException):
                 advice = "Check the server" + ("" if body is None else ", or raise --request-timeout")
                 raise RigError(f"the request to {self.url} timed out ({timeout:g} s). {advice}.") from None
-            except OSError:
-                raise Transient(f"{self.url} dropped the connection") from None
-            except NotHttp:
-                raise RigError(f"{self.url} does not speak HTTP. Check the port and scheme in RIG_BASE_URL.") from None
+            if isinstance(error, httpx2.RemoteProtocolError) and "illegal" in str(error):
+                raise self._not_http() from None
+            doubt = "" if self._has_answered else ", and may not speak HTTP (check the port in RIG_BASE_URL)"
+            raise Transient(f"{self.url} dropped the connection{doubt}") from None
 
-    def _encoded(self, path: str, body: Any) -> bytes:
-        target = f"{path}?{self._parts.query}" if self._parts.query else path
-        lines = [f"{'GET' if body is None else 'POST'} {target} HTTP/1.1", f"Host: {self._parts.netloc}"]
-        lines += ["Accept: application/json, text/event-stream", "Accept-Encoding: identity", "User-Agent: rig"]
-        if self._key:
-            lines.append(f"Authorization: Bearer {self._key}")
-        data = b""
+    def close(self) -> None:
+        if self._socket:
+            self._transport.close()
+
+    @cached_property
+    def _transport(self) -> httpx2.HTTPTransport:
+        """A transport and not a client, since rig wants no cookies, no redirects and no other login."""
+        return route.open_transport(self._parts, self.proxy)
+
+    def _prepared(self, path: str, body: Any, timeout: float) -> httpx2.Request:
+        chosen = dict(self.settings.extra_headers)
+        url, data = self._parts._replace(path=path, fragment="").geturl(), None
+        if not all(text.isascii() and text.isprintable() for text in (url, self.settings.api_key, *chosen.values())):
+            raise RigError("RIG_BASE_URL or RIG_API_KEY holds a character that cannot be sent. Set it again.")
+        headers = httpx2.Headers(_HEADERS)
+        headers.update(chosen)
+        if self.settings.api_key:
+            headers["Authorization"] = f"Bearer {self.settings.api_key}"
         if body is not None:
             data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-            lines += ["Content-Type: application/json", f"Content-Length: {len(data)}"]
-        if not all(line.isascii() and line.isprintable() for line in lines):
-            raise RigError("RIG_BASE_URL or RIG_API_KEY holds a character that cannot be sent. Set it again.")
-        return "\r\n".join([*lines, "", ""]).encode() + data
-
-    def _connect(self, timeout: float) -> socket.socket:
-        host, has_tls = self._parts.hostname, self._parts.scheme == "https"
+            headers["Content-Type"] = "application/json"
+        timeouts = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
+        extensions = {"timeout": timeouts, "trace": self._note_socket}
         try:
-            connection = socket.create_connection((host, self._parts.port or (443 if has_tls else 80)), timeout)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if has_tls:
-                import ssl
-
-                return ssl.create_default_context().wrap_socket(connection, server_hostname=host)
-        except OSError as error:
-            raise self._unreachable(error) from None
-        return connection
-
-    def _unreachable(self, error: OSError) -> RigError:
-        import ssl
-
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return RigError(
-                f"the certificate of {self.url} is not trusted ({error.verify_message}). "
-                "For a private authority, set SSL_CERT_FILE to its certificate."
+            return httpx2.Request(
+                "GET" if body is None else "POST", url, headers=headers, content=data, extensions=extensions
             )
-        problem = f"cannot reach {self.url} ({error.strerror or error})"
+        except (httpx2.InvalidURL, ValueError):
+            raise RigError(f"{self.url} is not an address. Correct RIG_BASE_URL.") from None
+
+    def _send(self, request: httpx2.Request, deadline: Deadline) -> httpx2.Response:
+        kept = self._socket
+        try:
+            return self._transport.handle_request(request)
+        except (httpx2.RemoteProtocolError, httpx2.ReadError):
+            if self._socket is not kept or deadline.has_passed:
+                raise
+        # The server closed the kept connection just as it was used again, which is no fault of either side.
+        return self._transport.handle_request(request)
+
+    def _note_socket(self, event: str, facts: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._socket = facts["return_value"].get_extra_info("socket")
+
+    def _hang_up(self) -> None:
+        """Wakes the thread that is reading. It goes below TLS, whose state only that thread may touch."""
+        if self._socket:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def _not_http(self) -> RigError:
+        variables = f"RIG_BASE_URL and {self.proxy.variable}" if self.proxy else "RIG_BASE_URL"
+        return RigError(f"{self.url} does not speak HTTP. Check the port and scheme in {variables}.")
+
+    def _unreachable(self, error: Exception) -> RigError:
+        cause: BaseException = error
+        while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
+            cause = deeper
+        where = f"{self.url} through the proxy in {self.proxy.variable}" if self.proxy else self.url
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return RigError(
+                f"the certificate of {where} is not trusted ({cause.verify_message}). {route.trust_advice()}"
+            )
+        reason = cause.strerror if isinstance(cause, OSError) and cause.strerror else str(error)
+        problem = f"cannot reach {where} ({self.quote(reason)})"
         if self._has_answered:  # It may be restarting.
             return Transient(problem)
-        if isinstance(error, ssl.SSLError):
+        if self.proxy:
+            return RigError(f"{problem}. Check {self.proxy.variable}, or add the host to NO_PROXY.")
+        if isinstance(cause, ssl.SSLError):
             return RigError(f"{problem}. If it has no TLS, start RIG_BASE_URL with http://.")
         return RigError(f"{problem}. Start the server (`ollama serve`), or set RIG_BASE_URL.")
 

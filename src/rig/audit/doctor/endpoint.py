@@ -43,7 +43,9 @@ def try_endpoint(settings: ModelSettings) -> Iterator[Check]:
     url, small = Server(settings).url, None
     try:
         with _deadline(settings):
-            settings = replace(settings, model=settings.model or discovery.only_model(settings).name)
+            if not settings.model:
+                with contextlib.closing(Server(settings)) as server:
+                    settings = replace(settings, model=discovery.only_model(server).name)
             try:
                 reply, recalls = _ask(settings, 0)
                 if not _has_call(reply):  # The agent would ask again, too.
@@ -85,8 +87,9 @@ def _window(settings: ModelSettings, short: Reply, recalls: bool) -> Check:
     try:
         with _deadline(settings):
             # Ollama tells what it has really loaded. Others' lists can promise more than arrives.
-            loaded = discovery.served_window(settings, settings.model, is_ollama=True)
-            stated = loaded or discovery.served_window(settings, settings.model, is_ollama=False)
+            with contextlib.closing(Server(settings)) as server:
+                loaded = discovery.loaded_window(server, settings.model, "Ollama")
+                stated = loaded or discovery.stated_window(server, settings.model)
             if stated and stated < MIN_WINDOW:
                 cause = "Ollama cuts a longer prompt without saying so." if loaded else ""
                 return Check("window", "fail", f"the server gives the model only {stated:,} tokens", cause, _RAISE)
@@ -127,8 +130,8 @@ def _ask(settings: ModelSettings, words: int) -> tuple[Reply, bool]:
         {"role": "user", "content": task},
     ]
     capped = replace(settings, reply_tokens=settings.reply_tokens or _REPLY)
-    client = Client(capped, sleep=lambda seconds: time.sleep(min(seconds, 0.3)))
-    reply = client.complete(messages, tool_schemas(), lambda _: None)
+    with contextlib.closing(Client(capped, sleep=lambda seconds: time.sleep(min(seconds, 0.3)))) as client:
+        reply = client.complete(messages, tool_schemas(), lambda _: None)
     return reply, name in f"{reply.message} {reply.reasoning}"
 
 

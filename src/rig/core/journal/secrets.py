@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -25,6 +25,10 @@ class Secrets:
         for name, value in environment.items():
             for secret in (*_if_named(name, value), *_url_passwords(value)):
                 self._learn(secret, Path(), MAX_KNOWN)
+
+    def learn(self, values: Iterable[str]) -> None:
+        for value in values:
+            self._learn(value, Path(), MAX_KNOWN)
 
     def learn_file(self, path: Path, text: str) -> None:
         """Learns from a secret file the values that are surely secret, and every word that looks random."""
