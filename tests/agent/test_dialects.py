@@ -84,6 +84,7 @@ WRITTEN = {
     "meetkai-functionary-medium-v3.1.jinja": (
         f"<function=run>{RUN_JSON}</function><function=read_file>{READ_JSON}</function>"
     ),
+    # The template has this tag only before its built-in tools. Calls without it are in test_servers.py.
     "meta-llama-Llama-3.1-8B-Instruct.jinja": f'<|python_tag|>{{"name": "run", "parameters": {RUN_JSON}}}',
 }
 each_template = pytest.mark.parametrize("text", WRITTEN.values(), ids=WRITTEN)

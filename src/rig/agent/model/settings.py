@@ -58,7 +58,8 @@ _TYPES = {field.name: field.type for field in msgspec.structs.fields(ModelSettin
 
 def load_settings(flags: dict[str, Any]) -> ModelSettings:
     path = xdg_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
-    config, chosen = _read(path), {}
+    config = _read(path)
+    chosen: dict[str, Any] = {}
     for name in _TYPES:
         variable = f"RIG_{name.upper()}"
         if name in _TABLES:
