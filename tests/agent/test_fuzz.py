@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import json
 import os
+from types import SimpleNamespace
 from unittest import mock
 
-import httpx2
+import httpcore2
 from asking import Asker, fragment, runnable
 from fake_model import chunk, sse
 from hypothesis import HealthCheck, given, seed, settings
@@ -22,16 +23,8 @@ def fuzz(**strategies):
     return lambda test: seed(int(os.environ.get("FUZZ_SEED", "1")))(quick(given(**strategies)(test)))
 
 
-class Body(httpx2.SyncByteStream):
-    """Stands in for the connection, because TCP would join the parts again."""
-
-    url = "http://127.0.0.1/v1"
-
-    def __init__(self, parts):
-        self.parts = parts
-
-    def __iter__(self):
-        return self.parts
+# Nothing connects to it. The body is handed over in parts, because TCP would join them again.
+UNUSED = SimpleNamespace(url="http://127.0.0.1/v1")
 
 
 def split(data, sizes):
@@ -41,8 +34,8 @@ def split(data, sizes):
 
 
 def receive(body, sizes=(4096,), status=200):
-    with mock.patch.object(Server, "_send", lambda *_: httpx2.Response(status, stream=Body(split(body, sizes)))):
-        reply = Asker(Body).ask()
+    with mock.patch.object(Server, "_send", lambda *_: httpcore2.Response(status, content=split(body, sizes))):
+        reply = Asker(UNUSED).ask()
     json.dumps([reply.message, reply.reasoning], ensure_ascii=False, allow_nan=False).encode()
     assert len({call.id for call in reply.calls if call.id}) == len(reply.calls)
     assert reply.calls or reply.problem or reply.text

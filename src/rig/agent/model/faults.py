@@ -76,7 +76,7 @@ def check(response: Response) -> None:
         except OSError:
             data = b""
         body, headers = parsed(data) or data.decode(errors="replace"), response.headers
-        raise Refusal(response.status, body, headers.get("Retry-After", ""), headers.get("Location", ""))
+        raise Refusal(response.status, body, headers.get("retry-after", ""), headers.get("location", ""))
 
 
 def explained(refusal: Refusal, server: Server, model: str) -> RigError:

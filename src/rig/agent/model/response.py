@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-import httpx2
+import httpcore2
 
 from rig.agent.model.deadline import Deadline
 from rig.core.errors import RigError
@@ -17,9 +17,12 @@ MAX_IDLE_LINES = 200_000
 class Response:
     """Every fault in reading the body is a TimeoutError, a ConnectionError or a RigError."""
 
-    def __init__(self, http: httpx2.Response, deadline: Deadline) -> None:
+    def __init__(self, http: httpcore2.Response, deadline: Deadline) -> None:
         self._http, self._deadline, self._idle_lines = http, deadline, 0
-        self.status, self.headers = http.status_code, http.headers
+        self.status = http.status
+        # The names are in lower case.
+        self.headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in http.headers}
+        self.has_ended = False
         self._parts = self._received()
 
     def progressed(self) -> None:
@@ -27,7 +30,6 @@ class Response:
         self._idle_lines = 0
 
     def lines(self) -> Iterator[bytes]:
-        """httpx2's own lines have no limit, and also end at characters that JSON may hold, such as U+2028."""
         line = bytearray()
         for part in self._parts:
             *ends, rest = part.split(b"\n")
@@ -54,14 +56,16 @@ class Response:
 
     def _received(self) -> Iterator[bytes]:
         """As it was sent. rig asks for no compression, so that a few bytes cannot fill its memory."""
+        size = 0
         try:
-            for part in self._http.iter_raw():
-                if self._http.num_bytes_downloaded > MAX_BODY:
+            for part in self._http.iter_stream():
+                if (size := size + len(part)) > MAX_BODY:
                     raise too_long()
                 yield part
-        except httpx2.TimeoutException:
+            self.has_ended = True
+        except httpcore2.TimeoutException:
             raise TimeoutError from None
-        except httpx2.TransportError:
+        except (httpcore2.NetworkError, httpcore2.ProtocolError):
             if not self._deadline.has_passed:
                 raise ConnectionError from None
         if self._deadline.has_passed:

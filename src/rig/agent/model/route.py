@@ -1,13 +1,17 @@
-"""How the endpoint is reached: through which proxy, and trusting which certificates."""
+"""How the endpoint is reached: through which proxy, and trusting which certificates.
+
+Requests go straight to httpx2's connection pool, httpcore2. Importing the layer above it would add a sixth to rig's
+start-up, for cookies, redirects and logins that rig must not use. So that is imported only for a proxy or for TLS.
+"""
 
 import contextlib
+import importlib.util
 import ipaddress
 import os
 import ssl
-from urllib.parse import SplitResult, urlsplit
-from urllib.request import getproxies_environment
+from urllib.parse import SplitResult
 
-import httpx2
+import httpcore2
 from msgspec import Struct
 
 from rig.core.errors import RigError
@@ -21,17 +25,24 @@ class ChosenProxy(Struct, frozen=True):
 
 def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
     """httpx2 can read the variables itself, but then fails on one that is not used, and ignores ranges in NO_PROXY."""
-    host, proxies = (endpoint.hostname or "").rstrip("."), getproxies_environment()
+    host = (endpoint.hostname or "").rstrip(".")
     port = endpoint.port or (443 if endpoint.scheme == "https" else 80)
     if _is_this_machine(host):
         return None
-    if any(_covers(entry, host, port) for entry in proxies.get("no", "").lower().replace(",", " ").split()):
+    if any(
+        _covers(entry, host, port) for entry in os.environ.get(_spelled("no"), "").lower().replace(",", " ").split()
+    ):
         return None
     for scheme in (endpoint.scheme, "all"):
-        if url := proxies.get(scheme, "").strip():
-            variable = f"{scheme}_proxy" if os.environ.get(f"{scheme}_proxy") else f"{scheme.upper()}_PROXY"
+        variable = _spelled(scheme)
+        if url := os.environ.get(variable, "").strip():
             return ChosenProxy(variable, url if "://" in url else f"http://{url}")
     return None
+
+
+def _spelled(scheme: str) -> str:
+    """The variable in lower case wins, as with curl."""
+    return f"{scheme}_proxy" if f"{scheme}_proxy" in os.environ else f"{scheme.upper()}_PROXY"
 
 
 def _is_this_machine(host: str) -> bool:
@@ -50,29 +61,36 @@ def _covers(entry: str, host: str, port: int) -> bool:
     return entry == "*" or host == name or host.endswith(f".{name}")
 
 
-def open_transport(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpx2.HTTPTransport:
-    # One connection, kept for as long as a command between two requests usually takes.
-    limits = httpx2.Limits(max_connections=1, keepalive_expiry=60)
-    if not proxy:
-        return httpx2.HTTPTransport(verify=_trusted(endpoint.scheme), limits=limits)
+def open_pool(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpcore2.ConnectionPool:
+    return httpcore2.ConnectionPool(
+        ssl_context=_trusted() if endpoint.scheme == "https" else None,
+        proxy=_parsed(proxy) if proxy else None,
+        max_connections=1,
+        keepalive_expiry=60,  # Most commands between two requests take less.
+    )
+
+
+def _parsed(proxy: ChosenProxy) -> httpcore2.Proxy:
+    import httpx2
+
     try:
-        scheme = urlsplit(proxy.url).scheme
-        through = httpx2.Proxy(proxy.url, ssl_context=_trusted(scheme) if scheme == "https" else None)
-        if not through.url.host.encode("idna") or (through.url.port or 0) > 65535:
+        parsed = httpx2.Proxy(proxy.url)
+        if not parsed.url.host.encode("idna") or (parsed.url.port or 0) > 65535:
             raise ValueError
-        return httpx2.HTTPTransport(verify=_trusted(endpoint.scheme), limits=limits, proxy=through)
-    except ImportError:
-        raise RigError(
-            f"{proxy.variable} names a SOCKS proxy. Install socksio beside rig, or add the host to NO_PROXY."
-        ) from None
     except (ValueError, httpx2.InvalidURL):
         raise RigError(f"{proxy.variable} is not a proxy's address. Write it as in http://example.org:3128.") from None
+    scheme = parsed.url.scheme
+    if scheme.startswith("socks") and not importlib.util.find_spec("socksio"):
+        raise RigError(
+            f"{proxy.variable} names a SOCKS proxy. Install socksio beside rig, or add the host to NO_PROXY."
+        )
+    return httpcore2.Proxy(str(parsed.url), parsed.raw_auth, ssl_context=_trusted() if scheme == "https" else None)
 
 
-def _trusted(scheme: str) -> ssl.SSLContext:
+def _trusted() -> ssl.SSLContext:
     """The system's authorities, and the user's own beside them."""
-    if scheme != "https":
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody, which saves reading the system's store.
+    import httpx2
+
     context = httpx2.create_ssl_context(trust_env=False)
     # A stale variable does no harm unless its certificate is needed, and then `trust_advice` names it.
     if file := os.environ.get("SSL_CERT_FILE"):

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
+import httpcore2
 
 from rig.agent.model import route
 from rig.agent.model.deadline import Deadline
@@ -65,59 +65,59 @@ class Server:
                 response = Response(http, deadline)
                 yield response
                 # The connection can be used again only once the body has been read to its end.
-                if not http.is_closed and http.http_version == "HTTP/1.1":
+                if not response.has_ended and http.extensions.get("http_version") == b"HTTP/1.1":
                     with contextlib.suppress(OSError, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
                         response.read(1 << 16)
-        except (httpx2.TransportError, OSError) as error:
-            if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise self._unreachable(error) from None
-            if deadline.has_passed or isinstance(error, TimeoutError | httpx2.TimeoutException):
+        except (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError) as error:
+            raise self._unreachable(error) from None
+        except (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException, OSError) as error:
+            if deadline.has_passed or isinstance(error, TimeoutError | httpcore2.TimeoutException):
                 advice = "Check the server" + ("" if body is None else ", or raise --request-timeout")
                 raise RigError(f"the request to {self.url} timed out ({timeout:g} s). {advice}.") from None
-            if isinstance(error, httpx2.RemoteProtocolError) and "illegal" in str(error):
+            if isinstance(error, httpcore2.RemoteProtocolError) and "illegal" in str(error):
                 raise self._not_http() from None
             doubt = "" if self._has_answered else ", and may not speak HTTP (check the port in RIG_BASE_URL)"
             raise Transient(f"{self.url} dropped the connection{doubt}") from None
 
     def close(self) -> None:
         if self._socket:
-            self._transport.close()
+            self._pool.close()
 
     @cached_property
-    def _transport(self) -> httpx2.HTTPTransport:
-        """A transport and not a client, since rig wants no cookies, no redirects and no other login."""
-        return route.open_transport(self._parts, self.proxy)
+    def _pool(self) -> httpcore2.ConnectionPool:
+        return route.open_pool(self._parts, self.proxy)
 
-    def _prepared(self, path: str, body: Any, timeout: float) -> httpx2.Request:
-        chosen = dict(self.settings.extra_headers)
-        url, data = self._parts._replace(path=path, fragment="").geturl(), None
-        if not all(text.isascii() and text.isprintable() for text in (url, self.settings.api_key, *chosen.values())):
-            raise RigError("RIG_BASE_URL or RIG_API_KEY holds a character that cannot be sent. Set it again.")
-        headers = httpx2.Headers(_HEADERS)
-        headers.update(chosen)
-        if self.settings.api_key:
-            headers["Authorization"] = f"Bearer {self.settings.api_key}"
+    def _prepared(self, path: str, body: Any, timeout: float) -> httpcore2.Request:
+        key, data = self.settings.api_key, b""
+        headers = {"Host": self._parts.netloc, **_HEADERS, **self.settings.extra_headers}
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
         if body is not None:
             data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-            headers["Content-Type"] = "application/json"
-        timeouts = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
-        extensions = {"timeout": timeouts, "trace": self._note_socket}
-        try:
-            return httpx2.Request(
-                "GET" if body is None else "POST", url, headers=headers, content=data, extensions=extensions
-            )
-        except (httpx2.InvalidURL, ValueError):
-            raise RigError(f"{self.url} is not an address. Correct RIG_BASE_URL.") from None
+            headers |= {"Content-Type": "application/json", "Content-Length": str(len(data))}
+        url = self._parts._replace(path=path, fragment="").geturl()
+        if not all(text.isascii() and text.isprintable() for text in (url, *headers.values())):
+            raise RigError("RIG_BASE_URL or RIG_API_KEY holds a character that cannot be sent. Set it again.")
+        # Of two names that differ only in case, the later one counts.
+        once = {name.lower(): (name, value) for name, value in headers.items()}
+        timeouts = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout, "pool": timeout}
+        return httpcore2.Request(
+            "GET" if body is None else "POST",
+            url,
+            headers=list(once.values()),
+            content=data,
+            extensions={"timeout": timeouts, "trace": self._note_socket},
+        )
 
-    def _send(self, request: httpx2.Request, deadline: Deadline) -> httpx2.Response:
+    def _send(self, request: httpcore2.Request, deadline: Deadline) -> httpcore2.Response:
         kept = self._socket
         try:
-            return self._transport.handle_request(request)
-        except (httpx2.RemoteProtocolError, httpx2.ReadError):
+            return self._pool.handle_request(request)
+        except (httpcore2.RemoteProtocolError, httpcore2.ReadError):
             if self._socket is not kept or deadline.has_passed:
                 raise
         # The server closed the kept connection just as it was used again, which is no fault of either side.
-        return self._transport.handle_request(request)
+        return self._pool.handle_request(request)
 
     def _note_socket(self, event: str, facts: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
