@@ -22,6 +22,7 @@ COMMANDS = (
     "redo",
     "review",
     "jobs",
+    "mcp",
     "log",
     "doctor",
     "audit",

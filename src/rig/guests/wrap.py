@@ -56,6 +56,7 @@ class Wrapped:
         self.routing = route_through_relay(self._setup)
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
+        self._setup.add_defaults()
 
     def keeps_own_gate(self) -> bool:
         arguments = [part for argument in self._setup.arguments for part in argument.split("=", 1)]
@@ -93,6 +94,7 @@ class Wrapped:
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
         contents = {name: os.fsencode(self._scrubber.without_keys(os.fsdecode(data))) for name, data in copied.items()}
+        contents = {name: text.encode() for name, text in self.profile.files.items()} | contents
         for documents in self._setup.documents.values():
             contents |= {each.source: each.text().encode() for each in documents if each.source.startswith("~/")}
         folder = home.AgentHome(gate.state, self.name)
