@@ -221,7 +221,14 @@ def test_a_loosely_written_command_is_judged_and_shown_as_it_would_run(workspace
 def test_a_command_runs_without_an_unknown_argument(workspace):
     with Gate(workspace, bypass=True) as gate:
         output = gate.submit(Call("run", {"command": "pwd", "cwd": "src"}), room=900).output
-    assert output == f"{workspace}\n[rig] Only `command`, `background` and `outside` count: there is no argument 'cwd'."
+    assert output == f"{workspace}\n[rig] Unknown arguments were ignored: there is no argument 'cwd'."
+
+
+@pytest.mark.parametrize("call", [Call("run", {"cmd": "ls"}), Call("run", {"command": {}}), Call("shell", {})])
+def test_no_error_tells_a_model_of_outside(call):
+    with pytest.raises(ToolError, match=r"run\(command") as caught:
+        checked(call)
+    assert "outside" not in str(caught.value)
 
 
 def test_the_first_request_is_small(workspace):

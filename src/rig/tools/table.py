@@ -93,7 +93,9 @@ def checked(call: Call) -> Call:
         )
         msgspec.json.encode(args)  # A lone surrogate is legal in JSON, but is not text.
     except (ValueError, msgspec.ValidationError) as error:
-        raise ToolError(f"{error}. Call {call.tool}({', '.join(tool.__struct_fields__)}).") from error
+        # Most models are not offered `outside`, and a small one tries whatever an error names.
+        names = ", ".join(name for name in tool.__struct_fields__ if name != "outside")
+        raise ToolError(f"{error}. Call {call.tool}({names}).") from error
     return Call(call.tool, args, call.id)
 
 
@@ -123,4 +125,4 @@ def noting_unused(proposed: Call, result: Result) -> Result:
     """Tell the model of the arguments that a command went without."""
     if proposed.tool != "run" or not (unknown := _unknown(proposed.args, Run)):
         return result
-    return noting(result, f"Only `command`, `background` and `outside` count: {', and '.join(unknown)}.")
+    return noting(result, f"Unknown arguments were ignored: {', and '.join(unknown)}.")
