@@ -1,7 +1,7 @@
 """Which model rig uses, and how large it takes the window to be."""
 
 import pytest
-from asking import Asker, error
+from asking import START, Asker, error
 from fake_model import FakeModel, Raw
 
 from rig.core.errors import RigError
@@ -114,3 +114,11 @@ def test_lm_studio_s_window_is_learnt_before_a_small_one_is_full(reply, warns):
         (asker := Asker(server)).ask()
     assert asker.client.window == 4096
     assert any("lms load" in notice for notice in asker.notices) == warns
+
+
+def test_the_window_is_learnt_from_a_server_that_counts_nothing():
+    with FakeModel([], lm_studio(("scripted", 8192))) as server:
+        (asker := Asker(server)).ask()
+        assert server.gets == []
+        asker.ask([START[0], {"role": "user", "content": "word " * 3000}])
+    assert asker.client.window == 8192

@@ -16,6 +16,7 @@ from rig.agent.model.stream import Garbled, RawReply
 from rig.agent.model.thinking import Live
 from rig.agent.model.transport import Server, Transient
 from rig.agent.model.truncation import TruncationWatch
+from rig.agent.tokens import estimate_json
 from rig.core.errors import RigError
 
 Message = dict[str, Any]
@@ -68,7 +69,7 @@ class Client:
     def complete(self, messages: list[Message], tools: list[Message], show: Show) -> Reply:
         try:
             received, live = self._persist(messages, tools, show)
-            self._learn_window(received, show)
+            self._learn_window(received, messages, show)
             # Cached tokens are part of the prompt's, except on a server that plainly counts them apart.
             prompt, cached = received.prompt_tokens, received.cached_tokens
             self._watch.check(messages, tools, prompt + cached if cached > prompt else prompt, self._cuts_at)
@@ -146,22 +147,26 @@ class Client:
         }
         return settings.extra_body | {name: value for name, value in body.items() if value is not None}
 
-    def _learn_window(self, received: RawReply, show: Show) -> None:
+    def _learn_window(self, received: RawReply, messages: list[Message], show: Show) -> None:
         """A server that cuts in silence is asked at once. Others complain, so they can wait until it matters."""
         chosen, served = self._settings.window, None
         loader = discovery.loader_of(received.fingerprint, self.model)
-        matters = received.prompt_tokens > _WINDOW_MATTERS or received.finish == "length"
         if loader and not self._has_asked_loader:
             self._has_asked_loader = True
             self._cuts_at = served = discovery.loaded_window(self._server, self.model, loader)
             if served and served < (chosen or DEFAULT_WINDOW // 2):
                 advice = f"To raise it, {_TO_RAISE_WINDOW[loader]}."
                 show(Notice(f"{loader} gives this model a window of only {served:,} tokens. {advice}"))
-        elif matters and not chosen and not self._knows_window:
+        elif not chosen and not self._knows_window and _window_matters(received, messages):
             self._knows_window = True
             served = discovery.stated_window(self._server, self.model)
         if served:
             self._knows_window, self.window = True, min(chosen or served, served)
+
+
+def _window_matters(received: RawReply, messages: list[Message]) -> bool:
+    """A server may give no count, or that of a prompt which it has cut."""
+    return received.finish == "length" or max(received.prompt_tokens, estimate_json(messages)) > _WINDOW_MATTERS
 
 
 def _offered(tools: list[Message]) -> Offered:

@@ -66,12 +66,17 @@ def _leads_to_an_act(prose: str) -> bool:
     paragraph = _last_paragraph(prose)
     if re.search(markup().lead_in.showing, paragraph, re.IGNORECASE):
         return False
+    if re.search(markup().lead_in.reporting, _last_sentence(prose), re.IGNORECASE):
+        return False
     return not paragraph.endswith(_COLONS) or _says_it_acts(prose)
 
 
 def _says_it_acts(prose: str) -> bool:
-    sentence = re.split(r"[.!?]\s+|\n", _last_paragraph(prose))[-1]
-    return bool(re.search(markup().lead_in.acting, sentence, re.IGNORECASE))
+    return bool(re.search(markup().lead_in.acting, _last_sentence(prose), re.IGNORECASE))
+
+
+def _last_sentence(prose: str) -> str:
+    return re.split(r"[.!?]\s+|\n", _last_paragraph(prose))[-1]
 
 
 def _last_paragraph(prose: str) -> str:
@@ -80,7 +85,7 @@ def _last_paragraph(prose: str) -> str:
 
 def _has_sign(text: str, offered: Offered) -> bool:
     # Most answers are plain words, and are spared the time that it takes to compile the patterns.
-    if not re.search(r"[<\[{=:]", text):
+    if not re.search(r"[<\[{(=:]", text):
         return False
     first_arguments = {names[0] for names in offered.values() if names}
     words = {"TAG": markup().tag, "TOOL": any_of(offered), "ARGUMENT": any_of(sorted(first_arguments))}
