@@ -73,7 +73,7 @@ def test_running_out_of_turns(workspace):
     assert len(model.requests) == 2
 
 
-@pytest.mark.parametrize("bad", [call("nonsense"), call("run"), call("run", command=["ls"])])
+@pytest.mark.parametrize("bad", [call("nonsense"), call("run"), call("run", command=["cd a", "ls"])])
 def test_a_bad_call_is_an_error_for_the_model(workspace, bad):
     with FakeModel([bad]) as model:
         assert run(workspace, model.url).returncode == 0
