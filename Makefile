@@ -35,7 +35,7 @@ demo:
 live:
 	@scripts/setup $(DEMO_PACKAGES)
 	@scripts/check-bubblewrap
-	scripts/with-smollm2 $(BIN)/rig eval --suite classic --model smollm2 $(ARGS)
+	scripts/with-model smollm2 $(BIN)/rig eval --suite classic --model smollm2 $(ARGS)
 
 compare:
 	@scripts/setup $(DEMO_PACKAGES) $(PEER_PACKAGES)
