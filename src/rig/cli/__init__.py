@@ -11,6 +11,7 @@ from rig.core.errors import RigError, UsageError
 from rig.core.text import visible
 
 COMMANDS = (
+    "wrap",
     "run",
     "exec",
     "check",
@@ -21,6 +22,7 @@ COMMANDS = (
     "redo",
     "review",
     "jobs",
+    "mcp",
     "log",
     "doctor",
     "audit",
