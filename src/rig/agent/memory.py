@@ -13,6 +13,7 @@ from rig.agent.model.reply import calls_of
 from rig.agent.model.thinking import encodable
 from rig.core.errors import RigError
 from rig.core.journal.secrets import HIDDEN, Secrets
+from rig.core.state import short_id
 from rig.core.types import Call
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
@@ -40,13 +41,14 @@ class Memory:
 
     def _stored(self, value: Any, key: str = "") -> Any:
         """With no secret in it, and as UTF-8, which a file's name need not be."""
-        if key == "arguments":
+        if key == "message.tool_calls.function.arguments":
             # JSON in a string. Its escapes would keep a secret from being seen, and hiding could break them.
             return json.dumps(self._arguments(json.loads(value)), ensure_ascii=False)
         if isinstance(value, dict):
-            return {name: item if name in _TAGS else self._stored(item, name) for name, item in value.items()}
+            inside = f"{key}." if key else ""
+            return {name: item if name in _TAGS else self._stored(item, inside + name) for name, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._stored(item) for item in value]
+            return [self._stored(item, key) for item in value]
         return encodable(self._secrets.hide(value)) if isinstance(value, str) else value
 
     def _arguments(self, value: Any) -> Any:
@@ -76,7 +78,8 @@ class Memory:
         match entry:
             case Said():
                 self.context.add({"role": "user", "content": entry.text}, is_task=entry.is_task)
-                self.held = {held: subject for held, subject in self.held.items() if held not in entry.text}
+                if entry.text.startswith(_FROM_RIG):
+                    self.held = {key: subject for key, subject in self.held.items() if short_id(key) not in entry.text}
                 if entry.is_task:
                     self.task, self.so_far = entry.text, Ended("interrupted")
                 elif not entry.text.startswith(_FROM_RIG):
