@@ -189,6 +189,20 @@ def test_a_call_that_may_be_only_shown_is_asked_for_again(say, before):
     assert say.asker.pieces() == before + UNOPENED
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Here is how you can do it:\n```json\n{"name": "run", "arguments": {"command": "ls"}}\n```\nThat lists them.',
+        "I have updated the file. Here is the new code:",
+    ],
+)
+def test_an_answer_that_leaves_the_work_undone_is_asked_for_again_once(say, text):
+    reply = say(text)
+    assert reply.problem and not reply.calls
+    again = say(text, [*START, reply.message, {"role": "user", "content": f"[rig] {reply.problem}"}])
+    assert not again.problem and not again.calls
+
+
 @pytest.mark.parametrize("before", ["", "That is all of it.\n"])
 def test_a_call_copied_from_a_file_does_not_run(say, before):
     reading = {"role": "assistant", "content": "", "tool_calls": [fragment("{}", "read_file", id="a")]}

@@ -82,17 +82,17 @@ class AgentSetup:
             for _, text in self._option(option):
                 if text.lstrip().startswith("{"):  # Anything else names a file.
                     yield replace(parse(text, settings.format, text, f"the value of {option}"), kind="argument")
-        if settings.variable and (text := os.environ.get(settings.variable)):
+        if settings.variable and (in_variable := os.environ.get(settings.variable)):
             name = f"the variable {settings.variable}"
-            yield replace(parse(settings.variable, settings.format, text, name), kind="variable")
+            yield replace(parse(settings.variable, settings.format, in_variable, name), kind="variable")
         chosen = next((value for option in settings.named_by for _, value in self._option(option)), "")
         for file in settings.files:
             if "*" in file and not re.fullmatch(r"\w[\w.-]*", chosen):
                 continue
             source = file.replace("*", chosen)
             path = real_path(source, self.profile, self._trees)
-            if (text := read_text(path)) is not None:
-                document = parse(source, settings.format, text, str(path))
+            if (in_file := read_text(path)) is not None:
+                document = parse(source, settings.format, in_file, str(path))
                 if settings.only:
                     document.data = {key: document.data[key] for key in settings.only if document.data.get(key)}
                 if document.data:

@@ -43,7 +43,7 @@ def find_program(name: str, profile: Profile | None, trees: Sequence[Path]) -> P
     folders = [""] if "/" in name else os.get_exec_path()
     candidates = [Path(os.path.abspath(os.path.join(folder, name))) for folder in folders]
     programs = [path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)]
-    fix = f" Install it: {profile.install}" if profile and profile.install else ""
+    fix = f" Install it: {profile.install}" if profile and profile.install else " Check its name, or give its path."
     if not programs:
         raise RigError(f"{name} is not {'a program that can be run' if '/' in name else 'on PATH'}.{fix}")
     found = next((path for path in programs if not passes_through(path, trees)), None)

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rig.agent.assemble import assemble
 from rig.agent.events import Notice, Show
 from rig.agent.model import discovery, faults, history
+from rig.agent.model.assemble import assemble
 from rig.agent.model.quoting import Offered
 from rig.agent.model.reply import Overflow, Reply
 from rig.agent.model.settings import ModelSettings

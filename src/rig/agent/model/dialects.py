@@ -42,6 +42,7 @@ class ReasoningTags(Struct, frozen=True, forbid_unknown_fields=True):
 
 class LeadIn(Struct, frozen=True, forbid_unknown_fields=True):
     showing: str
+    advising: str
     reporting: str
     acting: str
 

@@ -47,6 +47,19 @@ def tries_for_a_call(text: str, offered: Offered) -> bool:
     return language.startswith(("tool_code", "tool_call")) or (is_announced and _has_sign(code.strip(), offered))
 
 
+def leaves_a_call_to_the_reader(text: str, offered: Offered) -> bool:
+    """Whether an answer has a call as a block of JSON. Small models write that, and expect someone to run it."""
+    for span in code_spans(text):
+        code = span[0].strip().partition("\n")[2].lstrip() if span["fence"] else ""
+        if code.startswith("{") and _has_sign(code, offered) and not _only_shows(text[: span.start()]):
+            return True
+    return False
+
+
+def _only_shows(prose: str) -> bool:
+    return bool(re.search(markup().lead_in.showing, _last_paragraph(prose), re.IGNORECASE))
+
+
 def _stands_apart(prose: str) -> bool:
     """Whether what follows is outside any sentence, quotation, indented block, element or reasoning."""
     before, _, line = prose.rpartition("\n")
@@ -64,7 +77,7 @@ def _stands_apart(prose: str) -> bool:
 
 def _leads_to_an_act(prose: str) -> bool:
     paragraph = _last_paragraph(prose)
-    if re.search(markup().lead_in.showing, paragraph, re.IGNORECASE):
+    if _only_shows(prose) or re.search(markup().lead_in.advising, paragraph, re.IGNORECASE):
         return False
     if re.search(markup().lead_in.reporting, _last_sentence(prose), re.IGNORECASE):
         return False

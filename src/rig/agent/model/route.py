@@ -15,6 +15,7 @@ import httpcore2
 from msgspec import Struct
 
 from rig.core.errors import RigError
+from rig.core.port_claims import is_this_machine
 
 
 class ChosenProxy(Struct, frozen=True):
@@ -27,7 +28,7 @@ def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
     """httpx2 can read the variables itself, but then fails on one that is not used, and ignores ranges in NO_PROXY."""
     host = (endpoint.hostname or "").rstrip(".")
     port = endpoint.port or (443 if endpoint.scheme == "https" else 80)
-    if _is_this_machine(host):
+    if is_this_machine(host):  # To a proxy, such an address would mean the proxy's own machine.
         return None
     if any(
         _covers(entry, host, port) for entry in os.environ.get(_spelled("no"), "").lower().replace(",", " ").split()
@@ -43,14 +44,6 @@ def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
 def _spelled(scheme: str) -> str:
     """The variable in lower case wins, as with curl."""
     return f"{scheme}_proxy" if f"{scheme}_proxy" in os.environ else f"{scheme.upper()}_PROXY"
-
-
-def _is_this_machine(host: str) -> bool:
-    """To a proxy, such an address would mean the proxy's own machine."""
-    with contextlib.suppress(ValueError):
-        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
-        return address.is_loopback or address.is_unspecified
-    return host == "localhost" or host.endswith(".localhost")
 
 
 def _covers(entry: str, host: str, port: int) -> bool:

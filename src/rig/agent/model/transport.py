@@ -20,6 +20,7 @@ from rig.agent.model.deadline import Deadline
 from rig.agent.model.response import Response
 from rig.agent.model.settings import ModelSettings
 from rig.core.errors import RigError
+from rig.core.port_claims import claim_endpoint
 from rig.core.text import one_line
 
 _CONNECT_SECONDS = 10
@@ -85,6 +86,8 @@ class Server:
 
     @cached_property
     def _pool(self) -> httpcore2.ConnectionPool:
+        # A local server is often given a short word for its key.
+        claim_endpoint(self.settings.base_url, has_key=any(len(secret) >= 8 for secret in self.settings.secrets))
         return route.open_pool(self._parts, self.proxy)
 
     def _prepared(self, path: str, body: Any, timeout: float) -> httpcore2.Request:

@@ -22,6 +22,11 @@ _NOT_A_CALL = (
     "Your reply has text that looks like a tool call, and nothing ran. To make the call, send it as a well-formed "
     "tool call with no other text. To only quote it, explain it and put it in a code block."
 )
+_SHOWN_CALL = (
+    "A call in a code block does not run, and nobody will run it for you. To make it, send it as a tool call with no "
+    "other text. If your answer was complete, give it again."
+)
+_UNFINISHED = "Your reply broke off, and no call came with it. Send the call, or a complete answer."
 
 
 def assemble(
@@ -48,7 +53,20 @@ def assemble(
         reply.problem = _STRANDED if reply.reasoning else _EMPTY
     elif written or quoting.tries_for_a_call(text, offered):
         reply.problem = _NOT_A_CALL
+    elif not _was_just_asked_again(sent):
+        if quoting.leaves_a_call_to_the_reader(text, offered):
+            reply.problem = _SHOWN_CALL
+        elif text.rstrip().endswith(
+            ":"
+        ):  # Ollama drops a call that it cannot parse, and passes on the words before it.
+            reply.problem = _UNFINISHED
     return reply
+
+
+def _was_just_asked_again(sent: list[history.Message]) -> bool:
+    """Such a reply may be a true answer, so a model that stands by it is believed."""
+    last = sent[-1]["content"] if sent and sent[-1]["role"] == "user" else ""
+    return any(problem in last for problem in (_NOT_A_CALL, _SHOWN_CALL, _UNFINISHED))
 
 
 def _message(received: RawReply, text: str) -> dict[str, Any]:
