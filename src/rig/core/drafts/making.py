@@ -200,10 +200,12 @@ class _Copier:
                 return
             if status.st_size > _BLOCK and not has_room(self._work.path, 2 * status.st_size):
                 raise DiskFull(self._work.path.parent.parent)
-            mode = stat.S_IMODE(status.st_mode)
+            mode, left = stat.S_IMODE(status.st_mode), status.st_size
             copy = os.open(name, _TO_CREATE, mode, dir_fd=target)
             try:
-                while self._texts.end - offset < status.st_size and (block := os.read(original, _BLOCK)):
+                # To ask for a whole block would map and unmap that much memory for each small file.
+                while left and (block := os.read(original, min(left, _BLOCK))):
+                    left -= len(block)
                     self._texts.add(block)
                     while block:
                         block = block[os.write(copy, block) :]

@@ -145,6 +145,9 @@ class DraftRunner(CommandRunner):
         ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
         job = self._keep_as_job(process, None, hosts) if process.view is not None and not process.has_ended else None
         left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
+        # Forgetting takes time for each name. As outside a draft, the command that looked them up pays, not the next.
+        with contextlib.suppress(OSError):  # The next call forgets again, and reports it if that fails too.
+            self._view.forget_lookups()
         return Ran(None, None, ended, output.text(), refused, job, left_unsigned)
 
     def run_guest(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
