@@ -1,0 +1,104 @@
+"""How the endpoint is reached: through which proxy, and trusting which certificates.
+
+Requests go straight to httpx2's connection pool, httpcore2. Importing the layer above it would add a sixth to rig's
+start-up, for cookies, redirects and logins that rig must not use. So that is imported only for a proxy or for TLS.
+"""
+
+import contextlib
+import importlib.util
+import ipaddress
+import os
+import ssl
+from urllib.parse import SplitResult
+
+import httpcore2
+from msgspec import Struct
+
+from rig.core.errors import RigError
+from rig.core.port_claims import is_this_machine
+
+
+class ChosenProxy(Struct, frozen=True):
+    variable: str
+    # It may hold a password, so messages name the variable instead.
+    url: str
+
+
+def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
+    """httpx2 can read the variables itself, but then fails on one that is not used, and ignores ranges in NO_PROXY."""
+    host = (endpoint.hostname or "").rstrip(".")
+    port = endpoint.port or (443 if endpoint.scheme == "https" else 80)
+    if is_this_machine(host):  # To a proxy, such an address would mean the proxy's own machine.
+        return None
+    if any(
+        _covers(entry, host, port) for entry in os.environ.get(_spelled("no"), "").lower().replace(",", " ").split()
+    ):
+        return None
+    for scheme in (endpoint.scheme, "all"):
+        variable = _spelled(scheme)
+        if url := os.environ.get(variable, "").strip():
+            return ChosenProxy(variable, url if "://" in url else f"http://{url}")
+    return None
+
+
+def _spelled(scheme: str) -> str:
+    """The variable in lower case wins, as with curl."""
+    return f"{scheme}_proxy" if f"{scheme}_proxy" in os.environ else f"{scheme.upper()}_PROXY"
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    """An entry of NO_PROXY is `*`, a range of addresses, or a host or domain that may have a port."""
+    name = entry.removesuffix(f":{port}").strip("[]").lstrip("*.")
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
+    return entry == "*" or host == name or host.endswith(f".{name}")
+
+
+def open_pool(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpcore2.ConnectionPool:
+    return httpcore2.ConnectionPool(
+        ssl_context=_trusted() if endpoint.scheme == "https" else None,
+        proxy=_parsed(proxy) if proxy else None,
+        max_connections=1,
+        keepalive_expiry=60,  # Most commands between two requests take less.
+    )
+
+
+def _parsed(proxy: ChosenProxy) -> httpcore2.Proxy:
+    import httpx2
+
+    try:
+        parsed = httpx2.Proxy(proxy.url)
+        if not parsed.url.host.encode("idna") or (parsed.url.port or 0) > 65535:
+            raise ValueError
+    except (ValueError, httpx2.InvalidURL):
+        raise RigError(f"{proxy.variable} is not a proxy's address. Write it as in http://example.org:3128.") from None
+    scheme = parsed.url.scheme
+    if scheme.startswith("socks") and not importlib.util.find_spec("socksio"):
+        raise RigError(
+            f"{proxy.variable} names a SOCKS proxy. Install socksio beside rig, or add the host to NO_PROXY."
+        )
+    return httpcore2.Proxy(str(parsed.url), parsed.raw_auth, ssl_context=_trusted() if scheme == "https" else None)
+
+
+def _trusted() -> ssl.SSLContext:
+    """The system's authorities, and the user's own beside them."""
+    import httpx2
+
+    context = httpx2.create_ssl_context(trust_env=False)
+    # A stale variable does no harm unless its certificate is needed, and then `trust_advice` names it.
+    if file := os.environ.get("SSL_CERT_FILE"):
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(cafile=file)
+    if folder := os.environ.get("SSL_CERT_DIR"):
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(capath=folder)
+    return context
+
+
+def trust_advice() -> str:
+    if file := os.environ.get("SSL_CERT_FILE"):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cafile=file)
+        except OSError:
+            return "SSL_CERT_FILE does not name a readable file of PEM certificates. Correct it."
+    return "For a private authority, set SSL_CERT_FILE to its certificate, or add that to the system's store."
