@@ -82,7 +82,7 @@ def _checked(name: str, value: object, source: str, fault: type[RigError]) -> An
         msgspec.json.encode(checked)
     except (msgspec.ValidationError, UnicodeError) as error:
         reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else str(error).replace(" | null", "")
-        raise fault(f"{source} is not valid: {reason}. See docs/models.md.") from None
+        raise fault(f"{source} is not valid: {reason}. See docs/agent.md.") from None
     if name == "base_url" and (advice := _url_advice(checked)):
         raise fault(f"{source} {advice}.")  # It may hold a password, so it is not repeated.
     return checked
@@ -90,7 +90,7 @@ def _checked(name: str, value: object, source: str, fault: type[RigError]) -> An
 
 def _checked_body(table: object, source: str) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise RigError(f"{source} has to be a table. See docs/models.md.")
+        raise RigError(f"{source} has to be a table. See docs/agent.md.")
     if own := [name for name in table if name in _OWN_FIELDS]:
         raise RigError(f"{source} cannot set `{own[0]}`, which rig sets itself. Remove it.")
     try:
@@ -103,7 +103,7 @@ def _checked_body(table: object, source: str) -> dict[str, Any]:
 def _checked_headers(table: object, source: str) -> dict[str, str]:
     """No message repeats a value, or a name that is not one, since either may be a secret."""
     if not isinstance(table, dict):
-        raise RigError(f"{source} has to be a table. See docs/models.md.")
+        raise RigError(f"{source} has to be a table. See docs/agent.md.")
     for name, value in table.items():
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
             raise RigError(f'{source} has a name that no header has. Write each as in X-Team = "value".')
