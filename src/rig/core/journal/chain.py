@@ -37,7 +37,7 @@ def _is_unfinished(line: bytes) -> bool:
 
 
 class JournalRecord(msgspec.Struct, omit_defaults=True):
-    """One line, of any event. docs/journal.md says which event has which fields."""
+    """One line, of any event. docs/audit.md says which event has which fields."""
 
     version: int
     conversation: str
