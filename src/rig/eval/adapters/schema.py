@@ -1,4 +1,4 @@
-"""The adapter file format, which docs/harnesses.md describes."""
+"""The adapter file format, which docs/scenarios.md describes."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
