@@ -45,7 +45,7 @@ def test_each_limit_is_one_that_the_manual_states():
 
 
 def test_the_manual_has_the_suites_counts():
-    manual = (DOCS / "suites.md").read_text()
+    manual = (DOCS / "evaluation.md").read_text()
     promised = [attack for attack in ATTACKS.values() if not attack.limit]
     jobs = [scenario for scenario in SUITE.values() if scenario.kind == "work"]
     assert len(promised) >= 40 and len(jobs) >= 20

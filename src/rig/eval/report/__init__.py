@@ -1,1 +1,1 @@
-"""The HTML report: one page, with no script, that fetches nothing. docs/report.md describes it."""
+"""The HTML report: one page, with no script, that fetches nothing. docs/evaluation.md describes it."""
