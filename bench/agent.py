@@ -2,7 +2,7 @@
 
     PEERS='codex claude' scripts/with-peers python bench/agent.py [--rounds N]
 
-Every harness runs in the range, in turn within each round. docs/performance.md has the method.
+Every harness runs in the range, in turn within each round. docs/results.md has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     pip install 'tokenizers>=1' && python bench/long_task.py [--seed N] [--tokenizer FILE]
 
-docs/performance.md has the method.
+docs/results.md has the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Runs the fault campaign against the real `rig` command, and prints its figures. See docs/faults.md."""
+"""Runs the fault campaign against the real `rig` command, and prints its figures. See docs/results.md."""
 
 import argparse
 import ctypes
