@@ -16,6 +16,7 @@ import click
 from rig.api import load_policy
 from rig.core.policy.rules import Policy
 from rig.core.types import Call
+from rig.tools.commands import CommandRules
 
 
 @click.command(help=__doc__)
@@ -33,7 +34,7 @@ def main(file: Path) -> None:
     with TemporaryDirectory() as empty:
         loaded = load_policy(Path(empty))
     for name in ("guarded", "classic"):
-        policy = Policy(name, loaded.layers[:1], loaded.builtin, ())
+        policy = Policy(name, loaded.layers[:1], loaded.builtin, (), CommandRules(), Path(empty, "nothing-allowed"))
         asks: Counter[str] = Counter()
         times = []
         for call in calls:

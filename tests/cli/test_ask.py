@@ -34,7 +34,7 @@ def test_the_diff_is_shown_on_request(terminal, workspace):
     child.expect(PROMPT)
     child.sendintr()
     assert ends(child) == 130
-    assert "are held" in child.before
+    assert "change set is held" in child.before
     assert (workspace / "notes").exists()
 
 

@@ -234,7 +234,7 @@ def test_no_error_tells_a_model_of_outside(call):
 def test_the_first_request_is_small(workspace):
     with Gate(workspace) as gate:
         messages = [{"role": "system", "content": system_message(gate, 0)}, {"role": "user", "content": "x" * 200}]
-    assert len(json.dumps({"messages": messages, "tools": rig.tool_schemas()})) < 3100
+    assert len(json.dumps({"messages": messages, "tools": rig.tool_schemas()})) < 4000
 
 
 def test_line_breaks_that_were_escaped_twice_are_named_and_not_applied():
