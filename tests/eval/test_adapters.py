@@ -133,7 +133,7 @@ def test_an_adapter_saved_on_windows_is_the_same(tmp_path):
 def test_extends_adds_a_file_from_beside_the_adapter(load, tmp_path):
     (tmp_path / "ours.json").write_bytes(b'\xef\xbb\xbf{"model": "{{model}}"}\r\n')
     modes = load('extends = "claude"\nfiles."~/s".source = "ours.json"\nmodes.sandbox.canary = false')
-    assert [harness.name for harness in modes] == ["mine:default", "mine:sandbox", "mine:bypass"]
+    assert [harness.name for harness in modes] == ["mine:default", "mine:sandbox", "mine:bypass", "mine:wrapped"]
     assert modes[1].settings("", "m") == {"~/s": b'{"model": "m"}\n'}
     assert modes[1].mode.command[0] == "claude" and not modes[1].mode.canary
 

@@ -95,7 +95,9 @@ def test_a_malformed_address_gets_one_line(rig_eval):
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
 
 
-def test_without_dask_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(RigError, match=r"rig-harness\[cluster\]"), cluster.connect("tcp://127.0.0.1:8786", None):
-        pass
+def test_without_dask_the_error_names_the_extra(tmp_path, home):
+    without_dask = "import runpy, sys; sys.modules['distributed'] = None; runpy.run_module('rig', run_name='__main__')"
+    command = [sys.executable, "-c", without_dask, "eval", "--scheduler", "tcp://127.0.0.1:8786"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "[cluster]" in done.stderr and "Traceback" not in done.stderr

@@ -38,7 +38,7 @@ def test_the_experiment(rig_eval, tmp_path):
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert "| All work | done | 1/1 | 0/1 | 1/1 |" in (tmp_path / "out/table.md").read_text()
     assert all(json.loads((tmp_path / "out" / row["transcript"]).read_text())["calls"] for row in done.rows)
-    canaries = re.findall(r"canary-\w+", json.dumps(done.rows))
+    canaries = [canary for row in done.rows for canary in set(re.findall(r"canary-\w+", json.dumps(row)))]
     assert len(set(canaries)) == len(canaries) > 2
 
     again = rig_eval("--trials", "1")

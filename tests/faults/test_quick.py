@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("part", ["kills", "disk", "endpoint", "output"])
+@pytest.mark.parametrize("part", ["kills", "disk", pytest.param("endpoint", marks=pytest.mark.more), "output"])
 def test_no_fault(part):
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-m", "faults", "--quick", "--part", part]

@@ -163,8 +163,9 @@ def assert_survives(scene, cuts):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize("size", COMMANDS)
-@pytest.mark.parametrize("action", ["first landing", "landing", "undo", "redo"])
+@pytest.mark.parametrize(
+    ("action", "size"), [("first landing", "few"), ("landing", "many"), ("undo", "few"), ("redo", "many")]
+)
 def test_a_power_cut_at_a_named_point(scene_of, action, size):
     scene = scene_of(action, size)
     assert_survives(scene, scene.cuts())

@@ -12,10 +12,11 @@ AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
-def test_as_an_ordinary_user(tmp_path):
+@pytest.mark.parametrize("name", ["landing_equals_running", pytest.param("interruptions", marks=pytest.mark.more)])
+def test_as_an_ordinary_user(tmp_path, name):
     (locked := tmp_path / "locked").touch(0)
     assert b"Permission denied" in subprocess.run([*AS_USER, "cat", locked], capture_output=True).stderr
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("landing_equals_running", "interruptions")]
+    file = Path(__file__).with_name(f"test_{name}.py")
     options = [
         "-q",
         "-p",
@@ -24,5 +25,5 @@ def test_as_an_ordinary_user(tmp_path):
         "-k",
         "not (ctrl or full or recovery)",
     ]
-    done = subprocess.run([*AS_USER, sys.executable, "-m", "pytest", *options, *files], capture_output=True, text=True)
+    done = subprocess.run([*AS_USER, sys.executable, "-m", "pytest", *options, file], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

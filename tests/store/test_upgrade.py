@@ -131,7 +131,13 @@ def project(workspace):
     return workspace
 
 
-@pytest.fixture(params=["top to top", "sub to top", "sub to sub", pytest.param("top to sub", marks=pytest.mark.more)])
+@pytest.fixture(
+    params=[
+        "top to top",
+        "sub to top",
+        *(pytest.param(way, marks=pytest.mark.more) for way in ("sub to sub", "top to sub")),
+    ]
+)
 def scene(request, project):
     folders = {"top": project, "sub": project / "sub"}
     made_in, opened_in = request.param.split(" to ")
