@@ -21,7 +21,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-COLUMNS, ROWS, CELL_WIDTH, ROW_HEIGHT, PADDING = 100, 30, 8.4, 18, 16
+COLUMNS, ROWS, CELL_WIDTH, ROW_HEIGHT, PADDING = 120, 42, 8.4, 18, 16
 PALETTE = ["1b1e24", "ef7a85", "98c379", "e5c07b", "61afef", "c678dd", "56b6c2", "dcdfe4"]
 COLOURS = [tuple(bytes.fromhex(colour)) for colour in PALETTE]
 THEME = TerminalTheme(COLOURS[0], COLOURS[-1], COLOURS)

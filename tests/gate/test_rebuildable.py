@@ -130,3 +130,11 @@ def test_an_undo_does_not_claim_the_output_that_it_leaves_alone(built):
     said = sh(built, f"echo mine > dist/index.js; {sys.executable} -m rig undo")
     assert said.endswith("took back the changes to src/a\n")
     assert sh(built, "cat dist/index.js src/a") == "mine\na"
+
+
+def test_bytecode_in_a_changed_output_folder_shares_its_line(built):
+    with Gate(built) as gate:
+        passes(gate, "cd .venv/lib; mkdir __pycache__; touch $(seq 11) __pycache__/x.cpython-311.pyc")
+    assert (built / ".venv/lib/__pycache__/x.cpython-311.pyc").exists()
+    shown = sh(built, f"{sys.executable} -m rig diff")
+    assert "rebuildable .venv/: 12 paths" in shown and "__pycache__" not in shown

@@ -63,6 +63,7 @@ class Diff:
         self._repository, self._blobs, self._change_sets, self._paths = repository, blobs, change_sets, paths
         named = {path for each in change_sets for verdict in each.verdicts for path in verdict.paths}
         roots = {path: root for each in change_sets for path, root in each.rebuildable.items() if path not in named}
+        roots = _outermost(roots)
         self.changes: list[Change] = []
         by_root = defaultdict(list)
         for change in self._net_changes(named):
@@ -240,6 +241,17 @@ def _is_left_out(change_set: ChangeSet, change: Change) -> bool:
         can_run = entry is not None and (path.endswith(_CODE) or bool(entry.mode & 0o111))
         return not change.after or is_folder(entry) or (is_ordinary_file and not can_run)
     return False
+
+
+def _outermost(roots: dict[str, str]) -> dict[str, str]:
+    """A cache inside a changed rebuildable folder, such as bytecode in a virtual environment, counts as part of it."""
+    outer: dict[str, str] = {}
+    top = ""
+    for root in sorted(set(roots.values()), key=lambda root: root.split("/")):
+        if not top or not is_within(root, top):
+            top = root
+        outer[root] = top
+    return {path: outer[root] for path, root in roots.items()}
 
 
 def _follows(earlier: Entry | None, later: Entry | None) -> bool:
