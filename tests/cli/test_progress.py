@@ -66,7 +66,7 @@ def test_a_closed_stdout_loses_only_the_answer_and_run_loads_no_terminal_library
     done = subprocess.run(command, cwd=workspace, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert done.returncode == 0
-    assert "rig: Changed: nothing." in done.stderr and "BrokenPipe" not in done.stderr
+    assert "rig: Changed: nothing" in done.stderr and "BrokenPipe" not in done.stderr
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "click" in loaded and not loaded & {"rich", "prompt_toolkit"}
 

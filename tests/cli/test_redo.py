@@ -80,3 +80,37 @@ def test_undo_and_redo_do_not_change_whose_a_file_is(workspace):
     with Gate(workspace) as gate:
         stops(gate, "rm notes", "remove.unrestorable", "! test -e notes")
         passes(gate, "rm made")
+
+
+def test_a_merged_redo_goes_on_top_of_a_later_commit(workspace):
+    project(workspace)
+    land(workspace, "echo theirs > made; git add made; git commit -qm theirs", "git status")
+    assert "took back what it did in git" in rig_in(workspace, "undo").stdout
+    sh(workspace, "echo mine > later; git add later; git commit -qm mine")
+    assert "rig redo --merge" in rig_in(workspace, "redo", code=1).stderr
+    assert not (workspace / "made").exists()
+    assert rig_in(workspace, "redo", "--merge").stdout.startswith("Redid: ")
+    assert sh(workspace, "git log -2 --format=%s; cat made later").split() == ["theirs", "mine", "theirs", "mine"]
+    assert rig_in(workspace, "redo").stdout == "Nothing to redo.\n"
+    rig_in(workspace, "undo")
+    assert not (workspace / "made").exists() and sh(workspace, "git log -1 --format=%s").strip() == "mine"
+
+
+def test_a_merged_redo_that_clashes_loses_neither_side(workspace):
+    project(workspace)
+    land(workspace, "echo theirs > src/f2")
+    rig_in(workspace, "undo")
+    write(workspace, {"src/f2": "mine\n"})
+    assert "rig redo --keep-both" in rig_in(workspace, "redo", "--merge", code=1).stderr
+    assert (workspace / "src/f2").read_text() == "mine\n"
+    rig_in(workspace, "redo", "--keep-both")
+    assert {"mine", "theirs", "======="} <= set((workspace / "src/f2").read_text().split())
+
+
+def test_an_undo_says_when_the_users_git_work_is_in_the_way(workspace):
+    project(workspace)
+    land(workspace, "echo theirs > made; git add made; git commit -qm theirs")
+    sh(workspace, "echo mine > later; git add later")
+    assert "You have used git since" in rig_in(workspace, "undo", code=1).stderr
+    assert "left git's commits and index as they are" in rig_in(workspace, "undo", "--keep-edited").stdout
+    assert not (workspace / "made").exists() and sh(workspace, "git log -1 --format=%s").strip() == "theirs"

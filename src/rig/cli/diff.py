@@ -8,6 +8,7 @@ from rig.cli.screen import show_diff, tell
 from rig.core.drafts.folder import all_drafts
 from rig.core.errors import RigError
 from rig.core.review import Review
+from rig.core.store.diff import Diff
 from rig.core.store.records import ChangeSet
 
 
@@ -15,16 +16,19 @@ from rig.core.store.records import ChangeSet
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--last", is_flag=True, help="Only the change set that `rig undo` would take back.")
 @click.option("--names", "names_only", is_flag=True, help="Only the paths: A added, M modified, D deleted.")
+@click.option("--stat", is_flag=True, help="A line for each path, with how many lines it gains and loses.")
 @click.option("--conversation", metavar="ID", help="Only one conversation's changes: `last`, or an id from `rig log`.")
 @policy_option
-def command(paths: tuple[str, ...], last: bool, names_only: bool, conversation: str | None, policy: str | None) -> None:
+def command(
+    paths: tuple[str, ...], last: bool, names_only: bool, stat: bool, conversation: str | None, policy: str | None
+) -> None:
     """Show what has changed in your files through rig, and can still be undone.
 
     Your own edits are left out. With PATH, show only those files or folders. For a draft or a held change set, which
     is not in your files yet, use `rig review`.
     """
     with open_review(policy) as review:
-        diff(review, paths, last=last, names_only=names_only, conversation=conversation)
+        diff(review, paths, last=last, names_only=names_only, stat=stat, conversation=conversation)
 
 
 def diff(
@@ -33,6 +37,7 @@ def diff(
     *,
     last: bool = False,
     names_only: bool = False,
+    stat: bool = False,
     conversation: str | None = None,
 ) -> None:
     workspace = review.workspace
@@ -44,7 +49,7 @@ def diff(
         if conversation is not None:
             change_sets = _of_conversation(change_sets, conversation)
         found = review.diff(change_sets, [workspace.repository.relative(workspace.folder / path) for path in paths])
-        text = found.names() if names_only else found.unified()
+        text = _text(found, names_only=names_only, stat=stat)
         is_work_waiting = bool(workspace.store.catalogue.ids("held") or all_drafts(workspace.state))
     # After the lock, so that a pager does not hold up the gate.
     if not text:
@@ -52,6 +57,12 @@ def diff(
         if is_work_waiting:
             tell("Work that has not landed waits in `rig review`.")
     show_diff(text)
+
+
+def _text(found: Diff, *, names_only: bool, stat: bool) -> str:
+    if names_only:
+        return found.names()
+    return found.stat() if stat else found.unified()
 
 
 def _of_conversation(change_sets: list[ChangeSet], name: str) -> list[ChangeSet]:

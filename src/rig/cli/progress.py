@@ -208,12 +208,12 @@ class Progress:
         if draft := self._session and self._session.agent.gate.draft:
             review = "/review" if self._in_chat else "rig review"
             return f"The work is in the draft {draft.name}: see `{review} show {draft.name}`."
-        changed = f"Changed: {some(ended.changed)}. " * bool(ended.changed)
+        changed = f"Changed: {some(ended.changed)}. " if ended.changed else ""
         if self._untracked:
             return f"{changed}What commands change is not tracked under {self._untracked}."
         if self._went_outside:
             return f"{changed}What ran outside the sandbox is not tracked."
-        return changed.strip() or "Changed: nothing."
+        return changed.strip() or "Changed: nothing, apart from any packages, build output or caches."
 
     def _write(self, block: str, rows: list[str]) -> None:
         if rows:

@@ -11,6 +11,8 @@ from rig.cli.screen import counted, some
 from rig.core.errors import Conflict, EditedOutside, RigError
 from rig.core.review import Review, Undone
 
+_GIT_MOVED_ON = "You have used git since, such as to stage or commit."
+
 
 @click.command("undo")
 @click.option("--all", "everything", is_flag=True, help="Take back every change set that can still be undone.")
@@ -35,6 +37,8 @@ def undo(review: Review, *, everything: bool = False, keep_edited: bool = False)
             if isinstance(conflict, EditedOutside):
                 again = "rig undo --all --keep-edited" if everything else "rig undo --keep-edited"
                 fix = f"Run `{again}` to leave these paths alone and undo the rest."
+                if any(".git" in path.split("/") for path in conflict.paths):
+                    fix = f"{_GIT_MOVED_ON} {fix} The commits then stay, so `git revert` may serve you better."
             raise RigError(
                 f"{describe_conflict(review, conflict.paths, conflict.why)}.\nNothing was undone. {fix}"
             ) from conflict
@@ -56,6 +60,9 @@ def _report(review: Review, outcome: list[Undone]) -> Iterator[str]:
             yield f"  took back the changes to {some(back)}"
         if kept:
             yield f"  kept your edits to {some(kept, 20)}"
+        if undone.change_set.git_events and not undone.was_interrupted:
+            git_stays = not undone.change_set.git.keys().isdisjoint(undone.kept)
+            yield "  left git's commits and index as they are" if git_stays else "  took back what it did in git"
     if not outcome:
         yield "Nothing to undo."
     elif not noticeable:

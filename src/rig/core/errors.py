@@ -36,7 +36,7 @@ class EditedOutside(Conflict):
 
 
 class MergeClash(Conflict):
-    why = "changed outside rig, in a way that does not fit with this"
+    why = "changed meanwhile, in a way that does not fit with this"
 
 
 class OpenElsewhere(Conflict):

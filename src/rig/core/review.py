@@ -99,6 +99,22 @@ class Review:
             note_undo_in_drafts(self.workspace.state, catalogue.state_of)
         return change_sets
 
+    def redo_merged(self, *, keep_both: bool) -> Landed | None:
+        """Put back the oldest change set of the last undo, merged with what the user has done since."""
+        catalogue = self._store.catalogue
+        change_sets = list(catalogue.each(catalogue.last_undo()))
+        noticeable = [each for each in change_sets if each.is_noticeable()]
+        landed = None
+        if noticeable:
+            self._refuse_if_barred(noticeable[0])
+            self._record("redo", noticeable[:1])
+            landed = self._land_merged(noticeable[0], keep_both)
+        # Old caches and file times would fit nothing after a merge, and would only stop the next redo.
+        for change_set in change_sets:
+            if not change_set.is_noticeable():
+                self._store.retention.drop(change_set.id)
+        return landed
+
     def land(self, change_set: ChangeSet, *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
         """This is a person's yes. If they have changed the same files since, the two sides are merged."""
         self._refuse_if_barred(change_set)
@@ -107,6 +123,9 @@ class Review:
         self._record("land", [change_set], by="person", rules=[verdict.rule for verdict in change_set.verdicts])
         with contextlib.suppress(EditedOutside):
             return Landed(self._store.land(change_set, resets_count=True))
+        return self._land_merged(change_set, keep_both)
+
+    def _land_merged(self, change_set: ChangeSet, keep_both: bool) -> Landed:
         from rig.core.late_landing import land_merged  # Late, because only this needs the sandbox.
 
         spare_branch = f"rig/{self._store.catalogue.short_id(change_set.id)}" if keep_both else ""

@@ -218,6 +218,6 @@ class History:
             if ref not in after:
                 told.append(f"{ref} is deleted. It was at {before[ref][:10]}")
             elif after[ref] != before.get(ref):
-                told.append(f"{ref} is now at {after[ref][:10]}")
+                told.append(f"{ref} moves to {after[ref][:10]}")
         told += [f"the stash {stash[:10]} is dropped" for stash in sorted(self.before.stashes - self.after.stashes)]
         return told

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
 from rig.core.changes import Entry, Origin, child, is_file
@@ -56,6 +56,18 @@ class Owners:
         new = {path: blob for path, blob in entries if path not in self.baseline or self.baseline[path].id != blob}
         rigs = self._ledger.staged_by_rig(new.values())
         return {path: blob for path, blob in new.items() if blob not in rigs}
+
+    def work_taken_into_index(self, leaving: Mapping[str, str], coming: Mapping[str, str]) -> list[str]:
+        """The newly staged files that hold uncommitted work of the user's. Both arguments map paths to blob ids."""
+        staged_earlier, found = self._ledger.staged_by_rig(leaving.values()), []
+        for path, blob in coming.items():
+            before, after = (self._sides.entry(path, after=after) for after in (False, True))
+            if not (before and after and is_file(before) and is_file(after)) or leaving.get(path) in staged_earlier:
+                continue
+            is_users = self.of(path, before).owner == "other"
+            if is_users and blob in plain_ids(self._sides.files(path, after=True), path, after):
+                found.append(path)
+        return sorted(found)
 
     def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
         """Whether every line comes from the two commits of a merge or a pick that has stopped at a conflict."""

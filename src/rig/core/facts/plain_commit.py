@@ -25,6 +25,8 @@ class PlainWork(Struct, frozen=True):
     staged: set[str]
     commit: str = ""
     events: list[str] = []
+    # The files with uncommitted work of the user's that it stages.
+    users_work: list[str] = []
 
 
 def plain_work(
@@ -59,8 +61,9 @@ def plain_work(
     if owners.staged_by_user((e.path, e.id.hex()) for e in leaving | {e for e in had if e.id in arriving}):
         return None
     staged = {blob.hex() for blob in arriving}
+    users_work = owners.work_taken_into_index(*({e.path: e.id.hex() for e in side} for side in (leaving, coming)))
     if edited.isdisjoint({branch, *logs}):
-        return PlainWork(staged)
+        return PlainWork(staged, users_work=users_work)
 
     for path, blob in owners.staged_by_user((e.path, e.id.hex()) for e in had).items():
         if not (on_disk := sides.entry(path, after=False)) or on_disk.content != blob:
@@ -92,7 +95,8 @@ def plain_work(
         ):
             return None
     subject = found[3].decode(errors="replace")
-    return PlainWork(staged, commit, [f"new commit {commit[:10]} {subject}", f"{branch} is now at {commit[:10]}"])
+    events = [f"new commit {commit[:10]} {subject}", f"{branch} moves to {commit[:10]}"]
+    return PlainWork(staged, commit, events, users_work)
 
 
 def _is_as_on_disk(leaving: set[IndexEntry], coming: set[IndexEntry], sides: Sides, is_watched: IsWatched) -> bool:

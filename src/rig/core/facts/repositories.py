@@ -17,6 +17,7 @@ from rig.core.facts.texts import MAX_COMPARED
 from rig.core.repository import Repository, git_folders
 
 # Beyond this many, a change that only git has is listed with its size, and without its text.
+_MAX_NAMED = 10
 _MAX_TEXTS = 100
 
 
@@ -105,9 +106,17 @@ class Repositories:
         if work:
             self.staged |= work.staged
             self.facts.events.extend(work.events)
+            self._tell_of_users_work(work.users_work, is_committed=bool(work.commit))
             if work.commit:
                 self.commits[work.commit] = True
         return work is not None
+
+    def _tell_of_users_work(self, paths: list[str], *, is_committed: bool) -> None:
+        """`git add -A` takes files that did not change, and so are in no diff. The user may not want those pushed."""
+        if paths:
+            more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+            verb = "commits" if is_committed else "stages"
+            self.facts.events.append(f"it {verb} your own uncommitted work in {', '.join(paths[:_MAX_NAMED])}{more}")
 
     def _look_at_history(self, folder: str, directory: GitDirectory) -> None:
         facts, git = self.facts, self._git.at(folder)
@@ -164,6 +173,14 @@ class Repositories:
             self.missing_from_disk = recording.missing_from_disk()
         prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
+        if git.folder == self._git.folder:
+            changes = recording.index_changes.items()
+            leaving = {name: old.version.id for name, (old, _) in changes if old.version}
+            coming = {
+                name: new.version.id for name, (old, new) in changes if new.version and new.version != old.version
+            }
+            users_work = self._owners.work_taken_into_index(leaving, coming)
+            self._tell_of_users_work(users_work, is_committed=bool(recording.history.new))
         if arriving := {version.id for _, new in recording.index_changes.values() for version in new.versions}:
             # What the user has staged does not become rig's by being staged under another name too.
             had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)

@@ -19,10 +19,10 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSe
         setup = FoundSetup(name, machine)
         try:
             MANAGERS[name](setup)
-        except (OSError, ValueError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, TypeError, AttributeError):
             # Half of its settings could send it to an index that the user does not use. The error may quote a token.
             setup = FoundSetup(name, machine)
-            setup.notes.append(f"Its settings could not be read ({type(error).__name__}), so it is left out.")
+            setup.notes.append(f"Its settings could not be read, so it is left out. Check that `{name}` works.")
         for index in setup.indexes:
             links.learn_download_hosts(index, setup)
         return setup
