@@ -68,7 +68,7 @@ def test_review_lists_shows_lands_and_drops(rig, workspace, home):
     rig("review", "land", first)
     assert not (workspace / "a").exists()
     write(workspace, {"b": "edited\n"})
-    assert b"b: changed outside" in rig("review", "land", second, code=1).stderr
+    assert b"b: changed meanwhile" in rig("review", "land", second, code=1).stderr
     rig("review", "drop", "--all")
     assert b"Nothing is held" in rig("review", "list").stdout
     rig("undo")
