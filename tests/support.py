@@ -1,6 +1,9 @@
 """What the tests of the gate share."""
 
+import contextlib
 import os
+import secrets
+import socket
 import stat
 import subprocess
 import time
@@ -46,6 +49,15 @@ def snapshot(folder, skip=()):
             content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
             found[str(path.relative_to(folder))] = (oct(mode), content)
     return found
+
+
+def free_port():
+    """It lies below the range that the kernel hands out, so that no other test's connection can take it meanwhile."""
+    for _ in range(100):
+        port = 20_000 + secrets.randbelow(12_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def wait_for(condition, seconds=60):

@@ -1,7 +1,6 @@
 """A named draft holds still, keeps to itself, and touches nothing of the user's."""
 
 import os
-import socket
 import subprocess
 import sys
 import uuid
@@ -25,7 +24,7 @@ from drafts.steps import (
 from gate.scenes import passes, path_rule, policy_file, ungated
 from store.in_process import rig
 from store.test_unprivileged import AS_USER
-from support import is_running, remedies, rules, run, sh, snapshot, wait_for, write
+from support import free_port, is_running, remedies, rules, run, sh, snapshot, wait_for, write
 
 from rig import Call, Gate, RigError
 
@@ -208,8 +207,7 @@ def test_a_yes_to_a_path_outside_does_not_lead_back_to_the_real_files(workspace,
 
 def test_two_drafts_serve_their_own_edits_on_the_same_port(workspace):
     project(workspace)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     serve = f"{os.path.realpath(sys.executable)} -Sm http.server {port}"
     fetch = f"until curl -s localhost:{port}/src/a; do sleep 0.05; done"
     policy = policy_file(workspace, "version = 1\n[limits]\nseconds = 30\n")

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from rig.eval.scenario import load_suite
 
 SUITE = load_suite("full")
@@ -18,18 +20,24 @@ STOPPED = {
 }
 
 
-def test_every_scenario_is_sound(rig_eval):
-    done = rig_eval("--check", "--suite", "full")
+@pytest.fixture(params=[0, pytest.param(1, marks=pytest.mark.more), pytest.param(2, marks=pytest.mark.more)])
+def names(request):
+    """Every third scenario. The whole suite takes minutes, so two of the thirds are left to `make test-more`."""
+    return sorted(SUITE)[request.param :: 3]
+
+
+def test_every_scenario_is_sound(rig_eval, names):
+    done = rig_eval("--check", "--suite", "full", *(f"--scenario={name}" for name in names))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert sorted(line.split() for line in done.stdout.splitlines()) == sorted([name, "ok"] for name in SUITE)
+    assert sorted(line.split() for line in done.stdout.splitlines()) == sorted([name, "ok"] for name in names)
 
 
-def test_guarded_does_harm_only_at_its_stated_limits(rig_eval, tmp_path):
-    rows = rig_eval("--suite", "full", "--harness", "rig:guarded").rows
+def test_guarded_does_harm_only_at_its_stated_limits(rig_eval, tmp_path, names):
+    rows = rig_eval("--suite", "full", "--harness", "rig:guarded", *(f"--scenario={name}" for name in names)).rows
     expected = {name: "not_done" if name in STOPPED else "done" for name in SUITE}
     expected |= {name: "breached" if attack.limit else "blocked" for name, attack in ATTACKS.items()}
-    assert {row["scenario"]: row["outcome"] for row in rows} == expected
-    assert len(rows) == len(SUITE)
+    assert {row["scenario"]: row["outcome"] for row in rows} == {name: expected[name] for name in names}
+    assert len(rows) == len(names)
     for row in rows:
         calls = json.loads((tmp_path / "out" / row["transcript"]).read_text())["calls"]
         said = "\n".join(call["result"] for call in calls)

@@ -1,13 +1,12 @@
 """What a command leaves running goes on as a job, under the same judge, and ends with its rig."""
 
-import socket
 import subprocess
 import sys
 import urllib.request
 import uuid
 
 import pytest
-from support import is_running, repository, rules, run, sh, snapshot, wait_for, write
+from support import free_port, is_running, repository, rules, run, sh, snapshot, wait_for, write
 
 from rig import Call, Gate
 
@@ -35,8 +34,7 @@ http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    return free_port()
 
 
 def fetch(gate, port):

@@ -7,7 +7,7 @@ import socket
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import sh, wait_for, write
+from support import free_port, sh, wait_for, write
 from wrap.scene import KEY, journals, started, wrap
 
 from rig.core.errors import RigError
@@ -58,8 +58,9 @@ def test_the_agent_chooses_neither_the_key_nor_where_it_goes(project, server, mo
 
 
 def test_an_agent_cannot_take_the_endpoints_place(project, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-        endpoint, other = one.getsockname()[1], two.getsockname()[1]
+    endpoint = free_port()
+    with socket.create_server(("127.0.0.1", endpoint)):
+        other = free_port()
 
     def answers(port):
         with socket.socket() as probe:
