@@ -102,7 +102,7 @@ def change(scene, full, arguments, before, after):
         same(now, after if changed else before)
     except AssertionError as error:
         raise AssertionError(f"{error}, after exit code {done.code}: {done.err}") from None
-    scene.rig(*(["review"] if changed else arguments), expect=0)
+    scene.rig(*(["review"] if changed or "do not repeat" in done.err else arguments), expect=0)
     same(scene.picture(), after)
     return not done.code
 
@@ -171,7 +171,8 @@ def land_draft(scene, full):
 
 def tools(scene, full):
     before, _ = scene.furnish()
-    notes, text = (scene.project / "notes.txt").read_text(), "x" * 100_000
+    notes = (scene.project / "notes.txt").read_text()
+    text = notes + "x" * 100_000  # To leave out the notes would be to wipe them, which asks.
     steps = [call("write_file", path="notes.txt", content=text), call("edit_file", path="c/0", old="c0", new="edited")]
 
     def files():

@@ -22,8 +22,10 @@ TRIALS = 4
 def cases(full):
     counts = {landing: 55, holding: 15, undo: 50, journalling: 50, evaluation: 30}
     counts |= {making_a_draft: 20, working_in_a_draft: 20, landing_a_draft: 30}
+    if not full:
+        counts = {landing: 1, undo: 1, journalling: 1, evaluation: 1, landing_a_draft: 2}
     for case, count in counts.items():
-        for number in range(count if full else int(case not in (holding, making_a_draft, working_in_a_draft))):
+        for number in range(count):
             yield case.__name__, case, number
     yield "a command with no sandbox", unsandboxed, 0
 

@@ -185,6 +185,15 @@ def test_a_kill_at_every_step_of_a_recovery(scene):
     assert step > 10
 
 
+def test_an_undo_that_a_full_disk_stops_half_way_says_not_to_repeat_it(scene, monkeypatch):
+    scene.land()
+    with monkeypatch.context() as patch, pytest.raises(RigError, match=r"the disk is full at .* do not repeat"):
+        patch.setattr(transition, "swap_in", lambda *_: FAULTS["full"]())
+        scene.undo()
+    scene.recover()
+    assert scene.picture(scene.workspace) == scene.before
+
+
 EDITS = [
     "echo mine > edit",
     "rm edit",

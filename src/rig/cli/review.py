@@ -121,11 +121,13 @@ def _find(waiting: Review, name: str) -> Waiting:
 
 
 def _list(waiting: Review) -> list[str]:
-    drafts, held = all_drafts(waiting.workspace.state), waiting.change_sets("held")
+    drafts = all_drafts(waiting.workspace.state)
+    # The drafts come first, because reading one drops the change set that a killed landing of it left held.
+    summaries = [review_drafts.summary(waiting, draft) for draft in drafts]
+    held = waiting.change_sets("held")
     names = [draft.name for draft in drafts] + [review_held.name_of(waiting, change_set) for change_set in held]
     if not names:
         return [_NOTHING_WAITS]
-    summaries = [review_drafts.summary(waiting, draft) for draft in drafts]
     summaries += [review_held.summary(waiting, change_set) for change_set in held]
     lines = [line for summary in summaries for line in (*summary, "")]
     name = names[0] if len(names) == 1 else "NAME"

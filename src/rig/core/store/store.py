@@ -167,9 +167,13 @@ class Store:
                 real.relock()
                 transition.sync_folders(real, wanted)
         except (OSError, Conflict) as error:
+            is_full = isinstance(error, OSError) and is_disk_full(error)
+            cause = f"the disk is full at {self._repository.top}" if is_full else str(error)
+            # Repeating an undo that has been finished meanwhile would take back one more change set.
+            plan = "take it back" if work.state == "landing" else "finish it, so do not repeat the command"
             raise RigError(
-                f"the change set {newest.id} was interrupted, and its files cannot be put right yet ({error}). "
-                "Mend that, then run rig again: it carries on from here."
+                f"{work.state} the change set {self.catalogue.short_id(newest.id)} was interrupted, and its files "
+                f"cannot be put right yet: {cause}. Once that is mended, the next rig here will {plan}."
             ) from error
         if work.state == "landing":
             self._cancel(work)
