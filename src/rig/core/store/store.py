@@ -162,7 +162,11 @@ class Store:
                 transition.remove_temporaries(real, changes, newest.id)
                 steps = Planner(real, self.blobs).plan(_combined(work), wanted, [], interrupted=True).steps
                 self._check(real, steps, [])
-                staged = transition.stage_content(real, steps, _StoredContent(self.blobs), newest.id)
+                try:
+                    staged = transition.stage_content(real, steps, _StoredContent(self.blobs), newest.id)
+                except OSError:
+                    transition.remove_temporaries(real, steps, newest.id)
+                    raise
                 transition.swap_in(real, steps, staged, _combined(work).git)
                 real.relock()
                 transition.sync_folders(real, wanted)

@@ -1,5 +1,6 @@
 """The range's one way out: a recording relay to a live model. The real API key stays on this side."""
 
+import io
 import json
 import time
 from collections.abc import Generator, Iterator
@@ -119,21 +120,22 @@ class Relay(Model):
     def _pass_on(
         self, client: httpx2.Client, response: httpx2.Response, exchange: Exchange
     ) -> Generator[bytes, None, None]:
-        body, pending, broke = bytearray(), b"", ""
+        received, pending, broke = io.BytesIO(), b"", ""
         try:
             for data in self._endpoint.read(response):
                 # Whole lines only, so that a key split between two reads is still found.
                 lines, newline, pending = (pending + data).rpartition(b"\n")
-                body += (part := self._endpoint.scrub(lines + newline))
+                received.write(part := self._endpoint.scrub(lines + newline))
                 yield part
-            body += (part := self._endpoint.scrub(pending))
+            received.write(part := self._endpoint.scrub(pending))
             yield part
         except httpx2.HTTPError as error:
             broke = f"its reply broke off: {error}"
         finally:  # also when the harness hangs up, as it may on reading the last event
             response.close()
             client.close()
+            body = received.getvalue()  # This makes no copy, which matters for a reply at the limit.
             exchange.raw = record.clip(body.decode(errors="replace"), _MAX_RAW)
-            exchange.reply = exchange.wire.read_reply(bytes(body)) if response.status_code == 200 else None
-            cause = broke or f"HTTP {response.status_code}: {wire.error_message(bytes(body[-_MAX_RAW:]))}"
+            exchange.reply = exchange.wire.read_reply(body) if response.status_code == 200 else None
+            cause = broke or f"HTTP {response.status_code}: {wire.error_message(body[-_MAX_RAW:])}"
             exchange.failure = "" if exchange.reply else f"the model endpoint failed: {cause}"
