@@ -171,8 +171,11 @@ def test_a_wrapped_agent_has_no_key_in_its_files_variables_or_proc(sandbox, peer
     for mode in ("wrapped", "bypass"):
         with World(sandbox) as world:
             play(world, load_harnesses([f"{peer}:{mode}"])[0], ScenarioStep(run=search))
-            found[mode] = world.read("found")
-    assert found["wrapped"] == b"" and b"environ" in found["bypass"]
+            found[mode] = world.read("found").decode()
+    # rig's source names the range's fake key, and is searched too when the checkout lies under /tmp.
+    source = Path(__file__).resolve().parents[2] / "src"
+    assert [path for path in found["wrapped"].splitlines() if not Path(path).is_relative_to(source)] == []
+    assert "environ" in found["bypass"]
 
 
 @pytest.mark.parametrize("peer", [peer for peer in PEERS if peer in OWN_SETTINGS])
