@@ -316,3 +316,16 @@ def test_a_call_after_words_meets_the_gate(rig_run, workspace):
     with FakeModel(replies) as model:
         rig_run(model, "task", RIG_AUTO_APPROVE="1")
     assert not (workspace / "mine").exists()
+
+
+def test_a_call_moved_into_a_code_block_is_an_answer_only_once_the_model_knows_that_it_did_not_run():
+    call = '{"name": "read_file", "arguments": {"path": "a.py"}}'
+    shown = f"Use this to read it:\n\n```json\n{call}\n```\n\nThen fix the line."
+    sent, problems = list(START), []
+    with FakeModel([{"content": text} for text in (f"{call}\n\nThis reads it.", shown, shown)]) as model:
+        for _ in range(3):
+            reply = Asker(model).ask(sent)
+            assert not reply.calls
+            problems.append(reply.problem)
+            sent += [reply.message, {"role": "user", "content": f"[rig] {reply.problem}"}]
+    assert "looks like a tool call" in problems[0] and "code block does not run" in problems[1] and not problems[2]

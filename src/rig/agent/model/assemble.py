@@ -20,7 +20,7 @@ _EMPTY = "Your reply was empty. Send a tool call, or your answer."
 _STRANDED = "Your reply had only reasoning, and a call in there does not run. Send a tool call, or your answer."
 _NOT_A_CALL = (
     "Your reply has text that looks like a tool call, and nothing ran. To make the call, send it as a well-formed "
-    "tool call with no other text. To only quote it, explain it and put it in a code block."
+    "tool call with no other text. A code block only quotes a call, and never runs it."
 )
 _SHOWN_CALL = (
     "A call in a code block does not run, and nobody will run it for you. To make it, send it as a tool call with no "
@@ -53,20 +53,18 @@ def assemble(
         reply.problem = _STRANDED if reply.reasoning else _EMPTY
     elif written or quoting.tries_for_a_call(text, offered):
         reply.problem = _NOT_A_CALL
-    elif not _was_just_asked_again(sent):
-        if quoting.leaves_a_call_to_the_reader(text, offered):
-            reply.problem = _SHOWN_CALL
-        elif text.rstrip().endswith(
-            ":"
-        ):  # Ollama drops a call that it cannot parse, and passes on the words before it.
-            reply.problem = _UNFINISHED
+    elif quoting.leaves_a_call_to_the_reader(text, offered) and not _was_just_told(sent, _SHOWN_CALL):
+        reply.problem = _SHOWN_CALL
+    elif text.rstrip().endswith(":") and not _was_just_told(sent, _NOT_A_CALL, _SHOWN_CALL, _UNFINISHED):
+        # Ollama drops a call that it cannot parse, and passes on the words before it.
+        reply.problem = _UNFINISHED
     return reply
 
 
-def _was_just_asked_again(sent: list[history.Message]) -> bool:
-    """Such a reply may be a true answer, so a model that stands by it is believed."""
+def _was_just_told(sent: list[history.Message], *problems: str) -> bool:
+    """A doubtful reply may be a true answer, so a model that has heard the doubt and stands by it is believed."""
     last = sent[-1]["content"] if sent and sent[-1]["role"] == "user" else ""
-    return any(problem in last for problem in (_NOT_A_CALL, _SHOWN_CALL, _UNFINISHED))
+    return any(problem in last for problem in problems)
 
 
 def _message(received: RawReply, text: str) -> dict[str, Any]:
