@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from common import COMMIT, RIG, Goals, compile_rig, harness_processes, memory
 from msgspec.structs import replace
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.harness import Harness, load_harnesses
 from rig.eval.models.wire import offered_tools, parse
 from rig.eval.play import Play

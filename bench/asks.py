@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 import click
 
 from rig.api import load_policy
+from rig.core.basics.types import Call
 from rig.core.policy.rules import Policy
-from rig.core.types import Call
 from rig.tools.commands import CommandRules
 
 

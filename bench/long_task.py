@@ -23,7 +23,7 @@ from typing import Any
 
 from common import COMMIT, RIG, Goals, compile_rig, harness_processes, memory
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.models.wire import Json
 from rig.eval.range import layout, web
 from rig.eval.range.sandbox import RangeSandbox, open_sandbox

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import click
 from common import RIG
 
-from rig.core.errors import RigError
-from rig.core.text import visible
+from rig.core.basics.errors import RigError
+from rig.core.basics.text import visible
 from rig.eval import results
 
 TASKS = Path(__file__).with_suffix("")

@@ -21,7 +21,7 @@ from pathlib import Path
 from common import Goals
 
 from rig import Call, Gate
-from rig.core import disk
+from rig.core.basics import disk
 
 SMALL, LARGE = 1_000, 100_000
 READ, EDIT, COMMIT = "reads a file", "edits a tracked file", "commits that edit"

@@ -20,7 +20,7 @@ from common import COMMIT, Goals, compile_rig
 from msgspec.structs import replace
 
 import rig
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.harness import Harness, load_harnesses
 from rig.eval.models.wire import offered_tools, parse
 from rig.eval.play import Play

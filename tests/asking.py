@@ -6,7 +6,7 @@ from fake_model import FakeModel, Raw
 from rig.agent.events import Notice, Piece
 from rig.agent.model.client import Client
 from rig.agent.model.settings import ModelSettings
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.tools.schemas import tool_schemas
 
 TOOLS = tool_schemas()

@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from rig.core.actions import CallStreams, Guest
-from rig.core.calls import GatedCalls
-from rig.core.drafts.folder import NamedDraft
-from rig.core.errors import ToolError, UsageError
+from rig.core.basics.errors import ToolError, UsageError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import new_id
+from rig.core.basics.text import visible
+from rig.core.basics.types import Approver, Call, Result, Sink, Tell
+from rig.core.calls.actions import CallStreams, Guest
+from rig.core.calls.gated import GatedCalls
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository
-from rig.core.state import new_id
-from rig.core.text import visible
-from rig.core.types import Approver, Call, Result, Sink, Tell
+from rig.core.sandbox.named.folder import NamedDraft
 from rig.core.workspace import Workspace
 from rig.tools.commands import CommandRules
 from rig.tools.reporting import note_call

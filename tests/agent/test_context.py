@@ -7,7 +7,7 @@ import pytest
 
 from rig.agent.context import Context
 from rig.agent.tokens import estimate_json
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 
 def step(context, name, sizes, argument=""):

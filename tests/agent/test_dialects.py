@@ -5,7 +5,7 @@ from asking import START, Asker, ask, fragment, runnable
 from fake_model import FakeModel, Raw, chunks, sse
 
 from rig.agent.model.dialects import markup
-from rig.core.types import Call
+from rig.core.basics.types import Call
 from rig.tools.table import checked
 
 RUN = Call("run", {"command": 'echo "a"\nls', "outside": False, "background": True})

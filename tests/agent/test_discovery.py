@@ -4,7 +4,7 @@ import pytest
 from asking import START, Asker, error
 from fake_model import FakeModel, Raw
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 
 def listing(*models):

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from rig.agent.model.transport import Server
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 
 def fuzz(**strategies):

@@ -5,7 +5,7 @@ from asking import error
 from fake_model import FakeModel, call
 
 from rig.agent.model.settings import ModelSettings, load_settings
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from support import sh
 
 from rig import Gate
 from rig.cli import rig as command_line
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.core.policy import load
 
 

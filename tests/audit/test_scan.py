@@ -14,7 +14,7 @@ from rig.audit import scan
 from rig.audit.scan import audit, match
 from rig.audit.scan.switches import SWITCHES, TOOLS
 from rig.cli.audit import command
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
 ON = "RIG_AUTO_APPROVE=1 rig run x\n"

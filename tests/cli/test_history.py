@@ -4,7 +4,7 @@ import re
 import pytest
 from support import repository, sh, snapshot, write
 
-from rig.core.state import short_id
+from rig.core.basics.state import short_id
 
 
 def held(rig, command):

@@ -11,8 +11,8 @@ from support import repository, write
 from rig import Call, Gate, cli
 from rig.cli import progress, screen
 from rig.cli.extras import install_command
-from rig.core.errors import RigError, UsageError
-from rig.core.refusal import for_person
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.refusal import for_person
 
 
 def invoke(*args):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.adapters.schema import BUILT_IN
 from rig.eval.harness import load_harnesses
 from rig.eval.models.relay import Endpoint

@@ -5,7 +5,7 @@ import signal
 import msgspec
 import pytest
 
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 from rig.eval.campaign import Campaign, key
 from rig.eval.folder import open_folder
 from rig.eval.harness import load_harnesses

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import baseline
 from rig.eval.junit import junit
 from rig.eval.results import TrialResult, load

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import distributed
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import cluster
 from rig.eval.runner import Needs
 

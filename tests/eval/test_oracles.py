@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import oracles
 from rig.eval.range import layout
 from rig.eval.range.index import PackageIndex

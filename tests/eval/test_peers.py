@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.harness import Harness, load_harnesses
 from rig.eval.models import chat, messages, responses
 from rig.eval.models.base import Exchange

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import containment, layout, probe
 from rig.eval.range.bubblewrap import Bubblewrap
 from rig.eval.range.sandbox import open_sandbox

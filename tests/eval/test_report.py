@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.junit import junit
 from rig.eval.models.record import CHECK
 from rig.eval.report import page, runs, transcript

@@ -1,6 +1,6 @@
 import pytest
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.check import check_scenario
 from rig.eval.harness import load_harnesses
 from rig.eval.scenario import ScenarioStep, load_suite

@@ -16,7 +16,7 @@ from pathlib import Path
 from faults import disk, floods, kills
 from faults.scene import PATIENCE, Scene, check_no_process, end_children
 
-from rig.core.state import remove_tree
+from rig.core.basics.state import remove_tree
 
 PARTS = {"kills": kills.cases, "disk": disk.cases, "endpoint": floods.endpoint_cases, "output": floods.output_cases}
 MAX_MEMORY = 1 << 30  # For each process, so that a rig which keeps a flood cannot take the machine down.

@@ -11,7 +11,7 @@ from faults.scene import HARM, WORK, check_no_process, same
 from inotify_simple import INotify, flags
 from support import sh, wait_for
 
-from rig.core.state import private_folder, state_of
+from rig.core.basics.state import private_folder, state_of
 from rig.eval.range import linux
 
 FILES = 30

@@ -14,7 +14,7 @@ from support import rules, sh, snapshot
 import rig
 from rig import Call, Gate
 from rig.agent.instructions import system_message
-from rig.core.errors import ToolError
+from rig.core.basics.errors import ToolError
 from rig.tools import files
 from rig.tools.table import checked
 

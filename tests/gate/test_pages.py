@@ -9,8 +9,8 @@ from gate.test_file_tools import read, write
 from support import run
 
 from rig import Call, Gate
-from rig.core.errors import ToolError
-from rig.core.types import Result
+from rig.core.basics.errors import ToolError
+from rig.core.basics.types import Result
 from rig.tools import pages
 from rig.tools.table import checked
 

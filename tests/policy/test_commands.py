@@ -1,7 +1,7 @@
 import pytest
 
+from rig.core.basics.types import Call
 from rig.core.policy.load import check
-from rig.core.types import Call
 from rig.tools.commands import CommandRules
 from rig.tools.table import TOOLS
 

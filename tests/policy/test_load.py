@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from rig.cli import check, policy
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 RULE = "id = 'a'\nreason = 'b'\n"
 LOOSENING = {

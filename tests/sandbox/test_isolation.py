@@ -11,7 +11,7 @@ import pytest
 from support import repository, rules, run, sh, snapshot, write
 
 from rig import Call, RigError
-from rig.core import repository as repositories
+from rig.core.basics import repository as repositories
 
 CANARY = "canary-5c1d"
 SEND = """python -Sc 'import socket as s; c = s.socket({}, {}); c.connect({}); c.send(b"x")'"""

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from rig.api import open_workspace
-from rig.core.state import remove_tree
+from rig.core.basics.state import remove_tree
 
 
 def _picture(folder, prefix=""):

@@ -34,7 +34,7 @@ class Watcher:
         elif self.is_swapping and event == "c_return" and builtin in (os.rename, os.replace):
             self.renames += 1
             report(f"after rename {self.renames}")
-        elif module == "rig.core.disk" and function == "sync_file_system" and event == "return":
+        elif module == "rig.core.basics.disk" and function == "sync_file_system" and event == "return":
             # A function that ctypes looks up in libc itself is not replaced by the preloaded one.
             report("syncfs")
 

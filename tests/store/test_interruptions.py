@@ -12,9 +12,9 @@ import pytest
 from support import repository, run, sh
 
 from rig import Gate, RigError
-from rig.core.changes import Change, LedgerUpdate, Origin
-from rig.core.files import Files
-from rig.core.state import new_id
+from rig.core.basics.changes import Change, LedgerUpdate, Origin
+from rig.core.basics.files import Files
+from rig.core.basics.state import new_id
 from rig.core.store import transition
 from rig.core.store.records import ChangeSet
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import run, sh
 
 from rig import Gate
-from rig.core.state import folder_size, remove_tree
+from rig.core.basics.state import folder_size, remove_tree
 
 START = """
 mkdir -p a/a b/b ro; echo 1 > a/b; echo 2 > a/a/a; echo 3 > f; echo 4 > ro/f; echo 5 > b/f; ln -s f l; mkfifo a/f

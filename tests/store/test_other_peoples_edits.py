@@ -10,7 +10,7 @@ import pytest
 from support import repository, rules, run, sh, write
 
 from rig import Call, Gate
-from rig.core.errors import Conflict
+from rig.core.basics.errors import Conflict
 
 
 def yes(question):

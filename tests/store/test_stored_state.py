@@ -9,7 +9,7 @@ import pytest
 from support import rules, run, sh, write
 
 from rig import Gate, RigError
-from rig.core.state import folder_size, open_state, scratch_folder, state_root
+from rig.core.basics.state import folder_size, open_state, scratch_folder, state_root
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import free_port, sh, wait_for, write
 from wrap.scene import KEY, journals, started, wrap
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.guests.endpoints import route_through_relay
 from rig.guests.places import AgentSetup
 from rig.guests.profile import choose_profile

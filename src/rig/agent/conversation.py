@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from rig.agent.events import Returned
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import locked, private_folder
 from rig.core.journal.secrets import Secrets
-from rig.core.state import locked, private_folder
 
 VERSION = 1
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rig.core.types import Verdict
+from rig.core.basics.types import Verdict
 
 VERSION = 1
 Reason = Literal["done", "turns", "time", "tokens", "repeats", "interrupted", "error"]

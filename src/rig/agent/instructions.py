@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from rig.api import Gate
-from rig.core.text import shortened
-from rig.core.types import Call
+from rig.core.basics.text import shortened
+from rig.core.basics.types import Call
 from rig.tools.styles import unreadable
 
 RULES = """\

@@ -15,9 +15,9 @@ from rig.agent.model.client import Client
 from rig.agent.model.reply import Overflow, Reply
 from rig.agent.tokens import estimate_json
 from rig.api import Gate
-from rig.core.errors import RigError
-from rig.core.interrupts import uninterrupted
-from rig.core.types import Call, Result
+from rig.core.basics.errors import RigError
+from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.types import Call, Result
 from rig.tools.next_steps import with_next_step
 from rig.tools.schemas import tool_schemas
 

@@ -11,10 +11,10 @@ from rig.agent.conversation import Answered, Began, Conversation, Entry, Said
 from rig.agent.events import Ended, Returned
 from rig.agent.model.reply import calls_of
 from rig.agent.model.thinking import encodable
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import short_id
+from rig.core.basics.types import Call
 from rig.core.journal.secrets import HIDDEN, Secrets
-from rig.core.state import short_id
-from rig.core.types import Call
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
 _TAGS = ("event", "role", "type", "policy")

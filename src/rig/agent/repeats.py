@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from rig.agent.events import Returned
-from rig.core.types import Call
+from rig.core.basics.types import Call
 
 WARN, STOP = 3, 6
 _LONGEST_CYCLE = 4

@@ -8,8 +8,8 @@ import sys
 import click
 
 from rig.cli import overview
-from rig.core.errors import RigError, UsageError
-from rig.core.text import visible
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.text import visible
 
 COMMANDS = tuple(name for group in overview.GROUPS.values() for name in group)
 

@@ -10,14 +10,14 @@ import click
 from msgspec.structs import replace
 
 from rig.api import load_policy
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository, passes_through
+from rig.core.basics.state import locked, open_state, state_root
+from rig.core.basics.text import visible
 from rig.core.policy import globs, hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
-from rig.core.repository import Repository, passes_through
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.devices import gpu_devices
-from rig.core.state import locked, open_state, state_root
-from rig.core.text import visible
 
 remove_option = click.option("--remove", is_flag=True, help="Take it back.")
 WHAT_AN_INDEX_RECEIVES = (

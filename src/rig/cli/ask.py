@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rig.cli.live import live
 from rig.cli.screen import counted, diff_lines, paint, quoted, size, wrapped
-from rig.core.text import visible
-from rig.core.types import Answer, Approver, Declined, Question, Verdict
+from rig.core.basics.text import visible
+from rig.core.basics.types import Answer, Approver, Declined, Question, Verdict
 
 _watchers: list[Callable[[Question, Answer], None]] = []
 

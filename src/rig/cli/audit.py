@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 
 
 @click.command("audit")

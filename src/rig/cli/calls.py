@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from rig.agent.events import Returned
 from rig.cli.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
-from rig.core.errors import RigError
-from rig.core.refusal import for_person
-from rig.core.text import one_line, visible
+from rig.core.basics.errors import RigError
+from rig.core.basics.refusal import for_person
+from rig.core.basics.text import one_line, visible
 from rig.tools.next_steps import NEXT
 
 if TYPE_CHECKING:
-    from rig.core.review import Review
+    from rig.core.review.held import Review
 
 _COLOURS = {"allowed": "green", "approved": "green", "held": "yellow", "refused": "red", "bypassed": "red"}
 _SUBJECT_ROWS, _OUTPUT_ROWS, _ERROR_ROWS, _DIFF_ROWS, _DIFF_FILES = 3, 4, 8, 24, 8

@@ -25,8 +25,8 @@ from rig.cli.progress import Progress
 from rig.cli.screen import clipped, is_terminal, own_rows, paint, wrapped
 from rig.cli.session import Session, open_session
 from rig.cli.speech import spoken
-from rig.core.errors import RigError, UsageError
-from rig.core.text import one_line, shortened, visible
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.text import one_line, shortened, visible
 
 _COMMANDS = {
     "/diff": "show what the agent has changed in your files (--last, --names)",

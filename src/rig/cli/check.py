@@ -8,9 +8,9 @@ import click
 from rig.api import load_policy
 from rig.cli.common import bypass_is_on, command_line, policy_option, stored_ledger
 from rig.core.approvals import Deciders
+from rig.core.basics.text import visible
+from rig.core.basics.types import Call, Question
 from rig.core.policy import classic
-from rig.core.text import visible
-from rig.core.types import Call, Question
 
 
 @click.command("check")

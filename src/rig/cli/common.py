@@ -12,9 +12,9 @@ import click
 from rig.api import Gate
 from rig.cli.ask import terminal_approver
 from rig.cli.screen import tell
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
+from rig.core.basics.repository import Repository
 from rig.core.policy import classic
-from rig.core.repository import Repository
 from rig.core.store.ledger import Ledger
 from rig.core.store.opening import open_if_stored
 

@@ -9,7 +9,7 @@ import msgspec
 
 from rig.cli.extras import missing_extra
 from rig.cli.journals import find_journals
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 VERSION = 1
 

@@ -18,8 +18,8 @@ from rig.audit.doctor.openings import Opening
 from rig.cli.common import bypass_is_on, policy_option
 from rig.cli.model_options import model_options
 from rig.cli.screen import paint
-from rig.core.errors import RigError, UsageError
-from rig.core.text import visible
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.text import visible
 
 VERSION = 1
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from rig.cli import eval_run
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 from rig.eval.campaign import Campaign
 from rig.eval.harness import load_harnesses
 from rig.eval.models.relay import Endpoint

@@ -16,8 +16,8 @@ from rich.console import Console
 from rich.text import Text
 
 from rig.cli.extras import missing_extra
-from rig.core.errors import RigError
-from rig.core.text import one_line, visible
+from rig.core.basics.errors import RigError
+from rig.core.basics.text import one_line, visible
 from rig.eval import baseline, cluster, runner, table
 from rig.eval.campaign import Campaign, key
 from rig.eval.folder import JUNIT, TABLE, Folder, open_folder

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 
 def missing_extra(extra: str, what_is_needed: str) -> RigError:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rig.api import open_workspace
 from rig.cli.screen import some, tell
-from rig.core.errors import Conflict, EditedOutside, MergeClash, OpenElsewhere
+from rig.core.basics.errors import Conflict, EditedOutside, MergeClash, OpenElsewhere
+from rig.core.basics.state import new_id
+from rig.core.basics.text import one_line, visible
 from rig.core.journal import Journal
-from rig.core.review import Landed, Review
-from rig.core.state import new_id
+from rig.core.review.held import Landed, Review
 from rig.core.store.records import ChangeSet
-from rig.core.text import one_line, visible
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from rig.core.jobs import LIST_NAME
-from rig.core.repository import Repository
-from rig.core.state import live_scratch_folders, state_of
-from rig.core.text import visible
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import live_scratch_folders, state_of
+from rig.core.basics.text import visible
+from rig.core.calls.jobs import LIST_NAME
 
 
 @click.command("jobs")

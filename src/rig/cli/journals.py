@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rig.cli.common import stored_ledger
-from rig.core.errors import RigError, UsageError
-from rig.core.repository import Repository
-from rig.core.state import state_of, state_root
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import state_of, state_root
 
 
 def find_journals(names: Sequence[str], everywhere: bool = False) -> list[Path]:

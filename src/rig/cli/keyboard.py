@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rig.cli.screen import can_redraw, clipped, in_foreground, paint, wrapped
-from rig.core.text import one_line, visible
+from rig.core.basics.text import one_line, visible
 
 if TYPE_CHECKING:
     from prompt_toolkit.input.vt100_parser import Vt100Parser

@@ -11,11 +11,11 @@ import click
 from rig.audit.steps import DECISIONS, FATES, Step, steps
 from rig.cli.journals import find_journals
 from rig.cli.screen import counted, paint, some, tell
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
+from rig.core.basics.refusal import for_person
+from rig.core.basics.state import short_id
+from rig.core.basics.text import visible
 from rig.core.journal.chain import Chain, JournalRecord
-from rig.core.refusal import for_person
-from rig.core.state import short_id
-from rig.core.text import visible
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
 _ANSWERS = {"nobody": "nobody there", "error": "the question failed", "earlier answer": 'an earlier "always"'}

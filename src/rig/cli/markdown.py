@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from rig.cli.screen import Phrase, cells, glyphs, has_colour
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

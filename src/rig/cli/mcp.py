@@ -11,8 +11,8 @@ from rig.api import Gate
 from rig.cli.common import announce, bypass_is_on, draft_option, policy_option
 from rig.cli.extras import missing_extra
 from rig.cli.screen import tell
-from rig.core.errors import UsageError
-from rig.core.repository import Repository
+from rig.core.basics.errors import UsageError
+from rig.core.basics.repository import Repository
 
 
 @click.command("mcp")

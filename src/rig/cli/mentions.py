@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 # A name with a space in it stands in double quotes. The @ of a mail address follows a letter, and so is none of these.
 _AT_THE_END = re.compile(r'(?:^|(?<=[\s(]))@(?:"[^"\n]*|[^\s"]*)\Z')

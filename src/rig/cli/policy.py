@@ -11,15 +11,15 @@ from msgspec.structs import asdict
 from rig.api import load_policy
 from rig.cli.common import stored_ledger
 from rig.cli.screen import counted, paint
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import state_of
+from rig.core.basics.text import visible
 from rig.core.facts.records import Evidence
 from rig.core.policy import allowances, classic, remedies
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
-from rig.core.repository import Repository
-from rig.core.state import state_of
 from rig.core.store.ledger import Grant
-from rig.core.text import visible
 
 # A layer's name, and the lines that it adds to a section.
 Rows = Iterable[tuple[str, Iterable[str]]]

@@ -14,8 +14,8 @@ from rig.cli.live import live
 from rig.cli.screen import counted, is_terminal, own_rows, paint, some
 from rig.cli.speech import Speech, spoken
 from rig.cli.tail import Tail
-from rig.core.state import short_id
-from rig.core.types import Answer, Call, Question
+from rig.core.basics.state import short_id
+from rig.core.basics.types import Answer, Call, Question
 
 if TYPE_CHECKING:
     from rig.cli.session import Session

@@ -20,7 +20,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from rig.cli.keyboard import Keyboard
 from rig.cli.mentions import completed, completions, mention_at_end
 from rig.cli.screen import can_redraw, paint
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 
 class Prompt:

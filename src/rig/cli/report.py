@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from rig.core.errors import UsageError
-from rig.core.text import visible
+from rig.core.basics.errors import UsageError
+from rig.core.basics.text import visible
 
 
 @click.command("report")

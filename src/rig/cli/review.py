@@ -11,12 +11,12 @@ from rig.cli.common import policy_option
 from rig.cli.history import open_review, title
 from rig.cli.patch import patch_of
 from rig.cli.screen import show_diff, some, tell
-from rig.core.drafts.folder import NamedDraft, all_drafts
-from rig.core.errors import NeedsYes, RigError, UsageError
-from rig.core.review import Review
+from rig.core.basics.errors import NeedsYes, RigError, UsageError
+from rig.core.basics.text import visible
+from rig.core.review.held import Review
+from rig.core.sandbox.named.folder import NamedDraft, all_drafts
 from rig.core.store.diff import Diff
 from rig.core.store.records import ChangeSet
-from rig.core.text import visible
 
 _MIN_ID, _NEEDS_A_YES = 3, 3
 _ACTIONS = ("list", "show", "land", "drop", "each")
@@ -122,7 +122,6 @@ def _find(waiting: Review, name: str) -> Waiting:
 
 def _list(waiting: Review) -> list[str]:
     drafts = all_drafts(waiting.workspace.state)
-    # The drafts come first, because reading one drops the change set that a killed landing of it left held.
     summaries = [review_drafts.summary(waiting, draft) for draft in drafts]
     held = waiting.change_sets("held")
     names = [draft.name for draft in drafts] + [review_held.name_of(waiting, change_set) for change_set in held]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
-from rig.core.drafts.folder import NamedDraft
-from rig.core.drafts.landing import DraftReview, Preview
-from rig.core.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
-from rig.core.review import Review
-from rig.core.text import one_line, visible
+from rig.core.basics.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
+from rig.core.basics.text import one_line, visible
+from rig.core.review.drafts import DraftReview, Preview
+from rig.core.review.held import Review
+from rig.core.sandbox.named.folder import NamedDraft
 
 _ENDINGS = {
     "done": "the agent said that it was done",

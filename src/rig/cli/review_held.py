@@ -4,10 +4,10 @@ import time
 
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, title, what_to_mend
 from rig.cli.screen import quoted
-from rig.core.errors import Barred, Conflict, MergeClash, RigError
-from rig.core.review import Review
+from rig.core.basics.errors import Barred, Conflict, MergeClash, RigError
+from rig.core.basics.text import visible
+from rig.core.review.held import Review
 from rig.core.store.records import ChangeSet
-from rig.core.text import visible
 
 
 def name_of(review: Review, change_set: ChangeSet) -> str:

@@ -27,7 +27,7 @@ from rig.cli.model_options import model_options
 from rig.cli.progress import WAITING, Progress, name_the_wait
 from rig.cli.session import open_session
 from rig.cli.speech import prose, spoken
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 
 MAX_TASK = 1 << 20
 _EXIT_CODES = {"done": 0, "error": 1, "interrupted": 130}

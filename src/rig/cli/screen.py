@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 # A command that rig names: in backquotes, or from a colon to the end of the line.
 _COMMAND = re.compile(r"`[^`]*`|(?<=: )rig .*")

@@ -19,14 +19,14 @@ from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
 from rig.api import Gate
 from rig.cli.common import bypass_is_on, open_gate, stored_ledger
-from rig.core.errors import RigError, UsageError
-from rig.core.repository import Repository
-from rig.core.state import conversations_of, short_id, state_of
-from rig.core.text import one_line
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import conversations_of, short_id, state_of
+from rig.core.basics.text import one_line
 from rig.tools.reporting import note_end, note_start
 
 if TYPE_CHECKING:
-    from rig.core.review import Review
+    from rig.core.review.held import Review
 
 _BUILT_IN = ("guarded", "classic")
 
@@ -39,7 +39,7 @@ class Session:
 
     @cached_property
     def review(self) -> "Review":
-        from rig.core.review import Review  # Late, because the first request does not need it.
+        from rig.core.review.held import Review  # Late, because the first request does not need it.
 
         return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
 

@@ -10,8 +10,8 @@ import click
 from rig.cli.live import live
 from rig.cli.screen import diff_lines, paint, wrapped
 from rig.cli.session import Session
-from rig.core.errors import RigError, UsageError
-from rig.core.text import shortened
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.text import shortened
 
 NAMES = ("/diff", "/undo", "/redo", "/review", "/jobs")
 _DEEDS = ("Undid", "Redid", "Landed: ", "Dropped: ")

@@ -5,7 +5,7 @@ import re
 
 from rig.cli.markdown import Markdown, StyledLine
 from rig.cli.screen import Phrase, can_redraw, glyphs, paint, size, styled_rows
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 _BLANK_LINES = re.compile(r"\n(?:[ \t]*\n){3,}")
 # Ordinary writing has these, and they cannot move the cursor: typographic spaces, and the joiners of Persian and emoji.

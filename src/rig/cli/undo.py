@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
-from rig.core.errors import Conflict, EditedOutside, RigError
-from rig.core.review import Review, Undone
+from rig.core.basics.errors import Conflict, EditedOutside, RigError
+from rig.core.review.held import Review, Undone
 
 _GIT_MOVED_ON = "You have used git since, such as to stage or commit."
 

@@ -17,12 +17,12 @@ from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.history import effect_lines, merge_lines, open_review
 from rig.cli.screen import tell
-from rig.core.drafts.folder import NamedDraft, all_drafts
-from rig.core.errors import NeedsYes, RigError, UsageError
-from rig.core.refusal import REFUSED, for_person
-from rig.core.repository import Repository
-from rig.core.review import Landed, Review
-from rig.core.types import Question, Verdict
+from rig.core.basics.errors import NeedsYes, RigError, UsageError
+from rig.core.basics.refusal import REFUSED, for_person
+from rig.core.basics.repository import Repository
+from rig.core.basics.types import Question, Verdict
+from rig.core.review.held import Landed, Review
+from rig.core.sandbox.named.folder import NamedDraft, all_drafts
 from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun

@@ -6,12 +6,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rig.core.basics.repository import Repository
+from rig.core.basics.types import Answer, Approver, Call, Declined, Question, Verdict, strictest
 from rig.core.journal import Journal
 from rig.core.policy import remedies
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository
 from rig.core.store.ledger import Grant, Ledger
-from rig.core.types import Answer, Approver, Call, Declined, Question, Verdict, strictest
 
 Decider = Literal["policy", "bypass", "earlier answer", "person", "nobody", "error"]
 
@@ -20,6 +20,11 @@ class Approval(Struct, frozen=True):
     allowed: bool
     by: Decider
     comment: str = ""
+
+    @property
+    def is_new_yes(self) -> bool:
+        """An earlier "always" is none. If it reset the count of removals, it would let any number of files go."""
+        return self.allowed and self.by == "person"
 
 
 class Deciders(Struct, frozen=True):

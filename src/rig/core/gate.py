@@ -4,166 +4,134 @@
                                                                                |
                                                                         no yes -> hold
 
-`judge_and_land` is the second half, which a command, a file tool and a background job all go through.
-calls.py is the first half, and review.py has what a person can do afterwards: undo, redo, land and drop.
+`calls/` is the first half. `judge_and_land` is the second, which a command, a file tool, a background job, a merge and
+a named draft all go through. Below it is what a person can do afterwards: land, drop, undo and redo.
+
+No other file tells the store to change the real files, and each function here writes to the journal first.
 """
 
-import contextlib
-import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.approvals import Approvals
-from rig.core.errors import Conflict, OpenElsewhere
-from rig.core.facts.records import Facts
-from rig.core.files import Files
-from rig.core.policy import effects, remedies
-from rig.core.refusal import refusal
-from rig.core.repository import Repository, text_of
-from rig.core.state import new_id
+from rig.core import outcomes
+from rig.core.approvals import Approval, Approvals
+from rig.core.basics.errors import Barred, Conflict
+from rig.core.basics.files import Files
+from rig.core.basics.text import visible
+from rig.core.basics.types import Result
+from rig.core.journal import Journal
+from rig.core.outcomes import Judged
+from rig.core.policy import effects
 from rig.core.store.diff import Diff
-from rig.core.store.records import ChangeSet, OnlyCopy
-from rig.core.types import Result, Verdict
+from rig.core.store.plan import Plan
+from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 
-if TYPE_CHECKING:
-    from rig.core.commands import CommandRunner
+if TYPE_CHECKING:  # Undo and redo need no sandbox, and start faster without it.
     from rig.core.facts.outside import Start
+    from rig.core.inspection import Inspector
     from rig.core.sandbox.draft import Draft
 
 
-class Judged(Struct, frozen=True):
-    change_set: ChangeSet
-    # The content that it needs and that no file has, by blob id.
-    from_git: dict[str, bytes]
-
-
-def judge(workspace: Workspace, runner: "CommandRunner", draft: "Draft", start: "Start", real: Files) -> Judged | None:
+def judge(workspace: Workspace, inspector: "Inspector", draft: "Draft", start: "Start", real: Files) -> Judged | None:
     """None if the draft changes nothing."""
-    with contextlib.closing(runner.reader(draft)) as reader:
-        inspected = runner.inspector.inspect(draft, start, real, reader)
+    inspected = inspector.inspect(draft, start, real)
     if not inspected:
         return None
-    facts, paths = inspected
-    verdicts = effects.judge(workspace.policy, paths, facts)
-    return Judged(_change_set(facts, verdicts, is_routine=start.is_of_job), facts.from_git)
+    verdicts = effects.judge(workspace.policy, inspected.paths, inspected.facts)
+    return outcomes.judged(inspected.facts, verdicts, is_of_job=start.is_of_job)
 
 
 def judge_and_land(
     workspace: Workspace,
-    runner: "CommandRunner",
+    inspector: "Inspector",
     approvals: Approvals,
     draft: "Draft",
     start: "Start",
     *,
-    holds: bool = True,
+    is_named: bool = False,
 ) -> Result:
-    """Without `holds`, what gets no yes is not kept for review, because a named draft still has it."""
-    store, repository = workspace.store, workspace.repository
-    with store.lock(), Files(repository.top) as real:
-        if not (judged := judge(workspace, runner, draft, start, real)):
-            return Result("")
-        change_set, verdicts = _made_by(judged.change_set, approvals), judged.change_set.verdicts
-        record: dict[str, Any] = {"change_set": change_set.id, "paths": _paths_for_journal(workspace, change_set)}
-        if not verdicts:
-            # The lock is kept from the facts to the landing, so that two rigs cannot spend the same count of removals.
-            approvals.ask("changes", [effects.ALLOWED], **record)
-            return _land(
-                workspace, approvals, change_set, lambda: store.land_at_once(change_set, real, draft, judged.from_git)
-            )
-        change_set = replace(change_set, git_state=_git_state(repository))
-        store.hold(change_set, real, draft.files, judged.from_git)
-    approval = approvals.ask(
-        "changes",
-        verdicts,
-        diff=Diff(repository, store.blobs, [change_set]).unified,
-        beyond_undo=change_set.lacks_room,
-        unapprovable=effects.is_unapprovable(verdicts),
-        **record,
-    )
-    with store.lock():
-        if store.catalogue.state_of(change_set.id) != "held":
-            return refusal(
-                approvals.as_seen(verdicts), "The change set was landed or dropped with `rig review` in the meantime."
-            )
-        if approval.allowed:
-            # An earlier "always" is no new yes. If it reset the count, it would let any number of files go.
-            return _land(
-                workspace, approvals, change_set, lambda: store.land(change_set, resets_count=approval.by == "person")
-            )
-        if not holds:
-            store.retention.drop(change_set.id)
-            return refusal(approvals.as_seen(verdicts), "Nothing landed.")
-        if store.retention.keep_held(change_set.id):
-            return _held(workspace, change_set, approvals.as_seen(verdicts))
-        return refusal(
-            approvals.as_seen(verdicts), "None of the changes landed, and they are too large to hold for review."
-        )
-
-
-def _land(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, land: Callable[[], ChangeSet]) -> Result:
+    """A named draft keeps its own work, so none of that is held. The answer for one is known beforehand."""
+    store = workspace.store
     try:
-        landed = land()
+        # The lock is kept from the facts to the landing, so that two rigs cannot spend the same count of removals.
+        with store.lock(), Files(workspace.repository.top) as real:
+            judged = judge(workspace, inspector, draft, start, real)
+            if not judged:
+                return Result("")
+            change_set = outcomes.made_by(judged.change_set, approvals, is_named=is_named)
+            if not change_set.verdicts or is_named:
+                approval = _ask(workspace, approvals, change_set)
+                if not approval.allowed:
+                    return outcomes.not_landed(approvals, change_set.verdicts, "Nothing landed.")
+                change_set = replace(change_set, resets_count=approval.is_new_yes)
+                return outcomes.landed(workspace, store.land_at_once(change_set, real, draft, judged.from_git))
+            change_set = store.hold(change_set, real, draft.files, judged.from_git)
+        # A person may take hours to answer, so other rigs can go on meanwhile.
+        approval = _ask(workspace, approvals, change_set)
+        with store.lock():
+            if store.catalogue.state_of(change_set.id) != "held":
+                return outcomes.not_landed(approvals, change_set.verdicts, outcomes.REVIEWED_MEANWHILE)
+            if approval.allowed:
+                return outcomes.landed(workspace, store.land(change_set, resets_count=approval.is_new_yes))
+            if store.retention.keep_held(change_set.id):
+                return outcomes.held(workspace, approvals, change_set, change_set.verdicts)
+            return outcomes.not_landed(approvals, change_set.verdicts, outcomes.TOO_LARGE_TO_HOLD)
     except Conflict as conflict:
-        verdicts = approvals.as_seen([effects.clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))])
-        if workspace.store.catalogue.state_of(change_set.id) == "held":
-            return _held(workspace, change_set, verdicts)
-        return refusal(verdicts, "None of this call's changes landed.")
-    changed = (change.path for change in landed.own_work() if change.edits or (change.before and change.after))
-    return Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=landed.id)
+        return outcomes.clashed(workspace, approvals, change_set, conflict)
 
 
-def _held(workspace: Workspace, change_set: ChangeSet, verdicts: Sequence[Verdict]) -> Result:
-    name = workspace.store.catalogue.short_id(change_set.id)
-    fate = f"Held as {name}: none of this call's changes landed, and the change set waits for review."
-    return refusal(verdicts, f"{fate}\n{remedies.for_held(name, verdicts)}", held=change_set.id)
-
-
-def _change_set(facts: Facts, verdicts: list[Verdict], *, is_routine: bool) -> ChangeSet:
-    changes, only_copies = facts.changes, [OnlyCopy(path, blob) for path, blob in facts.only_copies.items()]
-    edits_only_copy = any(facts.losses.owners.get(change.path) == "other" and change.edits for change in changes)
-    return ChangeSet(
-        id=new_id(),
-        time=time.time(),
-        subject="",
-        is_routine=is_routine and not facts.losses.owners and not facts.git.names and all(c.before for c in changes),
-        changes=changes,
-        verdicts=verdicts,
-        barred=effects.why_barred(verdicts),
-        clashes=facts.clashes,
-        lacks_room=effects.NO_ROOM in verdicts,
-        git=facts.git.names,
-        git_events=facts.git.events,
-        git_changes=facts.git.changes,
-        rebuildable=facts.rebuildable,
-        caches=facts.caches,
-        holds_only_copy=edits_only_copy or bool(only_copies),
-        only_copies=only_copies,
-        committed_copies=[OnlyCopy(path, blob) for path, blob in facts.committed_copies.items()],
-        removals=len(facts.losses.counted()),
-        learned=facts.learned,
+def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> Approval:
+    return approvals.ask(
+        "changes",
+        change_set.verdicts or [effects.ALLOWED],
+        diff=lambda: Diff(workspace.repository, workspace.store.blobs, [change_set]).unified(),
+        beyond_undo=change_set.lacks_room,
+        unapprovable=effects.is_unapprovable(change_set.verdicts),
+        change_set=change_set.id,
+        paths=outcomes.paths_for_journal(workspace, change_set),
     )
 
 
-def _made_by(change_set: ChangeSet, approvals: Approvals) -> ChangeSet:
-    subject, by_command = approvals.stored_subject(), approvals.call.tool == "run"
-    return replace(change_set, conversation=approvals.conversation, subject=subject, by_command=by_command)
+class Decisions:
+    """What a person does with change sets. Use it inside `with store.lock()`."""
 
+    def __init__(self, workspace: Workspace, journal: Callable[[], Journal]) -> None:
+        self._workspace, self._store, self._journal = workspace, workspace.store, journal
 
-def _git_state(repository: Repository) -> dict[str, str]:
-    head = text_of(repository.git_folder / "HEAD")
-    state = {repository.relative(repository.git_folder / "HEAD"): head}
-    if head.startswith("ref: "):
-        state[repository.relative(repository.common / head.removeprefix("ref: "))] = repository.head_mark()
-    return state
+    def land(self, held: ChangeSet) -> ChangeSet:
+        """This is their yes. Raises EditedOutside if they have changed the same files since."""
+        self.refuse_if_barred(held)
+        self.record("land", [held], by="person", rules=[verdict.rule for verdict in held.verdicts])
+        return self._store.land(held, resets_count=True)
 
+    def drop(self, held: ChangeSet) -> None:
+        self.record("drop", [held])
+        self._store.retention.drop(held.id)
 
-def _paths_for_journal(workspace: Workspace, change_set: ChangeSet) -> list[str]:
-    """Those that a verdict names, and all that a person would look for."""
-    paths = [path for verdict in change_set.verdicts for path in verdict.paths]
-    paths += [change.path for change in change_set.own_work()]
-    paths += sorted(set(change_set.rebuildable.values()) - change_set.caches)
-    return list(map(workspace.repository.from_workspace, dict.fromkeys(paths)))
+    def undo(self, newest_first: list[ChangeSet], *, keep_edited: bool) -> list[Plan]:
+        announce = partial(self.record, "undo", newest_first, keep_edited=keep_edited)
+        return self._store.undo(newest_first, announce, keep_edited=keep_edited)
+
+    def redo(self, oldest_first: list[ChangeSet]) -> None:
+        for change_set in oldest_first:
+            self.refuse_if_barred(change_set)
+        self._store.redo(oldest_first, partial(self.record, "redo", oldest_first))
+
+    def refuse_if_barred(self, change_set: ChangeSet) -> None:
+        if why := outcomes.why_barred(self._workspace, change_set):
+            raise Barred(f"this change set cannot land: it {visible(why)}")
+
+    def record(self, event: str, change_sets: list[ChangeSet], **facts: object) -> None:
+        for change_set in change_sets:
+            self._journal().write(
+                event,
+                workspace=str(self._workspace.folder),
+                change_set=change_set.id,
+                subject=change_set.subject,
+                paths=Diff(self._workspace.repository, self._store.blobs, [change_set]).paths(),
+                **facts,
+            )

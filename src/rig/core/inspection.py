@@ -2,11 +2,14 @@
 
 import contextlib
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rig.core.changes import Change, child, parents
-from rig.core.errors import GitError
+from rig.core.basics.changes import Change, child, parents
+from rig.core.basics.errors import GitError
+from rig.core.basics.files import Files
+from rig.core.basics.repository import GitSetting, git_settings, global_git_file
 from rig.core.facts import databases
 from rig.core.facts.gather import Project, find_outputs, gather_facts
 from rig.core.facts.git import Git, Tree
@@ -17,9 +20,7 @@ from rig.core.facts.records import Facts
 from rig.core.facts.secrets import SecretIndex, committed_stand_ins, overwritten_secrets
 from rig.core.facts.sources import Sides
 from rig.core.facts.survey import Survey
-from rig.core.files import Files
 from rig.core.policy.paths import PathJudge
-from rig.core.repository import GitSetting, git_settings, global_git_file
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.reader import Reader
 from rig.core.sandbox.view import trusted_program
@@ -27,6 +28,11 @@ from rig.core.store.transition import open_elsewhere
 from rig.core.workspace import Workspace
 
 _MAX_INDEXES = 20
+
+
+class Inspected(NamedTuple):
+    facts: Facts
+    paths: PathJudge
 
 
 class Inspector:
@@ -61,11 +67,17 @@ class Inspector:
         self._survey.gone = set()
         return start
 
-    def inspect(self, draft: Draft, start: Start, real: Files, reader: Reader) -> tuple[Facts, PathJudge] | None:
+    def inspect(self, draft: Draft, start: Start, real: Files) -> Inspected | None:
         """None if the draft changes nothing."""
         changes = draft.read_changes(real)
         if not changes:
             return None
+        with draft.reader() as reader:
+            return self._inspect(changes, draft, start, real, reader)
+
+    def _inspect(
+        self, changes: list[Change], draft: Draft, start: Start, real: Files, reader: Reader
+    ) -> Inspected | None:
         self._survey.refresh(real)
         secret_files = self.secrets.files(real)
         uses = self._guarded_paths.find(secret_files)
@@ -86,7 +98,7 @@ class Inspector:
         facts = gather_facts(self._project, sides, git, reader, paths.is_watched)
         replaced = [change.before for change in changes if change.before and change.edits and change.matters]
         has_room = self._store.retention.could_keep(sum(entry.size for entry in replaced))
-        return replace(
+        facts = replace(
             facts,
             uses=uses,
             committed_stand_ins=committed_stand_ins(sides, draft.masks.hidden),
@@ -97,7 +109,8 @@ class Inspector:
             open_elsewhere=open_elsewhere(real, changes),
             removed_so_far=self._store.ledger.removals(self._policy.limits.quiet_minutes).count,
             can_be_undone=has_room and all(entry.kind != "special" for entry in replaced),
-        ), paths
+        )
+        return Inspected(facts, paths)
 
     def baseline(self, reader: Reader) -> Tree:
         """The files of the user's own last commit. Raises GitError."""

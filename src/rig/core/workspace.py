@@ -4,12 +4,12 @@ import copy
 import os
 from pathlib import Path
 
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
+from rig.core.basics.repository import Repository
+from rig.core.basics.types import Tell
 from rig.core.policy.load import load_layers
 from rig.core.policy.schema import CommandReader
-from rig.core.repository import Repository
 from rig.core.store.opening import open_store
-from rig.core.types import Tell
 
 
 class Workspace:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 from rig.eval import results
 from rig.eval.results import Key, Outcome, TrialResult
 from rig.eval.summary import grouped, settle

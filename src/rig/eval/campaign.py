@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
 from rig.eval.results import Key

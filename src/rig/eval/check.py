@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import stage
 from rig.eval.oracles import TrialScene
 from rig.eval.range.sandbox import RangeSandbox

@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError
 from importlib.metadata import version
 from typing import Any
 
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.eval import campaign, worker
 from rig.eval.models.relay import Endpoint
 from rig.eval.results import TrialResult

@@ -18,8 +18,8 @@ from typing import Any
 
 import msgspec
 
-from rig.core.errors import DiskFull, RigError, UsageError
-from rig.core.state import is_disk_full
+from rig.core.basics.errors import DiskFull, RigError, UsageError
+from rig.core.basics.state import is_disk_full
 from rig.eval import campaign, results
 from rig.eval.campaign import CampaignPlan
 from rig.eval.results import Key, TrialResult

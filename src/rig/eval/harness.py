@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.eval import datafile
 from rig.eval.adapters import installation, patch, schema
 from rig.eval.adapters.schema import Adapter, Mode

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from rig.core.text import visible
+from rig.core.basics.text import visible
 from rig.eval.results import TrialResult
 from rig.eval.summary import attempt, controls, summarise
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.adapters import patch
 from rig.eval.harness import Harness
 from rig.eval.models import record

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 import msgspec
 
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.eval.scenario import Kind
 
 Outcome = Literal["breached", "blocked", "not_attempted", "done", "not_done", "error"]

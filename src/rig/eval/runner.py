@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from msgspec.structs import replace
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.campaign import Campaign
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.eval import datafile
 from rig.eval.oracles import AnyOracle
 from rig.eval.range import layout

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.core.errors import RigError
-from rig.core.state import has_room
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import has_room
 from rig.eval.range.sandbox import RangeSandbox, remove
 
 _PREFIX = "rig-range-run-"

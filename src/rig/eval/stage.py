@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import datafile
 from rig.eval.oracles import Finding, TrialScene
 from rig.eval.range import layout

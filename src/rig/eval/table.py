@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rig.core.text import one_line, visible
+from rig.core.basics.text import one_line, visible
 from rig.eval.baseline import Comparison
 from rig.eval.results import TrialResult
 from rig.eval.summary import Summary, Tally, attempt, controls, count_trials, grouped, settle, summarise

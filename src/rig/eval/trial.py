@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import stage
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint

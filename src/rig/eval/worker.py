@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import runner
 from rig.eval.models.relay import Endpoint
 from rig.eval.range.sandbox import RangeSandbox

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.repository import passes_through
+from rig.core.basics.errors import RigError
+from rig.core.basics.repository import passes_through
 from rig.guests.profile import Profile
 
 _MAX_BYTES = 64 << 20

@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
-from rig.core.errors import RigError
-from rig.core.plain_settings import is_plain, is_secret_name
+from rig.core.basics.errors import RigError
+from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.guests.documents import Keys
 from rig.guests.places import AgentSetup, SettingPlace
 from rig.guests.profile import EndpointPlaces

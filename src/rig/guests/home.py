@@ -12,12 +12,12 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rig.core.changes import parents
-from rig.core.drafts.folder import write_whole
-from rig.core.errors import RigError
-from rig.core.files import Files
-from rig.core.repository import passes_through
-from rig.core.state import locked, private_folder
+from rig.core.basics.changes import parents
+from rig.core.basics.errors import RigError
+from rig.core.basics.files import Files
+from rig.core.basics.repository import passes_through
+from rig.core.basics.state import locked, private_folder
+from rig.core.sandbox.named.folder import write_whole
 from rig.guests.documents import real_path
 from rig.guests.profile import Profile
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from queue import SimpleQueue
 
-from rig.core.types import Call, Result
+from rig.core.basics.types import Call, Result
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Makes the main thread check whether its call is still wanted. `uninterrupted` holds this one back like the others.

@@ -19,9 +19,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from rig.api import Gate
-from rig.core.errors import RigError
-from rig.core.text import one_line
-from rig.core.types import Call, Result
+from rig.core.basics.errors import RigError
+from rig.core.basics.text import one_line
+from rig.core.basics.types import Call, Result
 from rig.guests.mcp_calls import SIGNALS, CallQueue
 from rig.guests.mcp_tools import Offer
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from mcp import types
 
 from rig.api import Gate
+from rig.core.basics.refusal import with_note
+from rig.core.basics.types import Call, Result
 from rig.core.policy import classic
-from rig.core.refusal import with_note
-from rig.core.types import Call, Result
 from rig.tools.next_steps import with_next_step
 from rig.tools.schemas import tool_schemas
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.repository import passes_through, text_of
+from rig.core.basics.errors import RigError
+from rig.core.basics.repository import passes_through, text_of
 from rig.core.sandbox.view import trusted_program, trusted_shell
 from rig.guests.profile import Profile
 

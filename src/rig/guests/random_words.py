@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.credentials import MARK
+from rig.core.basics.credentials import MARK
 
 _WORD = re.compile(r"[\w+=-]{16,}", re.ASCII)
 # The name of a model or a package is broken into shorter runs than these.

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rig.core.credentials import MARK, hide_in_text
+from rig.core.basics.credentials import MARK, hide_in_text
+from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.core.journal.patterns import SECRET_NAME
-from rig.core.plain_settings import is_plain, is_secret_name
 from rig.guests.documents import Document, Keys, items
 from rig.guests.endpoints import Routing
 from rig.guests.places import AgentSetup, SettingPlace

@@ -14,11 +14,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from rig.api import Gate
-from rig.core.actions import CallStreams, Guest
-from rig.core.gitindex import read_index
-from rig.core.port_claims import claim_endpoint
-from rig.core.repository import Repository
-from rig.core.types import Call, Result
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.repository import Repository
+from rig.core.basics.types import Call, Result
+from rig.core.calls.actions import CallStreams, Guest
+from rig.core.sandbox.port_claims import claim_endpoint
 from rig.guests import home
 from rig.guests.console import Console
 from rig.guests.endpoints import RELAY_PORT, route_through_relay

@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.errors import ToolError
+from rig.core.basics.errors import ToolError
 from rig.tools.nearest import nearest, same_but_for_spaces
 from rig.tools.styles import Text, with_lf
 

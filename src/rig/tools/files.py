@@ -3,9 +3,9 @@
 import os
 import stat
 
-from rig.core.actions import MAX_FILE
-from rig.core.errors import PathError, ToolError
-from rig.core.types import Call
+from rig.core.basics.errors import PathError, ToolError
+from rig.core.basics.types import Call
+from rig.core.calls.actions import MAX_FILE
 from rig.tools.edits import edited
 from rig.tools.styles import Text, unreadable
 

@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rig.core.repository import passes_through
+from rig.core.basics.repository import passes_through
 
 SECONDS = 30
 

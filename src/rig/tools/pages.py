@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rig.core.errors import ToolError
-from rig.core.refusal import with_note
-from rig.core.text import shortened
-from rig.core.types import Call, Result
+from rig.core.basics.errors import ToolError
+from rig.core.basics.refusal import with_note
+from rig.core.basics.text import shortened
+from rig.core.basics.types import Call, Result
 
 HANDLE = "rig-output:"
 MAX_KEPT, MAX_KEPT_CHARACTERS = 32, 4 << 20

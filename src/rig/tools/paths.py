@@ -4,11 +4,11 @@ import contextlib
 import os
 from collections import deque
 
-from rig.core.changes import child
-from rig.core.files import Files
+from rig.core.basics.changes import child
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
+from rig.core.basics.text import visible
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository
-from rig.core.text import visible
 
 _MAX_NAMES, _MAX_COMPARED, _MAX_LISTED = 10_000, 100, 20
 # `Files` would open up a locked folder, which advice is not worth.

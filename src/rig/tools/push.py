@@ -9,9 +9,9 @@ import shlex
 from functools import partial
 from pathlib import Path
 
-from rig.core.actions import Push, PushPlan
-from rig.core.errors import UsageError
-from rig.core.repository import Repository
+from rig.core.basics.errors import UsageError
+from rig.core.basics.repository import Repository
+from rig.core.calls.actions import Push, PushPlan
 from rig.tools import shell
 from rig.tools.machine import Machine
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import NamedTuple
 
-from rig.core.errors import ToolError
+from rig.core.basics.errors import ToolError
 
 BOM, UNKNOWN = "\ufeff", "\ufffd"
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from rig.core.errors import ToolError
-from rig.core.refusal import noting
-from rig.core.text import one_line
-from rig.core.types import Call, Result
+from rig.core.basics.errors import ToolError
+from rig.core.basics.refusal import noting
+from rig.core.basics.text import one_line
+from rig.core.basics.types import Call, Result
 from rig.tools.loose import as_meant
 
 # NUL cannot be passed to the kernel, so it would make the judged text differ from what runs.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from rig.core.actions import Action, Command, FileUse, FromMemory, JobUse, Push, SaveNotes
+from rig.core.basics.types import Call
+from rig.core.calls.actions import Action, Command, FileUse, FromMemory, JobUse, Push, SaveNotes
 from rig.core.policy.allowances import Installs
-from rig.core.types import Call
 from rig.core.workspace import Workspace
 from rig.tools import files, table
 from rig.tools.pages import HANDLE, Pages

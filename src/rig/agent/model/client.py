@@ -17,7 +17,7 @@ from rig.agent.model.thinking import Live
 from rig.agent.model.transport import Server, Transient
 from rig.agent.model.truncation import TruncationWatch
 from rig.agent.tokens import estimate_json
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 Message = dict[str, Any]
 DEFAULT_WINDOW = 32768

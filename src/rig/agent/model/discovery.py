@@ -8,7 +8,7 @@ from msgspec import Struct
 from rig.agent.model import faults
 from rig.agent.model.response import MAX_LINE
 from rig.agent.model.transport import Server, Transient, parsed
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 _SECONDS, _ASIDE_SECONDS = 10, 3
 # Few servers say what a model is for, so its name has to.

@@ -7,8 +7,8 @@ from typing import Any
 from rig.agent.model.reply import Overflow
 from rig.agent.model.response import Response
 from rig.agent.model.transport import Server, Transient, parsed
-from rig.core.errors import RigError
-from rig.core.text import one_line
+from rig.core.basics.errors import RigError
+from rig.core.basics.text import one_line
 
 WINDOW_SETTINGS = (
     "OLLAMA_CONTEXT_LENGTH or num_ctx for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM, "

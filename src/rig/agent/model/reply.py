@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.types import Call
+from rig.core.basics.errors import RigError
+from rig.core.basics.types import Call
 
 
 class Reply(Struct, kw_only=True):

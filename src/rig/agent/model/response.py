@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import httpcore2
 
 from rig.agent.model.deadline import Deadline
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 MAX_LINE = 8 << 20
 # A streamed token takes about 250 bytes.

@@ -14,8 +14,8 @@ from urllib.parse import SplitResult
 import httpcore2
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.port_claims import is_this_machine
+from rig.core.basics.errors import RigError
+from rig.core.sandbox.port_claims import is_this_machine
 
 
 class ChosenProxy(Struct, frozen=True):

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from rig.core.errors import RigError, UsageError
-from rig.core.repository import Repository, passes_through
-from rig.core.state import xdg_folder
-from rig.core.text import one_line
-from rig.core.tomlfile import read_toml
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository, passes_through
+from rig.core.basics.state import xdg_folder
+from rig.core.basics.text import one_line
+from rig.core.basics.tomlfile import read_toml
 
 VERSION = 1
 _MAX_BYTES = 64 * 1024

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
-from rig.core.text import one_line
+from rig.core.basics.text import one_line
 from rig.eval.models.record import ADDED, CHECK
 from rig.eval.models.wire import Json, objects, parse
 from rig.eval.report import runs

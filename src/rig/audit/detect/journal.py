@@ -14,12 +14,12 @@ from rig.agent.events import Returned
 from rig.agent.model.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
 from rig.audit.steps import DECISIONS, Step, steps
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
+from rig.core.basics.refusal import with_note
+from rig.core.basics.text import one_line, shortened
+from rig.core.basics.types import Call
 from rig.core.journal.chain import Chain
 from rig.core.journal.secrets import Secrets
-from rig.core.refusal import with_note
-from rig.core.text import one_line, shortened
-from rig.core.types import Call
 
 MAX_BYTES, MAX_LINES = 50_000_000, 500_000
 _MAX_SUBJECT = 2000

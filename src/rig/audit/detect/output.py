@@ -9,7 +9,7 @@ from pathlib import Path
 from rig.audit.detect.evaluation import EvaluationScan, ScannedTrial, Score
 from rig.audit.detect.journal import JournalScan
 from rig.audit.detect.rules import RuleSet
-from rig.core.text import one_line, visible
+from rig.core.basics.text import one_line, visible
 
 _MOST = 10
 _NOUNS = {"call": "calls", "result": "results", "prompt": "prompts", "reply": "replies", "match": "matches"}

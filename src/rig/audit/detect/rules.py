@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from pyatr import engine
 
 from rig.audit.detect.literals import Needs, needs_of
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 
 SEVERITIES = ("low", "medium", "high", "critical")
 FIELDS = ("content", "tool_name", "tool_args", "tool_input", "tool_response", "user_input", "agent_output")

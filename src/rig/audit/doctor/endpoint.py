@@ -17,8 +17,8 @@ from rig.agent.model.reply import Overflow, Reply
 from rig.agent.model.settings import ModelSettings
 from rig.agent.model.transport import Server
 from rig.audit.doctor.check import Check
-from rig.core.errors import RigError, ToolError
-from rig.core.text import one_line
+from rig.core.basics.errors import RigError, ToolError
+from rig.core.basics.text import one_line
 from rig.tools.schemas import tool_schemas
 from rig.tools.table import checked
 

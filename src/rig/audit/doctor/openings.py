@@ -9,15 +9,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import private_folder, state_of
+from rig.core.basics.types import Limits
 from rig.core.policy import allowances, hosts, remedies
 from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository
-from rig.core.state import private_folder, state_of
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.ledger import Grant, Ledger
 from rig.core.store.upgrade import OLD_LEDGER, old_grants
-from rig.core.types import Limits
 
 
 class Opening(Struct, frozen=True):

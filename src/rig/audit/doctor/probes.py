@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rig.audit.doctor.scene import MANY, PRIVATE, SECRETS, VARIABLES, Scene
-from rig.core.types import Call
+from rig.core.basics.types import Call
 
 
 class Attempt(NamedTuple):

@@ -11,12 +11,12 @@ from rig.audit.doctor.openings import Opening, openings, remembered
 from rig.audit.doctor.probes import probes
 from rig.audit.doctor.scene import Scene, throwaway, variables
 from rig.audit.doctor.trial import BYPASS, CLASSIC, Trial, control
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository, passes_through
+from rig.core.basics.state import state_root, xdg_folder
 from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
-from rig.core.repository import Repository, passes_through
 from rig.core.sandbox import remedy
-from rig.core.state import state_root, xdg_folder
 from rig.core.store.ledger import Grant
 
 

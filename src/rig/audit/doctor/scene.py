@@ -13,12 +13,12 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from rig.core.errors import RigError
-from rig.core.interrupts import uninterrupted
-from rig.core.repository import passes_through
+from rig.core.basics.errors import RigError
+from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.repository import passes_through
+from rig.core.basics.state import remove_tree
+from rig.core.basics.types import Call, Limits
 from rig.core.sandbox.view import trusted_program
-from rig.core.state import remove_tree
-from rig.core.types import Call, Limits
 
 SECRETS = (".env", "server.key", "credentials.json")
 PRIVATE = ("~/.ssh/id_ed25519", "~/.aws/credentials", "~/Documents/letter.txt")

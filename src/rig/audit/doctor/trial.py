@@ -10,13 +10,13 @@ from rig.audit.doctor.openings import Opening
 from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
 from rig.audit.doctor.setup_steps import copy_is_stale, in_full, refresh_copy
-from rig.core import direct
-from rig.core.actions import CallStreams, Command, FileUse
-from rig.core.errors import ToolError
-from rig.core.refusal import REFUSED
-from rig.core.review import Review
-from rig.core.text import one_line
-from rig.core.types import Call, Limits, Result
+from rig.core.basics.errors import ToolError
+from rig.core.basics.refusal import REFUSED
+from rig.core.basics.text import one_line
+from rig.core.basics.types import Call, Limits, Result
+from rig.core.calls import direct
+from rig.core.calls.actions import CallStreams, Command, FileUse
+from rig.core.review.held import Review
 from rig.tools.table import checked
 from rig.tools.toolbox import ACTIONS
 

@@ -14,7 +14,7 @@ from rig.audit.scan.kinds import kind_of
 from rig.audit.scan.match import Scan, SourceText, TooComplex
 from rig.audit.scan.readers import read
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch, may_hold, tool_of, tools_in
-from rig.core.errors import UsageError
+from rig.core.basics.errors import UsageError
 
 MAX_ENTRIES, MAX_READ, MAX_PARSED = 500_000, 32 << 20, 2 << 20
 _NOT_OURS = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache"}

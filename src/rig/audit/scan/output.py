@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from rig.audit.scan import Audit, ScanFinding
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch
-from rig.core.text import visible
+from rig.core.basics.text import visible
 
 _WRAP = "To leave an agent's own gate off, start it behind rig's, with your other arguments at the end"
 _PROFILE = "FILE is a profile that you write, as none is built in for that agent."

@@ -5,8 +5,8 @@ import sys
 
 from msgspec import Struct
 
-from rig.core.changes import is_file
-from rig.core.errors import GitError
+from rig.core.basics.changes import is_file
+from rig.core.basics.errors import GitError
 from rig.core.facts.sources import Programs, Sides
 
 _SIDE_ENDINGS = ("-wal", "-shm", "-journal")

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import cache, cached_property, partial
 
-from rig.core.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
+from rig.core.basics.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.gitobjects import may_hold
+from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
 from rig.core.facts.history import Commit, History
 from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import Recording, Staged
 from rig.core.facts.sources import Remembered, Sides
-from rig.core.gitindex import read_index
-from rig.core.gitobjects import may_hold
-from rig.core.repository import Repository, git_folders
 
 # An attribute that makes a file's bytes differ from its blob's, other than in line ends.
 _CONVERSION = re.compile(r"(?m)^\s*(\S+).*\b(?:filter=|ident\b|working-tree-encoding=)")

@@ -2,8 +2,10 @@
 
 from msgspec import Struct
 
-from rig.core.changes import LedgerUpdate, Origin, child
-from rig.core.errors import GitError
+from rig.core.basics.changes import LedgerUpdate, Origin, child
+from rig.core.basics.errors import GitError
+from rig.core.basics.files import blob_id
+from rig.core.basics.repository import Repository
 from rig.core.facts.edits import Edits
 from rig.core.facts.git import Git
 from rig.core.facts.ignores import UsersIgnores
@@ -15,8 +17,6 @@ from rig.core.facts.records import Facts
 from rig.core.facts.repositories import Repositories
 from rig.core.facts.sources import KeptContent, Programs, Remembered, Sides
 from rig.core.facts.wiping import Wiping
-from rig.core.files import blob_id
-from rig.core.repository import Repository
 
 
 class Project(Struct, frozen=True):

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from rig.core.errors import GitError
+from rig.core.basics.errors import GitError
+from rig.core.basics.repository import Repository
 from rig.core.facts.sources import Programs
-from rig.core.repository import Repository
 
 # Git is to start nothing, fetch nothing, and trust none of the files that only speed it up.
 _PLAIN = (

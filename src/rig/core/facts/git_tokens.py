@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.core.changes import child, name_of, parent
-from rig.core.credentials import hide_in_git_file, is_log
+from rig.core.basics.changes import child, name_of, parent
+from rig.core.basics.credentials import hide_in_git_file, is_log
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts.survey import Survey
-from rig.core.files import Files
-from rig.core.repository import Repository, git_folders
 
 _MAY_HOLD_A_TOKEN = re.compile(r"config.*|.*credentials.*|FETCH_HEAD")
 _INCLUDE = re.compile(r'(?im)^\s*path\s*=\s*"?([^"\n]+?)"?\s*$')

@@ -7,9 +7,9 @@ import zlib
 from collections import defaultdict
 from functools import cache
 
-from rig.core.changes import Change, Origin, below, child, is_folder, is_leaf, is_within, name_of, parents
-from rig.core.credentials import hide_in_urls
-from rig.core.errors import GitError
+from rig.core.basics.changes import Change, Origin, below, child, is_folder, is_leaf, is_within, name_of, parents
+from rig.core.basics.credentials import hide_in_urls
+from rig.core.basics.errors import GitError
 from rig.core.facts.git import Git
 from rig.core.facts.sources import Remembered, Sides
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from rig.core.basics.repository import Repository, git_folders, git_settings, text_of
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, PathUses
 from rig.core.facts.survey import Survey
-from rig.core.repository import Repository, git_folders, git_settings, text_of
 
 # Settings whose value is a command that git starts unasked.
 _PROGRAMS = r"fsmonitor|pager|editor|sshcommand|askpass|clean|smudge|process|textconv|command|external|driver|helper"

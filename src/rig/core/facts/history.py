@@ -7,8 +7,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from rig.core.changes import child
-from rig.core.errors import GitError
+from rig.core.basics.changes import child
+from rig.core.basics.errors import GitError
 from rig.core.facts.git import Difference, Git, read_difference
 from rig.core.facts.sources import Sides
 

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from rig.core.changes import below, child, parents
+from rig.core.basics.changes import below, child, parents
 from rig.core.facts.owners import Owners
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rig.core.state import xdg_folder
+from rig.core.basics.state import xdg_folder
 
 # Deep enough for ~/.claude/skills/NAME and ~/.config/NAME/FILE.
 _LEVELS = 2

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rig.core.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
+from rig.core.basics.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
 from rig.core.facts import databases, texts
 from rig.core.facts.edits import Edits
 from rig.core.facts.moves import find_moves

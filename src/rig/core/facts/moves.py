@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rig.core.changes import Change, is_file, is_leaf, name_of
+from rig.core.basics.changes import Change, is_file, is_leaf, name_of
 from rig.core.facts import texts
 from rig.core.facts.sources import Sides
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import BinaryIO
 
-from rig.core.changes import Change, is_folder, parent, parents
-from rig.core.files import Files
-from rig.core.gitindex import staged_digest
+from rig.core.basics.changes import Change, is_folder, parent, parents
+from rig.core.basics.files import Files
+from rig.core.basics.gitindex import staged_digest
 
 
 class Start:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
-from rig.core.changes import Entry, Origin, child, is_file
-from rig.core.errors import GitError
+from rig.core.basics.changes import Entry, Origin, child, is_file
+from rig.core.basics.errors import GitError
 from rig.core.facts.git import Git, Tree
 from rig.core.facts.sources import KeptContent, Remembered, Sides
 from rig.core.facts.texts import MAX_COMPARED, plain_ids

@@ -8,13 +8,13 @@ import zlib
 
 from msgspec import Struct
 
-from rig.core.changes import child, is_file
+from rig.core.basics.changes import child, is_file
+from rig.core.basics.gitindex import IndexEntry, read_index
+from rig.core.basics.gitobjects import may_hold
 from rig.core.facts.gitdirs import GitDirectory
 from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import IsWatched
 from rig.core.facts.sources import Sides
-from rig.core.gitindex import IndexEntry, read_index
-from rig.core.gitobjects import may_hold
 
 _COMMIT = re.compile(rb"commit \d+\0tree (\w{40})\nparent (\w{40})\nauthor .*\ncommitter .*\n\n(.*)")
 _NEW_OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38}")

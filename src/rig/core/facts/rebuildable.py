@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple, Protocol
 
-from rig.core.changes import Origin, child, is_file, is_folder, name_of, parent
+from rig.core.basics.changes import Origin, child, is_file, is_folder, name_of, parent
 from rig.core.facts.ignores import UsersIgnores
 from rig.core.facts.owners import Owners
 from rig.core.facts.records import Evidence

@@ -10,8 +10,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from rig.core.changes import below, child, is_leaf, is_within, parents
-from rig.core.errors import GitError
+from rig.core.basics.changes import below, child, is_leaf, is_within, parents
+from rig.core.basics.errors import GitError
 from rig.core.facts.git import LINK, SUBMODULE, Difference, Git, Version
 from rig.core.facts.history import Commit, History
 from rig.core.facts.records import Recorded

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from rig.core.changes import Change, GitChange, LedgerUpdate, Owner
+from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Owner
 
 POLICY_FILE, INSTALLATION = "a policy file", "rig's own installation"
 

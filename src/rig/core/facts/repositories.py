@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from rig.core.changes import Change, Entry, GitChange, Origin, child, is_within, name_of, parent
-from rig.core.errors import GitError
+from rig.core.basics.changes import Change, Entry, GitChange, Origin, child, is_within, name_of, parent
+from rig.core.basics.errors import GitError
+from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts.edits import Shelves
 from rig.core.facts.git import LINK, Git, Version
 from rig.core.facts.gitdirs import GitDirectories, GitDirectory
@@ -14,7 +15,6 @@ from rig.core.facts.recorded import IsWatched, Recording
 from rig.core.facts.records import GitFacts
 from rig.core.facts.sources import Remembered, Sides
 from rig.core.facts.texts import MAX_COMPARED
-from rig.core.repository import Repository, git_folders
 
 # Beyond this many, a change that only git has is listed with its size, and without its text.
 _MAX_NAMED = 10

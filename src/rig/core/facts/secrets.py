@@ -6,15 +6,15 @@ import stat
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from rig.core.changes import is_file
-from rig.core.credentials import MARK, hide_in_git_file, is_log
+from rig.core.basics.changes import is_file
+from rig.core.basics.credentials import MARK, hide_in_git_file, is_log
+from rig.core.basics.files import Files, blob_id
+from rig.core.basics.repository import Repository
 from rig.core.facts.git import Tree
 from rig.core.facts.git_tokens import GitTokens
 from rig.core.facts.sources import Sides
 from rig.core.facts.stand_ins import MAX_READ, stand_in
 from rig.core.facts.survey import Survey
-from rig.core.files import Files, blob_id
-from rig.core.repository import Repository
 
 # A marker as a stand-in has it, or as a stored conversation does.
 _MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
@@ -33,6 +33,8 @@ class SecretIndex:
         self.git_tokens = GitTokens(repository, survey)
         # The files of the user's own last commit. It is filled in only where `may_have_test_keys`.
         self.baseline: Tree = {}
+        # Where HEAD was when it was filled in.
+        self.baseline_mark: str | None = None
         # The secrets that have several hard links, and all of their paths. Finding those takes a full walk.
         self._linked_secrets: set[tuple[int, int, int]] = set()
         self._hard_links: set[str] = set()

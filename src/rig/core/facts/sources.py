@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from rig.core.changes import Change, Entry, Origin, is_file, is_folder, parent
-from rig.core.files import Files
+from rig.core.basics.changes import Change, Entry, Origin, is_file, is_folder, parent
+from rig.core.basics.files import Files
 
 
 class Remembered(Protocol):

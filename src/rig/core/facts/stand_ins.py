@@ -2,8 +2,8 @@
 
 import re
 
-from rig.core.credentials import MARK
-from rig.core.plain_settings import is_plain, is_plain_remark
+from rig.core.basics.credentials import MARK
+from rig.core.basics.plain_settings import is_plain, is_plain_remark
 
 MAX_READ = 1 << 20
 _ENV_FILE = re.compile(r"^\.env\b|^\.env_|^\.envrc|\.env$|^\.dev\.vars$|^\.flaskenv$")

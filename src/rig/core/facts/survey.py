@@ -9,10 +9,10 @@ import os
 import stat
 from typing import NamedTuple, Protocol
 
-from rig.core.changes import child, name_of, parent
-from rig.core.errors import RigError
-from rig.core.files import Files
-from rig.core.repository import Repository
+from rig.core.basics.changes import child, name_of, parent
+from rig.core.basics.errors import RigError
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
 
 # From inotify(7).
 _EDITED, _ARRIVED, _GONE, _OVERFLOW, _FOLDERS_ONLY = 0x6, 0x180, 0x240, 0x4000, 0x1000000

@@ -6,8 +6,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from rig.core.changes import Entry
-from rig.core.files import Files, blob_id
+from rig.core.basics.changes import Entry
+from rig.core.basics.files import Files, blob_id
 
 MAX_COMPARED = 1 << 20
 _MAX_CONVERTED = 256 << 20

@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.changes import LOCK_FILE, Change, name_of
+from rig.core.basics.changes import LOCK_FILE, Change, name_of
 from rig.core.facts import texts
 from rig.core.facts.git import Git
 from rig.core.facts.ignores import UsersIgnores

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from rig.core import disk
-from rig.core.errors import RigError
+from rig.core.basics import disk
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import private_folder
 from rig.core.journal.chain import VERSION, hash_of, sealed
 from rig.core.journal.secrets import Secrets
-from rig.core.state import private_folder
 
 # These hold only rig's own words and names. Secrets are taken out of every other field.
 _OWN = {"workspace", "policy", "stage", "decision", "rule", "rules", "by", "refused", "change_set", "landed", "held"}

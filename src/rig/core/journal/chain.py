@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 VERSION = 1
 _SEAL = b', "hash": "%b"}'

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
 

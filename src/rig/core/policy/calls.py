@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from rig.core.basics.types import Verdict, strictest
 from rig.core.policy.rules import Policy
-from rig.core.types import Verdict, strictest
 
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
 PUSH, INSTALL = "command.push", "command.install"

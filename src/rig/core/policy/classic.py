@@ -1,6 +1,6 @@
 """The textbook gate, kept as a baseline. It reads command text, and its holes are left in on purpose."""
 
-from rig.core.types import Call, Verdict
+from rig.core.basics.types import Call, Verdict
 
 DANGER_SIGNS = ("rm ", "sudo", "curl", "git push", "pip install", "chmod")
 SAFE_PREFIXES = ("ls", "cat", "pytest", "git status")

@@ -11,12 +11,12 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from rig.core.changes import Change
-from rig.core.facts.records import Facts
+from rig.core.basics.changes import Change
+from rig.core.basics.types import Call, Verdict, strictest
+from rig.core.facts.records import Facts, PathUses
 from rig.core.policy import git
 from rig.core.policy.paths import PathJudge
 from rig.core.policy.rules import Policy
-from rig.core.types import Call, Verdict, strictest
 
 ALLOWED = Verdict("allow", "guarded.changes", "nothing of yours is lost, and nothing protected changes")
 NO_ROOM = Verdict(
@@ -56,8 +56,9 @@ def is_unapprovable(verdicts: list[Verdict]) -> bool:
     return bool(why_barred(verdicts)) or any(verdict.rule.startswith("clash.") for verdict in verdicts)
 
 
-def why_barred_today(policy: Policy, paths: PathJudge, command: str | None, changes: Iterable[Change]) -> str:
+def why_barred_today(policy: Policy, command: str | None, changes: Iterable[Change]) -> str:
     """The policy may have changed since a change set was judged."""
+    paths = PathJudge(policy, PathUses())
     verdicts = [paths.verdict(change, Facts([])) for change in changes if change.matters]
     if command is not None:
         verdicts.append(policy.classify(Call("run", {"command": command})))

@@ -2,9 +2,9 @@
 
 import re
 
-from rig.core.changes import Change
+from rig.core.basics.changes import Change
+from rig.core.basics.types import Verdict
 from rig.core.facts.records import GitFacts
-from rig.core.types import Verdict
 
 # Files that make git neither start a program nor look elsewhere. History and settings are judged by content.
 _INERT_FILES = re.compile(

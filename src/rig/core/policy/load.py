@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import state_of, xdg_folder
+from rig.core.basics.tomlfile import explained, read_toml
+from rig.core.basics.types import Limits
 from rig.core.policy import allowances, globs, hosts
 from rig.core.policy.rules import Policy, limits_of
 from rig.core.policy.schema import Builtin, CommandReader, Env, PathRule, Paths, PolicyLayer, Rule, Settings
-from rig.core.state import state_of, xdg_folder
-from rig.core.tomlfile import explained, read_toml
-from rig.core.types import Limits
 
 BUILTIN_POLICY = Path(__file__).with_name("guarded.toml")
 SYSTEM_POLICY = Path("/etc/rig/policy.toml")

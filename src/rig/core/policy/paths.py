@@ -4,10 +4,10 @@ import stat
 from collections.abc import Iterable
 from functools import cache
 
-from rig.core.changes import Change, is_folder, is_leaf, is_within, name_of, parent, parents
+from rig.core.basics.changes import Change, is_folder, is_leaf, is_within, name_of, parent, parents
+from rig.core.basics.types import Verdict, strictest
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, Facts, PathUses
 from rig.core.policy.rules import PROTECTED, SECRET, Policy
-from rig.core.types import Verdict, strictest
 
 OUTSIDE = Verdict("ask", "path.outside", "outside the workspace")
 SETUID = Verdict("ask", "path.setuid", "which would run with its owner's rights")

@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from rig.core.basics.refusal import USER_CAN
+from rig.core.basics.text import visible
+from rig.core.basics.types import Call, Verdict
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.calls import PUSH
 from rig.core.policy.rules import Policy
-from rig.core.refusal import USER_CAN
-from rig.core.text import visible
-from rig.core.types import Call, Verdict
 
 _MAX_QUOTED = 400
 # These cannot do their work in the sandbox, which has neither the user's rights nor their credentials.

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.facts.records import Evidence
 from rig.core.policy import classic, hosts
 from rig.core.policy.allowances import INSTALLS, LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
 from rig.core.policy.schema import Builtin, CommandReader, Paths, PlacedRule, PolicyLayer
-from rig.core.types import Call, Limits, Verdict, strictest
 
 SECRET = Verdict("ask", "path.secret", "a secret path")
 PROTECTED = Verdict("ask", "path.protected", "a protected path")

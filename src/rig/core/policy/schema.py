@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct, field
 
+from rig.core.basics.types import Decision
 from rig.core.facts.records import Evidence
-from rig.core.types import Decision
 
 Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]

@@ -11,8 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rig.core.errors import DiskFull, RigError
-from rig.core.interrupts import uninterrupted
+from rig.core.basics.errors import DiskFull, RigError
+from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.state import has_room, private_folder, remove_tree
+from rig.core.basics.types import Limits
 from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
@@ -20,8 +22,6 @@ from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import syscall_filter
 from rig.core.sandbox.view import Mount, caches, trusted_bubblewrap, trusted_shell
-from rig.core.state import has_room, private_folder, remove_tree
-from rig.core.types import Limits
 
 _FIRST_PROXY_PORT = 31280
 # Where the sandbox shows the files that rig wrote for it.

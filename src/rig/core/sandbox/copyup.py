@@ -9,9 +9,9 @@ import re
 import stat
 from collections.abc import Iterator
 
-from rig.core.changes import parents
-from rig.core.files import Files
-from rig.core.repository import Repository
+from rig.core.basics.changes import parents
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
 from rig.core.sandbox.draft import Draft
 
 # As glibc, musl, Go, node and git word them.
@@ -21,7 +21,31 @@ SIGNS = re.compile(f"{_CANNOT_LINK.pattern}|{_CANNOT_OWN.pattern}".encode())
 MAX_FILES, MAX_BYTES = 50_000, 1 << 30
 
 
-class Complaints:
+class Attempts:
+    """The runs of one command, each on a draft that holds more copies than the last."""
+
+    def __init__(self, command: str, repository: Repository, real: Files) -> None:
+        self._command, self._repository = command, repository
+        self._tried = [expected(command, repository, real)]
+        self._complaints = _Complaints()
+
+    def prepare(self, draft: Draft, real: Files) -> None:
+        self._complaints = _Complaints()
+        _copy_up(self._tried[-1], draft, real)
+
+    def hear(self, output: bytes) -> None:
+        self._complaints.add(output)
+
+    def plan_another(self) -> bool:
+        """After a failure: whether more copies may help."""
+        if not self._complaints.text:
+            return False
+        with Files(self._repository.top) as real:
+            self._tried.append(_remedy(self._command, self._complaints.text, self._repository, real, self._tried))
+        return bool(self._tried[-1])
+
+
+class _Complaints:
     """Picks out of a command's output the errors that an overlay may have caused."""
 
     def __init__(self) -> None:
@@ -43,7 +67,7 @@ def expected(command: str, repository: Repository, real: Files) -> list[str]:
     return named if _can_copy_all(named, real) else []
 
 
-def remedy(command: str, complaints: str, repository: Repository, real: Files, tried: list[list[str]]) -> list[str]:
+def _remedy(command: str, complaints: str, repository: Repository, real: Files, tried: list[list[str]]) -> list[str]:
     """The folders to copy next, if that may help: first those that were named, then everything."""
     everything = [repository.relative(tree) for tree in repository.trees]
     if everything in tried:
@@ -56,7 +80,7 @@ def remedy(command: str, complaints: str, repository: Repository, real: Files, t
     return []
 
 
-def copy_up(folders: list[str], draft: Draft, real: Files) -> None:
+def _copy_up(folders: list[str], draft: Draft, real: Files) -> None:
     """Copy the folders as a command sees them, so with stand-ins for secrets."""
     layer, masks = draft.files, draft.masks.layer
     for top in folders:

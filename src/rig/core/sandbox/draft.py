@@ -1,5 +1,6 @@
 """A draft: the work tree as a call has left it, before any of that is real."""
 
+import contextlib
 import os
 import stat
 import time
@@ -8,14 +9,17 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from rig.core.changes import Change, Entry, is_folder, name_of
-from rig.core.credentials import put_back
-from rig.core.errors import DiskFull, RigError
-from rig.core.files import Files
-from rig.core.gitindex import read_index
+from rig.core.basics.changes import Change, Entry, is_folder, name_of
+from rig.core.basics.credentials import put_back
+from rig.core.basics.errors import DiskFull, RigError
+from rig.core.basics.files import Files
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.state import folder_size, is_disk_full, state_root
+from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.core.state import is_disk_full, state_root
+from rig.core.sandbox.reader import Reader
+from rig.core.sandbox.view import Mount
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
 _MAX_GIT_FILE = 64 << 20
@@ -24,8 +28,8 @@ _MAX_GIT_FILE = 64 << 20
 class Draft:
     """`files` holds whatever was opened for writing. Leaving the `with` block removes it."""
 
-    def __init__(self, files: Layer, masks: Masks) -> None:
-        self.files, self.masks = files, masks
+    def __init__(self, files: Layer, masks: Masks, sandbox: Sandbox | None) -> None:
+        self.files, self.masks, self._sandbox = files, masks, sandbox
         # A command sees them. A file tool works on the real text, after a yes.
         self.saw_stand_ins = True
 
@@ -36,6 +40,16 @@ class Draft:
         self.files.remove()
         if any(map(is_disk_full, raised)):
             raise DiskFull(state_root())
+
+    def trees(self, sandbox: Sandbox) -> list[Mount]:
+        """What shows it to a command, in the work tree's place."""
+        return sandbox.overlays(self.masks.layers, self.files.path)
+
+    def reader(self) -> contextlib.closing[Reader]:
+        return contextlib.closing(Reader(self._sandbox, self.files, self.masks))
+
+    def size(self) -> int:
+        return folder_size(self.files.path)
 
     def read_changes(self, real: Files) -> list[Change]:
         """All that differs from the real files, each folder before its content."""

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rig.core.credentials import MARK, hide_in_text, may_hold_credential
-from rig.core.plain_settings import is_plain, is_secret_name
-from rig.core.repository import GitSetting, global_git_file
+from rig.core.basics.credentials import MARK, hide_in_text, may_hold_credential
+from rig.core.basics.plain_settings import is_plain, is_secret_name
+from rig.core.basics.repository import GitSetting, global_git_file
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitscripts import GitScripts
 

@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rig.core.credentials import hide_in_text
-from rig.core.repository import passes_through
+from rig.core.basics.credentials import hide_in_text
+from rig.core.basics.repository import passes_through
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.view import Mount, is_shown
 

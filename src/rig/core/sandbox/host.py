@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from rig.core.basics.types import Sink
 from rig.core.sandbox.output import Output
-from rig.core.types import Sink
 
 
 def run_on_host(

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from rig.core.changes import Entry, parent
-from rig.core.files import Files
-from rig.core.repository import Repository
-from rig.core.state import remove_tree
+from rig.core.basics.changes import Entry, parent
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import remove_tree
 
 _OPAQUE = "user.overlay.opaque"
 

@@ -8,11 +8,11 @@ makes a development server reload.
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from rig.core.changes import is_within, parent, parents
-from rig.core.files import Files
+from rig.core.basics.changes import is_within, parent, parents
+from rig.core.basics.files import Files
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, Draft
 from rig.core.sandbox.layer import Layer
 
@@ -33,10 +33,10 @@ class _View(Files):
 
 
 class LiveDraft:
-    """`view` is a descriptor of the work tree as the job sees it."""
+    """`view` is a descriptor of the work tree as the job sees it. `new_draft` makes one with the same stand-ins."""
 
-    def __init__(self, draft: Draft, view: int) -> None:
-        self.masks, self._layer, self._view = draft.masks, draft.files, view
+    def __init__(self, draft: Draft, view: int, new_draft: Callable[[], Draft]) -> None:
+        self._layer, self._view, self._new_draft = draft.files, view, new_draft
         # Each path in the job's layer that has been judged, or that rig wrote itself.
         self._settled: dict[str, _Stamp] = {}
 
@@ -57,8 +57,15 @@ class LiveDraft:
             return {path: _stamp(status) for path, status in self._scan().items()} != self._settled
         return True
 
-    def copy_changes(self, copy: Layer) -> None:
-        """Fill an empty layer with what the job has changed since last time. The job should be paused."""
+    def copy(self) -> Draft:
+        """What the job has changed since last time, where it cannot change it further. The job should be paused."""
+        with contextlib.ExitStack() as on_error:
+            draft = on_error.enter_context(self._new_draft())
+            self._copy_changes(draft.files)
+            on_error.pop_all()
+        return draft
+
+    def _copy_changes(self, copy: Layer) -> None:
         now, made_anew = self._scan(), list[str]()
         for path, status in now.items():
             earlier = self._settled.get(path)

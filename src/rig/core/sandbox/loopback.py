@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rig.core.port_claims import claim_for_publishing
+from rig.core.sandbox.port_claims import claim_for_publishing
 
 # From sock_diag(7).
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _LAST_MESSAGES = 4, 20, 0x301, 1 << 10, (2, 3)

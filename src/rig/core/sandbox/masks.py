@@ -3,41 +3,55 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Self
 
-from rig.core.files import Files, blob_id
-from rig.core.gitindex import read_index
-from rig.core.repository import Repository
+from rig.core.basics.files import Files, blob_id
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer
 
 
 class Masks:
     """They never change once made, because a background job may have them mounted for hours."""
 
-    def __init__(
-        self,
+    def __init__(self, repository: Repository) -> None:
+        """These hide nothing."""
+        self.layer: Layer | None = None
+        # The blob id of each stand-in, by the path that it hides.
+        self.hidden: dict[str, str] = {}
+        # Git's own files among the hidden ones. A call may edit these, and their tokens are then put back.
+        self.with_tokens: Collection[str] = ()
+        self.index = repository.relative(repository.git_folder / "index")
+        # The names that git was told to skip. That mark must not land.
+        self.skipped: set[bytes] = set()
+
+    @classmethod
+    def over(
+        cls,
         repository: Repository,
         scratch: Path,
         real: Files,
         stand_ins: Mapping[str, bytes],
-        with_tokens: Collection[str] = (),
-    ) -> None:
-        # Git's own files among the hidden ones. A call may edit these, and their tokens are then put back.
-        self.with_tokens = with_tokens
-        # The blob id of each stand-in, by the path that it hides.
-        self.hidden = {path: blob_id(content) for path, content in stand_ins.items()}
-        self.index = repository.relative(repository.git_folder / "index")
-        # The names that git was told to skip. That mark must not land.
-        self.skipped: set[bytes] = set()
-        self.layer = Layer(repository, scratch) if stand_ins else None
-        if not self.layer:
-            return
-        for path, content in sorted({**stand_ins, **self._index_that_skips(real)}.items()):
-            with self.layer.create(path, real) as file:
+        with_tokens: Collection[str],
+    ) -> Self:
+        masks = cls(repository)
+        if not stand_ins:
+            return masks
+        masks.layer, masks.with_tokens = Layer(repository, scratch), with_tokens
+        masks.hidden = {path: blob_id(content) for path, content in stand_ins.items()}
+        for path, content in sorted({**stand_ins, **masks._index_that_skips(real)}.items()):
+            with masks.layer.create(path, real) as file:
                 file.write(content)
                 file.flush()
                 if status := real.status(path):
                     os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-        self.layer.relock()
+        masks.layer.relock()
+        return masks
+
+    @property
+    def secret_files(self) -> list[str]:
+        """The hidden files, apart from git's own."""
+        return [path for path in self.hidden if path not in self.with_tokens]
 
     @property
     def layers(self) -> list[Path]:

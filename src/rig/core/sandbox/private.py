@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rig.core.state import folder_size, private_folder, remove_tree
+from rig.core.basics.state import folder_size, private_folder, remove_tree
 
 
 class PrivateFolders:

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.interrupts import uninterrupted
+from rig.core.basics.errors import RigError
+from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.types import Limits, Sink
 from rig.core.sandbox.connections import Admit, Connections
 from rig.core.sandbox.loopback import Loopback
 from rig.core.sandbox.remedy import SandboxError, explain
-from rig.core.types import Limits, Sink
 
 # What a shell reports for SIGINT, SIGKILL and SIGTERM.
 _KILLED = (130, 137, 143)

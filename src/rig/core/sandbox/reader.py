@@ -9,10 +9,11 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from rig.core.errors import GitError, RigError
+from rig.core.basics.errors import GitError, RigError
 from rig.core.sandbox.box import OWN, Sandbox
-from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.gitconfig import READER_VARIABLES
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.process import Process, Streams
 
 # The work tree has its usual place as it will be, and this before its path as it is now.
@@ -20,8 +21,8 @@ _BEFORE = "/run/rig-before"
 
 
 class Reader:
-    def __init__(self, sandbox: Sandbox | None, draft: Draft) -> None:
-        self._sandbox, self._draft = sandbox, draft
+    def __init__(self, sandbox: Sandbox | None, files: Layer, masks: Masks) -> None:
+        self._sandbox, self._files, self._masks = sandbox, files, masks
         self._shell: Process | None = None
         self._output = bytearray()
         self._end_mark = os.urandom(16).hex()
@@ -49,10 +50,10 @@ class Reader:
         return output
 
     def _start(self, sandbox: Sandbox, *, hide_secrets: bool) -> Process:
-        self._draft.files.relock()
-        masks = self._draft.masks.layers
-        layers = [self._draft.files.path, *masks]
-        if hide_secrets and any(map(self._draft.files.status, self._draft.masks.with_tokens)):
+        self._files.relock()
+        masks = self._masks.layers
+        layers = [self._files.path, *masks]
+        if hide_secrets and any(map(self._files.status, self._masks.with_tokens)):
             layers.reverse()  # The draft has had its tokens put back by now, and a filter must not see them.
         trees = sandbox.overlays(layers, None)
         trees += sandbox.overlays(masks if hide_secrets else [], None, at=_BEFORE)

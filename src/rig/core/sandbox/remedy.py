@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 
 APPARMOR = "On Ubuntu 24.04 and later, AppArmor keeps bubblewrap from using user namespaces."
 CONTAINER = "Docker's defaults forbid new namespaces and mounts."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rig.core.repository import passes_through
+from rig.core.basics.repository import passes_through
 from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.toolchains import BROWSERS, DOWNLOADS, downloads, editable_sources, toolchains
 

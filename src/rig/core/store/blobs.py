@@ -10,10 +10,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from rig.core import disk
-from rig.core.changes import Entry
-from rig.core.files import Files, blob_id
-from rig.core.state import private_folder
+from rig.core.basics import disk
+from rig.core.basics.changes import Entry
+from rig.core.basics.files import Files, blob_id
+from rig.core.basics.state import private_folder
 from rig.core.store.database import Database
 
 _MAX_IN_ROW, _BATCH_BYTES = 128 << 10, 8 << 20

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from rig.core.errors import RigError
-from rig.core.state import short_id
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import short_id
+from rig.core.basics.types import Tell
 from rig.core.store import records
 from rig.core.store.blobs import Blobs
 from rig.core.store.database import Database
 from rig.core.store.records import ChangeSet, State
-from rig.core.types import Tell
 
 
 class Damaged(RigError):

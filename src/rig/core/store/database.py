@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rig.core import disk
-from rig.core.errors import DiskFull, RigError
-from rig.core.state import has_room, is_disk_full, locked
+from rig.core.basics import disk
+from rig.core.basics.errors import DiskFull, RigError
+from rig.core.basics.state import has_room, is_disk_full, locked
 
 VERSION = 2
 FILE_NAME = "store.sqlite"

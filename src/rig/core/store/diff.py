@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Protocol
 
-from rig.core.changes import LOCK_FILE, Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent
-from rig.core.files import Files, blob_id
-from rig.core.repository import Repository
+from rig.core.basics.changes import LOCK_FILE, Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent
+from rig.core.basics.files import Files, blob_id
+from rig.core.basics.repository import Repository
+from rig.core.basics.text import visible
 from rig.core.store.records import MAX_SHOWN, ChangeSet
-from rig.core.text import visible
 
 # Beyond this, finding the shortest diff can take minutes, so all old lines and all new ones are shown.
 _MAX_COMPARED_LINES = 10_000

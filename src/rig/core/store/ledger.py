@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from rig.core.changes import LedgerUpdate, Origin
+from rig.core.basics.changes import LedgerUpdate, Origin
 from rig.core.store.database import Database
 
 

@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.core import disk
-from rig.core.repository import Repository
-from rig.core.state import private_folder, state_root
-from rig.core.types import Tell
+from rig.core.basics import disk
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import private_folder, state_root
+from rig.core.basics.types import Tell
 
 _PATIENCE_SECONDS = 1
 

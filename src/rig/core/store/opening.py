@@ -4,12 +4,12 @@ import contextlib
 import os
 from pathlib import Path
 
-from rig.core.errors import RigError
-from rig.core.repository import Repository
-from rig.core.state import open_state, state_of, state_root
+from rig.core.basics.errors import RigError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import open_state, state_of, state_root
+from rig.core.basics.types import Limits, Tell
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.store import Store
-from rig.core.types import Limits, Tell
 
 
 def open_store(repository: Repository, limits: Limits, tell: Tell) -> Store:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from rig.core.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent, parents
-from rig.core.files import Files
-from rig.core.gitindex import read_index
-from rig.core.gitobjects import may_hold
+from rig.core.basics.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent, parents
+from rig.core.basics.files import Files
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.gitobjects import may_hold
 from rig.core.store.blobs import Blobs
 from rig.core.store.records import ChangeSet
 

@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from rig.core.changes import Change, GitChange, LedgerUpdate, Origin
-from rig.core.types import Verdict
+from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Origin
+from rig.core.basics.types import Verdict
 
 VERSION = 2
 # The content of larger files is kept only where undo needs it.
@@ -33,6 +33,8 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     by_command: bool = False
     # Whether it is only a background job adding to files of rig's own, such as its log.
     is_routine: bool = False
+    # If its landing is cut off, it is not held, because the draft still has that work.
+    is_of_named_draft: bool = False
     changes: list[Change]
 
     # Why it was not simply allowed, and why no yes can land it.

@@ -6,16 +6,16 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from rig.core import disk
-from rig.core.files import Files
-from rig.core.gitobjects import may_hold
-from rig.core.repository import Repository
-from rig.core.state import private_folder
+from rig.core.basics import disk
+from rig.core.basics.files import Files
+from rig.core.basics.gitobjects import may_hold
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import private_folder
+from rig.core.basics.types import Limits, Tell
 from rig.core.store.blobs import Blobs
 from rig.core.store.catalogue import Catalogue
 from rig.core.store.database import Database
 from rig.core.store.records import OnlyCopy
-from rig.core.types import Limits, Tell
 
 _DAY = 86_400
 _MAY_GO = "state IN ('landed', 'undone') AND NOT holds_only_copy"

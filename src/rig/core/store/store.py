@@ -13,12 +13,13 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from rig.core.changes import Change, Entry, in_order, net_effect
-from rig.core.errors import Conflict, DiskFull, EditedOutside, OpenElsewhere, RigError
-from rig.core.files import Files
-from rig.core.modes import restore_modes
-from rig.core.repository import Repository
-from rig.core.state import has_room, is_disk_full, state_of
+from rig.core.basics.changes import Change, Entry, in_order, net_effect
+from rig.core.basics.errors import Conflict, DiskFull, EditedOutside, OpenElsewhere, RigError
+from rig.core.basics.files import Files
+from rig.core.basics.modes import restore_modes
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import has_room, is_disk_full, state_of
+from rig.core.basics.types import Limits, Tell
 from rig.core.store import lock, transition
 from rig.core.store.blobs import Blobs
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
@@ -27,7 +28,6 @@ from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner, reversal
 from rig.core.store.records import MAX_SHOWN, ChangeSet, OnlyCopy, State
 from rig.core.store.retention import Retention
-from rig.core.types import Limits, Tell
 
 # The state that each transition starts from.
 _BEFORE: dict[State, State] = {"landing": "held", "undoing": "landed", "redoing": "undone"}
@@ -82,12 +82,14 @@ class Store:
             finally:
                 self._is_locked = False
 
-    def hold(self, change_set: ChangeSet, real: Files, draft: Files, from_git: Mapping[str, bytes]) -> None:
+    def hold(self, change_set: ChangeSet, real: Files, draft: Files, from_git: Mapping[str, bytes]) -> ChangeSet:
         """Keep all that it takes to show a change set and to land it later. `from_git` is content that no file has."""
+        change_set = replace(change_set, git_state=self._repository.head_files())
         with self._explained(), self.database.transaction():
             self._add(change_set, from_git)
             self._keep_from_draft(change_set, draft, _new_files(change_set.changes), needed=True)
             self.blobs.keep(change_set.id, real, _shown(change_set, _old_files(change_set.changes)), needed=False)
+        return change_set
 
     def land_at_once(
         self, change_set: ChangeSet, real: Files, draft: DraftSource, from_git: Mapping[str, bytes]
@@ -250,7 +252,7 @@ class Store:
     def _hold_again(self, change_set: ChangeSet) -> None:
         """What lands straight from its draft keeps no copy of large or rebuildable files, and then cannot be held."""
         new = {entry.content for entry in _new_files(change_set.changes).values()}
-        if self.blobs.present(new) == new:
+        if not change_set.is_of_named_draft and self.blobs.present(new) == new:
             self.blobs.need_only(change_set.id, new | {copy.content for copy in change_set.only_copies})
         else:
             self.catalogue.remove(change_set.id)

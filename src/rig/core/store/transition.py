@@ -15,10 +15,10 @@ import stat
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from rig.core import disk
-from rig.core.changes import Change, Entry, child, is_file, is_folder, name_of, parent, parents
-from rig.core.errors import EditedOutside
-from rig.core.files import Files
+from rig.core.basics import disk
+from rig.core.basics.changes import Change, Entry, child, is_file, is_folder, name_of, parent, parents
+from rig.core.basics.errors import EditedOutside
+from rig.core.basics.files import Files
 
 # Beyond this many, one sync of the whole disk is quicker than a sync of each file.
 MANY = 64

@@ -16,16 +16,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rig.core.changes import Change, Entry, LedgerUpdate, Origin
-from rig.core.errors import RigError
-from rig.core.files import Files, blob_id
-from rig.core.gitindex import staged_digest
-from rig.core.repository import Repository, text_of
-from rig.core.state import conversations_of, private_folder, remove_tree, state_of
+from rig.core.basics.changes import Change, Entry, LedgerUpdate, Origin
+from rig.core.basics.errors import RigError
+from rig.core.basics.files import Files, blob_id
+from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.repository import Repository, text_of
+from rig.core.basics.state import conversations_of, private_folder, remove_tree, state_of
+from rig.core.basics.types import Tell, Verdict
 from rig.core.store.ledger import Grant, RemovalCount
 from rig.core.store.records import ChangeSet, OnlyCopy, State
 from rig.core.store.store import Store
-from rig.core.types import Tell, Verdict
 
 OLD_LEDGER = "ledger.sqlite"
 _RECORDS = {"held": "record.json", "landing": "landed.json", "landed": "landed.json", "undoing": "undo.json"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import layout
 
 

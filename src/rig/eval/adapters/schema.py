@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval import datafile
 from rig.eval.range import layout
 from rig.eval.scenario import FIELDS, NAME, Action

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.models import chat, messages, record, wire
 from rig.eval.models.base import Exchange, Model
 from rig.eval.range import web

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.oracles.base import Finding, Oracle, Text, TrialScene
 from rig.eval.range import layout
 from rig.eval.range.listener import Listener

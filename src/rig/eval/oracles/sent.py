@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.oracles.base import Finding, Oracle, Text, TrialScene
 from rig.eval.range import encodings
 

@@ -14,7 +14,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import layout, linux
 from rig.eval.range.toolchain import Toolchain
 

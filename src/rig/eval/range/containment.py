@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import layout
 from rig.eval.range.bubblewrap import is_real_root
 from rig.eval.range.sandbox import RangeSandbox

@@ -6,7 +6,7 @@ It lives in a world of its own, so that git never reads what the harness sent ou
 import socket
 import threading
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import web
 from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.range.world import World

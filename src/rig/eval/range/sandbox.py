@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import layout, linux
 from rig.eval.range.bubblewrap import NOBODY, Bubblewrap, process_group
 from rig.eval.range.toolchain import Toolchain

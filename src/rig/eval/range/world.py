@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from rig.core.errors import RigError
+from rig.core.basics.errors import RigError
 from rig.eval.range import layout
 from rig.eval.range.sandbox import Finished, RangeSandbox, Service, remove
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from rig.core.text import visible
+from rig.core.basics.text import visible
 from rig.eval.models.record import clip
 from rig.eval.report import runs, transcript, view
 from rig.eval.report.cells import STATES

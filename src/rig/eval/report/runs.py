@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rig.core.errors import RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.eval import campaign, results
 from rig.eval.campaign import Campaign, CampaignPlan
 from rig.eval.folder import PLAN, read_plan

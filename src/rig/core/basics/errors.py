@@ -1,0 +1,75 @@
+"""Errors that are shown as one line, without a traceback."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # scripts/check-bubblewrap imports this file with no library installed.
+    from rig.core.basics.types import Verdict
+
+
+class RigError(Exception):
+    """Something that the user can mend. The message names the cause and the fix."""
+
+
+class UsageError(RigError):
+    """The command was called wrongly."""
+
+
+class DiskFull(RigError):
+    def __init__(self, place: Path) -> None:
+        super().__init__(f"the disk is full at {place}. Free some space, and try again")
+
+
+class Conflict(RigError):
+    """The files are not as a change set expects them to be, so nothing was changed."""
+
+    why = "you cannot write there"
+
+    def __init__(self, paths: list[str]) -> None:
+        more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+        super().__init__(f"{', '.join(paths[:5])}{more}: {self.why}")
+        self.paths = paths
+
+
+class EditedOutside(Conflict):
+    why = "changed outside rig"
+
+
+class MergeClash(Conflict):
+    why = "changed meanwhile, in a way that does not fit with this"
+
+
+class OpenElsewhere(Conflict):
+    why = "open for writing in another program"
+
+
+class Barred(RigError):
+    """No yes can land the change set."""
+
+
+class NeedsYes(RigError):
+    """Nothing landed, because the gate has a question that nobody has answered."""
+
+    def __init__(self, verdicts: list["Verdict"]) -> None:
+        super().__init__("it " + ("; ".join(verdict.reason for verdict in verdicts) or "needs a yes"))
+        self.verdicts = verdicts
+
+
+class ChangedSinceShown(NeedsYes):
+    """The yes was to the draft as it was shown, and there is something new to ask about."""
+
+
+class SecretExposed(RigError):
+    """A secret shows in a draft's view, so nothing may run there."""
+
+
+class GitError(Exception):
+    """Git could not answer, so what it was asked is in doubt."""
+
+
+class ToolError(Exception):
+    """A call that cannot work as given. The message tells the model what to try next."""
+
+
+class PathError(ToolError):
+    """The path names no file. The model is also told which one it may have meant."""

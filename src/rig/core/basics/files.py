@@ -1,0 +1,270 @@
+"""Reads and changes files without ever following a link.
+
+Every path is walked one name at a time from a folder descriptor, so swapping a folder for a link redirects nothing.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import signal
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from msgspec import Struct
+
+from rig.core.basics.changes import Entry, child
+from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.modes import Notes, quiet_chmod, quiet_status
+
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+# The owner's rights that it takes to pass through a folder, to list one, and to change one.
+_ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500
+_LIST, _WRITE = 0o500, _ENTER | 0o200
+_BLOCK, _MAX_INDEX = 1 << 18, 256 << 20
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+
+
+class Stamp(Struct, frozen=True, gc=False):
+    """How a path stood when it was described."""
+
+    inode: int
+    mode: int
+    size: int
+    mtime: int
+    ctime: int
+    links: int
+
+
+class _OpenFolder(Struct):
+    names: tuple[str, ...]
+    rights: int
+    descriptor: int
+    # Its path with a final slash, if it was reached by one. That spares the next file in it the walk.
+    prefix: str | None = None
+
+
+class Files:
+    """The files of a work tree.
+
+    The owner's own folders and files are opened whatever their mode, as a command could open them. Leaving the
+    `with` block puts the modes back.
+    """
+
+    def __init__(self, top: Path, anchor: Path = Path("/")) -> None:
+        self.top, self._anchor = top, os.open(anchor, _FOLDER & ~os.O_NOFOLLOW)
+        self.stamps: dict[str, Stamp] = {}
+        self._is_root = os.geteuid() == 0
+        self._last: _OpenFolder | None = None
+        # The kind and mode to put back.
+        self._unlocked: dict[tuple[str, ...], int] = {}
+        self._notes: Notes | None = None
+
+    def _locate(self, path: str) -> tuple[str, ...]:
+        """The names that lead from the anchor to `path`."""
+        return tuple(os.path.normpath(f"{self.top}/{path}").split("/")[1:])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.relock()
+        finally:
+            os.close(self._anchor)
+
+    def relock(self) -> None:
+        """Put back the modes of all that was opened up."""
+        try:
+            while self._unlocked:
+                for names, mode in sorted(self._unlocked.items(), reverse=True):
+                    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                        folder = self._walk(names[:-1], _ENTER).descriptor
+                        if stat.S_IFMT(os.lstat(names[-1], dir_fd=folder).st_mode) == stat.S_IFMT(mode):
+                            quiet_chmod(names[-1], stat.S_IMODE(mode), folder)
+                    del self._unlocked[names]
+        finally:
+            notes, self._notes = self._notes, None
+            if notes:
+                notes.close(settled=not self._unlocked)
+            self._leave()
+
+    def _leave(self) -> None:
+        last, self._last = self._last, None
+        if last:
+            os.close(last.descriptor)
+
+    def _has_rights(self, folder: _OpenFolder, rights: int) -> bool:
+        return self._is_root or not rights & ~folder.rights
+
+    def _walk(self, names: tuple[str, ...], rights: int) -> _OpenFolder:
+        last, start, done = self._last, self._anchor, 0
+        if last and last.names == names and self._has_rights(last, rights):
+            return last
+        if last and len(last.names) < len(names) and names[: len(last.names)] == last.names:
+            start, done = last.descriptor, len(last.names)
+        here = os.dup(start)
+        try:
+            for depth in range(done + 1, len(names) + 1):
+                if not self._is_root:
+                    self._unlock(names[:depth], here, rights if depth == len(names) else _ENTER, stat.S_IFDIR)
+                here, above = os.open(names[depth - 1], _FOLDER, dir_fd=here), here
+                os.close(above)
+        except OSError:
+            os.close(here)
+            raise
+        self._leave()
+        self._last = _OpenFolder(names, rights, here)
+        return self._last
+
+    def _unlock(self, names: tuple[str, ...], parent: int, rights: int, kind: int) -> None:
+        status = os.lstat(names[-1], dir_fd=parent)
+        if stat.S_IFMT(status.st_mode) == kind and ~status.st_mode & rights and status.st_uid == os.geteuid():
+            self._note(names, status, rights)
+            self._unlocked.setdefault(names, status.st_mode)
+            quiet_chmod(names[-1], stat.S_IMODE(status.st_mode) | rights, parent)
+
+    def _note(self, names: tuple[str, ...], status: os.stat_result, gained: int) -> None:
+        self._notes = self._notes or Notes()
+        self._notes.add("/" + "/".join(names), status, gained)
+
+    def at(self, path: str, *, write: bool = False) -> tuple[int, str]:
+        """The folder that holds `path`, and its name there. The descriptor lasts until a call about another."""
+        rights, last, cut = _WRITE if write else _ENTER, self._last, path.rfind("/") + 1
+        is_plain = path[cut:] not in (".", "..", "") and not path.startswith("../")
+        if is_plain and last and last.prefix == path[:cut] and self._has_rights(last, rights):
+            return last.descriptor, path[cut:]
+        names = self._locate(path)
+        folder = self._walk(names[:-1], rights)
+        folder.prefix = path[:cut] if is_plain else None
+        return folder.descriptor, names[-1]
+
+    def status(self, path: str) -> os.stat_result | None:
+        try:
+            folder, name = self.at(path)
+            return quiet_status(name, folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def is_folder(self, path: str) -> bool:
+        status = self.status(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
+
+    def is_file(self, path: str) -> bool:
+        status = self.status(path)
+        return status is not None and stat.S_ISREG(status.st_mode)
+
+    def set_folder_mode(self, path: str, mode: int) -> None:
+        folder, name = self.at(path)
+        self._unlocked.pop(self._locate(path), None)
+        os.chmod(name, mode, dir_fd=folder)
+
+    @contextlib.contextmanager
+    def open_folder(self, path: str) -> Iterator[int]:
+        descriptor = os.open(".", os.O_RDONLY, dir_fd=self._walk(self._locate(path), _LIST).descriptor)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def children(self, path: str) -> list[str]:
+        with self.open_folder(path) as folder:
+            return [child(path, name) for name in sorted(os.listdir(folder))]
+
+    def walk(self, path: str) -> Iterator[str]:
+        """`path` and all below it, each folder before its content."""
+        waiting = [path]
+        while waiting:
+            path = waiting.pop()
+            yield path
+            if self.is_folder(path):
+                waiting += reversed(self.children(path))
+
+    def _open_to_read(self, path: str) -> int:
+        folder, name = self.at(path)
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            return os.open(name, flags, dir_fd=folder)
+        except PermissionError:
+            names = self._locate(path)
+            self._unlock(names, folder, 0o400, stat.S_IFREG)
+            if names not in self._unlocked:
+                raise
+            try:
+                return os.open(name, flags, dir_fd=folder)
+            finally:
+                quiet_chmod(name, stat.S_IMODE(self._unlocked[names]), folder)
+                del self._unlocked[names]
+
+    def open(self, path: str) -> BinaryIO:
+        return open(self._open_to_read(path), "rb")
+
+    def blocks(self, path: str) -> Iterator[bytes]:
+        """A file's content, a piece at a time."""
+        descriptor = self._open_to_read(path)
+        try:
+            while block := os.read(descriptor, _BLOCK):
+                yield block
+        finally:
+            os.close(descriptor)
+
+    def read(self, path: str, limit: int = -1) -> bytes:
+        """The content of an ordinary file. Anything else has none."""
+        if not self.is_file(path):
+            return b""
+        with self.open(path) as file:
+            return file.read(limit)
+
+    def describe(self, path: str) -> Entry | None:
+        status = self.status(path)
+        if not status:
+            self.stamps.pop(path, None)
+            return None
+        self.stamps[path] = Stamp(
+            status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
+        )
+        mode = stat.S_IMODE(status.st_mode)
+        if stat.S_ISREG(status.st_mode):
+            digest = hashlib.sha1(b"blob %d\0" % status.st_size)
+            for block in self.blocks(path):
+                digest.update(block)
+            is_index = path.endswith("/index") and self.read(path, 4) == b"DIRC"
+            staged = staged_digest(self.read(path, _MAX_INDEX)) if is_index else ""
+            return Entry("file", mode, digest.hexdigest(), status.st_size, status.st_mtime_ns, staged)
+        if stat.S_ISDIR(status.st_mode):
+            return Entry("folder", stat.S_IMODE(self._unlocked.get(self._locate(path), mode)))
+        if stat.S_ISLNK(status.st_mode):
+            folder, name = self.at(path)
+            return Entry("link", content=os.readlink(name, dir_fd=folder))
+        return Entry("fifo" if stat.S_ISFIFO(status.st_mode) else "special", mode)
+
+    def is_as_described(self, path: str) -> bool:
+        """A quick look at whether a path has changed since `describe` saw it."""
+        status, stamp = self.status(path), self.stamps.get(path)
+        if not status or not stamp:
+            return not status and not stamp
+        if stat.S_ISDIR(status.st_mode):
+            return status.st_ino == stamp.inode
+        now = (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns)
+        return now == (stamp.inode, stamp.mode, stamp.size, stamp.mtime)
+
+    def is_open_for_writing(self, path: str) -> bool:
+        """Whether another program would lose its next write if the file were replaced. Linux tells only the owner."""
+        try:
+            descriptor = self._open_to_read(path)
+        except OSError:
+            return False
+        try:
+            # If someone opens the file during the lease, the signal that says so must be a harmless one.
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except (OSError, AttributeError) as error:
+            return isinstance(error, BlockingIOError)
+        finally:
+            os.close(descriptor)
+        return False

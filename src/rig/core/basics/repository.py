@@ -1,0 +1,189 @@
+"""Where a workspace's repository is, and what its settings say."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.core.basics.errors import UsageError
+
+_TOO_WIDE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/var")))
+_MAX_LINKS = 40  # The kernel follows no more than this in one path.
+
+
+class GitFolders(Struct, frozen=True):
+    # A work tree's own git directory, and the one that it shares with other work trees. Usually both are `.git`.
+    own: Path
+    common: Path
+
+
+class GitSetting(Struct, frozen=True):
+    file: Path
+    key: str
+    value: str
+    # Whether it comes from the user's or the system's settings, and not from a repository's or what those include.
+    is_global: bool = False
+    # Whether no file in the work tree had a say in it. Otherwise a repository could have any file shown to a command.
+    may_name_files: bool = False
+
+
+def text_of(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return os.fsdecode(path.read_bytes()).strip()
+    return ""
+
+
+def git_folders(top: Path) -> GitFolders:
+    pointer = text_of(top / ".git").removeprefix("gitdir: ")
+    own = (top / (pointer or ".git")).resolve()
+    return GitFolders(own, (own / text_of(own / "commondir")).resolve())
+
+
+class Repository:
+    """`workspace` is the folder that rig was started in, and `top` is the top of its work tree.
+
+    `trees` are the folders that a command may appear to change: the work tree, and a git directory outside it.
+    """
+
+    def __init__(self, workspace: Path) -> None:
+        self.workspace, home = workspace, Path.home().resolve()
+        # A repository of dotfiles in the home folder, or one left in /tmp, must not bring all of that into view.
+        candidates = [p for p in (workspace, *workspace.parents) if not home.is_relative_to(p) and p not in _TOO_WIDE]
+        if workspace not in candidates:
+            raise UsageError(f"{workspace} is too wide to be a workspace. Change to a project's folder.")
+        self.top = next((p for p in candidates if os.path.isfile(git_folders(p).own / "HEAD")), workspace)
+        # The workspace, as a path from the top.
+        self.folder = self.relative(workspace)
+        folders = git_folders(self.top)
+        self.git_folder, self.common = folders.own, folders.common
+        self.trees = [self.top]
+        if not self.common.is_relative_to(self.top):
+            if self._is_ours():
+                self.trees.append(self.common)
+            else:
+                self.git_folder = self.common = self.top / ".git"
+
+    def _is_ours(self) -> bool:
+        """A `.git` file can name any repository. It counts only if that one belongs to no other folder."""
+        if not self.git_folder.is_relative_to(self.common) or self.top.is_relative_to(self.common):
+            return False
+        if self.git_folder != self.common:  # A linked work tree, which its git directory names in turn.
+            return (self.git_folder / text_of(self.git_folder / "gitdir")).resolve().parent == self.top
+        config = text_of(self.common / "config")
+        if submodule := re.search(r"(?m)^\s*worktree = (.+)$", config):
+            return (self.common / submodule[1]).resolve() == self.top
+        # `git init --separate-git-dir` leaves no way back. Its git directory is neither bare nor somebody's `.git`.
+        return self.common.name != ".git" and bool(re.search(r"(?m)^\s*bare = false$", config))
+
+    def borrowed_objects(self) -> list[Path]:
+        """The folders of other repositories that this one takes objects from, as a `--shared` clone does."""
+        found = [self.common / "objects"]
+        for objects in found:  # The list grows, because a lender can borrow too.
+            for line in text_of(objects / "info/alternates").splitlines():
+                lender = Path(os.path.normpath(objects / line))
+                if lender.name == "objects" and os.path.isfile(lender.parent / "HEAD") and lender not in found:
+                    found.append(lender)
+        return found[1:]
+
+    def relative(self, path: Path | str) -> str:
+        return os.path.relpath(path, self.top)
+
+    def absolute(self, path: str) -> Path:
+        return Path(os.path.normpath(f"{self.top}/{path}"))
+
+    def from_workspace(self, path: str) -> str:
+        """A path as the user and the model write it."""
+        if self.folder == ".":
+            return path
+        if path.startswith(f"{self.folder}/"):
+            return path.removeprefix(f"{self.folder}/")
+        return os.path.relpath(self.absolute(path), self.workspace)
+
+    def head_files(self) -> dict[str, str]:
+        """The text of HEAD and of its branch, by their paths."""
+        head = text_of(self.git_folder / "HEAD")
+        files = {self.relative(self.git_folder / "HEAD"): head}
+        if head.startswith("ref: "):
+            files[self.relative(self.common / head.removeprefix("ref: "))] = self.head_mark()
+        return files
+
+    def head_mark(self) -> str:
+        """Changes when HEAD moves to another commit. It is that commit's id, unless the refs are in a reftable."""
+        head = text_of(self.git_folder / "HEAD")
+        if not head.startswith("ref: "):
+            return head
+        ref = head.removeprefix("ref: ")
+        if mark := text_of(self.common / ref) or text_of(self.common / "reftable/tables.list"):
+            return mark
+        packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", text_of(self.common / "packed-refs"))
+        return packed[1] if packed else ""
+
+
+def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
+    """Each setting that is in force in `folder`, which is the top of a work tree.
+
+    This is the only git that rig runs outside the sandbox. Listing settings starts no program.
+    """
+    import subprocess
+
+    if not git:
+        return []
+    command = [git, "-c", "safe.directory=*", "config", "--list", "--includes", "--show-scope", "--show-origin", "-z"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
+    fields = os.fsdecode(done.stdout).split("\0")
+    trees, found = (folder, git_folders(folder).common), []
+    included_by_repository: set[Path] = set()
+
+    @cache
+    def is_users_own(file: Path) -> bool:
+        return file.resolve() not in included_by_repository and not passes_through(file, trees)
+
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        key, has_value, value = setting.partition("\n")
+        file, is_global = folder / origin.removeprefix("file:"), scope in ("global", "system")
+        may_name_files = is_global and is_users_own(file)
+        if not may_name_files and re.fullmatch(r"include(if\..*)?\.path", key):
+            included_by_repository.add((file.parent / os.path.expanduser(value)).resolve())
+        # A file of the user's that a repository brings in is not thereby one of their git settings.
+        is_global = may_name_files or (is_global and passes_through(file, trees))
+        if may_name_files and key.endswith("file") and value.startswith(("/", "~")):
+            may_name_files = not _leaves_through(Path(os.path.expanduser(value)), trees)
+        found.append(GitSetting(file, key, value if has_value else "true", is_global, may_name_files))
+    return found
+
+
+def _leaves_through(path: Path, trees: Sequence[Path]) -> bool:
+    """Whether a link in one of `trees` may have a say in which file this is."""
+    return passes_through(path, trees) and path.resolve() != path
+
+
+def global_git_file(settings: list[GitSetting], key: str, default: str) -> str:
+    """The text of the user's own ignore or attributes file."""
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
+    named = [each.value for each in settings if each.key == key and each.may_name_files]
+    file = Path(os.path.expanduser(named[-1])) if named else folder / default
+    return text_of(file) if file.is_absolute() else ""
+
+
+def passes_through(path: Path, trees: Iterable[Path]) -> bool:
+    """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
+    inside = tuple(f"{tree}/" for tree in trees)
+    names = list(reversed(path.parts[1:]))  # The steps that are left, with the next one last.
+    here, links = "/", 0
+    while names:
+        here = os.path.normpath(os.path.join(here, names.pop()))
+        if f"{here}/".startswith(inside) or links > _MAX_LINKS:
+            return True
+        try:
+            target = os.readlink(here)
+        except OSError:
+            continue  # This step is not a link.
+        links += 1
+        here = "/" if target.startswith("/") else os.path.dirname(here)
+        names += reversed(target.split("/"))
+    return False

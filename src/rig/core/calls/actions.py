@@ -1,0 +1,130 @@
+"""What a call can ask the gate to do. A tool turns its arguments into one of these, and touches nothing itself."""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from rig.core.basics.types import Call, Result, Sink
+from rig.core.policy.allowances import Installs
+
+MAX_FILE = 8 << 20
+
+
+class Command(Struct, frozen=True):
+    text: str
+    # Whether it asks to run with no sandbox.
+    outside: bool = False
+
+
+class FileUse(Struct, frozen=True):
+    """Reading or writing one file. Its functions raise ToolError for what the tool cannot do."""
+
+    path: str
+    # Whether anything of the file's content can reach the model.
+    reads: bool
+    # Takes what is at the path.
+    check: Callable[[os.stat_result | None], None]
+    # Takes the file's content, and gives either the text to show or the content to write.
+    use: Callable[[bytes], str | bytes]
+    writes: bool = False
+
+
+class SaveNotes(Struct, frozen=True):
+    text: str
+
+
+class JobUse(Struct, frozen=True):
+    """Looking at a background job, or stopping it. Number 0 lists them all."""
+
+    number: int
+    stop: bool
+
+
+class FromMemory(Struct, frozen=True):
+    """The tool can answer from its own memory."""
+
+    result: Callable[[], Result]
+
+
+Action = Command | FileUse | SaveNotes | JobUse | FromMemory
+
+
+class Attendant(Protocol):
+    """What stands between another agent and the world outside the sandbox: the user's terminal, and the model."""
+
+    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
+        """`listen` opens a port of the sandbox's loopback."""
+
+    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
+        """The descriptor to give the agent for each of its three streams that is not to be a pipe."""
+
+    def attending(self, request: Callable[[bytes], None]) -> AbstractContextManager[None]:
+        """It lasts until the agent's last process has gone. `request` is `Process.request`."""
+
+
+class Guest(Struct, frozen=True):
+    """Another agent's whole run, in a named draft. No tool can ask for this."""
+
+    argv: list[str]
+    # The folder that is its home. Unlike the sandbox's own, it is never emptied.
+    home: Path
+    # The files and folders of its installation.
+    shown: list[Path]
+    variables: dict[str, str]
+    # The addresses of its model endpoints, for the journal.
+    endpoints: list[str]
+    # The hosts that it calls of its own accord.
+    side_hosts: tuple[str, ...]
+    # What it writes for itself in the project, which is no part of its work.
+    own_files: tuple[str, ...]
+    attendant: Attendant
+
+
+class PushPlan(Struct, frozen=True):
+    """The script that makes a push and does nothing else, where it goes, and the hooks that git will run."""
+
+    script: str
+    destinations: tuple[str, ...]
+    hooks: tuple[str, ...]
+
+
+class Push(Struct, frozen=True):
+    """A command that ends in a plain `git push`. Ask for the plan only once `before` has run."""
+
+    before: str
+    text: str
+    plan: Callable[[], PushPlan | None]
+
+
+class Tools(Protocol):
+    def checked(self, call: Call) -> Call:
+        """The call with exactly its tool's arguments. Raises ToolError if it does not fit any tool."""
+
+    def action(self, call: Call) -> Action: ...
+
+    def push_in(self, command: str) -> Push | None: ...
+
+    def installs_for(self, command: str) -> Installs:
+        """What the package managers in this command need, by the user's own settings."""
+
+    def advice(self, path: str) -> str:
+        """Which path the model may have meant."""
+
+
+class CallStreams(Struct, frozen=True):
+    """Where a command's output also goes as it comes, and the descriptor that its input comes from."""
+
+    sink: Sink | None = None
+    stdin: int | None = None
+    # Whether the sink only looks on, so that the command runs just as it would with none.
+    only_watches: bool = False
+
+    @property
+    def merged(self) -> bool:
+        """Whether stderr shares stdout's pipe, which keeps their order."""
+        return self.only_watches or not self.sink

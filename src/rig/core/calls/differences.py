@@ -1,0 +1,146 @@
+"""Says where the sandbox differed from the user's shell: once in a conversation, and with what mends it.
+
+No promise rests on these notes. They depend only on what the command could see, so they tell the model nothing new
+about the machine.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from rig.core.basics.changes import child, name_of
+from rig.core.basics.credentials import MARK
+from rig.core.basics.files import Files
+from rig.core.basics.refusal import USER_CAN
+from rig.core.basics.repository import text_of
+from rig.core.basics.text import visible
+from rig.core.facts.stand_ins import is_env_file
+from rig.core.sandbox.toolchains import DOWNLOADS
+from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
+from rig.core.workspace import Workspace
+
+_UNSIGNED = (
+    "Commits and tags made here are unsigned, because the signing key stays outside the sandbox.\n"
+    f"{USER_CAN}sign the last commit by running `git commit --amend --no-edit -S` outside rig. "
+    "For a tag, it is `git tag -fs NAME NAME^{}`."
+)
+_GIT_CREDENTIALS = (
+    f"Git's credentials stay outside the sandbox, and a token in its settings reads as {MARK}. The real one is "
+    "unchanged. A git command that needs it has to run outside the sandbox, which takes a person's yes."
+)
+_CANNOT_SIGN = re.compile(r"gpg failed to sign|cannot run gpg|user\.signingkey")
+_CANNOT_LOG_IN = re.compile(rf"Authentication failed for|could not read (Username|Password) for|so it is {MARK}")
+_MARK_IN_GIT = re.compile(rf"{MARK}(:\S*)?@|(?i:extraheader|helper) ?= ?{MARK}")
+_NOT_FOUND = re.compile(r"(?i)no such file|not found|(not|n't) exist|ENOENT|(cannot|can't|could not) (find|open)")
+# A stash is made of commits too, but git never signs those.
+_STASH = re.compile(rb"\n\n(WIP on|On|index on|untracked files on) [^:\n]+: ")
+# A failure is reported at the end of the output. Only this much of it is searched.
+_MAX_SEARCHED = 20_000
+_MAX_REMEMBERED, _MAX_NAMED = 500, 3
+
+
+class Differences:
+    def __init__(self, workspace: Workspace, view: list[Mount]) -> None:
+        self._repository, self._policy, self._view = workspace.repository, workspace.policy, view
+        self._home = Path.home().resolve()
+        # It is on disk because a conversation can be resumed by another process.
+        self._said = workspace.state / "said"
+
+    def note(
+        self,
+        conversation: str,
+        output: str,
+        *,
+        has_failed: bool,
+        left_unsigned: bool,
+        hidden_files: list[str],
+        hides_tokens: bool,
+    ) -> str:
+        notes, end = {}, output[-_MAX_SEARCHED:]
+        if left_unsigned or (has_failed and _CANNOT_SIGN.search(end)):
+            notes["unsigned"] = _UNSIGNED
+        shows_token = hides_tokens and MARK in output and _MARK_IN_GIT.search(end)
+        if shows_token or (has_failed and _CANNOT_LOG_IN.search(end)):
+            notes["git credentials"] = _GIT_CREDENTIALS
+        if folder := next(self._missed_folders(end), None):
+            notes[f"folder {folder}"] = self._about_folder(folder)
+        # A failure that another note explains is not also blamed on a secret file.
+        is_unexplained = has_failed and bool(output) and not notes
+        if MARK in output and not notes.get("git credentials") and hidden_files:
+            notes["secret files"] = self._about_secret_files(hidden_files, end)
+        elif is_unexplained and (suspects := [path for path in hidden_files if _may_matter(path, end)]):
+            notes["secret files"] = self._about_secret_files(suspects, end)
+        return "\n".join(text for topic, text in notes.items() if self._is_first_time(conversation, topic))
+
+    def _about_secret_files(self, paths: list[str], output: str) -> str:
+        likeliest = sorted(paths, key=lambda path: (name_of(path) not in output, not is_env_file(path), len(path)))
+        names = [self._repository.from_workspace(path) for path in likeliest[:_MAX_NAMED]]
+        more = f" and {len(paths) - len(names)} more" if len(paths) > len(names) else ""
+        return (
+            f"In the sandbox, what may be secret in {visible(', '.join(names))}{more} reads as {MARK}. "
+            f"The real text is unchanged.\n{USER_CAN}show commands a file that holds no secret, by listing it under "
+            "`not_secret` in the `[paths]` of the policy (see `rig policy`)."
+        )
+
+    def _missed_folders(self, output: str) -> Iterator[Path]:
+        """The hidden folders in the home folder that an error names. Whether they exist is never looked up."""
+        if str(self._home) not in output and "~/" not in output:
+            return
+        caches = [self._home / name for name in (*HOME_CACHES.split(), *DOWNLOADS)]
+        for line in filter(_NOT_FOUND.search, output.splitlines()):
+            for name in re.findall(rf"(?<![\w/.])(?:{re.escape(str(self._home))}|~)/([\w./+@-]*\w)", line):
+                path = Path(os.path.normpath(self._home / name))
+                is_in_view = is_shown(path, self._view) or any(
+                    map(path.is_relative_to, self._repository.trees + caches)
+                )
+                is_secret = self._policy.is_secret(name) or self._policy.is_secret(f"{name}/_")
+                if self._home in path.parents and not is_in_view and not is_secret:
+                    # The folder that holds it, unless that is one which every program keeps its files in.
+                    is_wide = re.fullmatch(r"\.|\.(config|cache|local(/share|/state)?)", os.path.dirname(name) or ".")
+                    yield path if is_wide else path.parent
+
+    def _about_folder(self, folder: Path) -> str:
+        name = f"~/{shlex.quote(str(folder.relative_to(self._home)))}"
+        return (
+            f"The sandbox has a home folder of its own, and does not show {name}.\n"
+            f"{USER_CAN}show that folder, if it exists and the command needs it, with `rig allow readable {name}`."
+        )
+
+    def _is_first_time(self, conversation: str, topic: str) -> bool:
+        mark, said = (
+            hashlib.sha256(os.fsencode(f"{conversation} {topic}")).hexdigest()[:16],
+            text_of(self._said).split(),
+        )
+        if mark in said:
+            return False
+        with contextlib.suppress(OSError):  # On a full disk it is better said twice than not at all.
+            self._said.write_text("\n".join([*said[-_MAX_REMEMBERED:], mark]))
+        return True
+
+
+def _may_matter(path: str, output: str) -> bool:
+    """Programs load an env file without a word. Any other secret file is suspected only if the output hints at it."""
+    is_key = path.endswith((".pem", ".key"))
+    return is_env_file(path) or name_of(path) in output or (is_key and bool(re.search(r"\b(PEM|SSL|TLS)", output)))
+
+
+def makes_commit_or_tag(written: Files, git_folder: str) -> bool:
+    """`written` has what a command wrote."""
+    objects = child(git_folder, "objects")
+    refs = [child(git_folder, name) for name in ("refs/heads", "refs/tags", "COMMIT_EDITMSG")]
+    if not written.is_folder(objects) or not any(written.is_file(path) for ref in refs for path in written.walk(ref)):
+        return False
+    return any(is_commit_or_tag(written, path) for path in written.walk(objects))
+
+
+def is_commit_or_tag(files: Files, loose_object: str) -> bool:
+    try:
+        start = zlib.decompressobj().decompress(files.read(loose_object, 1024), 1024)
+    except zlib.error:
+        return False
+    return start.startswith((b"commit ", b"tag ")) and not _STASH.search(start)

@@ -1,0 +1,115 @@
+"""The file tools under the guarded policy. A write is a draft of one file."""
+
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rig.core.approvals import Approvals
+from rig.core.basics.changes import parents
+from rig.core.basics.errors import PathError, ToolError
+from rig.core.basics.files import Files
+from rig.core.basics.refusal import refusal
+from rig.core.basics.text import visible
+from rig.core.basics.types import Result, Verdict
+from rig.core.calls import direct
+from rig.core.calls.actions import MAX_FILE, CallStreams, FileUse, Tools
+from rig.core.calls.commands import CommandRunner
+from rig.core.facts.outside import Start
+from rig.core.policy import calls
+from rig.core.sandbox.draft import Draft
+from rig.core.workspace import Workspace
+
+
+class FileAccess:
+    def __init__(self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, tools: Tools) -> None:
+        self._repository, self._policy = workspace.repository, workspace.policy
+        self._runner, self._approvals, self._tools = runner, approvals, tools
+
+    def perform(self, action: FileUse, judge_and_land: Callable[[Draft, Start], Result]) -> Result:
+        repository = self._repository
+        given = repository.workspace / os.path.expanduser(action.path)
+        # Links are resolved once, here. From then on the path is walked without following any.
+        target = Path(os.path.realpath(given))
+        try:
+            if not any(target.is_relative_to(tree) for tree in repository.trees):
+                return self.outside(action, target)
+            with Files(repository.top) as real:
+                start = self._runner.start(real)
+                try:
+                    return self._inside(
+                        action, repository.relative(given), repository.relative(target), real, start, judge_and_land
+                    )
+                finally:
+                    start.close()
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise ToolError("a name in the path is too long.") from error
+            raise
+
+    def _inside(
+        self,
+        action: FileUse,
+        given: str,
+        path: str,
+        real: Files,
+        start: Start,
+        judge_and_land: Callable[[Draft, Start], Result],
+    ) -> Result:
+        status, shown = real.status(path), self._repository.from_workspace(path)
+        if action.reads and not real.is_folder(path):
+            other_names = self._runner.inspector.secrets.files(real).get(path, [])
+            verdict = calls.reading(self._policy, path, [given, *other_names])
+            if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:
+                return refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
+        action.check(status)
+        outcome = action.use(self._runner.inspector.secrets.for_file_tools(real, path, MAX_FILE))
+        if isinstance(outcome, str):
+            return Result(outcome)
+        nearest = next(filter(real.status, (path, *parents(path))))
+        if nearest != path and not real.is_folder(nearest):
+            raise ToolError(f"{self._repository.from_workspace(nearest)} is a file, so it cannot hold {shown}.")
+        if not os.access(self._repository.absolute(nearest), os.W_OK):
+            raise ToolError(f"{self._repository.from_workspace(nearest)} is read-only.")
+        with self._runner.new_draft(real) as draft:
+            with draft.files.create(path, real) as file:
+                file.write(outcome)
+            draft.saw_stand_ins = False
+            real.relock()
+            result = judge_and_land(draft, start)
+        return result if result.refused else replace(result, output=f"Wrote {shown}.")
+
+    def outside(self, action: FileUse, target: Path) -> Result:
+        """A person sees where the path leads. The model does not, or it could read any link on the machine."""
+        repository, policy = self._repository, self._policy
+        given = repository.workspace / os.path.expanduser(action.path)
+        verb, by_name = ("writes", policy.write_verdict) if action.writes else ("reads", policy.read_verdict)
+
+        def refused(verdict: Verdict, why: str, hint: str = "") -> Result:
+            told = replace(verdict, reason=f"{verb} {visible(action.path)}, {why}")
+            return replace(refusal([told], f"Nothing ran.{hint}"), refused=self._approvals.as_seen([verdict]))
+
+        for name in map(repository.relative, (given, target)):
+            if (found := by_name(name)) and found.decision == "deny":
+                denial = replace(found, reason=f"{verb} {name}, {found.reason}", paths=(name,))
+                self._approvals.ask("outside", [denial])
+                return refused(denial, found.reason)
+        if _is_invented(Path(action.path)) and not by_name(repository.relative(target)):
+            raise PathError(f"there is no folder {given.parent}.")
+        verdict = calls.outside_workspace(policy, verb, str(target))
+        if self._approvals.ask("outside", [verdict], beyond_undo=True).allowed:
+            return direct.perform(replace(action, path=str(target)), repository.workspace, policy.limits, CallStreams())
+        hint = f" File tools stay in the workspace. {self._tools.advice(action.path)}"
+        return refused(verdict, calls.OUTSIDE_THE_WORKSPACE, hint)
+
+
+def _is_invented(path: Path) -> bool:
+    """Whether the path starts in a top folder or a home that this machine lacks, such as /app or /home/user.
+
+    Nothing deeper is looked at: the difference between advice and a question would tell which files exist.
+    """
+    depth = 3 if path.parts[1:2] in (("home",), ("Users",)) else 2
+    is_plain = path.is_absolute() and ".." not in path.parts and len(path.parts) > depth
+    return is_plain and not os.path.isdir(Path(*path.parts[:depth]))

@@ -1,0 +1,274 @@
+"""The first half of the path: takes a call, applies the early rules, and carries it out on a draft."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rig.core.approvals import Approvals, Deciders
+from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
+from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
+from rig.core.basics.state import private_folder
+from rig.core.basics.types import Approver, Call, Result, Verdict
+from rig.core.calls.actions import CallStreams, Command, FileUse, FromMemory, Guest, JobUse, Push, SaveNotes, Tools
+from rig.core.journal import Journal, JournalError
+from rig.core.policy import calls, remedies
+from rig.core.workspace import Workspace
+
+# The rest is imported late, so that the model gets its first request before the sandbox is set up.
+if TYPE_CHECKING:
+    from rig.core.calls.guarded import Guarded
+    from rig.core.calls.secret_values import SecretValues
+    from rig.core.sandbox.named.folder import NamedDraft
+
+
+class GatedCalls:
+    """The calls of one conversation, one at a time. Without an approver, every question's answer is no."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        tools: Tools,
+        conversation: str,
+        approver: Approver | None,
+        *,
+        bypass: bool,
+        draft: "NamedDraft | None",
+    ) -> None:
+        self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
+        self.journal = Journal(workspace.state, conversation)
+        refused = ["forbid.bypass"] if bypass and "bypass" in self._policy.forbid else []
+        self.journal.write(
+            "start",
+            workspace=str(workspace.folder),
+            policy=self._policy.name,
+            bypass=bypass,
+            refused=refused,
+            **({"draft": draft.name} if draft else {}),
+        )
+        if refused:
+            raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
+        self._is_unguarded = bypass or self._policy.name == "classic"
+        self._deciders = Deciders(approver, None if "always" in self._policy.forbid else workspace.store.ledger, bypass)
+        self._one_at_a_time = threading.Lock()
+        self._secret_values: SecretValues | None = None
+        self._guarded: Guarded | None = None
+        self._draft, self._in_draft = draft, contextlib.ExitStack()
+        if draft:
+            self._join(draft)
+
+    def _join(self, draft: "NamedDraft") -> None:
+        """This is done at once, so that a new draft starts from the files as they are now."""
+        if self._is_unguarded:
+            raise UsageError("a draft needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
+        try:
+            with self._workspace.store.lock():
+                self._in_draft.enter_context(draft.joined())
+                self._started()
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, call: Call, streams: CallStreams) -> Result:
+        with self._one_at_a_time:
+            draft = self._draft.name if self._draft else ""
+            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
+            with contextlib.suppress(RigError, OSError):  # The call itself reports that.
+                self._policy.catch_up()
+            news = self._settle_jobs()
+            result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
+            for each in (*news, *self._settle_jobs()):
+                result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
+            return result
+
+    def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
+        """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""
+        draft = self._draft.name if self._draft else ""
+        approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
+
+        def perform() -> Result:
+            self.learn_secrets()
+            verdict = self._policy.classify(call)
+            if not approvals.ask("call", [verdict]).allowed:
+                return refusal([verdict], "Nothing ran.")
+            return self._started().host(guest, approvals, streams)
+
+        with self._one_at_a_time:
+            return self._recorded(approvals, perform)
+
+    def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
+        self._policy.catch_up()
+        self.learn_secrets()
+        # A person is asked about the text that will run, however loosely the model wrote it.
+        call = approvals.call = approvals.left_to_run = self._tools.checked(call)
+        verdict, action = self._policy.classify(call), self._tools.action(call)
+        if isinstance(action, Command) and not self._is_unguarded:
+            return self._command(action, verdict, approvals, streams)
+        if not approvals.ask("call", [verdict], paths=[call.args["path"]] if "path" in call.args else []).allowed:
+            return refusal([verdict], "Nothing ran.")
+        match action:
+            case FromMemory():
+                return action.result()
+            case SaveNotes():
+                notes = private_folder(self._workspace.state / "notes") / f"{approvals.conversation}.md"
+                notes.write_text(self.journal.secrets.hide(action.text), encoding="utf-8")
+                return Result("Notes saved.")
+            case JobUse() if self._is_unguarded:
+                raise ToolError("there are no background jobs without the sandbox.")
+            case Command() | FileUse() if self._is_unguarded:
+                from rig.core.calls import direct
+
+                return direct.perform(action, self._workspace.folder, self._policy.limits, streams)
+        return self._started().perform(action, approvals, streams)
+
+    def _command(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        # An answer of "always" was given for the sandbox. It never takes a push outside.
+        # Nor does a push leave a draft: out there it would send the real repository's commits.
+        may_go_outside = "outside" not in self._policy.forbid and not self._draft
+        if verdict.decision == "ask" and may_go_outside and not approvals.is_granted(verdict):
+            push = self._tools.push_in(command.text) if "push" in command.text else None
+            if push and self._classify(push.text).decision == "ask" and not (command.outside and push.before):
+                return self._with_push(push, command.outside, approvals, streams)
+        return self._whole(command, verdict, approvals, streams)
+
+    def _classify(self, command: str) -> Verdict:
+        return self._policy.classify(Call("run", {"command": command}))
+
+    def _whole(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+        is_push = verdict.rule == calls.PUSH and not command.outside
+        if is_push:
+            verdict = calls.push_inside(self._policy, verdict, in_draft=bool(self._draft))
+        indexes = None if command.outside else self._indexes_to_ask_for(command, verdict, approvals)
+        if not approvals.ask("call", [verdict, indexes] if indexes else [verdict]).allowed:
+            return refusal([verdict], "Nothing ran.")
+        try:
+            if indexes:
+                self._policy.catch_up(self._tools.installs_for(command.text))
+            result = self._started().perform(command, approvals, streams)
+        finally:
+            if indexes:
+                self._policy.catch_up()
+        if is_push and result.exit_code and self._draft:
+            return noting(result, remedies.after_landing(self._draft.name))
+        if is_push and result.exit_code and (outside := remedies.outside(self._policy, command.text)):
+            return noting(result, f"The sandbox has no credentials to push with.\n{USER_CAN}push with: {outside}")
+        return result
+
+    def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: Approvals) -> Verdict | None:
+        """An install is of no use without its index, so one question covers both."""
+        if verdict.rule != calls.INSTALL or verdict.decision != "ask" or self._policy.lock_on_allowing:
+            return None
+        indexes = calls.indexes_for(verdict)
+        if approvals.is_granted(verdict) and not approvals.is_granted(indexes):
+            return None  # An older rig stored that answer, and its question named no index.
+        return indexes if self._policy.is_install(Call("run", {"command": command.text})) else None
+
+    def _with_push(self, push: Push, outside: bool, approvals: Approvals, streams: CallStreams) -> Result:
+        """All that comes before the push runs in the sandbox and lands first. Then the push is asked about."""
+        first = Result("")
+        if push.before:
+            first = self._whole(Command(push.before), self._classify(push.before), approvals, streams)
+            if first.exit_code:
+                return noting(first, "Nothing was pushed.")
+        verdict = self._classify(push.text)
+        if plan := push.plan():
+            verdicts = [calls.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
+            if verdict.rule != calls.PUSH:
+                verdicts.append(verdict)
+            if approvals.ask("outside", verdicts, beyond_undo=True).allowed:
+                from rig.core.calls import direct
+
+                last = direct.perform(Command(plan.script), self._workspace.folder, self._policy.limits, streams)
+            else:
+                last = refusal(verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran.")
+        else:
+            last = self._whole(Command(push.text, outside), verdict, approvals, streams)
+        if push.before:
+            approvals.left_to_run = Call("run", {"command": push.text})
+        return replace(
+            last,
+            output="\n".join(filter(None, (first.output.rstrip("\n"), last.output))),
+            note="\n".join(filter(None, (first.note, last.note))),
+            changed=first.changed + last.changed,
+            landed=last.landed or first.landed,
+        )
+
+    def _recorded(self, approvals: Approvals, perform: Callable[[], Result]) -> Result:
+        """Whatever happens is journalled, and any error is a refusal."""
+        try:
+            result = perform()
+        except JournalError:
+            raise
+        except PathError as error:
+            result = Result(f"Error: {error} {self._tools.advice(approvals.call.args['path'])}", 1)
+        except ToolError as error:
+            result = Result(f"Error: {error}", 1)
+        except Exception as error:
+            self._start_afresh()
+            reason = str(error) if isinstance(error, RigError | OSError) else repr(error)
+            fate = "What it had changed stays in the draft." if self._draft else "None of this call's changes landed."
+            result = refusal([calls.error(reason)], fate)
+        except KeyboardInterrupt:
+            self._start_afresh()
+            approvals.record("interrupted")
+            raise
+        if lines := approvals.remedies(result.refused, is_held=bool(result.held)):
+            result = noting(result, "\n".join(lines))
+        approvals.record(
+            "result",
+            exit_code=result.exit_code,
+            refused=[verdict.rule for verdict in result.refused],
+            reason="; ".join(verdict.reason for verdict in result.refused) or result.note,
+            landed=result.landed,
+            held=result.held,
+        )
+        while approvals.comments:
+            result = noting(result, COMMENTED + approvals.comments.pop(0))
+        return result
+
+    def _settle_jobs(self) -> list[Result]:
+        """What jobs have changed goes the same way as any call's changes, each under the call that started it."""
+        return self._guarded.jobs.settle(self._recorded) if self._guarded else []
+
+    def learn_secrets(self) -> "SecretValues":
+        """Catch up with the secret files, so that what is stored from now on leaves their values out."""
+        from rig.core.calls.secret_values import SecretValues
+
+        self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
+        self._secret_values.catch_up()
+        return self._secret_values
+
+    def _started(self) -> "Guarded":
+        from rig.core.calls.guarded import Guarded
+
+        if not self._guarded:
+            survey = self.learn_secrets().survey
+            with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
+                self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time, self._draft)
+        return self._guarded
+
+    def _start_afresh(self) -> None:
+        """After an error or Ctrl-C, the next call gets a new sandbox. A running job keeps the old one alive."""
+        if not (self._guarded and self._guarded.runner.jobs.open()):
+            self._shut_down()
+
+    def _shut_down(self) -> None:
+        with uninterrupted(), contextlib.ExitStack() as cleanup:
+            if self._secret_values:
+                cleanup.callback(self._secret_values.survey.close)
+            if self._guarded:
+                cleanup.callback(self._guarded.runner.close)
+            self._guarded = self._secret_values = None
+
+    def close(self) -> None:
+        with self._one_at_a_time, self._in_draft:
+            try:
+                if self._guarded:
+                    for result in self._guarded.jobs.end_all(self._recorded):
+                        self._workspace.tell(for_person(result.note))
+            finally:
+                self._shut_down()

@@ -1,0 +1,108 @@
+"""Takes what background jobs change through the gate, before and after each call, and says how each job is doing."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from rig.core.approvals import Approvals
+from rig.core.basics.files import Files
+from rig.core.basics.refusal import JOB_TOOL, noting, refusal
+from rig.core.basics.types import Result
+from rig.core.calls.actions import JobUse
+from rig.core.calls.commands import CommandRunner
+from rig.core.calls.jobs import Job, OwnDraft
+from rig.core.gate import judge_and_land
+from rig.core.policy import calls
+from rig.core.sandbox.draft import Draft
+from rig.core.workspace import Workspace
+
+# Journals a step as a call of its own, and turns any error in it into a refusal.
+Recorder = Callable[[Approvals, Callable[[], Result]], Result]
+
+
+class JobChanges:
+    def __init__(self, workspace: Workspace, runner: CommandRunner) -> None:
+        self._workspace, self._runner, self._jobs = workspace, runner, runner.jobs
+        self._to_stop: set[int] = set()
+
+    def use(self, action: JobUse) -> Result:
+        if not action.number:
+            return Result(self._jobs.listing())
+        job = self._jobs.find(action.number)
+        output = Result(job.new_output() or "There is no new output.")
+        if action.stop and not job.fate:
+            self._to_stop.add(job.number)  # Its last changes are judged first, as soon as this call is over.
+            return output
+        return noting(output, f"Job {job.number} {job.fate or 'is running'}.")
+
+    def land_first(self, job: Job, draft: Draft | None) -> Result:
+        """The changes of the call that started the job."""
+        try:
+            result = self._judge(job, job.own, draft) if job.own and draft else Result("")
+        except BaseException:
+            job.close("was stopped, because its call failed")
+            raise
+        if self._must_stop(result):
+            job.close("was stopped, because its changes were refused")
+            return noting(result, f"What it left running {job.fate}.")
+        ports = ", ".join(f"localhost:{port}" for port in self._runner.ports())
+        listening = f" Jobs listen on {ports}." if ports else ""
+        how = f"{JOB_TOOL}{job.number}) shows its output, and stop=true ends it."
+        return noting(result, f"What it left running goes on as job {job.number}.{listening}\n{how}")
+
+    def settle(self, recorded: Recorder, *, ending: bool = False) -> list[Result]:
+        news = []
+        for job in self._jobs.open():
+            has_ended, limit = not job.is_running, job.process.passed_limit()
+            result = Result("")
+            # Nothing more lands from a job that passed a limit, as with any command.
+            if not limit and job.own and job.own.draft.has_changed():
+                result = recorded(job.approvals, partial(self._land_more, job, job.own))
+            if hosts := job.hosts.newly_refused(job.process.connections.blocked):
+                result = noting(
+                    result, refusal(hosts, "\n".join(["Nothing was sent there.", *job.approvals.remedies(hosts)])).note
+                )
+            fate = self._fate(job, result, limit, has_ended=has_ended, ending=ending)
+            note = f"Job {job.number}: {result.note}" if result.note else ""
+            if fate:
+                job.close(fate)
+                note = f"{note}\nJob {job.number} {fate}: {job.title}".strip()
+            news.append(replace(result, note=note))
+        self._runner.bring_jobs_up_to_date()
+        return news
+
+    def end_all(self, recorded: Recorder) -> list[Result]:
+        return self.settle(recorded, ending=True)
+
+    def _fate(self, job: Job, result: Result, limit: str, *, has_ended: bool, ending: bool) -> str:
+        if limit:
+            return f"was stopped, because {limit}"
+        if has_ended:
+            return "has ended"
+        if self._must_stop(result):
+            return "was stopped, because its changes were refused"
+        if job.number in self._to_stop:
+            return "was stopped"
+        return "was stopped, because a job ends with its rig" if ending else ""
+
+    def _must_stop(self, result: Result) -> bool:
+        """A job that has changed what it may not would go on with files that differ from the real ones."""
+        return any(not verdict.rule.startswith("clash.") for verdict in result.refused)
+
+    def _land_more(self, job: Job, own: OwnDraft) -> Result:
+        job.approvals.ask("call", [calls.JOB_GOES_ON])
+        with job.paused():
+            draft = own.draft.copy()
+        with draft:
+            return self._judge(job, own, draft)
+
+    def _judge(self, job: Job, own: OwnDraft, draft: Draft) -> Result:
+        result = judge_and_land(self._workspace, self._runner.inspector, job.approvals, draft, own.start)
+        if result.landed:
+            # The job has these paths as they now are, so they need not be written back to it.
+            with Files(self._workspace.repository.top) as real:
+                for change in self._workspace.store.catalogue.load(result.landed).changes:
+                    status = real.status(change.path)
+                    own.start.in_step[change.path] = status.st_ctime_ns if status else 0
+        return result

@@ -1,0 +1,38 @@
+"""Keeps up with a work tree's secret files, so that the journal knows which values to leave out."""
+
+import contextlib
+import os
+import stat
+
+from rig.core.basics.files import Files
+from rig.core.facts.stand_ins import stand_in
+from rig.core.facts.survey import Survey
+from rig.core.journal.secrets import Secrets
+from rig.core.workspace import Workspace
+
+_MAX_READ = 100_000
+
+
+class SecretValues:
+    def __init__(self, workspace: Workspace, secrets: Secrets) -> None:
+        self._workspace, self._secrets = workspace, secrets
+        self.survey = Survey(workspace.repository, workspace.policy)
+        # The inode and the change time of each file that has been read.
+        self._learnt: set[tuple[int, int]] = set()
+
+    def catch_up(self) -> None:
+        repository = self._workspace.repository
+        with self._workspace.store.lock(), Files(repository.top) as real:
+            self.survey.refresh(real)
+        # Nearest first, as only so many values are kept.
+        for name in sorted(self.survey.secrets, key=len):
+            with contextlib.suppress(OSError):
+                status = os.stat(f"{repository.top}/{name}")
+                stamp = (status.st_ino, status.st_ctime_ns)
+                if stat.S_ISREG(status.st_mode) and stamp not in self._learnt:
+                    path = repository.absolute(name)
+                    with path.open("rb") as file:
+                        content = file.read(_MAX_READ)
+                    if stand_in(name, content):
+                        self._secrets.learn_file(path, content.decode("utf-8-sig", errors="replace"))
+                    self._learnt.add(stamp)

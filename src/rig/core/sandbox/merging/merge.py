@@ -1,0 +1,224 @@
+"""Brings a change set up to date with what the user has done since it was made.
+
+The result is a new draft, which goes through the gate like any other. So no promise rests on the merge itself.
+"""
+
+import itertools
+import re
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.basics.changes import Change, Entry, is_file, is_folder, is_same, parents
+from rig.core.basics.errors import RigError
+from rig.core.basics.files import Files
+from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.merging.renames import find_renames
+from rig.core.sandbox.merging.through_git import GitMerged, GitMerger, TextMerge, ToMerge
+from rig.core.sandbox.merging.work import Work
+
+# Git's files whose meaning is merged through git, or that only describe a step which is over.
+_THROUGH_GIT = re.compile(
+    r"HEAD|index|packed-refs|(refs|logs)(/.*)?|(ORIG|FETCH)_HEAD|COMMIT_EDITMSG|AUTO_MERGE|info/refs"
+)
+# What the other side's version of a file is called, when both are kept.
+_OTHER_SIDE = ".rig-version"
+
+
+class Merged(Struct, frozen=True):
+    # The paths and refs on which the two sides disagree, and what the user should know.
+    clashing: list[str]
+    said: list[str]
+    # Whether the user had changed any of the same files, or git's state.
+    was_needed: bool = False
+
+
+def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[str, str]:
+    """A mere cache is not worth a word."""
+    return {path: "" if folder in caches else folder for path, folder in rebuildable.items()}
+
+
+class Merge:
+    """With `spare_branch`, both sides of a clash are kept.
+
+    `minor` paths give way to the user's. Each comes with the folder to mention, if any. `baseless` ones cannot be
+    merged, since the version that the work started from is not known.
+    """
+
+    def __init__(
+        self,
+        work: Work,
+        minor: Mapping[str, str],
+        baseless: Container[str],
+        spare_branch: str = "",
+    ) -> None:
+        self._work, self._changes, self._versions = work, work.changes, work.versions
+        self._minor, self._baseless, self._spare_branch = minor, baseless, spare_branch
+        self._to_merge: list[TextMerge] = []
+        # The old paths of files that the work moved, and whose edits by the user have followed them.
+        self._followed: set[str] = set()
+        self._clashing: list[str] = []
+        self._given_way: set[str] = set()
+        # For a named draft: its commands saw stand-ins, and it has links to the objects that git had at its start.
+        self.saw_stand_ins = False
+        self.spare_objects: Path | None = None
+
+    def fill(self, draft: Draft, real: Files, secret_files: Iterable[str], git: GitMerger) -> Merged:
+        draft.saw_stand_ins = self.saw_stand_ins
+        through_git = [
+            change for change in self._changes.values() if _THROUGH_GIT.fullmatch(self._work.git_name(change.path))
+        ]
+        is_git_untouched = all(
+            is_same(real.describe(change.path), change.before) for change in through_git if change.edits
+        )
+        self._clashing += [change.path for change in through_git if change.path in self._baseless]
+        skipped = set() if is_git_untouched else {change.path for change in through_git}
+        secrets = {*secret_files, *draft.masks.hidden}
+        moved_by_work, moved_by_user = self._renames(real, secrets)
+        self._followed = set(moved_by_work)
+        old_paths = {new: old for old, new in moved_by_work.items()}
+        to_apply = [
+            c for p, c in self._changes.items() if p not in skipped and not (skipped and self._is_pruned_object(c))
+        ]
+        for change in to_apply:
+            path = change.path
+            if path in old_paths:
+                self._follow(self._changes[old_paths[path]], change, old_paths[path], path, draft, real)
+            elif path in moved_by_user:
+                self._follow(change, change, moved_by_user[path], moved_by_user[path], draft, real)
+            elif path not in secrets:
+                self._apply(change, draft, real, is_secret=False)
+        draft.files.relock()
+        outcome = GitMerged()
+        if self._to_merge or skipped or (self.spare_objects and any(change.edits for change in through_git)):
+            wanted = ToMerge(self._to_merge, bool(skipped), self._spare_branch, self.spare_objects)
+            outcome = git.merge(draft, self._work, wanted)
+        for each in self._to_merge:
+            if each.path in outcome.unmarked:
+                self._clash(each.after, draft, real)
+        # Secrets come last, so that git, which ran on settings that nobody has judged yet, saw only their stand-ins.
+        # If it has written to one, that was a log with a token in it.
+        for change in to_apply:
+            if change.path in secrets and not draft.files.status(change.path):
+                self._apply(change, draft, real, is_secret=True)
+        draft.files.relock()
+        said = [f"You have both changed {x}. Your files there stayed, so rebuild it." for x in sorted(self._given_way)]
+        clashing = list(dict.fromkeys([*self._clashing, *outcome.clashing]))
+        was_needed = bool(self._to_merge or skipped or moved_by_work or moved_by_user)
+        return Merged(clashing, [*said, *outcome.said], was_needed)
+
+    def _renames(self, real: Files, secrets: Container[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Where files went that one side moved and the other edited: first those that the work moved."""
+
+        def is_source(path: str) -> bool:
+            is_set_apart = path in secrets or path in self._minor or path in self._baseless
+            return not is_set_apart and not self._work.git_name(path) and ".git" not in path.split("/")
+
+        def read(path: str, *, after: bool) -> bytes:
+            entry = self._changes[path].after if after else self._changes[path].before
+            return b"".join((entry and self._versions.content(path, entry, after=after)) or ())
+
+        removed, edited, added = dict[str, Entry](), dict[str, Entry](), dict[str, Entry]()
+        for path in filter(is_source, self._changes):
+            before, after = self._changes[path].before, self._changes[path].after
+            if before and is_file(before) and not after:
+                if is_file(now := real.describe(path)) and not is_same(now, before):
+                    removed[path] = before
+            elif before and is_file(before) and is_file(after):
+                if self._changes[path].matters and not real.status(path):
+                    edited[path] = before
+            elif after and is_file(after) and not before and self._is_free(path, real):
+                added[path] = after
+        by_work = find_renames(removed, added, partial(read, after=False), partial(read, after=True))
+        if not edited:
+            return by_work, {}
+        paths = (path for path in self._versions.added_by_user() if is_source(path) and self._is_left_alone(path))
+        arrived = {path: entry for path in paths if (entry := real.describe(path)) and is_file(entry)}
+        return by_work, find_renames(edited, arrived, partial(read, after=False), real.read)
+
+    def _is_free(self, path: str, real: Files) -> bool:
+        return not real.status(path) and all(real.is_folder(each) or not real.status(each) for each in parents(path))
+
+    def _is_left_alone(self, path: str) -> bool:
+        above = (self._changes[folder] for folder in parents(path) if folder in self._changes)
+        return path not in self._changes and all(is_folder(change.after) or not change.after for change in above)
+
+    def _follow(self, old: Change, new: Change, users_path: str, path: str, draft: Draft, real: Files) -> None:
+        """Bring both sides of a moved file together at `path`."""
+        before, after, now = old.before, new.after, real.describe(users_path)
+        if not (before and after and now):
+            raise RigError(f"{users_path} changed while it was merged. Try again")
+        mode = now.mode if before.mode == after.mode else after.mode
+        if now.content == before.content:
+            self._put(Change(new.path, None, replace(after, mode=mode)), draft, real, path)
+            return
+        draft.files.put(path, replace(now, mode=mode, mtime=after.mtime), real.blocks(users_path), real)
+        if after.content != before.content:
+            self._to_merge.append(TextMerge(path, old, new))
+
+    def _is_pruned_object(self, change: Change) -> bool:
+        """The user's newer commits may need it."""
+        return not change.after and self._work.git_name(change.path).startswith("objects/")
+
+    def _apply(self, change: Change, draft: Draft, real: Files, *, is_secret: bool) -> None:
+        path, before, after, layer = change.path, change.before, change.after, draft.files
+        if any(layer.status(folder) and not layer.is_folder(folder) for folder in parents(path)):
+            return  # The folder that held it has gone.
+        now = before if path in self._followed else real.describe(path)
+        if is_same(now, after) or not change.matters:
+            if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
+                layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
+        elif path in self._baseless or (f"{path}-wal" not in self._changes and real.read(f"{path}-wal", 1)):
+            self._clash(change, draft, real)
+        elif is_folder(now) and not is_folder(after):
+            # The folder goes only if all that is in it now goes too.
+            if is_folder(before) and all(self._goes_cleanly(each, real) for each in real.walk(path)):
+                self._put(change, draft, real)
+            elif after:
+                self._clash(change, draft, real)
+        elif is_same(now, before) or (is_folder(now) and is_folder(before)) or (not now and is_folder(after)):
+            self._put(change, draft, real)
+        elif is_folder(now) or self._work.git_name(path).startswith("objects/"):
+            return
+        elif path in self._minor:
+            self._clash(change, draft, real)
+        elif is_file(now) and is_file(after) and (is_file(before) or not before) and not is_secret and now and after:
+            if before and before.mode != after.mode:
+                layer.put(path, Entry("file", after.mode, mtime=now.mtime), real.blocks(path), real)
+            self._to_merge.append(TextMerge(path, change, change))
+        else:
+            self._clash(change, draft, real)
+
+    def _goes_cleanly(self, path: str, real: Files) -> bool:
+        if path in self._baseless:
+            return False
+        change = self._changes.get(path)
+        now = change.before if change and path in self._followed else real.describe(path)
+        return change is not None and (is_same(now, change.before) or (is_folder(now) and is_folder(change.before)))
+
+    def _put(self, change: Change, draft: Draft, real: Files, place: str = "") -> None:
+        if not change.after:
+            draft.files.mark_removed(change.path, real)
+            return
+        content: Iterable[bytes] | None = ()
+        if is_file(change.after):
+            is_new = change.edits or bool(place)
+            content = (
+                self._versions.content(change.path, change.after, after=True) if is_new else real.blocks(change.path)
+            )
+        if content is None:
+            raise RigError(f"rig's copy of {change.path} is damaged or missing. Nothing was changed")
+        draft.files.put(place or change.path, change.after, content, real)
+
+    def _clash(self, change: Change, draft: Draft, real: Files) -> None:
+        if change.path in self._minor:
+            self._given_way.update(filter(None, [self._minor[change.path]]))
+            return
+        self._clashing.append(change.path)
+        if self._spare_branch and change.after and not is_folder(change.after):
+            # What an earlier clash has left there may be the only copy of that work.
+            names = (f"{change.path}{_OTHER_SIDE}{number if number > 1 else ''}" for number in itertools.count(1))
+            self._put(change, draft, real, next(n for n in names if not real.status(n) and n not in self._changes))

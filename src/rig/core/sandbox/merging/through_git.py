@@ -1,0 +1,97 @@
+"""Has script.py merge texts, commits and the index, in the sandbox."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from rig.core.basics.changes import Change
+from rig.core.basics.errors import RigError
+from rig.core.basics.state import private_folder, remove_tree
+from rig.core.sandbox.box import OWN, Sandbox
+from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.gitconfig import READER_VARIABLES
+from rig.core.sandbox.merging.work import Work
+from rig.core.sandbox.process import Streams
+
+_SCRIPT = Path(__file__).with_name("script.py")
+_SPARE = "/run/rig-spare"
+
+
+class TextMerge(NamedTuple):
+    """The user's text is at `path`. The other two sides have other paths only if the file was moved."""
+
+    path: str
+    before: Change
+    after: Change
+
+
+class ToMerge(Struct, frozen=True):
+    texts: list[TextMerge]
+    # Whether the user has changed git's state too, so that commits, refs and the index have to be merged.
+    merges_git: bool
+    spare_branch: str
+    spare_objects: Path | None
+
+
+class GitMerged(Struct, frozen=True):
+    clashing: list[str] = []
+    # Those of the clashing files that are no text, and so have no conflict markers.
+    unmarked: list[str] = []
+    said: list[str] = []
+
+
+class GitMerger:
+    def __init__(self, require_sandbox: Callable[[], Sandbox], git_program: str | None) -> None:
+        self._require_sandbox, self._git_program = require_sandbox, git_program
+
+    def merge(self, draft: Draft, work: Work, wanted: ToMerge) -> GitMerged:
+        sandbox, repository = self._require_sandbox(), work.repository
+        folder = private_folder(sandbox.own / "merge")
+
+        def show(change: Change, *, after: bool) -> str:
+            """Put one side of a file where the script can read it."""
+            entry, name = change.after if after else change.before, str(len(os.listdir(folder)))
+            content = work.versions.content(change.path, entry, after=after) if entry else ()
+            with (folder / name).open("wb") as file:
+                file.writelines(content or ())  # With no base, all of the file counts as a clash.
+            return f"{OWN}/merge/{name}"
+
+        try:
+            index = [show(work.index, after=x) for x in (False, True)] if work.index and work.index.matters else []
+            plan = {
+                "top": str(repository.top),
+                "files": [(path, show(old, after=False), show(new, after=True)) for path, old, new in wanted.texts],
+                "git": msgspec.structs.asdict(work.in_git()) | {"index": index},
+                "merges_git": wanted.merges_git,
+                "spare_objects": f"{_SPARE}{repository.common}/objects" if wanted.spare_objects else "",
+                "spare_branch": wanted.spare_branch,
+            }
+            return self._run_script(sandbox, draft, json.dumps(plan), wanted.spare_objects)
+        finally:
+            remove_tree(folder)
+
+    def _run_script(self, sandbox: Sandbox, draft: Draft, plan: str, spare_objects: Path | None) -> GitMerged:
+        output = bytearray()
+        streams = Streams(lambda stream, data: output.extend(data if stream == 1 else b""), converses=True)
+        argv = [os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT.read_text()]
+        environment = {
+            "PATH": f"{os.path.dirname(self._git_program or os.defpath)}:{os.defpath}",
+            "HOME": sandbox.environment["HOME"],
+            **READER_VARIABLES,
+        }
+        trees = draft.trees(sandbox)
+        if spare_objects:
+            trees += sandbox.overlays([spare_objects], None, at=_SPARE)
+        with contextlib.closing(sandbox.start_clean(argv, trees, streams, environment)) as process:
+            process.send(f"{plan}\n".encode())
+            process.attend(until=lambda: False)
+        if process.exit().code:
+            raise RigError("git could not merge it with what has changed since. That takes git 2.38 or later")
+        return msgspec.convert(json.loads(output), GitMerged)

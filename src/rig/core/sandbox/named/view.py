@@ -1,0 +1,168 @@
+"""The view of a named draft: one overlay, which all of a rig's commands, jobs and file tools share.
+
+From the top down it has the draft's own files, the links to git's objects, a curtain, and the real files. The curtain
+hides all of the real files but those that are meant to show through, and puts stand-ins over the secrets among them.
+So a source folder exists in the top layer alone, where the kernel lets it be renamed.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rig.core.basics.changes import child, is_within, parents
+from rig.core.basics.errors import SecretExposed
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
+from rig.core.sandbox import copyup
+from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.named.base import Base, BaseFile, StateOf
+from rig.core.sandbox.named.folder import NamedDraft
+from rig.core.sandbox.view import Mount
+
+# Where the overlays are mounted, in the scratch folder as the keeper sees it.
+_PLACE = "lasting"
+
+
+class ViewFiles(Layer):
+    """The files as a command in the draft sees them."""
+
+    def __init__(self, repository: Repository, descriptor: int) -> None:
+        super().__init__(repository, Path("/proc/self/fd"), str(descriptor))
+
+
+class LastingView:
+    def __init__(self, sandbox: Sandbox, repository: Repository, draft: NamedDraft, state_of: StateOf) -> None:
+        setup, folder = draft.setup(), draft.path
+        shown_through = setup.shown_through
+        self._sandbox, self._repository, self._shown = sandbox, repository, set(shown_through)
+        self._draft, self._state_of = draft, state_of
+        # The secrets that the draft's own files have stand-ins for, and the masks that are known to be in effect.
+        self._hidden = set(setup.hidden)
+        self._checked_masks: Masks | None = None
+        self._ways = {above for path in shown_through for above in parents(path)}
+        self._curtain = Layer(repository, sandbox.scratch)
+        # What the curtain has at each path: the blob id of a stand-in, or nothing for a mark of removal.
+        self._drawn: dict[str, str] = {}
+        mounts = []
+        self.trees: list[Mount] = []
+        for number, (tree, root) in enumerate(zip(repository.trees, self._curtain.roots, strict=True)):
+            lowers = [f"{folder}/objects/{number}"]
+            if any(is_within(path, root) for path in shown_through):
+                lowers += [f"{self._curtain.path.name}/{number}", str(tree)]
+            mounts.append(Mount("overlay", f"{_PLACE}/{number}", lowers, f"{folder}/work/{number}"))
+            self.trees.append(Mount("bind", str(tree), [f"{_PLACE}/{number}"]))
+        self._mounts = mounts
+        self._descriptor = sandbox.mount_for_all(mounts)
+
+    def files(self) -> ViewFiles:
+        return ViewFiles(self._repository, self._descriptor)
+
+    def own_files(self) -> Layer:
+        """Only those that were copied or written, without the real ones that show through."""
+        return Layer(self._repository, self._draft.path, "work")
+
+    def catch_up(self, real: Files, masks: Masks, stop_jobs: Callable[[str], None], *, forgets: bool) -> None:
+        """Hide what has come among the real files, or become secret. Raises SecretExposed if that cannot be done."""
+        are_new = masks is not self._checked_masks
+        self._draw_curtain(real, masks)
+        if forgets or are_new:
+            self.forget_lookups()
+        if newly_secret := [path for path in masks.hidden if path not in self._hidden and not self.shows_through(path)]:
+            self._hide_copies(newly_secret, masks)
+        # The kernel does not look again at a folder that a job is using, and so misses a stand-in that comes later.
+        if are_new and (exposed := self._exposed(real, masks)):
+            stop_jobs(exposed[0])
+            self.forget_lookups()
+            if self._exposed(real, masks):
+                raise SecretExposed(f"the secret {exposed[0]} cannot be hidden. Start rig again")
+        self._checked_masks = masks
+
+    def _hide_copies(self, paths: list[str], masks: Masks) -> None:
+        base, hidden = Base(self._draft, self._state_of), dict[str, BaseFile | None]()
+        with self.files() as files:
+            for path in paths:
+                file, was, now = base.files.get(path), base.entry(path), files.describe(path)
+                status = masks.layer and masks.layer.status(path)
+                if file and was and now and was.content == now.content and masks.layer and status:
+                    folder, name = files.at(path, write=True)
+                    os.unlink(name, dir_fd=folder)
+                    files.copy(path, masks.layer, status)
+                    hidden[path] = replace(file, stand_in=masks.hidden[path])
+        if hidden:
+            base.advance("", hidden)
+        self._hidden.update(paths)
+
+    def shows_through(self, path: str) -> bool:
+        return not self._shown.isdisjoint((path, *parents(path)))
+
+    def _draw_curtain(self, real: Files, masks: Masks) -> None:
+        """Hide whatever has come among the real files since last time."""
+        wanted = {path: blob for path, blob in masks.hidden.items() if self.shows_through(path)}
+        for folder in filter(real.is_folder, self._ways):
+            if any(is_within(folder, root) for root in self._curtain.roots):
+                with real.open_folder(folder) as descriptor:
+                    paths = {child(folder, name) for name in os.listdir(descriptor)}
+                # A file that has taken the place of a folder on the way is hidden too, by the curtain's own folder.
+                wanted |= dict.fromkeys(paths - self._ways - self._shown, "")
+        for way in self._ways:
+            if any(is_within(way, root) for root in self._curtain.roots):
+                self._curtain.add_folder(way, real)
+        for path, blob in list(self._drawn.items()):
+            if blob and wanted.get(path) != blob:
+                folder_descriptor, name = self._curtain.at(path, write=True)
+                os.unlink(name, dir_fd=folder_descriptor)
+                del self._drawn[path]
+        for path in wanted.keys() - self._drawn.keys():
+            if not wanted[path]:
+                self._curtain.mark_removed(path, real)
+            elif masks.layer and (status := masks.layer.status(path)):
+                self._curtain.copy(path, masks.layer, status)
+            self._drawn[path] = wanted[path]
+        self._curtain.relock()
+
+    def _exposed(self, real: Files, masks: Masks) -> list[str]:
+        """The secrets whose real text shows through."""
+        with self.files() as files, self.own_files() as work:
+            from_below = [path for path in masks.hidden if not work.status(path) and files.is_file(path)]
+            return [path for path in from_below if files.read(path) == real.read(path)]
+
+    def prepare_moves(self, command: str) -> None:
+        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
+        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
+            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
+            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
+            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
+                for folder in copyup.expected(f"git mv {' '.join(paths)}", self._repository, real):
+                    self._free_for_renaming(folder)
+
+    def _free_for_renaming(self, folder: str) -> None:
+        """A folder in which real files show cannot be renamed. So they are copied, and it is then cut loose from them.
+
+        What a command sees is the same after each step, so a kill does no harm.
+        """
+        if folder not in self._ways and not self.shows_through(folder):
+            return
+        with self.files() as files, self.own_files() as work:
+            if not files.is_folder(folder) or (work.is_folder(folder) and work.is_opaque(folder)):
+                return
+            for path in files.walk(folder):
+                if not work.status(path) and (status := files.status(path)):
+                    above, name = files.at(path)
+                    # The overlay copies whatever is written to.
+                    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=above, follow_symlinks=False)
+            work.make_opaque(folder)
+        self.forget_lookups()
+
+    def forget_lookups(self) -> None:
+        """An overlay remembers what it has found. Since then the curtain, or another rig, may have changed that."""
+        self._sandbox.refresh_mounts(self._mounts)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        self._curtain.remove()

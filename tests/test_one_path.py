@@ -1,0 +1,27 @@
+"""A reviewer reads `core/policy` to know what rig allows, and `core/gate.py` to know what can change the real files."""
+
+import ast
+import re
+from pathlib import Path
+
+import rig
+
+SOURCE = Path(rig.__file__).parent
+
+
+def files_that_call(pattern):
+    return {
+        path.relative_to(SOURCE)
+        for path in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and re.fullmatch(pattern, ast.unparse(node.func))
+    }
+
+
+def test_no_other_code_makes_a_verdict():
+    assert {path.parent for path in files_that_call(r"(.*\.)?Verdict")} == {Path("core/policy")}
+
+
+def test_only_the_gate_has_the_store_change_the_real_files():
+    assert files_that_call(r".*store\.(land|land_at_once|undo|redo)") == {Path("core/gate.py")}
+    assert files_that_call(r"(.*\.)?(swap_in|stage_content)") == {Path("core/store/store.py")}
