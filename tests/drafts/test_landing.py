@@ -417,3 +417,23 @@ def test_a_repository_with_no_commit_yet(workspace, meanwhile):
     lands_and_is_undone(workspace)
     assert subjects(workspace) == (["one", "mine"] if "commit" in meanwhile else ["one"])
     assert sh(workspace, "git ls-files").split() == (["a"] if meanwhile == "true" else ["a", "b"])
+
+
+IN_THE_WAY = {
+    "a link": ("echo draft > docs/new", "mv docs manual; ln -s manual docs", "docs", "new"),
+    "a new folder": ("mkdir -p out/deep; echo draft > out/deep/new", "echo user > out", "out", "deep/new"),
+    "an edit": ("echo draft > docs/guide", "rm -r docs; echo user > docs", "docs", "guide"),
+    "a former file": ("rm src/a; mkdir src/a; echo draft > src/a/new", f"{LAST} src/a", "src/a", "new"),
+}
+
+
+@pytest.mark.parametrize("case", [*list(IN_THE_WAY)[:2], *map(more, list(IN_THE_WAY)[2:])])
+def test_what_the_user_put_where_the_draft_needs_a_folder_stays(workspace, case):
+    in_draft, outside, folder, file = IN_THE_WAY[case]
+    work(project(workspace), in_draft)
+    sh(workspace, outside)
+    users = snapshot(workspace, skip=[".git"])
+    assert f"{folder}: changed meanwhile" in lands_nothing(workspace)
+    lands_and_is_undone(workspace, "--keep-both", "--allowed")
+    assert snapshot(workspace, skip=[".git"]).items() >= users.items()
+    assert (workspace / f"{folder}.rig-version" / file).read_text() == "draft\n"

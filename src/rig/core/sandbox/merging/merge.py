@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change, Entry, is_file, is_folder, is_same, parents
+from rig.core.basics.changes import Change, Entry, below, is_file, is_folder, is_same, parents
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.sandbox.draft import Draft
@@ -62,6 +62,8 @@ class Merge:
         self._followed: set[str] = set()
         self._clashing: list[str] = []
         self._given_way: set[str] = set()
+        # For each path at which the two sides clash, where the work's version goes.
+        self._other_sides: dict[str, str] = {}
         # For a named draft: its commands saw stand-ins, and it has links to the objects that git had at its start.
         self.saw_stand_ins = False
         self.spare_objects: Path | None = None
@@ -171,6 +173,8 @@ class Merge:
         if is_same(now, after) or not change.matters:
             if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
                 layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
+        elif after and not now and self._in_the_way(path, draft, real):
+            self._clash(change, draft, real)
         elif path in self._baseless or (f"{path}-wal" not in self._changes and real.read(f"{path}-wal", 1)):
             self._clash(change, draft, real)
         elif is_folder(now) and not is_folder(after):
@@ -191,6 +195,11 @@ class Merge:
             self._to_merge.append(TextMerge(path, change, change))
         else:
             self._clash(change, draft, real)
+
+    def _in_the_way(self, path: str, draft: Draft, real: Files) -> str:
+        """The user's file or link that stands where `path` needs a folder, unless the work replaces just that."""
+        nearest = next((each for each in parents(path) if real.status(each)), "")
+        return nearest if nearest and not real.is_folder(nearest) and not draft.files.is_folder(nearest) else ""
 
     def _goes_cleanly(self, path: str, real: Files) -> bool:
         if path in self._baseless:
@@ -217,8 +226,15 @@ class Merge:
         if change.path in self._minor:
             self._given_way.update(filter(None, [self._minor[change.path]]))
             return
-        self._clashing.append(change.path)
-        if self._spare_branch and change.after and not is_folder(change.after):
+        path = self._in_the_way(change.path, draft, real) or change.path
+        self._clashing.append(path)
+        if self._spare_branch and change.after:
+            place, rest = self._other_side(path, real), below(change.path, path)
+            self._put(change, draft, real, f"{place}/{rest}" if rest else place)
+
+    def _other_side(self, path: str, real: Files) -> str:
+        if path not in self._other_sides:
             # What an earlier clash has left there may be the only copy of that work.
-            names = (f"{change.path}{_OTHER_SIDE}{number if number > 1 else ''}" for number in itertools.count(1))
-            self._put(change, draft, real, next(n for n in names if not real.status(n) and n not in self._changes))
+            names = (f"{path}{_OTHER_SIDE}{number if number > 1 else ''}" for number in itertools.count(1))
+            self._other_sides[path] = next(n for n in names if not real.status(n) and n not in self._changes)
+        return self._other_sides[path]
