@@ -93,3 +93,31 @@ def test_the_yes_covers_only_what_was_shown(rig, workspace, hold):
     write(workspace, {"rig.toml": "paths.protected = ['b']"})
     assert b"and b, a protected path" in rig("review", "land", name, code=1).stderr
     assert (workspace / "b").read_text() == LINES and b"changes" in rig("review").stdout
+
+
+@pytest.mark.more
+def test_a_held_switch_does_not_hide_a_later_commit_on_that_branch(rig, workspace, hold):
+    sh(workspace, "git switch -qc f; echo f >> a; git commit -qam f; git switch -q main")
+    name = hold("git switch -q f")
+    sh(workspace, "git switch -q f; echo mine >> b; git commit -qam mine; git switch -q main")
+    rig("review", "land", name)
+    assert sh(workspace, "git status -s; git log --format=%s f") == "?? AGENTS.md\nmine\nf\nfirst\n"
+
+
+@pytest.mark.more
+def test_a_held_file_does_not_replace_a_link_that_is_in_its_way(rig, workspace, hold):
+    name = hold("echo theirs > old/new")
+    sh(workspace, "mv old moved; ln -s moved old")
+    assert b"rig: old: " in rig("review", "land", name, code=1).stderr
+    rig("review", "land", name, "--keep-both")
+    assert sh(workspace, "readlink old; cat old.rig-version/new") == "moved\ntheirs\n"
+
+
+@pytest.mark.more
+def test_a_held_change_set_brings_its_stashes_and_drops_those_that_it_popped(rig, workspace, hold):
+    stash = "for name in {}; do echo $name >> {}; git stash -q -m $name; done"
+    sh(workspace, stash.format("popped gone", "a"))
+    name = hold(f"{stash.format('one two', 'b')}; git stash pop -q 3")
+    sh(workspace, f"git stash drop -q; {stash.format('newer', 'old/x')}")
+    rig("review", "land", name)
+    assert sh(workspace, "git stash list | cut -d' ' -f4; tail -1 a").split() == ["two", "one", "newer", "popped"]

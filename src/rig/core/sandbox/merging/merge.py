@@ -4,7 +4,9 @@ The result is a new draft, which goes through the gate like any other. So no pro
 """
 
 import itertools
+import os
 import re
+import stat
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -12,20 +14,24 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change, Entry, below, is_file, is_folder, is_same, parents
+from rig.core.basics.changes import Change, Entry, below, is_file, is_folder, is_leaf, is_same, parents
 from rig.core.basics.errors import RigError
-from rig.core.basics.files import Files
+from rig.core.basics.files import Files, blob_id
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.merging.renames import find_renames
-from rig.core.sandbox.merging.through_git import GitMerged, GitMerger, TextMerge, ToMerge
+from rig.core.sandbox.merging.script import ABSENT, TreeEntry
+from rig.core.sandbox.merging.through_git import GitMerger, TextMerge, ToMerge
 from rig.core.sandbox.merging.work import Work
 
 # Git's files whose meaning is merged through git, or that only describe a step which is over.
 _THROUGH_GIT = re.compile(
     r"HEAD|index|packed-refs|(refs|logs)(/.*)?|(ORIG|FETCH)_HEAD|COMMIT_EDITMSG|AUTO_MERGE|info/refs"
 )
+# Git's files for a merge, a rebase or the like that waits to be finished on the branch that HEAD is on.
+_UNFINISHED = re.compile(r"(MERGE|CHERRY_PICK|REVERT)_HEAD|(rebase-merge|rebase-apply|sequencer)(/.*)?")
 # What the other side's version of a file is called, when both are kept.
 _OTHER_SIDE = ".rig-version"
+_SUBMODULE = "160000"
 
 
 class Merged(Struct, frozen=True):
@@ -39,6 +45,15 @@ class Merged(Struct, frozen=True):
 def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[str, str]:
     """A mere cache is not worth a word."""
     return {path: "" if folder in caches else folder for path, folder in rebuildable.items()}
+
+
+def _is_as_committed(entry: Entry | None, committed: TreeEntry) -> bool:
+    """Git records no folders, and of a file's mode only whether it can be run."""
+    if not entry or is_folder(entry):
+        return committed.mode in (ABSENT, _SUBMODULE)
+    if entry.kind == "link":
+        return committed == TreeEntry("120000", blob_id(os.fsencode(entry.content)))
+    return committed == TreeEntry("100755" if entry.mode & stat.S_IXUSR else "100644", entry.content)
 
 
 class Merge:
@@ -55,12 +70,13 @@ class Merge:
         baseless: Container[str],
         spare_branch: str = "",
     ) -> None:
-        self._work, self._changes, self._versions = work, work.changes, work.versions
+        self._work, self._changes, self._versions = work, dict(work.changes), work.versions
         self._minor, self._baseless, self._spare_branch = minor, baseless, spare_branch
         self._to_merge: list[TextMerge] = []
         # The old paths of files that the work moved, and whose edits by the user have followed them.
         self._followed: set[str] = set()
         self._clashing: list[str] = []
+        self._said: list[str] = []
         self._given_way: set[str] = set()
         # For each path at which the two sides clash, where the work's version goes.
         self._other_sides: dict[str, str] = {}
@@ -70,47 +86,98 @@ class Merge:
 
     def fill(self, draft: Draft, real: Files, secret_files: Iterable[str], git: GitMerger) -> Merged:
         draft.saw_stand_ins = self.saw_stand_ins
+        secrets = {*secret_files, *draft.masks.hidden}
         through_git = [
             change for change in self._changes.values() if _THROUGH_GIT.fullmatch(self._work.git_name(change.path))
         ]
-        is_git_untouched = all(
-            is_same(real.describe(change.path), change.before) for change in through_git if change.edits
-        )
         self._clashing += [change.path for change in through_git if change.path in self._baseless]
-        skipped = set() if is_git_untouched else {change.path for change in through_git}
-        secrets = {*secret_files, *draft.masks.hidden}
+        merges_git = self._has_user_used_git(through_git, real)
+        if merges_git:
+            for change in {*through_git, *filter(self._is_pruned_object, self._changes.values())}:
+                del self._changes[change.path]
+        # Git comes first, because the branch that the user ends up on decides which of the files they get.
+        for path, change in self._changes.items():
+            if self._is_applied_first(path) and path not in secrets:
+                self._apply(change, draft, real, is_secret=False)
+        if merges_git:
+            busy = self._work.busy_branches(real)
+            wanted = ToMerge(self._spare_branch, self.spare_objects, merges_git=True, busy_branches=busy)
+            self._run_git(wanted, draft, real, git)
+        has_renames = self._apply_work_tree(draft, real, secrets)
+        needs_objects = not merges_git and any(change.edits for change in through_git)
+        spare_objects = self.spare_objects if needs_objects else None
+        if self._to_merge or merges_git or spare_objects:
+            self._run_git(ToMerge(self._spare_branch, spare_objects, self._to_merge), draft, real, git)
+        # Secrets come last, so that git, which ran on settings that nobody has judged yet, saw only their stand-ins.
+        # If it has written to one, that was a log with a token in it.
+        for path, change in self._changes.items():
+            if path in secrets and not draft.files.status(path):
+                self._apply(change, draft, real, is_secret=True)
+        draft.files.relock()
+        said = [f"You have both changed {x}. Your files there stayed, so rebuild it." for x in sorted(self._given_way)]
+        was_needed = bool(self._to_merge or merges_git or has_renames)
+        return Merged(list(dict.fromkeys(self._clashing)), [*said, *self._said], was_needed)
+
+    def _has_user_used_git(self, through_git: list[Change], real: Files) -> bool:
+        """If not, git's files can land just as the work left them."""
+        for change in through_git:
+            now = real.describe(change.path)
+            if (change.edits or is_leaf(now)) and not is_same(now, change.before):
+                return True
+        return bool(through_git) and self._work.has_user_moved_refs(real)
+
+    def _run_git(self, wanted: ToMerge, draft: Draft, real: Files, git: GitMerger) -> None:
+        draft.files.relock()
+        outcome = git.merge(draft, self._work, wanted)
+        self._clashing += outcome.clashing
+        self._said += outcome.said
+        for each in wanted.texts:
+            if each.path in outcome.unmarked:
+                self._clash(each.after, draft, real)
+        if outcome.ended_elsewhere:
+            self._leave_on_branch(outcome.left_on_branch, draft, real)
+            self._leave_unfinished()
+
+    def _is_applied_first(self, path: str) -> bool:
+        name = self._work.git_name(path)
+        return bool(name) and not _UNFINISHED.fullmatch(name)
+
+    def _leave_unfinished(self) -> None:
+        """The user's next commit would finish it, on the wrong branch."""
+        for path, change in list(self._changes.items()):
+            if change.after and _UNFINISHED.fullmatch(self._work.git_name(path)):
+                del self._changes[path]
+                self._clashing.append("a merge or rebase that it left unfinished on another branch")
+
+    def _leave_on_branch(self, committed: Mapping[str, TreeEntry], draft: Draft, real: Files) -> None:
+        """Leave out the changes that only show the work's branch, since the user stays on another."""
+        for folder in {folder for path in committed for folder in parents(path)} - committed.keys():
+            change = self._changes.get(folder)
+            if change and not change.edits and not (change.before and change.after):
+                del self._changes[folder]
+        edited = []
+        for path, entry in committed.items():
+            if (change := self._changes.pop(path, None)) and not _is_as_committed(change.after, entry):
+                edited.append(change)
+        if edited:
+            # Git too refuses to carry such an edit to another branch.
+            self._clashing.append("uncommitted edits that it made on another branch")
+        for change in edited:
+            self._clash(change, draft, real)
+
+    def _apply_work_tree(self, draft: Draft, real: Files, secrets: Container[str]) -> bool:
+        """Returns whether an edit had to follow a moved file."""
         moved_by_work, moved_by_user = self._renames(real, secrets)
         self._followed = set(moved_by_work)
         old_paths = {new: old for old, new in moved_by_work.items()}
-        to_apply = [
-            c for p, c in self._changes.items() if p not in skipped and not (skipped and self._is_pruned_object(c))
-        ]
-        for change in to_apply:
-            path = change.path
+        for path, change in self._changes.items():
             if path in old_paths:
                 self._follow(self._changes[old_paths[path]], change, old_paths[path], path, draft, real)
             elif path in moved_by_user:
                 self._follow(change, change, moved_by_user[path], moved_by_user[path], draft, real)
-            elif path not in secrets:
+            elif path not in secrets and not self._is_applied_first(path):
                 self._apply(change, draft, real, is_secret=False)
-        draft.files.relock()
-        outcome = GitMerged()
-        if self._to_merge or skipped or (self.spare_objects and any(change.edits for change in through_git)):
-            wanted = ToMerge(self._to_merge, bool(skipped), self._spare_branch, self.spare_objects)
-            outcome = git.merge(draft, self._work, wanted)
-        for each in self._to_merge:
-            if each.path in outcome.unmarked:
-                self._clash(each.after, draft, real)
-        # Secrets come last, so that git, which ran on settings that nobody has judged yet, saw only their stand-ins.
-        # If it has written to one, that was a log with a token in it.
-        for change in to_apply:
-            if change.path in secrets and not draft.files.status(change.path):
-                self._apply(change, draft, real, is_secret=True)
-        draft.files.relock()
-        said = [f"You have both changed {x}. Your files there stayed, so rebuild it." for x in sorted(self._given_way)]
-        clashing = list(dict.fromkeys([*self._clashing, *outcome.clashing]))
-        was_needed = bool(self._to_merge or skipped or moved_by_work or moved_by_user)
-        return Merged(clashing, [*said, *outcome.said], was_needed)
+        return bool(moved_by_work or moved_by_user)
 
     def _renames(self, real: Files, secrets: Container[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Where files went that one side moved and the other edited: first those that the work moved."""
@@ -173,9 +240,7 @@ class Merge:
         if is_same(now, after) or not change.matters:
             if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
                 layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
-        elif after and not now and self._in_the_way(path, draft, real):
-            self._clash(change, draft, real)
-        elif path in self._baseless or (f"{path}-wal" not in self._changes and real.read(f"{path}-wal", 1)):
+        elif self._cannot_merge(path, real) or (after and not now and self._in_the_way(path, draft, real)):
             self._clash(change, draft, real)
         elif is_folder(now) and not is_folder(after):
             # The folder goes only if all that is in it now goes too.
@@ -195,6 +260,10 @@ class Merge:
             self._to_merge.append(TextMerge(path, change, change))
         else:
             self._clash(change, draft, real)
+
+    def _cannot_merge(self, path: str, real: Files) -> bool:
+        """A database is not whole while its log has something in it."""
+        return path in self._baseless or (f"{path}-wal" not in self._changes and bool(real.read(f"{path}-wal", 1)))
 
     def _in_the_way(self, path: str, draft: Draft, real: Files) -> str:
         """The user's file or link that stands where `path` needs a folder, unless the work replaces just that."""

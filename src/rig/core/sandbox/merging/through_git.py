@@ -17,6 +17,7 @@ from rig.core.basics.state import private_folder, remove_tree
 from rig.core.sandbox.box import OWN, Sandbox
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.gitconfig import READER_VARIABLES
+from rig.core.sandbox.merging.script import BeforeAndAfter, GitMerged, MergePlan, TextSides
 from rig.core.sandbox.merging.work import Work
 from rig.core.sandbox.process import Streams
 
@@ -33,18 +34,12 @@ class TextMerge(NamedTuple):
 
 
 class ToMerge(Struct, frozen=True):
-    texts: list[TextMerge]
-    # Whether the user has changed git's state too, so that commits, refs and the index have to be merged.
-    merges_git: bool
     spare_branch: str
     spare_objects: Path | None
-
-
-class GitMerged(Struct, frozen=True):
-    clashing: list[str] = []
-    # Those of the clashing files that are no text, and so have no conflict markers.
-    unmarked: list[str] = []
-    said: list[str] = []
+    texts: list[TextMerge] = []
+    # Whether the user has changed git's state too, so that commits, refs and the index have to be merged.
+    merges_git: bool = False
+    busy_branches: list[str] = []
 
 
 class GitMerger:
@@ -64,15 +59,21 @@ class GitMerger:
             return f"{OWN}/merge/{name}"
 
         try:
-            index = [show(work.index, after=x) for x in (False, True)] if work.index and work.index.matters else []
-            plan = {
-                "top": str(repository.top),
-                "files": [(path, show(old, after=False), show(new, after=True)) for path, old, new in wanted.texts],
-                "git": msgspec.structs.asdict(work.in_git()) | {"index": index},
-                "merges_git": wanted.merges_git,
-                "spare_objects": f"{_SPARE}{repository.common}/objects" if wanted.spare_objects else "",
-                "spare_branch": wanted.spare_branch,
-            }
+            index = None
+            if work.index and work.index.matters:
+                index = BeforeAndAfter(show(work.index, after=False), show(work.index, after=True))
+            plan = MergePlan(
+                top=str(repository.top),
+                texts=[
+                    TextSides(path, show(old, after=False), show(new, after=True)) for path, old, new in wanted.texts
+                ],
+                work=work.in_git(),
+                index_files=index,
+                merges_git=wanted.merges_git,
+                busy_branches=wanted.busy_branches,
+                spare_objects=f"{_SPARE}{repository.common}/objects" if wanted.spare_objects else "",
+                spare_branch=wanted.spare_branch,
+            )
             return self._run_script(sandbox, draft, json.dumps(plan), wanted.spare_objects)
         finally:
             remove_tree(folder)
@@ -92,6 +93,9 @@ class GitMerger:
         with contextlib.closing(sandbox.start_clean(argv, trees, streams, environment)) as process:
             process.send(f"{plan}\n".encode())
             process.attend(until=lambda: False)
+        if process.exit().code and output:
+            cause = output.decode(errors="replace").strip()
+            raise RigError(f"nothing landed, because of {cause}. Check that git works in the project, and try again")
         if process.exit().code:
             raise RigError("git could not merge it with what has changed since. That takes git 2.38 or later")
         return msgspec.convert(json.loads(output), GitMerged)

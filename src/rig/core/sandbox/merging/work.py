@@ -2,13 +2,16 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from msgspec import Struct
-
 from rig.core.basics.changes import Change, Entry, child, in_order, is_file, is_within
+from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
+from rig.core.sandbox.merging.script import BeforeAndAfter, GitWork, Stash
+
+_STASH = "refs/stash"
 
 
 class Versions(Protocol):
@@ -24,17 +27,31 @@ class Versions(Protocol):
         """The real files that were not there when the work began, as far as that is known."""
 
 
-class BeforeAndAfter(NamedTuple):
-    before: str
-    after: str
+class _LogLine(NamedTuple):
+    """One move of a ref. A ref that is not there has an empty value."""
+
+    old: str
+    new: str
+    message: str
 
 
-class GitWork(Struct, frozen=True):
-    """Where HEAD and each changed ref stood. A detached HEAD's branch is `HEAD`."""
+def _read_log(text: str) -> list[_LogLine]:
+    rows = re.findall(r"(?m)^(?:0+|(\w+)) (?:0+|(\w+)) [^\t\n]*\t?(.*)$", text)
+    return [_LogLine(*row) for row in rows]
 
-    branch: BeforeAndAfter
-    head: BeforeAndAfter
-    refs: dict[str, BeforeAndAfter]
+
+def _read_packed(text: str) -> dict[str, str]:
+    return {name: commit for commit, name in re.findall(r"(?m)^(\w+) (refs/.+)$", text)}
+
+
+def _only_in(stashes: list[Stash], others: list[Stash]) -> list[Stash]:
+    """Two stashes that were made in one second can be just the same, so each counts."""
+    spare, found = Counter(others), []
+    for stash in stashes:
+        spare[stash] -= 1
+        if spare[stash] < 0:
+            found.append(stash)
+    return found
 
 
 class Work:
@@ -57,16 +74,64 @@ class Work:
         old, new = (self._refs(names, after=after) for after in (False, True))
         for name in names & changed:
             # If the ref was packed, only its log knows for sure where it stood. The user may have packed it again.
-            log = child(self._common, f"logs/{name}")
-            earlier, later = (self._text(log, after=after) for after in (False, True))
-            if later.startswith(earlier) and (first := later[len(earlier) :].partition(" ")[0]):
-                old[name] = first if first.strip("0") else ""
-        refs = {name: BeforeAndAfter(old.get(name, ""), new.get(name, "")) for name in old | new}
+            if moves := self._logged(child(self._common, f"logs/{name}")):
+                old[name] = moves[0].old
+        switched_to = branches[1]
+        if switched_to not in (branches[0], "HEAD", *changed) and (
+            moves := self._logged(child(self._own, "logs/HEAD"))
+        ):
+            # A change set has no copy of a branch that it only switched to, and the user may have moved that since.
+            old[switched_to] = new[switched_to] = moves[-1].new
+        refs = {name: BeforeAndAfter(old.get(name, ""), new.get(name, "")) for name in old | new if name != _STASH}
+        earlier, later = (self._stashes(after=after) for after in (False, True))
         return GitWork(
             branch=BeforeAndAfter(*branches),
             head=BeforeAndAfter(old.get(branches[0], heads[0]), new.get(branches[1], heads[1])),
             refs={name: ref for name, ref in refs.items() if ref.before != ref.after},
+            added_stashes=_only_in(later, earlier),
+            dropped_stashes=_only_in(earlier, later),
         )
+
+    def has_user_moved_refs(self, real: Files) -> bool:
+        """Whether HEAD or a ref that the work relies on has moved. That need not show in a file that it changed."""
+        work = self.in_git()
+        expected = {name: ref.before for name, ref in work.refs.items()}
+        if not expected and work.branch.before == work.branch.after:
+            return False
+        if not {work.branch.after, *expected}.isdisjoint(self.busy_branches(real)):
+            return True
+
+        def read(folder: str, name: str) -> str:
+            return os.fsdecode(real.read(child(folder, name))).strip()
+
+        expected[work.branch.before] = work.head.before
+        expected.setdefault(work.branch.after, work.head.after)
+        expected.pop("HEAD", None)
+        if read(self._own, "HEAD") != self._text(child(self._own, "HEAD"), after=False).strip():
+            return True
+        packed = _read_packed(read(self._common, "packed-refs"))
+        return any((read(self._common, name) or packed.get(name, "")) != value for name, value in expected.items())
+
+    def busy_branches(self, real: Files) -> list[str]:
+        """The branches that the user is rebasing, or has in another work tree, unless the work went on with that."""
+        linked = child(self._common, "worktrees")
+        busy = []
+        for folder in (self._common, *(real.children(linked) if real.is_folder(linked) else ())):
+            paths = [child(folder, f"{kind}/head-name") for kind in ("rebase-merge", "rebase-apply")]
+            if folder != self._own and child(folder, "logs/HEAD") not in self.changes:
+                paths.append(child(folder, "HEAD"))
+            busy += [os.fsdecode(real.read(path)).strip() for path in paths if path not in self.changes]
+        return [text.removeprefix("ref: ") for text in busy if text]
+
+    def _logged(self, log: str) -> list[_LogLine]:
+        """The lines that the work added to a ref's log."""
+        earlier, later = (self._text(log, after=after) for after in (False, True))
+        return _read_log(later[len(earlier) :]) if later.startswith(earlier) else []
+
+    def _stashes(self, *, after: bool) -> list[Stash]:
+        """The list of stashes is the log of their ref, oldest first."""
+        lines = _read_log(self._text(child(self._common, f"logs/{_STASH}"), after=after))
+        return [Stash(line.new, line.message) for line in lines]
 
     def _text(self, path: str, *, after: bool) -> str:
         if not (change := self.changes.get(path)):
@@ -76,8 +141,7 @@ class Work:
         return os.fsdecode(b"".join(content or ()))
 
     def _refs(self, names: Iterable[str], *, after: bool) -> dict[str, str]:
-        packed = re.findall(r"(?m)^(\w+) (refs/.+)$", self._text(child(self._common, "packed-refs"), after=after))
-        refs = {name: commit for commit, name in packed}
+        refs = _read_packed(self._text(child(self._common, "packed-refs"), after=after))
         for name in names:
             refs[name] = self._text(child(self._common, name), after=after).strip() or refs.get(name, "")
         return refs
