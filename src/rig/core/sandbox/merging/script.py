@@ -228,7 +228,7 @@ class GitMerge:
                 self._plan_move(ref, sides)
         if not self._follows and self._moves.get(self._own_branch, Move(self._own)).value != self._own:
             # The files would not move with it, and would look like edits that take its new commits back.
-            cause = f"the branch {short_name(self._own_branch)} (you have it checked out, and the work ended elsewhere)"
+            cause = f"{short_name(self._own_branch)} (you have it checked out, and the work began or ended elsewhere)"
             self._refuse(self._own_branch, self._work.refs[self._own_branch].after, [cause])
         self._write_refs()
         merge_stashes(self._work)
