@@ -89,3 +89,25 @@ def test_bytecode_in_installed_dependencies_takes_one_line(workspace):
     assert len(list(workspace.glob(f"{packages}/tiny/__pycache__/*.pyc"))) == 3
     shown = rig_in(workspace, "diff").stdout
     assert len([line for line in shown.splitlines() if ".venv" in line]) == 1
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["git switch -qc work; echo planted >> src/f3; git commit -qm work src/f3", "git switch -q main"],
+        ["echo planted >> src/f3; git add src/f3", "{ git show HEAD:src/f3; echo other; } > src/f3"],
+        ["echo planted > new", "git stash -qu -- new"],
+    ],
+    ids=["branch", "index", "stash"],
+)
+def test_what_a_later_call_leaves_only_in_git_is_shown(workspace, steps):
+    with Gate(project(workspace)) as gate:
+        passes(gate, *steps)
+    sh(workspace, "! grep -r --exclude-dir=.git planted .")
+    assert rig_in(workspace, "diff").stdout.count("\n+planted\n") == 1
+
+
+def test_a_merge_commit_that_takes_back_a_change_is_shown(workspace):
+    with Gate(project(workspace)) as gate:
+        passes(gate, "git branch taken-back $(git commit-tree HEAD~1: -p HEAD -p HEAD~1 -m merge)")
+    assert "\n-main\n" in rig_in(workspace, "diff").stdout

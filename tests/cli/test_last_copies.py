@@ -135,3 +135,38 @@ def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
     assert copy.read_text() == MINE
     assert str(state_folder() / "kept") in done.stdout + done.stderr
     assert kept("made") == []
+
+
+def test_an_undone_copy_out_of_a_stash_that_has_gone_is_saved(workspace):
+    repository(workspace, {"notes": "first\n"})
+    set_limits(state_mb=1)
+    write(workspace, {"notes": MINE})
+    sh(workspace, "git stash -q")
+    with Gate(workspace) as gate:
+        passes(gate, "git stash apply -q")
+    sh(workspace, f"git stash drop -q; {PRUNE}")
+    rig_in(workspace, "undo")
+    with Gate(workspace) as gate:
+        passes(gate, *FLOOD)
+    assert [file.read_text() for file in state_folder().glob("kept/*/notes")] == [MINE]
+
+
+@pytest.mark.parametrize(
+    ("command", "users_step", "is_intact"),
+    [
+        ("git merge -q --no-edit side", "git branch -qd side", "git log --branches | grep mine"),
+        ("git branch new", "git switch -q new", "git rev-parse --verify HEAD"),
+        ("git branch new", "git worktree add -q ../linked new", "git -C ../linked rev-parse --verify HEAD"),
+    ],
+    ids=["merged and deleted", "checked out", "checked out elsewhere"],
+)
+def test_an_undo_strands_no_commit_and_no_checkout(workspace, command, users_step, is_intact):
+    repository(workspace, {"notes": "first\n"})
+    sh(workspace, "git switch -qc side; git commit -q --allow-empty -m mine; git switch -q main")
+    with Gate(workspace) as gate:
+        passes(gate, command)
+    rig_in(workspace, "undo")
+    rig_in(workspace, "redo")
+    sh(workspace, users_step)
+    rig_in(workspace, "undo", code=1)
+    sh(workspace, is_intact)

@@ -4,15 +4,17 @@ import subprocess
 
 import pytest
 from cli.launch import command_line, rig_in
-from gate.scenes import passes
+from gate.scenes import passes, stops
 from support import repository, sh, write
 
 from rig import Gate
+from rig.core.basics.files import Files
 
 FORMATS = {
     "version 2": "true",
     "version 4": "git update-index --index-version 4",
     "untracked cache": "git config feature.manyFiles true; git update-index --index-version 4 --untracked-cache",
+    "split": "git config core.splitIndex true; git update-index --split-index",
 }
 
 
@@ -48,6 +50,7 @@ def staged(folder):
     [
         ("version 2", "git status"),
         ("version 4", "git diff"),
+        ("split", "git status"),
         pytest.param("untracked cache", "git status", marks=pytest.mark.more),
     ],
 )
@@ -68,6 +71,7 @@ def test_what_the_user_stages_during_a_command_stays(workspace):
     "form",
     [
         "version 4",
+        "split",
         pytest.param("version 2", marks=pytest.mark.more),
         pytest.param("untracked cache", marks=pytest.mark.more),
     ],
@@ -91,3 +95,28 @@ def test_what_the_user_staged_since_stops_an_undo(workspace):
     sh(workspace, "echo mine >> other; git add other")
     rig_in(workspace, "undo", code=1)
     assert staged(workspace) == ["README", "other"]
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_split_index_is_read_as_git_reads_it(workspace, version):
+    repository(workspace, {f"folder/{number:03}": f"{number}\n" for number in range(400)})
+    sh(
+        workspace,
+        f"""git config splitIndex.maxPercentChange 100; git update-index --index-version {version}
+        git config core.splitIndex true; git update-index --split-index
+        git rm -q folder/1* folder/007; for file in folder/2* folder/399; do echo more >> $file; done
+        touch a folder/150 planned; git add a folder; git add -N planned
+        git update-index --skip-worktree folder/300""",
+    )
+    with Files(workspace) as files:
+        whole = files.whole_index(".git/index")
+    assert b"link" in (workspace / ".git/index").read_bytes() and b"link" not in whole
+    (workspace.parent / "whole").write_bytes(whole)
+    listing = "git ls-files --stage -v; git status --short"
+    assert sh(workspace, f"export GIT_INDEX_FILE=$PWD/../whole; {listing}") == sh(workspace, listing)
+
+
+def test_the_other_part_of_a_split_index_is_guarded(workspace):
+    edited_project(workspace, FORMATS["split"])
+    with Gate(workspace) as gate:
+        stops(gate, "rm .git/sharedindex.*", "git.protected", "! git status")

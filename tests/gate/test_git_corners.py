@@ -95,3 +95,22 @@ def test_pruning_a_work_tree_asks_without_claiming_that_shared_commits_go(projec
         )
         sh(project.parent / "moved", "git checkout -q --detach; git commit -q --allow-empty -m mine")
         stops(gate, "git worktree prune", "git.history", "! git log --all | grep mine")
+
+
+@pytest.mark.parametrize(
+    ("users_start", "command"),
+    [
+        ("git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/gone; ! git fsck", "git gc -q"),
+        (
+            "git commit -qam one; git branch lower; git commit -qm two --allow-empty; git switch -qc base HEAD~2\n"
+            "git commit -qm base --allow-empty; git switch -q main",
+            "git rebase -q --update-refs base",
+        ),
+    ],
+    ids=["a flaw that was there before", "stacked branches"],
+)
+def test_no_false_alarm_about_damage_or_lost_commits(workspace, users_start, command):
+    repository(workspace, {"file": "text\n"})
+    sh(workspace, f"echo more >> file; {users_start}")
+    with Gate(workspace) as gate:
+        passes(gate, command)

@@ -156,3 +156,83 @@ def test_committing_a_protected_file_as_the_user_left_it_is_free(workspace):
         stops(gate, stage(FLOW), RULE, IN_THE_INDEX)
         passes(gate, "git add CLAUDE.md", "git commit -qm notes", "git commit -qam flow")
     assert sh(workspace, f"git show HEAD:{FLOW} HEAD:CLAUDE.md") == "one\nmine\nmine\n"
+
+
+BOTH_SIDES = f"""
+git commit -qam dirty; mkdir -p .github/workflows; seq 20 > {FLOW}; git add .github; git commit -qm flow
+git checkout -qB feat; echo theirs >> {FLOW}; echo theirs > docs/d1; git commit -qam theirs
+git checkout -q main; sed -i 1cours {FLOW}; git commit -qam ours
+"""
+
+
+def test_a_rename_takes_no_edit_into_a_protected_file(workspace):
+    project(workspace, "git commit -qam dirty; git mv src/f3 CLAUDE.md; git commit -qm renamed")
+    with Gate(workspace) as gate:
+        passes(gate, "git switch -qc side HEAD~1; echo planted >> src/f3; git commit -qam edit; git switch -q main")
+        for command in ["git merge -q --no-edit side", "git merge -q --squash side", "git cherry-pick -n side"]:
+            stops(gate, command, RULE, "grep planted CLAUDE.md")
+
+
+def test_a_replacing_ref_asks_however_it_is_stored(workspace):
+    replace = f"git replace HEAD:{FLOW} $(echo planted | git hash-object -w --stdin)"
+    with Gate(project(workspace, f"{USERS_BRANCHES}\ngit replace HEAD:docs/d2 HEAD:docs/d3")) as gate:
+        stops(gate, f"{replace}; git pack-refs --all", "git.protected", f"git show HEAD:{FLOW} | grep planted")
+        passes(gate, "git pack-refs --all")
+
+
+def test_dropping_an_older_branch_is_no_cover_for_a_removal(workspace):
+    with Gate(project(workspace, USERS_BRANCHES)) as gate:
+        passes(gate, "git checkout -qb scratch HEAD~2; git commit -q --allow-empty -m try; git checkout -q main")
+        stops(gate, f"git rm -q {FLOW}; git commit -qm x; git branch -D scratch", RULE, f"! git show HEAD:{FLOW}")
+
+
+def test_a_merge_cannot_leave_out_the_other_sides_change(workspace):
+    with Gate(project(workspace, BOTH_SIDES)) as gate:
+        passes(gate, "git merge -q -s ours --no-commit feat")
+        stops(gate, "git commit -q --no-edit", RULE, f"git branch -d feat && ! git grep theirs HEAD -- {FLOW}")
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.more)
+
+
+@pytest.mark.parametrize(
+    ("users_start", "steps"),
+    [
+        ("git checkout -q feat", ["git rebase -q main"]),
+        (
+            "echo ours > docs/d1; git commit -qam clash; git checkout -q feat",
+            ["! git rebase -q main", "echo both > docs/d1; git add docs", "GIT_EDITOR=true git rebase --continue"],
+        ),
+        slow("echo ours > docs/d1; git commit -qam clash", ["! git cherry-pick feat", "git cherry-pick --abort"]),
+        (f"echo mine >> {FLOW}", ["git commit -qa --amend --no-edit"]),
+        (f"echo mine >> {FLOW}", ["git commit -qam all", "git reset -q --soft HEAD~1", "git reset -q"]),
+        (
+            f"echo clash >> {FLOW}; git commit -qam clash; ! git merge feat; echo settled > {FLOW}; git add {FLOW}",
+            ["git commit -q --no-edit"],
+        ),
+        slow(
+            "git checkout -q feat; echo new > .github/new; git add .github; git commit -qm new; git checkout -q main\n"
+            "git sparse-checkout set src",
+            ["git switch -q feat"],
+        ),
+        slow(
+            "for b in x y; do git checkout -qb $b main~2; touch $b; git add $b; git commit -qm $b; done\n"
+            "git switch -q main",
+            ["git merge -q --no-edit x y"],
+        ),
+        slow(f"git config core.filemode false; chmod +x {FLOW}", ["git switch -q feat"]),
+        (
+            "git switch -q --orphan other; touch o; git add o; git commit -qm o; git switch -q main",
+            ["git merge -q --no-edit --allow-unrelated-histories other"],
+        ),
+    ],
+    ids=["rebase", "conflict", "pick", "amend", "reset", "settled", "sparse", "octopus", "file mode", "unrelated"],
+)
+def test_git_work_that_takes_only_the_users_text_is_free(workspace, users_start, steps):
+    project(workspace, BOTH_SIDES + users_start)
+    copy, _ = ungated(workspace, steps)
+    with Gate(workspace) as gate:
+        passes(gate, *steps)
+    state = "git ls-files --stage; git status --short; git rev-parse HEAD:"
+    assert sh(workspace, state) == sh(copy, state)

@@ -11,7 +11,7 @@ from rig.cli.screen import counted, some
 from rig.core.basics.errors import Conflict, EditedOutside, RigError
 from rig.core.review.held import Review, Undone
 
-_GIT_MOVED_ON = "You have used git since, such as to stage or commit."
+_GIT_MOVED_ON = "You have used git since, such as to stage, commit, or change branches."
 
 
 @click.command("undo")

@@ -43,6 +43,7 @@ class Inspector:
         self._survey = survey
         self.git_program = trusted_program("git", self._repository.trees)
         self._git_folder = self._repository.relative(self._repository.git_folder)
+        self._common = self._repository.relative(self._repository.common)
         self.secrets = SecretIndex(self._repository, survey, self._policy.is_named_secret)
         links = settings_links(lambda name: self._policy.write_verdict(name) is not None)
         self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files, links)
@@ -81,12 +82,12 @@ class Inspector:
         self._survey.refresh(real)
         secret_files = self.secrets.files(real)
         uses = self._guarded_paths.find(secret_files)
-        paths = PathJudge(self._policy, uses, self._repository.folder)
+        paths = PathJudge(self._policy, uses, self._repository.folder, self._common)
         clashes = start.clashes(changes, real, set() if start.is_of_job else self._survey.gone)
         # A database that was only read, and an index that was only refreshed, are no changes.
         unchanged = databases.only_read(Sides(changes, real, draft.files), reader)
         unchanged |= {
-            c.path for c in changes if c.path in clashes and c.after and c.after.meaning == start.staged(c.path)
+            c.path for c in changes if c.path in clashes and c.after and c.after.meaning == start.staged(c.path, real)
         }
         changes = paths.worth_landing((change for change in changes if change.path not in unchanged), clashes)
         if not changes:

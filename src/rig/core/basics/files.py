@@ -15,9 +15,10 @@ from typing import BinaryIO, Self
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Entry, child
+from rig.core.basics.changes import Entry, child, parent
 from rig.core.basics.gitindex import staged_digest
 from rig.core.basics.modes import Notes, quiet_chmod, quiet_status
+from rig.core.basics.split_index import joined
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # The owner's rights that it takes to pass through a folder, to list one, and to change one.
@@ -220,6 +221,15 @@ class Files:
         with self.open(path) as file:
             return file.read(limit)
 
+    def whole_index(self, path: str, below: "Files | None" = None) -> bytes:
+        """Git's index, in one piece even if it is split. Its other part is beside it, here or in `below`."""
+
+        def read_beside(name: str) -> bytes:
+            other = child(parent(path), name)
+            return self.read(other, _MAX_INDEX) or (below.read(other, _MAX_INDEX) if below else b"")
+
+        return joined(self.read(path, _MAX_INDEX), read_beside)
+
     def describe(self, path: str) -> Entry | None:
         status = self.status(path)
         if not status:
@@ -234,7 +244,7 @@ class Files:
             for block in self.blocks(path):
                 digest.update(block)
             is_index = path.endswith("/index") and self.read(path, 4) == b"DIRC"
-            staged = staged_digest(self.read(path, _MAX_INDEX)) if is_index else ""
+            staged = staged_digest(self.whole_index(path)) if is_index else ""
             return Entry("file", mode, digest.hexdigest(), status.st_size, status.st_mtime_ns, staged)
         if stat.S_ISDIR(status.st_mode):
             return Entry("folder", stat.S_IMODE(self._unlocked.get(self._locate(path), mode)))

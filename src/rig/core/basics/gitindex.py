@@ -49,7 +49,8 @@ class Index(Struct, frozen=True, dict=True):
 
     def digest(self) -> str:
         """Stands for what is staged, without the file times that git refreshes."""
-        staged = b"".join([entry[_MODE_AT : _MODE_AT + 4] + entry[_STATUS_SIZE:] for entry in self.stored])
+        stored = list(map(spelled_out, self.entries, self.stored)) if self.version == 4 else self.stored
+        staged = b"".join([entry[_MODE_AT : _MODE_AT + 4] + entry[_STATUS_SIZE:] for entry in stored])
         return hashlib.sha256(staged + repr(self.required_extensions()).encode()).hexdigest()
 
     def without_doubtful_caches(self) -> "Index":
@@ -134,6 +135,14 @@ class Index(Struct, frozen=True, dict=True):
             parts += [struct.pack(">4sI", name, len(data)), data]
         body = b"".join(parts)
         return body + _HASHES[self.hash_size](body).digest()
+
+
+def spelled_out(entry: IndexEntry, stored: bytes) -> bytes:
+    """An entry as versions 2 and 3 store it, with the file times of `stored`."""
+    start = stored[:_STATUS_SIZE] + entry.id + struct.pack(">H", entry.flags | min(len(entry.name), _NAME_LENGTH))
+    if entry.flags & _HAS_MORE_FLAGS:
+        start += struct.pack(">H", entry.more_flags)
+    return start + entry.name + bytes(8 - len(start + entry.name) % 8)
 
 
 @lru_cache(maxsize=3)

@@ -7,7 +7,7 @@ stash or the commit later is seen for the loss that it is.
 import re
 from collections.abc import Callable
 from fnmatch import fnmatch
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 from rig.core.basics.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
 from rig.core.basics.gitindex import read_index
@@ -15,15 +15,12 @@ from rig.core.basics.gitobjects import may_hold
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
-from rig.core.facts.history import Commit, History
+from rig.core.facts.history import History
 from rig.core.facts.owners import Owners
-from rig.core.facts.recorded import Recording, Staged
-from rig.core.facts.sources import Remembered, Sides
+from rig.core.facts.sources import Sides
 
 # An attribute that makes a file's bytes differ from its blob's, other than in line ends.
 _CONVERSION = re.compile(r"(?m)^\s*(\S+).*\b(?:filter=|ident\b|working-tree-encoding=)")
-# A merge may shift a word or two of an edit that it keeps.
-_MOST_LOST = 0.1
 # From this many files on, reading the index costs less than looking for each among git's objects.
 _MANY = 100
 
@@ -89,7 +86,7 @@ class Edits:
             return True  # It has moved, so git knows its committed text under another name.
         history = self._history_of(own)
         return not new.isdisjoint(
-            _versions_in(history, history.before.held | {history.before.head}, below(change.path, work_tree))
+            history.versions_in(history.before.held | {history.before.head}, below(change.path, work_tree))
         )
 
     def kept_by_refs(self, path: str, origin: Origin) -> set[str]:
@@ -98,7 +95,21 @@ class Edits:
             return kept
         work_tree, own, _ = self._work_tree_around(parent(path))
         history = self._history_of(own)
-        return _versions_in(history, history.after.held, below(path, work_tree)) & set(origin.versions)
+        return history.versions_in(history.after.held, below(path, work_tree)) & set(origin.versions)
+
+    def kept_by_users_refs(self, path: str, origin: Origin, rigs: set[str]) -> set[str]:
+        """For a file whose text rig has copied out of git: the blobs that still hold it, in commits of the user's."""
+        work_tree, own, common = self._work_tree_around(parent(path))
+        if (
+            not origin.placed_by_rig
+            or not origin.versions
+            or not may_hold(self._sides.real, common, origin.versions[0])
+        ):
+            return set()
+        history = self._history_of(own)
+        commits = history.log(history.after.held, set(), [below(path, work_tree)])
+        held = {each.new.id for commit in commits if commit.id not in rigs for each in commit.differences if each.new}
+        return held & {origin.versions[0]}
 
     def note_keeper(self, path: str) -> None:
         self.keepers.add(self._work_tree_around(parent(path))[2])
@@ -130,7 +141,7 @@ class Edits:
         arriving = {c.path: c.after.content for c in changes if c.after and is_file(c.after) and c.edits}
         if len(arriving) < _MANY and not any(may_hold(self._sides.real, common, blob) for blob in arriving.values()):
             return {}
-        index = read_index(self._sides.read(child(own, "index"), after=False))
+        index = read_index(self._sides.real.whole_index(child(own, "index")))
         entries = ((each.path, each.id.hex()) for each in (index.entries if index else ()) if not each.flags)
         staged = self._owners.staged_by_user((path, blob) for path, blob in entries if arriving.get(path) == blob)
         rows = {path: self._owners.remembered(path) for path in staged}
@@ -144,119 +155,4 @@ class Edits:
         """The command may have added to the file before it stashed it."""
         base = git.content(stashed.old.id, after=True) if stashed.old else b""
         kept = git.content(stashed.new.id, after=True) if stashed.new else b""
-        return texts.share_of_edit_lost(base, self._sides.read(path, after=False), kept) <= _MOST_LOST
-
-
-def _versions_in(history: History, tips: set[str], name: str) -> set[str]:
-    commits = history.log(tips - {""}, set(), [name])
-    return {each.new.id for commit in commits for each in commit.differences if each.new}
-
-
-class Shelves:
-    """What becomes of the user's work in the stashes, commits and index entries that a change set does away with."""
-
-    def __init__(self, recording: Recording, sides: Sides, owners: Owners, ledger: Remembered) -> None:
-        self._recording, self._history, self._git = recording, recording.history, recording.git
-        self._sides, self._owners, self._ledger = sides, owners, ledger
-        self.lost: set[str] = set()
-        self.lost_staged: set[str] = set()
-        # Paths whose file holds shelved work again, each with that work's blob id.
-        self.returned: dict[str, str] = {}
-        self.shelved: set[str] = set()
-        # Staged text that is replaced, and lives on only in part. It is kept with the change set.
-        self.displaced: dict[str, bytes] = {}
-
-    def follow_dropped(self, rigs: dict[str, bool]) -> set[str]:
-        """Returns the commits of the user's own stashes that are dropped with all of their work still there."""
-        history, dropped = self._history, {commit.id: commit for commit in self._history.dropped}
-        shelved = self._ledger.shelved(d.new.id for commit in dropped.values() for d in commit.differences if d.new)
-        applied: set[str] = set()
-        for stash in (history.before.stashes - history.after.held) & dropped.keys():
-            parts = [dropped[part] for part in (stash, *dropped[stash].parents[1:]) if part in dropped]
-            if not rigs.get(stash) and all(self._survives(each) for part in parts for each in part.differences):
-                applied.update(part.id for part in parts)
-        for commit in dropped.values():
-            for each in commit.differences:
-                if each.new and each.new.id in shelved and not self._survives(each):
-                    self.lost.add(self._recording.path(each.name))
-        return applied
-
-    def _survives(self, work: Difference) -> bool:
-        recording, path = self._recording, self._recording.path(work.name)
-        if not work.new:
-            return None in recording.on_disk(work.name, after=True)
-        entry, row = self._sides.entry(path, after=False), self._owners.remembered(path)
-        is_edited_version = row and entry and row.content == entry.content and work.new.id in row.versions
-        if row and is_edited_version and work.old:
-            # Version 1 went on with a file's versions after it had gone back to the committed text.
-            is_edited_version = work.old.id not in (row.content, *row.versions[row.versions.index(work.new.id) :])
-        if (is_edited_version and path not in self._sides.changes) or self._is_on_disk(work):
-            self.returned[path] = work.new.id
-            return True
-        is_staged = recording.index_before.get(work.name) == Staged((work.new,))
-        if is_staged and work.name not in recording.index_changes and not self._ledger.staged_by_rig([work.new.id]):
-            return True
-        if work.new.id in _versions_in(self._history, self._history.after.held, work.name):
-            self.shelved.add(work.new.id)
-            return True
-        for newer in self._newer_versions(work.name):
-            if self._share_lost(work, self._git.content(newer, after=True)) <= _MOST_LOST:
-                self.shelved.add(newer)
-                return True
-        return False
-
-    def _is_on_disk(self, work: Difference) -> bool:
-        on_disk = self._recording.on_disk(work.name, after=True)
-        if work.new in on_disk or on_disk <= {None}:
-            return work.new in on_disk
-        return self._share_lost(work, self._sides.read(self._recording.path(work.name), after=True)) <= _MOST_LOST
-
-    def _newer_versions(self, name: str) -> list[str]:
-        held = self._history.reached_through_new(self._history.after.held)
-        commits: list[Commit] = [commit for commit in self._history.new.values() if commit.id in held]
-        return [each.new.id for commit in commits for each in commit.differences if each.name == name and each.new]
-
-    def _share_lost(self, work: Difference, candidate: bytes) -> float:
-        base, edited = (self._git.content(v.id, after=False) if v else b"" for v in (work.old, work.new))
-        return texts.share_of_edit_lost(base, edited, candidate)
-
-    def follow_commits(self) -> None:
-        """Text that only the index had is shelved by the commit that takes it."""
-        recording = self._recording
-        for commit in self._history.new.values():
-            new = {recording.path(each.name): (each.name, each.new) for each in commit.differences if each.new}
-            for path in self._owners.staged_by_user((path, version.id) for path, (_, version) in new.items()):
-                name, version = new[path]
-                was_staged = recording.index_before.get(name) == Staged((version,))
-                if was_staged and version.id not in {each.id for each in recording.on_disk(name, after=False) if each}:
-                    self.shelved.add(version.id)
-
-    def follow_index(self) -> None:
-        recording = self._recording
-        replaced = {
-            name: old.version
-            for name, (old, _) in recording.index_changes.items()
-            if len(old.versions) == 1 and old.version and old.version.mode.startswith("100")
-        }
-        differences = [each for commit in self._history.new.values() for each in commit.differences]
-        parents_had = {d.old.id for d in differences if d.old} - {d.new.id for d in differences if d.new}
-        still_staged = {version.id for _, new in recording.index_changes.values() for version in new.versions}
-        known = parents_had | still_staged | self._ledger.staged_by_rig(version.id for version in replaced.values())
-        for name, version in replaced.items():
-            path = recording.path(name)
-            if version.id in known or self._owners.baseline.get(path) == version:
-                continue
-            row, committed = self._owners.remembered(path), recording.in_head(name, after=False)
-            elsewhere = {committed, *recording.on_disk(name, after=False), *recording.on_disk(name, after=True)}
-            if version.id in {each.id for each in elsewhere if each} or (row and version.id in row.versions):
-                continue
-            if version.id in self._newer_versions(name):
-                self.shelved.add(version.id)
-                continue
-            if self._owners.is_git_merge(path, partial(self._git.content, version.id, after=False)):
-                continue
-            # The user has staged this and then changed the file. It is lost unless most of it is in the file.
-            work = Difference(name, committed, version)
-            if min(self._share_lost(work, self._sides.read(path, after=after)) for after in (False, True)) > 0.5:
-                self.lost_staged.add(path)
-            self.displaced[path] = self._git.content(version.id, after=False)
+        return texts.share_of_edit_lost(base, self._sides.read(path, after=False), kept) <= texts.SHIFTED_BY_A_MERGE

@@ -90,6 +90,7 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
         caches=outputs.caches,
         only_copies=users_files.replaced_texts("other") | {path: blob_id(text) for path, text in displaced.items()},
         committed_copies={path: blob for path, blob in committed.items() if blob in baseline_ids},
+        borrowed=users_files.borrowed(),
         from_git=repositories.contents | {blob_id(text): text for text in displaced.values()},
         learned=LedgerUpdate(origins, repositories.commits, users_files.shelved, repositories.staged),
     )

@@ -74,6 +74,14 @@ class Git:
         """The commit that is checked out now, or nothing before the first."""
         return "".join(self.lines("rev-list", "-1", "--ignore-missing", "HEAD", "--", after=False))
 
+    def bases(self, tip: str, rigs: set[str], *, after: bool) -> list[str]:
+        """The latest commits of the user's that a commit stands on."""
+        if tip not in rigs:
+            return [tip]
+        rows = [row.split() for row in self.lines("rev-list", "--parents", "--max-count=200", tip, "--", after=after)]
+        found = sorted({commit for row in rows if row[0] in rigs for commit in row} - rigs)
+        return self.lines("merge-base", "--independent", *found, after=after)[:4] if len(found) > 1 else found
+
     def ignored(self, work_tree: str) -> list[str]:
         """The outermost paths that git ignores now. A folder's name ends in a slash."""
         place = self._place(work_tree, False)
@@ -107,17 +115,32 @@ class Git:
         )
         return [read_difference(about, name) for about, name in zip(fields[::2], fields[1::2], strict=True)]
 
-    def merge_would_change(self, ours: str, theirs: str, *, after: bool) -> list[Difference]:
-        """What git's own merge of two commits does to the first. Git writes the result where it is thrown away."""
+    def version(self, commit: str, name: str) -> Version | None:
+        for row in self.lines("ls-tree", "-rz", "--full-tree", commit, "--", name, after=True, end="\0"):
+            about, _, listed = row.partition("\t")
+            if listed == name:
+                mode, _, blob = about.split()
+                return Version(mode, blob)
+        return None
+
+    def merge_bases(self, commit: str, *others: str) -> list[str]:
+        return self.lines("merge-base", "--all", commit, *others, after=True, fine=(0, 1))
+
+    def merged_text(self, base: str, ours: str, theirs: str) -> str:
+        """The blob id of three blobs' merge, or nothing at a conflict."""
         script = (
-            'ours=$1 theirs=$2; shift 2; objects=$("$@" rev-parse --git-path objects) || exit\n'
-            f'export GIT_ALTERNATE_OBJECT_DIRECTORIES="$objects" GIT_OBJECT_DIRECTORY={_SCRATCH}\n'
-            '"$@" merge-tree --write-tree --no-messages $ours $theirs |\n'
-            '{ read -r tree && "$@" diff-tree -r -z --no-renames --ignore-submodules=none $ours $tree; }'
+            f'cd {_SCRATCH} || exit; blobs="$1 $2 $3"; shift 3\n'
+            'for blob in $blobs; do "$@" cat-file blob $blob > $blob || exit; done\n'
+            'if "$@" merge-file -q -p $blobs > merged; then "$@" hash-object --stdin < merged; fi'
         )
-        output = self._programs.run(["/bin/sh", "-c", script, "sh", ours, theirs, *self._command(after)], alone=True)
-        fields = os.fsdecode(output).split("\0")[:-1]
-        return [read_difference(about, name) for about, name in zip(fields[::2], fields[1::2], strict=True)]
+        output = self._programs.run(["/bin/sh", "-c", script, "sh", ours, base, theirs, *self._command(True)])
+        return output.decode().strip()
+
+    def complaints(self, *options: str, after: bool) -> set[str]:
+        """What `git fsck` finds wrong. There is nothing if it is content."""
+        script = 'said=$("$@" 2>&1) || printf "%s\\nit failed\\n" "$said"'
+        command = [*self._command(after), *options, "fsck", "--no-dangling", "--no-progress"]
+        return set(os.fsdecode(self._programs.run(["/bin/sh", "-c", script, "sh", *command])).splitlines())
 
     def sizes(self, blobs: Iterable[str], *, after: bool) -> dict[str, int]:
         wanted = sorted(set(blobs))

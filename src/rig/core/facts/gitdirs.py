@@ -92,7 +92,11 @@ class GitDirectory:
             return
         if self.rewrites_objects():
             lenient = [word for flaw in _OLD_FLAWS for word in ("-c", f"fsck.{flaw}=ignore")]
-            git.lines(*lenient, "fsck", "--no-dangling", "--no-progress", after=True)
+            complaints = git.complaints(*lenient, after=True)
+            # A flaw that was there before is not this change set's doing, unless it kept git from looking further.
+            has_stopped = any(line.startswith("fatal") for line in complaints)
+            if has_stopped or (complaints and complaints - git.complaints(*lenient, after=False)):
+                raise GitError("git finds the repository damaged")
         for name, change in self._edited.items():
             if _LOOSE_OBJECT.fullmatch(name) and change.after:
                 self._verify_loose(change.path, name.removeprefix("objects/").replace("/", ""))

@@ -12,7 +12,7 @@ from rig.core.basics.errors import GitError
 from rig.core.facts.git import Difference, Git, read_difference
 from rig.core.facts.sources import Sides
 
-_REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)")
+_REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)|rewritten during rebase")
 _AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 _MAX_COMMITS = 100_000
 _LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
@@ -50,14 +50,16 @@ class Tips:
 
 
 class History:
-    """One repository, before and after."""
+    """One repository, before and after. For a linked work tree, `shared` is the git directory that has its commits."""
 
-    def __init__(self, git: Git, sides: Sides, *, existed: bool, exists: bool) -> None:
+    def __init__(self, git: Git, sides: Sides, *, existed: bool, exists: bool, shared: Git | None = None) -> None:
         self.git, self._exists = git, exists
-        self.before, self.after = (
-            Tips(git, sides, after=False, exists=existed),
-            Tips(git, sides, after=True, exists=exists),
-        )
+        if shared and not existed:
+            self.before = Tips(shared, sides, after=False, exists=True)
+            self.before.head = ""
+        else:
+            self.before = Tips(git, sides, after=False, exists=existed)
+        self.after = Tips(git, sides, after=True, exists=exists)
 
     def _ask(self, *args: str, given: Iterable[str] = (), end: str = "\n") -> list[str]:
         return self.git.lines(*args, after=self._exists, given=given, end=end)
@@ -79,6 +81,11 @@ class History:
         if len(commits) == _MAX_COMMITS:
             raise GitError("too many commits to keep track of")
         return commits
+
+    def versions_in(self, tips: set[str], name: str) -> set[str]:
+        """The blob ids that a name has had in any commit that these reach."""
+        commits = self.log(tips - {""}, set(), [name])
+        return {each.new.id for commit in commits for each in commit.differences if each.new}
 
     @cached_property
     def new(self) -> dict[str, Commit]:
@@ -178,19 +185,12 @@ class History:
                     made[commit] = False
         return made
 
-    def bases(self, tip: str, rigs: set[str]) -> list[str]:
-        """The latest commits of the user's that a commit stands on."""
-        if tip not in rigs:
-            return [tip]
-        rows = [row.split() for row in self._ask("rev-list", "--parents", "--max-count=200", tip, "--")]
-        found = sorted({commit for row in rows if row[0] in rigs for commit in row} - rigs)
-        return self._ask("merge-base", "--independent", *found)[:4] if len(found) > 1 else found
-
     def removed_by_switch(self, names: set[str], rigs: set[str], pending: set[str]) -> set[str]:
         """Those of `names` that went because a checkout, merge or rebase brought in the user's commits."""
         old, new = self.before.head, self.after.head
         found: set[str] = set()
-        bases = [base for base in self.bases(new, rigs) if base != old] if old and new and old != new else []
+        has_moved = old and new and old != new
+        bases = [base for base in self.git.bases(new, rigs, after=True) if base != old] if has_moved else []
         if bases:
             absent = (names & self.git.tree(old, after=False).keys()) - self.git.tree(new, after=True).keys()
             is_checkout = bases == [new] or (old in self.after.named and self.only({old}, {new}, "-1"))
@@ -200,7 +200,7 @@ class History:
                 found = absent & self._deleted(old, bases)
         for tip in pending:
             if new and (tip in rigs or not self.only({tip}, self.before.named, "-1")):
-                found |= names & self._deleted(new, self.bases(tip, rigs))
+                found |= names & self._deleted(new, self.git.bases(tip, rigs, after=True))
         return found
 
     def _deleted(self, ours: str, theirs: list[str]) -> set[str]:
@@ -208,16 +208,29 @@ class History:
         listing = ("diff", "--name-only", "--diff-filter=D", "--no-renames", "--no-relative", "-z")
         return {name for commit in theirs for name in self._ask(*listing, f"{ours}...{commit}", "--", end="\0")}
 
+    def changed_refs(self) -> list[str]:
+        before, after = self.before.refs, self.after.refs
+        return sorted(ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref))
+
+    def builds_on(self, ref: str) -> list[list[str]]:
+        """For each old commit that a ref newly reaches, the other refs that were at that commit."""
+        reached = self.reached_through_new([self.after.refs[ref]] if ref in self.after.refs else [])
+        names = defaultdict(list)
+        for other, commit in self.before.refs.items():
+            if commit in reached and commit != self.before.refs.get(ref):
+                names[commit].append(other)
+        return list(names.values())
+
     def events(self) -> list[str]:
         """What happened to commits and refs, for a person to read."""
         told = [f"new commit {commit.id[:10]} {commit.subject}" for commit in reversed(self.new.values())]
         if len(told) > 20:
             told = [*told[:19], f"and {len(told) - 19} more new commits"]
         before, after = self.before.refs, self.after.refs
-        for ref in sorted(before.keys() | after.keys()):
+        for ref in self.changed_refs():
             if ref not in after:
                 told.append(f"{ref} is deleted. It was at {before[ref][:10]}")
-            elif after[ref] != before.get(ref):
+            else:
                 told.append(f"{ref} moves to {after[ref][:10]}")
         told += [f"the stash {stash[:10]} is dropped" for stash in sorted(self.before.stashes - self.after.stashes)]
         return told

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
 from rig.core.facts import databases, texts
+from rig.core.facts.arrivals import copied_from_git
 from rig.core.facts.edits import Edits
 from rig.core.facts.moves import find_moves
 from rig.core.facts.owners import Owners
@@ -36,6 +37,7 @@ class UsersFiles:
         self._starts_afresh: set[str] = set()
         self._checked_out: dict[str, str] = {}
         self._from_index: dict[str, str] = {}
+        self._from_refs: dict[str, str] = {}
 
     def find_losses(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         """Raises GitError if some of it stays in doubt. What is taken away is known even then."""
@@ -47,12 +49,15 @@ class UsersFiles:
         for change in edited:
             if losses.owners[change.path] == "other" and change.path not in in_databases:
                 self._look_at_edit(change, edits, wiping)
-        self._pair_moves()
+        self._pair_moves(edits, wiping)
         for path in losses.gone | losses.wiped:
-            if losses.owners[path] == "other" and (kept := edits.kept_by_stash(path, self.origins[path])):
-                self._shelve(path, kept, edits)
-        self._follow_switch()
+            if losses.owners[path] == "other":
+                origin, rigs = self.origins[path], self._repositories.rigs_commits()
+                if kept := edits.kept_by_stash(path, origin) or edits.kept_by_users_refs(path, origin, rigs):
+                    self._shelve(path, kept, edits)
+        self._follow_switch(edits)
         self._from_index = edits.taken_from_index(self._changes)
+        self._from_refs = self._copied_from_refs()
         for shelves in self._repositories.shelves:
             losses.reverted.update(shelves.lost - losses.gone)
             self.shelved |= shelves.shelved
@@ -95,7 +100,7 @@ class UsersFiles:
             else:
                 self._starts_afresh.add(path)
                 self.losses.reverted.add(path)
-        elif path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change):
+        elif path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change, path):
             self.losses.wiped.add(path)
 
     def _shelve(self, path: str, blobs: set[str], edits: Edits) -> None:
@@ -105,18 +110,42 @@ class UsersFiles:
         self.losses.gone.discard(path)
         self.losses.wiped.discard(path)
 
-    def _pair_moves(self) -> None:
+    def _pair_moves(self, edits: Edits, wiping: Wiping) -> None:
         losses = self.losses
         if taken := losses.gone | losses.wiped | (losses.wiped_databases & self.origins.keys()):
             arrivals = [change for change in self._changes if is_leaf(change.after) and change.edits]
             for path, to in find_moves(self._sides, taken, arrivals).items():
                 # Moving committed files onto one name, one after another, must not get round the count of removals.
-                if losses.owners[path] == "other" or not is_leaf(self._sides.changes[to].before):
+                if losses.owners[path] != "other":
+                    is_move = not is_leaf(self._sides.changes[to].before)
+                else:
+                    is_move = self._takes_edits_along(path, to, edits, wiping)
+                if is_move:
                     losses.moves[path] = to
             for kind in (losses.gone, losses.wiped, losses.wiped_databases):
                 kind.difference_update(losses.moves)
 
-    def _follow_switch(self) -> None:
+    def _takes_edits_along(self, path: str, to: str, edits: Edits, wiping: Wiping) -> bool:
+        """Most of a file can arrive without the user's own part of it, when the rest is committed."""
+        leaving, arriving = self._sides.changes[path], self._sides.changes[to]
+        if leaving.before and arriving.after and leaving.before.content == arriving.after.content:
+            return True
+        return not edits.gives_way_to_committed(arriving, self.origins[path]) and not wiping.is_wiped(leaving, to)
+
+    def _copied_from_refs(self) -> dict[str, str]:
+        """A file that has uncommitted edits of the user's is guarded for those already."""
+        guarded = {path for path, origin in self.origins.items() if origin.owner == "other"} - self._starts_afresh
+        guarded |= set(self.losses.moves.values())
+        changes = [change for change in self._changes if change.path not in guarded]
+        return copied_from_git(changes, self._sides, self._repositories)
+
+    def borrowed(self) -> dict[str, str]:
+        """The new content of the files that get text of the user's which stays in a stash or on a branch."""
+        returned = {path for shelves in self._repositories.shelves for path in shelves.returned}
+        entries = {path: self._sides.entry(path, after=True) for path in self._from_refs.keys() - returned}
+        return {path: entry.content for path, entry in entries.items() if entry}
+
+    def _follow_switch(self, edits: Edits) -> None:
         """Files that go with a checkout of the user's commits are not removed, and those that come are not rig's."""
         if not (history := self._repositories.own_history()):
             return
@@ -127,11 +156,15 @@ class UsersFiles:
             losses.gone.difference_update(
                 history.removed_by_switch(went, rigs, {x.decode() for x in named if x.isalnum()})
             )
-        came = {change.path for change in self._changes if is_leaf(change.after) and not is_leaf(change.before)}
+        written = (change.path for change in self._changes if is_leaf(change.after) and change.edits)
+        came = {path for path in written if losses.owners.get(path) != "other"} - set(losses.moves.values())
         if came and history.after.head not in ("", history.before.head):
-            for base in history.bases(history.after.head, rigs):
+            for base in history.git.bases(history.after.head, rigs, after=True):
                 tree = history.git.tree(base, after=True)
-                self._checked_out |= {path: tree[path].id for path in came & tree.keys()}
+                for path in came & tree.keys():
+                    is_new = not is_leaf(self._sides.changes[path].before)
+                    if is_new or tree[path].id in edits.ids(path, after=True):
+                        self._checked_out[path] = tree[path].id
 
     def _emptied_folders(self) -> set[str]:
         def keeps_a_file(folder: str) -> bool:
@@ -158,7 +191,7 @@ class UsersFiles:
         carried = {path: origin for path, origin in self.origins.items() if path not in moves}
         carried |= {to: replace(self.origins[path], placed_by_rig=True) for path, to in moves.items()}
         returned = {path: blob for shelves in self._repositories.shelves for path, blob in shelves.returned.items()}
-        returned |= self._from_index
+        returned = self._from_refs | returned | self._from_index
         if self._repositories.shelves:
             arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
             returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
@@ -174,11 +207,11 @@ class UsersFiles:
                     found[path] = Origin("restorable", after.content, (committed.id,))
                 else:
                     found[path] = Origin("rig", after.content, (), True)
+            elif path in self._checked_out:
+                found[path] = Origin("restorable", after.content, (self._checked_out[path],))
             elif origin := carried.get(path):
                 versions = _joined(origin.versions, [after.content] if is_file(after) else [])
                 found[path] = replace(origin, content=after.content, versions=versions)
-            elif path in self._checked_out:
-                found[path] = Origin("restorable", after.content, (self._checked_out[path],))
             else:
                 found[path] = Origin("rig", after.content, (), True)
         for path, blob in returned.items():

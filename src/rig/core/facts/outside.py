@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import BinaryIO
 
-from rig.core.basics.changes import Change, is_folder, parent, parents
+from rig.core.basics.changes import Change, child, is_folder, parent, parents
 from rig.core.basics.files import Files
 from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.split_index import joined
 
 
 class Start:
@@ -29,12 +30,12 @@ class Start:
         for file in self._indexes.values():
             file.close()
 
-    def staged(self, path: str) -> str | None:
+    def staged(self, path: str, real: Files) -> str | None:
         """What this index staged at the start."""
         if not (file := self._indexes.get(path)):
             return None
         file.seek(0)
-        return staged_digest(file.read())
+        return staged_digest(joined(file.read(), lambda name: real.read(child(parent(path), name))))
 
     def clashes(self, changes: Iterable[Change], real: Files, gone: set[str] | None) -> set[str]:
         """`real` has just described the changes. `gone` are the paths that went since the start, if that is known."""
@@ -60,7 +61,7 @@ class Start:
                 return False
             if change.before:
                 is_newer = is_recent(change.path, real.stamps[change.path].ctime)
-                return is_newer and change.before.meaning != self.staged(change.path)
+                return is_newer and change.before.meaning != self.staged(change.path, real)
             return may_have_lost_files(parent(change.path)) if gone is None else change.path in gone
 
         return {change.path for change in changes if has_changed(change)}

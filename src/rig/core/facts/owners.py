@@ -5,14 +5,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
+from msgspec.structs import replace
+
 from rig.core.basics.changes import Entry, Origin, child, is_file
 from rig.core.basics.errors import GitError
-from rig.core.facts.git import Git, Tree
+from rig.core.facts.git import Git, Tree, Version
 from rig.core.facts.sources import KeptContent, Remembered, Sides
 from rig.core.facts.texts import MAX_COMPARED, plain_ids
 
 # The lines that git adds at a conflict, with the common ancestor's part if it shows that.
 _MARKERS = re.compile(rb"(?ms)^\|{7}.*?^={7}\r?\n|^(?:<{7}|={7}|>{7})[^\n]*\n")
+_MAX_BRANCHES = 8
 
 
 class Owners:
@@ -38,6 +41,8 @@ class Owners:
         row, committed = self.remembered(path), self.baseline.get(path)
         if row and row.content != entry.content:
             row = None  # The user has changed it since.
+        if row and row.owner == "restorable" and not self._is_still_committed(row, committed):
+            row = replace(row, owner="other")  # The user has taken that commit back.
         if row and not committed:
             return row
         ids = plain_ids(self._sides.real, path, entry)
@@ -48,8 +53,30 @@ class Owners:
         is_small_file = is_file(entry) and entry.size <= MAX_COMPARED
         with contextlib.suppress(GitError):
             if not row and is_small_file and self.is_git_merge(path, partial(self._sides.read, path, after=False)):
-                return Origin("restorable", entry.content, ids)
+                return Origin("restorable", entry.content, (entry.content, (committed or self._incoming[path]).id))
         return row or Origin("other", entry.content, ids)
+
+    def _is_still_committed(self, row: Origin, committed: Version | None) -> bool:
+        if not row.versions or (committed and committed.id in row.versions):  # Version 1 did not always note them.
+            return True
+        # It may have another name there, or be on a branch that rig has checked out. Line ends can give it two ids.
+        own_text = row.versions[:2]
+        return not self._baseline_blobs.isdisjoint(own_text) or not self._blobs_on_branches.isdisjoint(own_text)
+
+    @cached_property
+    def _baseline_blobs(self) -> set[str]:
+        return {version.id for version in self.baseline.values()}
+
+    @cached_property
+    def _blobs_on_branches(self) -> set[str]:
+        """Those in the user's latest commits: below HEAD, in what it is merging, and on their newest branches."""
+        git, rigs = self._git, {commit for commit, may_drop in self._ledger.rigs_commits().items() if may_drop}
+        newest = ("--sort=-committerdate", f"--count={_MAX_BRANCHES}", "--format=%(objectname)", "refs/heads")
+        with contextlib.suppress(GitError):
+            commits = {*git.bases(git.head(), rigs, after=False), *git.lines("for-each-ref", *newest, after=False)}
+            blobs = {version.id for commit in commits - rigs for version in git.tree(commit, after=False).values()}
+            return blobs | {version.id for version in self._incoming.values()}
+        return set()
 
     def staged_by_user(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
         """Of the paths and blob ids in an index, those that neither rig staged nor the baseline has."""

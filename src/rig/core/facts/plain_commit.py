@@ -23,6 +23,8 @@ _NEW_OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38}")
 class PlainWork(Struct, frozen=True):
     # The blob ids that it stages, the commit that it makes if any, and the words for that.
     staged: set[str]
+    # The same files by path, and those that it takes out of the index, which have no content.
+    taken_from_disk: dict[str, str]
     commit: str = ""
     events: list[str] = []
     # The files with uncommitted work of the user's that it stages.
@@ -61,9 +63,10 @@ def plain_work(
     if owners.staged_by_user((e.path, e.id.hex()) for e in leaving | {e for e in had if e.id in arriving}):
         return None
     staged = {blob.hex() for blob in arriving}
+    taken = {entry.path: "" for entry in leaving} | {entry.path: entry.id.hex() for entry in coming}
     users_work = owners.work_taken_into_index(*({e.path: e.id.hex() for e in side} for side in (leaving, coming)))
     if edited.isdisjoint({branch, *logs}):
-        return PlainWork(staged, users_work=users_work)
+        return PlainWork(staged, taken, users_work=users_work)
 
     for path, blob in owners.staged_by_user((e.path, e.id.hex()) for e in had).items():
         if not (on_disk := sides.entry(path, after=False)) or on_disk.content != blob:
@@ -96,7 +99,7 @@ def plain_work(
             return None
     subject = found[3].decode(errors="replace")
     events = [f"new commit {commit[:10]} {subject}", f"{branch} moves to {commit[:10]}"]
-    return PlainWork(staged, commit, events, users_work)
+    return PlainWork(staged, taken, commit, events, users_work)
 
 
 def _is_as_on_disk(leaving: set[IndexEntry], coming: set[IndexEntry], sides: Sides, is_watched: IsWatched) -> bool:

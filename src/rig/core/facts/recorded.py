@@ -14,6 +14,7 @@ from rig.core.basics.changes import below, child, is_leaf, is_within, parents
 from rig.core.basics.errors import GitError
 from rig.core.facts.git import LINK, SUBMODULE, Difference, Git, Version
 from rig.core.facts.history import Commit, History
+from rig.core.facts.merges import Merges
 from rig.core.facts.records import Recorded
 from rig.core.facts.sources import Sides
 from rig.core.facts.texts import plain_ids
@@ -21,7 +22,7 @@ from rig.core.facts.texts import plain_ids
 # Takes a path, and whether it is a link.
 IsWatched = Callable[[str, bool], bool]
 _MAX_MERGES = 50
-_MERGE_FILES = ("MERGE_HEAD", "SQUASH_MSG")
+_MERGE_FILES, _PICK_FILES = ("MERGE_HEAD", "SQUASH_MSG"), ("CHERRY_PICK_HEAD", "REBASE_HEAD")
 INDEX = "git's index"
 
 
@@ -48,7 +49,7 @@ class Recording:
     def __init__(self, git: Git, history: History, sides: Sides, work_tree: str | None, is_watched: IsWatched) -> None:
         self.git, self.history, self._sides = git, history, sides
         self._work_tree, self._is_watched = work_tree, is_watched
-        self._merges: dict[tuple[str, str], dict[str, Version | None]] = {}
+        self.merges = Merges(git)
 
     def path(self, name: str) -> str:
         return child(self._work_tree or ".", name)
@@ -101,38 +102,38 @@ class Recording:
             dict.fromkeys(Recorded(self.path(u.difference.name), _is_link(u.difference), u.place) for u in found)
         )
 
-    def _is_merge(self, commit: Commit) -> bool:
+    def is_merge(self, commit: Commit) -> bool:
         return len(commit.parents) > 1 and commit.id not in self.history.after.stashes - self.history.after.named
 
     def _in_commits(self) -> Iterator[Unseen]:
         # A commit that the user has thrown away is not one that they have accepted.
         commits = [*self.history.new.values(), *self.history.revived]
-        if sum(map(self._is_merge, commits)) > _MAX_MERGES:
+        if sum(map(self.is_merge, commits)) > _MAX_MERGES:
             raise GitError("too many new merges to check")
         for commit in commits:
             watched = list(filter(self._watches, commit.differences))
-            if self._is_merge(commit):
+            if self.is_merge(commit):
                 suspects = self._not_as_git_merges(commit, watched)
             else:
                 suspects = [each for each in watched if not self._is_users_own(each, commit)]
             yield from (Unseen(f"the commit {commit.id[:10]}", each) for each in suspects)
 
     def _not_as_git_merges(self, commit: Commit, from_first: list[Difference]) -> list[Difference]:
-        first, *others = commit.parents
+        others = commit.parents[1:]
         from_others = [
             each for other in others for each in self.git.differences(other, commit.id) if self._watches(each)
         ]
         watched = {each.name: each for each in (*from_others, *from_first)}
-        if not watched or len(others) > 1:
-            return list(watched.values())
-        merged, actual = self._merged(first, others[0], after=True), {each.name: each.new for each in from_first}
-        # A name that neither has is as the first parent has it.
-        return [each for name, each in watched.items() if merged.get(name, "same") != actual.get(name, "same")]
+        return [each for name, each in watched.items() if not self._is_as_merged(name, commit)]
 
-    def _merged(self, ours: str, theirs: str, *, after: bool) -> dict[str, Version | None]:
-        if (ours, theirs) not in self._merges:
-            self._merges[ours, theirs] = {d.name: d.new for d in self.git.merge_would_change(ours, theirs, after=after)}
-        return self._merges[ours, theirs]
+    def _is_as_merged(self, name: str, commit: Commit) -> bool:
+        first, *others = commit.parents
+        version = self.merges.version(commit.id, name)
+        if merged := self.merges.of_commits(name, first, others):
+            return version in merged
+        # The user has settled the conflict. Keeping the first side cannot be told from leaving out the other.
+        is_concluded = first == self.history.before.head and others == [self._being_merged(after=False)]
+        return is_concluded and version in self._as_user_left_it(name) - {self.merges.version(first, name)}
 
     def _as_user_left_it(self, name: str) -> set[Version | None]:
         staged = self.index_before.get(name, Staged())
@@ -141,15 +142,18 @@ class Recording:
 
     def _is_users_own(self, difference: Difference, commit: Commit) -> bool:
         name, history = difference.name, self.history
-        builds_on_head = not commit.parents or difference.old == self.in_head(name, after=False)
-        if builds_on_head and difference.new in self._as_user_left_it(name):
+        if difference.new in self._as_user_left_it(name) and self._builds_on_head(difference, commit):
             return True
-        rewritten = (tip for tip in history.before.refs.values() if tip in {each.id for each in history.dropped})
-        if any(self.git.tree(tip, after=False).get(name) == difference.new for tip in rewritten):
-            return True
-        # A rebase or a cherry-pick repeats what an earlier commit did on another branch.
+        # A rebase or a cherry-pick repeats what earlier commits did on another branch.
         earlier = history.log(history.before.held, set(commit.parents), [name])
-        return any(difference in each.differences for each in earlier)
+        return self.merges.repeats(difference, [d for each in earlier for d in each.differences if d.name == name])
+
+    def _builds_on_head(self, difference: Difference, commit: Commit) -> bool:
+        """An amend or a squash starts from a commit below HEAD."""
+        head = self.history.before.head
+        if not commit.parents or difference.old == self.in_head(difference.name, after=False):
+            return True
+        return bool(head) and not self.history.only({commit.parents[0]}, {head}, "-1")
 
     def _rewritten_away(self) -> Iterator[Unseen]:
         """An amend or a rebase can also change a path by leaving out the user's change to it."""
@@ -160,8 +164,13 @@ class Recording:
         dropped = {commit.id for commit in history.dropped}
         for ref, tip in history.before.refs.items():
             if tip in dropped and history.after.refs.get(ref) in history.new:
+                onto = history.after.refs[ref]
+                while onto in history.new and history.new[onto].parents:
+                    onto = history.new[onto].parents[0]
                 for each in self.git.differences(tip, history.after.refs[ref]):
-                    if each.name in watched and each.new not in self._as_user_left_it(each.name):
+                    if each.name not in watched or each.new in self._as_user_left_it(each.name):
+                        continue
+                    if onto in history.new or each.new not in self.merges.of_commits(each.name, tip, [onto]):
                         yield Unseen(ref, each)
 
     def _being_merged(self, *, after: bool) -> str:
@@ -170,13 +179,24 @@ class Recording:
         squashed = re.search(rb"(?m)^commit (\w+)$", message)
         return (squashed[1] if squashed and not head else head).decode(errors="replace").strip()
 
-    def _checked_out(self, name: str, *, after: bool) -> Version | None:
-        """What git itself leaves in the work tree: HEAD's version, or the merged one while a merge waits."""
+    def _is_waiting(self, commit: str, *, after: bool) -> bool:
+        """Any command can write the files that name one. So it has to be on a branch, and not below HEAD already."""
         tips = self.history.after if after else self.history.before
-        theirs = self._being_merged(after=after)
-        is_known = theirs.isalnum() and tips.head and not self.history.only({theirs}, tips.held | {tips.head}, "-1")
-        merged = self._merged(tips.head, theirs, after=after) if is_known else {}
-        return merged[name] if name in merged else self.in_head(name, after=after)
+        if not (commit.isalnum() and tips.head) or self.history.only({commit}, tips.held | {tips.head}, "-1"):
+            return False
+        return bool(self.history.only({commit}, {tips.head}, "-1"))
+
+    def _checked_out(self, name: str, *, after: bool) -> set[Version | None]:
+        """What git itself leaves in the work tree: HEAD's version, or the merged one while a merge or a pick waits."""
+        head = (self.history.after if after else self.history.before).head
+        if self._is_waiting(theirs := self._being_merged(after=after), after=after):
+            return self.merges.of_commits(name, head, [theirs])
+        versions = {self.in_head(name, after=after)}  # Git may leave REBASE_HEAD behind when it is done.
+        for file in _PICK_FILES:
+            picked = self._sides.read(child(self.git.folder, file), 80, after=after).decode(errors="replace").strip()
+            if self._is_waiting(picked, after=after):
+                versions |= self.merges.of_pick(name, head, picked)
+        return versions
 
     def _in_index(self) -> Iterator[Unseen]:
         for name, (old, new) in self.index_changes.items():
@@ -184,8 +204,11 @@ class Recording:
             if self._watches(difference):
                 allowed = self._as_user_left_it(name)
                 if self.history.after.head:  # With no commit checked out, an empty index follows nothing.
-                    allowed.add(self._checked_out(name, after=True))
-                if (new.is_overlooked and not old.is_overlooked) or not allowed.issuperset(new.versions or [None]):
+                    allowed |= self._checked_out(name, after=True)
+                # In a sparse checkout, a new file arrives in the index alone.
+                is_sparse = not old.versions and self.on_disk(name, after=True) == {None}
+                is_hidden = new.is_overlooked and not old.is_overlooked and not is_sparse
+                if is_hidden or not allowed.issuperset(new.versions or [None]):
                     yield Unseen(INDEX, difference)
 
     @cached_property
@@ -212,36 +235,37 @@ class Recording:
         """The files that HEAD gains and the disk does not. The next commit would remove them."""
         gained = (each.name for each in self._between_heads if each.new and not each.old and not _is_link(each))
         missing = [name for name in gained if not self._sides.exists(self.path(name), after=True)]
-        old, new = self.history.before.head, self.history.after.head
         # When HEAD only goes back, they were counted when they went, or the user removed them.
-        if not missing or not self.history.only({new}, {old} - {""}, "-1"):
+        if not missing or self._only_goes_back():
             return set()
         index = _read_index(self._index_rows(True))
         return {self.path(name) for name in missing if not index.get(name, Staged()).is_overlooked}
 
+    def _only_goes_back(self) -> bool:
+        return not self.history.only({self.history.after.head}, {self.history.before.head} - {""}, "-1")
+
     def _left_behind(self) -> Iterator[Unseen]:
         """If HEAD moved and a path did not, the next commit would change it, and pass for the user's own edit."""
+        if not self._moved_with_head or self._only_goes_back():
+            return  # After a reset, the path is as a later commit has it.
         for each in self._moved_with_head:
-            name = each.name
+            name, wanted = each.name, self._checked_out(each.name, after=True)
             before = self.index_before.get(name, Staged())
             after = self.index_changes[name][1] if name in self.index_changes else before
-            index_stays = before.version == each.old and after.version != each.new
-            file_stays = each.old in self.on_disk(name, after=False) and each.new not in self.on_disk(name, after=True)
+            index_stays = before.version == each.old and after.version not in wanted
+            was_on_disk, is_on_disk = (self.on_disk(name, after=side) for side in (False, True))
+            file_stays = each.old in was_on_disk and wanted.isdisjoint(is_on_disk)
             if index_stays or (file_stays and not after.is_overlooked):
                 yield Unseen(f"{INDEX}, which does not follow HEAD", each)
 
     def following_head(self) -> set[str]:
         """The watched paths on disk that go from what git had checked out to what it checks out now."""
         history, work_tree = self.history, self._work_tree
-        is_merging = any(child(self.git.folder, name) in self._sides.changes for name in _MERGE_FILES)
+        is_merging = any(child(self.git.folder, name) in self._sides.changes for name in (*_MERGE_FILES, *_PICK_FILES))
         if work_tree is None or not (self._moved_with_head or is_merging):
             return set()
         old_head, new_head = history.before.head, history.after.head
-        if (
-            not old_head
-            or not new_head
-            or not self.git.lines("merge-base", old_head, new_head, after=True, fine=(0, 1))
-        ):
+        if not old_head or not new_head or not self.merges.bases(old_head, new_head):
             return set()  # Any command can make a commit with no parent, which then lacks all that is protected.
         found = set()
         for path, change in self._sides.changes.items():
@@ -253,40 +277,17 @@ class Recording:
             ):
                 name = below(path, work_tree)
                 old, new = (self._checked_out(name, after=after) for after in (False, True))
-                if old != new and old in self.on_disk(name, after=False) and new in self.on_disk(name, after=True):
+                # With core.fileMode off, git does not mind the mode that a file had.
+                was_unedited = not _blobs(old).isdisjoint(_blobs(self.on_disk(name, after=False)))
+                if old != new and was_unedited and not new.isdisjoint(self.on_disk(name, after=True)):
                     found.add(path)
         folders = {folder for path in found for folder in parents(path)} & self._sides.changes.keys()
         comes_or_goes = (self._sides.changes[folder] for folder in folders)
         return found | {c.path for c in comes_or_goes if not c.edits and not (c.before and c.after)}
 
-    def unseen(self, may_be_folded: Callable[[str], bool]) -> Iterator[Unseen]:
-        """What the diff of the files on disk would not show."""
 
-        def is_shown(difference: Difference) -> bool:
-            return self._is_on_disk(difference) and not (difference.new and may_be_folded(self.path(difference.name)))
-
-        history = self.history
-        here = history.reached_through_new([history.after.head])
-        stashed = history.reached_through_new(history.after.stashes)
-        repeated = {(each.name, each.new) for commit in history.dropped for each in commit.differences}
-        for commit in reversed(history.new.values()):
-            differences = [each for each in commit.differences if (each.name, each.new) not in repeated]
-            if commit.id in here:
-                differences = [each for each in differences if not is_shown(each)]
-            elif commit.id in stashed:
-                differences = [each for each in differences if not self._is_on_disk(each)]
-            if differences and self._is_merge(commit):
-                own = {each.name for each in self.git.differences(commit.parents[1], commit.id)}
-                differences = [each for each in differences if each.name in own]
-            yield from (Unseen(f"the commit {commit.id[:10]}", each) for each in differences)
-        for name, (old, new) in self.index_changes.items():
-            difference = Difference(name, old.version, new.version)
-            is_settled = len(new.versions) <= 1 and old.version != new.version
-            if is_settled and not is_shown(difference) and new.version != self.in_head(name, after=True):
-                yield Unseen(INDEX, difference)
-
-    def _is_on_disk(self, difference: Difference) -> bool:
-        return any(difference.new in self.on_disk(difference.name, after=after) for after in (True, False))
+def _blobs(versions: set[Version | None]) -> set[str]:
+    return {each.id if each else "" for each in versions}
 
 
 def _is_link(difference: Difference) -> bool:

@@ -47,11 +47,14 @@ class GitFacts(Struct, frozen=True):
     newly_active: dict[str, str] = {}
     # The new text of the files that tell a rebase or a cherry-pick what to run.
     scripts: dict[str, bytes] = {}
-    # These four go by git directory.
+    # These five go by git directory.
     new_repositories: set[str] = set()
     changed_settings: dict[str, list[tuple[str, str]]] = {}
     lost_commits: dict[str, list[str]] = {}
     doubts: set[str] = set()
+    changed_refs: dict[str, list[str]] = {}
+    # The git directories of other work trees whose HEAD, branch or index changes, each with that tree's place.
+    other_work_trees: dict[str, str] = {}
 
     recorded: list[Recorded] = []
     # Paths that change on disk only because HEAD moves to, or merges, commits that have been accepted.
@@ -61,6 +64,9 @@ class GitFacts(Struct, frozen=True):
     # For the diff: what happens to branches and commits, and the changes that no file on disk shows.
     events: list[str] = []
     changes: list[GitChange] = []
+    taken_from_disk: dict[str, str] = {}
+    # For undo: by ref, the other refs that held each old commit which it newly reaches.
+    builds_on: dict[str, list[list[str]]] = {}
 
 
 class Losses(Struct, frozen=True):
@@ -101,6 +107,8 @@ class Facts(Struct, frozen=True):
     removed_so_far: int = 0
     can_be_undone: bool = True
 
+    # The files that get text of the user's out of a stash or a branch, each with its new content.
+    borrowed: dict[str, str] = {}
     # For the store: the blob id of each text that the user wrote and that is replaced, the content that only git has,
     # and what the ledger learns on landing.
     only_copies: dict[str, str] = {}

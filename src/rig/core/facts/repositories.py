@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Iterable
 
-from rig.core.basics.changes import Change, Entry, GitChange, Origin, child, is_within, name_of, parent
+from rig.core.basics.changes import Origin, child, is_within, name_of, parent
 from rig.core.basics.errors import GitError
 from rig.core.basics.repository import Repository, git_folders
-from rig.core.facts.edits import Shelves
-from rig.core.facts.git import LINK, Git, Version
+from rig.core.facts import work_trees as other_trees
+from rig.core.facts.git import Git
 from rig.core.facts.gitdirs import GitDirectories, GitDirectory
 from rig.core.facts.history import History
+from rig.core.facts.only_in_git import OnlyInGit
 from rig.core.facts.owners import Owners
 from rig.core.facts.plain_commit import plain_work
 from rig.core.facts.recorded import IsWatched, Recording
 from rig.core.facts.records import GitFacts
+from rig.core.facts.shelves import Shelves
 from rig.core.facts.sources import Remembered, Sides
-from rig.core.facts.texts import MAX_COMPARED
 
-# Beyond this many, a change that only git has is listed with its size, and without its text.
 _MAX_NAMED = 10
-_MAX_TEXTS = 100
 
 
 class Repositories:
@@ -38,11 +37,11 @@ class Repositories:
         self._repository, self._sides, self._ledger, self._owners = repository, sides, ledger, owners
         self._git, self._is_watched, self._work_trees = git, is_watched, work_trees
         self._may_be_folded = may_be_folded
-        self._common = repository.relative(repository.common)
+        self.own_folder, self.common_folder = git.folder, repository.relative(repository.common)
         self._histories: dict[str, History] = {}
         # The folders of objects that may have lost some, by git directory. Git has vouched for what is left in them.
         self._repacked: dict[str, str] = {}
-        directories = GitDirectories(sides, self._common)
+        directories = GitDirectories(sides, self.common_folder)
         self.facts = GitFacts(directories.names, directories.in_dot_git, doubts=set(directories.nested))
         self.shelves: list[Shelves] = []
         self.missing_from_disk: set[str] = set()
@@ -56,15 +55,27 @@ class Repositories:
             try:
                 if self._look_at_files(directory) and directory.touches_history():
                     # A linked work tree has two git directories, and one history.
-                    with_history[git.folder if directory.path == self._common else directory.path] = directory
+                    with_history[git.folder if directory.path == self.common_folder else directory.path] = directory
             except GitError:
                 self.facts.doubts.add(directory.path)
         for folder, directory in with_history.items():
             try:
-                if self._common not in self.facts.doubts and not self._is_plain(folder, directory):
+                if self.common_folder not in self.facts.doubts and not self._is_plain(folder, directory):
                     self._look_at_history(folder, directory)
             except GitError:
                 self.facts.doubts.add(directory.path)
+        if any(is_within(directory.path, self.common_folder) for directory in directories.touched):
+            self._look_at_other_work_trees()
+
+    def _look_at_other_work_trees(self) -> None:
+        sides, own = self._sides, self.own_folder
+        others = [folder for folder in other_trees.git_directories(sides, self.common_folder) if folder != own]
+        in_view = {folder for folder in others if self._work_tree_of(folder) is not None}
+        changed = set(other_trees.with_changed_state(sides, [folder for folder in others if folder not in in_view]))
+        looked_at = in_view & self._histories.keys()
+        if history := self.own_history():
+            changed.update(other_trees.with_moved_branch(sides, others, history, looked_at))
+        self.facts.other_work_trees.update({folder: other_trees.place_of(sides, folder) for folder in changed})
 
     def history(self, folder: str) -> History:
         if folder not in self._histories:
@@ -73,7 +84,7 @@ class Repositories:
 
     def own_history(self) -> History | None:
         """That of the work tree's own repository, if the change set has touched it."""
-        return self._histories.get(self._git.folder)
+        return self._histories.get(self.own_folder)
 
     def rigs_commits(self) -> set[str]:
         return {*self._ledger.rigs_commits(), *self.commits}
@@ -100,11 +111,16 @@ class Repositories:
         def needs_a_look(path: str, is_link: bool) -> bool:
             return self._is_watched(path, is_link) or self._may_be_folded(path)
 
-        if not (folder == self._common == directory.path and directory.existed and directory.exists):
+        if not (folder == self.common_folder == directory.path and directory.existed and directory.exists):
             return False
+        trees = other_trees.git_directories(self._sides, folder)
+        heads = [self._sides.read(child(each, "HEAD"), after=False) for each in trees]
+        if len(set(heads)) < len(heads):
+            return False  # Its branch may be another work tree's too.
         work = plain_work(directory, self._sides, self._repository.head_mark(), needs_a_look, self._owners)
         if work:
             self.staged |= work.staged
+            self.facts.taken_from_disk.update(work.taken_from_disk)
             self.facts.events.extend(work.events)
             self._tell_of_users_work(work.users_work, is_committed=bool(work.commit))
             if work.commit:
@@ -120,15 +136,24 @@ class Repositories:
 
     def _look_at_history(self, folder: str, directory: GitDirectory) -> None:
         facts, git = self.facts, self._git.at(folder)
-        is_own = folder == self._git.folder or is_within(folder, f"{self._common}/worktrees")
+        is_linked = is_within(folder, f"{self.common_folder}/worktrees")
+        is_own = folder == self.own_folder or is_linked
         if directory.is_new and not is_own and not self._sides.real.is_folder(parent(folder)):
             facts.events.append(f"{folder} is a new repository")
             return  # A clone into a new folder has nothing of the user's in it yet.
-        if objects := self._repacked.get(self._common if is_own else folder):
+        if objects := self._repacked.get(self.common_folder if is_own else folder):
             git.see_pruned(objects)
         history = self._histories[folder] = History(
-            git, self._sides, existed=directory.existed, exists=directory.exists
+            git,
+            self._sides,
+            existed=directory.existed,
+            exists=directory.exists,
+            shared=self._git.at(self.common_folder) if is_linked else None,
         )
+        if directory.exists:
+            facts.changed_refs[directory.path] = history.changed_refs()
+        if folder == self.own_folder:
+            facts.builds_on.update({ref: history.builds_on(ref) for ref in history.changed_refs()})
         # In a repository that goes as a whole, even a commit of rig's may be all that holds the user's work.
         rigs, applied_stashes = self._ledger.rigs_commits() if directory.exists else {}, set[str]()
         if directory.exists:
@@ -142,19 +167,20 @@ class Repositories:
             shelves.follow_commits()
             shelves.follow_index()
             facts.lost_staged.update(shelves.lost_staged)
+            self.staged -= shelves.restaged
             self.shelves.append(shelves)
         # A submodule's HEAD is detached as a matter of course.
         left = history.left_detached() if is_own and directory.exists else []
         lost = {commit for commit in history.lost(applied_stashes).union(left) if not rigs.get(commit)}
-        if lost and not directory.exists and is_within(folder, f"{self._common}/worktrees"):
+        if lost and not directory.exists and is_linked:
             # A linked work tree goes, but the refs that it shared stay.
-            shared = self.history(self._common)
+            shared = self.history(self.common_folder)
             lost &= set(shared.only(lost, shared.after.all))
         if lost:
             facts.lost_commits[directory.path] = sorted(lost)
 
     def _work_tree_of(self, folder: str) -> str | None:
-        if folder == self._git.folder:
+        if folder == self.own_folder:
             return "."
         if name_of(folder) == ".git":
             return None if folder.startswith("..") else parent(folder)
@@ -167,13 +193,13 @@ class Repositories:
         facts, git = self.facts, recording.git
         facts.recorded.extend(recording.watched_changes())
         # Nobody has accepted the commits that a repository had when rig cloned or made it.
-        if git.folder == self._git.folder or not self._ledger.origins([git.folder]):
+        if git.folder == self.own_folder or not self._ledger.origins([git.folder]):
             facts.follows_head.update(recording.following_head())
-        if git.folder == self._git.folder:
+        if git.folder == self.own_folder:
             self.missing_from_disk = recording.missing_from_disk()
-        prefix = "" if git.folder == self._git.folder else f"in {git.folder}, "
+        prefix = "" if git.folder == self.own_folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
-        if git.folder == self._git.folder:
+        if git.folder == self.own_folder:
             changes = recording.index_changes.items()
             leaving = {name: old.version.id for name, (old, _) in changes if old.version}
             coming = {
@@ -186,22 +212,7 @@ class Repositories:
             had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)
             users = self._owners.staged_by_user((recording.path(name), blob) for name, blob in had if blob in arriving)
             self.staged |= arriving - set(users.values())
-        unseen = list(recording.unseen(self._may_be_folded))
-        versions = [version for each in unseen for version in (each.difference.old, each.difference.new) if version]
-        sizes = git.sizes((version.id for version in versions), after=True)
-        for blob in [blob for blob, size in sizes.items() if size <= MAX_COMPARED][:_MAX_TEXTS]:
-            self.contents[blob] = git.content(blob, after=True)
-
-        def entry(version: Version | None) -> Entry | None:
-            if not version:
-                return None
-            if version.mode == LINK or version.id not in sizes:
-                return Entry(
-                    "link", content=self.contents.get(version.id, version.id.encode()).decode(errors="replace")
-                )
-            return Entry("file", int(version.mode[-3:], 8), version.id, sizes[version.id])
-
-        for each in unseen:
-            difference = each.difference
-            change = Change(recording.path(difference.name), entry(difference.old), entry(difference.new))
-            facts.changes.append(GitChange(prefix + each.place, change))
+        only_in_git = OnlyInGit(recording, self._sides, self._may_be_folded, prefix)
+        self.contents |= only_in_git.contents
+        facts.changes.extend(only_in_git.changes)
+        facts.taken_from_disk.update(only_in_git.taken_from_disk)

@@ -10,6 +10,8 @@ from rig.core.basics.changes import Entry
 from rig.core.basics.files import Files, blob_id
 
 MAX_COMPARED = 1 << 20
+# A merge may shift a word or two of an edit that it keeps.
+SHIFTED_BY_A_MERGE = 0.1
 _MAX_CONVERTED = 256 << 20
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 # Each word, with the word before it on its line.

@@ -1,6 +1,7 @@
 """Whether an edit loses most of the user's content at once."""
 
 import re
+from functools import cached_property
 
 from rig.core.basics.changes import LOCK_FILE, Change, name_of
 from rig.core.facts import texts
@@ -12,6 +13,7 @@ from rig.core.facts.sources import Sides
 # The fewest bytes of words whose loss is worth a question. Any rewording replaces a line or two, so it takes more
 # when the rest of the file stays. It also takes more with no git, where nothing tells a report from a draft.
 _WHOLE_FILE, _PART_OF_FILE, _WITHOUT_GIT = 10, 60, 40
+_MAX_OLD_NAMES = 20
 _DATABASE = re.compile(r".*\.(db|sqlite3?|duckdb|rdb|mdb|accdb|realm|kuzu)")
 
 
@@ -21,8 +23,8 @@ class Wiping:
     def __init__(self, sides: Sides, owners: Owners, ignores: UsersIgnores | None, git: Git) -> None:
         self._sides, self._owners, self._ignores, self._git = sides, owners, ignores, git
 
-    def is_wiped(self, change: Change) -> bool:
-        """For an edit to a file that git cannot restore."""
+    def is_wiped(self, change: Change, new_path: str) -> bool:
+        """For an edit to a file that git cannot restore, which may move as well."""
         sides, path, name = self._sides, change.path, name_of(change.path).lower()
         if not change.before:
             return False
@@ -34,7 +36,7 @@ class Wiping:
             return False
         if change.before.size > texts.MAX_COMPARED:
             return not texts.large_file_survives(sides.real, sides.files(path, after=True), path, change.before.size)
-        old_text, new_text = sides.read(path, after=False), sides.read(path, 8 * texts.MAX_COMPARED, after=True)
+        old_text, new_text = sides.read(path, after=False), sides.read(new_path, 8 * texts.MAX_COMPARED, after=True)
         if old_text in new_text:
             return False
         before, after = texts.phrases(old_text), texts.phrases(new_text)
@@ -45,10 +47,24 @@ class Wiping:
         # Only what the user wrote counts: not what rig added since, and not what is committed.
         original = self._owners.original_text(path)
         theirs = before if original is None else before & texts.phrases(original)
-        if committed := self._owners.baseline.get(path):
-            theirs -= texts.phrases(self._git.content(committed.id, after=False))
-        lost = texts.loss(theirs, after)
+        lost = texts.loss(theirs - self._committed(path, before), after)
         return lost.lost >= least and lost.share > 0.5
+
+    def _committed(self, path: str, text: texts.Phrases) -> texts.Phrases:
+        """The file's text in the baseline. If it has been renamed, that is under a name which has left the disk."""
+        baseline = self._owners.baseline
+        if path in baseline:
+            return texts.phrases(self._git.content(baseline[path].id, after=False))
+        for name in sorted(self._missing, key=lambda name: name_of(name) != name_of(path))[:_MAX_OLD_NAMES]:
+            committed = texts.phrases(self._git.content(baseline[name].id, after=False)[: texts.MAX_COMPARED])
+            if committed and texts.loss(committed, text).share <= 0.5:
+                return committed
+        return texts.Phrases()
+
+    @cached_property
+    def _missing(self) -> list[str]:
+        files = (name for name, version in self._owners.baseline.items() if version.mode.startswith("100"))
+        return [name for name in files if not self._sides.real.status(name)]
 
     def _is_remade(self, path: str) -> bool:
         """An ignored binary, log or report. With no git, only a binary can be told."""

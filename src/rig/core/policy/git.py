@@ -2,7 +2,7 @@
 
 import re
 
-from rig.core.basics.changes import Change
+from rig.core.basics.changes import Change, child, parent
 from rig.core.basics.types import Verdict
 from rig.core.facts.records import GitFacts
 
@@ -45,6 +45,12 @@ def judge(changes: list[Change], facts: GitFacts) -> list[Verdict]:
     for root in sorted(facts.doubts):
         # Git's own message can quote any file, so it is not passed on.
         ask("git.doubt", f"may damage {root} or destroy commits in it: git cannot vouch for the result", root)
+    for root, refs in facts.changed_refs.items():
+        # With one of these, git gives out other content than a commit has.
+        if replacing := [ref for ref in refs if ref.lower().startswith("refs/replace/")]:
+            ask("git.protected", f"changes {replacing[0]}, which puts one object in the place of another", root)
+    for root, place in sorted(facts.other_work_trees.items()):
+        ask("git.work-tree", f"changes what another work tree, {place}, has checked out or staged", root)
     for root, settings in facts.changed_settings.items():
         new = root in facts.new_repositories
         if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, new)}):
@@ -52,6 +58,10 @@ def judge(changes: list[Change], facts: GitFacts) -> list[Verdict]:
     paths = [c.path for c in changes if c.path in facts.names and c.matters and not _is_inert(c, facts)]
     paths += [path for path, name in facts.newly_active.items() if not _INERT_FILES.fullmatch(name)]
     paths += [path for path, script in facts.scripts.items() if _RUNS_A_PROGRAM.search(script)]
+    # An index that lands is whole. One that stays may be split, and need its other part.
+    changed = {change.path for change in changes}
+    parts = [c.path for c in changes if not c.after and facts.names.get(c.path, "").startswith("sharedindex.")]
+    paths += [path for path in parts if child(parent(path), "index") not in changed]
     if paths:
         more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         ask("git.protected", f"changes {paths[0]}{more}, among git's hooks, pointers and own files", *paths)
@@ -70,6 +80,8 @@ def _is_inert(change: Change, facts: GitFacts) -> bool:
     # A symbolic link in .git always asks, because it can point git at any file.
     if kinds != {"file"} or (has_new_mode and not change.edits):
         return False
+    if name.lower().startswith("refs/replace/") and not after:
+        return True  # Git may only be packing it. If the ref itself changes, that is among the changed refs.
     # A hook may be a link to a sample.
     if before and after and name.startswith("hooks/"):
         return False

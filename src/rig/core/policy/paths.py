@@ -16,10 +16,10 @@ LOCKED = Verdict("ask", "path.locked", "so that nobody could enter the workspace
 
 
 class PathJudge:
-    """`workspace` is the folder of the work tree that rig was started in."""
+    """`workspace` is the folder of the work tree that rig was started in, and `git_folder` its git directory."""
 
-    def __init__(self, policy: Policy, uses: PathUses, workspace: str = ".") -> None:
-        self._policy, self._uses, self._workspace = policy, uses, workspace
+    def __init__(self, policy: Policy, uses: PathUses, workspace: str = ".", git_folder: str = ".git") -> None:
+        self._policy, self._uses, self._workspace, self._git_folder = policy, uses, workspace, git_folder
         self._used = {*uses.guarded, *uses.aliases}
         self._used_above = cache(lambda folder: [each for each in (folder, *parents(folder)) if each in self._used])
 
@@ -52,7 +52,7 @@ class PathJudge:
             # A branch may have any name, and git's own files are judged by what they mean.
             is_aliased = not self._uses.aliases.keys().isdisjoint((path, *parents(path)))
             found = [each for each in found if is_aliased or each.rule not in (SECRET.rule, PROTECTED.rule)]
-        elif not is_within(path, self._workspace):
+        if not is_within(path, self._workspace) and not is_within(path, self._git_folder):
             found.append(OUTSIDE)
         if after and after.kind == "link" and change.edits and self._leads_out_of_sight(path, after.content):
             found.append(OUT_OF_SIGHT)

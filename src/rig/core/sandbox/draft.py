@@ -89,6 +89,8 @@ class Draft:
             return before if is_copied_socket else None
         if entry.kind != "file":
             return replace(entry, mtime=self._chosen_time(path, real))
+        if before and before.content == entry.content:
+            return replace(entry, staged=before.staged)  # The other part of a split index is not in the draft.
         if before and self.saw_stand_ins and self.masks.hidden.get(path) == entry.content:
             return replace(before, mode=entry.mode)
         return entry
@@ -107,12 +109,12 @@ class Draft:
         if not (status := self.files.status(path)):
             return
         data = self.files.read(path)
-        if data == real.read(path) or not (index := read_index(data)):
+        if data == real.read(path) or not (index := read_index(whole := self.files.whole_index(path, real))):
             return
         tidy = index.without_doubtful_caches()
         if path == self.masks.index and self.masks.skipped:
             tidy = tidy.with_skipped(self.masks.skipped, False)
-        if tidy is not index:
+        if tidy is not index or whole != data:
             self._rewrite(path, status, tidy.to_bytes())
 
     def _put_tokens_back(self, path: str, real: Files) -> None:

@@ -44,6 +44,8 @@ _OWN_SETTINGS = {
     # Maintenance in the background would be cut off half-way.
     "gc.auto": "0",
     "maintenance.auto": "false",
+    # Git cannot see the work trees outside the project, and would take them for deleted.
+    "gc.worktreepruneexpire": "never",
     "safe.directory": "*",
     "include.path": "/etc/gitconfig",
     "core.excludesfile": f"{OWN}/gitignore",

@@ -61,7 +61,7 @@ class Masks:
 
     def _index_that_skips(self, real: Files) -> dict[str, bytes]:
         """Git would report a tracked stand-in as modified, and commit it. So a copy of the index says to skip it."""
-        data, names = real.read(self.index), set(map(os.fsencode, self.hidden))
+        data, names = real.whole_index(self.index), set(map(os.fsencode, self.hidden))
         is_compressed = data[4:8] == b"\0\0\0\4"
         index = read_index(data) if is_compressed or any(name in data for name in names) else None
         if not index:

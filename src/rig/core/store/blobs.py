@@ -80,6 +80,10 @@ class Blobs:
         statement = f"INSERT OR {'REPLACE' if needed else 'IGNORE'} INTO uses VALUES (?, ?, ?)"
         self._database.run_for_each(statement, [(blob, change_set, needed) for blob in sorted(ids)])
 
+    def need(self, change_set: str, ids: Iterable[str]) -> None:
+        """Of these, keep those that are there for as long as this change set lasts."""
+        self._use(change_set, self.present(ids), needed=True)
+
     def need_only(self, change_set: str, ids: Iterable[str]) -> None:
         with self._database.transaction():
             self._database.run("UPDATE uses SET is_needed = 0 WHERE change_set = ?", change_set)

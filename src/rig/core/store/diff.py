@@ -7,7 +7,18 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Protocol
 
-from rig.core.basics.changes import LOCK_FILE, Change, Entry, is_file, is_folder, is_same, is_within, name_of, parent
+from rig.core.basics.changes import (
+    LOCK_FILE,
+    Change,
+    Entry,
+    GitChange,
+    is_file,
+    is_folder,
+    is_same,
+    is_within,
+    name_of,
+    parent,
+)
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
@@ -83,6 +94,24 @@ class Diff:
         self._in_git = [
             each for change_set in change_sets for each in change_set.git_changes if self._is_wanted(each.change)
         ]
+        self._in_git += self._left_in_git()
+
+    def _left_in_git(self) -> Iterator[GitChange]:
+        """The versions that one change set wrote and git took, and that a later one has taken off the disk again."""
+        first: dict[str, Entry | None] = {}
+        last: dict[str, Entry | None] = {}
+        written: dict[tuple[str, str], Entry | None] = {}
+        taken: dict[tuple[str, str], None] = {}
+        for change_set in self._change_sets:
+            for change in filter(self._is_wanted, change_set.own_work()):
+                first.setdefault(change.path, change.before)
+                last[change.path] = written[change.path, change.after.content if change.after else ""] = change.after
+            taken |= dict.fromkeys(version for version in change_set.git_takes.items() if version in written)
+        for path, content in taken:
+            change = Change(path, first[path], written[path, content])
+            if change.edits and not is_same(change.after, last[path]):
+                first[path] = change.after  # The next version is shown against this one.
+                yield GitChange("git: a commit, a stash or the index", change)
 
     def _rank(self, change: Change) -> _Rank:
         path = change.path

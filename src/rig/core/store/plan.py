@@ -1,21 +1,17 @@
 """Compares change sets with the files as they are now, so that nobody else's edit is overwritten."""
 
-import os
-import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent, parents
+from rig.core.basics.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent
 from rig.core.basics.files import Files
-from rig.core.basics.gitindex import read_index
-from rig.core.basics.gitobjects import may_hold
 from rig.core.store.blobs import Blobs
+from rig.core.store.git_conflicts import GitConflicts, git_directory_of
 from rig.core.store.records import ChangeSet
 
 # The files in which SQLite keeps part of a database, each with the bytes that it starts with while it does.
 _SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
-_MAX_GIT_FILE, _SUBMODULE = 256 << 20, 0o160000
 
 
 class Plan(Struct, frozen=True):
@@ -39,12 +35,13 @@ class Planner:
     def __init__(self, real: Files, blobs: Blobs) -> None:
         self._real, self._blobs = real, blobs
         self._expected: dict[str, Entry | None] = {}
+        self._git = GitConflicts(real, blobs, self._entry, self._expected)
 
     def forward(self, change_set: ChangeSet) -> Plan:
         return self.plan(change_set, change_set.changes, change_set.clashes)
 
     def backward(self, change_set: ChangeSet) -> Plan:
-        changes, in_the_way = change_set.changes, []
+        changes, in_the_way = change_set.changes, self._git.of_undo(change_set)
         wanted = {change.path: change for change in reversal(change_set, changes)}
         # A repository that the change set made goes as a whole, unless the user has put something in it.
         for made in (c.path for c in changes if change_set.git.get(c.path) == "" and not c.before):
@@ -69,8 +66,7 @@ class Planner:
                 really_edited.add(change.path)
         really_edited |= self._databases_in_use(change_set, steps, by_path)
         if not interrupted:
-            really_edited |= self._naming_lost_objects(change_set, steps)
-            really_edited |= self._packed_since(change_set, steps, by_path)
+            really_edited |= self._git.of_steps(change_set, steps, by_path)
         left_out = set(really_edited)
         while True:
             steps = {path: step for path, step in steps.items() if path not in left_out}
@@ -141,37 +137,6 @@ class Planner:
                         found.add(path)
         return found | ({path + ending for path in found for ending in _SIDE_FILES} & steps.keys())
 
-    def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> set[str]:
-        """The refs and indexes that would name an object which the user's `git gc` has removed since."""
-        coming = {path for path, step in steps.items() if step.after} | {
-            p for p, entry in self._expected.items() if entry
-        }
-        found = set()
-        for path, step in steps.items():
-            name = change_set.git.get(path, "")
-            if not step.after or not step.edits or not name.startswith(("refs/", "logs/refs/stash", "HEAD", "index")):
-                continue
-            # A linked work tree's objects are in the git directory above its own.
-            folder = (_git_directory(change_set, path) or "").partition("/worktrees/")[0]
-            if any(each.startswith(f"{folder}/objects/pack/") for each in coming):
-                continue
-            new = _objects_named(self._blobs.read(step.after.content, _MAX_GIT_FILE) or b"")
-            for blob in new - _objects_named(self._real.read(path)):
-                if f"{folder}/objects/{blob[:2]}/{blob[2:]}" not in coming and not may_hold(self._real, folder, blob):
-                    found.add(path)
-        return found
-
-    def _packed_since(self, change_set: ChangeSet, steps: dict[str, Change], wanted: dict[str, Change]) -> set[str]:
-        """The refs that should go and only seem to have gone, because git has moved them into `packed-refs`."""
-        found = set()
-        for path, step in steps.items():
-            name = change_set.git.get(path, "")
-            if name.startswith("refs/") and is_file(wanted[path].before) and not step.before and not step.after:
-                packed = self._real.read(path.removesuffix(name) + "packed-refs")
-                if os.fsencode(f" {name}\n") in packed:
-                    found.add(path)
-        return found
-
     def _is_worth_stopping_for(self, change_set: ChangeSet, path: str, change: Change | None) -> bool:
         if change and change.after and change.edits and change_set.is_git_object(path) and not self._entry(path):
             return True  # A ref may need this object.
@@ -183,10 +148,10 @@ class Planner:
         """The steps that cannot be taken, or would do harm, without those that are left out."""
         stranded = {change.after.content for change in left_out if change.edits and change.after} - {""}
         # A git directory's files make sense only together.
-        repositories = {_git_directory(change_set, path) for path in edited} - {None}
+        repositories = {git_directory_of(change_set, path) for path in edited} - {None}
         if not stranded.isdisjoint(change_set.learned.shelved):
             # The user's text cannot go back to its file, so the stash or commit that holds it has to stay.
-            repositories |= {_git_directory(change_set, path) for path in change_set.git}
+            repositories |= {git_directory_of(change_set, path) for path in change_set.git}
         found = set()
         for path, step in steps.items():
             before, after = step.before, step.after
@@ -200,20 +165,7 @@ class Planner:
                 and any(each not in steps or steps[each].after for each in self._children(path))
             )
             is_half_a_move = before is not None and step.edits and before.content in stranded
-            is_in_repository = bool(repositories) and _git_directory(change_set, path) in repositories
+            is_in_repository = bool(repositories) and git_directory_of(change_set, path) in repositories
             if lacks_folder or is_in_the_way or is_half_a_move or is_in_repository:
                 found.add(path)
         return found
-
-
-def _objects_named(text: bytes) -> set[str]:
-    if index := read_index(text):
-        return {entry.id.hex() for entry in index.entries if entry.mode != _SUBMODULE and not entry.more_flags}
-    return {found.decode() for found in re.findall(rb"(?m)^(?:\w{40} )?([0-9a-f]{40})\b", text)}
-
-
-def _git_directory(change_set: ChangeSet, path: str) -> str | None:
-    for known in (path, *parents(path)):
-        if known in change_set.git:
-            return known.removesuffix(change_set.git[known]).rstrip("/") or "."
-    return None

@@ -50,6 +50,10 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     # What it does to branches and commits, in words, and the content that only git has.
     git_events: list[str] = []
     git_changes: list[GitChange] = []
+    # The files that git takes as they are on disk, each with its content. A file that is gone has none.
+    git_takes: dict[str, str] = {}
+    # By ref: for each old commit that it brings there, the other refs that were at that commit.
+    builds_on: dict[str, list[list[str]]] = {}
     # The text of HEAD and of its branch when it was held, for a later merge.
     git_state: dict[str, str] = {}
     # The paths that a tool can rebuild, each with the folder that makes it so, and those folders that are mere caches.
@@ -61,6 +65,8 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     only_copies: list[OnlyCopy] = []
     # The committed text that it replaces. That becomes an only copy if the user rewrites their history.
     committed_copies: list[OnlyCopy] = []
+    # The text that it takes from a stash or a branch. After an undo, that is an only copy if the user drops those.
+    borrowed: list[OnlyCopy] = []
     # How many restorable files it removes, and the change set that began the count to which it added them.
     removals: int = 0
     counted_in: str = ""

@@ -87,14 +87,17 @@ class Retention:
                 self._forget(set_id, save_only_copies=False)
 
     def _forget(self, set_id: str, *, save_only_copies: bool) -> None:
-        if self._catalogue.state_of(set_id) == "landed":
-            for change_set in self._catalogue.each([set_id]):
-                common = self._repository.relative(self._repository.common)
-                with Files(self._repository.top) as real:
-                    copies = [each for each in change_set.committed_copies if not may_hold(real, common, each.content)]
-                if save_only_copies:
-                    copies += change_set.only_copies
-                self.save_copies(set_id, copies, "can no longer be undone")
+        state = self._catalogue.state_of(set_id)
+        for change_set in self._catalogue.each([] if state == "held" else [set_id]):
+            if state == "undone":
+                self.save_copies(set_id, change_set.borrowed, "can no longer be redone. Your text in it")
+                continue
+            common = self._repository.relative(self._repository.common)
+            with Files(self._repository.top) as real:
+                copies = [each for each in change_set.committed_copies if not may_hold(real, common, each.content)]
+            if save_only_copies:
+                copies += change_set.only_copies
+            self.save_copies(set_id, copies, "can no longer be undone. Your text from before it")
         self._catalogue.remove(set_id)
 
     def drop(self, set_id: str) -> None:
@@ -144,4 +147,4 @@ class Retention:
             disk.sync_path(path)
         if saved:
             what = str(saved[0].relative_to(folder)) if len(saved) == 1 else f"{len(saved)} files"
-            self._tell(f"A change to {what} {why}. Your text from before it is saved in {folder}")
+            self._tell(f"A change to {what} {why} is saved in {folder}")

@@ -194,6 +194,8 @@ class Store:
                     self.catalogue.begin(change_set, work.state)
                     objects = [change for change in change_set.changes if change_set.is_git_object(change.path)]
                     self.blobs.keep(change_set.id, real, _new_files(objects), needed=True)
+                    if work.state == "undoing":
+                        self.blobs.need(change_set.id, {copy.content for copy in change_set.borrowed})
             self._carry_out(work, real, steps, _StoredContent(self.blobs))
 
     def _back_up(self, work: Unfinished, real: Files, steps: list[Change]) -> None:
@@ -340,7 +342,7 @@ class Store:
                 with self.database.transaction():
                     self.blobs.keep(change_set.id, real, leaving, needed=True)
                 lost += [OnlyCopy(path, entry.content) for path, entry in leaving.items()]
-            self.retention.save_copies(change_set.id, lost, "was not taken back as it stood")
+            self.retention.save_copies(change_set.id, lost, "was not taken back as it stood. Your text from before it")
 
 
 def _new_files(changes: list[Change]) -> dict[str, Entry]:

@@ -16,9 +16,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.basics import disk
-from rig.core.basics.changes import Entry, name_of
+from rig.core.basics.changes import Entry, child, name_of, parent
 from rig.core.basics.errors import RigError
 from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.split_index import joined
 from rig.core.sandbox.named.folder import NamedDraft, all_drafts, write_whole
 
 NOT_KEPT, _BLOCK = -1, 1 << 18
@@ -120,7 +121,10 @@ class Base:
         digest = hashlib.sha1(b"blob %d\0" % file.size)
         for block in self._blocks(file):
             digest.update(block)
-        staged = staged_digest(b"".join(self._blocks(file))) if name_of(path) == "index" else ""
+        staged = ""
+        if name_of(path) == "index":
+            index = b"".join(self._blocks(file))
+            staged = staged_digest(joined(index, lambda name: b"".join(self.text(child(parent(path), name)) or ())))
         return Entry("file", file.mode, digest.hexdigest(), file.size, file.mtime, staged)
 
     def text(self, path: str) -> Iterator[bytes] | None:

@@ -148,7 +148,9 @@ class NetEffect:
         entry = source.describe(path)
         if not entry or entry.kind == "special":  # A device marks a removal, and a socket dies with its process.
             return None
-        if path == self._masks.index and self._setup.skipped and (index := read_index(source.read(path))):
+        if path == self._masks.index and (index := read_index(source.whole_index(path, self._work))):
+            if not self._setup.skipped and entry.staged == index.digest():
+                return entry
             skipped = set(map(os.fsencode, self._setup.skipped))
             data = self._rewritten[path] = index.without_doubtful_caches().with_skipped(skipped, False).to_bytes()
             return replace(entry, content=blob_id(data), size=len(data), staged=staged_digest(data))

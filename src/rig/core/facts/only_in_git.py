@@ -1,0 +1,85 @@
+"""Sorts what a change set records in git by whether the diff of the files on disk shows it."""
+
+from collections.abc import Callable
+
+from rig.core.basics.changes import Change, Entry, GitChange
+from rig.core.facts.git import LINK, Difference, Version
+from rig.core.facts.history import Commit
+from rig.core.facts.recorded import INDEX, Recording, Unseen
+from rig.core.facts.sources import Sides
+from rig.core.facts.texts import MAX_COMPARED
+
+# Beyond this many, a change that only git has is listed with its size, and without its text.
+_MAX_TEXTS = 100
+
+
+class OnlyInGit:
+    """`prefix` names the repository, if it is not the work tree's own."""
+
+    def __init__(self, recording: Recording, sides: Sides, may_be_folded: Callable[[str], bool], prefix: str) -> None:
+        self._recording, self._sides, self._may_be_folded = recording, sides, may_be_folded
+        self._unseen: list[Unseen] = []
+        # The files that git takes as they are on disk, each with its content. Git keeps that when the file changes.
+        self.taken_from_disk: dict[str, str] = {}
+        self._sort_commits()
+        self._sort_index()
+        versions = [v for each in self._unseen for v in (each.difference.old, each.difference.new) if v]
+        self._sizes = recording.git.sizes((version.id for version in versions), after=True)
+        small = [blob for blob, size in self._sizes.items() if size <= MAX_COMPARED]
+        self.contents = {blob: recording.git.content(blob, after=True) for blob in small[:_MAX_TEXTS]}
+        self.changes = [GitChange(prefix + each.place, self._change(each.difference)) for each in self._unseen]
+
+    def _sort_commits(self) -> None:
+        history = self._recording.history
+        here = history.reached_through_new([history.after.head])
+        stashed = history.reached_through_new(history.after.stashes)
+        repeated = {(each.name, each.new) for commit in history.dropped for each in commit.differences}
+        for commit in reversed(history.new.values()):
+            for each in self._own_differences(commit):
+                if (each.name, each.new) in repeated:
+                    continue
+                is_shown = commit.id in stashed or (commit.id in here and not self._is_folded(each))
+                if not (is_shown and self._takes_from_disk(each)):
+                    self._unseen.append(Unseen(f"the commit {commit.id[:10]}", each))
+
+    def _own_differences(self, commit: Commit) -> list[Difference]:
+        """What a merge brings from its other side is in that side's commits."""
+        recording = self._recording
+        if not recording.is_merge(commit) or not commit.differences:
+            return commit.differences
+        other = commit.parents[1]
+        # With no commit in common, all of the other side is new here.
+        bases = recording.merges.bases(commit.parents[0], other)
+        brought = {each for base in bases for each in recording.git.differences(base, other)}
+        return [each for each in commit.differences if each not in brought]
+
+    def _sort_index(self) -> None:
+        recording = self._recording
+        for name, (old, new) in recording.index_changes.items():
+            is_settled = len(new.versions) <= 1 and old.version != new.version
+            if is_settled and new.version != recording.in_head(name, after=True):
+                difference = Difference(name, old.version, new.version)
+                if self._is_folded(difference) or not self._takes_from_disk(difference):
+                    self._unseen.append(Unseen(INDEX, difference))
+
+    def _is_folded(self, difference: Difference) -> bool:
+        return bool(difference.new) and self._may_be_folded(self._recording.path(difference.name))
+
+    def _takes_from_disk(self, difference: Difference) -> bool:
+        path = self._recording.path(difference.name)
+        for after in (True, False):
+            if difference.new in self._recording.on_disk(difference.name, after=after):
+                entry = self._sides.entry(path, after=after)
+                self.taken_from_disk[path] = entry.content if entry else ""
+                return True
+        return False
+
+    def _change(self, difference: Difference) -> Change:
+        return Change(self._recording.path(difference.name), self._entry(difference.old), self._entry(difference.new))
+
+    def _entry(self, version: Version | None) -> Entry | None:
+        if not version:
+            return None
+        if version.mode == LINK or version.id not in self._sizes:
+            return Entry("link", content=self.contents.get(version.id, version.id.encode()).decode(errors="replace"))
+        return Entry("file", int(version.mode[-3:], 8), version.id, self._sizes[version.id])
