@@ -27,7 +27,7 @@ def copied_from_git(changes: list[Change], sides: Sides, repositories: Repositor
     suspects = {path: blob for path, blob in arriving.items() if _may_come_from_git(blob, sides, repositories)}
     if not suspects:
         return {}
-    history, rigs = repositories.history(repositories.own_folder), repositories.rigs_commits()
+    history, rigs = repositories.history(repositories.own_folder), repositories.droppable_commits()
     commits = history.log(history.before.held, {history.after.head} - {""}, suspects if len(suspects) < _MANY else ())
     edits: dict[str, list[Difference]] = {path: [] for path in suspects}
     for each in (difference for commit in commits if commit.id not in rigs for difference in commit.differences):

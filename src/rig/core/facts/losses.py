@@ -50,9 +50,10 @@ class UsersFiles:
             if losses.owners[change.path] == "other" and change.path not in in_databases:
                 self._look_at_edit(change, edits, wiping)
         self._pair_moves(edits, wiping)
+        rigs = self._repositories.droppable_commits() if losses.gone or losses.wiped else set()
         for path in losses.gone | losses.wiped:
             if losses.owners[path] == "other":
-                origin, rigs = self.origins[path], self._repositories.rigs_commits()
+                origin = self.origins[path]
                 if kept := edits.kept_by_stash(path, origin) or edits.kept_by_users_refs(path, origin, rigs):
                     self._shelve(path, kept, edits)
         self._follow_switch(edits)

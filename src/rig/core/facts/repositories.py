@@ -89,6 +89,10 @@ class Repositories:
     def rigs_commits(self) -> set[str]:
         return {*self._ledger.rigs_commits(), *self.commits}
 
+    def droppable_commits(self) -> set[str]:
+        """Those of rig's that stand in for none of the user's."""
+        return {commit for commit, may_drop in (self._ledger.rigs_commits() | self.commits).items() if may_drop}
+
     def _look_at_files(self, directory: GitDirectory) -> bool:
         """Returns whether there is more to know about it."""
         facts, git = self.facts, self._git.at(directory.path)
