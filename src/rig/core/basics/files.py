@@ -228,7 +228,11 @@ class Files:
             other = child(parent(path), name)
             return self.read(other, _MAX_INDEX) or (below.read(other, _MAX_INDEX) if below else b"")
 
-        return joined(self.read(path, _MAX_INDEX), read_beside)
+        data = self.read(path, _MAX_INDEX)
+        return joined(data, read_beside) if self.may_be_split(path) or (below and below.may_be_split(path)) else data
+
+    def may_be_split(self, index: str) -> bool:
+        return self.is_folder(parent(index)) and any("/sharedindex." in path for path in self.children(parent(index)))
 
     def describe(self, path: str) -> Entry | None:
         status = self.status(path)

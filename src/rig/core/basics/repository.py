@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,6 +13,8 @@ from rig.core.basics.errors import UsageError
 
 _TOO_WIDE = tuple(map(Path, ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/var")))
 _MAX_LINKS = 40  # The kernel follows no more than this in one path.
+# Every call asks about the same few paths many times.
+_relative = lru_cache(256)(os.path.relpath)
 
 
 class GitFolders(Struct, frozen=True):
@@ -91,7 +93,7 @@ class Repository:
         return found[1:]
 
     def relative(self, path: Path | str) -> str:
-        return os.path.relpath(path, self.top)
+        return _relative(path, self.top)
 
     def absolute(self, path: str) -> Path:
         return Path(os.path.normpath(f"{self.top}/{path}"))

@@ -16,7 +16,7 @@ def joined(data: bytes, read_beside: Callable[[str], bytes]) -> bytes:
 
     Any other index stays as it is, and so does one whose parts do not fit together.
     """
-    index = read_index(data) if b"link" in data else None
+    index = read_index(data)
     if not index or b"link" not in index.extensions:
         return data
     link = index.extensions[b"link"]

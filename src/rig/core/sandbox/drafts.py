@@ -10,7 +10,7 @@ from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.live import LiveDraft
-from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.masks import Masks, may_track
 
 
 class ToHide(Protocol):
@@ -32,8 +32,9 @@ class Drafts:
     def __init__(self, repository: Repository, scratch: Path, sandbox: Sandbox | None) -> None:
         self._repository, self._scratch, self._sandbox = repository, scratch, sandbox
         self.masks = Masks(repository)
-        # How the secrets stood when the masks were made, and whether a job has those masks mounted.
+        # How the secrets and git's index stood last time, and whether a job has the masks mounted.
         self._masked: object = None
+        self._index: object = None
         self._is_used_by_job = False
 
     def new(self) -> Draft:
@@ -41,23 +42,25 @@ class Drafts:
         return Draft(Layer(self._repository, self._scratch), self.masks, self._sandbox)
 
     def hide(self, secrets: ToHide, real: Files) -> Masks:
-        """They are made again when a secret, the index, or the mode of a folder above one of those has changed."""
+        """They are made again when a secret changes, or the mode of a folder above one, or an index that has one."""
         with_tokens = secrets.with_tokens(real)
         watched = [*secrets.files(real), *with_tokens]
-        if watched:
-            watched.append(self.masks.index)
-        statuses = {path: status for path in watched if (status := real.status(path))}
-        folders = {folder for path in watched for folder in parents(path)}
+        folders = {folder for path in (*watched, self.masks.index) for folder in parents(path)}
         masked = (
-            {path: (status.st_ino, status.st_ctime_ns, status.st_size) for path, status in statuses.items()},
+            {path: _stamp(real, path) for path in watched},
             {path: status.st_mode for path in folders if (status := real.status(path))},
             secrets.baseline_mark,
         )
-        if masked != self._masked:
+        index = _stamp(real, self.masks.index)
+        if masked != self._masked or (index != self._index and self._depend_on_index(real)):
             masks = Masks.over(self._repository, self._scratch, real, secrets.stand_ins(real), with_tokens)
             self.close()
-            self.masks, self._masked, self._is_used_by_job = masks, masked, False
+            self.masks, self._is_used_by_job = masks, False
+        self._masked, self._index = masked, index
         return self.masks
+
+    def _depend_on_index(self, real: Files) -> bool:
+        return bool(self.masks.skipped) or may_track(real, self.masks.index, self.masks.hidden)
 
     def leave_to_job(self, draft: Draft, view: int) -> LiveDraft:
         """`view` is a descriptor of the work tree as the job sees it."""
@@ -68,3 +71,8 @@ class Drafts:
         """The masks that a job has had go with the scratch folder."""
         if not self._is_used_by_job:
             self.masks.remove()
+
+
+def _stamp(real: Files, path: str) -> tuple[int, int, int] | None:
+    status = real.status(path)
+    return (status.st_ino, status.st_ctime_ns, status.st_size) if status else None

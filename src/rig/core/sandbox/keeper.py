@@ -57,7 +57,9 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int]) ->
         os.pwrite(4, variables, 0)
         mounts.add_mounts(trees)
         # If the command becomes a job, rig writes later edits through this. Only now is the way to it sure.
-        socket.send_fds(orders, [b"."], [os.open(mounts.mount_point(trees[0][1], unlock=False), os.O_PATH)])
+        tree = os.open(mounts.mount_point(trees[0][1], unlock=False), os.O_PATH)
+        # The second keeps the view mounted until the bay has said "ended", so that rig need not wait for the unmounting.
+        socket.send_fds(orders, [b"."], [tree, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
         mounts.restrict("root", mounts.READ_ONLY, recursive=False)
         # These stop what could outrun the polling of the meter.
         backstops = {
@@ -164,8 +166,8 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
                     os.close(descriptor)
                 limit = supervise(child, orders, control, alarm, measure)
             end_all()
-        if runs:
-            control.send(b"ended " + limit.encode())
+            if runs:
+                control.send(b"ended " + limit.encode())
         mounts.remove_work()
         if not message:
             return

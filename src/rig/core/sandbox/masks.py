@@ -61,11 +61,10 @@ class Masks:
 
     def _index_that_skips(self, real: Files) -> dict[str, bytes]:
         """Git would report a tracked stand-in as modified, and commit it. So a copy of the index says to skip it."""
-        data, names = real.whole_index(self.index), set(map(os.fsencode, self.hidden))
-        is_compressed = data[4:8] == b"\0\0\0\4"
-        index = read_index(data) if is_compressed or any(name in data for name in names) else None
+        index = read_index(real.whole_index(self.index)) if may_track(real, self.index, self.hidden) else None
         if not index:
             return {}
+        names = set(map(os.fsencode, self.hidden))
         self.skipped = {entry.name for entry in index.entries if entry.name in names and not entry.more_flags}
         return (
             {self.index: index.without_doubtful_caches().with_skipped(self.skipped, True).to_bytes()}
@@ -76,3 +75,19 @@ class Masks:
     def remove(self) -> None:
         if self.layer:
             self.layer.remove()
+
+
+def may_track(real: Files, index: str, paths: Collection[str]) -> bool:
+    """False if the index surely has none of these. Searching a large one is far quicker than reading its entries."""
+    if not paths or not real.is_file(index):
+        return False
+    if real.read(index, 8)[4:] == b"\0\0\0\4" or real.may_be_split(index):
+        return True  # Version 4 stores only the end of each name.
+    names = [os.fsencode(path) + b"\0" for path in paths]
+    carried, longest = b"", max(map(len, names))
+    for block in real.blocks(index):
+        seam = carried + block[:longest]
+        if any(name in block or name in seam for name in names):
+            return True
+        carried = block[-longest:]
+    return False

@@ -16,10 +16,13 @@ from rig.core.basics.types import Tell
 _PATIENCE_SECONDS = 1
 
 
+def file_for(repository: Repository) -> Path:
+    return private_folder(state_root() / "locks") / hashlib.sha256(os.fsencode(repository.common)).hexdigest()[:16]
+
+
 @contextlib.contextmanager
-def repository_lock(repository: Repository, tell: Tell) -> Iterator[int]:
-    name = hashlib.sha256(os.fsencode(repository.common)).hexdigest()[:16]
-    descriptor = os.open(private_folder(state_root() / "locks") / name, os.O_RDWR | os.O_CREAT, 0o600)
+def holding(file: Path, tell: Tell) -> Iterator[int]:
+    descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not _take_within(descriptor, _PATIENCE_SECONDS):
             tell(f"Now waiting for another rig in this repository to finish its step.{_about_holder(descriptor)}")

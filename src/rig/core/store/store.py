@@ -54,7 +54,8 @@ class Store:
 
     def __init__(self, repository: Repository, state: Path, limits: Limits, tell: Tell) -> None:
         self._repository, self.state, self.limits, self._tell = repository, state, limits, tell
-        self.database, self._is_locked = Database(state), False
+        self._lock_file, self._is_locked = lock.file_for(repository), False
+        self.database = Database(state)
         self.ledger, self.blobs = Ledger(self.database), Blobs(self.database, state)
         self.catalogue = Catalogue(self.database, self.blobs, tell)
         self.retention = Retention(self.database, self.blobs, self.catalogue, repository, state, limits, tell)
@@ -67,7 +68,7 @@ class Store:
         if self._is_locked:
             yield
             return
-        with lock.repository_lock(self._repository, self._tell) as descriptor:
+        with lock.holding(self._lock_file, self._tell) as descriptor:
             restore_modes(self.state.parent)
             last = lock.last_user(descriptor)
             if last != self._repository.top:
