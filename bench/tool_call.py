@@ -26,6 +26,9 @@ from rig.core.basics import disk
 SMALL, LARGE = 1_000, 100_000
 READ, EDIT, COMMIT = "reads a file", "edits a tracked file", "commits that edit"
 COMMANDS = {READ: "cat d0/f0", EDIT: "echo {round} >> d1/f{file}", COMMIT: "git commit -qam 'Round {round}'"}
+# After a call, rig unmounts its view and mounts the next, while a model would be thinking. Without a pause, that work
+# would slow whichever run comes next, and bare bubblewrap would look dearer than it is.
+PAUSE = 0.03
 
 
 def make_workspace(folder: Path, files: int) -> Path:
@@ -47,12 +50,14 @@ def bare(workspace: Path, scratch: str, command: str) -> float:
         view = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--chdir", workspace]
         overlay = ["--overlay-src", workspace, "--overlay", upper, work, workspace]
         argv = ["bwrap", "--unshare-all", *view, *overlay, "bash", "-c", command]
+        time.sleep(PAUSE)
         started = time.perf_counter()
         subprocess.run(argv, check=True, capture_output=True)
         return time.perf_counter() - started
 
 
 def gated(gate: Gate, command: str) -> float:
+    time.sleep(PAUSE)
     started = time.perf_counter()
     result = gate.submit(Call("run", {"command": command}))
     assert result.exit_code == 0, result.output

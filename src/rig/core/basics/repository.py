@@ -33,10 +33,10 @@ class GitSetting(Struct, frozen=True):
     may_name_files: bool = False
 
 
-def text_of(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            return os.fsdecode(path.read_bytes()).strip()
+def text_of(path: Path | str) -> str:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.readall()).strip()
     return ""
 
 
@@ -116,11 +116,11 @@ class Repository:
 
     def head_mark(self) -> str:
         """Changes when HEAD moves to another commit. It is that commit's id, unless the refs are in a reftable."""
-        head = text_of(self.git_folder / "HEAD")
+        head = text_of(f"{self.git_folder}/HEAD")
         if not head.startswith("ref: "):
             return head
         ref = head.removeprefix("ref: ")
-        if mark := text_of(self.common / ref) or text_of(self.common / "reftable/tables.list"):
+        if mark := text_of(f"{self.common}/{ref}") or text_of(self.common / "reftable/tables.list"):
             return mark
         packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", text_of(self.common / "packed-refs"))
         return packed[1] if packed else ""

@@ -212,6 +212,7 @@ class CommandRunner:
         finally:
             if not is_job:
                 process.close()
+            if not is_job and process.publishes:
                 sandbox.loopback.refresh(publish=bool(self.jobs.open()))
             self.jobs.lend_mirrors(to_jobs=True)
             sandbox.private.count(free)

@@ -6,7 +6,6 @@ That text is still theirs. Once they drop the stash or the branch, the file is i
 from collections.abc import Iterator
 
 from rig.core.basics.changes import Change, child, is_file
-from rig.core.basics.gitobjects import may_hold
 from rig.core.facts import texts
 from rig.core.facts.git import Difference
 from rig.core.facts.history import History
@@ -43,7 +42,7 @@ def _may_come_from_git(blob: str, sides: Sides, repositories: Repositories) -> b
     is_new_object = child(common, f"objects/{blob[:2]}/{blob[2:]}") in sides.changes
     if is_new_object:
         return repositories.own_history() is not None or blob not in repositories.staged
-    return sides.real.is_folder(common) and may_hold(sides.real, common, blob)
+    return sides.git_may_have(common, blob)
 
 
 def _versions_in(path: str, blob: str, edits: list[Difference], sides: Sides, history: History) -> Iterator[str]:

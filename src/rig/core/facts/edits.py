@@ -11,7 +11,6 @@ from functools import cache, cached_property
 
 from rig.core.basics.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
 from rig.core.basics.gitindex import read_index
-from rig.core.basics.gitobjects import may_hold
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
@@ -80,7 +79,7 @@ class Edits:
         new = set(self.ids(change.path, after=True))
         if (committed := self._owners.baseline.get(change.path)) and committed.id in new:
             return True
-        if not any(may_hold(self._sides.real, common, blob) for blob in new):
+        if not any(self._sides.git_may_have(common, blob) for blob in new):
             return False
         if origin.placed_by_rig and not new.isdisjoint(version.id for version in self._owners.baseline.values()):
             return True  # It has moved, so git knows its committed text under another name.
@@ -100,11 +99,7 @@ class Edits:
     def kept_by_users_refs(self, path: str, origin: Origin, rigs: set[str]) -> set[str]:
         """For a file whose text rig has copied out of git: the blobs that still hold it, in commits of the user's."""
         work_tree, own, common = self._work_tree_around(parent(path))
-        if (
-            not origin.placed_by_rig
-            or not origin.versions
-            or not may_hold(self._sides.real, common, origin.versions[0])
-        ):
+        if not origin.placed_by_rig or not origin.versions or not self._sides.git_may_have(common, origin.versions[0]):
             return set()
         history = self._history_of(own)
         commits = history.log(history.after.held, set(), [below(path, work_tree)])
@@ -139,7 +134,7 @@ class Edits:
         """The paths that get the text which the user had staged for them, each with its blob id."""
         _, own, common = self._work_tree_around(".")
         arriving = {c.path: c.after.content for c in changes if c.after and is_file(c.after) and c.edits}
-        if len(arriving) < _MANY and not any(may_hold(self._sides.real, common, blob) for blob in arriving.values()):
+        if len(arriving) < _MANY and not any(self._sides.git_may_have(common, blob) for blob in arriving.values()):
             return {}
         index = read_index(self._sides.real.whole_index(child(own, "index")))
         entries = ((each.path, each.id.hex()) for each in (index.entries if index else ()) if not each.flags)

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from rig.core.basics.changes import child, is_file
 from rig.core.basics.gitindex import IndexEntry, read_index
-from rig.core.basics.gitobjects import may_hold
 from rig.core.facts.gitdirs import GitDirectory
 from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import IsWatched
@@ -77,16 +76,14 @@ def plain_work(
     if (
         not _NEW_OBJECT.fullmatch(stored)
         or stored not in directory.changes
-        or may_hold(sides.real, directory.path, commit)
+        or sides.git_may_have(directory.path, commit)
     ):
         return None
     found = _COMMIT.match(zlib.decompressobj().decompress(read(stored, after=True), 1 << 16))
     if not found or (found[1].decode(), found[2].decode()) != (new.trees[b""].id.hex(), head):
         return None
     trees = [tree.id.hex() for tree in new.trees.values()]
-    if not all(
-        f"objects/{x[:2]}/{x[2:]}" in directory.changes or may_hold(sides.real, directory.path, x) for x in trees
-    ):
+    if not all(f"objects/{x[:2]}/{x[2:]}" in directory.changes or sides.git_may_have(directory.path, x) for x in trees):
         return None
     one_more_line = re.compile(f"{head} {commit} [^\n]*\n".encode())
     for name in logs & edited:

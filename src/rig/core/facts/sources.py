@@ -6,6 +6,7 @@ from typing import Protocol
 
 from rig.core.basics.changes import Change, Entry, Origin, is_file, is_folder, parent
 from rig.core.basics.files import Files
+from rig.core.basics.gitobjects import may_hold
 
 
 class Remembered(Protocol):
@@ -38,6 +39,7 @@ class Sides:
         self.changes = {change.path: change for change in changes}
         self.real, self._draft = real, draft
         self._unchanged: dict[str, Entry | None] = {}
+        self._in_git: dict[tuple[str, str], bool] = {}
 
     def entry(self, path: str, *, after: bool) -> Entry | None:
         if change := self.changes.get(path):
@@ -55,6 +57,12 @@ class Sides:
     def _may_be_unchanged(self, path: str) -> bool:
         above = self.changes.get(parent(path))
         return not above or (is_folder(above.before) and is_folder(above.after))
+
+    def git_may_have(self, git_directory: str, blob: str) -> bool:
+        """False if the repository surely lacked this object before."""
+        if (git_directory, blob) not in self._in_git:
+            self._in_git[git_directory, blob] = may_hold(self.real, git_directory, blob)
+        return self._in_git[git_directory, blob]
 
     def files(self, path: str, *, after: bool) -> Files:
         change = self.changes.get(path)

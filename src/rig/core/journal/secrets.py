@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -72,7 +73,7 @@ class Secrets:
         lowered = text.lower()
         # Case is ignored, because a secret that is sent as part of a host name reaches the journal in lower case.
         patterns += tuple(f"(?i)(?P<value>{re.escape(value)})" for value in self._known if value in lowered)
-        found = (match for pattern in patterns for match in re.finditer(pattern, text))
+        found = (match for pattern in _compiled(patterns) for match in pattern.finditer(text))
         spans = sorted(match.span("value") for match in found if match["value"].lower() not in _PLAIN)
         parts, done = [], 0
         for start, stop in spans:
@@ -80,6 +81,11 @@ class Secrets:
                 parts += [text[done:start], HIDDEN]
             done = max(done, stop)
         return "".join([*parts, text[done:]])
+
+
+@lru_cache(16)
+def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    return list(map(re.compile, patterns))
 
 
 def _sure_secrets(file_name: str, text: str) -> Iterator[str]:

@@ -235,11 +235,14 @@ class Sandbox:
         command = [self._bwrap, *options.split(), "--args", "4", "--chdir", str(folder), "--", *argv]
         # Ctrl-C must not leave the bay with a command that nobody attends or can stop.
         with contextlib.ExitStack() as on_interrupt:
-            with uninterrupted(), open(self.scratch / "order", "x+b") as order:
-                os.unlink(self.scratch / "order")
-                os.pwrite(order.fileno(), marshal.dumps(([tuple(mount) for mount in trees], command, variables)), 0)
-                process = Process(bay, order.fileno(), streams, self.loopback, self._limits)
+            ours, theirs = socket.socketpair()
+            with uninterrupted(), ours:
+                with theirs:
+                    process = Process(bay, theirs.fileno(), streams, self.loopback, self._limits)
                 on_interrupt.callback(process.close)
+                with contextlib.suppress(ConnectionError):  # The process then reports why it could not begin.
+                    order = marshal.dumps(([tuple(mount) for mount in trees], command, variables))
+                    ours.sendall(order, socket.MSG_NOSIGNAL)
             on_interrupt.pop_all()
         return process
 

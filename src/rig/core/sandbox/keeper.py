@@ -47,39 +47,47 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int]) ->
             mounts.mount("tmpfs", "root/dev/shm", "tmpfs", f"size={limits['memory_mb']}m")
             os.mkdir("root/proc")
             mounts.add_mounts(view)
+            os.makedirs(mounts.work_folder(), exist_ok=True)
+            # Bubblewrap will read the variables from this. It has no name, and is in memory.
+            options = os.open("root/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+            set_backstops(limits)
         finally:
             # The three streams, a fourth on which bubblewrap reports, and the order. An error needs them too.
             for number, descriptor in enumerate(socket.recv_fds(orders, 1, 5)[1]):
                 os.dup2(descriptor, number)
                 os.close(descriptor)
-        trees, argv, variables = marshal.loads(os.pread(4, os.fstat(4).st_size, 0))
-        os.ftruncate(4, 0)  # The same descriptor gives bubblewrap the variables.
-        os.pwrite(4, variables, 0)
+        with open(4, "rb", closefd=False) as order:
+            trees, argv, variables = marshal.loads(order.read())
+        os.pwrite(options, variables, 0)
+        os.dup2(options, 4)
         mounts.add_mounts(trees)
         # If the command becomes a job, rig writes later edits through this. Only now is the way to it sure.
         tree = os.open(mounts.mount_point(trees[0][1], unlock=False), os.O_PATH)
-        # The second keeps the view mounted until the bay has said "ended", so that rig need not wait for the unmounting.
+        # The second keeps the view mounted until the bay has said "ended", so rig need not wait for the unmounting.
         socket.send_fds(orders, [b"."], [tree, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
         mounts.restrict("root", mounts.READ_ONLY, recursive=False)
-        # These stop what could outrun the polling of the meter.
-        backstops = {
-            resource.RLIMIT_NPROC: 2 * limits["processes"],
-            resource.RLIMIT_FSIZE: (limits["disk_mb"] + 1) << 20,
-            resource.RLIMIT_CORE: 0,
-        }
-        for name, value in backstops.items():
-            hard = resource.getrlimit(name)[1]
-            limit = value if hard == resource.RLIM_INFINITY else min(value, hard)
-            resource.setrlimit(name, (limit, limit))
-        with open("/proc/self/oom_score_adj", "w") as file:
-            file.write("1000")
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execve(argv[0], argv, {})
     except BaseException as error:
         os.write(2, os.fsencode(str(getattr(error, "strerror", "") or error)))
     finally:
         os._exit(1)
+
+
+def set_backstops(limits: dict[str, int]) -> None:
+    # These stop what could outrun the polling of the meter.
+    backstops = {
+        resource.RLIMIT_NPROC: 2 * limits["processes"],
+        resource.RLIMIT_FSIZE: (limits["disk_mb"] + 1) << 20,
+        resource.RLIMIT_CORE: 0,
+    }
+    for name, value in backstops.items():
+        hard = resource.getrlimit(name)[1]
+        limit = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        resource.setrlimit(name, (limit, limit))
+    with open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
 
 
 def signal_all(number: int) -> None:

@@ -70,6 +70,7 @@ class Database:
             path.touch(0o600)
             self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False, isolation_level=None)
             self._connection.execute("PRAGMA cache_size = -32000")
+            self.run(f"PRAGMA synchronous = {'FULL' if disk.WAITS_FOR_DISK else 'OFF'}")
             version = self.value("PRAGMA user_version")
             if not version:
                 if (state / "store.version").exists():
@@ -124,7 +125,6 @@ class Database:
             yield
             return
         try:
-            self.run(f"PRAGMA synchronous = {'FULL' if disk.WAITS_FOR_DISK else 'OFF'}")
             self.run("BEGIN IMMEDIATE")
             yield
             self.run("COMMIT")
