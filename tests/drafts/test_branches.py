@@ -92,12 +92,20 @@ def test_a_new_branch_from_a_branch_of_the_users_stays_on_it(workspace, feature)
     assert (branch(workspace), status(workspace)) == ("main", [])
 
 
+def test_commits_go_on_a_branch_that_the_user_has_made_for_them(workspace):
+    work(project(workspace), COMMIT)
+    sh(workspace, "git switch -qc look")
+    assert "Its commits are on look" in land(workspace, "--allowed")
+    assert (subjects(workspace), subjects(workspace, "main"), status(workspace)) == (["draft", "first"], ["first"], [])
+
+
 @pytest.mark.more
-def test_commits_do_not_go_on_a_branch_that_the_user_has_switched_to(workspace, feature):
+def test_commits_do_not_go_on_a_branch_that_parted_earlier(workspace, feature):
+    sh(workspace, MINE)
     work(workspace, COMMIT)
     sh(workspace, "git switch -q f")
     land(workspace, "--allowed")
-    assert (subjects(workspace), subjects(workspace, "main")) == (["feature", "first"], ["draft", "first"])
+    assert (subjects(workspace), subjects(workspace, "main")) == (["feature", "first"], ["draft", "mine", "first"])
     assert not status(workspace)
 
 
@@ -178,8 +186,9 @@ def test_a_branch_that_is_in_use_does_not_move(workspace, feature, use):
 
 @pytest.mark.more
 def test_an_unfinished_merge_does_not_come_to_another_branch(workspace, feature):
+    sh(workspace, MINE)
     work(workspace, f"{COMMIT}; git merge -q --no-commit f")
-    sh(workspace, "git switch -qc other")
+    sh(workspace, "git switch -qc other HEAD~1")
     assert "left unfinished" in lands_nothing(workspace)
     land(workspace, "--keep-both")
-    assert not (workspace / ".git/MERGE_HEAD").exists() and subjects(workspace, "main") == ["draft", "first"]
+    assert not (workspace / ".git/MERGE_HEAD").exists() and subjects(workspace, "main") == ["draft", "mine", "first"]

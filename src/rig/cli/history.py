@@ -54,5 +54,5 @@ def merge_lines(review: Review, landed: Landed) -> list[str]:
     if landed.clashing:
         clashing = some(list(map(review.workspace.repository.from_workspace, landed.clashing)), 20)
         how = "between conflict markers, or with the other side beside yours as FILE.rig-version"
-        lines.append(f"  Both sides were kept for {clashing}: {how}. Edit them to choose.")
+        lines.append(f"  Both sides were kept for {clashing}. For a file, that is {how}. Edit them to choose.")
     return lines + [f"  {visible(text)}" for text in landed.said]

@@ -18,8 +18,8 @@ from rig.core.basics.changes import Change, Entry, below, is_file, is_folder, is
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files, blob_id
 from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.merging.inside.plan import ABSENT, TreeEntry
 from rig.core.sandbox.merging.renames import find_renames
-from rig.core.sandbox.merging.script import ABSENT, TreeEntry
 from rig.core.sandbox.merging.through_git import GitMerger, TextMerge, ToMerge
 from rig.core.sandbox.merging.work import Work
 

@@ -1,8 +1,9 @@
-"""Has script.py merge texts, commits and the index, in the sandbox."""
+"""Has the program in `inside/` merge texts, commits and the index, in the sandbox."""
 
 import contextlib
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,11 +18,12 @@ from rig.core.basics.state import private_folder, remove_tree
 from rig.core.sandbox.box import OWN, Sandbox
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.gitconfig import READER_VARIABLES
-from rig.core.sandbox.merging.script import BeforeAndAfter, GitMerged, MergePlan, TextSides
+from rig.core.sandbox.merging.inside.plan import BeforeAndAfter, GitMerged, MergePlan, TextSides
 from rig.core.sandbox.merging.work import Work
 from rig.core.sandbox.process import Streams
 
-_SCRIPT = Path(__file__).with_name("script.py")
+_PROGRAM = Path(__file__).with_name("inside")
+_START = f"import sys; sys.path.append('{OWN}/merge'); from inside.main import main; main()"
 _SPARE = "/run/rig-spare"
 
 
@@ -51,7 +53,7 @@ class GitMerger:
         folder = private_folder(sandbox.own / "merge")
 
         def show(change: Change, *, after: bool) -> str:
-            """Put one side of a file where the script can read it."""
+            """Put one side of a file where the program can read it."""
             entry, name = change.after if after else change.before, str(len(os.listdir(folder)))
             content = work.versions.content(change.path, entry, after=after) if entry else ()
             with (folder / name).open("wb") as file:
@@ -59,6 +61,7 @@ class GitMerger:
             return f"{OWN}/merge/{name}"
 
         try:
+            shutil.copytree(_PROGRAM, folder / "inside", ignore=shutil.ignore_patterns("__pycache__"))
             index = None
             if work.index and work.index.matters:
                 index = BeforeAndAfter(show(work.index, after=False), show(work.index, after=True))
@@ -81,7 +84,7 @@ class GitMerger:
     def _run_script(self, sandbox: Sandbox, draft: Draft, plan: str, spare_objects: Path | None) -> GitMerged:
         output = bytearray()
         streams = Streams(lambda stream, data: output.extend(data if stream == 1 else b""), converses=True)
-        argv = [os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT.read_text()]
+        argv = [os.path.realpath(sys.executable), "-ISB", "-c", _START]
         environment = {
             "PATH": f"{os.path.dirname(self._git_program or os.defpath)}:{os.defpath}",
             "HOME": sandbox.environment["HOME"],

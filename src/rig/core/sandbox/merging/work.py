@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from rig.core.basics.changes import Change, Entry, child, in_order, is_file, is_within
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
-from rig.core.sandbox.merging.script import BeforeAndAfter, GitWork, Stash
+from rig.core.sandbox.merging.inside.plan import BeforeAndAfter, GitWork, Stash
 
 _STASH = "refs/stash"
 

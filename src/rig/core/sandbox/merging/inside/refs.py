@@ -1,83 +1,31 @@
-"""Merges a change set with what the user has done since. It runs in the sandbox, on a draft that is then judged.
+"""Merges refs, HEAD, the stashes and the index.
 
-It takes a plan as JSON on its input, prints what came of it as JSON, and imports only the standard library.
-
-A commit that the work did not make keeps its id, and a branch gets only the commits that the work put on that branch.
+A commit that the work did not make keeps its id. The work's own commits go on the branch that it put them on, unless
+it stayed on one branch and the user has since gone on to another from there.
 HEAD follows the work only to a commit that has what both sides committed. Otherwise it stays where the user has it.
 """
 
 import contextlib
 import itertools
-import json
 import os
-import stat
-import subprocess
-import sys
 from typing import NamedTuple
 
-# The mode that git gives for a path that a tree lacks.
-ABSENT = "000000"
-
-
-class BeforeAndAfter(NamedTuple):
-    before: str
-    after: str
-
-
-class Stash(NamedTuple):
-    commit: str
-    message: str
-
-
-class GitWork(NamedTuple):
-    """What the work did in git. A detached HEAD's branch is `HEAD`, and a ref that is not there has an empty value."""
-
-    branch: BeforeAndAfter
-    head: BeforeAndAfter
-    # Each changed ref, other than the stash.
-    refs: dict[str, BeforeAndAfter]
-    # The oldest comes first.
-    added_stashes: list[Stash]
-    dropped_stashes: list[Stash]
-
-
-class TextSides(NamedTuple):
-    """The user's file, and the files that hold its other two versions."""
-
-    path: str
-    before: str
-    after: str
-
-
-class MergePlan(NamedTuple):
-    top: str
-    texts: list[TextSides]
-    work: GitWork
-    # The files that hold the two versions of the index, if the work changed it.
-    index_files: BeforeAndAfter | None
-    # Whether the user has changed git's state too, so that commits, refs and the index have to be merged.
-    merges_git: bool
-    # The branches that the user is rebasing, or has checked out in another work tree.
-    busy_branches: list[str]
-    spare_objects: str
-    # Empty unless both sides of a clash are to be kept.
-    spare_branch: str
-
-
-class TreeEntry(NamedTuple):
-    mode: str
-    blob: str
-
-
-class GitMerged(NamedTuple):
-    clashing: list[str]
-    # Those of the clashing files that are no text, and so have no conflict markers.
-    unmarked: list[str]
-    said: list[str]
-    # Whether the work ended on another branch than the one that the user stays on.
-    ended_elsewhere: bool
-    # If so, what the work's last commit has at each path where it differs from the commit that it began at.
-    left_on_branch: dict[str, TreeEntry]
+from .git import (
+    differences,
+    git,
+    goes_on,
+    is_ancestor,
+    merge_trees,
+    replay,
+    short_name,
+    tree_of,
+    tree_of_index,
+    value_of,
+    with_entries,
+    word,
+    write_index,
+)
+from .plan import BeforeAndAfter, Clash, GitMerged, GitWork, MergePlan, Stash
 
 
 class Move(NamedTuple):
@@ -87,114 +35,8 @@ class Move(NamedTuple):
     said: str = ""
 
 
-class Clash(Exception):
-    """Holds the paths or the refs on which the two sides disagree."""
-
-
-def git(*args: str, given: bytes = b"", fine: tuple[int, ...] = (0,), **variables: str) -> bytes:
-    command = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *args]
-    done = subprocess.run(command, input=given, capture_output=True, env=os.environ | variables)
-    if done.returncode not in fine:
-        raise Clash([f"git's own state (git {args[0]} failed)"])
-    return done.stdout
-
-
-def word(*args: str, fine: tuple[int, ...] = (0,), **variables: str) -> str:
-    return os.fsdecode(git(*args, fine=fine, given=b"", **variables)).strip()
-
-
-def value_of(ref: str) -> str:
-    return word("rev-parse", "-q", "--verify", ref, fine=(0, 1))
-
-
-def is_ancestor(older: str, newer: str) -> bool:
-    return word("merge-base", older, newer, fine=(0, 1)) == older
-
-
-def goes_on(base: str, tip: str) -> bool:
-    """Whether the work only added commits."""
-    return not base or is_ancestor(base, tip)
-
-
-def short_name(ref: str) -> str:
-    return ref.removeprefix("refs/heads/")
-
-
-def tree_of(commit: str) -> str:
-    """Before a branch's first commit, that is the empty tree."""
-    return word("rev-parse", f"{commit}^{{tree}}") if commit else word("mktree")
-
-
-def differences(old: str, new: str) -> dict[str, TreeEntry]:
-    """What the tree `new` has at each path where it differs from `old`."""
-    fields = os.fsdecode(git("diff-tree", "-r", "-z", "--no-renames", old, new)).split("\0")[:-1]
-    found = {}
-    for row, path in zip(fields[::2], fields[1::2], strict=True):
-        _, mode, _, blob, _ = row.split()
-        found[path] = TreeEntry(mode, blob)
-    return found
-
-
-def merge_text(path: str, base: str, theirs: str, *, with_markers: bool) -> int:
-    """Returns how many places clash, or 128 and more if it is not text."""
-    labels = ["-L", "yours", "-L", "before", "-L", "rig's"]
-    done = subprocess.run(["git", "merge-file", "-p", *labels, "--", path, base, theirs], capture_output=True)
-    if done.returncode == 0 or (with_markers and 0 < done.returncode < 128):
-        mode = os.stat(path).st_mode
-        os.chmod(path, mode | stat.S_IWUSR)
-        with open(path, "wb") as file:
-            file.write(done.stdout)
-        os.chmod(path, mode)
-    return done.returncode
-
-
-def merge_trees(base: str, ours: str, theirs: str) -> str:
-    """Git merges commits, not trees. So each tree gets a commit, in a store that is thrown away with the sandbox."""
-    if base in (ours, theirs):
-        return theirs if base == ours else ours
-    objects = os.path.abspath(word("rev-parse", "--git-path", "objects"))
-    nobody = {f"GIT_{who}_{what}": "rig" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-    aside = {"GIT_OBJECT_DIRECTORY": "/dev/shm", "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects, **nobody}
-    root = word("commit-tree", "--no-gpg-sign", "-m", "base", base, fine=(0,), **aside)
-    sides = [
-        word("commit-tree", "--no-gpg-sign", "-m", "side", "-p", root, tree, fine=(0,), **aside)
-        for tree in (ours, theirs)
-    ]
-    options = ("--write-tree", "--name-only", "--no-messages", "-z")
-    output = git("merge-tree", *options, *sides, fine=(0, 1), GIT_ALTERNATE_OBJECT_DIRECTORIES="/dev/shm")
-    tree, *clashing = filter(None, os.fsdecode(output).split("\0"))
-    if clashing:
-        raise Clash(clashing)
-    return tree
-
-
-def replay(base: str, tip: str, onto: str) -> str:
-    """The commits from `base` to `tip`, made again on `onto` with their own authors and messages.
-
-    `base` is empty if the work began before the repository's first commit.
-    """
-    for commit in word("rev-list", "--reverse", "--first-parent", f"{base}..{tip}" if base else tip).split():
-        head, _, message = git("cat-file", "commit", commit).partition(b"\n\n")
-        lines = head.split(b"\n")
-        parents = [line for line in lines if line.startswith(b"parent ")]
-        first, others = parents[0][7:].decode() if parents else "", parents[1:]
-        old_tree, own_tree, new_tree = map(tree_of, (first, onto, commit))
-        tree = merge_trees(old_tree, own_tree, new_tree)
-        if tree == own_tree and old_tree != new_tree and not others:
-            continue  # The user has made the same change.
-        # A signature would no longer fit, so only these lines are kept.
-        people = [line for line in lines if line.startswith((b"author ", b"committer ", b"encoding "))]
-        rows = [f"tree {tree}".encode(), f"parent {onto}".encode(), *others, *people]
-        onto = (
-            git("hash-object", "-t", "commit", "-w", "--stdin", given=b"\n".join(rows) + b"\n\n" + message)
-            .decode()
-            .strip()
-        )
-    return onto
-
-
 class GitMerge:
-    """Merges refs, HEAD and the index. What clashes stays as the user has it, and the rest is carried over.
+    """What clashes stays as the user has it, and the rest is carried over.
 
     The work began at the commit `base` and ended at `tip`. The user's HEAD is now at `own`.
     """
@@ -208,9 +50,7 @@ class GitMerge:
         )
         self._own_refs = {ref: value for ref, _, value in (row.partition(" ") for row in listed.split("\n") if row)}
         self._own_refs[self._own_branch] = self._own
-        # Commits on a detached HEAD belong to no branch, so they go wherever the user has taken HEAD.
-        goes_along = plan.work.branch == ("HEAD", "HEAD") and self._own_branch not in plan.work.refs
-        self._work_branch = self._own_branch if goes_along else plan.work.branch.after
+        self._work_branch = self._own_branch if self._goes_along() else plan.work.branch.after
         self._moves: dict[str, Move] = {}
         # The work's value of each ref that could not be moved.
         self._refused: dict[str, str] = {}
@@ -218,13 +58,23 @@ class GitMerge:
         self._staged = ""
         self._outcome = GitMerged([], [], [], False, {})
 
+    def _goes_along(self) -> bool:
+        """Whether the work's commits go wherever the user has taken HEAD. People make a branch to land work on."""
+        old_branch, new_branch = self._work.branch
+        if old_branch != new_branch or self._own_branch in self._work.refs:
+            return False
+        if new_branch == "HEAD":  # Commits on a detached HEAD belong to no branch.
+            return True
+        has_gone_on = self._own_branch != "HEAD" and self._base and self._own and is_ancestor(self._base, self._own)
+        return bool(has_gone_on) and self._is_all_its_own(self._base, self._tip)
+
     def run(self) -> GitMerged:
         if self._builds_on_own_head():
             self._put_on_own_head()
         else:
             self._follow_or_stay()
         for ref, sides in self._work.refs.items():
-            if ref != self._work_branch:
+            if ref not in (self._work_branch, self._work.branch.after):
                 self._plan_move(ref, sides)
         if not self._follows and self._moves.get(self._own_branch, Move(self._own)).value != self._own:
             # The files would not move with it, and would look like edits that take its new commits back.
@@ -251,6 +101,8 @@ class GitMerge:
     def _put_on_own_head(self) -> None:
         try:
             move = self._merge_ref(self._work_branch, self._work.head, self._own)
+            if move.value != self._own and self._work_branch != self._work.branch.after and not move.said:
+                move = Move(move.value, f"Its commits are on {short_name(self._work_branch)}, where you are now.")
             self._follow(move)
         except Clash as clash:
             self._refuse(self._work_branch, self._tip, clash.args[0])
@@ -417,114 +269,7 @@ def merge_stashes(work: GitWork) -> None:
             git("stash", "store", f"--message={stash.message}", stash.commit)
 
 
-def write_index(tree: str) -> None:
-    # A tree has no place for the files that the user has marked with `git add -N`.
-    planned = git("diff-files", "--ita-invisible-in-index", "--diff-filter=A", "--name-only", "-z")
-    git("read-tree", "--reset", "-i", tree)
-    if planned:
-        options = ("-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-        git("--literal-pathspecs", "add", *options, given=planned, fine=(0, 1, 128))
-
-
-def with_entries(tree: str, entries: dict[str, TreeEntry]) -> str:
-    index = "/dev/shm/edited-index"
-    git("read-tree", tree, GIT_INDEX_FILE=index)
-    rows = "".join(f"{entry.mode} {entry.blob}\t{path}\0" for path, entry in entries.items())
-    git("update-index", "-z", "--index-info", given=os.fsencode(rows), GIT_INDEX_FILE=index)
-    return word("write-tree", fine=(0,), GIT_INDEX_FILE=index)
-
-
-def tree_of_index(file: str) -> str:
-    """Git wants to write beside an index, so this reads a copy."""
-    copy = f"/dev/shm/index-{os.path.basename(file)}"
-    with open(file, "rb") as original:
-        if data := original.read():
-            with open(copy, "wb") as target:
-                target.write(data)
-    return word("write-tree", fine=(0,), GIT_INDEX_FILE=copy)
-
-
-def take_spare_objects(plan: MergePlan) -> None:
-    """Bring back the objects that the work needs, and that the user's `git gc` has pruned since it began."""
-    work, spare = plan.work, plan.spare_objects
-    if not (work.refs or work.added_stashes or plan.index_files or work.head.before != work.head.after):
-        return
-    tips = [*work.head, *itertools.chain(*work.refs.values()), *(stash.commit for stash in work.added_stashes)]
-    wanted = "".join(f"{tip}\n" for tip in tips if tip.isalnum()).encode()
-    listed = ("rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin", "--not", "--all")
-    names = git(*listed, given=wanted, fine=(0, 128), GIT_ALTERNATE_OBJECT_DIRECTORIES=spare).split()
-    for file in plan.index_files or ():
-        staged = git("ls-files", "--stage", "-z", fine=(0, 128), GIT_INDEX_FILE=file).split(b"\0")
-        names += [row.split()[1] for row in staged if row and not row.startswith(b"160000")]
-    found = git("cat-file", "--batch-check", given=b"".join(name + b"\n" for name in set(names))).splitlines()
-    if missing := b"".join(row.split()[0] + b"\n" for row in found if row.endswith(b" missing")):
-        pack = git("pack-objects", "--stdout", given=missing, fine=(0,), GIT_ALTERNATE_OBJECT_DIRECTORIES=spare)
-        git("unpack-objects", "-q", given=pack)
-
-
 def free_branch(name: str, tip: str) -> str:
     """An earlier draft of the same name may have left its commits on that branch."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(each for each in names if value_of(f"refs/heads/{each}") in ("", tip))
-
-
-def start_no_programs() -> None:
-    """The work may have named programs in git's settings. If they ran, what lands could differ from what was shown."""
-    settings = {"log.showSignature": "false", "submodule.recurse": "false", "diff.ignoreSubmodules": "all"}
-    for key in os.fsdecode(git("config", "--list", "--name-only", "-z", fine=(0, 128))).split("\0"):
-        section, last = key.partition(".")[0], key.rpartition(".")[2]
-        if section == "filter":
-            settings[key] = "false" if last == "required" else ""
-        elif section == "merge" and last == "driver":
-            settings[key] = "git merge-file %A %O %B"
-        elif section == "hook" and last == "command":
-            settings[key] = "true"
-    os.environ.update(GIT_ALLOW_PROTOCOL="none", GIT_CONFIG_COUNT=str(len(settings)))
-    for number, (key, value) in enumerate(settings.items()):
-        os.environ.update({f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value})
-
-
-def read_plan(text: str) -> MergePlan:
-    """JSON has each record as a plain list."""
-    top, texts, work, index, merges_git, busy_branches, spare_objects, spare_branch = json.loads(text)
-    branch, head, refs, added, dropped = work
-    work = GitWork(
-        BeforeAndAfter(*branch),
-        BeforeAndAfter(*head),
-        {ref: BeforeAndAfter(*sides) for ref, sides in refs.items()},
-        [Stash(*each) for each in added],
-        [Stash(*each) for each in dropped],
-    )
-    texts, index = [TextSides(*each) for each in texts], BeforeAndAfter(*index) if index else None
-    return MergePlan(top, texts, work, index, merges_git, busy_branches, spare_objects, spare_branch)
-
-
-def main() -> None:
-    plan = read_plan(sys.stdin.readline())
-    os.chdir(plan.top)
-    start_no_programs()
-    outcome, unrestored = GitMerged([], [], [], False, {}), []
-    try:
-        if plan.spare_objects:
-            take_spare_objects(plan)
-    except Clash as clash:
-        unrestored = clash.args[0]
-    try:
-        if plan.merges_git:
-            outcome = GitMerge(plan).run()
-    except Clash as clash:
-        # Git failed part of the way through its writes. To land the rest could lose commits or stashes.
-        print(", ".join(clash.args[0]))
-        sys.exit(1)
-    outcome.clashing.extend(unrestored)
-    for text in plan.texts:
-        if places := merge_text(*text, with_markers=bool(plan.spare_branch)):
-            outcome.clashing.append(text.path)
-            if places >= 128:
-                outcome.unmarked.append(text.path)
-    git("update-index", "-q", "--refresh", fine=(0, 1, 128))
-    json.dump(outcome, sys.stdout)
-
-
-if __name__ == "__main__":
-    main()
