@@ -186,7 +186,7 @@ def test_a_branch_that_is_in_use_does_not_move(workspace, feature, use):
 
 @pytest.mark.more
 def test_an_unfinished_merge_does_not_come_to_another_branch(workspace, feature):
-    sh(workspace, MINE)
+    sh(workspace, "git commit -q --allow-empty -m mine")
     work(workspace, f"{COMMIT}; git merge -q --no-commit f")
     sh(workspace, "git switch -qc other HEAD~1")
     assert "left unfinished" in lands_nothing(workspace)

@@ -53,14 +53,18 @@ GIT_COMMANDS = [
     "git checkout -- {path}",
     "git checkout HEAD -- {path}",
     "git checkout -qB side",
+    "git checkout side -- {path}",
+    "git merge -q --squash side",
+    "git mv {path} {other}.moved",
     "git checkout -qf main",
     "git reflog expire --expire-unreachable=now --all; git gc -q --prune=now",
     "git clean -fd",
     "git clean -fdx",
 ]
+USERS_GIT_COMMANDS = ["git stash", "git stash", "git stash drop", "git reset -q HEAD~", "git branch -D side"]
 UNDO_COMMANDS = ["undo", "undo", "undo --all", "undo --keep-edited", "undo --all --keep-edited", "redo", "redo"]
 # How often each kind of step comes up. Each is a method of `Project`.
-WEIGHTS = {"edit": 20, "stage": 5, "commit": 3, "gated": 48, "rig": 15, "flood": 6, "wait": 3}
+WEIGHTS = {"edit": 20, "stage": 5, "commit": 3, "git": 8, "gated": 48, "rig": 15, "flood": 6, "wait": 3}
 
 
 class Step(NamedTuple):
@@ -84,6 +88,8 @@ def random_steps(seed):
             steps.append(Step(kind, template.format(number=number, **names), folder))
         elif kind == "rig":
             steps.append(Step(kind, chance.choice(UNDO_COMMANDS), folder))
+        elif kind == "git":
+            steps.append(Step(kind, chance.choice(USERS_GIT_COMMANDS)))
         elif kind in ("edit", "stage"):
             steps.append(Step(kind, path))
         else:
@@ -131,6 +137,9 @@ class Project:
 
     def commit(self, step):
         self._use_git("git commit -qam mine")
+
+    def git(self, step):
+        self._use_git(step.subject)
 
     def gated(self, step):
         if not self.has_gate:
