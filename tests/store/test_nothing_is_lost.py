@@ -1,6 +1,7 @@
 """Unless someone says yes, every version that the user wrote, and did not replace themselves, can be had back.
 
 It has to be in a file, in git's refs, stashes or index, or under `kept` in rig's state, or come back by undo or redo.
+The one exception is a stated limit: what an amended commit had may survive only in the reflog.
 LOSS_EXAMPLES, LOSS_STEPS and LOSS_SEED choose a longer or another campaign.
 """
 
@@ -144,7 +145,11 @@ class Project:
     def gated(self, step):
         if not self.has_gate:
             return self._try(step.subject, step.folder)
+        is_amend = "--amend" in step.subject
+        in_head = self._in_commit("HEAD") if is_amend else set()
         result = run(self._gate(step.folder), step.subject)
+        if is_amend and result.landed:
+            self.owed -= (in_head - self.within_reach()) & self._in_commit("HEAD@{1}")
         # A gate that only ever failed would lose nothing either.
         assert not rules(result) & {"gate.error", "sandbox.unavailable"}, "\n".join([*self.log, result.output])
         return "landed" if result.landed else ", ".join(sorted(rules(result))) or "no change"
@@ -212,6 +217,10 @@ class Project:
         command = ["bash", "-o", "pipefail", "-c", f"{objects} | git cat-file --batch"]
         done = subprocess.run(command, cwd=self.top, capture_output=True)
         assert done.returncode == 0, "\n".join([*self.log, f"The repository is damaged: {done.stderr}"])
+        return self._versions_in(done.stdout)
+
+    def _in_commit(self, commit):
+        done = subprocess.run(["git", "archive", commit], cwd=self.top, capture_output=True)
         return self._versions_in(done.stdout)
 
     def _versions_in(self, content):
