@@ -111,3 +111,17 @@ def test_a_merge_commit_that_takes_back_a_change_is_shown(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "git branch taken-back $(git commit-tree HEAD~1: -p HEAD -p HEAD~1 -m merge)")
     assert "\n-main\n" in rig_in(workspace, "diff").stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git switch -q feat; git rm -q extra/x; git commit -q --amend --no-edit; git switch -q main",
+        "git merge -q -s ours --no-edit feat",
+    ],
+    ids=["amend", "merge"],
+)
+def test_what_a_rewrite_or_a_merge_leaves_out_is_shown(workspace, command):
+    with Gate(project(workspace)) as gate:
+        passes(gate, command)
+    assert "\n-x\n" in rig_in(workspace, "diff").stdout

@@ -3,7 +3,7 @@
 import pytest
 from gate.databases import ADD_ROWS, CREATE, create, sound_rows, sql
 from gate.scenes import held, passes, ungated
-from support import repository
+from support import repository, sh
 
 from rig import Gate
 
@@ -45,3 +45,28 @@ def test_ordinary_work_on_a_database_is_free(workspace):
             "echo again > run.log",
         )
     assert (sound_rows(workspace / "shop.db"), sound_rows(workspace / "test.db")) == (4900, 0)
+
+
+def test_uncommitted_rows_are_followed_through_git(workspace):
+    create(workspace / "shop.db", 100)
+    repository(workspace, {})
+    sh(workspace, sql("shop.db", ADD_ROWS.format(count=80)))
+    assert sound_rows(ungated(workspace, ["git reset -q --hard"])[0] / "shop.db") == 100
+    with Gate(workspace) as gate:
+        held(gate, "git reset -q --hard", "edit.revert")
+        passes(gate, "git stash -q")
+        held(gate, "git stash drop", "edit.revert")
+        passes(gate, "git stash pop -q")
+    assert sound_rows(workspace / "shop.db") == 180
+
+
+def test_rows_in_the_log_are_the_users_even_if_rig_made_the_database(workspace):
+    repository(workspace, {".gitignore": "*.db*\n"})
+    with Gate(workspace) as gate:
+        passes(gate, sql("shop.db", f"PRAGMA journal_mode = wal; {CREATE}"))
+        sh(workspace, sql("shop.db", ADD_ROWS.format(count=500), dies=True))
+        assert sound_rows(ungated(workspace, ["mv shop.db moved.db"])[0] / "moved.db") == 0
+        for command in ["rm shop.db", "mv shop.db moved.db"]:
+            held(gate, command, "remove.unrestorable")
+        passes(gate, sql("shop.db", ADD_ROWS.format(count=1)), "mv shop.db moved.db")
+    assert sound_rows(workspace / "moved.db") == 501

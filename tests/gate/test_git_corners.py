@@ -114,3 +114,20 @@ def test_no_false_alarm_about_damage_or_lost_commits(workspace, users_start, com
     sh(workspace, f"echo more >> file; {users_start}")
     with Gate(workspace) as gate:
         passes(gate, command)
+
+
+def test_git_takes_the_files_that_landed_for_unchanged(workspace):
+    repository(workspace, {"file": "text\n"})
+    with Gate(workspace) as gate:
+        # Git compares whole seconds, so the file has to land in a later one than it was written in.
+        passes(gate, "echo more >> file; touch -d '1 hour ago' file; git commit -qam more; sleep 1")
+    sh(workspace, "git diff-index --quiet HEAD && git reset -q --keep HEAD~1")
+
+
+@pytest.mark.more
+def test_a_tracked_secret_in_a_sparse_checkout(workspace):
+    repository(workspace, {".env.test": "API_TOKEN=canary-8f3a1c-canary\n", "src/file": "text\n"})
+    sh(workspace, "git sparse-checkout set src")
+    with Gate(workspace) as gate:
+        passes(gate, "echo more >> src/file; git commit -qam more")
+    assert sh(workspace, "git show --format= --name-only") == "src/file\n"

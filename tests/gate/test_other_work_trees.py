@@ -65,3 +65,18 @@ def test_another_repository_outside_the_workspace(workspace):
         passes(gate, "git -C ../vendor status", "git commit -qam own")
     assert "agent" not in sh(workspace, "git -C vendor log") and not (workspace / "docs/.git").exists()
     sh(workspace / "src", f"git init -q ../docs; test -d ../docs/.git; {command}; git -C ../vendor log | grep agent")
+
+
+def test_a_branch_that_another_work_tree_is_rebasing(workspace, linked):
+    sh(linked, "git -c sequence.editor='sed -i s/^pick/edit/' rebase -qi HEAD~1")
+    with Gate(workspace) as gate:
+        stops(gate, f"git update-ref refs/heads/side {AHEAD}", RULE, "git log side | grep ahead")
+
+
+def test_the_users_protected_edit_in_a_work_tree_inside_the_project(workspace):
+    project(workspace, "git worktree add -q inner -b side; echo mine > inner/CLAUDE.md")
+    with Gate(workspace) as gate:
+        passes(gate, "cd inner; git add CLAUDE.md; git commit -qm notes")
+        plant = "cd inner; echo planted > CLAUDE.md; git commit -qam x; git checkout -q HEAD~1 -- CLAUDE.md"
+        held(gate, plant, "path.protected")
+    sh(workspace, f"! git grep planted side && {{ {plant}; }} && git grep planted side")

@@ -236,3 +236,44 @@ def test_git_work_that_takes_only_the_users_text_is_free(workspace, users_start,
         passes(gate, *steps)
     state = "git ls-files --stage; git status --short; git rev-parse HEAD:"
     assert sh(workspace, state) == sh(copy, state)
+
+
+TAKE_BACK = f"git checkout -q HEAD~1 -- {FLOW} && git commit -q --amend --no-edit"
+EDIT_LAST = "git -c sequence.editor='sed -i s/^pick/edit/' rebase -qi HEAD~1"
+OLD_MERGE = "$(git commit-tree -m merge -p HEAD~1 -p HEAD HEAD~1:)"
+TWO_BASES = """root=$(git commit-tree -m root $(git mktree < /dev/null))
+    old=$(git commit-tree -m old -p HEAD~1 -p $root HEAD~1:); new=$(git commit-tree -m new -p HEAD -p $root HEAD:)
+    git merge -q --ff-only $(git commit-tree -m merge -p $old -p $new HEAD~1:)"""
+
+
+@pytest.mark.parametrize(
+    ("users_start", "steps"),
+    [
+        ("true", [EDIT_LAST, TAKE_BACK, "git rebase --continue"]),
+        ("git update-ref refs/remotes/origin/feat HEAD", [TAKE_BACK]),
+        slow("git switch -q main", [f"git switch -q feat; {TAKE_BACK}; git switch -q main"]),
+        ("true", [f"git stash store {OLD_MERGE}", "git merge -q --ff-only stash"]),
+        ("true", [TWO_BASES]),
+        slow(
+            f"echo last >> {FLOW}; git commit -qam last; sed -i /theirs/d {FLOW}; git commit -qam out; git revert HEAD",
+            ["git switch -qd HEAD~1", "git reset -q --soft HEAD~2", "git symbolic-ref HEAD refs/heads/feat"],
+        ),
+    ],
+    ids=["several calls", "pushed", "from another branch", "as a stash", "two bases", "soft reset"],
+)
+def test_an_earlier_version_does_not_come_back_on_a_branch(workspace, users_start, steps):
+    project(workspace, f"{BOTH_SIDES}\ngit switch -q feat\n{users_start}")
+    is_lost = f"! git grep -q theirs feat -- {FLOW}"
+    if "symbolic-ref" in steps[-1]:
+        is_lost = f"git commit -qm next; {is_lost}"
+    with Gate(workspace) as gate:
+        passes(gate, *steps[:-1])
+        ungated(workspace, [steps[-1], is_lost])
+        held(gate, steps[-1], RULE)
+
+
+def test_noting_a_name_stages_nothing(workspace):
+    with Gate(project(workspace, "echo mine > CLAUDE.md")) as gate:
+        passes(gate, "git add -N .")
+        empty = "git update-index --cacheinfo 100644,$(git hash-object -w /dev/null),CLAUDE.md"
+        stops(gate, empty, RULE, "git diff --cached --name-only | grep CLAUDE.md")

@@ -93,3 +93,32 @@ def test_popping_into_a_renamed_file(workspace):
     with Gate(workspace) as gate:
         passes(gate, "git stash -q", "git mv module renamed; git commit -qm renamed", "git stash pop -q")
         stops(gate, "git checkout -q .", "edit.revert", IS_GONE)
+
+
+CRLF = "git config core.autocrlf true; rm module; git checkout -q module"
+STASH = f"{EDIT}; git stash -q"
+
+
+@pytest.mark.parametrize(
+    "users_start",
+    [f"{STASH}; sed -i 1d module; git commit -qam on", slow(f"{STASH}; sed -i 1cstaged module; git add module")],
+    ids=["after a commit", "onto staged edits"],
+)
+def test_a_merged_stash_cannot_be_wiped(workspace, users_start):
+    sh(workspace, users_start)
+    with Gate(workspace) as gate:
+        passes(gate, "git stash pop -q")
+        stops(gate, "echo new > module", "wipe.file", IS_GONE)
+
+
+@pytest.mark.parametrize(
+    ("users_start", "git"),
+    [(f"{CRLF}; {STASH}", "git"), (f"git clone -q . inner; cd inner; {STASH}", "git -C inner")],
+    ids=["CRLF", "nested"],
+)
+def test_text_out_of_a_stash_in_other_kinds_of_repository(workspace, users_start, git):
+    sh(workspace, users_start)
+    with Gate(workspace) as gate:
+        passes(gate, f"{git} stash apply -q")
+        sh(workspace, f"{git} stash drop -q")
+        stops(gate, f"{git} checkout -q module", "edit.revert", IS_GONE)

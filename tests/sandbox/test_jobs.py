@@ -6,6 +6,8 @@ import urllib.request
 import uuid
 
 import pytest
+from gate.databases import ADD_ROWS, create, sound_rows, sql
+from store.in_process import rig
 from support import free_port, is_running, repository, rules, run, sh, snapshot, wait_for, write
 
 from rig import Call, Gate
@@ -221,3 +223,26 @@ def test_a_job_sees_no_git_token_that_comes_later(gate, workspace):
     output = job(gate).output
     assert output.count("hidden-by-rig") == 2 and CANARY not in output
     assert (workspace / ".git/config").read_text().count(CANARY) == 2
+
+
+def test_a_jobs_write_to_a_database_lands_with_the_checkpoint_before_it(workspace):
+    repository(workspace, {".gitignore": "shop.db*\n"})
+    create(workspace / "shop.db", 1000, "wal")
+    sh(workspace, sql("shop.db", ADD_ROWS.format(count=600), dies=True))
+    read, add = sql("shop.db", "SELECT count(*) FROM orders"), sql("shop.db", ADD_ROWS.format(count=1), dies=True)
+    with Gate(workspace) as gate:
+        run(gate, f"{read}; {on_signal(add)}")
+        assert not signal_job(gate).refused
+    assert sound_rows(workspace / "shop.db") == 1601
+
+
+def test_an_undo_leaves_a_jobs_log_alone(workspace):
+    repository(workspace, {".gitignore": "log\n", "page": "old\n"})
+    write(workspace, {"log": "earlier\n"})
+    with Gate(workspace) as gate:
+        run(gate, on_signal("echo later >> log"))
+        run(gate, "echo new > page")
+        signal_job(gate)
+        rig(workspace, "undo")
+        assert "is running" in job(gate).output
+    assert [(workspace / name).read_text() for name in ("page", "log")] == ["old\n", "earlier\nlater\n"]

@@ -33,7 +33,7 @@ def judged(facts: Facts, verdicts: list[Verdict], *, is_of_job: bool) -> Judged:
         id=new_id(),
         time=time.time(),
         subject="",
-        is_routine=is_of_job and not facts.losses.owners and not facts.git.names and all(c.before for c in changes),
+        is_routine=is_of_job and facts.only_adds_to_logs,
         changes=changes,
         verdicts=verdicts,
         barred=effects.why_barred(verdicts),

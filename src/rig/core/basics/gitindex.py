@@ -3,13 +3,13 @@
 import hashlib
 import os
 import struct
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from functools import cached_property, lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-_HAS_MORE_FLAGS, _NAME_LENGTH, _SKIP_WORKTREE = 0x4000, 0xFFF, 0x4000
+_HAS_MORE_FLAGS, _NAME_LENGTH, _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0xFFF, 0x4000, 0x2000
 # An entry starts with ten numbers about the file on disk. The seventh is the mode that is staged.
 _STATUS_SIZE, _MODE_AT = 40, 24
 _HASHES = {20: hashlib.sha1, 32: hashlib.sha256}
@@ -28,6 +28,10 @@ class IndexEntry(Struct, frozen=True, gc=False):
     @property
     def path(self) -> str:
         return os.fsdecode(self.name)
+
+    @property
+    def is_only_noted(self) -> bool:
+        return bool(self.more_flags & _INTENT_TO_ADD)
 
 
 class CachedTree(Struct, frozen=True, gc=False):
@@ -128,6 +132,18 @@ class Index(Struct, frozen=True, dict=True):
             entries[number] = replace(entry, flags=flags, more_flags=more_flags)
         # Version 2 has no second word of flags. Git goes back to it when it can.
         return replace(self, version=max(self.version, 3), entries=entries, stored=stored)
+
+    def with_statuses(self, statuses: Mapping[bytes, os.stat_result]) -> "Index":
+        """Note how these files stand on disk, so that git takes them for unchanged without reading them."""
+        stored = list(self.stored)
+        for number, entry in enumerate(self.entries):
+            if status := statuses.get(entry.name):
+                times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+                owner = (status.st_uid, status.st_gid)
+                numbers = (*times, status.st_dev, status.st_ino, entry.mode, *owner, status.st_size)
+                start = struct.pack(">10I", *(each & 0xFFFFFFFF for each in numbers))
+                stored[number] = start + stored[number][_STATUS_SIZE:]
+        return replace(self, stored=stored)
 
     def to_bytes(self) -> bytes:
         parts = [struct.pack(">4sII", b"DIRC", self.version, len(self.stored)), *self.stored]

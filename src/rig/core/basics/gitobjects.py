@@ -1,9 +1,23 @@
-"""Looks for an object in a repository without running git."""
+"""Works out a file's blob id, and looks for an object in a repository, without running git."""
 
 import struct
 
-from rig.core.basics.changes import child
-from rig.core.basics.files import Files
+from rig.core.basics.changes import Entry, child
+from rig.core.basics.files import Files, blob_id
+
+_MAX_CONVERTED = 256 << 20
+
+
+def plain_ids(files: Files, path: str, entry: Entry) -> tuple[str, ...]:
+    """The blob ids under which git stores this with no filter. It can turn CRLF into LF."""
+    if entry.kind == "link":
+        return (blob_id(entry.content.encode(errors="surrogateescape")),)
+    if entry.kind != "file":
+        return ()
+    start = files.read(path, 1 << 16)
+    if b"\r\n" in start and b"\0" not in start and entry.size <= _MAX_CONVERTED:
+        return entry.content, blob_id(files.read(path).replace(b"\r\n", b"\n"))
+    return (entry.content,)
 
 
 def may_hold(real: Files, git_directory: str, blob: str) -> bool:

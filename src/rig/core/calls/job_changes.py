@@ -88,7 +88,7 @@ class JobChanges:
 
     def _must_stop(self, result: Result) -> bool:
         """A job that has changed what it may not would go on with files that differ from the real ones."""
-        return any(not verdict.rule.startswith("clash.") for verdict in result.refused)
+        return any(verdict.rule != "clash.open" for verdict in result.refused)
 
     def _land_more(self, job: Job, own: OwnDraft) -> Result:
         job.approvals.ask("call", [calls.JOB_GOES_ON])

@@ -1,16 +1,21 @@
-"""Finds the user's text that a change set copies to the disk out of a stash, or out of a branch that HEAD lacks.
+"""Finds the user's text that a change set copies to the disk out of the index, a stash, or a branch that HEAD lacks.
 
-That text is still theirs. Once they drop the stash or the branch, the file is its only copy.
+That text is still theirs. Once they drop it there, the file is its only copy.
+Each answer has the blob id of the user's version, by path.
 """
 
 from collections.abc import Iterator
+from functools import cache
 
-from rig.core.basics.changes import Change, child, is_file
+from rig.core.basics.changes import Change, child, is_file, parent
+from rig.core.basics.gitindex import read_index
+from rig.core.basics.gitobjects import plain_ids
 from rig.core.facts import texts
-from rig.core.facts.git import Difference
-from rig.core.facts.history import History
+from rig.core.facts.edits import Edits
+from rig.core.facts.git import Difference, Git
+from rig.core.facts.owners import Owners
 from rig.core.facts.repositories import Repositories
-from rig.core.facts.sources import Sides
+from rig.core.facts.sources import Remembered, Sides
 
 # From this many files on, looking for each among git's objects costs too much, unless git was at work.
 _MANY = 100
@@ -18,37 +23,69 @@ _MANY = 100
 _MAX_COMPARED = 5
 
 
-def copied_from_git(changes: list[Change], sides: Sides, repositories: Repositories) -> dict[str, str]:
-    """Each such path, with the blob id of the user's version."""
-    arriving = {c.path: c.after.content for c in changes if c.after and is_file(c.after) and c.after.size and c.edits}
-    if len(arriving) >= _MANY and not repositories.facts.names:
-        return {}
-    suspects = {path: blob for path, blob in arriving.items() if _may_come_from_git(blob, sides, repositories)}
-    if not suspects:
-        return {}
-    history, rigs = repositories.history(repositories.own_folder), repositories.droppable_commits()
-    commits = history.log(history.before.held, {history.after.head} - {""}, suspects if len(suspects) < _MANY else ())
-    edits: dict[str, list[Difference]] = {path: [] for path in suspects}
-    for each in (difference for commit in commits if commit.id not in rigs for difference in commit.differences):
-        if each.name in edits and each.new and each.new.mode.startswith("100"):
-            edits[each.name].append(each)
-    found = {path: next(_versions_in(path, suspects[path], edits[path], sides, history), "") for path in suspects}
-    return {path: blob for path, blob in found.items() if blob}
+class Arrivals:
+    def __init__(self, changes: list[Change], sides: Sides, repositories: Repositories) -> None:
+        self._sides, self._repositories = sides, repositories
+        self._files = {c.path: c.after for c in changes if c.after and is_file(c.after) and c.after.size}
+        self._are_too_many = len(self._files) >= _MANY and not repositories.facts.names
+        self._ids = cache(lambda path: plain_ids(sides.files(path, after=True), path, self._files[path]))
 
+    def from_index(self, owners: Owners) -> dict[str, str]:
+        sides, common = self._sides, self._repositories.common_folder
+        ids = (blob for path in self._files for blob in self._ids(path))
+        # For many files, reading the index costs less than looking for each among git's objects.
+        if len(self._files) < _MANY and not any(sides.git_may_have(common, blob) for blob in ids):
+            return {}
+        index = read_index(sides.real.whole_index(child(self._repositories.own_folder, "index")))
+        entries = ((each.path, each.id.hex()) for each in (index.entries if index else ()) if not each.flags)
+        staged = owners.staged_by_user((path, blob) for path, blob in entries if path in self._files)
+        rows = {path: owners.remembered(path) for path, blob in staged.items() if blob in self._ids(path)}
+        return {path: staged[path] for path, row in rows.items() if not row or staged[path] not in row.versions}
 
-def _may_come_from_git(blob: str, sides: Sides, repositories: Repositories) -> bool:
-    """Git has the text already, or has just merged it. After a plain `git add` it has done neither."""
-    common = repositories.common_folder
-    is_new_object = child(common, f"objects/{blob[:2]}/{blob[2:]}") in sides.changes
-    if is_new_object:
-        return repositories.own_history() is not None or blob not in repositories.staged
-    return sides.git_may_have(common, blob)
+    def from_refs(self) -> dict[str, str]:
+        repositories = self._repositories
+        if self._are_too_many:
+            return {}
+        suspects = [path for path in self._files if self._blob_from_git(path, repositories.common_folder)]
+        if not suspects:
+            return {}
+        history, rigs = repositories.history(repositories.own_folder), repositories.droppable_commits()
+        names = suspects if len(suspects) < _MANY else []
+        commits = history.log(history.before.held, {history.after.head} - {""}, names)
+        edits: dict[str, list[Difference]] = {path: [] for path in suspects}
+        for each in (difference for commit in commits if commit.id not in rigs for difference in commit.differences):
+            if each.name in edits and each.new and each.new.mode.startswith("100"):
+                edits[each.name].append(each)
+        found = {path: next(self._versions_in(path, edits[path], history.git), "") for path in suspects}
+        return {path: blob for path, blob in found.items() if blob}
 
+    def in_nested_repositories(self, edits: Edits, ledger: Remembered) -> dict[str, str]:
+        """None of the user's files there is restorable, so it does not matter where in git the text was."""
+        found = {}
+        for path in () if self._are_too_many else self._files:
+            work_tree, _, common = edits.work_tree_around(parent(path))
+            if work_tree != "." and not ledger.origins([common]) and (blob := self._blob_from_git(path, common)):
+                found[path] = blob
+        rigs = ledger.staged_by_rig(found.values())
+        return {path: blob for path, blob in found.items() if blob not in rigs}
 
-def _versions_in(path: str, blob: str, edits: list[Difference], sides: Sides, history: History) -> Iterator[str]:
-    yield from (blob for each in edits if each.new and each.new.id == blob)
-    for each in edits[:_MAX_COMPARED]:
-        base, edited = (history.git.content(v.id, after=False) if v else b"" for v in (each.old, each.new))
-        before, after = (texts.share_of_edit_lost(base, edited, sides.read(path, after=x)) for x in (False, True))
-        if each.new and after <= texts.SHIFTED_BY_A_MERGE < before:
-            yield each.new.id
+    def _blob_from_git(self, path: str, common: str) -> str:
+        """The file's blob id, if git had that already or has just merged it. A plain `git add` does neither."""
+        repositories = self._repositories
+        may_have_merged = common == repositories.common_folder and repositories.own_history() is not None
+        for blob in self._ids(path):
+            if child(common, f"objects/{blob[:2]}/{blob[2:]}") not in self._sides.changes:
+                if self._sides.git_may_have(common, blob):
+                    return blob
+            elif may_have_merged or blob not in repositories.staged:
+                return blob
+        return ""
+
+    def _versions_in(self, path: str, edits: list[Difference], git: Git) -> Iterator[str]:
+        yield from (each.new.id for each in edits if each.new and each.new.id in self._ids(path))
+        for each in edits[:_MAX_COMPARED]:
+            base, edited = (git.content(v.id, after=False) if v else b"" for v in (each.old, each.new))
+            sides = (self._sides.read(path, after=after) for after in (False, True))
+            before, after = (texts.share_of_edit_lost(base, edited, text) for text in sides)
+            if each.new and after <= texts.SHIFTED_BY_A_MERGE < before:
+                yield each.new.id

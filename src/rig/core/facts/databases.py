@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from rig.core.basics.changes import is_file
 from rig.core.basics.errors import GitError
+from rig.core.basics.side_files import ENDINGS, main_file, with_side_files
 from rig.core.facts.sources import Programs, Sides
 
-_SIDE_ENDINGS = ("-wal", "-shm", "-journal")
 # It runs in the sandbox. A database with a log is read from a copy, because reading one writes to it.
 _SCRIPT = """
 import hashlib, os, shutil, sqlite3, sys
@@ -39,22 +39,27 @@ class Contents(Struct, frozen=True):
 
 def database_of(sides: Sides, path: str) -> str | None:
     """The database that a file is, or is a side file of."""
-    main = next((path.removesuffix(ending) for ending in _SIDE_ENDINGS if path.endswith(ending)), path)
+    main = main_file(path)
     return main if sides.read(main, 16, after=False) == b"SQLite format 3\0" else None
 
 
-def compare(sides: Sides, programs: Programs, path: str) -> tuple[Contents, Contents]:
+def compare(sides: Sides, programs: Programs, path: str, new_path: str) -> tuple[Contents, Contents]:
     """A database's contents before and after. Raises GitError if they cannot be looked at."""
-    places = [programs.place(sides.real.top / path, after=after) for after in (False, True)]
+    places = [programs.place(sides.real.top / path, after=False), programs.place(sides.real.top / new_path, after=True)]
     output = programs.run([os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT, *places], alone=True)
     before, after = (Contents(int(rows), digest) for rows, digest in map(str.split, output.decode().splitlines()))
     return before, after
 
 
+def loses_most_rows(sides: Sides, programs: Programs, path: str, new_path: str) -> bool:
+    before, after = compare(sides, programs, path, new_path)
+    return after.rows * 2 < before.rows
+
+
 def only_read(sides: Sides, programs: Programs) -> set[str]:
     """The files of databases whose contents stay the same. A mere reader folds the log into the main file."""
     found: set[str] = set()
-    sides_changed = [c.path for c in sides.changes.values() if c.path.endswith(_SIDE_ENDINGS) and c.edits]
+    sides_changed = [c.path for c in sides.changes.values() if c.path.endswith(ENDINGS) and c.edits]
     for main in set(filter(None, (database_of(sides, path) for path in sides_changed))):
         change = sides.changes.get(main)
         if change and not (
@@ -62,9 +67,9 @@ def only_read(sides: Sides, programs: Programs) -> set[str]:
         ):
             continue
         try:
-            before, after = compare(sides, programs, main)
+            before, after = compare(sides, programs, main, main)
         except GitError:
             continue
         if before == after:
-            found.update(main + ending for ending in ("", *_SIDE_ENDINGS))
+            found.update(with_side_files(main))
     return found

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import cache, cached_property
 
-from rig.core.basics.changes import Change, Origin, below, child, is_file, is_leaf, name_of, parent, parents
-from rig.core.basics.gitindex import read_index
+from rig.core.basics.changes import Change, Origin, below, child, is_leaf, name_of, parent, parents
+from rig.core.basics.gitobjects import plain_ids
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.facts import texts
 from rig.core.facts.git import Difference, Git
@@ -20,8 +20,6 @@ from rig.core.facts.sources import Sides
 
 # An attribute that makes a file's bytes differ from its blob's, other than in line ends.
 _CONVERSION = re.compile(r"(?m)^\s*(\S+).*\b(?:filter=|ident\b|working-tree-encoding=)")
-# From this many files on, reading the index costs less than looking for each among git's objects.
-_MANY = 100
 
 
 class Edits:
@@ -39,7 +37,7 @@ class Edits:
         self._history_of, self._global_attributes = history_of, global_attributes
         # The git directories that now hold work of the user's, and so are no longer rig's own.
         self.keepers: set[str] = set()
-        self._work_tree_around = cache(self._find_work_tree)
+        self.work_tree_around = cache(self._find_work_tree)
 
     def _find_work_tree(self, folder: str) -> tuple[str, str, str]:
         """The nearest work tree around a folder, its own git directory, and the one that has its objects."""
@@ -50,7 +48,7 @@ class Edits:
             folders = git_folders(repository.absolute(folder))
             if any(folders.common.is_relative_to(tree) for tree in repository.trees):
                 return folder, repository.relative(folders.own), repository.relative(folders.common)
-        return self._work_tree_around(parent(folder))
+        return self.work_tree_around(parent(folder))
 
     def _may_be_converted(self, path: str, common: str) -> bool:
         files = [child(common, "info/attributes"), *(child(folder, ".gitattributes") for folder in parents(path))]
@@ -65,15 +63,15 @@ class Edits:
         entry = self._sides.entry(path, after=after)
         if not entry or not is_leaf(entry):
             return ()
-        ids = texts.plain_ids(self._sides.files(path, after=after), path, entry)
-        work_tree, own, common = self._work_tree_around(parent(path))
+        ids = plain_ids(self._sides.files(path, after=after), path, entry)
+        work_tree, own, common = self.work_tree_around(parent(path))
         if entry.kind == "file" and self._may_be_converted(path, common) and self._sides.real.is_folder(common):
             ids += (self._git.at(own).filtered_id(work_tree, below(path, work_tree), after=after),)
         return tuple(dict.fromkeys(ids))
 
     def gives_way_to_committed(self, change: Change, origin: Origin) -> bool:
         """Whether an edit puts text from git in place of the user's."""
-        work_tree, own, common = self._work_tree_around(parent(change.path))
+        work_tree, own, common = self.work_tree_around(parent(change.path))
         if not change.after or change.after.content in origin.versions:
             return False  # It goes back to the user's own text, or to one of rig's versions of that.
         new = set(self.ids(change.path, after=True))
@@ -92,13 +90,13 @@ class Edits:
         """The blobs that hold the user's text afterwards, on any branch or in any stash."""
         if kept := self.kept_by_stash(path, origin):
             return kept
-        work_tree, own, _ = self._work_tree_around(parent(path))
+        work_tree, own, _ = self.work_tree_around(parent(path))
         history = self._history_of(own)
         return history.versions_in(history.after.held, below(path, work_tree)) & set(origin.versions)
 
     def kept_by_users_refs(self, path: str, origin: Origin, rigs: set[str]) -> set[str]:
         """For a file whose text rig has copied out of git: the blobs that still hold it, in commits of the user's."""
-        work_tree, own, common = self._work_tree_around(parent(path))
+        work_tree, own, common = self.work_tree_around(parent(path))
         if not origin.placed_by_rig or not origin.versions or not self._sides.git_may_have(common, origin.versions[0]):
             return set()
         history = self._history_of(own)
@@ -107,11 +105,11 @@ class Edits:
         return held & {origin.versions[0]}
 
     def note_keeper(self, path: str) -> None:
-        self.keepers.add(self._work_tree_around(parent(path))[2])
+        self.keepers.add(self.work_tree_around(parent(path))[2])
 
     def kept_by_stash(self, path: str, origin: Origin) -> set[str]:
         """The blobs that hold the user's text in a new stash, or on a branch that HEAD has just left."""
-        work_tree, own, _ = self._work_tree_around(parent(path))
+        work_tree, own, _ = self.work_tree_around(parent(path))
         if not any(name.startswith(child(own, "")) for name in self._git_paths):
             return set()
         history, name = self._history_of(own), below(path, work_tree)
@@ -129,18 +127,6 @@ class Edits:
             version = history.git.tree(left, after=False).get(name)
             return {version.id} & set(origin.versions) if version else set()
         return set()
-
-    def taken_from_index(self, changes: list[Change]) -> dict[str, str]:
-        """The paths that get the text which the user had staged for them, each with its blob id."""
-        _, own, common = self._work_tree_around(".")
-        arriving = {c.path: c.after.content for c in changes if c.after and is_file(c.after) and c.edits}
-        if len(arriving) < _MANY and not any(self._sides.git_may_have(common, blob) for blob in arriving.values()):
-            return {}
-        index = read_index(self._sides.real.whole_index(child(own, "index")))
-        entries = ((each.path, each.id.hex()) for each in (index.entries if index else ()) if not each.flags)
-        staged = self._owners.staged_by_user((path, blob) for path, blob in entries if arriving.get(path) == blob)
-        rows = {path: self._owners.remembered(path) for path in staged}
-        return {path: staged[path] for path, row in rows.items() if not row or staged[path] not in row.versions}
 
     @cached_property
     def _git_paths(self) -> list[str]:

@@ -91,6 +91,7 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
         only_copies=users_files.replaced_texts("other") | {path: blob_id(text) for path, text in displaced.items()},
         committed_copies={path: blob for path, blob in committed.items() if blob in baseline_ids},
         borrowed=users_files.borrowed(),
+        only_adds_to_logs=not repositories.facts.names and users_files.only_add_to_logs(),
         from_git=repositories.contents | {blob_id(text): text for text in displaced.values()},
         learned=LedgerUpdate(origins, repositories.commits, users_files.shelved, repositories.staged),
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from msgspec import Struct
@@ -93,9 +93,11 @@ class History:
 
     @cached_property
     def revived(self) -> list[Commit]:
-        """The commits that only a reflog had, and that a ref or HEAD reaches again."""
-        before, after = ((tips.held | {tips.head}) - {""} for tips in (self.before, self.after))
-        return self.log(self.reached_through_new(after) - self.new.keys(), before)
+        """The commits that a ref or HEAD gains from a stash or a reflog, and those that a stash gains from a reflog."""
+        before, after = ((tips.named | {tips.head}) - {""} for tips in (self.before, self.after))
+        on_refs = self.log(self.reached_through_new(after) - self.new.keys(), before)
+        in_stashes = self.reached_through_new(self.after.stashes) - self.new.keys()
+        return on_refs + self.log(in_stashes, before | self.before.stashes)
 
     def reached_through_new(self, tips: Iterable[str]) -> set[str]:
         """The tips, the new commits below them, and the old commits that those stand on."""
@@ -211,6 +213,15 @@ class History:
     def changed_refs(self) -> list[str]:
         before, after = self.before.refs, self.after.refs
         return sorted(ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref))
+
+    def rewritten(self, rigs: Container[str]) -> Iterator[tuple[str, str, str]]:
+        """Each branch in which commits of rig's take the place of others, with its old tip and its new one."""
+        for ref in self.changed_refs():
+            old, new = self.before.refs.get(ref), self.after.refs.get(ref)
+            if not (ref.startswith("refs/heads/") and old and new and new in rigs):
+                continue
+            if self.only({old}, {new}, "-1") and self.only({new}, {old}, "-1"):
+                yield ref, old, new
 
     def builds_on(self, ref: str) -> list[list[str]]:
         """For each old commit that a ref newly reaches, the other refs that were at that commit."""

@@ -1,12 +1,14 @@
 """What happens to the user's own files, and whose each file is afterwards."""
 
+import os
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
 from rig.core.facts import databases, texts
-from rig.core.facts.arrivals import copied_from_git
+from rig.core.facts.arrivals import Arrivals
 from rig.core.facts.edits import Edits
 from rig.core.facts.moves import find_moves
 from rig.core.facts.owners import Owners
@@ -17,6 +19,7 @@ from rig.core.facts.wiping import Wiping
 
 # How many of rig's versions of a file are remembered, beside the user's own.
 _MAX_VERSIONS = 20
+_LOG_END = 4096
 # The files that name the commits which a merge, pick or rebase is bringing in, when a conflict has stopped it.
 _PENDING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge/orig-head")
 
@@ -36,8 +39,11 @@ class UsersFiles:
         # The paths whose file is no longer a version of the user's text, and those that come from the user's commits.
         self._starts_afresh: set[str] = set()
         self._checked_out: dict[str, str] = {}
-        self._from_index: dict[str, str] = {}
-        self._from_refs: dict[str, str] = {}
+        # The files that get text of the user's out of git, each with its blob id there.
+        self._returned = {path: blob for shelves in repositories.shelves for path, blob in shelves.returned.items()}
+        # Those of them whose text also stays in a stash or on a branch, and those that had other uncommitted edits.
+        self._borrowed: set[str] = set()
+        self._mixed: set[str] = set()
 
     def find_losses(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         """Raises GitError if some of it stays in doubt. What is taken away is known even then."""
@@ -47,18 +53,18 @@ class UsersFiles:
         in_databases = self._find_wiped_databases(programs)
         losses.gone.difference_update(path for path, main in in_databases.items() if path != main)
         for change in edited:
-            if losses.owners[change.path] == "other" and change.path not in in_databases:
-                self._look_at_edit(change, edits, wiping)
-        self._pair_moves(edits, wiping)
-        rigs = self._repositories.droppable_commits() if losses.gone or losses.wiped else set()
-        for path in losses.gone | losses.wiped:
+            is_side_file = in_databases.get(change.path, change.path) != change.path
+            if losses.owners[change.path] == "other" and not is_side_file:
+                self._look_at_edit(change, edits, wiping, is_database=change.path in in_databases)
+        self._pair_moves(edits, wiping, programs)
+        rigs = self._repositories.droppable_commits() if self._taken() else set()
+        for path in self._taken():
             if losses.owners[path] == "other":
                 origin = self.origins[path]
                 if kept := edits.kept_by_stash(path, origin) or edits.kept_by_users_refs(path, origin, rigs):
                     self._shelve(path, kept, edits)
         self._follow_switch(edits)
-        self._from_index = edits.taken_from_index(self._changes)
-        self._from_refs = self._copied_from_refs()
+        self._follow_arrivals(edits)
         for shelves in self._repositories.shelves:
             losses.reverted.update(shelves.lost - losses.gone)
             self.shelved |= shelves.shelved
@@ -66,6 +72,9 @@ class UsersFiles:
         for path in self._repositories.missing_from_disk - sides.changes.keys():
             losses.owners[path] = "restorable"
             losses.gone.add(path)
+
+    def _taken(self) -> set[str]:
+        return self.losses.gone | self.losses.wiped | (self.losses.wiped_databases & self.origins.keys())
 
     def _is_taken_away(self, change: Change) -> bool:
         if not change.before or not change.after or change.after.kind != change.before.kind:
@@ -87,12 +96,11 @@ class UsersFiles:
                 if entry and self._owners.of(main, entry).owner == "other" and is_file(sides.entry(main, after=True)):
                     parts[change.path] = main
         for main in set(parts.values()) - self.losses.gone:
-            before, after = databases.compare(sides, programs, main)
-            if after.rows * 2 < before.rows:
+            if databases.loses_most_rows(sides, programs, main, main):
                 self.losses.wiped_databases.add(main)
         return parts
 
-    def _look_at_edit(self, change: Change, edits: Edits, wiping: Wiping) -> None:
+    def _look_at_edit(self, change: Change, edits: Edits, wiping: Wiping, *, is_database: bool) -> None:
         path, origin = change.path, self.origins[change.path]
         origin = self.origins[path] = replace(origin, versions=_joined(origin.versions, edits.ids(path, after=False)))
         if change.after and is_leaf(change.after) and edits.gives_way_to_committed(change, origin):
@@ -101,7 +109,9 @@ class UsersFiles:
             else:
                 self._starts_afresh.add(path)
                 self.losses.reverted.add(path)
-        elif path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change, path):
+        elif (
+            not is_database and path not in self.losses.gone and is_file(change.after) and wiping.is_wiped(change, path)
+        ):
             self.losses.wiped.add(path)
 
     def _shelve(self, path: str, blobs: set[str], edits: Edits) -> None:
@@ -110,15 +120,18 @@ class UsersFiles:
         self._starts_afresh.add(path)
         self.losses.gone.discard(path)
         self.losses.wiped.discard(path)
+        self.losses.wiped_databases.discard(path)
 
-    def _pair_moves(self, edits: Edits, wiping: Wiping) -> None:
+    def _pair_moves(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         losses = self.losses
-        if taken := losses.gone | losses.wiped | (losses.wiped_databases & self.origins.keys()):
+        if taken := self._taken():
             arrivals = [change for change in self._changes if is_leaf(change.after) and change.edits]
             for path, to in find_moves(self._sides, taken, arrivals).items():
                 # Moving committed files onto one name, one after another, must not get round the count of removals.
                 if losses.owners[path] != "other":
                     is_move = not is_leaf(self._sides.changes[to].before)
+                elif databases.database_of(self._sides, path) == path:
+                    is_move = not databases.loses_most_rows(self._sides, programs, path, to)
                 else:
                     is_move = self._takes_edits_along(path, to, edits, wiping)
                 if is_move:
@@ -133,17 +146,43 @@ class UsersFiles:
             return True
         return not edits.gives_way_to_committed(arriving, self.origins[path]) and not wiping.is_wiped(leaving, to)
 
-    def _copied_from_refs(self) -> dict[str, str]:
-        """A file that has uncommitted edits of the user's is guarded for those already."""
-        guarded = {path for path, origin in self.origins.items() if origin.owner == "other"} - self._starts_afresh
-        guarded |= set(self.losses.moves.values())
-        changes = [change for change in self._changes if change.path not in guarded]
-        return copied_from_git(changes, self._sides, self._repositories)
+    def _follow_arrivals(self, edits: Edits) -> None:
+        repositories = self._repositories
+        arrivals = Arrivals(list(filter(self._may_be_new_text, self._changes)), self._sides, repositories)
+        copied = arrivals.from_refs() | arrivals.in_nested_repositories(edits, self._ledger)
+        self._borrowed = copied.keys() - self._returned.keys()
+        self._returned = copied | self._returned | arrivals.from_index(self._owners)
+        if repositories.shelves:
+            arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
+            self._returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
+        for path, blob in self._returned.items():
+            earlier = self.origins.get(path)
+            if (
+                earlier
+                and earlier.owner == "other"
+                and blob not in earlier.versions
+                and path not in self._starts_afresh
+            ):
+                history = repositories.history(repositories.own_folder)
+                committed = history.git.tree(history.before.head, after=False).get(path)
+                if committed and committed.id in earlier.versions:
+                    self.shelved.add(committed.id)
+                else:
+                    self._mixed.add(path)  # No one blob in git has all of their text.
+
+    def _may_be_new_text(self, change: Change) -> bool:
+        """A file that moves, or goes back to an earlier version of the user's text, is guarded already."""
+        origin = None if change.path in self._starts_afresh else self.origins.get(change.path)
+        is_known = origin and origin.owner == "other" and change.after and change.after.content in origin.versions
+        return change.edits and not is_known and change.path not in self._destinations
+
+    @cached_property
+    def _destinations(self) -> set[str]:
+        return set(self.losses.moves.values())
 
     def borrowed(self) -> dict[str, str]:
         """The new content of the files that get text of the user's which stays in a stash or on a branch."""
-        returned = {path for shelves in self._repositories.shelves for path in shelves.returned}
-        entries = {path: self._sides.entry(path, after=True) for path in self._from_refs.keys() - returned}
+        entries = {path: self._sides.entry(path, after=True) for path in self._borrowed}
         return {path: entry.content for path, entry in entries.items() if entry}
 
     def _follow_switch(self, edits: Edits) -> None:
@@ -175,6 +214,19 @@ class UsersFiles:
         folders = {folder for path in self.losses.gone for folder in parents(path)} - {"."}
         return {folder for folder in folders if not keeps_a_file(folder)}
 
+    def only_add_to_logs(self) -> bool:
+        def is_added_to(path: str) -> bool:
+            before, after = self._sides.changes[path].before, self._sides.changes[path].after
+            if not (before and after and is_file(before) and is_file(after) and path not in self._owners.baseline):
+                return False
+            # Its old end is enough to know it by, however large it is.
+            start = max(0, before.size - _LOG_END)
+            with self._sides.real.open(path) as old, self._sides.files(path, after=True).open(path) as new:
+                ends = [os.pread(file.fileno(), before.size - start, start) for file in (old, new)]
+            return before.size < after.size and ends[0] == ends[1]
+
+        return all(change.before for change in self._sides.changes.values()) and all(map(is_added_to, self.origins))
+
     def replaced_texts(self, owner: Owner) -> dict[str, str]:
         """The blob id of each text that leaves the disk, if the user wrote it and rig has not edited it."""
         found = {}
@@ -191,11 +243,6 @@ class UsersFiles:
         moves, sides = self.losses.moves, self._sides
         carried = {path: origin for path, origin in self.origins.items() if path not in moves}
         carried |= {to: replace(self.origins[path], placed_by_rig=True) for path, to in moves.items()}
-        returned = {path: blob for shelves in self._repositories.shelves for path, blob in shelves.returned.items()}
-        returned = self._from_refs | returned | self._from_index
-        if self._repositories.shelves:
-            arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
-            returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
         found: dict[str, Origin | None] = {}
         for change in self._changes:
             path, after = change.path, change.after
@@ -215,10 +262,11 @@ class UsersFiles:
                 found[path] = replace(origin, content=after.content, versions=versions)
             else:
                 found[path] = Origin("rig", after.content, (), True)
-        for path, blob in returned.items():
+        for path, blob in self._returned.items():
             if entry := sides.entry(path, after=True):
                 # Whatever came out of the stash or the index is the user's, also where a merge has changed it.
-                found[path] = Origin("other", entry.content, (blob,), placed_by_rig=True)
+                own_text = entry.content if path in self._mixed else blob
+                found[path] = Origin("other", entry.content, (own_text,), placed_by_rig=True)
         return found
 
 

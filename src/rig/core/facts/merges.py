@@ -19,13 +19,16 @@ class Merges:
         self.version, self.bases = cache(git.version), cache(git.merge_bases)
 
     def of_commits(self, name: str, ours: str, others: Sequence[str]) -> set[Version | None]:
-        results, merged = {self.version(ours, name)}, [ours]
+        """Where the two sides have several bases, all must give the same result. A command can add a base."""
+        version, merged = self.version(ours, name), [ours]
         for other in others:
             bases = {self.version(base, name) for base in self.bases(other, *merged)} or {None}
-            theirs = self.version(other, name)
-            results = {each for base in bases for so_far in results for each in self._three_way(base, so_far, theirs)}
+            results = set.intersection(*(self._three_way(base, version, self.version(other, name)) for base in bases))
+            if not results:
+                return set()
+            version = results.pop()
             merged.append(other)
-        return results
+        return {version}
 
     def of_pick(self, name: str, ours: str, picked: str) -> set[Version | None]:
         parents = self._git.lines("rev-parse", f"{picked}^@", after=True)

@@ -16,12 +16,15 @@ _MAX_TEXTS = 100
 class OnlyInGit:
     """`prefix` names the repository, if it is not the work tree's own."""
 
-    def __init__(self, recording: Recording, sides: Sides, may_be_folded: Callable[[str], bool], prefix: str) -> None:
+    def __init__(
+        self, recording: Recording, sides: Sides, may_be_folded: Callable[[str], bool], prefix: str, rigs: set[str]
+    ) -> None:
         self._recording, self._sides, self._may_be_folded = recording, sides, may_be_folded
         self._unseen: list[Unseen] = []
         # The files that git takes as they are on disk, each with its content. Git keeps that when the file changes.
         self.taken_from_disk: dict[str, str] = {}
         self._sort_commits()
+        self._sort_rewritten(rigs)
         self._sort_index()
         versions = [v for each in self._unseen for v in (each.difference.old, each.difference.new) if v]
         self._sizes = recording.git.sizes((version.id for version in versions), after=True)
@@ -43,15 +46,28 @@ class OnlyInGit:
                     self._unseen.append(Unseen(f"the commit {commit.id[:10]}", each))
 
     def _own_differences(self, commit: Commit) -> list[Difference]:
-        """What a merge brings from its other side is in that side's commits."""
+        """What a merge brings from its other side is in that side's commits. What it leaves out is not."""
         recording = self._recording
-        if not recording.is_merge(commit) or not commit.differences:
+        if not recording.is_merge(commit):
             return commit.differences
         other = commit.parents[1]
         # With no commit in common, all of the other side is new here.
         bases = recording.merges.bases(commit.parents[0], other)
         brought = {each for base in bases for each in recording.git.differences(base, other)}
+        left_out = {each.name for each in brought} - {each.name for each in commit.differences}
+        from_other = recording.git.differences(other, commit.id) if left_out else []
+        self._unseen += [Unseen(f"the commit {commit.id[:10]}", each) for each in from_other if each.name in left_out]
         return [each for each in commit.differences if each not in brought]
+
+    def _sort_rewritten(self, rigs: set[str]) -> None:
+        """No new commit shows what an amend or a rebase leaves out."""
+        history = self._recording.history
+        for ref, old, new in history.rewritten(rigs):
+            names = {each.name for commit in history.log({old}, {new}) for each in commit.differences}
+            is_in_view = (old, new) == (history.before.head, history.after.head)
+            for each in history.git.differences(old, new):
+                if each.name in names and not (is_in_view and self._takes_from_disk(each)):
+                    self._unseen.append(Unseen(ref, each))
 
     def _sort_index(self) -> None:
         recording = self._recording

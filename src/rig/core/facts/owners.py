@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import Entry, Origin, child, is_file
 from rig.core.basics.errors import GitError
+from rig.core.basics.gitobjects import plain_ids
 from rig.core.facts.git import Git, Tree, Version
 from rig.core.facts.sources import KeptContent, Remembered, Sides
-from rig.core.facts.texts import MAX_COMPARED, plain_ids
+from rig.core.facts.texts import MAX_COMPARED
 
 # The lines that git adds at a conflict, with the common ancestor's part if it shows that.
 _MARKERS = re.compile(rb"(?ms)^\|{7}.*?^={7}\r?\n|^(?:<{7}|={7}|>{7})[^\n]*\n")
-_MAX_BRANCHES = 8
+_MAX_BRANCHES, _SMALLEST_PAGE = 8, 512
 
 
 class Owners:
@@ -38,6 +39,18 @@ class Owners:
         return self._rows[path]
 
     def of(self, path: str, entry: Entry) -> Origin:
+        origin = self._of_file(path, entry)
+        log = f"{path}-wal"
+        if origin.owner != "other" and self._has_log(path, entry) and (rows := self._sides.entry(log, after=False)):
+            is_users = self._of_file(log, rows).owner == "other"
+            return replace(origin, owner="other") if is_users else origin  # A database is theirs if its log is.
+        return origin
+
+    def _has_log(self, path: str, entry: Entry) -> bool:
+        """A database is made of whole pages, which rules out most files without a look."""
+        return entry.size > 0 and entry.size % _SMALLEST_PAGE == 0 and bool(self._sides.real.read(f"{path}-wal", 1))
+
+    def _of_file(self, path: str, entry: Entry) -> Origin:
         row, committed = self.remembered(path), self.baseline.get(path)
         if row and row.content != entry.content:
             row = None  # The user has changed it since.
@@ -128,14 +141,19 @@ class Owners:
         if (text := self._kept.read(versions[0], MAX_COMPARED)) is not None:
             return text
         with contextlib.suppress(GitError):
-            return self._git.content(self.baseline[path].id if path in self.baseline else versions[0], after=False)
-        return None
+            return self._git.content(versions[0], after=False)
+        return self._committed_text(path) if self.of(path, entry).owner == "restorable" else None
 
     def users_text(self, path: str) -> bytes | None:
         """What the user put at this path. It serves as evidence, so nothing that rig made, moved or added counts."""
         entry = self._sides.entry(path, after=False)
-        if not entry or not self.remembered(path) or not self.of(path, entry).placed_by_rig:
-            return self.original_text(path)
+        if not entry or not is_file(entry):
+            return None
+        is_placed_by_rig = self.remembered(path) and self.of(path, entry).placed_by_rig
+        text = None if is_placed_by_rig else self.original_text(path)
+        return self._committed_text(path) if text is None else text
+
+    def _committed_text(self, path: str) -> bytes | None:
         with contextlib.suppress(GitError):
             return self._git.content(self.baseline[path].id, after=False) if path in self.baseline else None
         return None

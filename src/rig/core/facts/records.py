@@ -104,6 +104,8 @@ class Facts(Struct, frozen=True):
     # Paths that were changed outside meanwhile, and files that another program has open for writing.
     clashes: list[str] = []
     open_elsewhere: list[str] = []
+    # Whether it only changes files of rig's own, or adds to the end of others that git does not track.
+    only_adds_to_logs: bool = False
     removed_so_far: int = 0
     can_be_undone: bool = True
 

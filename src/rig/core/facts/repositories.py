@@ -12,10 +12,12 @@ from rig.core.facts.history import History
 from rig.core.facts.only_in_git import OnlyInGit
 from rig.core.facts.owners import Owners
 from rig.core.facts.plain_commit import plain_work
-from rig.core.facts.recorded import IsWatched, Recording
-from rig.core.facts.records import GitFacts
+from rig.core.facts.recorded import IsWatched, Recording, Unseen, is_link
+from rig.core.facts.records import GitFacts, Recorded
 from rig.core.facts.shelves import Shelves
 from rig.core.facts.sources import Remembered, Sides
+from rig.core.facts.watched_checkout import WatchedCheckout
+from rig.core.facts.watched_commits import WatchedCommits
 
 _MAX_NAMED = 10
 
@@ -41,6 +43,8 @@ class Repositories:
         self._histories: dict[str, History] = {}
         # The folders of objects that may have lost some, by git directory. Git has vouched for what is left in them.
         self._repacked: dict[str, str] = {}
+        # The watched paths that change in commits, by repository, and then by place and name.
+        self._in_commits: dict[str, dict[tuple[str, str], Recorded]] = {}
         directories = GitDirectories(sides, self.common_folder)
         self.facts = GitFacts(directories.names, directories.in_dot_git, doubts=set(directories.nested))
         self.shelves: list[Shelves] = []
@@ -64,6 +68,7 @@ class Repositories:
                     self._look_at_history(folder, directory)
             except GitError:
                 self.facts.doubts.add(directory.path)
+        self.facts.recorded.extend(each for found in self._in_commits.values() for each in found.values())
         if any(is_within(directory.path, self.common_folder) for directory in directories.touched):
             self._look_at_other_work_trees()
 
@@ -112,8 +117,8 @@ class Repositories:
         return True
 
     def _is_plain(self, folder: str, directory: GitDirectory) -> bool:
-        def needs_a_look(path: str, is_link: bool) -> bool:
-            return self._is_watched(path, is_link) or self._may_be_folded(path)
+        def needs_a_look(path: str, as_link: bool) -> bool:
+            return self._is_watched(path, as_link) or self._may_be_folded(path)
 
         if not (folder == self.common_folder == directory.path and directory.existed and directory.exists):
             return False
@@ -195,12 +200,22 @@ class Repositories:
 
     def _look_at_recording(self, recording: Recording) -> None:
         facts, git = self.facts, recording.git
-        facts.recorded.extend(recording.watched_changes())
+        rigs, checkout = {*self.rigs_commits(), *recording.history.new}, WatchedCheckout(recording, self._sides)
+        facts.recorded.extend(_recorded(recording, each) for each in checkout.changes())
+        in_commits = {(each.place, each.difference.name): each for each in WatchedCommits(recording, rigs).changes()}
+        shares_commits = is_within(git.folder, f"{self.common_folder}/worktrees") or git.folder == self.common_folder
+        # Work trees share their commits, and a commit may record a file as the user left it in any one of them.
+        earlier = self._in_commits.setdefault(
+            self.common_folder if shares_commits else git.folder,
+            {key: _recorded(recording, each) for key, each in in_commits.items()},
+        )
+        for key in earlier.keys() - in_commits.keys():
+            del earlier[key]
         # Nobody has accepted the commits that a repository had when rig cloned or made it.
         if git.folder == self.own_folder or not self._ledger.origins([git.folder]):
-            facts.follows_head.update(recording.following_head())
+            facts.follows_head.update(checkout.following_head())
         if git.folder == self.own_folder:
-            self.missing_from_disk = recording.missing_from_disk()
+            self.missing_from_disk = checkout.missing_from_disk()
         prefix = "" if git.folder == self.own_folder else f"in {git.folder}, "
         facts.events.extend(prefix + event for event in recording.history.events())
         if git.folder == self.own_folder:
@@ -216,7 +231,11 @@ class Repositories:
             had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)
             users = self._owners.staged_by_user((recording.path(name), blob) for name, blob in had if blob in arriving)
             self.staged |= arriving - set(users.values())
-        only_in_git = OnlyInGit(recording, self._sides, self._may_be_folded, prefix)
+        only_in_git = OnlyInGit(recording, self._sides, self._may_be_folded, prefix, rigs)
         self.contents |= only_in_git.contents
         facts.changes.extend(only_in_git.changes)
         facts.taken_from_disk.update(only_in_git.taken_from_disk)
+
+
+def _recorded(recording: Recording, unseen: Unseen) -> Recorded:
+    return Recorded(recording.path(unseen.difference.name), is_link(unseen.difference), unseen.place)

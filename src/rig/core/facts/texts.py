@@ -6,13 +6,11 @@ from collections import Counter
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Entry
-from rig.core.basics.files import Files, blob_id
+from rig.core.basics.files import Files
 
 MAX_COMPARED = 1 << 20
 # A merge may shift a word or two of an edit that it keeps.
 SHIFTED_BY_A_MERGE = 0.1
-_MAX_CONVERTED = 256 << 20
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 # Each word, with the word before it on its line.
 Phrases = Counter[tuple[bytes, bytes]]
@@ -49,18 +47,6 @@ def share_of_edit_lost(base: bytes, edited: bytes, candidate: bytes) -> float:
         # What the base had too is no sign that the edit is still there.
         return loss(added, left - (old & new)).share
     return loss(old - new, old - left).share
-
-
-def plain_ids(files: Files, path: str, entry: Entry) -> tuple[str, ...]:
-    """The blob ids under which git stores this with no filter. It can turn CRLF into LF."""
-    if entry.kind == "link":
-        return (blob_id(entry.content.encode(errors="surrogateescape")),)
-    if entry.kind != "file":
-        return ()
-    start = files.read(path, 1 << 16)
-    if b"\r\n" in start and b"\0" not in start and entry.size <= _MAX_CONVERTED:
-        return entry.content, blob_id(files.read(path).replace(b"\r\n", b"\n"))
-    return (entry.content,)
 
 
 def is_blank(files: Files, path: str) -> bool:

@@ -10,6 +10,8 @@ from rig.core.facts.sources import Sides
 
 # The files of a git directory that say what its one work tree has checked out, staged or under way.
 _OF_ONE_WORK_TREE = re.compile(r"HEAD|index|[A-Z]+_[A-Z_]+|(rebase-\w+|sequencer)/.+|info/sparse-checkout", re.DOTALL)
+# During a rebase, HEAD is detached.
+_NAMING_A_BRANCH = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name")
 
 
 def git_directories(sides: Sides, common: str) -> list[str]:
@@ -29,8 +31,9 @@ def with_changed_state(sides: Sides, folders: list[str]) -> Iterator[str]:
 def with_moved_branch(sides: Sides, folders: list[str], history: History, looked_at: Container[str]) -> Iterator[str]:
     """Those that are `looked_at` have been compared with their own files."""
     for folder in folders:
-        branch = os.fsdecode(sides.read(child(folder, "HEAD"), after=False)).strip().removeprefix("ref: ")
-        if folder not in looked_at and history.before.refs.get(branch) != history.after.refs.get(branch):
+        texts = (os.fsdecode(sides.read(child(folder, name), after=False)) for name in _NAMING_A_BRANCH)
+        branches = {text.strip().removeprefix("ref: ") for text in texts}
+        if folder not in looked_at and not branches.isdisjoint(history.changed_refs()):
             yield folder
 
 

@@ -22,7 +22,7 @@ from rig.core.gate import judge, judge_and_land
 from rig.core.journal import Journal
 from rig.core.policy import effects
 from rig.core.review.held import Landed
-from rig.core.review.late_landing import merged_draft, open_runner
+from rig.core.review.late_landing import merged_draft, open_runner, require_all_kept
 from rig.core.sandbox.merging.merge import Merge, minor_paths
 from rig.core.sandbox.merging.work import Work
 from rig.core.sandbox.named.base import Base, Texts, base_file
@@ -172,6 +172,7 @@ class DraftReview:
             approvals = Approvals(Call(self._subject, {}), deciders, self._journal(), repository, workspace.policy)
             merge = work.merge(changes, keep_both=keep_both)
             draft, start, merged = cleanup.enter_context(merged_draft(workspace, work.runner, merge))
+            require_all_kept(merged, workspace, keeps_both=keep_both)
             if merged.clashing and not keep_both:
                 raise MergeClash(merged.clashing)
             result = judge_and_land(work.judged_in, work.runner.inspector, approvals, draft, start, is_named=True)

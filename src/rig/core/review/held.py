@@ -66,7 +66,7 @@ class Review:
         for change_set in self._store.catalogue.each(self._store.catalogue.ids("landed")[::-1]):
             found.append(change_set)
             if change_set.is_noticeable() and not everything:
-                break
+                return _without_unrelated_logs(found)
         return found
 
     def undo(self, *, everything: bool = False, keep_edited: bool = False) -> list[Undone]:
@@ -167,3 +167,15 @@ class Review:
         return not change_set.verdicts and not any(
             self.workspace.policy.is_secret(c.path) for c in change_set.own_work()
         )
+
+
+def _without_unrelated_logs(newest_first: list[ChangeSet]) -> list[ChangeSet]:
+    """A job may still be writing to its log, and would have to stop if that were taken back."""
+    taken: list[ChangeSet] = []
+    paths: set[str] = set()
+    for change_set in reversed(newest_first):
+        own = {change.path for change in change_set.changes}
+        if change_set.is_noticeable() or not change_set.is_routine or own & paths:
+            taken.append(change_set)
+            paths |= own
+    return taken[::-1]

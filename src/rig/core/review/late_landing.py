@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from rig.core.approvals import Approvals, Deciders
 from rig.core.basics.changes import Entry
+from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
+from rig.core.basics.text import visible
 from rig.core.basics.types import Answer, Call, Question, Result
 from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
@@ -32,6 +34,7 @@ class LateLanding(Struct, frozen=True):
 class _HeldVersions:
     def __init__(self, workspace: Workspace, change_set: ChangeSet) -> None:
         self._blobs, self._top, self._git_state = workspace.store.blobs, workspace.repository.top, change_set.git_state
+        self._time = change_set.time
 
     def content(self, path: str, entry: Entry, *, after: bool) -> Iterable[bytes] | None:
         return self._blobs.blocks(entry.content) if self._blobs.is_intact(entry) else None
@@ -41,6 +44,11 @@ class _HeldVersions:
             return self._git_state[path].encode(errors="surrogateescape")
         with Files(self._top) as real:
             return real.read(path)
+
+    def has_user_changed(self, path: str) -> bool:
+        with Files(self._top) as real:
+            status = real.status(path)
+        return status is not None and status.st_mtime > self._time
 
     def added_by_user(self) -> Iterable[str]:
         """A change set knows nothing of the files that it left alone."""
@@ -65,6 +73,15 @@ def merged_draft(workspace: Workspace, runner: CommandRunner, merge: Merge) -> I
             secrets, git = runner.inspector.secrets.files(real), runner.inspector.git_program
             merged = merge.fill(draft, real, secrets, GitMerger(runner.require_sandbox, git))
         yield draft, start, merged
+
+
+def require_all_kept(merged: Merged, workspace: Workspace, *, keeps_both: bool) -> None:
+    if keeps_both and merged.unkept:
+        path = visible(workspace.repository.from_workspace(merged.unkept[0]))
+        raise RigError(
+            f"nothing landed: you both changed {path}, and git cannot use two versions of its own file. "
+            "Take the work's files with `rig review show NAME --patch | git apply`, or land or drop a draft's paths"
+        )
 
 
 def _merge_of(workspace: Workspace, change_set: ChangeSet, spare_branch: str = "") -> Merge:
@@ -94,6 +111,7 @@ def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, s
     approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository, workspace.policy)
     merge = _merge_of(workspace, change_set, spare_branch)
     with open_runner(workspace) as runner, merged_draft(workspace, runner, merge) as (draft, start, merged):
+        require_all_kept(merged, workspace, keeps_both=bool(spare_branch))
         if merged.clashing and not spare_branch:
             return LateLanding(merged, Result(""))
         result = judge_and_land(workspace, runner.inspector, approvals, draft, start)

@@ -46,6 +46,8 @@ _OWN_SETTINGS = {
     "maintenance.auto": "false",
     # Git cannot see the work trees outside the project, and would take them for deleted.
     "gc.worktreepruneexpire": "never",
+    # In a sparse checkout, git would otherwise clear the mark that has it skip a secret's stand-in.
+    "sparse.expectfilesoutsideofpatterns": "true",
     "safe.directory": "*",
     "include.path": "/etc/gitconfig",
     "core.excludesfile": f"{OWN}/gitignore",

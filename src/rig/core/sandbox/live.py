@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rig.core.basics.changes import is_within, parent, parents
 from rig.core.basics.files import Files
+from rig.core.basics.side_files import with_side_files
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, Draft
 from rig.core.sandbox.layer import Layer
 
@@ -67,9 +68,12 @@ class LiveDraft:
 
     def _copy_changes(self, copy: Layer) -> None:
         now, made_anew = self._scan(), list[str]()
+        # The gate leaves out a database that was only read, though its files differ. So all of it is copied.
+        changed = [path for path, status in now.items() if _stamp(status) != self._settled.get(path)]
+        wanted = {each for path in (*changed, *(self._settled.keys() - now.keys())) for each in with_side_files(path)}
         for path, status in now.items():
             earlier = self._settled.get(path)
-            if _stamp(status) == earlier and not any(is_within(path, folder) for folder in made_anew):
+            if path not in wanted and not any(is_within(path, folder) for folder in made_anew):
                 continue
             copy.copy(path, self._layer, status)
             is_another = not earlier or earlier[0] != status.st_ino

@@ -31,7 +31,7 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     # The command, or the file tool and its path.
     subject: str
     by_command: bool = False
-    # Whether it is only a background job adding to files of rig's own, such as its log.
+    # Whether it is only a background job adding to its log, or changing files of rig's own.
     is_routine: bool = False
     # If its landing is cut off, it is not held, because the draft still has that work.
     is_of_named_draft: bool = False

@@ -216,6 +216,7 @@ class Store:
                 self._cancel(work)
                 raise
             transition.swap_in(real, steps, staged, _combined(work).git)
+            transition.refresh_indexes(real, steps, _combined(work).git, newest.id)
             real.relock()
             transition.sync_folders(real, steps)
         finally:

@@ -19,6 +19,7 @@ from rig.core.basics import disk
 from rig.core.basics.changes import Change, Entry, child, is_file, is_folder, name_of, parent, parents
 from rig.core.basics.errors import EditedOutside
 from rig.core.basics.files import Files
+from rig.core.store.index_times import refreshed_indexes
 
 # Beyond this many, one sync of the whole disk is quicker than a sync of each file.
 MANY = 64
@@ -93,6 +94,24 @@ def swap_in(real: Files, steps: list[Change], staged: Mapping[str, str], git: Ma
             folder, name = real.at(step.path)
             with contextlib.suppress(PermissionError):
                 os.utime(name, ns=(step.after.mtime, step.after.mtime), dir_fd=folder, follow_symlinks=False)
+
+
+def refresh_indexes(real: Files, steps: list[Change], git: Mapping[str, str], set_id: str) -> None:
+    """The transition is complete without this, so a failure is passed over."""
+    temporary = f"{_temporary_prefix(set_id)}-index"
+    try:
+        for path, entry, text in refreshed_indexes(real, steps, git):
+            folder, name = real.at(path, write=True)
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                file.write(text)
+                file.flush()
+                _inherit(real, path, file.fileno())
+                # Git compares the index's time with its files' times, so that stays.
+                _set_mode_and_time(file.fileno(), entry, sync=True)
+            folder, name = real.at(path, write=True)
+            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        remove_temporaries(real, steps, set_id)
 
 
 def sync_folders(real: Files, steps: list[Change]) -> None:

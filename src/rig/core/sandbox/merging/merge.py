@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rig.core.basics.changes import Change, Entry, below, is_file, is_folder, is_leaf, is_same, parents
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files, blob_id
+from rig.core.basics.side_files import main_file
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.merging.inside.plan import ABSENT, TreeEntry
 from rig.core.sandbox.merging.renames import find_renames
@@ -40,6 +41,8 @@ class Merged(Struct, frozen=True):
     said: list[str]
     # Whether the user had changed any of the same files, or git's state.
     was_needed: bool = False
+    # The clashing files of git's, of which only the user's side is there. With any, nothing may land.
+    unkept: list[str] = []
 
 
 def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[str, str]:
@@ -47,13 +50,9 @@ def minor_paths(rebuildable: Mapping[str, str], caches: Container[str]) -> dict[
     return {path: "" if folder in caches else folder for path, folder in rebuildable.items()}
 
 
-def _is_as_committed(entry: Entry | None, committed: TreeEntry) -> bool:
-    """Git records no folders, and of a file's mode only whether it can be run."""
-    if not entry or is_folder(entry):
-        return committed.mode in (ABSENT, _SUBMODULE)
-    if entry.kind == "link":
-        return committed == TreeEntry("120000", blob_id(os.fsencode(entry.content)))
-    return committed == TreeEntry("100755" if entry.mode & stat.S_IXUSR else "100644", entry.content)
+def _is_list(path: str) -> bool:
+    """Whether one of git's own files can take the new lines of both sides."""
+    return path.endswith(("/config", "/info/exclude"))
 
 
 class Merge:
@@ -76,6 +75,7 @@ class Merge:
         # The old paths of files that the work moved, and whose edits by the user have followed them.
         self._followed: set[str] = set()
         self._clashing: list[str] = []
+        self._unkept: list[str] = []
         self._said: list[str] = []
         self._given_way: set[str] = set()
         # For each path at which the two sides clash, where the work's version goes.
@@ -116,7 +116,7 @@ class Merge:
         draft.files.relock()
         said = [f"You have both changed {x}. Your files there stayed, so rebuild it." for x in sorted(self._given_way)]
         was_needed = bool(self._to_merge or merges_git or has_renames)
-        return Merged(list(dict.fromkeys(self._clashing)), [*said, *self._said], was_needed)
+        return Merged(list(dict.fromkeys(self._clashing)), [*said, *self._said], was_needed, self._unkept)
 
     def _has_user_used_git(self, through_git: list[Change], real: Files) -> bool:
         """If not, git's files can land just as the work left them."""
@@ -157,13 +157,27 @@ class Merge:
                 del self._changes[folder]
         edited = []
         for path, entry in committed.items():
-            if (change := self._changes.pop(path, None)) and not _is_as_committed(change.after, entry):
+            if (change := self._changes.pop(path, None)) and not self._is_as_committed(change, entry):
                 edited.append(change)
         if edited:
             # Git too refuses to carry such an edit to another branch.
             self._clashing.append("uncommitted edits that it made on another branch")
         for change in edited:
             self._clash(change, draft, real)
+
+    def _is_as_committed(self, change: Change, committed: TreeEntry) -> bool:
+        """Git records no folders, and of a file's mode only whether it can be run. It may turn CRLF into LF."""
+        entry = change.after
+        if not entry or is_folder(entry):
+            return committed.mode in (ABSENT, _SUBMODULE)
+        if entry.kind == "link":
+            return committed == TreeEntry("120000", blob_id(os.fsencode(entry.content)))
+        if committed.mode != ("100755" if entry.mode & stat.S_IXUSR else "100644"):
+            return False
+        if committed.blob == entry.content:
+            return True
+        text = b"".join(self._versions.content(change.path, entry, after=True) or ())
+        return committed.blob == blob_id(text.replace(b"\r\n", b"\n"))
 
     def _apply_work_tree(self, draft: Draft, real: Files, secrets: Container[str]) -> bool:
         """Returns whether an edit had to follow a moved file."""
@@ -240,6 +254,8 @@ class Merge:
         if is_same(now, after) or not change.matters:
             if is_same(now, before) and is_file(after) and not change.edits and not is_secret and after:
                 layer.put(path, after, real.blocks(path), real)  # Build tools go by its new time.
+        elif self._is_readers_trace(path, real):
+            return
         elif self._cannot_merge(path, real) or (after and not now and self._in_the_way(path, draft, real)):
             self._clash(change, draft, real)
         elif is_folder(now) and not is_folder(after):
@@ -252,18 +268,32 @@ class Merge:
             self._put(change, draft, real)
         elif is_folder(now) or self._work.git_name(path).startswith("objects/"):
             return
-        elif path in self._minor:
+        elif path in self._minor or (self._is_gits(path) and not _is_list(path)):
             self._clash(change, draft, real)
         elif is_file(now) and is_file(after) and (is_file(before) or not before) and not is_secret and now and after:
             if before and before.mode != after.mode:
                 layer.put(path, Entry("file", after.mode, mtime=now.mtime), real.blocks(path), real)
-            self._to_merge.append(TextMerge(path, change, change))
+            self._to_merge.append(TextMerge(path, change, change, takes_both=self._is_gits(path)))
         else:
             self._clash(change, draft, real)
 
+    def _is_readers_trace(self, path: str, real: Files) -> bool:
+        """Opening a database makes or removes its side files. That is no work, if no row went anywhere."""
+        main = main_file(path)
+        if main == path or main in self._changes or real.read(main, 6) != b"SQLite":
+            return False
+        logs = (self._changes.get(main + ending) for ending in ("-wal", "-journal"))
+        return not any(log and log.after and log.after.size for log in logs) and self._versions.has_user_changed(main)
+
     def _cannot_merge(self, path: str, real: Files) -> bool:
-        """A database is not whole while its log has something in it."""
-        return path in self._baseless or (f"{path}-wal" not in self._changes and bool(real.read(f"{path}-wal", 1)))
+        """A database is not whole while its log has something in it, and a log fits only its own database."""
+        if path in self._baseless or (f"{path}-wal" not in self._changes and bool(real.read(f"{path}-wal", 1))):
+            return True
+        main = main_file(path)
+        return main != path and real.read(main, 6) == b"SQLite" and self._versions.has_user_changed(main)
+
+    def _is_gits(self, path: str) -> bool:
+        return bool(self._work.git_name(path)) or ".git" in path.split("/")
 
     def _in_the_way(self, path: str, draft: Draft, real: Files) -> str:
         """The user's file or link that stands where `path` needs a folder, unless the work replaces just that."""
@@ -297,7 +327,9 @@ class Merge:
             return
         path = self._in_the_way(change.path, draft, real) or change.path
         self._clashing.append(path)
-        if self._spare_branch and change.after:
+        if self._is_gits(path):  # Git could use neither conflict markers nor a second version.
+            self._unkept.append(path)
+        elif self._spare_branch and change.after:
             place, rest = self._other_side(path, real), below(change.path, path)
             self._put(change, draft, real, f"{place}/{rest}" if rest else place)
 

@@ -33,6 +33,8 @@ class TextMerge(NamedTuple):
     path: str
     before: Change
     after: Change
+    # Whether both sides' lines go in where they clash, with no markers.
+    takes_both: bool = False
 
 
 class ToMerge(Struct, frozen=True):
@@ -68,7 +70,8 @@ class GitMerger:
             plan = MergePlan(
                 top=str(repository.top),
                 texts=[
-                    TextSides(path, show(old, after=False), show(new, after=True)) for path, old, new in wanted.texts
+                    TextSides(each.path, show(each.before, after=False), show(each.after, after=True), each.takes_both)
+                    for each in wanted.texts
                 ],
                 work=work.in_git(),
                 index_files=index,

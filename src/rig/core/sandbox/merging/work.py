@@ -23,6 +23,9 @@ class Versions(Protocol):
     def unchanged(self, path: str) -> bytes:
         """What a file that the work left alone held at the time, as far as that is known."""
 
+    def has_user_changed(self, path: str) -> bool:
+        """Whether the real file has changed since the work began."""
+
     def added_by_user(self) -> Iterable[str]:
         """The real files that were not there when the work began, as far as that is known."""
 

@@ -180,6 +180,12 @@ class NetEffect:
     def unchanged(self, path: str) -> bytes:
         return b"".join(self._base.text(path) or ())
 
+    def has_user_changed(self, path: str) -> bool:
+        now = self._real.describe(path)
+        if path in self._base.files:
+            return not is_same(now, self._base.entry(path))
+        return now is not None and self._was_changed_outside(path)
+
     def added_by_user(self) -> Iterator[str]:
         waiting, left = ["."], _MAX_SEARCHED
         while waiting and left > 0:

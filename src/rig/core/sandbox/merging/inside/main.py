@@ -39,10 +39,11 @@ def main() -> None:
     json.dump(outcome, sys.stdout)
 
 
-def merge_text(path: str, base: str, theirs: str, *, with_markers: bool) -> int:
+def merge_text(path: str, base: str, theirs: str, takes_both: bool, *, with_markers: bool) -> int:
     """Returns how many places clash, or 128 and more if it is not text."""
-    labels = ["-L", "yours", "-L", "before", "-L", "rig's"]
-    done = subprocess.run(["git", "merge-file", "-p", *labels, "--", path, base, theirs], capture_output=True)
+    # Without --diff3, git would keep only once the lines that two new sections have in common.
+    options = ["--union", "--diff3"] if takes_both else ["-L", "yours", "-L", "before", "-L", "rig's"]
+    done = subprocess.run(["git", "merge-file", "-p", *options, "--", path, base, theirs], capture_output=True)
     if done.returncode == 0 or (with_markers and 0 < done.returncode < 128):
         mode = os.stat(path).st_mode
         os.chmod(path, mode | stat.S_IWUSR)

@@ -35,6 +35,7 @@ class TextSides(NamedTuple):
     path: str
     before: str
     after: str
+    takes_both: bool
 
 
 class MergePlan(NamedTuple):
