@@ -125,3 +125,10 @@ def test_what_a_rewrite_or_a_merge_leaves_out_is_shown(workspace, command):
     with Gate(project(workspace)) as gate:
         passes(gate, command)
     assert "\n-x\n" in rig_in(workspace, "diff").stdout
+
+
+def test_what_is_on_disk_or_was_never_recorded_is_not_shown_again(workspace):
+    commit = "echo {0} >> src/f3; git commit -qm {0} src/f3"
+    with Gate(project(workspace)) as gate:
+        passes(gate, "! git merge -q feat", "git merge --abort", commit.format("one"), commit.format("two"))
+    assert rig_in(workspace, "diff", "--stat").stdout == "M src/f3  +2 -0\n"

@@ -170,3 +170,13 @@ def test_an_undo_strands_no_commit_and_no_checkout(workspace, command, users_ste
     sh(workspace, users_step)
     rig_in(workspace, "undo", code=1)
     sh(workspace, is_intact)
+
+
+def test_an_undo_that_loses_nothing_is_not_stopped_and_saves_nothing(workspace):
+    repository(workspace, {"notes": "first\n"})
+    sh(workspace, "git branch done; echo 'one two three four' >> notes; git add notes; sed -i s/four/five/ notes")
+    with Gate(workspace) as gate:
+        passes(gate, "git branch next done", "git stash -q", "git stash pop -q")
+    sh(workspace, "git branch -qd done")
+    rig_in(workspace, "undo", "--all")
+    assert sh(workspace, "git status -s") == "MM notes\n" and not (state_folder() / "kept").exists()

@@ -131,3 +131,10 @@ def test_a_tracked_secret_in_a_sparse_checkout(workspace):
     with Gate(workspace) as gate:
         passes(gate, "echo more >> src/file; git commit -qam more")
     assert sh(workspace, "git show --format= --name-only") == "src/file\n"
+
+
+def test_git_still_sees_a_change_of_line_ends(workspace):
+    repository(workspace, {"file": "text\n", "other": "text\n"})
+    with Gate(workspace) as gate:
+        passes(gate, "printf 'text\\r\\n' > file; touch -d '1 hour ago' file; echo more >> other; git add other")
+    assert sh(workspace, "git diff --name-only") == "file\n"

@@ -226,8 +226,29 @@ def slow(*values):
             "git switch -q --orphan other; touch o; git add o; git commit -qm o; git switch -q main",
             ["git merge -q --no-edit --allow-unrelated-histories other"],
         ),
+        (
+            "git branch release HEAD~1",
+            ["git switch -qc fix; echo fix >> docs/d2; git commit -qam fix", "git rebase -q --onto release main"],
+        ),
+        slow(
+            f"git cherry-pick feat; sed -i /theirs/cagain {FLOW}; git commit -qam again; git switch -q feat",
+            ["git rebase -q main"],
+        ),
+        slow(
+            f"echo clash >> {FLOW}; git commit -qam clash; ! git rebase main feat; echo settled > {FLOW}; git add -u",
+            ["GIT_EDITOR=true git rebase --continue"],
+        ),
+        slow(
+            "git switch -qc side HEAD~1; git commit -q --allow-empty -m side; git branch first\n"
+            "git merge --no-edit main; git switch -q main; git merge --no-edit first\n"
+            f"sed -i 1cagain {FLOW}; git commit -qam again; git switch -q side",
+            ["git merge -q --no-edit main"],
+        ),
     ],
-    ids=["rebase", "conflict", "pick", "amend", "reset", "settled", "sparse", "octopus", "file mode", "unrelated"],
+    ids=[
+        *("rebase", "conflict", "pick", "amend", "reset", "settled", "sparse", "octopus", "file mode", "unrelated"),
+        *("backport", "taken already", "settled in a rebase", "criss-cross"),
+    ],
 )
 def test_git_work_that_takes_only_the_users_text_is_free(workspace, users_start, steps):
     project(workspace, BOTH_SIDES + users_start)

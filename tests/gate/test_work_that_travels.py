@@ -122,3 +122,16 @@ def test_text_out_of_a_stash_in_other_kinds_of_repository(workspace, users_start
         passes(gate, f"{git} stash apply -q")
         sh(workspace, f"{git} stash drop -q")
         stops(gate, f"{git} checkout -q module", "edit.revert", IS_GONE)
+
+
+def test_text_that_a_branch_still_has_can_go_under_another_name_or_from_a_stash(workspace):
+    sh(workspace, BRANCH)
+    with Gate(workspace) as gate:
+        passes(gate, "git checkout -q side -- module", "echo rig >> module", "git stash -q", "git stash drop -q")
+        passes(gate, "git checkout -q side -- module", "git mv module renamed", "git rm -qf renamed")
+
+
+def test_a_scratch_copy_in_a_nested_repository_is_rigs(workspace):
+    sh(workspace, "git clone -q --shared . inner")
+    with Gate(workspace) as gate:
+        passes(gate, "cp inner/module inner/copy; seq 99 > inner/new", "rm inner/copy inner/new")

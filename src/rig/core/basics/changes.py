@@ -84,6 +84,14 @@ class GitChange(Struct, frozen=True):
     change: Change
 
 
+class Taken(Struct, frozen=True, array_like=True):
+    """A file that git records as it is on disk: its content, and the blob that git had. Either is empty for no file."""
+
+    path: str
+    content: str
+    replaces: str
+
+
 def is_same(one: Entry | None, other: Entry | None) -> bool:
     """What has to match for a path to count as not edited."""
     if one is None or other is None:

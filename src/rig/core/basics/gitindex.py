@@ -133,6 +133,10 @@ class Index(Struct, frozen=True, dict=True):
         # Version 2 has no second word of flags. Git goes back to it when it can.
         return replace(self, version=max(self.version, 3), entries=entries, stored=stored)
 
+    def noted_size(self, number: int) -> int:
+        """The size that an entry's file had when git last found it unchanged."""
+        return int.from_bytes(self.stored[number][_STATUS_SIZE - 4 : _STATUS_SIZE])
+
     def with_statuses(self, statuses: Mapping[bytes, os.stat_result]) -> "Index":
         """Note how these files stand on disk, so that git takes them for unchanged without reading them."""
         stored = list(self.stored)

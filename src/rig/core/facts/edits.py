@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from rig.core.basics.changes import Change, Origin, below, child, is_leaf, name_of, parent, parents
 from rig.core.basics.gitobjects import plain_ids
@@ -20,6 +21,13 @@ from rig.core.facts.sources import Sides
 
 # An attribute that makes a file's bytes differ from its blob's, other than in line ends.
 _CONVERSION = re.compile(r"(?m)^\s*(\S+).*\b(?:filter=|ident\b|working-tree-encoding=)")
+
+
+class WorkTree(NamedTuple):
+    top: str
+    # Its own git directory, and the one that has its objects.
+    own: str
+    common: str
 
 
 class Edits:
@@ -39,15 +47,15 @@ class Edits:
         self.keepers: set[str] = set()
         self.work_tree_around = cache(self._find_work_tree)
 
-    def _find_work_tree(self, folder: str) -> tuple[str, str, str]:
-        """The nearest work tree around a folder, its own git directory, and the one that has its objects."""
+    def _find_work_tree(self, folder: str) -> WorkTree:
+        """The nearest one around a folder."""
         repository = self._repository
         if folder == "." or folder.startswith(".."):
-            return ".", repository.relative(repository.git_folder), repository.relative(repository.common)
+            return WorkTree(".", repository.relative(repository.git_folder), repository.relative(repository.common))
         if self._sides.real.status(child(folder, ".git")):
             folders = git_folders(repository.absolute(folder))
             if any(folders.common.is_relative_to(tree) for tree in repository.trees):
-                return folder, repository.relative(folders.own), repository.relative(folders.common)
+                return WorkTree(folder, repository.relative(folders.own), repository.relative(folders.common))
         return self.work_tree_around(parent(folder))
 
     def _may_be_converted(self, path: str, common: str) -> bool:
@@ -99,13 +107,15 @@ class Edits:
         work_tree, own, common = self.work_tree_around(parent(path))
         if not origin.placed_by_rig or not origin.versions or not self._sides.git_may_have(common, origin.versions[0]):
             return set()
+        if work_tree == "." and origin.versions[0] in self._owners.blobs_on_branches:
+            return {origin.versions[0]}  # It may have another name there.
         history = self._history_of(own)
         commits = history.log(history.after.held, set(), [below(path, work_tree)])
         held = {each.new.id for commit in commits if commit.id not in rigs for each in commit.differences if each.new}
         return held & {origin.versions[0]}
 
     def note_keeper(self, path: str) -> None:
-        self.keepers.add(self.work_tree_around(parent(path))[2])
+        self.keepers.add(self.work_tree_around(parent(path)).common)
 
     def kept_by_stash(self, path: str, origin: Origin) -> set[str]:
         """The blobs that hold the user's text in a new stash, or on a branch that HEAD has just left."""

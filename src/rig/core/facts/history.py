@@ -14,7 +14,7 @@ from rig.core.facts.sources import Sides
 
 _REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)|rewritten during rebase")
 _AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
-_MAX_COMMITS = 100_000
+_MAX_COMMITS, _MAX_HOLDERS = 100_000, 20
 _LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
 
 
@@ -164,7 +164,7 @@ class History:
 
     def _leaves_commits_out(self, old_tip: str, new_tip: str) -> bool:
         """Whether a rewrite of several commits keeps nothing of some of them. An amend may change its one at will."""
-        rewritten = self.log({old_tip}, {new_tip})
+        rewritten = [commit for commit in self.log({old_tip}, {new_tip}) if len(commit.parents) <= 1]
         if len(rewritten) < 2:
             return False
         old, new = self.git.tree(old_tip, after=False), self.git.tree(new_tip, after=True)
@@ -223,14 +223,17 @@ class History:
             if self.only({old}, {new}, "-1") and self.only({new}, {old}, "-1"):
                 yield ref, old, new
 
-    def builds_on(self, ref: str) -> list[list[str]]:
-        """For each old commit that a ref newly reaches, the other refs that were at that commit."""
+    def builds_on(self, ref: str) -> list[dict[str, str]]:
+        """For each old commit that a ref newly reaches, the branches that had it, with their tips."""
         reached = self.reached_through_new([self.after.refs[ref]] if ref in self.after.refs else [])
-        names = defaultdict(list)
-        for other, commit in self.before.refs.items():
-            if commit in reached and commit != self.before.refs.get(ref):
-                names[commit].append(other)
-        return list(names.values())
+        found = []
+        for commit in sorted((reached & self.before.named) - {self.before.refs.get(ref)})[:_MAX_HOLDERS]:
+            listing = ("for-each-ref", f"--count={_MAX_HOLDERS}", "--format=%(refname)", "--contains", commit)
+            names = self.git.lines(*listing, "refs/heads", "refs/remotes", after=False)
+            holders = {name: self.before.refs[name] for name in names if name in self.before.refs}
+            if holders and ref not in holders:
+                found.append(holders)
+        return found
 
     def events(self) -> list[str]:
         """What happened to commits and refs, for a person to read."""

@@ -7,8 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, Origin, Owner, child, is_file, is_leaf, parents
-from rig.core.facts import databases, texts
-from rig.core.facts.arrivals import Arrivals
+from rig.core.facts import arrivals, databases, texts
 from rig.core.facts.edits import Edits
 from rig.core.facts.moves import find_moves
 from rig.core.facts.owners import Owners
@@ -57,11 +56,10 @@ class UsersFiles:
             if losses.owners[change.path] == "other" and not is_side_file:
                 self._look_at_edit(change, edits, wiping, is_database=change.path in in_databases)
         self._pair_moves(edits, wiping, programs)
-        rigs = self._repositories.droppable_commits() if self._taken() else set()
         for path in self._taken():
             if losses.owners[path] == "other":
                 origin = self.origins[path]
-                if kept := edits.kept_by_stash(path, origin) or edits.kept_by_users_refs(path, origin, rigs):
+                if kept := edits.kept_by_users_refs(path, origin, self._rigs) or edits.kept_by_stash(path, origin):
                     self._shelve(path, kept, edits)
         self._follow_switch(edits)
         self._follow_arrivals(edits)
@@ -72,6 +70,10 @@ class UsersFiles:
         for path in self._repositories.missing_from_disk - sides.changes.keys():
             losses.owners[path] = "restorable"
             losses.gone.add(path)
+
+    @cached_property
+    def _rigs(self) -> set[str]:
+        return self._repositories.droppable_commits()
 
     def _taken(self) -> set[str]:
         return self.losses.gone | self.losses.wiped | (self.losses.wiped_databases & self.origins.keys())
@@ -104,7 +106,7 @@ class UsersFiles:
         path, origin = change.path, self.origins[change.path]
         origin = self.origins[path] = replace(origin, versions=_joined(origin.versions, edits.ids(path, after=False)))
         if change.after and is_leaf(change.after) and edits.gives_way_to_committed(change, origin):
-            if kept := edits.kept_by_refs(path, origin):
+            if kept := edits.kept_by_users_refs(path, origin, self._rigs) or edits.kept_by_refs(path, origin):
                 self._shelve(path, kept, edits)
             else:
                 self._starts_afresh.add(path)
@@ -125,8 +127,8 @@ class UsersFiles:
     def _pair_moves(self, edits: Edits, wiping: Wiping, programs: Programs) -> None:
         losses = self.losses
         if taken := self._taken():
-            arrivals = [change for change in self._changes if is_leaf(change.after) and change.edits]
-            for path, to in find_moves(self._sides, taken, arrivals).items():
+            arriving = [change for change in self._changes if is_leaf(change.after) and change.edits]
+            for path, to in find_moves(self._sides, taken, arriving).items():
                 # Moving committed files onto one name, one after another, must not get round the count of removals.
                 if losses.owners[path] != "other":
                     is_move = not is_leaf(self._sides.changes[to].before)
@@ -148,21 +150,17 @@ class UsersFiles:
 
     def _follow_arrivals(self, edits: Edits) -> None:
         repositories = self._repositories
-        arrivals = Arrivals(list(filter(self._may_be_new_text, self._changes)), self._sides, repositories)
-        copied = arrivals.from_refs() | arrivals.in_nested_repositories(edits, self._ledger)
-        self._borrowed = copied.keys() - self._returned.keys()
-        self._returned = copied | self._returned | arrivals.from_index(self._owners)
+        changes = list(filter(self._may_be_new_text, self._changes))
+        for found in arrivals.by_work_tree(changes, self._sides, repositories, edits):
+            copied = found.from_refs(self._ledger)
+            self._borrowed |= copied.keys() - self._returned.keys()
+            self._returned = copied | self._returned | found.from_index(self._owners)
         if repositories.shelves:
             arriving = {c.after.content: c.path for c in self._changes if c.after and is_file(c.after) and c.edits}
             self._returned |= {arriving[blob]: blob for blob in self._ledger.shelved(arriving)}
         for path, blob in self._returned.items():
-            earlier = self.origins.get(path)
-            if (
-                earlier
-                and earlier.owner == "other"
-                and blob not in earlier.versions
-                and path not in self._starts_afresh
-            ):
+            earlier = None if path in self._starts_afresh else self.origins.get(path)
+            if earlier and earlier.owner == "other" and blob not in earlier.versions:
                 history = repositories.history(repositories.own_folder)
                 committed = history.git.tree(history.before.head, after=False).get(path)
                 if committed and committed.id in earlier.versions:

@@ -19,11 +19,14 @@ class Merges:
         self.version, self.bases = cache(git.version), cache(git.merge_bases)
 
     def of_commits(self, name: str, ours: str, others: Sequence[str]) -> set[Version | None]:
-        """Where the two sides have several bases, all must give the same result. A command can add a base."""
         version, merged = self.version(ours, name), [ours]
         for other in others:
-            bases = {self.version(base, name) for base in self.bases(other, *merged)} or {None}
-            results = set.intersection(*(self._three_way(base, version, self.version(other, name)) for base in bases))
+            # Where the two sides have several bases, those are merged first, as git does.
+            bases = self.bases(other, *merged)
+            at_base = self.of_commits(name, bases[0], bases[1:]) if bases else {None}
+            theirs = self.version(other, name)
+            results = {theirs} if theirs == version else set()
+            results.update(each for base in at_base for each in self._three_way(base, version, theirs))
             if not results:
                 return set()
             version = results.pop()
@@ -36,13 +39,14 @@ class Merges:
         return self._three_way(base, self.version(ours, name), self.version(picked, name))
 
     def repeats(self, change: Difference, earlier: list[Difference]) -> bool:
-        """Whether it does what one of these did, or a run of them that is squashed. They come newest first."""
+        """Whether it does what one of these did, or a run of them that is squashed. The likeliest come first."""
         if change in earlier:
             return True
-        runs: list[Difference] = []
-        for each in reversed(earlier[:_MAX_CHANGES]):
-            runs += [each, *(Difference(each.name, run.old, each.new) for run in runs if run.new == each.old)]
-        return any(change.new in self._three_way(run.old, change.old, run.new) for run in dict.fromkeys(runs))
+        runs = earlier[:_MAX_CHANGES]
+        for _ in earlier[1:_MAX_CHANGES]:
+            pairs = ((run, each) for run in runs for each in earlier[:_MAX_CHANGES] if run.new == each.old)
+            runs = list(dict.fromkeys([*runs, *(Difference(run.name, run.old, each.new) for run, each in pairs)]))
+        return any(change.new in self._three_way(run.old, change.old, run.new) for run in runs)
 
     def _three_way(self, base: Version | None, ours: Version | None, theirs: Version | None) -> set[Version | None]:
         if theirs in (base, ours):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from rig.core.basics.changes import Change, Entry, GitChange
+from rig.core.basics.changes import Change, Entry, GitChange, Taken
 from rig.core.facts.git import LINK, Difference, Version
 from rig.core.facts.history import Commit
-from rig.core.facts.recorded import INDEX, Recording, Unseen
+from rig.core.facts.recorded import INDEX, PICK_FILES, Recording, Unseen
 from rig.core.facts.sources import Sides
 from rig.core.facts.texts import MAX_COMPARED
 
@@ -21,8 +21,8 @@ class OnlyInGit:
     ) -> None:
         self._recording, self._sides, self._may_be_folded = recording, sides, may_be_folded
         self._unseen: list[Unseen] = []
-        # The files that git takes as they are on disk, each with its content. Git keeps that when the file changes.
-        self.taken_from_disk: dict[str, str] = {}
+        # Git keeps these when the files change again.
+        self.taken_from_disk: list[Taken] = []
         self._sort_commits()
         self._sort_rewritten(rigs)
         self._sort_index()
@@ -75,8 +75,17 @@ class OnlyInGit:
             is_settled = len(new.versions) <= 1 and old.version != new.version
             if is_settled and new.version != recording.in_head(name, after=True):
                 difference = Difference(name, old.version, new.version)
+                if self._is_brought_by_merge(difference):
+                    continue
                 if self._is_folded(difference) or not self._takes_from_disk(difference):
                     self._unseen.append(Unseen(INDEX, difference))
+
+    def _is_brought_by_merge(self, difference: Difference) -> bool:
+        """While a merge or a pick waits, the index has the other side's files, as the disk does."""
+        folder, new = self._recording.git.folder, difference.new
+        is_waiting = any(self._sides.exists(f"{folder}/{file}", after=True) for file in ("MERGE_HEAD", *PICK_FILES))
+        is_new_text = new is not None and f"{folder}/objects/{new.id[:2]}/{new.id[2:]}" in self._sides.changes
+        return is_waiting and not is_new_text and new in self._recording.on_disk(difference.name, after=True)
 
     def _is_folded(self, difference: Difference) -> bool:
         return bool(difference.new) and self._may_be_folded(self._recording.path(difference.name))
@@ -86,7 +95,8 @@ class OnlyInGit:
         for after in (True, False):
             if difference.new in self._recording.on_disk(difference.name, after=after):
                 entry = self._sides.entry(path, after=after)
-                self.taken_from_disk[path] = entry.content if entry else ""
+                replaced = difference.old.id if difference.old else ""
+                self.taken_from_disk.append(Taken(path, entry.content if entry else "", replaced))
                 return True
         return False
 

@@ -74,14 +74,14 @@ class Owners:
             return True
         # It may have another name there, or be on a branch that rig has checked out. Line ends can give it two ids.
         own_text = row.versions[:2]
-        return not self._baseline_blobs.isdisjoint(own_text) or not self._blobs_on_branches.isdisjoint(own_text)
+        return not self._baseline_blobs.isdisjoint(own_text) or not self.blobs_on_branches.isdisjoint(own_text)
 
     @cached_property
     def _baseline_blobs(self) -> set[str]:
         return {version.id for version in self.baseline.values()}
 
     @cached_property
-    def _blobs_on_branches(self) -> set[str]:
+    def blobs_on_branches(self) -> set[str]:
         """Those in the user's latest commits: below HEAD, in what it is merging, and on their newest branches."""
         git, rigs = self._git, {commit for commit, may_drop in self._ledger.rigs_commits().items() if may_drop}
         newest = ("--sort=-committerdate", f"--count={_MAX_BRANCHES}", "--format=%(objectname)", "refs/heads")

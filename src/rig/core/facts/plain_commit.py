@@ -8,7 +8,7 @@ import zlib
 
 from msgspec import Struct
 
-from rig.core.basics.changes import child, is_file
+from rig.core.basics.changes import Taken, child, is_file
 from rig.core.basics.gitindex import IndexEntry, read_index
 from rig.core.facts.gitdirs import GitDirectory
 from rig.core.facts.owners import Owners
@@ -20,10 +20,9 @@ _NEW_OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38}")
 
 
 class PlainWork(Struct, frozen=True):
-    # The blob ids that it stages, the commit that it makes if any, and the words for that.
+    # The blob ids and the files that it stages, the commit that it makes if any, and the words for that.
     staged: set[str]
-    # The same files by path, and those that it takes out of the index, which have no content.
-    taken_from_disk: dict[str, str]
+    taken_from_disk: list[Taken]
     commit: str = ""
     events: list[str] = []
     # The files with uncommitted work of the user's that it stages.
@@ -62,8 +61,9 @@ def plain_work(
     if owners.staged_by_user((e.path, e.id.hex()) for e in leaving | {e for e in had if e.id in arriving}):
         return None
     staged = {blob.hex() for blob in arriving}
-    taken = {entry.path: "" for entry in leaving} | {entry.path: entry.id.hex() for entry in coming}
-    users_work = owners.work_taken_into_index(*({e.path: e.id.hex() for e in side} for side in (leaving, coming)))
+    old_ids, new_ids = ({entry.path: entry.id.hex() for entry in side} for side in (leaving, coming))
+    taken = [Taken(path, new_ids.get(path, ""), old_ids.get(path, "")) for path in sorted(old_ids | new_ids)]
+    users_work = owners.work_taken_into_index(old_ids, new_ids)
     if edited.isdisjoint({branch, *logs}):
         return PlainWork(staged, taken, users_work=users_work)
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Owner
+from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Owner, Taken
 
 POLICY_FILE, INSTALLATION = "a policy file", "rig's own installation"
 
@@ -64,9 +64,9 @@ class GitFacts(Struct, frozen=True):
     # For the diff: what happens to branches and commits, and the changes that no file on disk shows.
     events: list[str] = []
     changes: list[GitChange] = []
-    taken_from_disk: dict[str, str] = {}
-    # For undo: by ref, the other refs that held each old commit which it newly reaches.
-    builds_on: dict[str, list[list[str]]] = {}
+    taken_from_disk: list[Taken] = []
+    # For undo: by branch, the branches that had each old commit which it newly reaches, with their tips.
+    builds_on: dict[str, list[dict[str, str]]] = {}
 
 
 class Losses(Struct, frozen=True):

@@ -129,7 +129,7 @@ class Repositories:
         work = plain_work(directory, self._sides, self._repository.head_mark(), needs_a_look, self._owners)
         if work:
             self.staged |= work.staged
-            self.facts.taken_from_disk.update(work.taken_from_disk)
+            self.facts.taken_from_disk.extend(work.taken_from_disk)
             self.facts.events.extend(work.events)
             self._tell_of_users_work(work.users_work, is_committed=bool(work.commit))
             if work.commit:
@@ -162,7 +162,8 @@ class Repositories:
         if directory.exists:
             facts.changed_refs[directory.path] = history.changed_refs()
         if folder == self.own_folder:
-            facts.builds_on.update({ref: history.builds_on(ref) for ref in history.changed_refs()})
+            branches = (ref for ref in history.changed_refs() if ref.startswith("refs/heads/"))
+            facts.builds_on.update({ref: history.builds_on(ref) for ref in branches})
         # In a repository that goes as a whole, even a commit of rig's may be all that holds the user's work.
         rigs, applied_stashes = self._ledger.rigs_commits() if directory.exists else {}, set[str]()
         if directory.exists:
@@ -200,7 +201,8 @@ class Repositories:
 
     def _look_at_recording(self, recording: Recording) -> None:
         facts, git = self.facts, recording.git
-        rigs, checkout = {*self.rigs_commits(), *recording.history.new}, WatchedCheckout(recording, self._sides)
+        rigs = {*self.rigs_commits(), *recording.history.new}
+        checkout = WatchedCheckout(recording, self._sides)
         facts.recorded.extend(_recorded(recording, each) for each in checkout.changes())
         in_commits = {(each.place, each.difference.name): each for each in WatchedCommits(recording, rigs).changes()}
         shares_commits = is_within(git.folder, f"{self.common_folder}/worktrees") or git.folder == self.common_folder
@@ -234,7 +236,7 @@ class Repositories:
         only_in_git = OnlyInGit(recording, self._sides, self._may_be_folded, prefix, rigs)
         self.contents |= only_in_git.contents
         facts.changes.extend(only_in_git.changes)
-        facts.taken_from_disk.update(only_in_git.taken_from_disk)
+        facts.taken_from_disk.extend(only_in_git.taken_from_disk)
 
 
 def _recorded(recording: Recording, unseen: Unseen) -> Recorded:

@@ -60,6 +60,7 @@ class WatchedCommits:
             return True
         # A rebase or a cherry-pick repeats what earlier commits did on another branch.
         earlier = history.log(history.before.held, set(commit.parents), [name])
+        earlier.sort(key=lambda each: each.subject != commit.subject)  # The original is likeliest to have its subject.
         return self._merges.repeats(difference, [d for each in earlier for d in each.differences if d.name == name])
 
     def _builds_on_head(self, difference: Difference, commit: Commit) -> bool:
@@ -73,9 +74,24 @@ class WatchedCommits:
         """An amend or a rebase can also change a path by leaving out the user's change to it."""
         history, recording = self._history, self._recording
         for ref, old, new in history.rewritten(self._rigs):
-            for each in filter(recording.watches, self._git.differences(old, new)):
-                # The files say what the user wants only for the branch that they had checked out.
-                if old == history.before.head and each.new in recording.as_user_left_it(each.name):
-                    continue
-                if each.new not in self._merges.of_commits(each.name, new, [old]):
-                    yield Unseen(ref, each)
+            watched = list(filter(recording.watches, self._git.differences(old, new)))
+            # A rebase onto another base leaves out commits that stay on their own branch.
+            others = {tip for name, tip in history.after.refs.items() if name.startswith("refs/heads/")} - {old}
+            left_out = history.log({old}, others) if watched else []
+            names = {each.name for commit in left_out for each in commit.differences}
+            suspects = (each for each in watched if each.name in names)
+            yield from (Unseen(ref, each) for each in suspects if not self._is_kept(each, old, new))
+
+    def _is_kept(self, difference: Difference, old: str, new: str) -> bool:
+        """Whether a branch's new tip has the change that its old tip made to a name, or what the user made of that."""
+        name, history = difference.name, self._history
+        # The files say what the user wants only for the branch that they had checked out.
+        if old == history.before.head and difference.new in self._recording.as_user_left_it(name):
+            return True
+        merged = self._merges.of_commits(name, new, [old])
+        if difference.new in merged:
+            return True
+        since = [(commit.id, each.new) for commit in history.log({new}, {old}, [name]) for each in commit.differences]
+        # The new base may have taken the change and gone on. Or rig has committed a conflict as the user settled it.
+        was_taken = any(version == difference.old and commit not in self._rigs for commit, version in since)
+        return was_taken or (not merged and any(v == difference.new and commit in self._rigs for commit, v in since))

@@ -11,7 +11,6 @@ from rig.core.basics.changes import (
     LOCK_FILE,
     Change,
     Entry,
-    GitChange,
     is_file,
     is_folder,
     is_same,
@@ -22,6 +21,7 @@ from rig.core.basics.changes import (
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
+from rig.core.store.left_in_git import left_in_git
 from rig.core.store.records import MAX_SHOWN, ChangeSet
 
 # Beyond this, finding the shortest diff can take minutes, so all old lines and all new ones are shown.
@@ -94,24 +94,7 @@ class Diff:
         self._in_git = [
             each for change_set in change_sets for each in change_set.git_changes if self._is_wanted(each.change)
         ]
-        self._in_git += self._left_in_git()
-
-    def _left_in_git(self) -> Iterator[GitChange]:
-        """The versions that one change set wrote and git took, and that a later one has taken off the disk again."""
-        first: dict[str, Entry | None] = {}
-        last: dict[str, Entry | None] = {}
-        written: dict[tuple[str, str], Entry | None] = {}
-        taken: dict[tuple[str, str], None] = {}
-        for change_set in self._change_sets:
-            for change in filter(self._is_wanted, change_set.own_work()):
-                first.setdefault(change.path, change.before)
-                last[change.path] = written[change.path, change.after.content if change.after else ""] = change.after
-            taken |= dict.fromkeys(version for version in change_set.git_takes.items() if version in written)
-        for path, content in taken:
-            change = Change(path, first[path], written[path, content])
-            if change.edits and not is_same(change.after, last[path]):
-                first[path] = change.after  # The next version is shown against this one.
-                yield GitChange("git: a commit, a stash or the index", change)
+        self._in_git += [each for each in left_in_git(change_sets, self._text) if self._is_wanted(each.change)]
 
     def _rank(self, change: Change) -> _Rank:
         path = change.path

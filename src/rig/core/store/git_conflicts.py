@@ -62,12 +62,16 @@ class GitConflicts:
                 return True
         return False
 
-    def _have_gone(self, folder: str, refs: list[str], changed: set[str]) -> bool:
-        """A ref that the change set itself deleted comes back with the undo."""
-        if f"{folder}packed-refs" in changed or any(folder + ref in changed for ref in refs):
+    def _have_gone(self, folder: str, holders: dict[str, str], changed: set[str]) -> bool:
+        """A branch that the change set itself deleted comes back with the undo. A renamed one has its old tip."""
+        if f"{folder}packed-refs" in changed or any(folder + name in changed for name in holders):
             return False
-        packed = self._text(f"{folder}packed-refs")
-        return not any(self._entry_at(folder + ref) or os.fsencode(f" {ref}\n") in packed for ref in refs)
+        packed = re.findall(r"(?m)^(\w+) (refs/.+)$", os.fsdecode(self._text(f"{folder}packed-refs")))
+        if any(self._entry_at(folder + name) for name in holders) or any(name in holders for _, name in packed):
+            return False
+        loose = (path for path in self._real.walk(f"{folder}refs") if path not in changed)
+        tips = {os.fsdecode(self._real.read(path, 100)).strip() for path in loose} | {tip for tip, _ in packed}
+        return tips.isdisjoint(holders.values())
 
     def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
         """The refs and indexes that would name an object which the user's `git gc` has removed since."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from rig.core.basics.changes import Change, Entry, below, is_file, is_within, parent
 from rig.core.basics.files import Files, blob_id
-from rig.core.basics.gitindex import IndexEntry, read_index
+from rig.core.basics.gitindex import Index, read_index
 from rig.core.basics.gitobjects import plain_ids
 from rig.core.basics.repository import git_folders
 
@@ -29,14 +29,17 @@ def refreshed_indexes(real: Files, steps: list[Change], git: Mapping[str, str]) 
         if blob_id(data) != index_entry.content or not (index := read_index(data)):
             continue
         statuses = {}
-        for entry in index.entries:
-            if (file := landed.get(entry.name)) and (status := _status_if_as_staged(real, file, files[file], entry)):
-                statuses[entry.name] = status
+        for number, entry in enumerate(index.entries):
+            file = landed.get(entry.name)
+            if file and _is_as_staged(real, file, files[file], index, number):
+                status = real.status(file)
+                if status and (status.st_size, status.st_mtime_ns) == (files[file].size, files[file].mtime):
+                    statuses[entry.name] = status
         if statuses:
             yield path, index_entry, index.with_statuses(statuses).to_bytes()
 
 
-def _status_if_as_staged(real: Files, path: str, landed: Entry, staged: IndexEntry) -> os.stat_result | None:
-    blob, status = staged.id.hex(), real.status(path)
-    is_untouched = status is not None and (status.st_size, status.st_mtime_ns) == (landed.size, landed.mtime)
-    return status if is_untouched and (blob == landed.content or blob in plain_ids(real, path, landed)) else None
+def _is_as_staged(real: Files, path: str, landed: Entry, index: Index, number: int) -> bool:
+    """Only git knows whether it converts a file's line ends. If it does, it has noted this very file's size."""
+    blob = index.entries[number].id.hex()
+    return blob == landed.content or (index.noted_size(number) == landed.size and blob in plain_ids(real, path, landed))

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Origin
+from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Origin, Taken
 from rig.core.basics.types import Verdict
 
 VERSION = 2
@@ -50,10 +50,9 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     # What it does to branches and commits, in words, and the content that only git has.
     git_events: list[str] = []
     git_changes: list[GitChange] = []
-    # The files that git takes as they are on disk, each with its content. A file that is gone has none.
-    git_takes: dict[str, str] = {}
-    # By ref: for each old commit that it brings there, the other refs that were at that commit.
-    builds_on: dict[str, list[list[str]]] = {}
+    git_takes: list[Taken] = []
+    # By branch: for each old commit that it brings there, the branches that had that commit, each with its tip.
+    builds_on: dict[str, list[dict[str, str]]] = {}
     # The text of HEAD and of its branch when it was held, for a later merge.
     git_state: dict[str, str] = {}
     # The paths that a tool can rebuild, each with the folder that makes it so, and those folders that are mere caches.

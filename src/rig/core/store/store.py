@@ -332,7 +332,11 @@ class Store:
         coming_back = {step.after.content for step in steps if step.after}
         for change_set, plan in undone:
             lost = [copy for copy in change_set.only_copies if copy.content not in coming_back]
-            if not change_set.git.keys().isdisjoint(plan.edited):
+            if change_set.git.keys().isdisjoint(plan.edited):
+                # Text that it took out of the index or a stash is at no changed path, and goes back with git's files.
+                changed = {change.path for change in change_set.changes}
+                lost = [copy for copy in lost if copy.path in changed]
+            else:
                 # What it took out of a stash leaves the disk, and the stash does not come back.
                 owners = {path: origin.owner for path, origin in change_set.learned.origins.items() if origin}
                 leaving = {path: entry for path, entry in _old_files(steps).items() if owners.get(path) == "other"}
