@@ -24,6 +24,8 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # The owner's rights that it takes to pass through a folder, to list one, and to change one.
 _ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500
 _LIST, _WRITE = 0o500, _ENTER | 0o200
+# Of the folders on a deeper way only the last stays open, since a process has few descriptors.
+_MAX_OPEN = 16
 _BLOCK, _MAX_INDEX = 1 << 18, 256 << 20
 
 
@@ -61,7 +63,8 @@ class Files:
         self.top, self._anchor = top, os.open(anchor, _FOLDER & ~os.O_NOFOLLOW)
         self.stamps: dict[str, Stamp] = {}
         self._is_root = os.geteuid() == 0
-        self._last: _OpenFolder | None = None
+        # Open folders on the way to the one that was used last, which is at the end.
+        self._way: list[_OpenFolder] = []
         # The kind and mode to put back.
         self._unlocked: dict[tuple[str, ...], int] = {}
         self._notes: Notes | None = None
@@ -93,35 +96,31 @@ class Files:
             notes, self._notes = self._notes, None
             if notes:
                 notes.close(settled=not self._unlocked)
-            self._leave()
+            self._keep_only(0)
 
-    def _leave(self) -> None:
-        last, self._last = self._last, None
-        if last:
-            os.close(last.descriptor)
+    def _keep_only(self, count: int) -> None:
+        while len(self._way) > count:
+            os.close(self._way.pop().descriptor)
 
     def _has_rights(self, folder: _OpenFolder, rights: int) -> bool:
         return self._is_root or not rights & ~folder.rights
 
     def _walk(self, names: tuple[str, ...], rights: int) -> _OpenFolder:
-        last, start, done = self._last, self._anchor, 0
-        if last and last.names == names and self._has_rights(last, rights):
-            return last
-        if last and len(last.names) < len(names) and names[: len(last.names)] == last.names:
-            start, done = last.descriptor, len(last.names)
-        here = os.dup(start)
-        try:
-            for depth in range(done + 1, len(names) + 1):
-                if not self._is_root:
-                    self._unlock(names[:depth], here, rights if depth == len(names) else _ENTER, stat.S_IFDIR)
-                here, above = os.open(names[depth - 1], _FOLDER, dir_fd=here), here
-                os.close(above)
-        except OSError:
-            os.close(here)
-            raise
-        self._leave()
-        self._last = _OpenFolder(names, rights, here)
-        return self._last
+        way = self._way
+        while way and way[-1].names != names[: len(way[-1].names)]:
+            self._keep_only(len(way) - 1)
+        if way and way[-1].names == names and not self._has_rights(way[-1], rights):
+            self._keep_only(len(way) - 1)
+        if not way:
+            way.append(_OpenFolder((), _LIST | _WRITE, os.dup(self._anchor)))
+        for depth in range(len(way[-1].names) + 1, len(names) + 1):
+            above, wanted = way[-1].descriptor, rights if depth == len(names) else _ENTER
+            if not self._is_root:
+                self._unlock(names[:depth], above, wanted, stat.S_IFDIR)
+            way.append(_OpenFolder(names[:depth], wanted, os.open(names[depth - 1], _FOLDER, dir_fd=above)))
+            if len(way) > _MAX_OPEN:
+                os.close(way.pop(-2).descriptor)
+        return way[-1]
 
     def _unlock(self, names: tuple[str, ...], parent: int, rights: int, kind: int) -> None:
         status = os.lstat(names[-1], dir_fd=parent)
@@ -136,7 +135,8 @@ class Files:
 
     def at(self, path: str, *, write: bool = False) -> tuple[int, str]:
         """The folder that holds `path`, and its name there. The descriptor lasts until a call about another."""
-        rights, last, cut = _WRITE if write else _ENTER, self._last, path.rfind("/") + 1
+        rights, cut = _WRITE if write else _ENTER, path.rfind("/") + 1
+        last = self._way[-1] if self._way else None
         is_plain = path[cut:] not in (".", "..", "") and not path.startswith("../")
         if is_plain and last and last.prefix == path[:cut] and self._has_rights(last, rights):
             return last.descriptor, path[cut:]
@@ -229,7 +229,8 @@ class Files:
             return self.read(other, _MAX_INDEX) or (below.read(other, _MAX_INDEX) if below else b"")
 
         data = self.read(path, _MAX_INDEX)
-        return joined(data, read_beside) if self.may_be_split(path) or (below and below.may_be_split(path)) else data
+        is_split = b"link" in data and (self.may_be_split(path) or (below and below.may_be_split(path)))
+        return joined(data, read_beside) if is_split else data
 
     def may_be_split(self, index: str) -> bool:
         return self.is_folder(parent(index)) and any("/sharedindex." in path for path in self.children(parent(index)))

@@ -205,6 +205,7 @@ class CommandRunner:
         process = sandbox.start([sandbox.shell, "-c", command], self._repository.workspace, trees, streams, environment)
         try:
             process.publishes = is_watched_live or bool(self.jobs.open())
+            self.drafts.clear_away()
             process.attend(until=lambda: process.view is not None)
             is_job = not process.has_ended and not process.exit().killed and len(self.jobs.open()) < MAX_JOBS
             if not process.has_ended and not is_job and not process.exit().killed:

@@ -118,6 +118,8 @@ def overwritten_secrets(
     for path, change in sides.changes.items():
         if not change.before or not change.edits:
             continue
+        if change.before.staged:
+            continue  # Git's index holds no file's text.
         if path in with_tokens and is_log(path):
             continue  # Git only noted the token there. Nothing reads it back.
         if path in with_tokens and change.after:

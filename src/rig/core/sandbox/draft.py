@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from msgspec.structs import replace
@@ -22,13 +22,15 @@ from rig.core.sandbox.reader import Reader
 from rig.core.sandbox.view import Mount
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
+_FEW, _FEW_BYTES = 200, 16 << 20
 _MAX_GIT_FILE = 64 << 20
 
 
 class Draft:
-    """`files` holds whatever was opened for writing. Leaving the `with` block removes it."""
+    """`files` holds whatever was opened for writing. Leaving the `with` block removes it, or `discard`s a small one."""
 
-    def __init__(self, files: Layer, masks: Masks, sandbox: Sandbox | None) -> None:
+    def __init__(self, files: Layer, masks: Masks, sandbox: Sandbox | None, discard: Callable[[Layer], None]) -> None:
+        self._discard, self._is_small = discard, False
         self.files, self.masks, self._sandbox = files, masks, sandbox
         # A command sees them. A file tool works on the real text, after a yes.
         self.saw_stand_ins = True
@@ -37,7 +39,10 @@ class Draft:
         return self
 
     def __exit__(self, *raised: object) -> None:
-        self.files.remove()
+        if self._is_small and not any(raised):
+            self._discard(self.files)
+        else:
+            self.files.remove()
         if any(map(is_disk_full, raised)):
             raise DiskFull(state_root())
 
@@ -73,6 +78,8 @@ class Draft:
 
         for root in self.files.roots:
             visit(root, True, True, False)
+        stamps = self.files.stamps.values()
+        self._is_small = len(stamps) <= _FEW and sum(stamp.size for stamp in stamps) <= _FEW_BYTES
         return changes
 
     def _entry(self, path: str, before: Entry | None, real: Files) -> Entry | None:

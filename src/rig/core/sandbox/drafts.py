@@ -36,10 +36,24 @@ class Drafts:
         self._masked: object = None
         self._index: object = None
         self._is_used_by_job = False
+        self._spent: Layer | None = None
 
     def new(self) -> Draft:
         """Call `hide` first if a program of the model's will run on it."""
-        return Draft(Layer(self._repository, self._scratch), self.masks, self._sandbox)
+        return self._new_with(self.masks)
+
+    def _new_with(self, masks: Masks) -> Draft:
+        return Draft(Layer(self._repository, self._scratch), masks, self._sandbox, self._discard)
+
+    def _discard(self, layer: Layer) -> None:
+        self.clear_away()
+        self._spent = layer
+
+    def clear_away(self) -> None:
+        """Remove the last call's draft. The time to do that is while the next command starts, when rig only waits."""
+        spent, self._spent = self._spent, None
+        if spent:
+            spent.remove()
 
     def hide(self, secrets: ToHide, real: Files) -> Masks:
         """They are made again when a secret changes, or the mode of a folder above one, or an index that has one."""
@@ -54,7 +68,7 @@ class Drafts:
         index = _stamp(real, self.masks.index)
         if masked != self._masked or (index != self._index and self._depend_on_index(real)):
             masks = Masks.over(self._repository, self._scratch, real, secrets.stand_ins(real), with_tokens)
-            self.close()
+            self._remove_masks()
             self.masks, self._is_used_by_job = masks, False
         self._masked, self._index = masked, index
         return self.masks
@@ -65,9 +79,13 @@ class Drafts:
     def leave_to_job(self, draft: Draft, view: int) -> LiveDraft:
         """`view` is a descriptor of the work tree as the job sees it."""
         self._is_used_by_job = True
-        return LiveDraft(draft, view, lambda: Draft(Layer(self._repository, self._scratch), draft.masks, self._sandbox))
+        return LiveDraft(draft, view, lambda: self._new_with(draft.masks))
 
     def close(self) -> None:
+        self.clear_away()
+        self._remove_masks()
+
+    def _remove_masks(self) -> None:
         """The masks that a job has had go with the scratch folder."""
         if not self._is_used_by_job:
             self.masks.remove()

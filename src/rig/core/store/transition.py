@@ -37,7 +37,7 @@ class ContentSource(Protocol):
 def stage_content(real: Files, steps: list[Change], source: ContentSource, set_id: str) -> dict[str, str]:
     """`steps` has each folder before its content. Returns the temporary name of each path that is to be renamed."""
     staged: dict[str, str] = {}
-    sync_each = len(steps) <= MANY
+    sync_each, moved = len(steps) <= MANY, list[str]()
     for number, (step, inside) in enumerate(_with_content_of_new_folders(steps)):
         if not step.after or changes_in_place(real, step):
             continue
@@ -49,8 +49,7 @@ def stage_content(real: Files, steps: list[Change], source: ContentSource, set_i
                 with real.open(temporary) as file:
                     _inherit(real, step.path, file.fileno())
                     _set_mode_and_time(file.fileno(), step.after, sync=False)
-            if sync_each:
-                _sync_each(real, places)
+            moved += places if sync_each else ()
             continue
         for place, each in places.items():
             _create(real, place, each, source, sync_each)
@@ -61,6 +60,7 @@ def stage_content(real: Files, steps: list[Change], source: ContentSource, set_i
                     os.fchmod(folder, each.after.mode)
                     if sync_each:
                         disk.sync_file(folder)
+    _sync_each(real, moved)
     if not sync_each:
         _sync_disks(real, {parent(path) for path in staged})
     return staged
