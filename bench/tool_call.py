@@ -74,29 +74,39 @@ def no_syncing() -> Iterator[None]:
         disk.WAITS_FOR_DISK = earlier
 
 
+def commands(rounds: int) -> Iterator[tuple[str, str]]:
+    for number in range(rounds):
+        for name, template in COMMANDS.items():
+            yield name, template.format(round=number, file=number % 100)
+
+
 def measure(rounds: int) -> dict[tuple[str, str], float]:
     """Median milliseconds, by the call's name and the way it ran."""
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = f"{folder}/state"
         small, twin = make_workspace(Path(folder, "small"), SMALL), make_workspace(Path(folder, "twin"), SMALL)
-        large = make_workspace(Path(folder, "large"), LARGE)
         os.sync()
         # SQLite is told whether to sync when the store opens, so this gate has a workspace to itself.
         with no_syncing():
             unsynced = Gate(twin)
             gated(unsynced, "echo >> d2/f0")
-        with unsynced, Gate(small) as few, Gate(large) as many:
-            first = [gated(gate, "echo >> d2/f0") for gate in (few, many)]
-            for number in range(rounds):
-                for name, template in COMMANDS.items():
-                    command = template.format(round=number, file=number % 100)
-                    times[name, "disk"].append(bare(small, folder, command))
-                    times[name, "memory"].append(bare(small, "/dev/shm", command))
-                    with no_syncing():
-                        times[name, "unsynced"].append(gated(unsynced, command))
-                    times[name, "few"].append(gated(few, command))
-                    times[name, "many"].append(gated(many, command))
+        with unsynced, Gate(small) as few:
+            first = [gated(few, "echo >> d2/f0")]
+            for name, command in commands(rounds):
+                times[name, "disk"].append(bare(small, folder, command))
+                times[name, "memory"].append(bare(small, "/dev/shm", command))
+                with no_syncing():
+                    times[name, "unsynced"].append(gated(unsynced, command))
+                times[name, "few"].append(gated(few, command))
+        # The large project has rounds of its own. In one process, the small one would pay for freeing its index.
+        large = make_workspace(Path(folder, "large"), LARGE)
+        os.sync()
+        with Gate(small) as few, Gate(large) as many:
+            first.append(gated(many, "echo >> d2/f0"))
+            for name, command in commands(rounds):
+                times[name, "beside many"].append(gated(few, command))
+                times[name, "many"].append(gated(many, command))
     print(f"Medians of {rounds}. The first call of a conversation took {first[0]:.2f} s and {first[1]:.2f} s.\n")
     return {key: statistics.median(seconds) * 1000 for key, seconds in times.items()}
 
@@ -122,7 +132,7 @@ def meets_goals(medians: dict[tuple[str, str], float]) -> bool:
         goals.row(name, "bare", f"{unsynced:.2f}", f"{synced:.2f}", goal="2 with no syncing", met=unsynced <= 2)
         unsynced, synced = (medians[name, way] / medians[name, "memory"] for way in ("unsynced", "few"))
         goals.row(name, "bare, in memory", f"{unsynced:.2f}", f"{synced:.2f}")
-        growth = medians[name, "many"] / medians[name, "few"]
+        growth = medians[name, "many"] / medians[name, "beside many"]
         goals.row(f"{name}, among {LARGE:,}", f"among {SMALL:,}", "", f"{growth:.2f}", goal="1.5", met=growth <= 1.5)
     unsynced, synced = (medians[COMMIT, way] / medians[READ, way] for way in ("unsynced", "few"))
     goals.row(COMMIT, "a reading call", f"{unsynced:.2f}", f"{synced:.2f}", goal="4 with syncing", met=synced <= 4)
