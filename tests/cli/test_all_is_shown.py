@@ -132,3 +132,10 @@ def test_what_is_on_disk_or_was_never_recorded_is_not_shown_again(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "! git merge -q feat", "git merge --abort", commit.format("one"), commit.format("two"))
     assert rig_in(workspace, "diff", "--stat").stdout == "M src/f3  +2 -0\n"
+
+
+def test_a_committed_change_of_order_is_shown(workspace):
+    with Gate(project(workspace)) as gate:
+        passes(gate, "{ git show HEAD:src/f3 | tac; echo note; } > src/f3; git commit -qm turned src/f3")
+        passes(gate, "{ git show HEAD~1:src/f3; echo note; } > src/f3")
+    assert "only in git" in rig_in(workspace, "diff", "--stat").stdout

@@ -180,3 +180,14 @@ def test_an_undo_that_loses_nothing_is_not_stopped_and_saves_nothing(workspace):
     sh(workspace, "git branch -qd done")
     rig_in(workspace, "undo", "--all")
     assert sh(workspace, "git status -s") == "MM notes\n" and not (state_folder() / "kept").exists()
+
+
+@pytest.mark.parametrize("kind", ["branch", "tag"])
+def test_undoing_everything_strands_no_commit(workspace, kind):
+    repository(workspace, {"notes": "first\n"})
+    sh(workspace, f"git {kind} side $(git commit-tree -m mine -p HEAD HEAD:)")
+    with Gate(workspace) as gate:
+        passes(gate, "git merge -q side", "git branch next")
+    sh(workspace, f"git {kind} -d side")
+    rig_in(workspace, "undo", "--all", code=1)
+    sh(workspace, "git log --branches | grep mine")

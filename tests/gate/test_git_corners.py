@@ -138,3 +138,35 @@ def test_git_still_sees_a_change_of_line_ends(workspace):
     with Gate(workspace) as gate:
         passes(gate, "printf 'text\\r\\n' > file; touch -d '1 hour ago' file; echo more >> other; git add other")
     assert sh(workspace, "git diff --name-only") == "file\n"
+
+
+DROP = "git -c sequence.editor='sed -i s/^pick/drop/' rebase -qi main"
+WORK = "echo mine > work; git add work"
+MOVE_ON = "git switch -q main; echo on >> file; git commit -qam on; git switch -q feature"
+
+
+@pytest.mark.parametrize(
+    ("users_start", "command"),
+    [
+        (f"{WORK}; git commit -qm work; {MOVE_ON}", DROP),
+        pytest.param(f"{WORK}; git commit -qm work; {MOVE_ON}; git merge --no-edit main", DROP, marks=pytest.mark.more),
+        (
+            f"touch a; git add a; git commit -qm a; {MOVE_ON}; git merge --no-commit main; {WORK}; git commit -qm m",
+            "git rebase -qf main",
+        ),
+    ],
+    ids=["the only commit", "beside a merge", "in a merge"],
+)
+def test_a_rebase_that_leaves_the_users_work_out_asks(workspace, users_start, command):
+    repository(workspace, {"file": "text\n"})
+    sh(workspace, f"git switch -qc feature; {users_start}")
+    with Gate(workspace) as gate:
+        stops(gate, command, "git.history", "! git grep -q mine feature")
+
+
+def test_a_rebase_may_leave_out_commits_that_their_own_branch_keeps(workspace):
+    repository(workspace, {"file": "text\n"})
+    sh(workspace, f"git switch -qc base; touch b; git add b; git commit -qm b; git switch -qc feature; {WORK}")
+    sh(workspace, f"git commit -qm work; {MOVE_ON}")
+    with Gate(workspace) as gate:
+        passes(gate, "git rebase -q --onto main base")

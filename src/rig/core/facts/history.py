@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
@@ -159,14 +160,17 @@ class History:
                 break
             if _REWRITE.match(row.partition(" ")[2]):
                 # Any command can write that in a reflog. A branch that only went back has rewritten nothing.
-                return bool(self.only({new_tip}, {tip}, "-1")) and not self._leaves_commits_out(tip, new_tip)
+                is_amend = row.partition(" ")[2].startswith("commit (amend)")
+                has_gone_on = bool(self.only({new_tip}, {tip}, "-1"))
+                return has_gone_on and not self._leaves_commits_out(tip, new_tip, is_amend=is_amend)
         return False
 
-    def _leaves_commits_out(self, old_tip: str, new_tip: str) -> bool:
-        """Whether a rewrite of several commits keeps nothing of some of them. An amend may change its one at will."""
-        rewritten = [commit for commit in self.log({old_tip}, {new_tip}) if len(commit.parents) <= 1]
-        if len(rewritten) < 2:
+    def _leaves_commits_out(self, old_tip: str, new_tip: str, *, is_amend: bool) -> bool:
+        """Whether a rewrite keeps nothing of a commit that no other ref has. An amend may change its one at will."""
+        commits = self.log({old_tip}, self.after.named | {new_tip})
+        if is_amend and len(commits) == 1:
             return False
+        rewritten = [replace(commit, differences=self._own_differences(commit)) for commit in commits]
         old, new = self.git.tree(old_tip, after=False), self.git.tree(new_tip, after=True)
         first = {each.name: each.old for commit in rewritten for each in commit.differences}
 
@@ -174,6 +178,14 @@ class History:
             return new.get(name) == first[name] != old.get(name)
 
         return any(each.differences and all(is_taken_back(d.name) for d in each.differences) for each in rewritten)
+
+    def _own_differences(self, commit: Commit) -> list[Difference]:
+        """Of a merge, only what it has from neither side."""
+        found = commit.differences
+        for other in commit.parents[1:]:
+            names = {each.name for each in self.git.differences(other, commit.id)}
+            found = [each for each in found if each.name in names]
+        return found
 
     def made_by_rig(self, earlier: Mapping[str, bool]) -> dict[str, bool]:
         """The commits to remember as rig's, each with whether rig may drop it again."""
@@ -224,13 +236,13 @@ class History:
                 yield ref, old, new
 
     def builds_on(self, ref: str) -> list[dict[str, str]]:
-        """For each old commit that a ref newly reaches, the branches that had it, with their tips."""
+        """For each old commit that a ref newly reaches, the refs that had it, with their tips."""
         reached = self.reached_through_new([self.after.refs[ref]] if ref in self.after.refs else [])
         found = []
         for commit in sorted((reached & self.before.named) - {self.before.refs.get(ref)})[:_MAX_HOLDERS]:
             listing = ("for-each-ref", f"--count={_MAX_HOLDERS}", "--format=%(refname)", "--contains", commit)
             names = self.git.lines(*listing, "refs/heads", "refs/remotes", after=False)
-            holders = {name: self.before.refs[name] for name in names if name in self.before.refs}
+            holders = {name: tip for name, tip in self.before.refs.items() if name in names or tip == commit}
             if holders and ref not in holders:
                 found.append(holders)
         return found

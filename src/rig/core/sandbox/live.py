@@ -99,14 +99,17 @@ class LiveDraft:
         done = []
         with _View(self._view) as view:
             for path in sorted(paths):
-                self._layer.relock()
                 status = self._layer.status(path)
+                # The view and the layer have the same folders, so only one of them may have any opened up.
+                self._layer.relock()
                 if status and not stat.S_ISDIR(status.st_mode) and _stamp(status) != self._settled.get(path):
                     continue
                 with contextlib.suppress(OSError):
                     _show(view, path, real, stand_ins.get(path), announce=path not in quiet)
                     done.append(path)
+                view.relock()
                 self._settle(path)
+        self._layer.relock()
         return done
 
     def _settle(self, path: str) -> None:
@@ -149,7 +152,8 @@ def _show(view: Files, path: str, real: Files, stand_in: bytes | None, *, announ
         return
     folder, name = view.at(path, write=True)
     if stat.S_ISDIR(wanted.st_mode) and not stays:
-        os.mkdir(name, stat.S_IMODE(wanted.st_mode), dir_fd=folder)
+        entry = real.describe(path)  # It has the folder's own mode, even while that is opened up to be read.
+        os.mkdir(name, entry.mode if entry else stat.S_IMODE(wanted.st_mode), dir_fd=folder)
     elif stat.S_ISLNK(wanted.st_mode):
         real_folder, _ = real.at(path)
         os.symlink(os.readlink(name, dir_fd=real_folder), name, dir_fd=folder)

@@ -167,7 +167,9 @@ class Diff:
         rows = []
         for change in self._with_moves_once():
             rows.append((f"R {move}", "moved") if (move := self._move(change)) else self._stat_row(change))
-        rows += [self._stat_row(each.change) for each in self._in_git]
+        for each in self._in_git:
+            name, size = self._stat_row(each.change)
+            rows.append((name, f"{size}, only in git"))
         for root, group in self._summaries.items():
             rows.append((f"{_letter(group)} {self._name(root)}/", f"rebuildable, {len(group)} paths"))
         width = min(max((len(name) for name, _ in rows), default=0), 60)

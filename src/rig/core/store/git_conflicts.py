@@ -70,7 +70,7 @@ class GitConflicts:
         if any(self._entry_at(folder + name) for name in holders) or any(name in holders for _, name in packed):
             return False
         loose = (path for path in self._real.walk(f"{folder}refs") if path not in changed)
-        tips = {os.fsdecode(self._real.read(path, 100)).strip() for path in loose} | {tip for tip, _ in packed}
+        tips = {os.fsdecode(self._text(path)).strip() for path in loose} | {tip for tip, _ in packed}
         return tips.isdisjoint(holders.values())
 
     def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:

@@ -40,12 +40,13 @@ def _content(entry: Entry | None) -> str:
 
 
 def _is_part_of(change: Change, final: Entry | None, lines: Lines) -> bool:
-    """Whether the final text has the lines that the change adds, and lacks those that it removes."""
+    """Whether the final file has the change's mode, order and new lines, and none that it removes."""
     old, new, now = (lines(change.path, entry) for entry in (change.before, change.after, final))
-    if old is None or new is None or now is None:
+    if old is None or new is None or now is None or (change.after and final and change.after.mode != final.mode):
         return False
     had, has, ends_with = Counter(old), Counter(new), Counter(now)
-    if had == has:
-        return False  # It only puts lines in another order.
+    in_both_once = {line for line in has if has[line] == ends_with[line] == 1}
+    if [line for line in new if line in in_both_once] != [line for line in now if line in in_both_once]:
+        return False
     keeps_added = all(ends_with[line] >= has[line] for line in has - had)
     return keeps_added and all(ends_with[line] <= has[line] for line in had - has)

@@ -63,6 +63,7 @@ def stage_content(real: Files, steps: list[Change], source: ContentSource, set_i
     _sync_each(real, moved)
     if not sync_each:
         _sync_disks(real, {parent(path) for path in staged})
+    real.relock()  # A folder that was opened up under its temporary name could not be found again under its own.
     return staged
 
 
