@@ -122,6 +122,63 @@ def test_keep_edited_saves_the_text_that_it_cannot_put_back(workspace, start_in,
     assert str(copy.parent.parent) in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(
+    ("users_start", "commands", "users_end"),
+    [
+        ("true", ["git commit -qam work"], "true"),
+        ("true", ["git add notes"], "true"),
+        ("true", ["git switch -qc side; git commit -qam work; git tag done"], "true"),
+        ("git add notes", ["git commit -qm work"], "git add notes"),
+        ("git add notes", ["git commit -qm work; git tag done"], "git add notes"),
+        ("true", ["git add notes", "git commit -qm work"], "git add notes"),
+    ],
+    ids=["commit", "add", "branch", "staged by the user", "staged and tagged", "staged by rig"],
+)
+def test_an_undo_saves_the_text_that_only_git_still_had(workspace, users_start, commands, users_end):
+    repository(workspace, {"notes": "first\n"})
+    write(workspace, {"notes": MINE})
+    blob = sh(workspace, "git hash-object notes").strip()
+    sh(workspace, users_start)
+    with Gate(workspace) as gate:
+        passes(gate, *commands)
+    write(workspace, {"notes": "edited again\n"})
+    sh(workspace, users_end)
+    done = rig_in(workspace, "undo")
+    sh(workspace, f"{PRUNE}; ! git cat-file -e {blob}")
+    [copy] = kept("notes")
+    assert copy.read_text() == MINE
+    assert str(copy.parent) in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("commands", "users_end"),
+    [
+        (["git commit -qam work", "echo more >> notes", "git mv notes moved; git commit -qam more"], "true"),
+        (["git add notes", "git commit -qm work", "git commit -q --allow-empty -m more"], "git status"),
+    ],
+)
+def test_undoing_commits_of_text_that_the_file_gets_back_saves_nothing(workspace, commands, users_end):
+    repository(workspace, {"notes": "first\n"})
+    write(workspace, {"notes": MINE})
+    with Gate(workspace) as gate:
+        passes(gate, *commands)
+    sh(workspace, users_end)
+    rig_in(workspace, "undo", "--all")
+    assert (workspace / "notes").read_text() == MINE and not (state_folder() / "kept").exists()
+
+
+def test_an_undo_leaves_staged_text_that_git_has_packed_since(workspace):
+    repository(workspace, {"notes": "first\n"})
+    write(workspace, {"notes": MINE})
+    with Gate(workspace) as gate:
+        passes(gate, "git add notes; echo x > made")
+    write(workspace, {"notes": "edited again\n"})
+    sh(workspace, "git gc -q")
+    rig_in(workspace, "undo", code=1)
+    rig_in(workspace, "undo", "--keep-edited")
+    assert sh(workspace, "git show :notes") == MINE and not (workspace / "made").exists()
+
+
 def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
     repository(workspace, {"committed": "git has this\n"})
     write(workspace, {"sub/notes": MINE})

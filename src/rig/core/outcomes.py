@@ -50,6 +50,7 @@ def judged(facts: Facts, verdicts: list[Verdict], *, is_of_job: bool) -> Judged:
         only_copies=only_copies,
         committed_copies=[OnlyCopy(path, blob) for path, blob in facts.committed_copies.items()],
         borrowed=[OnlyCopy(path, blob) for path, blob in facts.borrowed.items()],
+        given_to_git=[OnlyCopy(path, blob) for path, blob in facts.git.given_to_git.items()],
         removals=len(facts.losses.counted()),
         learned=facts.learned,
     )

@@ -93,21 +93,30 @@ class Owners:
 
     def staged_by_user(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
         """Of the paths and blob ids in an index, those that neither rig staged nor the baseline has."""
-        new = {path: blob for path, blob in entries if path not in self.baseline or self.baseline[path].id != blob}
+        new = self._not_in_baseline(entries)
         rigs = self._ledger.staged_by_rig(new.values())
         return {path: blob for path, blob in new.items() if blob not in rigs}
 
-    def work_taken_into_index(self, leaving: Mapping[str, str], coming: Mapping[str, str]) -> list[str]:
-        """The newly staged files that hold uncommitted work of the user's. Both arguments map paths to blob ids."""
-        staged_earlier, found = self._ledger.staged_by_rig(leaving.values()), []
+    def work_in_index(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """Of the paths and blob ids in an index, those that may hold work of the user's, whoever staged them."""
+        new = self._not_in_baseline(entries)
+        not_theirs = {path for path, row in self._ledger.origins(new).items() if row.owner != "other"}
+        return {path: blob for path, blob in new.items() if path not in not_theirs} | self.staged_by_user(new.items())
+
+    def _not_in_baseline(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
+        return {path: blob for path, blob in entries if path not in self.baseline or self.baseline[path].id != blob}
+
+    def work_taken_into_index(self, leaving: Mapping[str, str], coming: Mapping[str, str]) -> dict[str, str]:
+        """The newly staged files that hold uncommitted work of the user's. Each mapping is from paths to blob ids."""
+        staged_earlier, found = self._ledger.staged_by_rig(leaving.values()), {}
         for path, blob in coming.items():
             before, after = (self._sides.entry(path, after=after) for after in (False, True))
             if not (before and after and is_file(before) and is_file(after)) or leaving.get(path) in staged_earlier:
                 continue
             is_users = self.of(path, before).owner == "other"
             if is_users and blob in plain_ids(self._sides.files(path, after=True), path, after):
-                found.append(path)
-        return sorted(found)
+                found[path] = blob
+        return found
 
     def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
         """Whether every line comes from the two commits of a merge or a pick that has stopped at a conflict."""

@@ -25,8 +25,9 @@ class PlainWork(Struct, frozen=True):
     taken_from_disk: list[Taken]
     commit: str = ""
     events: list[str] = []
-    # The files with uncommitted work of the user's that it stages.
-    users_work: list[str] = []
+    # The uncommitted work of the user's that it stages, and that which it commits from the index. Both are by path.
+    users_work: dict[str, str] = {}
+    work_from_index: dict[str, str] = {}
 
 
 def plain_work(
@@ -67,7 +68,8 @@ def plain_work(
     if edited.isdisjoint({branch, *logs}):
         return PlainWork(staged, taken, users_work=users_work)
 
-    for path, blob in owners.staged_by_user((e.path, e.id.hex()) for e in had).items():
+    from_index = owners.work_in_index((entry.path, entry.id.hex()) for entry in had)
+    for path, blob in owners.staged_by_user(from_index.items()).items():
         if not (on_disk := sides.entry(path, after=False)) or on_disk.content != blob:
             return None  # The commit takes text that only the index had.
 
@@ -96,7 +98,9 @@ def plain_work(
             return None
     subject = found[3].decode(errors="replace")
     events = [f"new commit {commit[:10]} {subject}", f"{branch} moves to {commit[:10]}"]
-    return PlainWork(staged, taken, commit, events, users_work)
+    return PlainWork(
+        staged, taken, commit, events, users_work, {p: b for p, b in from_index.items() if p not in old_ids}
+    )
 
 
 def _is_as_on_disk(leaving: set[IndexEntry], coming: set[IndexEntry], sides: Sides, is_watched: IsWatched) -> bool:

@@ -67,6 +67,8 @@ class GitFacts(Struct, frozen=True):
     taken_from_disk: list[Taken] = []
     # For undo: by branch, the branches that had each old commit which it newly reaches, with their tips.
     builds_on: dict[str, list[dict[str, str]]] = {}
+    # Also for undo: by path, the blob id of the user's uncommitted work that it stages or commits.
+    given_to_git: dict[str, str] = {}
 
 
 class Losses(Struct, frozen=True):

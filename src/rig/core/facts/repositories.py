@@ -12,7 +12,7 @@ from rig.core.facts.history import History
 from rig.core.facts.only_in_git import OnlyInGit
 from rig.core.facts.owners import Owners
 from rig.core.facts.plain_commit import plain_work
-from rig.core.facts.recorded import IsWatched, Recording, Unseen, is_link
+from rig.core.facts.recorded import IsWatched, Recording, Staged, Unseen, is_link
 from rig.core.facts.records import GitFacts, Recorded
 from rig.core.facts.shelves import Shelves
 from rig.core.facts.sources import Remembered, Sides
@@ -131,14 +131,16 @@ class Repositories:
             self.staged |= work.staged
             self.facts.taken_from_disk.extend(work.taken_from_disk)
             self.facts.events.extend(work.events)
-            self._tell_of_users_work(work.users_work, is_committed=bool(work.commit))
+            self._note_users_work(work.users_work, is_committed=bool(work.commit))
+            self.facts.given_to_git.update(work.work_from_index)
             if work.commit:
                 self.commits[work.commit] = True
         return work is not None
 
-    def _tell_of_users_work(self, paths: list[str], *, is_committed: bool) -> None:
+    def _note_users_work(self, work: dict[str, str], *, is_committed: bool) -> None:
         """`git add -A` takes files that did not change, and so are in no diff. The user may not want those pushed."""
-        if paths:
+        self.facts.given_to_git.update(work)
+        if paths := sorted(work):
             more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
             verb = "commits" if is_committed else "stages"
             self.facts.events.append(f"it {verb} your own uncommitted work in {', '.join(paths[:_MAX_NAMED])}{more}")
@@ -227,7 +229,12 @@ class Repositories:
                 name: new.version.id for name, (old, new) in changes if new.version and new.version != old.version
             }
             users_work = self._owners.work_taken_into_index(leaving, coming)
-            self._tell_of_users_work(users_work, is_committed=bool(recording.history.new))
+            self._note_users_work(users_work, is_committed=bool(recording.history.new))
+            committed = {(d.name, d.new) for commit in recording.history.new.values() for d in commit.differences}
+            from_index = (
+                (name, new.id) for name, new in committed if new and recording.index_before.get(name) == Staged((new,))
+            )
+            facts.given_to_git.update(self._owners.work_in_index(from_index))
         if arriving := {version.id for _, new in recording.index_changes.values() for version in new.versions}:
             # What the user has staged does not become rig's by being staged under another name too.
             had = ((name, version.id) for name, each in recording.index_before.items() for version in each.versions)

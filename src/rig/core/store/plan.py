@@ -35,20 +35,20 @@ class Planner:
     def __init__(self, real: Files, blobs: Blobs) -> None:
         self._real, self._blobs = real, blobs
         self._expected: dict[str, Entry | None] = {}
-        self._git = GitConflicts(real, blobs, self._entry, self._expected)
+        self._git = GitConflicts(real, blobs, self.entry, self._expected)
 
     def forward(self, change_set: ChangeSet) -> Plan:
         return self.plan(change_set, change_set.changes, change_set.clashes)
 
-    def backward(self, change_set: ChangeSet) -> Plan:
-        changes, in_the_way = change_set.changes, self._git.of_undo(change_set)
+    def backward(self, change_set: ChangeSet, must_stay: list[str]) -> Plan:
+        changes, in_the_way = change_set.changes, must_stay + self._git.of_undo(change_set)
         wanted = {change.path: change for change in reversal(change_set, changes)}
         # A repository that the change set made goes as a whole, unless the user has put something in it.
         for made in (c.path for c in changes if change_set.git.get(c.path) == "" and not c.before):
             for path in self._walk(made):
                 if path.startswith(f"{made}/objects/"):
-                    wanted[path] = Change(path, self._entry(path), None)
-                elif path not in wanted and is_leaf(self._entry(path)):
+                    wanted[path] = Change(path, self.entry(path), None)
+                elif path not in wanted and is_leaf(self.entry(path)):
                     in_the_way.append(path)
         return self.plan(change_set, list(wanted.values()), in_the_way)
 
@@ -81,7 +81,8 @@ class Planner:
             sorted(edited, key=lambda path: (path not in really_edited, path)),
         )
 
-    def _entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> Entry | None:
+        """What is at a path once the plans so far are carried out."""
         if path not in self._expected:
             self._expected[path] = self._real.describe(path)
         return self._expected[path]
@@ -89,16 +90,16 @@ class Planner:
     def _children(self, folder: str) -> list[str]:
         paths = set(self._real.children(folder) if self._real.is_folder(folder) else ())
         paths |= {path for path in self._expected if path != folder and parent(path) == folder}
-        return sorted(filter(self._entry, paths))
+        return sorted(filter(self.entry, paths))
 
     def _walk(self, top: str) -> Iterator[str]:
         paths = {*self._real.walk(top), *(path for path in self._expected if path.startswith(f"{top}/"))}
-        return filter(self._entry, sorted(paths))
+        return filter(self.entry, sorted(paths))
 
     def _from_now(self, change: Change, interrupted: bool) -> Change | None:
         """The step from what is there now, or None if that is somebody's edit."""
         path, before, after = change.path, change.before, change.after
-        now = self._entry(path)
+        now = self.entry(path)
         stay, go_on = Change(path, now, now), Change(path, now, after)
         if after and after.kind == "special":  # A socket or a device cannot be made again.
             return self._from_now(Change(path, before, None), interrupted)
@@ -129,16 +130,16 @@ class Planner:
             for ending, start in _SIDE_FILES.items():
                 side, main = path + ending, path.removesuffix(ending)
                 if is_file(step.before) and side not in steps and self._real.read(side, len(start)) == start:
-                    if self._entry(side):
+                    if self.entry(side):
                         found.add(path)
-                elif main != path and main not in steps and (entry := self._entry(main)):
+                elif main != path and main not in steps and (entry := self.entry(main)):
                     was_written = main in wanted or entry.mtime > change_set.time * 1e9
                     if was_written and self._real.read(main, 6) == b"SQLite":
                         found.add(path)
         return found | ({path + ending for path in found for ending in _SIDE_FILES} & steps.keys())
 
     def _is_worth_stopping_for(self, change_set: ChangeSet, path: str, change: Change | None) -> bool:
-        if change and change.after and change.edits and change_set.is_git_object(path) and not self._entry(path):
+        if change and change.after and change.edits and change_set.is_git_object(path) and not self.entry(path):
             return True  # A ref may need this object.
         return not change_set.is_minor(path) and (not change or change.matters)
 
@@ -158,7 +159,7 @@ class Planner:
             if before == after:
                 continue
             above = parent(path)
-            lacks_folder = not before and not is_folder(steps[above].after if above in steps else self._entry(above))
+            lacks_folder = not before and not is_folder(steps[above].after if above in steps else self.entry(above))
             is_in_the_way = (
                 is_folder(before)
                 and is_leaf(after)

@@ -66,6 +66,8 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     committed_copies: list[OnlyCopy] = []
     # The text that it takes from a stash or a branch. After an undo, that is an only copy if the user drops those.
     borrowed: list[OnlyCopy] = []
+    # The uncommitted text that it stages or commits. That is an only copy once the user has changed the file.
+    given_to_git: list[OnlyCopy] = []
     # How many restorable files it removes, and the change set that began the count to which it added them.
     removals: int = 0
     counted_in: str = ""

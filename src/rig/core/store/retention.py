@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rig.core.basics import disk
@@ -133,18 +133,20 @@ class Retention:
                         os.unlink(f"{above}/{name}")
 
     def save_copies(self, set_id: str, copies: Iterable[OnlyCopy], why: str) -> None:
+        stored = [copy for copy in copies if self._blobs.present([copy.content])]
+        self.save_texts(set_id, {copy.path: self._blobs.blocks(copy.content) for copy in stored}, why)
+
+    def save_texts(self, name: str, texts: Mapping[str, Iterable[bytes]], why: str) -> None:
         """Write the user's text out as plain files, which only the user removes."""
-        folder, saved = self._state / "kept" / set_id, []
-        for copy in copies:
-            if not self._blobs.present([copy.content]):
-                continue
-            file = folder / copy.path.replace("../", "")
+        folder, saved = self._state / "kept" / name, []
+        for path, blocks in texts.items():
+            file = folder / path.replace("../", "")
             private_folder(file.parent)
             with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as opened:
-                opened.writelines(self._blobs.blocks(copy.content))
+                opened.writelines(blocks)
             saved.append(file)
-        for path in {*saved, *(above for file in saved for above in file.parents if above.is_relative_to(self._state))}:
-            disk.sync_path(path)
+        for each in {*saved, *(above for file in saved for above in file.parents if above.is_relative_to(self._state))}:
+            disk.sync_path(each)
         if saved:
             what = str(saved[0].relative_to(folder)) if len(saved) == 1 else f"{len(saved)} files"
             self._tell(f"A change to {what} {why} is saved in {folder}")

@@ -24,6 +24,7 @@ from rig.core.store import lock, transition
 from rig.core.store.blobs import Blobs
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
 from rig.core.store.database import FILE_NAME, Database
+from rig.core.store.given_to_git import GivenToGit
 from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner, reversal
 from rig.core.store.records import MAX_SHOWN, ChangeSet, OnlyCopy, State
@@ -129,13 +130,19 @@ class Store:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
         with self._explained(), Files(self._repository.top) as real:
             planner = Planner(real, self.blobs)
-            plans = [planner.backward(change_set) for change_set in change_sets]
+            plans, only_in_git = [], {}
+            for change_set in change_sets:
+                given = GivenToGit(change_set, self._repository, real, planner.entry)
+                plans.append(planner.backward(change_set, given.in_the_way()))
+                only_in_git[change_set.id] = given.left_nowhere(plans[-1], self.blobs)
             pairs = list(zip(change_sets, plans, strict=True))
             edited = [path for change_set, plan in pairs if change_set.is_noticeable() for path in plan.edited]
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
             self._check(real, steps, [] if keep_edited else list(dict.fromkeys(edited)))
             announce()
             self._save_what_stays_replaced(pairs, steps, real)
+            for set_id, texts in only_in_git.items():
+                self.retention.save_texts(f"{set_id}-git", texts, "leaves git with this undo. Your text in it")
             undone = [_as_undone(change_set, plan) for change_set, plan in reversed(pairs)]
             self._begin_and_carry_out(Unfinished("undoing", undone), real, steps)
         return plans
