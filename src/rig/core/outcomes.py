@@ -43,6 +43,7 @@ def judged(facts: Facts, verdicts: list[Verdict], *, is_of_job: bool) -> Judged:
         git_events=facts.git.events,
         git_changes=facts.git.changes,
         git_takes=facts.git.taken_from_disk,
+        switched_between=facts.git.switched_between,
         builds_on=facts.git.builds_on,
         rebuildable=facts.rebuildable,
         caches=facts.caches,

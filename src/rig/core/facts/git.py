@@ -33,6 +33,16 @@ class Difference(Struct, frozen=True):
     new: Version | None
 
 
+class Commit(Struct, frozen=True):
+    id: str
+    parents: list[str]
+    # Its author's date.
+    written: str
+    subject: str
+    # From its first parent.
+    differences: list[Difference]
+
+
 # Each name in a commit, with its version.
 Tree = dict[str, Version]
 

@@ -1,16 +1,17 @@
 """What a change set does to a repository's commits."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import cached_property
-
-from msgspec import Struct
-from msgspec.structs import replace
+from functools import cache, cached_property
+from itertools import chain, pairwise, takewhile
+from typing import NamedTuple
 
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
-from rig.core.facts.git import Difference, Git, read_difference
+from rig.core.facts.git import Commit, Difference, Git, read_difference
+from rig.core.facts.rewrites import Replays, Rewrite
 from rig.core.facts.sources import Sides
 
 _REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)|rewritten during rebase")
@@ -19,12 +20,15 @@ _MAX_COMMITS, _MAX_HOLDERS = 100_000, 20
 _LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
 
 
-class Commit(Struct, frozen=True):
-    id: str
-    parents: list[str]
-    subject: str
-    # From its first parent.
-    differences: list[Difference]
+class _Move(NamedTuple):
+    """An entry in a reflog."""
+
+    commit: str
+    why: str
+
+    @property
+    def is_amend(self) -> bool:
+        return self.why.startswith("commit (amend)")
 
 
 class Tips:
@@ -34,6 +38,7 @@ class Tips:
         rows = git.lines("show-ref", "--head", after=after, fine=(0, 1)) if exists else []
         self.refs = {ref: commit for commit, _, ref in (row.partition(" ") for row in rows)}
         self.head = self.refs.pop("HEAD", "")
+        self.branch = os.fsdecode(sides.read(child(git.folder, "HEAD"), after=after)).strip().removeprefix("ref: ")
         rebases = (child(git.folder, f"{folder}/orig-head") for folder in ("rebase-merge", "rebase-apply"))
         self.is_rebasing = any(sides.exists(path, after=after) for path in rebases)
         # While a rebase or a merge waits at a conflict, `--autostash` keeps the user's edits in one of these.
@@ -70,15 +75,21 @@ class History:
         if not wanted - apart_from:
             return []
         given = [*wanted - apart_from, *(f"^{commit}" for commit in apart_from)]
-        options = ["--format=%H %P\t%s", "--diff-merges=first-parent", "--full-history", f"-{_MAX_COMMITS}", "--stdin"]
+        options = [
+            "--format=%H %P\t%at\t%s",
+            "--diff-merges=first-parent",
+            "--full-history",
+            f"-{_MAX_COMMITS}",
+            "--stdin",
+        ]
         fields = iter(self._ask(*_LOG.split(), *options, "--", *names, given=given, end="\0"))
         commits: list[Commit] = []
         for text in fields:
             if text.lstrip("\n").startswith(":"):
                 commits[-1].differences.append(read_difference(text, next(fields)))
             else:
-                ids, _, subject = text.partition("\t")
-                commits.append(Commit(ids.split()[0], ids.split()[1:], subject, []))
+                ids, written, subject = text.split("\t", 2)
+                commits.append(Commit(ids.split()[0], ids.split()[1:], written, subject, []))
         if len(commits) == _MAX_COMMITS:
             raise GitError("too many commits to keep track of")
         return commits
@@ -136,8 +147,12 @@ class History:
         """Commits that nothing reaches any more, and those that left every ref other than by amend or rebase."""
         kept = self.reached_through_new(self.after.named)
         moved = {ref: tip for ref, tip in self.before.refs.items() if tip not in kept}
-        given_up = {tip for ref, tip in moved.items() if not self._was_rewritten(ref, tip)}
-        lost = self.before.stashes - self.after.held
+        given_up, lost = set(), self.before.stashes - self.after.held
+        for ref, tip in moved.items():
+            if (left_out := self._left_out_by_rewrite(ref, tip)) is None:
+                given_up.add(tip)
+            else:
+                lost |= left_out
         lost |= {*self.only(given_up, self.after.named), *self.only(self.before.all, self.after.all)}
         return lost - applied_stashes
 
@@ -147,37 +162,43 @@ class History:
         if not old or old in self.before.named or self.before.is_rebasing or self.after.is_rebasing:
             return []
         left = self.only({old}, keepers | self.before.named)
-        return [] if not left or self._was_rewritten("HEAD", old) else left
+        left_out = self._left_out_by_rewrite("HEAD", old) if left else None
+        return left if left_out is None else sorted(left_out)
 
-    def _was_rewritten(self, ref: str, tip: str) -> bool:
-        if ref.startswith("refs/remotes/"):
-            return True
-        new_tip = self.after.head if ref == "HEAD" else self.after.refs.get(ref)
-        if not new_tip or not ref.startswith(("refs/heads/", "HEAD")):
-            return False
-        for row in self._ask("log", "-g", "--max-count=200", "--format=%H %gs", ref, "--"):
-            if row.startswith(tip):
-                break
-            if _REWRITE.match(row.partition(" ")[2]):
-                # Any command can write that in a reflog. A branch that only went back has rewritten nothing.
-                is_amend = row.partition(" ")[2].startswith("commit (amend)")
-                has_gone_on = bool(self.only({new_tip}, {tip}, "-1"))
-                return has_gone_on and not self._leaves_commits_out(tip, new_tip, is_amend=is_amend)
-        return False
+    def _left_out_by_rewrite(self, ref: str, tip: str) -> set[str] | None:
+        """None if there was no amend or rebase. Any command can write in a reflog, so that only says where to look."""
+        if not ref.startswith(("refs/heads/", "HEAD")):
+            return set() if ref.startswith("refs/remotes/") else None
+        final_tip = self.after.head if ref == "HEAD" else self.after.refs.get(ref)
+        if not (found := self._last_rewrite(ref, tip) if final_tip else self._rewrite_of_gone(ref, tip)):
+            return None
+        # The call may have gone on from the rewrite. If it went back, what counts is where the branch ends.
+        is_kept = found.commit == final_tip or not self.only({found.commit}, self.after.named, "-1")
+        new_tip = found.commit if is_kept else final_tip
+        if not new_tip or not self.only({new_tip}, {tip}, "-1"):
+            return None  # A branch that only went back has rewritten nothing.
+        commits = self.log({tip}, self.after.named | {new_tip})
+        if found.is_amend and len(commits) == 1:
+            return set()  # An amend may change its one commit at will.
+        replays, rewrite = Replays(self.log({new_tip}, {tip})), Rewrite(self.git, tip, new_tip)
+        not_replayed = (commit for commit in commits if not replays.of(commit))
+        return {commit.id for commit in not_replayed if any(map(rewrite.loses, self._own_differences(commit)))}
 
-    def _leaves_commits_out(self, old_tip: str, new_tip: str, *, is_amend: bool) -> bool:
-        """Whether a rewrite keeps nothing of a commit that no other ref has. An amend may change its one at will."""
-        commits = self.log({old_tip}, self.after.named | {new_tip})
-        if is_amend and len(commits) == 1:
-            return False
-        rewritten = [replace(commit, differences=self._own_differences(commit)) for commit in commits]
-        old, new = self.git.tree(old_tip, after=False), self.git.tree(new_tip, after=True)
-        first = {each.name: each.old for commit in rewritten for each in commit.differences}
+    def _reflog(self, ref: str) -> list[_Move]:
+        rows = self._ask("log", "-g", "--max-count=200", "--format=%H %gs", ref, "--")
+        return [_Move(commit, why) for commit, _, why in (row.partition(" ") for row in rows)]
 
-        def is_taken_back(name: str) -> bool:
-            return new.get(name) == first[name] != old.get(name)
+    def _last_rewrite(self, ref: str, tip: str) -> _Move | None:
+        since = takewhile(lambda move: move.commit != tip, self._reflog(ref))
+        return next((move for move in since if _REWRITE.match(move.why)), None)
 
-        return any(each.differences and all(is_taken_back(d.name) for d in each.differences) for each in rewritten)
+    def _rewrite_of_gone(self, ref: str, tip: str) -> _Move | None:
+        """A branch that is merged and deleted, or renamed, takes its reflog along. HEAD's tells of it too."""
+        for move, earlier in pairwise(self._reflog("HEAD") if self.after.head else []):
+            is_of_it = (move.is_amend and earlier.commit == tip) or move.why.endswith(f"(finish): returning to {ref}")
+            if is_of_it and move.commit in self.new:
+                return move
+        return None
 
     def _own_differences(self, commit: Commit) -> list[Difference]:
         """Of a merge, only what it has from neither side."""
@@ -190,13 +211,18 @@ class History:
     def made_by_rig(self, earlier: Mapping[str, bool]) -> dict[str, bool]:
         """The commits to remember as rig's, each with whether rig may drop it again."""
         made = dict.fromkeys(self.new, True)
-        off_branches = self.only(self.before.named, self.after.named)
-        if not all(earlier.get(commit) for commit in off_branches):
-            # A commit that stands in for one of the user's, after an amend or a rebase, is not rig's to drop.
-            # A rebase that stopped at a conflict made some of them in an earlier call.
-            for commit in self.only(self.after.named, self.before.named, f"-{_MAX_COMMITS}"):
-                if commit in made or earlier.get(commit):
-                    made[commit] = False
+        users = {commit for commit in self.only(self.before.named, self.after.named) if not earlier.get(commit)}
+        if not users:
+            return made
+        # A commit that stands in for one of the user's, after an amend or a rebase, is not rig's to drop.
+        # A rebase that stopped at a conflict made some of them in an earlier call.
+        new = self.log(self.after.named, self.before.named)
+        replays = Replays(new)
+        stand_ins = [replays.of(old) for old in self.log(users, self.after.named) if old.id in users]
+        # If one of theirs was squashed or reworded, any new commit may hold its work.
+        for commit in chain.from_iterable(stand_ins) if all(stand_ins) else new:
+            if commit.id in made or earlier.get(commit.id):
+                made[commit.id] = False
         return made
 
     def removed_by_switch(self, names: set[str], rigs: set[str], pending: set[str]) -> set[str]:
@@ -235,17 +261,32 @@ class History:
             if self.only({old}, {new}, "-1") and self.only({new}, {old}, "-1"):
                 yield ref, old, new
 
-    def builds_on(self, ref: str) -> list[dict[str, str]]:
-        """For each old commit that a ref newly reaches, the refs that had it, with their tips."""
-        reached = self.reached_through_new([self.after.refs[ref]] if ref in self.after.refs else [])
-        found = []
-        for commit in sorted((reached & self.before.named) - {self.before.refs.get(ref)})[:_MAX_HOLDERS]:
-            listing = ("for-each-ref", f"--count={_MAX_HOLDERS}", "--format=%(refname)", "--contains", commit)
-            names = self.git.lines(*listing, "refs/heads", "refs/remotes", after=False)
-            holders = {name: tip for name, tip in self.before.refs.items() if name in names or tip == commit}
-            if holders and ref not in holders:
-                found.append(holders)
+    def builds_on(self) -> dict[str, list[dict[str, str]]]:
+        """By branch or tag: for each old commit that it newly reaches, the refs that had it, with their tips."""
+        changed = [ref for ref in self.changed_refs() if ref in self.after.refs]
+        tips = {ref: self.after.refs[ref] for ref in changed if ref.startswith("refs/heads/")}
+        if tags := [ref for ref in changed if ref.startswith("refs/tags/")][:_MAX_HOLDERS]:
+            peeled = self._ask("cat-file", "--batch-check=%(objectname)", given=(f"{tag}^{{commit}}" for tag in tags))
+            tips |= {tag: commit for tag, commit in zip(tags, peeled, strict=True) if commit.isalnum()}
+        holders_of, found = cache(self._holders), {}
+        for ref, tip in tips.items():
+            old = self.reached_through_new([tip]) - self.new.keys() - {self.before.refs.get(ref, "")}
+            holders = map(holders_of, sorted(old)[:_MAX_HOLDERS])
+            found[ref] = [each for each in holders if each and ref not in each]
         return found
+
+    def _holders(self, commit: str) -> dict[str, str]:
+        listing = ("for-each-ref", f"--count={_MAX_HOLDERS}", "--format=%(refname)", "--contains", commit)
+        names = self.git.lines(*listing, "refs/heads", "refs/remotes", after=False)
+        return {name: tip for name, tip in self.before.refs.items() if name in names or tip == commit}
+
+    def switched_between(self) -> list[tuple[str, str]]:
+        """The branches that HEAD leaves and goes to, each with its tip, unless that changes as well."""
+        branches = {self.before.branch, self.after.branch}
+        unchanged = (
+            ref for ref in branches & self.before.refs.keys() if self.before.refs[ref] == self.after.refs.get(ref)
+        )
+        return [(ref, self.before.refs[ref]) for ref in unchanged] if len(branches) > 1 else []
 
     def events(self) -> list[str]:
         """What happened to commits and refs, for a person to read."""

@@ -61,6 +61,7 @@ class UsersFiles:
                 origin = self.origins[path]
                 if kept := edits.kept_by_users_refs(path, origin, self._rigs) or edits.kept_by_stash(path, origin):
                     self._shelve(path, kept, edits)
+        self.shelved |= wiping.shelved
         self._follow_switch(edits)
         self._follow_arrivals(edits)
         for shelves in self._repositories.shelves:

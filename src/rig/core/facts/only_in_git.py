@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from rig.core.basics.changes import Change, Entry, GitChange, Taken
-from rig.core.facts.git import LINK, Difference, Version
-from rig.core.facts.history import Commit
+from rig.core.facts.git import LINK, Commit, Difference, Version
 from rig.core.facts.recorded import INDEX, PICK_FILES, Recording, Unseen
 from rig.core.facts.sources import Sides
 from rig.core.facts.texts import MAX_COMPARED

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Entry, Origin, child, is_file
+from rig.core.basics.changes import Entry, Origin, child, is_file, name_of
 from rig.core.basics.errors import GitError
 from rig.core.basics.gitobjects import plain_ids
 from rig.core.facts.git import Git, Tree, Version
@@ -16,7 +16,9 @@ from rig.core.facts.texts import MAX_COMPARED
 
 # The lines that git adds at a conflict, with the common ancestor's part if it shows that.
 _MARKERS = re.compile(rb"(?ms)^\|{7}.*?^={7}\r?\n|^(?:<{7}|={7}|>{7})[^\n]*\n")
-_MAX_BRANCHES, _SMALLEST_PAGE = 8, 512
+_MAX_BRANCHES, _MAX_OTHER_NAMES, _SMALLEST_PAGE = 8, 20, 512
+# The files that name a commit while git waits at a conflict. A revert brings in the text of that commit's parent.
+_WAITING = {"MERGE_HEAD": "", "CHERRY_PICK_HEAD": "", "REBASE_HEAD": "", "REVERT_HEAD": "^"}
 
 
 class Owners:
@@ -30,6 +32,13 @@ class Owners:
         """Without git's word, nothing counts as restorable."""
         with contextlib.suppress(GitError):
             return self._git.tree(self._ledger.baseline(), after=False)
+        return {}
+
+    @cached_property
+    def checked_out(self) -> Tree:
+        """What HEAD has, which is not the baseline once rig has committed or switched."""
+        with contextlib.suppress(GitError):
+            return self._git.tree(self._git.head(), after=False)
         return {}
 
     def remembered(self, path: str) -> Origin | None:
@@ -66,7 +75,7 @@ class Owners:
         is_small_file = is_file(entry) and entry.size <= MAX_COMPARED
         with contextlib.suppress(GitError):
             if not row and is_small_file and self.is_git_merge(path, partial(self._sides.read, path, after=False)):
-                return Origin("restorable", entry.content, (entry.content, (committed or self._incoming[path]).id))
+                return Origin("restorable", entry.content, (entry.content, self._sides_of_merge(path)[0].id))
         return row or Origin("other", entry.content, ids)
 
     def _is_still_committed(self, row: Origin, committed: Version | None) -> bool:
@@ -119,22 +128,39 @@ class Owners:
         return found
 
     def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
-        """Whether every line comes from the two commits of a merge or a pick that has stopped at a conflict."""
-        if not self._incoming:
+        """Whether every line comes from the two commits of a merge, pick or revert that has stopped at a conflict."""
+        sides = self._sides_of_merge(path)
+        if not sides:
             return False
-        versions = [tree[path].id for tree in (self.baseline, self._incoming) if path in tree]
-        known = {line for blob in versions for line in self._git.content(blob, after=False).splitlines()}
-        return bool(versions) and known.issuperset(_MARKERS.sub(b"", text()).splitlines())
+        unknown = set(_MARKERS.sub(b"", text()).splitlines())
+        for version in (*sides, *self._under_other_names(path)):
+            unknown.difference_update(self._git.content(version.id, after=False).splitlines())
+            if not unknown:
+                return True
+        return False
+
+    def _sides_of_merge(self, path: str) -> list[Version]:
+        trees = (self.baseline, self._incoming, self.checked_out) if self._incoming else ()
+        return list(dict.fromkeys(tree[path] for tree in trees if path in tree))
+
+    def _under_other_names(self, path: str) -> list[Version]:
+        """If one side has renamed the file, the other has it under a name that the first lacks."""
+        ours, theirs = self.checked_out, self._incoming
+        if path in ours and path in theirs:
+            return []
+        has, lacks = (ours, theirs) if path in ours else (theirs, ours)
+        names = sorted(lacks.keys() - has.keys(), key=lambda name: (name_of(name) != name_of(path), name))
+        return [lacks[name] for name in names[:_MAX_OTHER_NAMES] if lacks[name].mode.startswith("100")]
 
     @cached_property
     def _incoming(self) -> Tree:
         """Any command can write these files, so only a commit of the user's counts."""
-        for name in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD"):
+        for name, brings in _WAITING.items():
             commit = self._sides.read(child(self._git.folder, name), 80, after=False).decode(errors="replace").strip()
             if commit.isalnum() and commit not in self._ledger.rigs_commits():
                 with contextlib.suppress(GitError):
                     if not self._git.lines("rev-list", "-1", commit, "--not", "--branches", "--remotes", after=False):
-                        return self._git.tree(commit, after=False)
+                        return self._git.tree(commit + brings, after=False)
         return {}
 
     def original_text(self, path: str) -> bytes | None:

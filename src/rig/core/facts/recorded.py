@@ -11,8 +11,8 @@ from rig.core.basics.changes import child, is_leaf
 from rig.core.basics.errors import GitError
 from rig.core.basics.gitindex import read_index
 from rig.core.basics.gitobjects import plain_ids
-from rig.core.facts.git import LINK, SUBMODULE, Difference, Git, Version
-from rig.core.facts.history import Commit, History
+from rig.core.facts.git import LINK, SUBMODULE, Commit, Difference, Git, Version
+from rig.core.facts.history import History
 from rig.core.facts.merges import Merges
 from rig.core.facts.sources import Sides
 

@@ -65,7 +65,9 @@ class GitFacts(Struct, frozen=True):
     events: list[str] = []
     changes: list[GitChange] = []
     taken_from_disk: list[Taken] = []
-    # For undo: by branch, the branches that had each old commit which it newly reaches, with their tips.
+    # For undo: the tips of the branches that HEAD leaves and goes to, by the path of each one's file.
+    switched_between: dict[str, str] = {}
+    # Also for undo: by branch or tag, the branches that had each old commit which it newly reaches, with their tips.
     builds_on: dict[str, list[dict[str, str]]] = {}
     # Also for undo: by path, the blob id of the user's uncommitted work that it stages or commits.
     given_to_git: dict[str, str] = {}

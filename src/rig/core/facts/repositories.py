@@ -164,8 +164,10 @@ class Repositories:
         if directory.exists:
             facts.changed_refs[directory.path] = history.changed_refs()
         if folder == self.own_folder:
-            branches = (ref for ref in history.changed_refs() if ref.startswith("refs/heads/"))
-            facts.builds_on.update({ref: history.builds_on(ref) for ref in branches})
+            facts.builds_on.update(history.builds_on())
+            facts.switched_between.update(
+                {child(self.common_folder, ref): tip for ref, tip in history.switched_between()}
+            )
         # In a repository that goes as a whole, even a commit of rig's may be all that holds the user's work.
         rigs, applied_stashes = self._ledger.rigs_commits() if directory.exists else {}, set[str]()
         if directory.exists:
@@ -229,7 +231,7 @@ class Repositories:
                 name: new.version.id for name, (old, new) in changes if new.version and new.version != old.version
             }
             users_work = self._owners.work_taken_into_index(leaving, coming)
-            self._note_users_work(users_work, is_committed=bool(recording.history.new))
+            self._note_users_work(users_work, is_committed=recording.history.after.head in recording.history.new)
             committed = {(d.name, d.new) for commit in recording.history.new.values() for d in commit.differences}
             from_index = (
                 (name, new.id) for name, new in committed if new and recording.index_before.get(name) == Staged((new,))

@@ -3,8 +3,7 @@
 from functools import partial
 
 from rig.core.facts import texts
-from rig.core.facts.git import Difference, Version
-from rig.core.facts.history import Commit
+from rig.core.facts.git import Commit, Difference, Version
 from rig.core.facts.owners import Owners
 from rig.core.facts.recorded import Recording, Staged
 from rig.core.facts.sources import Remembered, Sides

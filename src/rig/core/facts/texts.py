@@ -31,6 +31,11 @@ def phrases(text: bytes) -> Phrases:
     return Counter(pair for line in text.splitlines() for pair in itertools.pairwise([b"", *_WORD.findall(line)]))
 
 
+def _lines(text: bytes) -> Phrases:
+    """Each line, with the line before it. They show an edit that changes only signs, spaces or the order of lines."""
+    return Counter(itertools.pairwise(line + b"\n" for line in [b"", *text.splitlines()]))
+
+
 def loss(wanted: Phrases, left: Phrases) -> Loss:
     def weight(some: Phrases) -> int:
         return sum(len(word) * count for (_, word), count in some.items())
@@ -43,6 +48,8 @@ def share_of_edit_lost(base: bytes, edited: bytes, candidate: bytes) -> float:
     if candidate in (edited, base):
         return 0 if candidate == edited else 1
     old, new, left = phrases(base), phrases(edited), phrases(candidate)
+    if old == new:
+        old, new, left = _lines(base), _lines(edited), _lines(candidate)
     if added := new - old:
         # What the base had too is no sign that the edit is still there.
         return loss(added, left - (old & new)).share

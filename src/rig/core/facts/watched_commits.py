@@ -3,8 +3,7 @@
 from collections.abc import Container, Iterator
 
 from rig.core.basics.errors import GitError
-from rig.core.facts.git import Difference
-from rig.core.facts.history import Commit
+from rig.core.facts.git import Commit, Difference
 from rig.core.facts.recorded import Recording, Unseen
 
 _MAX_MERGES = 50

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rig.core.basics.changes import LOCK_FILE, Change, name_of
 from rig.core.facts import texts
-from rig.core.facts.git import Git
+from rig.core.facts.git import Git, Version
 from rig.core.facts.ignores import UsersIgnores
 from rig.core.facts.owners import Owners
 from rig.core.facts.sources import Sides
@@ -22,6 +22,8 @@ class Wiping:
 
     def __init__(self, sides: Sides, owners: Owners, ignores: UsersIgnores | None, git: Git) -> None:
         self._sides, self._owners, self._ignores, self._git = sides, owners, ignores, git
+        # The blobs in HEAD that an edit has left as the only holders of what may be the user's earlier text.
+        self.shelved: set[str] = set()
 
     def is_wiped(self, change: Change, new_path: str) -> bool:
         """For an edit to a file that git cannot restore, which may move as well."""
@@ -47,8 +49,26 @@ class Wiping:
         # Only what the user wrote counts: not what rig added since, and not what is committed.
         original = self._owners.original_text(path)
         theirs = before if original is None else before & texts.phrases(original)
-        lost = texts.loss(theirs - self._committed(path, before), after)
-        return lost.lost >= least and lost.share > 0.5
+        theirs -= self._committed(path, before)
+
+        def is_lost(wanted: texts.Phrases) -> bool:
+            lost = texts.loss(wanted, after)
+            return lost.lost >= least and lost.share > 0.5
+
+        # If they edited on top of a commit that rig made or checked out, their edit is what that commit lacks.
+        in_head = self._owners.checked_out.get(path)
+        if in_head and in_head.id not in self._owners.of(path, change.before).versions:
+            latest = theirs - self._text(in_head)
+            if latest and texts.loss(latest, after).share <= 0.5:
+                if is_lost(theirs):
+                    self.shelved.add(in_head.id)
+                return False
+            return is_lost(theirs) or is_lost(latest)
+        return is_lost(theirs)
+
+    def _text(self, version: Version) -> texts.Phrases:
+        is_file = version.mode.startswith("100")
+        return texts.phrases(self._git.content(version.id, after=False) if is_file else b"")
 
     def _committed(self, path: str, text: texts.Phrases) -> texts.Phrases:
         """The file's text in the baseline. If it has been renamed, that is under a name which has left the disk."""

@@ -188,7 +188,7 @@ class Diff:
         for change in self._with_moves_once():
             lines += [f"moved {move}\n"] if (move := self._move(change)) else self._lines(change, "")
         for each in self._in_git:
-            lines += self._lines(each.change, f" (only in {visible(each.place)})")
+            lines += self._lines(each.change, f" (in {visible(each.place)})")
         for root, group in self._summaries.items():
             name = self._name(root)
             lines.append(f"rebuildable {name}/: {len(group)} paths changed. To see them, name the folder: {name}\n")

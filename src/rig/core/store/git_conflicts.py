@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from rig.core.basics.changes import Change, Entry, is_file, parents
+from rig.core.basics.changes import Change, Entry, child, is_file, parent, parents
 from rig.core.basics.files import Files
 from rig.core.basics.gitindex import read_index
 from rig.core.basics.gitobjects import may_hold
@@ -30,7 +30,11 @@ class GitConflicts:
         self._real, self._blobs, self._entry_at, self._planned = real, blobs, entry_at, planned
 
     def of_steps(self, change_set: ChangeSet, steps: dict[str, Change], wanted: dict[str, Change]) -> set[str]:
-        return {*self._naming_lost_objects(change_set, steps), *self._packed_since(change_set, steps, wanted)}
+        return {
+            *self._naming_lost_objects(change_set, steps),
+            *self._packed_since(change_set, steps, wanted),
+            *self._switching_to_moved_branch(change_set, steps),
+        }
 
     def of_undo(self, change_set: ChangeSet) -> list[str]:
         """The refs that the user has come to rely on where they are now."""
@@ -66,12 +70,29 @@ class GitConflicts:
         """A branch that the change set itself deleted comes back with the undo. A renamed one has its old tip."""
         if f"{folder}packed-refs" in changed or any(folder + name in changed for name in holders):
             return False
-        packed = re.findall(r"(?m)^(\w+) (refs/.+)$", os.fsdecode(self._text(f"{folder}packed-refs")))
-        if any(self._entry_at(folder + name) for name in holders) or any(name in holders for _, name in packed):
+        packed = self._packed_refs(f"{folder}packed-refs")
+        if any(self._entry_at(folder + name) or name in packed for name in holders):
             return False
         loose = (path for path in self._real.walk(f"{folder}refs") if path not in changed)
-        tips = {os.fsdecode(self._text(path)).strip() for path in loose} | {tip for tip, _ in packed}
+        tips = {os.fsdecode(self._text(path)).strip() for path in loose} | set(packed.values())
         return tips.isdisjoint(holders.values())
+
+    def _switching_to_moved_branch(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
+        """The files and the index go with a branch's old tip, so HEAD cannot go there once it has moved or gone."""
+        for path, step in steps.items():
+            if change_set.git.get(path) != "HEAD" or not step.after or not step.edits:
+                continue
+            text = self._blobs.read(step.after.content, _MAX_GIT_FILE) or b""
+            branch = os.fsdecode(text).strip().removeprefix("ref: ")
+            common = parent(path).partition("/worktrees/")[0]
+            file = child(common, branch)
+            if file in change_set.switched_between:
+                loose, packed = self._text(file), self._packed_refs(child(common, "packed-refs"))
+                if (os.fsdecode(loose).strip() or packed.get(branch)) != change_set.switched_between[file]:
+                    yield from (path, file)
+
+    def _packed_refs(self, path: str) -> dict[str, str]:
+        return {name: tip for tip, name in re.findall(r"(?m)^(\w+) (refs/.+)$", os.fsdecode(self._text(path)))}
 
     def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
         """The refs and indexes that would name an object which the user's `git gc` has removed since."""

@@ -16,22 +16,28 @@ def left_in_git(change_sets: Sequence[ChangeSet], lines: Lines) -> Iterator[GitC
         return
     first: dict[str, Entry | None] = {}
     last: dict[str, Entry | None] = {}
-    # Every version that has been on disk, and those that rig wrote, by path and content.
+    # Every version that has been on disk, as it first was and as rig last wrote it, by path and content.
     seen: dict[tuple[str, str], Entry | None] = {}
-    written: set[tuple[str, str]] = set()
-    taken: dict[tuple[str, str], str] = {}
+    written: dict[tuple[str, str], Entry | None] = {}
+    taken: dict[Change, None] = {}
     for change_set in change_sets:
         for change in change_set.own_work():
             first.setdefault(change.path, change.before)
             last[change.path] = change.after
-            seen |= {(change.path, _content(entry)): entry for entry in (change.before, change.after)}
-            written.add((change.path, _content(change.after)))
+            for entry in (change.before, change.after):
+                seen.setdefault((change.path, _content(entry)), entry)
+            written[change.path, _content(change.after)] = change.after
         for each in change_set.git_takes:
             if (each.path, each.content) in written:
-                taken.setdefault((each.path, each.content), each.replaces)
-    for (path, content), replaced in taken.items():
-        change = Change(path, seen.get((path, replaced), first[path]), seen[path, content])
-        if change.edits and not is_same(change.after, last[path]) and not _is_part_of(change, last[path], lines):
+                replaced = seen.get((each.path, each.replaces), first[each.path])
+                taken[Change(each.path, replaced, written[each.path, each.content])] = None
+    for change in taken:
+        final = last[change.path]
+        if (
+            not is_same(change.before, change.after)
+            and not is_same(change.after, final)
+            and not _is_part_of(change, final, lines)
+        ):
             yield GitChange("git's record, and not on disk now", change)
 
 

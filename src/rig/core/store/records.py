@@ -51,7 +51,9 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     git_events: list[str] = []
     git_changes: list[GitChange] = []
     git_takes: list[Taken] = []
-    # By branch: for each old commit that it brings there, the branches that had that commit, each with its tip.
+    # The tips of the branches that HEAD leaves and goes to, by the path of each one's file.
+    switched_between: dict[str, str] = {}
+    # By branch or tag: for each old commit that it brings there, the branches that had that commit, each with its tip.
     builds_on: dict[str, list[dict[str, str]]] = {}
     # The text of HEAD and of its branch when it was held, for a later merge.
     git_state: dict[str, str] = {}
