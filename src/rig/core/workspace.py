@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from rig.core.basics.errors import UsageError
-from rig.core.basics.repository import Repository
+from rig.core.basics.repository import Repository, stamp_of
 from rig.core.basics.types import Tell
 from rig.core.policy.load import load_layers
 from rig.core.policy.schema import CommandReader
@@ -33,6 +33,12 @@ class Workspace:
         except BaseException:
             self.close()
             raise
+
+    def reread_policy(self) -> bool:
+        """Returns whether the policy has changed. Raises RigError for as long as one of its files is wrong."""
+        if all(stamp_of(file) == stamp for file, stamp in self.policy.stamps.items()):
+            return False
+        return self.policy.take_over(load_layers(self.folder, self.repository.top, self.policy_choice, self._commands))
 
     def as_started(self, folder: str, policy: str | None) -> "Workspace":
         """The same work tree and store, as a rig sees them that was started in another folder of it."""

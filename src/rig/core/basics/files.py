@@ -24,8 +24,8 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # The owner's rights that it takes to pass through a folder, to list one, and to change one.
 _ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500
 _LIST, _WRITE = 0o500, _ENTER | 0o200
-# Of the folders on a deeper way only the last stays open, since a process has few descriptors.
-_MAX_OPEN = 16
+# A process has few descriptors, so only some folders on a deeper way stay open. They keep the way back up short.
+_MAX_OPEN, _KEPT_DEPTHS = 16, range(32, 2048, 32)
 _BLOCK, _MAX_INDEX = 1 << 18, 256 << 20
 
 
@@ -118,7 +118,7 @@ class Files:
             if not self._is_root:
                 self._unlock(names[:depth], above, wanted, stat.S_IFDIR)
             way.append(_OpenFolder(names[:depth], wanted, os.open(names[depth - 1], _FOLDER, dir_fd=above)))
-            if len(way) > _MAX_OPEN:
+            if len(way) > _MAX_OPEN and len(way[-2].names) not in _KEPT_DEPTHS:
                 os.close(way.pop(-2).descriptor)
         return way[-1]
 

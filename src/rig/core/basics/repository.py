@@ -40,6 +40,15 @@ def text_of(path: Path | str) -> str:
     return ""
 
 
+def stamp_of(path: Path | str) -> tuple[int, int, int] | None:
+    """It changes when the file or folder does. None if there is none to be seen."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
 def git_folders(top: Path) -> GitFolders:
     pointer = text_of(top / ".git").removeprefix("gitdir: ")
     own = (top / (pointer or ".git")).resolve()
@@ -126,8 +135,8 @@ class Repository:
         return packed[1] if packed else ""
 
 
-def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
-    """Each setting that is in force in `folder`, which is the top of a work tree.
+def git_settings(git: str | None, folder: Path, *, only_in: Path | None = None) -> list[GitSetting]:
+    """Each setting that is in force in `folder`, which is the top of a work tree, or else each in one file.
 
     This is the only git that rig runs outside the sandbox. Listing settings starts no program.
     """
@@ -136,6 +145,8 @@ def git_settings(git: str | None, folder: Path) -> list[GitSetting]:
     if not git:
         return []
     command = [git, "-c", "safe.directory=*", "config", "--list", "--includes", "--show-scope", "--show-origin", "-z"]
+    if only_in:
+        command += ["--file", str(only_in)]
     done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     fields = os.fsdecode(done.stdout).split("\0")
     trees, found = (folder, git_folders(folder).common), []
@@ -164,11 +175,20 @@ def _leaves_through(path: Path, trees: Sequence[Path]) -> bool:
     return passes_through(path, trees) and path.resolve() != path
 
 
+def _users_git_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
+
+
+def global_settings_files() -> list[Path]:
+    """Where git looks for the user's and the system's settings, whether or not there is a file."""
+    named = [Path(file) for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM") if (file := os.environ.get(name))]
+    return [*named, Path.home() / ".gitconfig", _users_git_folder() / "config", Path("/etc/gitconfig")]
+
+
 def global_git_file(settings: list[GitSetting], key: str, default: str) -> str:
     """The text of the user's own ignore or attributes file."""
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
     named = [each.value for each in settings if each.key == key and each.may_name_files]
-    file = Path(os.path.expanduser(named[-1])) if named else folder / default
+    file = Path(os.path.expanduser(named[-1])) if named else _users_git_folder() / default
     return text_of(file) if file.is_absolute() else ""
 
 

@@ -53,7 +53,9 @@ class GatedCalls:
         if refused:
             raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
         self._is_unguarded = bypass or self._policy.name == "classic"
-        self._deciders = Deciders(approver, None if "always" in self._policy.forbid else workspace.store.ledger, bypass)
+        self._approver, self._bypass = approver, bypass
+        # What became of the jobs that a change of policy has ended, until a call reports it.
+        self._ended_jobs: list[Result] = []
         self._one_at_a_time = threading.Lock()
         self._secret_values: SecretValues | None = None
         self._guarded: Guarded | None = None
@@ -75,11 +77,9 @@ class GatedCalls:
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
-            draft = self._draft.name if self._draft else ""
-            approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
             with contextlib.suppress(RigError, OSError):  # The call itself reports that.
-                self._policy.catch_up()
-            news = self._settle_jobs()
+                self._follow_policy()
+            approvals, news = self._approvals_for(call), self._settle_jobs()
             result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
             for each in (*news, *self._settle_jobs()):
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
@@ -87,8 +87,7 @@ class GatedCalls:
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
         """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""
-        draft = self._draft.name if self._draft else ""
-        approvals = Approvals(call, self._deciders, self.journal, self._workspace.repository, self._policy, draft)
+        approvals = self._approvals_for(call)
 
         def perform() -> Result:
             self.learn_secrets()
@@ -100,8 +99,24 @@ class GatedCalls:
         with self._one_at_a_time:
             return self._recorded(approvals, perform)
 
-    def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
+    def _approvals_for(self, call: Call) -> Approvals:
+        workspace, draft = self._workspace, self._draft.name if self._draft else ""
+        grants = None if "always" in self._policy.forbid else workspace.store.ledger
+        deciders = Deciders(self._approver, grants, self._bypass)
+        return Approvals(call, deciders, self.journal, workspace.repository, self._policy, draft)
+
+    def _follow_policy(self) -> None:
+        """The sandbox and its jobs were set up for the old policy, and may see what the new one hides."""
+        if not self._is_unguarded and self._workspace.reread_policy():
+            try:
+                if self._guarded:
+                    self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
+            finally:
+                self._shut_down()
         self._policy.catch_up()
+
+    def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
+        self._follow_policy()
         self.learn_secrets()
         # A person is asked about the text that will run, however loosely the model wrote it.
         call = approvals.call = approvals.left_to_run = self._tools.checked(call)
@@ -232,7 +247,8 @@ class GatedCalls:
 
     def _settle_jobs(self) -> list[Result]:
         """What jobs have changed goes the same way as any call's changes, each under the call that started it."""
-        return self._guarded.jobs.settle(self._recorded) if self._guarded else []
+        ended, self._ended_jobs = self._ended_jobs, []
+        return ended + (self._guarded.jobs.settle(self._recorded) if self._guarded else [])
 
     def learn_secrets(self) -> "SecretValues":
         """Catch up with the secret files, so that what is stored from now on leaves their values out."""
@@ -268,7 +284,7 @@ class GatedCalls:
         with self._one_at_a_time, self._in_draft:
             try:
                 if self._guarded:
-                    for result in self._guarded.jobs.end_all(self._recorded):
+                    for result in self._guarded.jobs.end_all(self._recorded, "a job ends with its rig"):
                         self._workspace.tell(for_person(result.note))
             finally:
                 self._shut_down()

@@ -51,7 +51,7 @@ class JobChanges:
         how = f"{JOB_TOOL}{job.number}) shows its output, and stop=true ends it."
         return noting(result, f"What it left running goes on as job {job.number}.{listening}\n{how}")
 
-    def settle(self, recorded: Recorder, *, ending: bool = False) -> list[Result]:
+    def settle(self, recorded: Recorder, *, why_all_end: str = "") -> list[Result]:
         news = []
         for job in self._jobs.open():
             has_ended, limit = not job.is_running, job.process.passed_limit()
@@ -63,7 +63,7 @@ class JobChanges:
                 result = noting(
                     result, refusal(hosts, "\n".join(["Nothing was sent there.", *job.approvals.remedies(hosts)])).note
                 )
-            fate = self._fate(job, result, limit, has_ended=has_ended, ending=ending)
+            fate = self._fate(job, result, limit, has_ended=has_ended, why_all_end=why_all_end)
             note = f"Job {job.number}: {result.note}" if result.note else ""
             if fate:
                 job.close(fate)
@@ -72,10 +72,10 @@ class JobChanges:
         self._runner.bring_jobs_up_to_date()
         return news
 
-    def end_all(self, recorded: Recorder) -> list[Result]:
-        return self.settle(recorded, ending=True)
+    def end_all(self, recorded: Recorder, why: str) -> list[Result]:
+        return self.settle(recorded, why_all_end=why)
 
-    def _fate(self, job: Job, result: Result, limit: str, *, has_ended: bool, ending: bool) -> str:
+    def _fate(self, job: Job, result: Result, limit: str, *, has_ended: bool, why_all_end: str) -> str:
         if limit:
             return f"was stopped, because {limit}"
         if has_ended:
@@ -84,7 +84,7 @@ class JobChanges:
             return "was stopped, because its changes were refused"
         if job.number in self._to_stop:
             return "was stopped"
-        return "was stopped, because a job ends with its rig" if ending else ""
+        return f"was stopped, because {why_all_end}" if why_all_end else ""
 
     def _must_stop(self, result: Result) -> bool:
         """A job that has changed what it may not would go on with files that differ from the real ones."""

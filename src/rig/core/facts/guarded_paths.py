@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rig.core.basics.repository import Repository, git_folders, git_settings, text_of
+from rig.core.basics.repository import Repository, git_folders, git_settings, global_settings_files, text_of
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, PathUses
 from rig.core.facts.survey import Survey
 
@@ -74,15 +74,24 @@ class GuardedPaths:
 
     def _read_settings(self, top: Path) -> _UsedByGit:
         folders = git_folders(top)
-        files = [folders.common / "config", folders.own / "config.worktree", Path.home() / ".gitconfig"]
+        files = [folders.common / "config", folders.own / "config.worktree", *global_settings_files()]
         paths = [folders.common / "hooks", folders.common / "config"]
         is_worth_asking = re.search(rf"(?i)hookspath|include|{_PROGRAMS}", "".join(map(text_of, files)))
-        for setting in git_settings(self._git if is_worth_asking or top == self._repository.top else None, top):
+        settings = git_settings(self._git if is_worth_asking or top == self._repository.top else None, top)
+        read_for_branches: set[Path] = set()
+        while settings:
+            setting = settings.pop()
             if setting.key == "core.hookspath":
                 paths.append(top / os.path.expanduser(setting.value))
             elif re.fullmatch(r"include(if\..*)?\.path", setting.key):
-                files.append(setting.file.parent / os.path.expanduser(setting.value))
-                paths.append(files[-1])
+                file = setting.file.parent / os.path.expanduser(setting.value)
+                # A command can switch branches, so the settings for every branch count.
+                is_for_a_branch = setting.key.startswith("includeif.onbranch:")
+                if is_for_a_branch and os.path.isfile(file) and file.resolve() not in read_for_branches:
+                    read_for_branches.add(file.resolve())
+                    settings += git_settings(self._git, top, only_in=file)
+                files.append(file)
+                paths.append(file)
             elif re.search(rf"\.({_PROGRAMS})$", setting.key):
                 words = re.findall(r"""[^\s'"!;|&]+""", setting.value)
                 paths += [top / word for word in words if os.path.isfile(top / word)]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from rig.core.basics.errors import RigError
+from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import state_of, xdg_folder
 from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.basics.types import Limits
@@ -40,6 +41,7 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
         if not any(_same_file(chosen, own) for own in own_files):
             user = chosen
 
+    stamps = {file: stamp_of(file) for file in files}
     data = tomllib.loads(BUILTIN_POLICY.read_text("utf-8"))
     builtin = msgspec.convert(data.pop("builtin"), Builtin)
     layers = [PolicyLayer("built-in", str(BUILTIN_POLICY), msgspec.convert(data, Settings))]
@@ -49,7 +51,9 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
             if settings := _read(file):
                 check(settings, builtin, commands)
                 _refuse_loosening(settings, layers, name == "workspace")
-                layers.append(PolicyLayer(name, str(file), settings, tuple({os.path.relpath(x, top) for x in anchors})))
+                layers.append(
+                    PolicyLayer(name, str(file), settings, tuple(sorted({os.path.relpath(x, top) for x in anchors})))
+                )
         except OSError as error:
             raise RigError(f"cannot read the {name} policy {file}: {error.strerror}") from error
         except (ValueError, RecursionError, re.error) as error:
@@ -66,7 +70,7 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
         if choice == "classic" and "classic" in layer.settings.forbid:
             raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
     name = "classic" if choice == "classic" else "guarded"
-    return Policy(name, layers, builtin, tuple(files), commands, state_of(top) / allowances.FILE_NAME)
+    return Policy(name, layers, builtin, stamps, commands, state_of(top) / allowances.FILE_NAME)
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -31,19 +31,31 @@ def _anchored(patterns: Iterable[str], layer: PolicyLayer) -> list[str]:
 
 
 class Policy:
-    """`layers` starts with the built-in one. `files` are all that could have a say, whether or not they exist."""
+    """`layers` starts with the built-in one. `stamps` has all files that could have a say, as they were when read."""
 
     def __init__(
         self,
         name: str,
         layers: list[PolicyLayer],
         builtin: Builtin,
-        files: tuple[Path, ...],
+        stamps: Mapping[Path, object],
         commands: CommandReader,
         allowances_file: Path,
     ) -> None:
-        self.name, self.builtin, self.files, self._reader = name, builtin, files, commands
-        self._written_layers, self.allowances_file = layers, allowances_file
+        self.name, self.builtin, self.files, self._reader = name, builtin, tuple(stamps), commands
+        self.stamps, self.allowances_file = stamps, allowances_file
+        self._set_layers(layers)
+
+    def take_over(self, newer: "Policy") -> bool:
+        """Become the policy that the same files now give. Returns whether that is another."""
+        is_another = newer._written_layers != self._written_layers
+        if is_another:
+            self._set_layers(newer._written_layers)
+        self.stamps = newer.stamps
+        return is_another
+
+    def _set_layers(self, layers: list[PolicyLayer]) -> None:
+        self._written_layers = layers
         # The policy file that forbids `rig allow`, if any does.
         self.lock_on_allowing = next((x.file for x in layers if not set(LOCKS).isdisjoint(x.settings.forbid)), "")
         self.allowances = self._stored_allowances()

@@ -13,6 +13,7 @@ from typing import Any
 
 from rig.core.basics.errors import DiskFull, RigError
 from rig.core.basics.interrupts import uninterrupted
+from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
 from rig.core.sandbox import clients
@@ -195,8 +196,8 @@ class Sandbox:
     def start(
         self, argv: Sequence[str], folder: Path, trees: list[Mount], streams: Streams, environment: Mapping[str, str]
     ) -> Process:
-        if self.private.mark() != self._private_mark:
-            # They were emptied, by this rig or another, and the view that the bay has ready is of the old ones.
+        if self._sources_now() != self._sources:
+            # The view that the bay has ready is out of date. The private folders may have been emptied, too.
             self._make_private_folders()
             self._bay.control.send(b"again")
         return self._start_in(self._bay, argv, folder, trees, streams, environment)
@@ -270,7 +271,13 @@ class Sandbox:
         for mount in self._view:
             if mount.kind == "private" or mount.upper:
                 private_folder(self.scratch / (mount.upper or mount.sources[0]))
-        self._private_mark = self.private.mark()
+        self._sources = self._sources_now()
+
+    def _sources_now(self) -> list[object]:
+        """This changes when something that the view shows or hides comes, goes or is replaced."""
+        paths = [mount.target for mount in self._view if mount.kind in ("show", "hide")]
+        paths += [mount.sources[0] for mount in self._view if mount.kind in ("overlay", "file")]
+        return [self.private.mark(), *map(stamp_of, paths)]
 
     def close(self) -> None:
         self.loopback.close()

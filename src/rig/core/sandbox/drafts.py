@@ -62,7 +62,7 @@ class Drafts:
         folders = {folder for path in (*watched, self.masks.index) for folder in parents(path)}
         masked = (
             {path: _stamp(real, path) for path in watched},
-            {path: status.st_mode for path in folders if (status := real.status(path))},
+            {path: status.st_mode for path in sorted(folders) if (status := real.status(path))},
             secrets.baseline_mark,
         )
         index = _stamp(real, self.masks.index)
