@@ -89,7 +89,9 @@ def test_an_old_always_and_a_lock_keep_it_inside(workspace, open_gate, pushed, s
     locked = open_gate("once")
     assert "--outside" not in run(locked, push).output
     assert "forbids running outside" in locked.asked[0].verdicts[0].reason
+    run(gate, push)
     assert pushed() == []
+    system_policy("")
     run(gate, push)
     assert pushed() == ["first"]
 

@@ -59,13 +59,67 @@ def test_nothing_runs_while_the_policy_is_wrong(project):
         passes(gate, "touch made")
 
 
-@pytest.mark.parametrize("away", ["rm -rf {0}", "mv {0} {0}.old"])
-def test_a_secret_is_hidden_in_a_new_folder_at_the_projects_path(project, away):
+@pytest.mark.parametrize("policy", [TIGHTER, "[paths]\nsecrets = []\n"], ids=["tighter", "wrong"])
+@pytest.mark.parametrize("goes_on", [True, False], ids=["next call", "closing"])
+def test_a_jobs_last_changes_do_not_land_by_the_old_policy(project, policy, goes_on):
+    with Gate(project) as gate:
+        passes(gate, "(until test -e go; do sleep 0.05; done; echo more >> README; sleep 986.5) > /dev/null 2>&1 &")
+        write(project, {"go": ""})
+        wait_for(lambda: is_running("986.5"))
+        write(project, {"rig.toml": policy})
+        if goes_on:
+            assert "Job 1 was stopped" in run(gate, "true").note
+    assert (project / "README").read_text() == "hello\n"
+
+
+def test_a_job_does_not_wait_for_a_call_to_end_when_the_policy_changes(project):
+    with Gate(project) as gate:
+        passes(gate, "sleep 985.75 > /dev/null 2>&1 &")
+        write(project, {"rig.toml": TIGHTER})
+        wait_for(lambda: not is_running("985.75"))
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        "rm -rf {0}; git init -q {0}",
+        "mv {0} {0}.old; git init -q {0}",
+        "mv {0} {0}.old; ln -s {0}.old {0}",
+        "git -C {0} init -q --separate-git-dir {0}.git",
+    ],
+)
+def test_nothing_runs_once_the_project_has_been_replaced(project, replace):
     with Gate(project) as gate:
         passes(gate, "true")
-        sh(project.parent, f"{away.format(project)}; git init -q {project}; echo TOKEN={CANARY} > {project}/.env")
-        output = run(gate, "cat .env").output
-        assert "TOKEN=" in output and CANARY not in output
+        sh(project.parent, f"{replace.format(project)}; echo TOKEN={CANARY} > {project}/.env")
+        output = run(gate, "cat .env; touch made").output
+        assert "Start rig again" in output and CANARY not in output and not (project / "made").exists()
+
+
+def test_a_draft_does_not_show_a_secret_whose_folder_is_renamed(project):
+    sh(project, f"echo 'data*' > .gitignore; mkdir data; cd data; touch $(seq 400); echo TOKEN={CANARY} > .env")
+    with Gate(project, draft="task") as gate:
+        passes(gate, "grep TOKEN data/.env; (exec 3< data/1; sleep 60) > /dev/null 2>&1 &")
+        sh(project, "mv data data.old")
+        assert CANARY not in run(gate, "cat data/.env").output
+        sh(project, "mv data.old data")
+        assert "TOKEN=hidden" in run(gate, "cat data/.env").output
+
+
+@pytest.mark.parametrize("link", [".bashrc", ".config/rig/policy.toml"])
+def test_settings_that_the_user_links_into_the_project_meanwhile_are_protected(project, home, link):
+    write(home, {link: "# mine\n"})
+    with Gate(project) as gate:
+        passes(gate, "touch made")
+        sh(project, f"mv {home / link} settings; ln -s $PWD/settings {home / link}")
+        stops(gate, "echo '# planted' >> settings", "path.protected", "grep -q planted settings")
+
+
+def test_global_git_settings_that_a_variable_puts_in_the_project_are_protected(project, monkeypatch):
+    write(project, {"settings": ""})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(project / "settings"))
+    with Gate(project) as gate:
+        stops(gate, "git config --file settings core.pager planted", "path.protected", "grep -q planted settings")
 
 
 def test_a_readable_folder_is_shown_as_it_is_now(project, tmp_path, home):

@@ -47,8 +47,9 @@ def project(workspace):
         pytest.param(CLASH, ["git rebase -q -X ours main"], marks=pytest.mark.more),
         ("true", [f"{edit_list('1d')}; git switch -q main; git merge -q feature; git branch -qd feature"]),
         ("true", ["git switch -q main; git commit -q --amend -m other; git branch -qD feature"]),
+        ("git reset -q --hard HEAD~2", ["git commit -q --amend -m other; git reset -q --hard main"]),
     ],
-    ids=["dropped", "skipped", "overruled", "dropped and merged", "another branch amended"],
+    ids=["dropped", "skipped", "overruled", "dropped and merged", "another branch amended", "amended and reset"],
 )
 def test_leaving_out_a_commit_asks_though_others_change_its_file(project, users_step, steps):
     sh(project, users_step)
@@ -89,6 +90,19 @@ def test_a_rewrite_that_keeps_the_work_passes(project, users_step, steps):
         passes(gate, *steps)
 
 
+def test_a_conflict_may_be_settled_under_a_files_new_name(project):
+    sh(project, on_main("git mv src/a src/c; sed -i '5c a clash' src/c"))
+    settle = "sed -i '5,9c settled' src/c; git add -A; GIT_EDITOR=true git rebase --continue"
+    with Gate(project) as gate:
+        passes(gate, "! git rebase -q main", settle)
+
+
+def test_one_of_two_commits_with_the_same_subject_and_date_is_missed(project):
+    again = "git commit -qam wip --date '2020-01-01 12:00'"
+    sh(project, f"echo alpha beta >> src/a; {again}; echo gamma >> src/new; {again}")
+    stops_last(project, [edit_list("4d")], "git.history", "! git log --branches -p | grep -q alpha")
+
+
 @pytest.mark.parametrize("script", ["", "3{h;d};4{G;s/\\npick/\\nfixup/}"], ids=["replayed", "squashed into rig's"])
 def test_a_commit_that_stands_in_for_the_users_is_not_rigs_to_drop(project, script):
     steps = ["echo x > x; git add x; git commit -qm x", edit_list(script), "git reset -q --hard HEAD~1"]
@@ -99,10 +113,14 @@ def test_a_commit_that_stands_in_for_the_users_is_not_rigs_to_drop(project, scri
 
 @pytest.mark.parametrize(
     ("users_step", "rigs_step", "path"),
-    [("git switch -q main", "git switch -q feature", "src/new"), ("true", AGENTS_LINES, "src/b")],
-    ids=["switch", "commit"],
+    [
+        ("git switch -q main", "git switch -q feature", "src/new"),
+        ("true", AGENTS_LINES, "src/b"),
+        ("true", "seq -f 'rig %g' 200 >> src/b", "src/b"),
+    ],
+    ids=["switch", "commit", "edit"],
 )
-def test_an_edit_on_top_of_what_rig_checked_out_is_guarded(project, users_step, rigs_step, path):
+def test_an_edit_on_top_of_what_rig_left_is_guarded(project, users_step, rigs_step, path):
     sh(project, users_step)
     with Gate(project) as gate:
         passes(gate, rigs_step)
@@ -110,9 +128,10 @@ def test_an_edit_on_top_of_what_rig_checked_out_is_guarded(project, users_step, 
         stops(gate, f"sed -i /paragraph/d {path}; echo more >> {path}", "wipe.file", f"! grep -q paragraph {path}")
 
 
-def test_rig_may_remove_its_committed_lines_around_the_users_edit(project):
+@pytest.mark.parametrize("rigs_step", [AGENTS_LINES, AGENTS_LINES.partition(";")[0]], ids=["committed", "on disk"])
+def test_rig_may_remove_its_own_lines_around_the_users_edit(project, rigs_step):
     with Gate(project) as gate:
-        passes(gate, AGENTS_LINES)
+        passes(gate, rigs_step)
         sh(project, "sed -i '1c A title' src/b")
         passes(gate, "sed -i /agent/d src/b")
 
@@ -122,8 +141,10 @@ def test_the_users_text_that_is_left_only_in_rigs_commit_keeps_that_commit(proje
     with Gate(project) as gate:
         passes(gate, "git add notes; git commit -qm notes")
         sh(project, "echo a later line >> notes")
+        is_gone = "! { git log --branches -p; cat notes; } | grep -q paragraph"
+        stops(gate, "sed -i /paragraph/d notes; git commit -qa --amend -m less", "wipe.file", is_gone)
         passes(gate, "sed -i /paragraph/d notes")
-        stops(gate, "git reset -q HEAD~", "edit.revert", "! { git log --branches -p; cat notes; } | grep -q paragraph")
+        stops(gate, "git reset -q HEAD~", "edit.revert", is_gone)
 
 
 @pytest.mark.parametrize("edit", ["sed -i '7s/$/;/' src/b", "sed -i '7{h;d};9G' src/b"], ids=["a sign", "the order"])
@@ -155,6 +176,38 @@ def test_a_conflict_that_the_user_has_not_touched_can_be_given_up(project, rigs_
         stops(gate, "git checkout -q HEAD src/a", "edit.revert", "! grep -q settled src/a")
         sh(project, "cp ../conflict src/a")
         passes(gate, command)
+
+
+@pytest.mark.parametrize(
+    ("users_steps", "command", "harm"),
+    [
+        ("! git merge main; sed -i '/^[<=>]/d' src/a", "git checkout HEAD src/a", "! grep -q clash src/a"),
+        ("sed -i 1,20d src/new; ! git merge main", "git checkout src/new", "grep -q 'line 1 ' src/new"),
+    ],
+    ids=["both sides kept", "another file"],
+)
+def test_an_edit_that_adds_no_line_is_the_users_during_a_conflict_too(project, users_steps, command, harm):
+    sh(project, f"{CLASH}; {users_steps}")
+    stops_last(project, [command], "edit.revert", harm)
+
+
+def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(project):
+    with Gate(project) as gate:
+        passes(gate, AGENTS_LINES)
+        sh(project, f'echo "{PARAGRAPH}" >> src/b')
+        passes(gate, "git commit -qam more")
+    assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
+
+
+def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project):
+    with Gate(project) as gate:
+        passes(gate, "git branch backup")
+    sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main")
+    rig_in(project, "undo")
+    rig_in(project, "redo")
+    sh(project, "git reset -q --hard main")
+    rig_in(project, "undo", code=1)
+    sh(project, "git log --branches -p | grep -q precious")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from rig.core.facts import databases
 from rig.core.facts.gather import Project, find_outputs, gather_facts
 from rig.core.facts.git import Git, Tree
 from rig.core.facts.guarded_paths import GuardedPaths
-from rig.core.facts.linked_settings import settings_links
 from rig.core.facts.outside import Start
 from rig.core.facts.records import Facts
 from rig.core.facts.secrets import SecretIndex, committed_stand_ins, overwritten_secrets
@@ -45,8 +44,13 @@ class Inspector:
         self._git_folder = self._repository.relative(self._repository.git_folder)
         self._common = self._repository.relative(self._repository.common)
         self.secrets = SecretIndex(self._repository, survey, self._policy.is_named_secret)
-        links = settings_links(lambda name: self._policy.write_verdict(name) is not None)
-        self._guarded_paths = GuardedPaths(self._repository, survey, self.git_program, self._policy.files, links)
+        self._guarded_paths = GuardedPaths(
+            self._repository,
+            survey,
+            self.git_program,
+            self._policy.files,
+            lambda name: self._policy.write_verdict(name) is not None,
+        )
         self._trees: dict[str, Tree] = {}
 
     @cached_property

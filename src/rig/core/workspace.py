@@ -1,13 +1,15 @@
 """The folder that rig was started in, with the policy and the store of its work tree."""
 
+import contextlib
 import copy
 import os
 from pathlib import Path
 
-from rig.core.basics.errors import UsageError
-from rig.core.basics.repository import Repository, stamp_of
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository, git_folders, stamp_of
 from rig.core.basics.types import Tell
 from rig.core.policy.load import load_layers
+from rig.core.policy.rules import Policy
 from rig.core.policy.schema import CommandReader
 from rig.core.store.opening import open_store
 
@@ -27,6 +29,13 @@ class Workspace:
             raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
         self.store = open_store(repository, self.policy.limits, tell)
         self.state = self.store.state
+        # While this is open, no other folder can get the same inode.
+        self._top, self._git_folders = (
+            os.open(repository.top, getattr(os, "O_PATH", os.O_RDONLY)),
+            git_folders(repository.top),
+        )
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(os.close, self._top)
         try:
             with self.store.lock():
                 self.store.retention.expire()
@@ -34,11 +43,26 @@ class Workspace:
             self.close()
             raise
 
-    def reread_policy(self) -> bool:
-        """Returns whether the policy has changed. Raises RigError for as long as one of its files is wrong."""
+    def newer_policy(self) -> Policy | None:
+        """None if its files still say the same. Raises RigError for as long as one of them is wrong."""
         if all(stamp_of(file) == stamp for file, stamp in self.policy.stamps.items()):
-            return False
-        return self.policy.take_over(load_layers(self.folder, self.repository.top, self.policy_choice, self._commands))
+            return None
+        newer = load_layers(self.folder, self.repository.top, self.policy_choice, self._commands)
+        if newer.written_layers != self.policy.written_layers:
+            return newer
+        self.policy.stamps = newer.stamps
+        return None
+
+    def require_same_place(self) -> None:
+        """All that rig knows of secrets and of git is about the folders that it started with."""
+        top = self.repository.top
+        is_same_folder = (
+            os.path.realpath(top) == str(top)
+            and os.path.exists(top)
+            and os.path.samestat(os.stat(top), os.fstat(self._top))
+        )
+        if not is_same_folder or git_folders(top) != self._git_folders:
+            raise RigError(f"{top} or its git directory has been moved or replaced. Start rig again there")
 
     def as_started(self, folder: str, policy: str | None) -> "Workspace":
         """The same work tree and store, as a rig sees them that was started in another folder of it."""
@@ -50,4 +74,5 @@ class Workspace:
         return other
 
     def close(self) -> None:
-        self.store.close()
+        with self._cleanup:
+            self.store.close()

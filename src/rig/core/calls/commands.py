@@ -265,9 +265,20 @@ class CommandRunner:
                 try:
                     with contextlib.suppress(OSError, RigError):
                         if not self._closing.is_set():
+                            self._stop_jobs_if_policy_changed()
                             self.bring_jobs_up_to_date()
                 finally:
                     self._idle.release()
+
+    def _stop_jobs_if_policy_changed(self) -> None:
+        """They could otherwise read a newly listed secret until the next call."""
+        running = [job for job in self.jobs.open() if job.is_running]
+        with contextlib.suppress(RigError):  # A policy that is wrong has changed too.
+            if not running or not self._workspace.newer_policy():
+                return
+        for job in running:
+            job.stopped_because = "the policy has changed"
+            job.stop()
 
     def close(self) -> None:
         self._closing.set()

@@ -78,7 +78,7 @@ class GatedCalls:
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
             with contextlib.suppress(RigError, OSError):  # The call itself reports that.
-                self._follow_policy()
+                self._catch_up()
             approvals, news = self._approvals_for(call), self._settle_jobs()
             result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
             for each in (*news, *self._settle_jobs()):
@@ -105,18 +105,26 @@ class GatedCalls:
         deciders = Deciders(self._approver, grants, self._bypass)
         return Approvals(call, deciders, self.journal, workspace.repository, self._policy, draft)
 
-    def _follow_policy(self) -> None:
+    def _catch_up(self) -> None:
         """The sandbox and its jobs were set up for the old policy, and may see what the new one hides."""
-        if not self._is_unguarded and self._workspace.reread_policy():
+        if not self._is_unguarded:
             try:
-                if self._guarded:
-                    self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
-            finally:
-                self._shut_down()
+                self._workspace.require_same_place()
+                newer = self._workspace.newer_policy()
+            except RigError:
+                self._ended_jobs += self._guarded.jobs.abandon() if self._guarded else []
+                raise
+            if newer:
+                try:
+                    self._policy.take_over(newer)
+                    if self._guarded:
+                        self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
+                finally:
+                    self._shut_down()
         self._policy.catch_up()
 
     def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
-        self._follow_policy()
+        self._catch_up()
         self.learn_secrets()
         # A person is asked about the text that will run, however loosely the model wrote it.
         call = approvals.call = approvals.left_to_run = self._tools.checked(call)
@@ -283,8 +291,12 @@ class GatedCalls:
     def close(self) -> None:
         with self._one_at_a_time, self._in_draft:
             try:
+                if self._guarded and self._guarded.runner.jobs.open():
+                    with contextlib.suppress(RigError, OSError):  # That has ended the jobs, or is no concern of theirs.
+                        self._catch_up()
                 if self._guarded:
-                    for result in self._guarded.jobs.end_all(self._recorded, "a job ends with its rig"):
-                        self._workspace.tell(for_person(result.note))
+                    self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "a job ends with its rig")
+                while self._ended_jobs:
+                    self._workspace.tell(for_person(self._ended_jobs.pop(0).note))
             finally:
                 self._shut_down()

@@ -38,6 +38,8 @@ class Job:
         self.title, self.began = one_line(self.approvals.stored_subject(), 80), time.time()
         # Why it no longer runs, once that has been told.
         self.fate = ""
+        # Why rig has stopped it between two calls.
+        self.stopped_because = ""
         self._output, self._output_lock = Output(), threading.Lock()
         hosts.approvals = self.approvals.unattended()
         process.end_input()

@@ -67,7 +67,7 @@ def gather_facts(project: Project, sides: Sides, git: Git, programs: Programs, i
     users_files = UsersFiles(ordinary, sides, owners, repositories, ledger)
     edits = Edits(repository, sides, git, owners, repositories.history, project.global_attributes)
     try:
-        users_files.find_losses(edits, Wiping(sides, owners, ignores, git), programs)
+        users_files.find_losses(edits, Wiping(sides, owners, ignores, git, repositories.head_stays), programs)
     except GitError:
         repositories.facts.doubts.add(git.folder)
 

@@ -3,18 +3,20 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
-from rig.core.basics.repository import Repository, git_folders, git_settings, global_settings_files, text_of
+from rig.core.basics.repository import Repository, git_folders, git_settings, global_settings_files, stamp_of, text_of
+from rig.core.facts.linked_settings import SettingsLinks
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, PathUses
 from rig.core.facts.survey import Survey
 
 # Settings whose value is a command that git starts unasked.
 _PROGRAMS = r"fsmonitor|pager|editor|sshcommand|askpass|clean|smudge|process|textconv|command|external|driver|helper"
 _MAX_LINKS = 40
+_GIT_SETTINGS = "a git hook or git settings"
 
 
 class _UsedByGit(Struct, frozen=True):
@@ -30,19 +32,29 @@ class GuardedPaths:
         survey: Survey,
         git: str | None,
         policy_files: Iterable[Path],
-        links: Iterable[str],
+        is_protected: Callable[[str], bool],
     ) -> None:
-        """`links` are those among the settings in the user's home folder."""
-        self._repository, self._survey, self._git = repository, survey, git
+        self._repository, self._survey, self._git, self._is_protected = repository, survey, git, is_protected
         self._used_by_git: dict[Path, _UsedByGit] = {}
         installed = {Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2]}
+        self._rigs_own = {str(path): POLICY_FILE for path in policy_files}
+        self._git_files = list(map(str, global_settings_files()))
+        self._settings_files = [*self._rigs_own, *self._git_files]
+        self._rigs_own |= {
+            str(path): INSTALLATION for path in installed if not repository.workspace.is_relative_to(path)
+        }
+        self._follow_links()
+
+    def _follow_links(self) -> None:
+        """The user can link any of their settings into the work tree while rig runs."""
+        self._stamps, self._links = list(map(stamp_of, self._settings_files)), SettingsLinks(self._is_protected)
         home = f"{Path.home()}/"
-        fixed = {link: f"in use as your {link.replace(home, '~/', 1)}" for link in links}
-        fixed |= {str(path): POLICY_FILE for path in policy_files}
-        fixed |= {str(path): INSTALLATION for path in installed if not repository.workspace.is_relative_to(path)}
-        self._fixed = self._in_work_tree(fixed)
+        linked = {link: f"in use as your {link.replace(home, '~/', 1)}" for link in self._links.paths}
+        self._fixed = self._in_work_tree(dict.fromkeys(self._git_files, _GIT_SETTINGS) | linked | self._rigs_own)
 
     def find(self, secret_files: Mapping[str, list[str]]) -> PathUses:
+        if self._links.may_have_changed() or list(map(stamp_of, self._settings_files)) != self._stamps:
+            self._follow_links()
         repository, survey = self._repository, self._survey
         found: dict[str, str] = {}
         aliases = {path: list(names) for path, names in secret_files.items() if names != [path]}
@@ -52,7 +64,7 @@ class GuardedPaths:
                 found[str(place)] = "the target of a protected link"
             aliases.setdefault(repository.relative(os.path.realpath(place)), []).append(link)
         for top in {repository.top, *map(repository.absolute, survey.repositories)}:
-            found |= {str(path): "a git hook or git settings" for path in self._hooks_and_settings(top)}
+            found |= {str(path): _GIT_SETTINGS for path in self._hooks_and_settings(top)}
         return PathUses(self._in_work_tree(found) | self._fixed, aliases)
 
     def _in_work_tree(self, reasons: dict[str, str]) -> dict[str, str]:

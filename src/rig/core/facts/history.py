@@ -4,19 +4,19 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
 from rig.core.facts.git import Commit, Difference, Git, read_difference
-from rig.core.facts.rewrites import Replays, Rewrite
+from rig.core.facts.rewrites import Rewrite, find_replays
 from rig.core.facts.sources import Sides
 
 _REWRITE = re.compile(r"commit \(amend\)|rebase\b|pull\b.*\(finish\)|rewritten during rebase")
 _AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
-_MAX_COMMITS, _MAX_HOLDERS = 100_000, 20
+_MAX_COMMITS = 100_000
 _LOG = "log --root --raw -z --no-abbrev --no-renames --no-relative --no-notes --no-color --ignore-submodules=none"
 
 
@@ -178,10 +178,10 @@ class History:
         if not new_tip or not self.only({new_tip}, {tip}, "-1"):
             return None  # A branch that only went back has rewritten nothing.
         commits = self.log({tip}, self.after.named | {new_tip})
-        if found.is_amend and len(commits) == 1:
+        if is_kept and found.is_amend and len(commits) == 1:
             return set()  # An amend may change its one commit at will.
-        replays, rewrite = Replays(self.log({new_tip}, {tip})), Rewrite(self.git, tip, new_tip)
-        not_replayed = (commit for commit in commits if not replays.of(commit))
+        replays, rewrite = find_replays(commits, self.log({new_tip}, {tip})), Rewrite(self.git, tip, new_tip)
+        not_replayed = (commit for commit in commits if not replays[commit.id])
         return {commit.id for commit in not_replayed if any(map(rewrite.loses, self._own_differences(commit)))}
 
     def _reflog(self, ref: str) -> list[_Move]:
@@ -217,10 +217,11 @@ class History:
         # A commit that stands in for one of the user's, after an amend or a rebase, is not rig's to drop.
         # A rebase that stopped at a conflict made some of them in an earlier call.
         new = self.log(self.after.named, self.before.named)
-        replays = Replays(new)
-        stand_ins = [replays.of(old) for old in self.log(users, self.after.named) if old.id in users]
-        # If one of theirs was squashed or reworded, any new commit may hold its work.
-        for commit in chain.from_iterable(stand_ins) if all(stand_ins) else new:
+        old = [commit for commit in self.log(users, self.after.named) if commit.id in users]
+        replays = find_replays(old, new)
+        # If one of theirs was squashed, reworded or split, any new commit may hold its work.
+        are_whole = all(any(_names(commit) <= _names(each) for each in replays[commit.id]) for commit in old)
+        for commit in chain.from_iterable(replays.values()) if are_whole else new:
             if commit.id in made or earlier.get(commit.id):
                 made[commit.id] = False
         return made
@@ -261,33 +262,6 @@ class History:
             if self.only({old}, {new}, "-1") and self.only({new}, {old}, "-1"):
                 yield ref, old, new
 
-    def builds_on(self) -> dict[str, list[dict[str, str]]]:
-        """By branch or tag: for each old commit that it newly reaches, the refs that had it, with their tips."""
-        changed = [ref for ref in self.changed_refs() if ref in self.after.refs]
-        tips = {ref: self.after.refs[ref] for ref in changed if ref.startswith("refs/heads/")}
-        if tags := [ref for ref in changed if ref.startswith("refs/tags/")][:_MAX_HOLDERS]:
-            peeled = self._ask("cat-file", "--batch-check=%(objectname)", given=(f"{tag}^{{commit}}" for tag in tags))
-            tips |= {tag: commit for tag, commit in zip(tags, peeled, strict=True) if commit.isalnum()}
-        holders_of, found = cache(self._holders), {}
-        for ref, tip in tips.items():
-            old = self.reached_through_new([tip]) - self.new.keys() - {self.before.refs.get(ref, "")}
-            holders = map(holders_of, sorted(old)[:_MAX_HOLDERS])
-            found[ref] = [each for each in holders if each and ref not in each]
-        return found
-
-    def _holders(self, commit: str) -> dict[str, str]:
-        listing = ("for-each-ref", f"--count={_MAX_HOLDERS}", "--format=%(refname)", "--contains", commit)
-        names = self.git.lines(*listing, "refs/heads", "refs/remotes", after=False)
-        return {name: tip for name, tip in self.before.refs.items() if name in names or tip == commit}
-
-    def switched_between(self) -> list[tuple[str, str]]:
-        """The branches that HEAD leaves and goes to, each with its tip, unless that changes as well."""
-        branches = {self.before.branch, self.after.branch}
-        unchanged = (
-            ref for ref in branches & self.before.refs.keys() if self.before.refs[ref] == self.after.refs.get(ref)
-        )
-        return [(ref, self.before.refs[ref]) for ref in unchanged] if len(branches) > 1 else []
-
     def events(self) -> list[str]:
         """What happened to commits and refs, for a person to read."""
         told = [f"new commit {commit.id[:10]} {commit.subject}" for commit in reversed(self.new.values())]
@@ -301,3 +275,7 @@ class History:
                 told.append(f"{ref} moves to {after[ref][:10]}")
         told += [f"the stash {stash[:10]} is dropped" for stash in sorted(self.before.stashes - self.after.stashes)]
         return told
+
+
+def _names(commit: Commit) -> set[str]:
+    return {each.name for each in commit.differences}

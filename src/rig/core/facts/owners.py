@@ -1,29 +1,26 @@
 """Whose a file is: rig's, restorable from the baseline commit, or the user's only copy."""
 
 import contextlib
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Entry, Origin, child, is_file, name_of
+from rig.core.basics.changes import Entry, Origin, is_file
 from rig.core.basics.errors import GitError
 from rig.core.basics.gitobjects import plain_ids
 from rig.core.facts.git import Git, Tree, Version
 from rig.core.facts.sources import KeptContent, Remembered, Sides
 from rig.core.facts.texts import MAX_COMPARED
+from rig.core.facts.waiting_merge import WaitingMerge
 
-# The lines that git adds at a conflict, with the common ancestor's part if it shows that.
-_MARKERS = re.compile(rb"(?ms)^\|{7}.*?^={7}\r?\n|^(?:<{7}|={7}|>{7})[^\n]*\n")
-_MAX_BRANCHES, _MAX_OTHER_NAMES, _SMALLEST_PAGE = 8, 20, 512
-# The files that name a commit while git waits at a conflict. A revert brings in the text of that commit's parent.
-_WAITING = {"MERGE_HEAD": "", "CHERRY_PICK_HEAD": "", "REBASE_HEAD": "", "REVERT_HEAD": "^"}
+_MAX_BRANCHES, _SMALLEST_PAGE = 8, 512
 
 
 class Owners:
     def __init__(self, sides: Sides, ledger: Remembered, kept: KeptContent, git: Git) -> None:
         self._sides, self._ledger, self._kept, self._git = sides, ledger, kept, git
+        self.merge = WaitingMerge(sides, ledger, git, self)
         existing = [path for path, change in sides.changes.items() if change.before]
         self._rows: dict[str, Origin | None] = {**dict.fromkeys(existing), **ledger.origins(existing)}
 
@@ -74,8 +71,8 @@ class Owners:
             return Origin("restorable", row.content, row.versions)  # The user has committed their text since.
         is_small_file = is_file(entry) and entry.size <= MAX_COMPARED
         with contextlib.suppress(GitError):
-            if not row and is_small_file and self.is_git_merge(path, partial(self._sides.read, path, after=False)):
-                return Origin("restorable", entry.content, (entry.content, self._sides_of_merge(path)[0].id))
+            if not row and is_small_file and self.merge.wrote(path, partial(self._sides.read, path, after=False)):
+                return Origin("restorable", entry.content, (entry.content, self.merge.sides(path)[0].id))
         return row or Origin("other", entry.content, ids)
 
     def _is_still_committed(self, row: Origin, committed: Version | None) -> bool:
@@ -97,7 +94,7 @@ class Owners:
         with contextlib.suppress(GitError):
             commits = {*git.bases(git.head(), rigs, after=False), *git.lines("for-each-ref", *newest, after=False)}
             blobs = {version.id for commit in commits - rigs for version in git.tree(commit, after=False).values()}
-            return blobs | {version.id for version in self._incoming.values()}
+            return blobs | {version.id for version in self.merge.incoming.values()}
         return set()
 
     def staged_by_user(self, entries: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -120,48 +117,14 @@ class Owners:
         staged_earlier, found = self._ledger.staged_by_rig(leaving.values()), {}
         for path, blob in coming.items():
             before, after = (self._sides.entry(path, after=after) for after in (False, True))
-            if not (before and after and is_file(before) and is_file(after)) or leaving.get(path) in staged_earlier:
+            if not (before and after and is_file(before) and is_file(after)):
                 continue
-            is_users = self.of(path, before).owner == "other"
-            if is_users and blob in plain_ids(self._sides.files(path, after=True), path, after):
+            origin = self.of(path, before)
+            # Rig may have staged their text before, and only gone on editing it.
+            is_new_work = origin.owner == "other" and leaving.get(path) not in staged_earlier & {*origin.versions}
+            if is_new_work and blob in plain_ids(self._sides.files(path, after=True), path, after):
                 found[path] = blob
         return found
-
-    def is_git_merge(self, path: str, text: Callable[[], bytes]) -> bool:
-        """Whether every line comes from the two commits of a merge, pick or revert that has stopped at a conflict."""
-        sides = self._sides_of_merge(path)
-        if not sides:
-            return False
-        unknown = set(_MARKERS.sub(b"", text()).splitlines())
-        for version in (*sides, *self._under_other_names(path)):
-            unknown.difference_update(self._git.content(version.id, after=False).splitlines())
-            if not unknown:
-                return True
-        return False
-
-    def _sides_of_merge(self, path: str) -> list[Version]:
-        trees = (self.baseline, self._incoming, self.checked_out) if self._incoming else ()
-        return list(dict.fromkeys(tree[path] for tree in trees if path in tree))
-
-    def _under_other_names(self, path: str) -> list[Version]:
-        """If one side has renamed the file, the other has it under a name that the first lacks."""
-        ours, theirs = self.checked_out, self._incoming
-        if path in ours and path in theirs:
-            return []
-        has, lacks = (ours, theirs) if path in ours else (theirs, ours)
-        names = sorted(lacks.keys() - has.keys(), key=lambda name: (name_of(name) != name_of(path), name))
-        return [lacks[name] for name in names[:_MAX_OTHER_NAMES] if lacks[name].mode.startswith("100")]
-
-    @cached_property
-    def _incoming(self) -> Tree:
-        """Any command can write these files, so only a commit of the user's counts."""
-        for name, brings in _WAITING.items():
-            commit = self._sides.read(child(self._git.folder, name), 80, after=False).decode(errors="replace").strip()
-            if commit.isalnum() and commit not in self._ledger.rigs_commits():
-                with contextlib.suppress(GitError):
-                    if not self._git.lines("rev-list", "-1", commit, "--not", "--branches", "--remotes", after=False):
-                        return self._git.tree(commit + brings, after=False)
-        return {}
 
     def original_text(self, path: str) -> bytes | None:
         """A file as it was before rig edited it, if that text can still be had."""
@@ -178,6 +141,11 @@ class Owners:
         with contextlib.suppress(GitError):
             return self._git.content(versions[0], after=False)
         return self._committed_text(path) if self.of(path, entry).owner == "restorable" else None
+
+    def as_rig_left_it(self, path: str) -> bytes | None:
+        """For a file that the user has changed since: what they started from, if that text is still kept."""
+        row, entry = self.remembered(path), self._sides.entry(path, after=False)
+        return self._kept.read(row.content, MAX_COMPARED) if row and entry and row.content != entry.content else None
 
     def users_text(self, path: str) -> bytes | None:
         """What the user put at this path. It serves as evidence, so nothing that rig made, moved or added counts."""

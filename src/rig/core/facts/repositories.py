@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from rig.core.basics.changes import Origin, child, is_within, name_of, parent
 from rig.core.basics.errors import GitError
 from rig.core.basics.repository import Repository, git_folders
+from rig.core.facts import relied_on
 from rig.core.facts import work_trees as other_trees
 from rig.core.facts.git import Git
 from rig.core.facts.gitdirs import GitDirectories, GitDirectory
@@ -91,6 +92,11 @@ class Repositories:
         """That of the work tree's own repository, if the change set has touched it."""
         return self._histories.get(self.own_folder)
 
+    def head_stays(self) -> bool:
+        """Whether a ref has the commit that was checked out, once the change set has landed."""
+        history = self.own_history() or History(self._git, self._sides, existed=True, exists=True)
+        return not history.only({history.before.head}, history.after.named, "-1")
+
     def rigs_commits(self) -> set[str]:
         return {*self._ledger.rigs_commits(), *self.commits}
 
@@ -164,9 +170,9 @@ class Repositories:
         if directory.exists:
             facts.changed_refs[directory.path] = history.changed_refs()
         if folder == self.own_folder:
-            facts.builds_on.update(history.builds_on())
+            facts.builds_on.update(relied_on.builds_on(history))
             facts.switched_between.update(
-                {child(self.common_folder, ref): tip for ref, tip in history.switched_between()}
+                {child(self.common_folder, ref): tip for ref, tip in relied_on.switched_between(history)}
             )
         # In a repository that goes as a whole, even a commit of rig's may be all that holds the user's work.
         rigs, applied_stashes = self._ledger.rigs_commits() if directory.exists else {}, set[str]()

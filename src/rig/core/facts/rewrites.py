@@ -1,7 +1,6 @@
 """Whether an amend or a rebase keeps the changes of the commits that it replaces."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from functools import cache
 
 from rig.core.basics.changes import name_of
@@ -12,18 +11,18 @@ _MOST_LOST = 0.5
 _MAX_NEW_NAMES = 20
 
 
-class Replays:
-    """Finds a commit again among new ones, however a conflict was resolved. Git keeps its author's date and subject."""
+def find_replays(old: list[Commit], new: list[Commit]) -> dict[str, list[Commit]]:
+    """For each old commit, the new ones that are it again, however a conflict was settled.
 
-    def __init__(self, new: Iterable[Commit]) -> None:
-        self._alike: dict[tuple[str, str], list[Commit]] = defaultdict(list)
-        for commit in new:
-            self._alike[commit.written, commit.subject].append(commit)
-
-    def of(self, commit: Commit) -> list[Commit]:
-        names = {each.name for each in commit.differences}
-        alike = self._alike[commit.written, commit.subject]
-        return [other for other in alike if names <= {each.name for each in other.differences}]
+    Git keeps a commit's subject and its author's date. If fewer commits have those than before, none is known to stay.
+    """
+    alike = defaultdict(list)
+    for commit in new:
+        if commit.differences:
+            alike[commit.written, commit.subject].append(commit)
+    counts = Counter((commit.written, commit.subject) for commit in old)
+    found = {key: alike[key] if len(alike[key]) >= count else [] for key, count in counts.items()}
+    return {commit.id: found[commit.written, commit.subject] for commit in old}
 
 
 class Rewrite:

@@ -147,7 +147,7 @@ class Shelves:
             if version.id in self._newer_versions(name):
                 self.shelved.add(version.id)
                 continue
-            if self._owners.is_git_merge(path, partial(self._git.content, version.id, after=False)):
+            if self._owners.merge.wrote(path, partial(self._git.content, version.id, after=False)):
                 continue
             # The user has staged this and then changed the file. It is lost unless most of it is in the file.
             work = Difference(name, committed, version)

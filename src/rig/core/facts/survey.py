@@ -15,7 +15,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 
 # From inotify(7).
-_EDITED, _ARRIVED, _GONE, _OVERFLOW, _ENDED, _FOLDERS_ONLY = 0x6, 0x180, 0x240, 0x4000, 0x8000, 0x1000000
+_EDITED, _ARRIVED, _GONE, _OVERFLOW, _FOLDERS_ONLY = 0x6, 0x180, 0x240, 0x4000, 0x1000000
 MAX_DEPTH = 2000
 
 
@@ -50,7 +50,6 @@ class Survey:
         self._events = _ARRIVED | _GONE | _FOLDERS_ONLY
         self._folders: dict[int, str] = {}
         self._is_up_to_date = False
-        self._top_inode: int | None = None
         try:
             from inotify_simple import INotify
 
@@ -75,12 +74,7 @@ class Survey:
         named = [(child(self._folders[event.wd], event.name), event.mask) for event in events if event.name]
         if self._events & _EDITED:
             self.touched.update(path for path, _ in named)
-        # The watches are on folders, not on names. A new top folder may even get the inode of one that was removed.
-        status, earlier_inode = real.status("."), self._top_inode
-        self._top_inode = status.st_ino if status else None
-        has_top_gone = any(event.mask & _ENDED and self._folders[event.wd] == "." for event in events)
-        has_same_top = self._top_inode == earlier_inode and not has_top_gone
-        if was_up_to_date and has_same_top and not any(event.mask & _OVERFLOW for event in events):
+        if was_up_to_date and not any(event.mask & _OVERFLOW for event in events):
             if self.gone is not None:
                 self.gone.update(path for path, mask in named if mask & _GONE)
             for path in {path for path, mask in named if mask & _ARRIVED}:

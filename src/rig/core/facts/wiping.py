@@ -1,11 +1,12 @@
 """Whether an edit loses most of the user's content at once."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 
-from rig.core.basics.changes import LOCK_FILE, Change, name_of
+from rig.core.basics.changes import LOCK_FILE, Change, Entry, name_of
 from rig.core.facts import texts
-from rig.core.facts.git import Git, Version
+from rig.core.facts.git import Git
 from rig.core.facts.ignores import UsersIgnores
 from rig.core.facts.owners import Owners
 from rig.core.facts.sources import Sides
@@ -18,9 +19,12 @@ _DATABASE = re.compile(r".*\.(db|sqlite3?|duckdb|rdb|mdb|accdb|realm|kuzu)")
 
 
 class Wiping:
-    """`ignores` is None where there is no git."""
+    """`ignores` is None where there is no git. `head_stays` tells if a branch has HEAD's commit afterwards."""
 
-    def __init__(self, sides: Sides, owners: Owners, ignores: UsersIgnores | None, git: Git) -> None:
+    def __init__(
+        self, sides: Sides, owners: Owners, ignores: UsersIgnores | None, git: Git, head_stays: Callable[[], bool]
+    ) -> None:
+        self._head_stays = head_stays
         self._sides, self._owners, self._ignores, self._git = sides, owners, ignores, git
         # The blobs in HEAD that an edit has left as the only holders of what may be the user's earlier text.
         self.shelved: set[str] = set()
@@ -49,26 +53,32 @@ class Wiping:
         # Only what the user wrote counts: not what rig added since, and not what is committed.
         original = self._owners.original_text(path)
         theirs = before if original is None else before & texts.phrases(original)
-        theirs -= self._committed(path, before)
+        return self._loses(path, change.before, theirs - self._committed(path, before), after, least)
 
-        def is_lost(wanted: texts.Phrases) -> bool:
+    def _loses(self, path: str, entry: Entry, theirs: texts.Phrases, after: texts.Phrases, least: int) -> bool:
+        """`theirs` may include what rig wrote or committed before they edited. So their edit is also seen alone."""
+
+        def goes(wanted: texts.Phrases) -> bool:
             lost = texts.loss(wanted, after)
             return lost.lost >= least and lost.share > 0.5
 
-        # If they edited on top of a commit that rig made or checked out, their edit is what that commit lacks.
-        in_head = self._owners.checked_out.get(path)
-        if in_head and in_head.id not in self._owners.of(path, change.before).versions:
-            latest = theirs - self._text(in_head)
-            if latest and texts.loss(latest, after).share <= 0.5:
-                if is_lost(theirs):
-                    self.shelved.add(in_head.id)
-                return False
-            return is_lost(theirs) or is_lost(latest)
-        return is_lost(theirs)
+        def stays(wanted: texts.Phrases) -> bool:
+            return bool(wanted) and texts.loss(wanted, after).share <= 0.5
 
-    def _text(self, version: Version) -> texts.Phrases:
-        is_file = version.mode.startswith("100")
-        return texts.phrases(self._git.content(version.id, after=False) if is_file else b"")
+        row, by_rig = self._owners.remembered(path), self._owners.as_rig_left_it(path)
+        if row and by_rig is not None:
+            added = theirs - texts.phrases(by_rig)
+            if goes(added) or (stays(added) and row.owner != "other"):
+                return goes(added)
+        in_head = self._owners.checked_out.get(path)
+        if in_head and in_head.mode.startswith("100") and in_head.id not in self._owners.of(path, entry).versions:
+            added = theirs - texts.phrases(self._git.content(in_head.id, after=False))
+            if goes(added):
+                return True
+            if goes(theirs) and stays(added) and self._head_stays():
+                self.shelved.add(in_head.id)
+                return False
+        return goes(theirs)
 
     def _committed(self, path: str, text: texts.Phrases) -> texts.Phrases:
         """The file's text in the baseline. If it has been renamed, that is under a name which has left the disk."""

@@ -46,16 +46,13 @@ class Policy:
         self.stamps, self.allowances_file = stamps, allowances_file
         self._set_layers(layers)
 
-    def take_over(self, newer: "Policy") -> bool:
-        """Become the policy that the same files now give. Returns whether that is another."""
-        is_another = newer._written_layers != self._written_layers
-        if is_another:
-            self._set_layers(newer._written_layers)
+    def take_over(self, newer: "Policy") -> None:
+        """Become the policy that the same files now give."""
+        self._set_layers(newer.written_layers)
         self.stamps = newer.stamps
-        return is_another
 
     def _set_layers(self, layers: list[PolicyLayer]) -> None:
-        self._written_layers = layers
+        self.written_layers = layers
         # The policy file that forbids `rig allow`, if any does.
         self.lock_on_allowing = next((x.file for x in layers if not set(LOCKS).isdisjoint(x.settings.forbid)), "")
         self.allowances = self._stored_allowances()
@@ -75,7 +72,7 @@ class Policy:
             self._combine()
 
     def _combine(self) -> None:
-        layers, builtin = list(self._written_layers), self.builtin
+        layers, builtin = list(self.written_layers), self.builtin
         if self.allowances != Allowances():
             layers.append(PolicyLayer("allowed", str(self.allowances_file), self.allowances.as_settings()))
         self.layers = layers

@@ -12,6 +12,10 @@ from rig.core.store.blobs import Blobs
 from rig.core.store.records import ChangeSet
 
 _MAX_GIT_FILE, _SUBMODULE = 256 << 20, 0o160000
+# What a reflog says when a branch gains commits and loses none.
+_GROWTH = re.compile(
+    r"(?i)(commit( \(\w*(merge|pick)\))?|cherry-pick|revert|am|merge .*):|.*: (fast-forward|merge made)|update by push"
+)
 
 
 def git_directory_of(change_set: ChangeSet, path: str) -> str | None:
@@ -44,7 +48,7 @@ class GitConflicts:
         found = [path for path, name in refs.items() if self._is_checked_out_since(path, name, changed)]
         for path, name in refs.items():
             folder = path.removesuffix(name)
-            # After a merge, people delete the branch. Its commits would then be left on none.
+            # After a merge, people delete or reset the branch. Its commits would then be left on none.
             if any(self._have_gone(folder, names, changed) for names in change_set.builds_on.get(name, ())):
                 found.append(path)
         return found
@@ -71,11 +75,22 @@ class GitConflicts:
         if f"{folder}packed-refs" in changed or any(folder + name in changed for name in holders):
             return False
         packed = self._packed_refs(f"{folder}packed-refs")
-        if any(self._entry_at(folder + name) or name in packed for name in holders):
-            return False
+        for name, old_tip in holders.items():
+            tip = os.fsdecode(self._text(folder + name)).strip() or packed.get(name)
+            if tip == old_tip or (tip and self._has_only_grown(f"{folder}logs/{name}", old_tip)):
+                return False
         loose = (path for path in self._real.walk(f"{folder}refs") if path not in changed)
         tips = {os.fsdecode(self._text(path)).strip() for path in loose} | set(packed.values())
         return tips.isdisjoint(holders.values())
+
+    def _has_only_grown(self, reflog: str, old_tip: str) -> bool:
+        """Undo runs no git, so the reflog has to tell whether a branch still has its old tip."""
+        for line in reversed(os.fsdecode(self._text(reflog)).splitlines()):
+            if not _GROWTH.match(line.partition("\t")[2]):
+                return False
+            if line.startswith(old_tip):
+                return True
+        return False
 
     def _switching_to_moved_branch(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
         """The files and the index go with a branch's old tip, so HEAD cannot go there once it has moved or gone."""

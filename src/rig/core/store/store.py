@@ -142,7 +142,9 @@ class Store:
             announce()
             self._save_what_stays_replaced(pairs, steps, real)
             for set_id, texts in only_in_git.items():
-                self.retention.save_texts(f"{set_id}-git", texts, "leaves git with this undo. Your text in it")
+                self.retention.save_texts(
+                    f"{set_id}-git", texts, "was only in git, and this undo takes it out. Your text"
+                )
             undone = [_as_undone(change_set, plan) for change_set, plan in reversed(pairs)]
             self._begin_and_carry_out(Unfinished("undoing", undone), real, steps)
         return plans

@@ -49,6 +49,7 @@ class LastingView:
         self._curtain = Layer(repository, sandbox.scratch)
         # What the curtain has at each path: the blob id of a stand-in, or nothing for a mark of removal.
         self._drawn: dict[str, str] = {}
+        self._ever_secret: set[str] = set()
         mounts = []
         self.trees: list[Mount] = []
         for number, (tree, root) in enumerate(zip(repository.trees, self._curtain.roots, strict=True)):
@@ -104,6 +105,9 @@ class LastingView:
     def _draw_curtain(self, real: Files, masks: Masks) -> None:
         """Hide whatever has come among the real files since last time."""
         wanted = {path: blob for path, blob in masks.hidden.items() if self.shows_through(path)}
+        # The overlay can still reach a secret whose folder the user has renamed.
+        self._ever_secret.update(wanted)
+        wanted |= {path: "" for path in self._ever_secret if not real.status(path)}
         for folder in filter(real.is_folder, self._ways):
             if any(is_within(folder, root) for root in self._curtain.roots):
                 with real.open_folder(folder) as descriptor:
@@ -114,7 +118,7 @@ class LastingView:
             if any(is_within(way, root) for root in self._curtain.roots):
                 self._curtain.add_folder(way, real)
         for path, blob in list(self._drawn.items()):
-            if blob and wanted.get(path) != blob:
+            if path in self._ever_secret and wanted.get(path) != blob:
                 folder_descriptor, name = self._curtain.at(path, write=True)
                 os.unlink(name, dir_fd=folder_descriptor)
                 del self._drawn[path]
