@@ -128,6 +128,15 @@ def test_an_edit_on_top_of_what_rig_left_is_guarded(project, users_step, rigs_st
         stops(gate, f"sed -i /paragraph/d {path}; echo more >> {path}", "wipe.file", f"! grep -q paragraph {path}")
 
 
+def test_the_users_edit_to_rigs_file_is_followed_through_later_calls(project):
+    with Gate(project) as gate:
+        passes(gate, "seq -f 'rig wrote line %g' 200 > made")
+        sh(project, f'echo "{PARAGRAPH}" >> made')
+        passes(gate, "echo more >> made", "mv made moved")
+        stops(gate, "sed -i /paragraph/d moved", "wipe.file", "! grep -q paragraph moved")
+        passes(gate, "sed -i /rig/d moved")
+
+
 @pytest.mark.parametrize("rigs_step", [AGENTS_LINES, AGENTS_LINES.partition(";")[0]], ids=["committed", "on disk"])
 def test_rig_may_remove_its_own_lines_around_the_users_edit(project, rigs_step):
     with Gate(project) as gate:

@@ -63,7 +63,8 @@ class GuardedPaths:
             if os.path.islink(place):
                 found[str(place)] = "the target of a protected link"
             aliases.setdefault(repository.relative(os.path.realpath(place)), []).append(link)
-        for top in {repository.top, *map(repository.absolute, survey.repositories)}:
+        # The survey still names the repositories that have gone.
+        for top in filter(os.path.isdir, {repository.top, *map(repository.absolute, survey.repositories)}):
             found |= {str(path): _GIT_SETTINGS for path in self._hooks_and_settings(top)}
         return PathUses(self._in_work_tree(found) | self._fixed, aliases)
 

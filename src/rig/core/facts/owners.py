@@ -58,10 +58,12 @@ class Owners:
 
     def _of_file(self, path: str, entry: Entry) -> Origin:
         row, committed = self.remembered(path), self.baseline.get(path)
-        if row and row.content != entry.content:
-            row = None  # The user has changed it since.
         if row and row.owner == "restorable" and not self._is_still_committed(row, committed):
             row = replace(row, owner="other")  # The user has taken that commit back.
+        started_from = ""
+        if row and row.content != entry.content:  # The user has changed it since.
+            started_from = row.started_from if row.owner == "other" else row.content
+            row = None
         if row and not committed:
             return row
         ids = plain_ids(self._sides.real, path, entry)
@@ -73,7 +75,7 @@ class Owners:
         with contextlib.suppress(GitError):
             if not row and is_small_file and self.merge.wrote(path, partial(self._sides.read, path, after=False)):
                 return Origin("restorable", entry.content, (entry.content, self.merge.sides(path)[0].id))
-        return row or Origin("other", entry.content, ids)
+        return row or Origin("other", entry.content, ids, started_from=started_from if started_from.isalnum() else "")
 
     def _is_still_committed(self, row: Origin, committed: Version | None) -> bool:
         if not row.versions or (committed and committed.id in row.versions):  # Version 1 did not always note them.
@@ -142,10 +144,8 @@ class Owners:
             return self._git.content(versions[0], after=False)
         return self._committed_text(path) if self.of(path, entry).owner == "restorable" else None
 
-    def as_rig_left_it(self, path: str) -> bytes | None:
-        """For a file that the user has changed since: what they started from, if that text is still kept."""
-        row, entry = self.remembered(path), self._sides.entry(path, after=False)
-        return self._kept.read(row.content, MAX_COMPARED) if row and entry and row.content != entry.content else None
+    def kept_text(self, blob: str) -> bytes | None:
+        return self._kept.read(blob, MAX_COMPARED) if blob.isalnum() else None  # A link's content is its target.
 
     def users_text(self, path: str) -> bytes | None:
         """What the user put at this path. It serves as evidence, so nothing that rig made, moved or added counts."""

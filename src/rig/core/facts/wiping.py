@@ -65,13 +65,16 @@ class Wiping:
         def stays(wanted: texts.Phrases) -> bool:
             return bool(wanted) and texts.loss(wanted, after).share <= 0.5
 
-        row, by_rig = self._owners.remembered(path), self._owners.as_rig_left_it(path)
-        if row and by_rig is not None:
-            added = theirs - texts.phrases(by_rig)
-            if goes(added) or (stays(added) and row.owner != "other"):
+        origin, row = self._owners.of(path, entry), self._owners.remembered(path)
+        as_rig_left_it = self._owners.kept_text(row.content) if row and row.content != entry.content else None
+        if as_rig_left_it is not None and goes(theirs - texts.phrases(as_rig_left_it)):
+            return True
+        if (start := self._owners.kept_text(origin.started_from)) is not None:
+            added = theirs - texts.phrases(start)
+            if goes(added) or stays(added):
                 return goes(added)
         in_head = self._owners.checked_out.get(path)
-        if in_head and in_head.mode.startswith("100") and in_head.id not in self._owners.of(path, entry).versions:
+        if in_head and in_head.mode.startswith("100") and in_head.id not in origin.versions:
             added = theirs - texts.phrases(self._git.content(in_head.id, after=False))
             if goes(added):
                 return True

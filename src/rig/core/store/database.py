@@ -11,7 +11,7 @@ from rig.core.basics import disk
 from rig.core.basics.errors import DiskFull, RigError
 from rig.core.basics.state import has_room, is_disk_full, locked
 
-VERSION = 2
+VERSION = 3
 FILE_NAME = "store.sqlite"
 # Paths are bytes, because a file's name need not be valid UTF-8.
 _TABLES = f"""
@@ -27,7 +27,7 @@ CREATE TABLE work_tree (
 );
 INSERT INTO work_tree DEFAULT VALUES;
 CREATE TABLE origins (
-    path BLOB PRIMARY KEY, owner TEXT, content BLOB, versions TEXT, placed_by_rig INTEGER
+    path BLOB PRIMARY KEY, owner TEXT, content BLOB, versions TEXT, placed_by_rig INTEGER, started_from TEXT
 ) WITHOUT ROWID;
 CREATE TABLE commits (id TEXT PRIMARY KEY, may_drop INTEGER) WITHOUT ROWID;
 CREATE TABLE shelved (blob TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -58,6 +58,12 @@ CREATE TRIGGER record_removed AFTER DELETE ON records
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+_FROM_VERSION_2 = """
+BEGIN IMMEDIATE;
+ALTER TABLE origins ADD COLUMN started_from TEXT DEFAULT '';
+PRAGMA user_version = 3;
+COMMIT;
+"""
 # SQLite limits how many values one statement can take.
 _BATCH = 500
 
@@ -80,6 +86,8 @@ class Database:
                 for folder in (state, *state.parents[:4]):  # rig may have made all of these just now.
                     with contextlib.suppress(PermissionError):
                         disk.sync_path(folder)
+            elif version == 2:
+                self._connection.executescript(_FROM_VERSION_2)
         if version > VERSION:
             raise RigError(f"{path} was written by a newer rig. Upgrade rig.")
 

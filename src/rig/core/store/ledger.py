@@ -32,8 +32,8 @@ class Ledger:
     def origins(self, paths: Iterable[str]) -> dict[str, Origin]:
         rows = self._database.look_up("SELECT * FROM origins WHERE path IN", map(os.fsencode, paths))
         return {
-            os.fsdecode(path): Origin(owner, os.fsdecode(content), tuple(versions.split()), bool(placed_by_rig))
-            for path, owner, content, versions, placed_by_rig in rows
+            os.fsdecode(path): Origin(owner, os.fsdecode(content), tuple(versions.split()), bool(placed), started_from)
+            for path, owner, content, versions, placed, started_from in rows
         }
 
     def set_origins(self, origins: Mapping[str, Origin | None]) -> None:
@@ -45,12 +45,13 @@ class Ledger:
                 os.fsencode(origin.content),
                 " ".join(origin.versions),
                 origin.placed_by_rig,
+                origin.started_from,
             )
             for path, origin in origins.items()
             if origin
         ]
         self._database.run_for_each("DELETE FROM origins WHERE path = ?", forgotten)
-        self._database.run_for_each("INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, ?)", rows)
+        self._database.run_for_each("INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def rigs_commits(self) -> dict[str, bool]:
         return {commit: bool(may_drop) for commit, may_drop in self._database.run("SELECT * FROM commits")}
