@@ -17,6 +17,7 @@ from rig.core.basics.types import Approver, Call, Result, Verdict
 from rig.core.calls.actions import CallStreams, Command, FileUse, FromMemory, Guest, JobUse, Push, SaveNotes, Tools
 from rig.core.journal import Journal, JournalError
 from rig.core.policy import calls, remedies
+from rig.core.policy.rules import Policy
 from rig.core.workspace import Workspace
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
@@ -77,10 +78,9 @@ class GatedCalls:
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
-            with contextlib.suppress(RigError, OSError):  # The call itself reports that.
-                self._catch_up()
+            obstacle = self._try_to_catch_up()
             approvals, news = self._approvals_for(call), self._settle_jobs()
-            result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams))
+            result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams, obstacle))
             for each in (*news, *self._settle_jobs()):
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
             return result
@@ -105,26 +105,35 @@ class GatedCalls:
         deciders = Deciders(self._approver, grants, self._bypass)
         return Approvals(call, deciders, self.journal, workspace.repository, self._policy, draft)
 
-    def _catch_up(self) -> None:
-        """The sandbox and its jobs were set up for the old policy, and may see what the new one hides."""
-        if not self._is_unguarded:
-            try:
+    def _try_to_catch_up(self) -> Exception | None:
+        """Take up the policy as it is now. Returns what keeps the gate from judging, if anything does."""
+        try:
+            if not self._is_unguarded:
                 self._workspace.require_same_place()
-                newer = self._workspace.newer_policy()
-            except RigError:
-                self._ended_jobs += self._guarded.jobs.abandon() if self._guarded else []
-                raise
-            if newer:
-                try:
-                    self._policy.take_over(newer)
-                    if self._guarded:
-                        self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
-                finally:
-                    self._shut_down()
-        self._policy.catch_up()
+                if newer := self._workspace.newer_policy():
+                    self._change_policy(newer)
+            self._policy.catch_up()
+        except JournalError:
+            raise
+        except Exception as error:
+            self._ended_jobs += self._guarded.jobs.abandon() if self._guarded else []
+            return error
+        return None
 
-    def _decide_and_perform(self, call: Call, approvals: Approvals, streams: CallStreams) -> Result:
-        self._catch_up()
+    def _change_policy(self, newer: Policy) -> None:
+        """The sandbox and its jobs were set up for the old policy, and may see what the new one hides."""
+        try:
+            self._policy.take_over(newer)
+            if self._guarded:
+                self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
+        finally:
+            self._shut_down()
+
+    def _decide_and_perform(
+        self, call: Call, approvals: Approvals, streams: CallStreams, obstacle: Exception | None
+    ) -> Result:
+        if obstacle:
+            raise obstacle
         self.learn_secrets()
         # A person is asked about the text that will run, however loosely the model wrote it.
         call = approvals.call = approvals.left_to_run = self._tools.checked(call)
@@ -292,8 +301,7 @@ class GatedCalls:
         with self._one_at_a_time, self._in_draft:
             try:
                 if self._guarded and self._guarded.runner.jobs.open():
-                    with contextlib.suppress(RigError, OSError):  # That has ended the jobs, or is no concern of theirs.
-                        self._catch_up()
+                    self._try_to_catch_up()
                 if self._guarded:
                     self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "a job ends with its rig")
                 while self._ended_jobs:
