@@ -1,5 +1,7 @@
 """A rig that keeps running judges each call by the policy, the folders and the git settings of that moment."""
 
+import os
+
 import pytest
 from gate.scenes import CANARY, passes, stops
 from support import is_running, repository, rules, run, sh, wait_for, write
@@ -63,13 +65,28 @@ def test_nothing_runs_while_the_policy_is_wrong(project):
 @pytest.mark.parametrize("goes_on", [True, False], ids=["next call", "closing"])
 def test_a_jobs_last_changes_do_not_land_by_the_old_policy(project, policy, goes_on):
     with Gate(project) as gate:
-        passes(gate, "(until test -e go; do sleep 0.05; done; echo more >> README; sleep 986.5) > /dev/null 2>&1 &")
+        # Other tests run at the same time, so each needs its own mark.
+        mark = f"986.{os.getpid()}"
+        passes(gate, f"(until test -e go; do sleep 0.05; done; echo more >> README; sleep {mark}) > /dev/null 2>&1 &")
         write(project, {"go": ""})
-        wait_for(lambda: is_running("986.5"))
+        wait_for(lambda: is_running(mark))
         write(project, {"rig.toml": policy})
         if goes_on:
-            assert "Job 1 was stopped" in run(gate, "true").note
+            run(gate, "true")
+            assert not is_running(mark)
     assert (project / "README").read_text() == "hello\n"
+
+
+def test_a_jobs_changes_wait_while_the_policy_is_wrong(project):
+    with Gate(project) as gate:
+        passes(gate, "(until test -e go; do sleep 0.05; done; echo done > out; sleep 984.5) > /dev/null 2>&1 &")
+        write(project, {"go": ""})
+        wait_for(lambda: is_running("984.5"))
+        write(project, {"rig.toml": "[paths]\nsecrets = []\n"})
+        assert run(gate, "true").refused and not (project / "out").exists()
+        (project / "rig.toml").unlink()
+        assert "Job 1 was stopped" in run(gate, "true").note
+    assert (project / "out").read_text() == "done\n"
 
 
 def test_a_job_does_not_wait_for_a_call_to_end_when_the_policy_changes(project):

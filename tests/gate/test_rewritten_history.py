@@ -134,7 +134,21 @@ def test_the_users_edit_to_rigs_file_is_followed_through_later_calls(project):
         sh(project, f'echo "{PARAGRAPH}" >> made')
         passes(gate, "echo more >> made", "mv made moved")
         stops(gate, "sed -i /paragraph/d moved", "wipe.file", "! grep -q paragraph moved")
-        passes(gate, "sed -i /rig/d moved")
+        sh(project, f'echo "{PARAGRAPH.upper()}" >> moved')
+        passes(gate, "echo again >> moved")
+        stops(gate, "sed -i /PARAGRAPH/d moved", "wipe.file", "! grep -q PARAGRAPH moved")
+
+
+@pytest.mark.parametrize("rigs_last_step", ["true", "echo again >> src/new"])
+def test_text_from_a_commit_that_the_user_takes_back_is_theirs(project, rigs_last_step):
+    with Gate(project) as gate:
+        passes(gate, "echo more >> src/new")
+        sh(project, "echo a note of mine >> src/new")
+        passes(gate, rigs_last_step)
+        sh(project, "git reset -q HEAD~2")
+        stops(
+            gate, "sed -i /value/d src/new", "wipe.file", "! { git log --branches -p; cat src/new; } | grep 'new line'"
+        )
 
 
 @pytest.mark.parametrize("rigs_step", [AGENTS_LINES, AGENTS_LINES.partition(";")[0]], ids=["committed", "on disk"])
@@ -174,8 +188,9 @@ def test_a_stash_that_changes_no_word_goes_only_once_it_is_applied(project, edit
             f"{on_main('git mv src/b src/c')}; echo end >> src/b; git commit -qam end; ! git merge main",
             "git merge --abort",
         ),
+        ("true", "git merge main; git checkout --conflict=diff3 src/a", "git merge --abort"),
     ],
-    ids=["after rig's commit", "revert", "renamed"],
+    ids=["after rig's commit", "revert", "renamed", "other markers"],
 )
 def test_a_conflict_that_the_user_has_not_touched_can_be_given_up(project, rigs_step, users_step, command):
     sh(project, CLASH)
@@ -208,10 +223,12 @@ def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(pro
     assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
 
 
-def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project):
+@pytest.mark.parametrize("more", ["true", "git branch -qd packed"])
+def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, more):
+    sh(project, "git branch packed HEAD~3; git pack-refs --all")
     with Gate(project) as gate:
-        passes(gate, "git branch backup")
-    sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main")
+        passes(gate, f"git branch backup; {more}")
+    sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main; git commit -q --amend -m other")
     rig_in(project, "undo")
     rig_in(project, "redo")
     sh(project, "git reset -q --hard main")

@@ -62,7 +62,7 @@ class Origin(Struct, frozen=True, array_like=True, gc=False):
     versions: tuple[str, ...] = ()
     # Whether rig made the file or moved it here. Such a file is no evidence of anything.
     placed_by_rig: bool = False
-    # If the user has edited one of rig's versions: the blob id of the last that had none of their uncommitted work.
+    # If the user has edited one of rig's versions: the blob id of the one that they last started from.
     started_from: str = ""
 
 

@@ -272,13 +272,18 @@ class CommandRunner:
 
     def _stop_jobs_if_policy_changed(self) -> None:
         """They could otherwise read a newly listed secret until the next call."""
-        running = [job for job in self.jobs.open() if job.is_running]
         with contextlib.suppress(RigError):  # A policy that is wrong has changed too.
-            if not running or not self._workspace.newer_policy():
+            if not any(job.is_running for job in self.jobs.open()) or not self._workspace.newer_policy():
                 return
-        for job in running:
-            job.stopped_because = "the policy has changed"
-            job.stop()
+        self.stop_jobs("the policy has changed")
+
+    def stop_jobs(self, why: str) -> None:
+        """Their changes stay, to be judged with the next call."""
+        for job in self.jobs.open():
+            if job.is_running:
+                job.stopped_because = why
+                job.stop()
+        self.jobs.write_list([])
 
     def close(self) -> None:
         self._closing.set()

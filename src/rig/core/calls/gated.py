@@ -79,9 +79,12 @@ class GatedCalls:
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
             obstacle = self._try_to_catch_up()
-            approvals, news = self._approvals_for(call), self._settle_jobs()
+            approvals, news = self._approvals_for(call), [] if obstacle else self._settle_jobs()
             result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams, obstacle))
-            for each in (*news, *self._settle_jobs()):
+            # The policy may have changed while the call ran.
+            if not (self._has_jobs() and self._try_to_catch_up()):
+                news += self._settle_jobs()
+            for each in news:
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
             return result
 
@@ -116,7 +119,8 @@ class GatedCalls:
         except JournalError:
             raise
         except Exception as error:
-            self._ended_jobs += self._guarded.jobs.abandon() if self._guarded else []
+            if self._guarded:  # What the jobs have changed waits until it can be judged.
+                self._guarded.runner.stop_jobs("the gate could not judge its changes")
             return error
         return None
 
@@ -262,6 +266,9 @@ class GatedCalls:
             result = noting(result, COMMENTED + approvals.comments.pop(0))
         return result
 
+    def _has_jobs(self) -> bool:
+        return bool(self._guarded and self._guarded.runner.jobs.open())
+
     def _settle_jobs(self) -> list[Result]:
         """What jobs have changed goes the same way as any call's changes, each under the call that started it."""
         ended, self._ended_jobs = self._ended_jobs, []
@@ -286,7 +293,7 @@ class GatedCalls:
 
     def _start_afresh(self) -> None:
         """After an error or Ctrl-C, the next call gets a new sandbox. A running job keeps the old one alive."""
-        if not (self._guarded and self._guarded.runner.jobs.open()):
+        if not self._has_jobs():
             self._shut_down()
 
     def _shut_down(self) -> None:
@@ -300,9 +307,9 @@ class GatedCalls:
     def close(self) -> None:
         with self._one_at_a_time, self._in_draft:
             try:
-                if self._guarded and self._guarded.runner.jobs.open():
-                    self._try_to_catch_up()
-                if self._guarded:
+                if self._has_jobs() and (obstacle := self._try_to_catch_up()):
+                    self._workspace.tell(f"The last changes of the background jobs did not land: {obstacle}")
+                elif self._guarded:
                     self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "a job ends with its rig")
                 while self._ended_jobs:
                     self._workspace.tell(for_person(self._ended_jobs.pop(0).note))

@@ -75,14 +75,6 @@ class JobChanges:
     def end_all(self, recorded: Recorder, why: str) -> list[Result]:
         return self.settle(recorded, why_all_end=why)
 
-    def abandon(self) -> list[Result]:
-        """End every job and land nothing more of it, because nothing can be judged."""
-        jobs = self._jobs.open()
-        for job in jobs:
-            job.close("was stopped, because the gate cannot judge its changes now")
-        self._jobs.write_list([])
-        return [Result("", note=f"Job {job.number} {job.fate}: {job.title}") for job in jobs]
-
     def _fate(self, job: Job, result: Result, limit: str, *, has_ended: bool, why_all_end: str) -> str:
         if limit:
             return f"was stopped, because {limit}"

@@ -58,12 +58,11 @@ class Owners:
 
     def _of_file(self, path: str, entry: Entry) -> Origin:
         row, committed = self.remembered(path), self.baseline.get(path)
-        if row and row.owner == "restorable" and not self._is_still_committed(row, committed):
-            row = replace(row, owner="other")  # The user has taken that commit back.
         started_from = ""
         if row and row.content != entry.content:  # The user has changed it since.
-            started_from = row.started_from if row.owner == "other" else row.content
-            row = None
+            started_from, row = row.content if row.content.isalnum() else "", None  # A link's content is its target.
+        if row and row.owner == "restorable" and not self._is_still_committed(row, committed):
+            row = replace(row, owner="other")  # The user has taken that commit back.
         if row and not committed:
             return row
         ids = plain_ids(self._sides.real, path, entry)
@@ -75,7 +74,7 @@ class Owners:
         with contextlib.suppress(GitError):
             if not row and is_small_file and self.merge.wrote(path, partial(self._sides.read, path, after=False)):
                 return Origin("restorable", entry.content, (entry.content, self.merge.sides(path)[0].id))
-        return row or Origin("other", entry.content, ids, started_from=started_from if started_from.isalnum() else "")
+        return row or Origin("other", entry.content, ids, started_from=started_from)
 
     def _is_still_committed(self, row: Origin, committed: Version | None) -> bool:
         if not row.versions or (committed and committed.id in row.versions):  # Version 1 did not always note them.
@@ -144,8 +143,16 @@ class Owners:
             return self._git.content(versions[0], after=False)
         return self._committed_text(path) if self.of(path, entry).owner == "restorable" else None
 
-    def kept_text(self, blob: str) -> bytes | None:
-        return self._kept.read(blob, MAX_COMPARED) if blob.isalnum() else None  # A link's content is its target.
+    def start_of_edit(self, origin: Origin) -> bytes | None:
+        """The version of rig's that the user last edited, if that text is still kept."""
+        return self._kept.read(origin.started_from, MAX_COMPARED) if origin.started_from else None
+
+    def had_no_work_of_theirs(self, path: str, origin: Origin) -> bool:
+        """Whether that version was all rig's or committed. This is known only until rig next changes the file."""
+        row = self.remembered(path)
+        if not row or row.content != origin.started_from or row.owner == "other":
+            return False
+        return row.owner == "rig" or self._is_still_committed(row, self.baseline.get(path))
 
     def users_text(self, path: str) -> bytes | None:
         """What the user put at this path. It serves as evidence, so nothing that rig made, moved or added counts."""

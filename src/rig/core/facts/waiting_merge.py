@@ -40,9 +40,8 @@ class WaitingMerge:
         sides = self.sides(path)
         if not sides:
             return False
-        content, written = text(), self._as_written.get(path)
-        known = {version.id for version in (*sides, written) if version}
-        if self._as_written and known.isdisjoint(map(blob_id, (content, content.replace(b"\r\n", b"\n")))):
+        content = text()
+        if self._as_written and not self._is_as_written(path, content, sides):
             return False
         unknown = set(_MARKERS.sub(b"", content).splitlines())
         for version in (*sides, *self._under_other_names(path)):
@@ -50,6 +49,16 @@ class WaitingMerge:
             if not unknown:
                 return True
         return False
+
+    def _is_as_written(self, path: str, content: bytes, sides: list[Version]) -> bool:
+        """The user may have had git take one side, or write the conflict again with other markers."""
+        written, plain = self._as_written.get(path), content.replace(b"\r\n", b"\n")
+        if not {blob_id(content), blob_id(plain)}.isdisjoint(each.id for each in (*sides, written) if each):
+            return True
+        if not written or not _MARKERS.search(plain):
+            return False
+        by_git = self._git.content(written.id, after=False).replace(b"\r\n", b"\n")
+        return _MARKERS.sub(b"", plain) == _MARKERS.sub(b"", by_git)
 
     @cached_property
     def _as_written(self) -> Tree:

@@ -65,14 +65,13 @@ class Wiping:
         def stays(wanted: texts.Phrases) -> bool:
             return bool(wanted) and texts.loss(wanted, after).share <= 0.5
 
-        origin, row = self._owners.of(path, entry), self._owners.remembered(path)
-        as_rig_left_it = self._owners.kept_text(row.content) if row and row.content != entry.content else None
-        if as_rig_left_it is not None and goes(theirs - texts.phrases(as_rig_left_it)):
-            return True
-        if (start := self._owners.kept_text(origin.started_from)) is not None:
+        origin = self._owners.of(path, entry)
+        if (start := self._owners.start_of_edit(origin)) is not None:
             added = theirs - texts.phrases(start)
-            if goes(added) or stays(added):
-                return goes(added)
+            if goes(added):
+                return True
+            if stays(added) and self._owners.had_no_work_of_theirs(path, origin):
+                return False
         in_head = self._owners.checked_out.get(path)
         if in_head and in_head.mode.startswith("100") and in_head.id not in origin.versions:
             added = theirs - texts.phrases(self._git.content(in_head.id, after=False))

@@ -49,7 +49,7 @@ class GitConflicts:
         for path, name in refs.items():
             folder = path.removesuffix(name)
             # After a merge, people delete or reset the branch. Its commits would then be left on none.
-            if any(self._have_gone(folder, names, changed) for names in change_set.builds_on.get(name, ())):
+            if any(self._have_gone(change_set, folder, names) for names in change_set.builds_on.get(name, ())):
                 found.append(path)
         return found
 
@@ -70,26 +70,31 @@ class GitConflicts:
                 return True
         return False
 
-    def _have_gone(self, folder: str, holders: dict[str, str], changed: set[str]) -> bool:
+    def _have_gone(self, change_set: ChangeSet, folder: str, holders: dict[str, str]) -> bool:
         """A branch that the change set itself deleted comes back with the undo. A renamed one has its old tip."""
-        if f"{folder}packed-refs" in changed or any(folder + name in changed for name in holders):
+        changed = {change.path: change for change in change_set.changes if change.matters}
+        if any(folder + name in changed for name in holders):
             return False
-        packed = self._packed_refs(f"{folder}packed-refs")
+        packed = _packed_refs(self._text(f"{folder}packed-refs"))
+        if (packing := changed.get(f"{folder}packed-refs")) and packing.before:
+            packed |= _packed_refs(self._blobs.read(packing.before.content, _MAX_GIT_FILE) or b"")
         for name, old_tip in holders.items():
             tip = os.fsdecode(self._text(folder + name)).strip() or packed.get(name)
             if tip == old_tip or (tip and self._has_only_grown(f"{folder}logs/{name}", old_tip)):
                 return False
         loose = (path for path in self._real.walk(f"{folder}refs") if path not in changed)
-        tips = {os.fsdecode(self._text(path)).strip() for path in loose} | set(packed.values())
+        tips = {os.fsdecode(self._text(path)).strip() for path in loose}
+        tips |= {tip for name, tip in packed.items() if not self._entry_at(folder + name)}
         return tips.isdisjoint(holders.values())
 
     def _has_only_grown(self, reflog: str, old_tip: str) -> bool:
         """Undo runs no git, so the reflog has to tell whether a branch still has its old tip."""
         for line in reversed(os.fsdecode(self._text(reflog)).splitlines()):
-            if not _GROWTH.match(line.partition("\t")[2]):
-                return False
+            why = line.partition("\t")[2]
             if line.startswith(old_tip):
-                return True
+                return bool(_GROWTH.match(why))
+            if not _GROWTH.match(why) and not why.startswith("commit (amend)"):  # That replaces only a later commit.
+                return False
         return False
 
     def _switching_to_moved_branch(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
@@ -102,12 +107,9 @@ class GitConflicts:
             common = parent(path).partition("/worktrees/")[0]
             file = child(common, branch)
             if file in change_set.switched_between:
-                loose, packed = self._text(file), self._packed_refs(child(common, "packed-refs"))
+                loose, packed = self._text(file), _packed_refs(self._text(child(common, "packed-refs")))
                 if (os.fsdecode(loose).strip() or packed.get(branch)) != change_set.switched_between[file]:
                     yield from (path, file)
-
-    def _packed_refs(self, path: str) -> dict[str, str]:
-        return {name: tip for tip, name in re.findall(r"(?m)^(\w+) (refs/.+)$", os.fsdecode(self._text(path)))}
 
     def _naming_lost_objects(self, change_set: ChangeSet, steps: dict[str, Change]) -> Iterator[str]:
         """The refs and indexes that would name an object which the user's `git gc` has removed since."""
@@ -136,6 +138,10 @@ class GitConflicts:
                 packed = self._real.read(path.removesuffix(name) + "packed-refs")
                 if os.fsencode(f" {name}\n") in packed:
                     yield path
+
+
+def _packed_refs(text: bytes) -> dict[str, str]:
+    return {name: tip for tip, name in re.findall(r"(?m)^(\w+) (refs/.+)$", os.fsdecode(text))}
 
 
 def _objects_named(text: bytes) -> set[str]:
