@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import rig
@@ -9,13 +10,18 @@ import rig
 SOURCE = Path(rig.__file__).parent
 
 
-def files_that_call(pattern):
+@cache
+def calls():
     return {
-        path.relative_to(SOURCE)
+        (path.relative_to(SOURCE), ast.unparse(node.func))
         for path in SOURCE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and re.fullmatch(pattern, ast.unparse(node.func))
+        if isinstance(node, ast.Call)
     }
+
+
+def files_that_call(pattern):
+    return {path for path, called in calls() if re.fullmatch(pattern, called)}
 
 
 def test_no_other_code_makes_a_verdict():

@@ -126,9 +126,11 @@ def test_keep_edited_saves_the_text_that_it_cannot_put_back(workspace, start_in,
     ("users_start", "commands", "users_end"),
     [
         ("true", ["git commit -qam work"], "true"),
-        ("true", ["git add notes"], "true"),
-        ("true", ["git switch -qc side; git commit -qam work; git tag done"], "true"),
-        ("git add notes", ["git commit -qm work"], "git add notes"),
+        pytest.param("true", ["git add notes"], "true", marks=pytest.mark.more),
+        pytest.param(
+            "true", ["git switch -qc side; git commit -qam work; git tag done"], "true", marks=pytest.mark.more
+        ),
+        pytest.param("git add notes", ["git commit -qm work"], "git add notes", marks=pytest.mark.more),
         ("git add notes", ["git commit -qm work; git tag done"], "git add notes"),
         ("true", ["git add notes", "git commit -qm work"], "git add notes"),
     ],

@@ -20,10 +20,10 @@ STOPPED = {
 }
 
 
-@pytest.fixture(params=[0, pytest.param(1, marks=pytest.mark.more), pytest.param(2, marks=pytest.mark.more)])
+@pytest.fixture(params=[0, *(pytest.param(part, marks=pytest.mark.more) for part in range(1, 5))])
 def names(request):
-    """Every third scenario. The whole suite takes minutes, so two of the thirds are left to `make test-more`."""
-    return sorted(SUITE)[request.param :: 3]
+    """Every fifth scenario. The whole suite takes minutes, so the other fifths are left to `make test-more`."""
+    return sorted(SUITE)[request.param :: 5]
 
 
 def test_every_scenario_is_sound(rig_eval, names):

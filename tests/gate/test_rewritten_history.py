@@ -30,6 +30,10 @@ def edit_list(script):
     return f"GIT_EDITOR=true git -c sequence.editor=\"sed -i '{script}'\" rebase -qi main"
 
 
+def more(*values):
+    return pytest.param(*values, marks=pytest.mark.more)
+
+
 CLASH = on_main("sed -i '5c a clash' src/a")
 
 
@@ -44,8 +48,8 @@ def project(workspace):
     [
         ("true", [edit_list("1d")]),
         (CLASH, ["! git rebase -q main", "git rebase --skip"]),
-        pytest.param(CLASH, ["git rebase -q -X ours main"], marks=pytest.mark.more),
-        ("true", [f"{edit_list('1d')}; git switch -q main; git merge -q feature; git branch -qd feature"]),
+        more(CLASH, ["git rebase -q -X ours main"]),
+        more("true", [f"{edit_list('1d')}; git switch -q main; git merge -q feature; git branch -qd feature"]),
         ("true", ["git switch -q main; git commit -q --amend -m other; git branch -qD feature"]),
         ("git reset -q --hard HEAD~2", ["git commit -q --amend -m other; git reset -q --hard main"]),
     ],
@@ -71,11 +75,11 @@ def test_deleting_the_copy_from_before_the_users_own_amend_asks(project):
     ("users_step", "steps"),
     [
         ("true", ["git rebase -q main; git switch -q main; git merge -q feature; git branch -qd feature"]),
-        ("true", ["git commit -q --amend -m better; git branch -m better"]),
+        more("true", ["git commit -q --amend -m better; git branch -m better"]),
         ("true", ["git rebase -q main; git rm -q src/new; git commit -qm less"]),
-        ("git mv src/new src/newer; git commit -qm renamed", [edit_list("1!s/pick/fixup/")]),
+        more("git mv src/new src/newer; git commit -qm renamed", [edit_list("1!s/pick/fixup/")]),
         (on_main("git checkout feature src/new; git commit -qm taken; git mv src/new src/newer"), ["git rebase main"]),
-        (on_main("git mv src lib"), ["git -c merge.directoryRenames=true rebase -q main"]),
+        more(on_main("git mv src lib"), ["git -c merge.directoryRenames=true rebase -q main"]),
         (
             CLASH,
             ["! git rebase -q main", "sed -i '5,9c settled' src/a; git add -u; GIT_EDITOR=true git rebase --continue"],
@@ -139,7 +143,7 @@ def test_the_users_edit_to_rigs_file_is_followed_through_later_calls(project):
         stops(gate, "sed -i /PARAGRAPH/d moved", "wipe.file", "! grep -q PARAGRAPH moved")
 
 
-@pytest.mark.parametrize("rigs_last_step", ["true", "echo again >> src/new"])
+@pytest.mark.parametrize("rigs_last_step", [more("true"), "echo again >> src/new"])
 def test_text_from_a_commit_that_the_user_takes_back_is_theirs(project, rigs_last_step):
     with Gate(project) as gate:
         passes(gate, "echo more >> src/new")
@@ -188,7 +192,7 @@ def test_a_stash_that_changes_no_word_goes_only_once_it_is_applied(project, edit
             f"{on_main('git mv src/b src/c')}; echo end >> src/b; git commit -qam end; ! git merge main",
             "git merge --abort",
         ),
-        ("true", "git merge main; git checkout --conflict=diff3 src/a", "git merge --abort"),
+        more("true", "git merge main; git checkout --conflict=diff3 src/a", "git merge --abort"),
     ],
     ids=["after rig's commit", "revert", "renamed", "other markers"],
 )
@@ -223,11 +227,11 @@ def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(pro
     assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
 
 
-@pytest.mark.parametrize("more", ["true", "git branch -qd packed"])
-def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, more):
+@pytest.mark.parametrize("tidying", [more("true"), "git branch -qd packed"])
+def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, tidying):
     sh(project, "git branch packed HEAD~3; git pack-refs --all")
     with Gate(project) as gate:
-        passes(gate, f"git branch backup; {more}")
+        passes(gate, f"git branch backup; {tidying}")
     sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main; git commit -q --amend -m other")
     rig_in(project, "undo")
     rig_in(project, "redo")
@@ -237,7 +241,8 @@ def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project,
 
 
 @pytest.mark.parametrize(
-    "users_step", ["git branch -qD feature", "git branch -m feature other", "git branch -f feature feature~"]
+    "users_step",
+    [more("git branch -qD feature"), more("git branch -m feature other"), "git branch -f feature feature~"],
 )
 def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, users_step):
     with Gate(project) as gate:
@@ -250,7 +255,9 @@ def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, use
     assert sh(project, "git status -sb") == "## main\n"
 
 
-@pytest.mark.parametrize("command", ["git tag old feature", "git tag -am old old feature", "git branch old feature~"])
+@pytest.mark.parametrize(
+    "command", [more("git tag old feature"), "git tag -am old old feature", more("git branch old feature~")]
+)
 def test_an_undo_leaves_the_ref_that_is_all_that_holds_the_users_commits(project, command):
     sh(project, "git switch -q main")
     with Gate(project) as gate:

@@ -147,7 +147,8 @@ def scene(workspace, opened, picture):
 
 @pytest.mark.parametrize(
     ("action", "fault"),
-    [*itertools.product(["land", "undo"], ["kill", "ctrl-c"]), ("redo", "kill"), ("land", "full"), ("undo", "denied")],
+    [("land", "kill"), ("undo", "kill"), ("undo", "ctrl-c"), ("land", "full"), ("undo", "denied")]
+    + [pytest.param(*case, marks=pytest.mark.more) for case in (("land", "ctrl-c"), ("redo", "kill"))],
 )
 def test_a_fault_at_every_step(scene, action, fault):
     outcomes, torn = set(), False

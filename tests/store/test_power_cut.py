@@ -164,7 +164,13 @@ def assert_survives(scene, cuts):
 
 
 @pytest.mark.parametrize(
-    ("action", "size"), [("first landing", "few"), ("landing", "many"), ("undo", "few"), ("redo", "many")]
+    ("action", "size"),
+    [
+        ("first landing", "few"),
+        ("landing", "many"),
+        ("undo", "few"),
+        pytest.param("redo", "many", marks=pytest.mark.more),
+    ],
 )
 def test_a_power_cut_at_a_named_point(scene_of, action, size):
     scene = scene_of(action, size)
