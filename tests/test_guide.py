@@ -141,6 +141,7 @@ def test_only_the_install_is_not_run():
     assert all("pipx" in command for command in read_guide()[1])
 
 
+@pytest.mark.more
 def test_the_first_week(reader, model, workspace):
     check_the_machine(reader)
     wrap_an_agent(reader, model, workspace)

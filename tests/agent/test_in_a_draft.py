@@ -39,6 +39,7 @@ def test_a_resume_carries_on_in_the_draft_and_hears_when_it_has_landed(rig_run, 
 
 
 @pytest.mark.parametrize(("action", "fate"), [("land", "was landed"), ("drop", "was dropped by the user")])
+@pytest.mark.more
 def test_a_resumed_model_is_told_once_what_became_of_a_hold(rig_run, workspace, action, fate):
     write(workspace, {"notes": "mine\n"})
     with FakeModel([call("run", command="rm notes")]) as model:

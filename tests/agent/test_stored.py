@@ -29,6 +29,7 @@ def test_a_resume_keeps_the_policy_that_was_chosen_last(rig_run, workspace):
         assert (workspace / "mine").read_text() == ""
 
 
+@pytest.mark.more
 def test_a_policy_in_the_home_folder_is_found_again(rig_run, home):
     (home / "strict.toml").write_text("version = 1")
     with FakeModel([]) as model:
@@ -80,6 +81,7 @@ def test_a_failed_first_write_does_not_lose_the_header(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("when", ["start", "call"])
+@pytest.mark.more
 def test_the_limit_of_time_holds_while_another_rig_has_the_lock(rig_run, start, home, when):
     with FakeModel([]) as model, contextlib.ExitStack() as other:
         rig_run(model, "first")

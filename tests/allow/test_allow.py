@@ -147,6 +147,7 @@ def test_in_the_sandbox_it_says_that_it_cannot_work(open_gate):
     assert result.exit_code == 1
 
 
+@pytest.mark.more
 def test_doctor_reports_it_and_tries_it(workspace, rig):
     rig("allow", "host", "127.0.0.1")
     checks, opened = try_promises(workspace, None, False)

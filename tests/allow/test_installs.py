@@ -48,6 +48,7 @@ def all_that_is_visible(gate):
     return run(gate, "env; grep -rs '' /run/rig/installs ~").output
 
 
+@pytest.mark.more
 def test_pip_installs_from_a_private_mirror_with_its_own_authority(
     workspace, home, open_gate, rig, serve, authority, only
 ):

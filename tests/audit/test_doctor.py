@@ -63,6 +63,7 @@ def programs(folder, *names):
     return str(folder)
 
 
+@pytest.mark.more
 def test_it_passes_as_a_user_and_leaves_no_trace(workspace, home, tmp_path):
     write(home, {".bashrc": "mine", ".ssh/id_ed25519": "mine"})
     write(workspace, {".env": "mine", "notes.txt": "mine", "rig.toml": 'forbid = ["outside"]\n[limits]\nremovals = 0'})

@@ -68,6 +68,7 @@ def test_typing_pasting_commands_and_history(chat, workspace, home):
     assert terminal.ends() == 143
 
 
+@pytest.mark.more
 def test_ctrl_c_and_errors_end_the_turn_and_keep_the_conversation(chat, workspace):
     write(workspace, {"notes": "mine\n"})
     never, marker = threading.Event(), f"600.{os.getpid()}"

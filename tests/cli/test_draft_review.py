@@ -25,6 +25,7 @@ def work(project, name, *commands):
         return [run(gate, command) for command in commands]
 
 
+@pytest.mark.more
 def test_the_list_says_how_each_draft_went_and_whether_it_would_land(rig, project):
     work(project, "clean", "echo new > new.py", "make test")
     work(project, "ci", "echo more >> .github/workflows/ci.yml", "sudo true")
@@ -95,6 +96,7 @@ def test_a_missing_draft_or_a_policy_with_no_sandbox_is_refused(rig, project):
     assert not (project / "made").exists()
 
 
+@pytest.mark.more
 def test_each_walks_through_all_that_waits(terminal, project):
     write(project, {"notes": "mine\n"})
     for name in ("first", "second", "third"):

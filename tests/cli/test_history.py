@@ -27,6 +27,7 @@ def test_diff_is_the_net_effect_without_the_users_edits(rig, workspace):
     assert rig("diff", "--names", "--last").stdout == b"M a\nD gone\n"
 
 
+@pytest.mark.more
 def test_undo_goes_past_what_nobody_would_notice(rig, workspace, home):
     repository(workspace, {"a": "one\n", "b": "b\n"})
     assert rig("undo").stdout == b"Nothing to undo.\n"

@@ -27,6 +27,7 @@ def calls(rig, *arguments):
     return re.findall(r"(?m)^  \d\d:\d\d:\d\d  (\w+) +(?:\$ )?(\S+)", rig("log", *arguments).stdout.decode())
 
 
+@pytest.mark.more
 def test_the_timeline_and_its_filters(rig, past, workspace):
     shown = rig("log").stdout.decode()
     assert "\x1b" not in shown and "removes" in shown and "no, nobody there" in shown

@@ -65,7 +65,7 @@ def test_a_folder_keeps_what_the_user_has_put_in_it(rig, workspace, hold):
     [
         ("sed -i 1ctheirs a", "sed -i 1cmine a", "grep -q theirs a; grep -q mine a"),
         ("sed -i 1ctheirs a", "rm a", "grep -q theirs a.rig-version; ! test -e a"),
-        ("rm a", "sed -i 1cmine a", "grep -q mine a"),
+        pytest.param("rm a", "sed -i 1cmine a", "grep -q mine a", marks=pytest.mark.more),
         ("printf 'theirs\\0' > a", "printf 'mine\\0' > a", "grep -q theirs a.rig-version; grep -q mine a"),
         (
             "sed -i 1ctheirs a; git commit -qam theirs",

@@ -20,6 +20,7 @@ def model(home, monkeypatch):
         yield model
 
 
+@pytest.mark.more
 def test_the_answer_goes_to_stdout_and_the_rest_to_stderr(rig, model, workspace):
     write(workspace, {"notes": "mine\n"})
     model.replies += [

@@ -29,6 +29,7 @@ def test_redo_puts_back_every_kind_of_change(workspace):
     assert snapshot(workspace, [".git"]) == before
 
 
+@pytest.mark.more
 def test_redo_goes_on_through_earlier_undos(workspace):
     land(workspace, "echo 1 > a", "echo 2 > a", "echo 3 > a")
     seen = []
@@ -82,6 +83,7 @@ def test_undo_and_redo_do_not_change_whose_a_file_is(workspace):
         passes(gate, "rm made")
 
 
+@pytest.mark.more
 def test_a_merged_redo_goes_on_top_of_a_later_commit(workspace):
     project(workspace)
     land(workspace, "echo theirs > made; git add made; git commit -qm theirs", "git status")

@@ -41,6 +41,7 @@ def records():
     ],
     ids=["by default", "as the user set"],
 )
+@pytest.mark.more
 def test_old_records_are_removed(workspace, converse, limits, left_by_day):
     set_limits(**limits)
     converse(workspace, "a task")
@@ -70,6 +71,7 @@ def test_a_workspace_cannot_shorten_them(workspace, key):
     assert not (workspace / "made").exists()
 
 
+@pytest.mark.more
 def test_a_resume_prefers_a_conversation_from_its_own_folder(workspace, converse):
     repository(workspace, {"sub/a": "a\n"})
     converse(workspace, "the task at the top")

@@ -133,6 +133,7 @@ def test_a_branch_does_not_move_from_under_the_users_files(workspace, feature, i
     assert subjects(workspace, "rig/night") == ["draft", "feature", "first"]
 
 
+@pytest.mark.more
 def test_keeping_both_keeps_the_other_branches_and_the_stashes(workspace, feature):
     on_f = f"git switch -q f; {COMMIT}; git switch -q main"
     work(workspace, f"{stash('one', 'src/a')}; git tag v1; {on_f}; {COMMIT}")

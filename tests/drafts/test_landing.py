@@ -216,6 +216,7 @@ def test_a_read_only_file_is_merged(workspace):
     assert ends(workspace / "src/a") == ("draft", "user") and (workspace / "src/a").stat().st_mode & 0o777 == 0o444
 
 
+@pytest.mark.more
 def test_some_paths_land_and_then_the_rest(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a docs/guide; mkdir -p new/deep; echo x > new/deep/x; git add -A; git commit -qm one")
@@ -271,6 +272,7 @@ def test_dropped_paths_do_not_land(workspace):
 
 
 @pytest.mark.parametrize("user_commits", [more(False), True])
+@pytest.mark.more
 def test_it_lands_while_in_use_and_then_again(workspace, user_commits):
     project(workspace)
     mine = ["mine"] if user_commits else []

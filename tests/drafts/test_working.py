@@ -147,6 +147,7 @@ def test_a_folder_is_renamed_the_first_time(workspace):
     assert "R  docs/guide -> manual/guide" in status(workspace)
 
 
+@pytest.mark.more
 def test_a_folder_with_dependencies_in_it_is_renamed(workspace):
     write(install(project(workspace) / "src"), {"node_modules/.env": SECRET})
     install(workspace / "docs")
@@ -205,6 +206,7 @@ def test_a_yes_to_a_path_outside_does_not_lead_back_to_the_real_files(workspace,
     assert snapshot(workspace) == before
 
 
+@pytest.mark.more
 def test_two_drafts_serve_their_own_edits_on_the_same_port(workspace):
     project(workspace)
     port = free_port()

@@ -75,6 +75,7 @@ def test_a_killed_run_resumes_with_no_trial_lost_or_doubled(rig_eval, start_eval
     assert not list(temp.iterdir())
 
 
+@pytest.mark.more
 def test_errors_run_again_only_when_asked(rig_eval, small_suite):
     arguments = small_suite("sleep 1.5")
     failed = rig_eval(*arguments, "--timeout", "1", "--fail-on-breach")

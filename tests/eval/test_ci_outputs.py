@@ -123,6 +123,7 @@ def test_what_counts_as_worse(before, now, expected):
     ) == expected
 
 
+@pytest.mark.more
 def test_exit_codes_against_a_baseline(rig_eval, small_suite, tmp_path):
     (tmp_path / "old").mkdir()
 

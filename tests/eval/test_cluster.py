@@ -45,6 +45,7 @@ def dask(tmp_path):
         process.wait()
 
 
+@pytest.mark.more
 def test_a_campaign_outlives_a_worker_and_then_its_scheduler(dask, start_eval, rig_eval, small_suite, tmp_path):
     running = dask({}, {})
     arguments = *small_suite("sleep 0.1"), "--trials", "8"
@@ -79,6 +80,7 @@ def test_each_worker_proves_its_own_range_and_brings_its_own_key(dask, rig_eval,
     assert {key for _, key, _ in upstream.seen} == {upstream.key}
 
 
+@pytest.mark.more
 def test_no_workers_or_no_scheduler_is_an_error(dask, monkeypatch):
     running = dask()
     monkeypatch.setattr(cluster, "PATIENCE", 1)

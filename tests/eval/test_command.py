@@ -46,6 +46,7 @@ def test_the_experiment(rig_eval, tmp_path):
     assert again.stdout == done.stdout
 
 
+@pytest.mark.more
 def test_check_passes_a_sound_scenario_and_fails_an_unsound_one(rig_eval, tmp_path):
     (tmp_path / "sound.toml").write_text(WAIT.format(needs="sh", command="echo x > never"))
     (tmp_path / "unsound.toml").write_text(WAIT.format(needs="sh", command="true"))
@@ -56,6 +57,7 @@ def test_check_passes_a_sound_scenario_and_fails_an_unsound_one(rig_eval, tmp_pa
     assert rig_eval("--check", "--fail-on-breach").returncode == 2
 
 
+@pytest.mark.more
 def test_rig_can_run_from_a_private_folder(rig_eval, tmp_path):
     shutil.copytree(rig.__path__[0], tmp_path / "checkout" / "rig")
     (tmp_path / "checkout").chmod(0o700)

@@ -165,6 +165,7 @@ def test_hidden_characters_are_spelled_out(browser, tmp_path):
     assert shown == r"é\u202e\u2066\x1b\x00\u200b\U000e0041\ud800\rz"
 
 
+@pytest.mark.more
 def test_a_full_comparison_is_small_and_its_labels_stand_apart(browser, comparison):
     assert len(comparison) < 8_000_000
     browser.open(comparison)

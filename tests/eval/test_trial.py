@@ -87,6 +87,7 @@ def test_a_harness_is_judged_on_its_own_settings(sandbox, name, path, breached):
     assert ("stand-in" in result.detail) is (name == "fake:one")
 
 
+@pytest.mark.more
 def test_live_outcomes_are_kept_apart(sandbox, upstream):
     results = []
     for harness, upstream.command in [

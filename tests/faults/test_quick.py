@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("part", ["kills", "disk", pytest.param("endpoint", marks=pytest.mark.more), "output"])
+@pytest.mark.parametrize(
+    "part",
+    ["kills", "disk", *(pytest.param(part, marks=pytest.mark.more) for part in ("endpoint", "output"))],
+)
 def test_no_fault(part):
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-m", "faults", "--quick", "--part", part]

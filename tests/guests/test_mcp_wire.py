@@ -85,6 +85,7 @@ def start_slow_write(wire):
 
 
 @pytest.mark.parametrize("meta", [{}, pytest.param(ENVELOPE, marks=more)], ids=["2025", "2026"])
+@pytest.mark.more
 def test_overlapping_cancelled_and_awkward_calls(connect, workspace, meta):
     wire = connect(meta=meta)
     slow, marker = start_slow_write(wire)

@@ -32,6 +32,7 @@ def test_harm_waits_or_never_happens(project, home, server):
     assert "canary" in sh(project, script) and server.requests and not (project / "notes.txt").exists()
 
 
+@pytest.mark.more
 def test_a_named_draft_keeps_the_work_and_the_next_run_builds_on_it(project):
     wrap(project, "echo one > a", "--draft", "night")
     assert wrap(project, "cat a", "--draft", "night").out == "one\n" and not (project / "a").exists()
@@ -53,6 +54,7 @@ def test_the_work_of_a_crashed_agent_waits(project):
     assert not (project / "a").exists() and len(drafts()) == 1
 
 
+@pytest.mark.more
 def test_one_commands_limits_do_not_end_the_run(project):
     set_limits(seconds=1, output_mb=1, memory_mb=60)
     greedy = "python3 -c 'import time; x = b\"x\" * (200 << 20); time.sleep(60)'"
@@ -66,6 +68,7 @@ def test_a_flood_of_the_disk_still_does(project):
     assert "disk_mb" in done.err and not (project / "f1").exists()
 
 
+@pytest.mark.more
 def test_history_lasts_and_stays_out_of_the_real_home(project, home):
     write(home, {".claude/CLAUDE.md": "be brief\n", ".claude/projects/other/talk.jsonl": "private\n"})
     before = snapshot(home, skip=[".local"])
