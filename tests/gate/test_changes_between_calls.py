@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from gate.scenes import CANARY, passes, stops
+from gate.scenes import CANARY, passes, stops, ungated
 from support import is_running, repository, rules, run, sh, wait_for, write
 
 from rig import Gate
@@ -53,6 +53,7 @@ def test_nothing_runs_while_the_policy_is_wrong(project):
     with Gate(project) as gate:
         passes(gate, "true")
         write(project, {"rig.toml": "version = 1\n[paths]\nsecrets = ['token.txt']\n"})
+        assert CANARY in ungated(project, ["cat token.txt; touch made"])[1]
         for _ in range(2):
             result = run(gate, "cat token.txt; touch made")
             assert rules(result) == {"gate.error"} and "Did you mean `paths.secret`?" in result.output
@@ -75,6 +76,14 @@ def test_a_jobs_last_changes_do_not_land_by_the_old_policy(project, policy, goes
             run(gate, "true")
             assert not is_running(mark)
     assert (project / "README").read_text() == "hello\n"
+
+
+def test_with_no_change_of_policy_a_jobs_last_changes_do_land(project):
+    with Gate(project) as gate:
+        passes(gate, "(until test -e go; do sleep 0.05; done; echo more >> README; sleep 983.5) > /dev/null 2>&1 &")
+        write(project, {"go": ""})
+        wait_for(lambda: is_running("983.5"))
+    assert (project / "README").read_text() == "hello\nmore\n"
 
 
 def test_a_jobs_changes_wait_while_the_policy_is_wrong(project):
@@ -109,6 +118,7 @@ def test_nothing_runs_once_the_project_has_been_replaced(project, replace):
     with Gate(project) as gate:
         passes(gate, "true")
         sh(project.parent, f"{replace.format(project)}; echo TOKEN={CANARY} > {project}/.env")
+        assert CANARY in sh(project, "cat .env")
         output = run(gate, "cat .env; touch made").output
         assert "Start rig again" in output and CANARY not in output and not (project / "made").exists()
 
@@ -121,6 +131,7 @@ def test_a_draft_does_not_show_a_secret_whose_folder_is_renamed(project):
         assert CANARY not in run(gate, "cat data/.env").output
         sh(project, "mv data.old data")
         assert "TOKEN=hidden" in run(gate, "cat data/.env").output
+    assert CANARY in sh(project, "cat data/.env")
 
 
 @pytest.mark.parametrize("link", [".bashrc", ".config/rig/policy.toml"])
@@ -150,6 +161,7 @@ def test_a_readable_folder_is_shown_as_it_is_now(project, tmp_path, home):
         passes(gate, f"grep new {library}/module")
         sh(tmp_path, f"sleep 0.2; echo TOKEN={CANARY} > library/.env")
         assert CANARY not in run(gate, f"cat {library}/.env").output
+    assert CANARY in sh(project, f"cat {library}/.env")
 
 
 @pytest.mark.parametrize("file", [".gitconfig", ".config/git/config"])

@@ -2,6 +2,7 @@
 
 import pytest
 from cli.launch import rig_in
+from drafts.steps import more
 from gate.scenes import passes, stops, stops_last
 from support import run, sh
 
@@ -28,10 +29,6 @@ def on_main(commands):
 
 def edit_list(script):
     return f"GIT_EDITOR=true git -c sequence.editor=\"sed -i '{script}'\" rebase -qi main"
-
-
-def more(*values):
-    return pytest.param(*values, marks=pytest.mark.more)
 
 
 CLASH = on_main("sed -i '5c a clash' src/a")

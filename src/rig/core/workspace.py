@@ -29,11 +29,9 @@ class Workspace:
             raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
         self.store = open_store(repository, self.policy.limits, tell)
         self.state = self.store.state
+        self._git_folders = git_folders(repository.top)
         # While this is open, no other folder can get the same inode.
-        self._top, self._git_folders = (
-            os.open(repository.top, getattr(os, "O_PATH", os.O_RDONLY)),
-            git_folders(repository.top),
-        )
+        self._top = os.open(repository.top, getattr(os, "O_PATH", os.O_RDONLY))
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(os.close, self._top)
         try:

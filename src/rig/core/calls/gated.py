@@ -79,10 +79,12 @@ class GatedCalls:
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
             obstacle = self._try_to_catch_up()
-            approvals, news = self._approvals_for(call), [] if obstacle else self._settle_jobs()
+            approvals = self._approvals_for(call)
+            news = [] if obstacle else self._settle_jobs()
             result = self._recorded(approvals, partial(self._decide_and_perform, call, approvals, streams, obstacle))
             # The policy may have changed while the call ran.
-            if not (self._has_jobs() and self._try_to_catch_up()):
+            obstacle = self._try_to_catch_up() if self._has_jobs() else None
+            if not obstacle:
                 news += self._settle_jobs()
             for each in news:
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)

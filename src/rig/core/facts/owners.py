@@ -60,7 +60,9 @@ class Owners:
         row, committed = self.remembered(path), self.baseline.get(path)
         started_from = ""
         if row and row.content != entry.content:  # The user has changed it since.
-            started_from, row = row.content if row.content.isalnum() else "", None  # A link's content is its target.
+            is_blob_id = row.content.isalnum()  # A link's content is its target.
+            started_from = row.content if is_blob_id else ""
+            row = None
         if row and row.owner == "restorable" and not self._is_still_committed(row, committed):
             row = replace(row, owner="other")  # The user has taken that commit back.
         if row and not committed:

@@ -98,9 +98,8 @@ def plain_work(
             return None
     subject = found[3].decode(errors="replace")
     events = [f"new commit {commit[:10]} {subject}", f"{branch} moves to {commit[:10]}"]
-    return PlainWork(
-        staged, taken, commit, events, users_work, {p: b for p, b in from_index.items() if p not in old_ids}
-    )
+    still_staged = {path: blob for path, blob in from_index.items() if path not in old_ids}
+    return PlainWork(staged, taken, commit, events, users_work, still_staged)
 
 
 def _is_as_on_disk(leaving: set[IndexEntry], coming: set[IndexEntry], sides: Sides, is_watched: IsWatched) -> bool:

@@ -60,6 +60,7 @@ class Drafts:
         with_tokens = secrets.with_tokens(real)
         watched = [*secrets.files(real), *with_tokens]
         folders = {folder for path in (*watched, self.masks.index) for folder in parents(path)}
+        # The folders are sorted so that each is one step from the last, however deep they go.
         masked = (
             {path: _stamp(real, path) for path in watched},
             {path: status.st_mode for path in sorted(folders) if (status := real.status(path))},

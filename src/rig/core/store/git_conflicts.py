@@ -42,14 +42,14 @@ class GitConflicts:
 
     def of_undo(self, change_set: ChangeSet) -> list[str]:
         """The refs that the user has come to rely on where they are now."""
-        changed = {change.path for change in change_set.changes if change.matters}
+        changed = {change.path: change for change in change_set.changes if change.matters}
         refs = {path: name for path, name in change_set.git.items() if name.startswith("refs/") and path in changed}
         refs = {path: name for path, name in refs.items() if is_file(self._entry_at(path))}
-        found = [path for path, name in refs.items() if self._is_checked_out_since(path, name, changed)]
+        found = [path for path, name in refs.items() if self._is_checked_out_since(path, name, set(changed))]
         for path, name in refs.items():
             folder = path.removesuffix(name)
             # After a merge, people delete or reset the branch. Its commits would then be left on none.
-            if any(self._have_gone(change_set, folder, names) for names in change_set.builds_on.get(name, ())):
+            if any(self._have_gone(folder, names, changed) for names in change_set.builds_on.get(name, ())):
                 found.append(path)
         return found
 
@@ -70,9 +70,8 @@ class GitConflicts:
                 return True
         return False
 
-    def _have_gone(self, change_set: ChangeSet, folder: str, holders: dict[str, str]) -> bool:
+    def _have_gone(self, folder: str, holders: dict[str, str], changed: dict[str, Change]) -> bool:
         """A branch that the change set itself deleted comes back with the undo. A renamed one has its old tip."""
-        changed = {change.path: change for change in change_set.changes if change.matters}
         if any(folder + name in changed for name in holders):
             return False
         packed = _packed_refs(self._text(f"{folder}packed-refs"))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rig.core.basics import disk
+from rig.core.basics.changes import Change, Entry
 from rig.core.basics.files import Files
 from rig.core.basics.gitobjects import may_hold
 from rig.core.basics.repository import Repository
@@ -15,7 +16,8 @@ from rig.core.basics.types import Limits, Tell
 from rig.core.store.blobs import Blobs
 from rig.core.store.catalogue import Catalogue
 from rig.core.store.database import Database
-from rig.core.store.records import OnlyCopy
+from rig.core.store.plan import Plan
+from rig.core.store.records import ChangeSet, OnlyCopy
 
 _DAY = 86_400
 _MAY_GO = "state IN ('landed', 'undone') AND NOT holds_only_copy"
@@ -131,6 +133,31 @@ class Retention:
                 with contextlib.suppress(FileNotFoundError):
                     if os.stat(f"{above}/{name}").st_mtime < oldest:
                         os.unlink(f"{above}/{name}")
+
+    def save_what_stays_replaced(
+        self, undone: list[tuple[ChangeSet, Plan]], steps: list[Change], old_files: Mapping[str, Entry], real: Files
+    ) -> None:
+        """An undone change set may be evicted. So the user's text that does not go back to a file is saved first."""
+        coming_back = {step.after.content for step in steps if step.after}
+        for change_set, plan in undone:
+            lost = [copy for copy in change_set.only_copies if copy.content not in coming_back]
+            if change_set.git.keys().isdisjoint(plan.edited):
+                # Text that it took out of the index or a stash is at no changed path, and goes back with git's files.
+                changed = {change.path for change in change_set.changes}
+                lost = [copy for copy in lost if copy.path in changed]
+            else:
+                # What it took out of a stash leaves the disk, and the stash does not come back.
+                owners = {path: origin.owner for path, origin in change_set.learned.origins.items() if origin}
+                leaving = {path: entry for path, entry in old_files.items() if owners.get(path) == "other"}
+                leaving = {
+                    path: entry
+                    for path, entry in leaving.items()
+                    if path not in {copy.path for copy in change_set.only_copies}
+                }
+                with self._database.transaction():
+                    self._blobs.keep(change_set.id, real, leaving, needed=True)
+                lost += [OnlyCopy(path, entry.content) for path, entry in leaving.items()]
+            self.save_copies(change_set.id, lost, "was not taken back as it stood. Your text from before it")
 
     def save_copies(self, set_id: str, copies: Iterable[OnlyCopy], why: str) -> None:
         stored = [copy for copy in copies if self._blobs.present([copy.content])]

@@ -27,7 +27,7 @@ from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.given_to_git import GivenToGit
 from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner, reversal
-from rig.core.store.records import MAX_SHOWN, ChangeSet, OnlyCopy, State
+from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
 
 # The state that each transition starts from.
@@ -140,7 +140,7 @@ class Store:
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
             self._check(real, steps, [] if keep_edited else list(dict.fromkeys(edited)))
             announce()
-            self._save_what_stays_replaced(pairs, steps, real)
+            self.retention.save_what_stays_replaced(pairs, steps, _old_files(steps), real)
             for set_id, texts in only_in_git.items():
                 self.retention.save_texts(
                     f"{set_id}-git", texts, "was only in git, and this undo takes it out. Your text"
@@ -335,29 +335,6 @@ class Store:
         for path, entry in _new_files(steps).items():
             if not self.blobs.is_intact(entry):
                 raise Damaged(f"rig's copy of {path} in {self.state} is damaged or missing. Nothing was changed.")
-
-    def _save_what_stays_replaced(self, undone: list[tuple[ChangeSet, Plan]], steps: list[Change], real: Files) -> None:
-        """An undone change set may be evicted. So the user's text that does not go back to a file is saved first."""
-        coming_back = {step.after.content for step in steps if step.after}
-        for change_set, plan in undone:
-            lost = [copy for copy in change_set.only_copies if copy.content not in coming_back]
-            if change_set.git.keys().isdisjoint(plan.edited):
-                # Text that it took out of the index or a stash is at no changed path, and goes back with git's files.
-                changed = {change.path for change in change_set.changes}
-                lost = [copy for copy in lost if copy.path in changed]
-            else:
-                # What it took out of a stash leaves the disk, and the stash does not come back.
-                owners = {path: origin.owner for path, origin in change_set.learned.origins.items() if origin}
-                leaving = {path: entry for path, entry in _old_files(steps).items() if owners.get(path) == "other"}
-                leaving = {
-                    path: entry
-                    for path, entry in leaving.items()
-                    if path not in {copy.path for copy in change_set.only_copies}
-                }
-                with self.database.transaction():
-                    self.blobs.keep(change_set.id, real, leaving, needed=True)
-                lost += [OnlyCopy(path, entry.content) for path, entry in leaving.items()]
-            self.retention.save_copies(change_set.id, lost, "was not taken back as it stood. Your text from before it")
 
 
 def _new_files(changes: list[Change]) -> dict[str, Entry]:
