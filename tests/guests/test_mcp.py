@@ -214,3 +214,14 @@ def test_the_install_command_fits_the_installation(tmp_path, monkeypatch, record
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     assert install_command("mcp") == expected
+
+
+def test_a_write_over_what_the_user_has_saved_since_the_read_fails(connect, workspace):
+    async def converse():
+        async with connect() as client:
+            await call(client, "read_file", path="calc.py")
+            sh(workspace, "echo '# mine' >> calc.py")
+            return await call(client, "write_file", fails=True, path="calc.py", content=PROJECT["calc.py"] + "pass\n")
+
+    assert "Read it again" in asyncio.run(converse())
+    assert (workspace / "calc.py").read_text() == PROJECT["calc.py"] + "# mine\n"

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from rig.core.basics.types import Call
+from rig.core.basics.types import Call, Result
 from rig.core.calls.actions import Action, Command, FileUse, FromMemory, JobUse, Push, SaveNotes
 from rig.core.policy.allowances import Installs
 from rig.core.workspace import Workspace
 from rig.tools import files, table
 from rig.tools.pages import HANDLE, Pages
 from rig.tools.paths import advice
+from rig.tools.seen import SeenFiles
 
 # The programs that go by each package manager's settings.
 _MANAGERS = {"pip": r"(?<!uv )pip", "uv": r"\buv\b", "npm": r"\b(p?npm|yarn|bun)\b", "cargo": r"\bcargo\b"}
@@ -44,8 +45,10 @@ ACTIONS: dict[str, Callable[[Call], Action]] = {
 
 
 class Toolbox:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, *, bypass: bool = False) -> None:
         self._workspace, self.pages = workspace, Pages()
+        self._seen = SeenFiles(workspace.folder)
+        self._is_baseline = bypass or workspace.policy.name == "classic"
 
     def checked(self, call: Call) -> Call:
         return table.checked(call)
@@ -53,7 +56,15 @@ class Toolbox:
     def action(self, call: Call) -> Action:
         if call.args.get("path", "").startswith(HANDLE):
             return FromMemory(partial(self.pages.read, call))
-        return ACTIONS[call.tool](call)
+        action = ACTIONS[call.tool](call)
+        if isinstance(action, FileUse) and not self._is_baseline:
+            return self._seen.watching(call, action)
+        if isinstance(action, Command):
+            self._seen.before_command()
+        return action
+
+    def learn_from(self, result: Result) -> None:
+        self._seen.after_command(result.changed)
 
     def push_in(self, command: str) -> Push | None:
         from rig.tools.push import split_push
