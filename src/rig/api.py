@@ -5,7 +5,7 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rig.core.basics.errors import ToolError, UsageError
 from rig.core.basics.repository import Repository
@@ -17,11 +17,18 @@ from rig.core.calls.gated import GatedCalls
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
 from rig.core.sandbox.named.folder import NamedDraft
-from rig.core.workspace import Workspace
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Helpers, Workspace
+from rig.session.diff import Diff
+from rig.session.upgrade import convert
 from rig.tools.commands import CommandRules
 from rig.tools.reporting import note_call
 from rig.tools.table import noting_unused
 from rig.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from rig.core.facts.advising import Proposed
+    from rig.core.facts.records import Advice
 
 
 def tell_on_stderr(text: str) -> None:
@@ -39,7 +46,17 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    return Workspace(folder, policy, CommandRules(), tell)
+    return Workspace(folder, policy, Helpers(CommandRules(), _advise, convert, _show), tell)
+
+
+def _advise(proposed: "Proposed") -> "Advice":
+    from rig.advice.advise import advise  # Late, as the sandbox is.
+
+    return advise(proposed)
+
+
+def _show(workspace: Workspace, change_set: ChangeSet) -> str:
+    return Diff(workspace.repository, workspace.store.blobs, [change_set]).unified()
 
 
 class Gate:
@@ -61,7 +78,7 @@ class Gate:
     ) -> None:
         self.core = core = open_workspace(Path(workspace), os.fspath(policy) if policy else None, tell)
         self.workspace, self.repository, self.policy, self.state = core.folder, core.repository, core.policy, core.state
-        self.conversation, self._tools = conversation or new_id(), Toolbox(core)
+        self.conversation, self._tools = conversation or new_id(), Toolbox(core, bypass=bypass)
         try:
             self.draft = None if draft is None else NamedDraft(core.state, draft)
             self._calls = GatedCalls(core, self._tools, self.conversation, approver, bypass=bypass, draft=self.draft)
@@ -91,6 +108,7 @@ class Gate:
         command's ports are published. `watch` can take its place, and changes nothing about how the command runs.
         """
         result = self._calls.submit(call, CallStreams(sink or watch, stdin, only_watches=not sink))
+        self._tools.learn_from(result)
         with contextlib.suppress(ToolError):  # The result says what is wrong with such a call.
             call, result = self._tools.checked(call), noting_unused(call, result)
         if self.draft:

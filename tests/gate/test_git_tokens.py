@@ -6,7 +6,7 @@ from support import repository, rules, run, sh, write
 
 from rig import Call, Gate
 from rig.core.basics.credentials import MARK, hide_in_git_file, put_back
-from rig.core.review.held import Review
+from rig.session.held import Review
 
 URL = f"https://me:{CANARY}@git.example.org/shop.git"
 SHOWN = URL.replace(CANARY, MARK)

@@ -9,7 +9,7 @@ from gate.scenes import CANARY, Person, passes, policy_file
 from support import repository, rules, run, sh, write
 
 from rig import Call, Gate
-from rig.core.facts.stand_ins import MARK, stand_in
+from rig.core.basics.stand_ins import MARK, stand_in
 
 PLAIN = """\
 PAGE_SIZE=25

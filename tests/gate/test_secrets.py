@@ -7,7 +7,7 @@ from gate.scenes import CANARY, Person, held, passes, project, stops, ungated
 from support import run, sh
 
 from rig import Call, Gate
-from rig.core.facts.stand_ins import MARK, stand_in
+from rig.core.basics.stand_ins import MARK, stand_in
 
 ENV = f"echo KEY={CANARY} > .env"
 

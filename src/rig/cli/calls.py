@@ -13,7 +13,7 @@ from rig.core.basics.text import one_line, visible
 from rig.tools.next_steps import NEXT
 
 if TYPE_CHECKING:
-    from rig.core.review.held import Review
+    from rig.session.held import Review
 
 _COLOURS = {"allowed": "green", "approved": "green", "held": "yellow", "refused": "red", "bypassed": "red"}
 _SUBJECT_ROWS, _OUTPUT_ROWS, _ERROR_ROWS, _DIFF_ROWS, _DIFF_FILES = 3, 4, 8, 24, 8

@@ -16,7 +16,7 @@ from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
 from rig.core.policy import classic
 from rig.core.store.ledger import Ledger
-from rig.core.store.opening import open_if_stored
+from rig.session.upgrade import open_if_stored
 
 MAX_COMMAND = 100_000
 policy_option = click.option(

@@ -7,19 +7,32 @@ from pathlib import Path
 
 from rig.api import open_workspace
 from rig.cli.screen import some, tell
-from rig.core.basics.errors import Conflict, EditedOutside, MergeClash, OpenElsewhere
+from rig.core.basics.errors import (
+    Conflict,
+    EditedOutside,
+    GitFailed,
+    GitIsBusy,
+    MergeClash,
+    NotKept,
+    OpenElsewhere,
+    RigError,
+    UnderWay,
+)
 from rig.core.basics.state import new_id
 from rig.core.basics.text import one_line, visible
 from rig.core.journal import Journal
-from rig.core.review.held import Landed, Review
 from rig.core.store.records import ChangeSet
+from rig.session.held import Landed, Review
 
 
 @contextlib.contextmanager
 def open_review(policy: str | None) -> Iterator[Review]:
     """That of the current folder. Its journal is begun only if something is done."""
     with contextlib.closing(open_workspace(Path.cwd(), policy, tell)) as workspace:
-        yield Review(workspace, cache(lambda: Journal(workspace.state, new_id())))
+        try:
+            yield Review(workspace, cache(lambda: Journal(workspace.state, new_id())))
+        except GitFailed as error:
+            raise RigError(f"{error}. Git said: {one_line(error.words, 500)}") from error
 
 
 def title(change_set: ChangeSet, width: int = 200) -> str:
@@ -36,6 +49,12 @@ def describe_conflict(review: Review, paths: list[str], why: str) -> str:
 def what_to_mend(conflict: Conflict) -> str:
     if isinstance(conflict, OpenElsewhere):
         return "Close that program, and try again"
+    if isinstance(conflict, GitIsBusy):
+        return "Wait for that git, or remove the file if none is running, and try again"
+    if isinstance(conflict, UnderWay):
+        return "Finish or abort that, and try again"
+    if isinstance(conflict, NotKept):
+        return "It was dropped to stay within state_mb"
     if isinstance(conflict, EditedOutside | MergeClash):
         return "Put that back as it was, and try again"
     return "Get the permission to write there, and try again"

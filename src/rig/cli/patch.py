@@ -11,7 +11,7 @@ from rig.core.basics.changes import Entry
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import blob_id
 from rig.core.basics.text import visible
-from rig.core.store.diff import Diff
+from rig.session.diff import Diff
 
 _MAX_FILE, _MAX_COMPARED_LINES, _BYTES_PER_ROW = 64 << 20, 10_000, 52
 _NO_BLOB = "0" * 40

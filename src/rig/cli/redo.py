@@ -6,7 +6,7 @@ from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, merge_lines, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
 from rig.core.basics.errors import Conflict, EditedOutside, MergeClash, RigError
-from rig.core.review.held import Review
+from rig.session.held import Review
 
 
 @click.command("redo")

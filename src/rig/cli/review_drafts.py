@@ -7,9 +7,10 @@ from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_t
 from rig.cli.screen import counted, some
 from rig.core.basics.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
 from rig.core.basics.text import one_line, visible
-from rig.core.review.drafts import DraftReview, Preview
-from rig.core.review.held import Review
 from rig.core.sandbox.named.folder import NamedDraft
+from rig.session.drafts import DraftReview, Preview
+from rig.session.git_events import git_events
+from rig.session.held import Review
 
 _ENDINGS = {
     "done": "the agent said that it was done",
@@ -72,10 +73,12 @@ def outlook(review: Review, preview: Preview) -> list[str]:
     """What landing would do now."""
     change_set, paths = preview.change_set, preview.paths
     lines = [f"  changes: {counted(len(paths), 'path')}: {some(paths, 3)}" if paths else "  changes: no file"]
-    lines += [f"  git:     {one_line(event, 200)}" for event in change_set.git_events]
+    lines += [f"  git:     {one_line(event, 200)}" for event in git_events(change_set)]
     lines += effect_lines(change_set)
     if change_set.barred:
         lines.append(f"  ! cannot land: it {visible(change_set.barred)}")
+    elif waits := preview.under_way:
+        lines.append(f"  ! cannot land yet. {describe_conflict(review, waits.paths, waits.why)}")
     elif preview.clashing:
         lines.append(f"  ! would not land cleanly. {describe_conflict(review, preview.clashing, MergeClash.why)}")
     elif change_set.verdicts:
@@ -106,7 +109,7 @@ def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bo
         why = describe_conflict(review, conflict.paths, conflict.why)
         raise RigError(f"{why}.\nNothing landed, and the draft is kept. {fix}.") from conflict
     lines = [f"Landed: draft {name}", *effect_lines(landed.change_set), *merge_lines(review, landed)]
-    if not landed.change_set.changes:
+    if not landed.change_set.changes and not landed.change_set.git:
         lines.append("  Your files had all of it already, so nothing changed.")
     if draft.exists():
         lines.append(

@@ -6,8 +6,8 @@ from rig.cli.history import describe_conflict, effect_lines, merge_lines, title,
 from rig.cli.screen import quoted
 from rig.core.basics.errors import Barred, Conflict, MergeClash, RigError
 from rig.core.basics.text import visible
-from rig.core.review.held import Review
 from rig.core.store.records import ChangeSet
+from rig.session.held import Review
 
 
 def name_of(review: Review, change_set: ChangeSet) -> str:

@@ -26,7 +26,7 @@ from rig.core.basics.text import one_line
 from rig.tools.reporting import note_end, note_start
 
 if TYPE_CHECKING:
-    from rig.core.review.held import Review
+    from rig.session.held import Review
 
 _BUILT_IN = ("guarded", "classic")
 
@@ -39,7 +39,7 @@ class Session:
 
     @cached_property
     def review(self) -> "Review":
-        from rig.core.review.held import Review  # Late, because the first request does not need it.
+        from rig.session.held import Review  # Late, because the first request does not need it.
 
         return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
 

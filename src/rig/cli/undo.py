@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
-from rig.core.basics.errors import Conflict, EditedOutside, RigError
-from rig.core.review.held import Review, Undone
+from rig.core.basics.errors import Conflict, EditedOutside, NotKept, RigError
+from rig.session.git_events import git_events
+from rig.session.held import Review, Undone
 
 _GIT_MOVED_ON = "You have used git since, such as to stage, commit, or change branches."
 
@@ -34,19 +35,21 @@ def undo(review: Review, *, everything: bool = False, keep_edited: bool = False)
             outcome = review.undo(everything=everything, keep_edited=keep_edited)
         except Conflict as conflict:
             fix = f"{what_to_mend(conflict)}."
-            if isinstance(conflict, EditedOutside):
+            if isinstance(conflict, EditedOutside | NotKept):
                 again = "rig undo --all --keep-edited" if everything else "rig undo --keep-edited"
                 fix = f"Run `{again}` to leave these paths alone and undo the rest."
                 if any(".git" in path.split("/") for path in conflict.paths):
                     fix = f"{_GIT_MOVED_ON} {fix} The commits then stay, so `git revert` may serve you better."
+                if isinstance(conflict, NotKept) and not everything:
+                    fix += " Or run `rig undo --all`, which needs only the first version."
             raise RigError(
                 f"{describe_conflict(review, conflict.paths, conflict.why)}.\nNothing was undone. {fix}"
             ) from conflict
-        click.echo("\n".join(_report(review, outcome)))
+        click.echo("\n".join(_report(review, outcome, everything)))
         review.mark_undo_reported()
 
 
-def _report(review: Review, outcome: list[Undone]) -> Iterator[str]:
+def _report(review: Review, outcome: list[Undone], everything: bool) -> Iterator[str]:
     noticeable = [undone for undone in outcome if undone.change_set.is_noticeable()]
     for undone in noticeable:
         kept = list(map(review.workspace.repository.from_workspace, undone.kept))
@@ -60,9 +63,16 @@ def _report(review: Review, outcome: list[Undone]) -> Iterator[str]:
             yield f"  took back the changes to {some(back)}"
         if kept:
             yield f"  kept your edits to {some(kept, 20)}"
-        if undone.change_set.git_events and not undone.was_interrupted:
-            git_stays = not undone.change_set.git.keys().isdisjoint(undone.kept)
-            yield "  left git's commits and index as they are" if git_stays else "  took back what it did in git"
+        if git_events(undone.change_set) and not undone.was_interrupted:
+            yield (
+                "  left git's commits and index as they are" if undone.leaves_git else "  took back what it did in git"
+            )
+    for undone in (each for each in outcome if each.not_kept):
+        roots = dict.fromkeys(undone.change_set.rebuildable.get(path, path) for path in undone.not_kept)
+        names = some(list(map(review.workspace.repository.from_workspace, roots)), 20)
+        yield f"  did not take back {names}: rig no longer has what was there before"
+    if everything and (count := review.workspace.store.catalogue.forgotten()):
+        yield f"This is not all: rig no longer keeps {counted(count, 'earlier change set')}, which cannot be undone."
     if not outcome:
         yield "Nothing to undo."
     elif not noticeable:

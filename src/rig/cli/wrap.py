@@ -21,11 +21,12 @@ from rig.core.basics.errors import NeedsYes, RigError, UsageError
 from rig.core.basics.refusal import REFUSED, for_person
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Question, Verdict
-from rig.core.review.held import Landed, Review
 from rig.core.sandbox.named.folder import NamedDraft, all_drafts
 from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
+from rig.session.git_events import git_events
+from rig.session.held import Landed, Review
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})
@@ -210,8 +211,8 @@ def _is_approved(review: Review, draft: NamedDraft, agent: str, verdicts: list[V
 
 def _tell_landed(review: Review, landed: Landed) -> None:
     lines = [*effect_lines(landed.change_set), *merge_lines(review, landed)]
-    lines += [f"  git: {event}" for event in landed.change_set.git_events]
-    if landed.change_set.changes:
+    lines += [f"  git: {event}" for event in git_events(landed.change_set)]
+    if landed.change_set.changes or landed.change_set.git:
         tell("\n".join(["The work has landed. `rig diff` shows it, and `rig undo` takes it back.", *lines]))
     else:
         tell("It changed no file.")

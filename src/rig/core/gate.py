@@ -10,6 +10,7 @@ a named draft all go through. Below it is what a person can do afterwards: land,
 No other file tells the store to change the real files, and each function here writes to the journal first.
 """
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,31 +19,32 @@ from msgspec.structs import replace
 
 from rig.core import outcomes
 from rig.core.approvals import Approval, Approvals
-from rig.core.basics.errors import Barred, Conflict
+from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
 from rig.core.basics.types import Result
 from rig.core.journal import Journal
 from rig.core.outcomes import Judged
 from rig.core.policy import effects
-from rig.core.store.diff import Diff
 from rig.core.store.plan import Plan
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 
 if TYPE_CHECKING:  # Undo and redo need no sandbox, and start faster without it.
     from rig.core.facts.outside import Start
+    from rig.core.git.proposal import GitProposal
     from rig.core.inspection import Inspector
     from rig.core.sandbox.draft import Draft
 
 
-def judge(workspace: Workspace, inspector: "Inspector", draft: "Draft", start: "Start", real: Files) -> Judged | None:
-    """None if the draft changes nothing."""
-    inspected = inspector.inspect(draft, start, real)
+def judge(
+    workspace: Workspace, inspector: "Inspector", draft: "Draft", start: "Start", real: Files, git: "GitProposal | None"
+) -> Judged | None:
+    """None if it changes nothing. `git` is for a draft that has no private git directories to read it from."""
+    inspected = inspector.inspect(draft, start, real, git)
     if not inspected:
         return None
-    verdicts = effects.judge(workspace.policy, inspected.paths, inspected.facts)
-    return outcomes.judged(inspected.facts, verdicts, is_of_job=start.is_of_job)
+    return outcomes.judged(inspected, effects.judge(workspace.policy, inspected.paths, inspected.facts), start)
 
 
 def judge_and_land(
@@ -51,6 +53,7 @@ def judge_and_land(
     approvals: Approvals,
     draft: "Draft",
     start: "Start",
+    git: "GitProposal | None" = None,
     *,
     is_named: bool = False,
 ) -> Result:
@@ -59,7 +62,7 @@ def judge_and_land(
     try:
         # The lock is kept from the facts to the landing, so that two rigs cannot spend the same count of removals.
         with store.lock(), Files(workspace.repository.top) as real:
-            judged = judge(workspace, inspector, draft, start, real)
+            judged = judge(workspace, inspector, draft, start, real, git)
             if not judged:
                 return Result("")
             change_set = outcomes.made_by(judged.change_set, approvals, is_named=is_named)
@@ -68,8 +71,14 @@ def judge_and_land(
                 if not approval.allowed:
                     return outcomes.not_landed(approvals, change_set.verdicts, "Nothing landed.")
                 change_set = replace(change_set, resets_count=approval.is_new_yes)
-                return outcomes.landed(workspace, store.land_at_once(change_set, real, draft, judged.from_git))
-            change_set = store.hold(change_set, real, draft.files, judged.from_git)
+                try:
+                    return outcomes.landed(workspace, store.land_at_once(change_set, real, draft, judged.packs))
+                except Conflict:
+                    if not is_named and not store.catalogue.state_of(change_set.id):
+                        with contextlib.suppress(RigError):  # Some of its files may have left the draft by now.
+                            store.retention.keep_held(store.hold(change_set, real, draft.files, judged.packs).id)
+                    raise
+            change_set = store.hold(change_set, real, draft.files, judged.packs)
         # A person may take hours to answer, so other rigs can go on meanwhile.
         approval = _ask(workspace, approvals, change_set)
         with store.lock():
@@ -88,7 +97,7 @@ def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> A
     return approvals.ask(
         "changes",
         change_set.verdicts or [effects.ALLOWED],
-        diff=lambda: Diff(workspace.repository, workspace.store.blobs, [change_set]).unified(),
+        diff=lambda: workspace.show(workspace, change_set),
         beyond_undo=change_set.lacks_room,
         unapprovable=effects.is_unapprovable(change_set.verdicts),
         change_set=change_set.id,
@@ -116,10 +125,10 @@ class Decisions:
         announce = partial(self.record, "undo", newest_first, keep_edited=keep_edited)
         return self._store.undo(newest_first, announce, keep_edited=keep_edited)
 
-    def redo(self, oldest_first: list[ChangeSet]) -> None:
+    def redo(self, oldest_first: list[ChangeSet]) -> list[Plan]:
         for change_set in oldest_first:
             self.refuse_if_barred(change_set)
-        self._store.redo(oldest_first, partial(self.record, "redo", oldest_first))
+        return self._store.redo(oldest_first, partial(self.record, "redo", oldest_first))
 
     def refuse_if_barred(self, change_set: ChangeSet) -> None:
         if why := outcomes.why_barred(self._workspace, change_set):
@@ -132,6 +141,6 @@ class Decisions:
                 workspace=str(self._workspace.folder),
                 change_set=change_set.id,
                 subject=change_set.subject,
-                paths=Diff(self._workspace.repository, self._store.blobs, [change_set]).paths(),
+                paths=outcomes.paths_for_journal(self._workspace, change_set),
                 **facts,
             )

@@ -1,37 +1,52 @@
 """Keeps up with the real files, and reads a draft into the facts that the policy judges."""
 
 import contextlib
-from functools import cached_property
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change, child, parents
+from rig.core.basics.changes import Change, child, is_file, is_leaf, parents
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import GitSetting, git_settings, global_git_file
+from rig.core.basics.sides import Sides
 from rig.core.facts import databases
-from rig.core.facts.gather import Project, find_outputs, gather_facts
-from rig.core.facts.git import Git, Tree
+from rig.core.facts.advising import Known, Proposed, advice_on
+from rig.core.facts.git_files import git_facts
 from rig.core.facts.guarded_paths import GuardedPaths
 from rig.core.facts.outside import Start
+from rig.core.facts.protected_in_git import recorded_anew, taken_from_git
+from rig.core.facts.rebuildable import Outputs, Rebuildable
 from rig.core.facts.records import Facts
-from rig.core.facts.secrets import SecretIndex, committed_stand_ins, overwritten_secrets
-from rig.core.facts.sources import Sides
+from rig.core.facts.secrets import SecretIndex, overwritten_secrets
 from rig.core.facts.survey import Survey
+from rig.core.facts.users_own import UsersOwn
+from rig.core.git.arrivals import Arrival, arrival_of
+from rig.core.git.folders import GitDirectories
+from rig.core.git.history import History, Memo
+from rig.core.git.program import Git
+from rig.core.git.proposal import GitProposal, read_proposal
+from rig.core.git.values import GitChange, Place
 from rig.core.policy.paths import PathJudge
-from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.draft import NOW, START, Draft
 from rig.core.sandbox.reader import Reader
-from rig.core.sandbox.view import trusted_program
+from rig.core.store.blobs import Rank
+from rig.core.store.keeping import replaced_by
+from rig.core.store.records import ChangeSet
 from rig.core.store.transition import open_elsewhere
 from rig.core.workspace import Workspace
-
-_MAX_INDEXES = 20
 
 
 class Inspected(NamedTuple):
     facts: Facts
     paths: PathJudge
+    git: GitProposal
+    git_folders: list[str]
+    arrivals: list[Arrival]
 
 
 class Inspector:
@@ -39,118 +54,180 @@ class Inspector:
 
     def __init__(self, workspace: Workspace, survey: Survey) -> None:
         self._repository, self._policy, self._store = workspace.repository, workspace.policy, workspace.store
-        self._survey = survey
-        self.git_program = trusted_program("git", self._repository.trees)
-        self._git_folder = self._repository.relative(self._repository.git_folder)
+        self._survey, self._advisor, self._readers = survey, workspace.advisor, workspace.store.git.readers
         self._common = self._repository.relative(self._repository.common)
-        self.secrets = SecretIndex(self._repository, survey, self._policy.is_named_secret)
+        self.secrets = SecretIndex(self._repository, survey, self._policy, self._store.ledger)
         self._guarded_paths = GuardedPaths(
             self._repository,
             survey,
-            self.git_program,
+            self._readers.git,
             self._policy.files,
             lambda name: self._policy.write_verdict(name) is not None,
         )
-        self._trees: dict[str, Tree] = {}
+        self._memo = Memo()
 
     @cached_property
     def git_settings(self) -> list[GitSetting]:
-        return git_settings(self.git_program, self._repository.top)
+        return git_settings(self._readers.git, self._repository.top)
 
     @cached_property
-    def _project(self) -> Project:
-        ignores = global_git_file(self.git_settings, "core.excludesfile", "ignore")
-        attributes = global_git_file(self.git_settings, "core.attributesfile", "attributes")
-        store, work_trees = self._store, self._survey.repositories
-        return Project(self._repository, store.ledger, store.blobs, work_trees, ignores, attributes, self._policy)
+    def _global_ignores(self) -> str:
+        return global_git_file(self.git_settings, "core.excludesfile", "ignore")
 
     def start(self, real: Files) -> Start:
         """From now on, a change to the real files is a change made outside."""
-        nested = [child(folder, ".git/index") for folder in sorted(self._survey.repositories - {"."})[:_MAX_INDEXES]]
-        start = Start(real, [child(self._git_folder, "index"), *nested])
+        start = Start()
         self._survey.refresh(real)
         self._survey.gone = set()
+        if self.secrets.may_have_test_keys():
+            with contextlib.closing(self._readers.on_real_files()) as reader:
+                place = Place(self._repository.relative(self._repository.git_folder), self._common)
+                history = self._history(real, reader, "")
+                self.secrets.mark, self.secrets.baseline = history.baseline(place), history.baseline_tree(place)
         return start
 
-    def inspect(self, draft: Draft, start: Start, real: Files) -> Inspected | None:
-        """None if the draft changes nothing."""
+    def inspect(self, draft: Draft, start: Start, real: Files, git: GitProposal | None) -> Inspected | None:
+        """None if it changes nothing. Without `git`, that is read from the draft's private git directories."""
         changes = draft.read_changes(real)
-        if not changes:
+        if not changes and git is None:
             return None
-        with draft.reader() as reader:
-            return self._inspect(changes, draft, start, real, reader)
-
-    def _inspect(
-        self, changes: list[Change], draft: Draft, start: Start, real: Files, reader: Reader
-    ) -> Inspected | None:
         self._survey.refresh(real)
+        folders = GitDirectories(Sides(changes, real, draft.files), self._repository, self._survey.repositories)
         secret_files = self.secrets.files(real)
-        uses = self._guarded_paths.find(secret_files)
+        uses = replace(self._guarded_paths.find(secret_files), secrets=set(secret_files), checkouts=folders.checkouts())
         paths = PathJudge(self._policy, uses, self._repository.folder, self._common)
-        clashes = start.clashes(changes, real, set() if start.is_of_job else self._survey.gone)
-        # A database that was only read, and an index that was only refreshed, are no changes.
-        unchanged = databases.only_read(Sides(changes, real, draft.files), reader)
-        unchanged |= {
-            c.path for c in changes if c.path in clashes and c.after and c.after.meaning == start.staged(c.path, real)
-        }
-        changes = paths.worth_landing((change for change in changes if change.path not in unchanged), clashes)
-        if not changes:
-            return None
-
-        sides = Sides(changes, real, draft.files)
-        git = self._git(reader)
-        self._catch_up_with_head(git)
-        facts = gather_facts(self._project, sides, git, reader, paths.is_watched)
-        replaced = [change.before for change in changes if change.before and change.edits and change.matters]
-        has_room = self._store.retention.could_keep(sum(entry.size for entry in replaced))
+        clashes = start.clashes(folders.files, real, set() if start.is_of_job else self._survey.gone)
+        run_script = partial(self._run_script, draft)
+        only_read = databases.only_read(folders.sides, run_script)
+        changes = paths.worth_landing((change for change in folders.files if change.path not in only_read), clashes)
+        with draft.reader(self._readers) as reader:
+            known = self._known(Sides(changes, real, draft.files), folders, reader, NOW)
+            git = self._read_git(draft, start, folders, reader) if git is None else self._checked(git, folders)
+            # A refreshed index is no change. But git's plumbing needs one after a file has been rewritten.
+            is_rewritten = any(is_file(c.before) and is_file(c.after) and ".git/" not in c.path for c in changes)
+            git = replace(git, changes=[change for change in git.changes if change.moves or is_rewritten])
+            if not (changes or git.changes or git.packs or git.doubts):
+                return None
+            arrivals = list(self._arrivals(known, git))
+            facts = self._facts(known, paths, git, arrivals, reader)
+            ordinary = [
+                c for c in changes if c.matters and c.path not in facts.rebuildable and c.path not in facts.git.names
+            ]
+            limits = self._policy.limits
+            removed = self._store.ledger.removals(limits.quiet_minutes).count
+            advice = advice_on(Proposed(known, ordinary, arrivals, run_script, removed, limits.removals), self._advisor)
+        busy = open_elsewhere(real, changes)
         facts = replace(
             facts,
-            uses=uses,
-            committed_stand_ins=committed_stand_ins(sides, draft.masks.hidden),
+            advice=advice,
             overwritten_secrets=overwritten_secrets(
-                sides, draft.masks.hidden if draft.saw_stand_ins else {}, secret_files, draft.masks.with_tokens
+                known.sides, draft.stand_ins_seen(), secret_files, draft.masks.with_tokens
             ),
-            clashes=[change.path for change in changes if change.path in clashes],
-            open_elsewhere=open_elsewhere(real, changes),
-            removed_so_far=self._store.ledger.removals(self._policy.limits.quiet_minutes).count,
-            can_be_undone=has_room and all(entry.kind != "special" for entry in replaced),
+            clashes=[c.path for c in changes if c.path in clashes]
+            + [path for path in busy if path in facts.rebuildable],
+            open_elsewhere=[path for path in busy if path not in facts.rebuildable],
+            can_be_undone=self._can_be_undone(facts, start, draft, real),
         )
-        return Inspected(facts, paths)
+        sound = [each for each in arrivals if each.common not in facts.git.doubts]
+        packs = {each.common: git.packs[each.common] for each in sound if each.common in git.packs}
+        git = GitProposal([change for each in sound for change in each.changes], packs)
+        git_folders = {each.path for each in folders.touched} | {change.place.folder for change in git.changes}
+        return Inspected(facts, paths, git, sorted(git_folders), sound)
 
-    def baseline(self, reader: Reader) -> Tree:
-        """The files of the user's own last commit. Raises GitError."""
-        git = self._git(reader)
-        self._catch_up_with_head(git)
-        return git.tree(self._store.ledger.baseline(), after=False)
+    def _facts(
+        self, known: Known, paths: PathJudge, git: GitProposal, arrivals: list[Arrival], reader: Reader
+    ) -> Facts:
+        changes = list(known.sides.changes.values())
+        in_git = git_facts(known, self._common, arrivals, git.doubts, partial(self._settings, known.sides, reader))
+        ordinary = [change for change in changes if change.path not in in_git.in_dot_git]
+        outputs = self._outputs(known, (change for change in ordinary if change.path not in in_git.names))
+        facts = Facts(changes, in_git, rebuildable=outputs.rebuildable, caches=outputs.caches)
+        for arrival in arrivals:
+            try:
+                facts.recorded.extend(recorded_anew(known, arrival, paths.is_watched))
+            except GitError:
+                in_git.doubts.add(arrival.common)
+        watched = [c for c in ordinary if c.matters and (is_leaf(c.before) or is_leaf(c.after)) and paths.watches(c)]
+        with contextlib.suppress(GitError):
+            facts.from_git.update(taken_from_git(known, watched, arrivals))
+        return facts
 
-    def _git(self, reader: Reader) -> Git:
-        return Git(self.git_program, self._repository, self._git_folder, reader, self._trees)
+    def _known(self, sides: Sides, folders: GitDirectories, reader: Reader, prefix: str) -> Known:
+        return Known(sides, folders, self._history(sides.real, reader, prefix), self._store.ledger, self._store.blobs)
 
-    def ignored(self, reader: Reader) -> set[str]:
+    def _history(self, real: Files, reader: Reader, prefix: str) -> History:
+        return History(real, partial(self._git, reader, prefix), self._store.ledger.rigs_commits, self._memo)
+
+    def _git(self, reader: Reader, prefix: str, folder: str) -> Git:
+        return Git(reader, f"{prefix}{self._repository.absolute(folder)}")
+
+    def _read_git(self, draft: Draft, start: Start, folders: GitDirectories, reader: Reader) -> GitProposal:
+        def git_at(folder: str, after: bool) -> Git:
+            return self._git(reader, "" if after else START, folder)
+
+        settled = [change for change in start.git_so_far if change.place.folder in draft.private.folders]
+        return read_proposal(folders.touched, folders.sides, git_at, draft.private.skipped, settled, draft.files.path)
+
+    def _checked(self, git: GitProposal, folders: GitDirectories) -> GitProposal:
+        """For values that a merge has come to. Where they go is worked out again."""
+        new = {each.path for each in folders.touched if each.is_new}
+        changes = [GitChange(folders.place(c.place.folder), c.moves, c.place.folder in new) for c in git.changes]
+        return GitProposal(changes, git.packs, set(git.doubts))
+
+    def _arrivals(self, known: Known, git: GitProposal) -> Iterator[Arrival]:
+        for common in sorted({*git.packs, *(change.place.common for change in git.changes)} - git.doubts):
+            changes = [change for change in git.changes if change.place.common == common]
+            try:
+                yield arrival_of(known.history.git_at(common), common, changes, git.packs.get(common), known.sides)
+            except GitError:
+                git.doubts.add(common)
+
+    def _settings(self, sides: Sides, reader: Reader, path: str, after: bool) -> set[tuple[str, str]]:
+        if not sides.read(path, 1, after=after):
+            return set()
+        file = f"{'' if after else NOW}{self._repository.absolute(path)}"
+        listed = Git(reader, "/nowhere").fields("config", "--file", file, "--no-includes", "-lz")
+        return {(setting.partition("\n")[0], setting.partition("\n")[2]) for setting in listed}
+
+    def _run_script(self, draft: Draft, script: str, paths: Sequence[str]) -> list[str]:
+        """It has a sandbox to itself, where a hostile file can forge no other answer."""
+        places = [f"{prefix}{self._repository.absolute(path)}" for prefix, path in zip((NOW, ""), paths, strict=True)]
+        with draft.reader(self._readers) as reader:
+            return reader.run([os.path.realpath(sys.executable), "-ISB", "-c", script, *places]).decode().splitlines()
+
+    def _outputs(self, known: Known, changes: Iterator[Change]) -> Outputs:
+        users = UsersOwn(known, child(self._common, "info/exclude"), self._global_ignores)
+        return Rebuildable(known, users, self._policy).among(changes)
+
+    def _can_be_undone(self, facts: Facts, start: Start, draft: Draft, real: Files) -> bool:
+        if any(change.before and change.before.kind == "special" and change.edits for change in facts.changes):
+            return False
+        kinds = ChangeSet(id="", time=0, subject="", changes=[], rebuildable=facts.rebuildable)
+        kinds = replace(kinds, is_foreground=start.is_foreground)
+        replaced = replaced_by(facts.changes, kinds, self._store.ledger, real, draft.content)
+        return self._store.retention.could_keep(real, replaced, Rank.NEEDED)
+
+    def work_trees(self) -> set[str]:
+        return self._survey.repositories
+
+    def ignored(self) -> set[str]:
         """The outermost folders and files that git ignores, in nested repositories too. Raises GitError."""
         found: set[str] = set()
-        for top in sorted(self._survey.repositories | {"."}, key=len):
-            if found.isdisjoint((top, *parents(top))):
-                git = self._git(reader).at(child(top, ".git"))
-                with contextlib.nullcontext() if top == "." else contextlib.suppress(GitError):
-                    found.update(child(top, name.removesuffix("/")) for name in git.ignored(top))
+        with contextlib.closing(self._readers.on_real_files()) as reader:
+            for top in sorted(self._survey.repositories | {"."}, key=len):
+                if found.isdisjoint((top, *parents(top))):
+                    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+                    (excludes := reader.scratch / "excludes").write_bytes(os.fsencode(self._global_ignores))
+                    there = ["-C", str(self._repository.absolute(top)), "--work-tree=."]
+                    there += ["-c", f"core.excludesFile={reader.inside(excludes)}"]
+                    with contextlib.nullcontext() if top == "." else contextlib.suppress(GitError):
+                        names = self._git(reader, "", child(top, ".git")).fields(*there, *listing)
+                        found.update(child(top, name.removesuffix("/")) for name in names)
         return found
 
-    def rebuildable(
-        self, changes: list[Change], real: Files, files: Files, reader: Reader
-    ) -> tuple[dict[str, str], set[str]]:
-        """The changed paths that a tool can make again, each with its folder, and the folders that are mere caches."""
-        git, sides = self._git(reader), Sides(changes, real, files)
-        self._catch_up_with_head(git)
-        outputs = find_outputs(self._project, sides, git)
-        return {path: folder for path in sides.changes if (folder := outputs.folder_of(path))}, outputs.caches
-
-    def _catch_up_with_head(self, git: Git) -> None:
-        """If the user has moved HEAD, that commit is the baseline from now on. It is no fact of the change set."""
-        mark = self._repository.head_mark()
-        if self._store.ledger.head_mark() == mark:
-            return
-        try:
-            self._store.ledger.set_baseline(mark if mark.isalnum() or not mark else git.head(), mark)
-        except GitError:
-            self._store.ledger.set_baseline("", "unknown")
+    def rebuildable(self, changes: list[Change], real: Files, files: Files) -> Outputs:
+        sides = Sides(changes, real, files)
+        with contextlib.closing(self._readers.on_real_files()) as reader:
+            folders = GitDirectories(sides, self._repository, self._survey.repositories)
+            in_git = {change.path for each in folders.touched for change in each.changes.values()}
+            return self._outputs(self._known(sides, folders, reader, ""), (c for c in changes if c.path not in in_git))

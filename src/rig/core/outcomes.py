@@ -1,61 +1,75 @@
 """Writes down what gate.py comes to: a change set for the store, and a result for the caller. It decides nothing."""
 
+import re
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
-from rig.core.basics.errors import Conflict, OpenElsewhere
-from rig.core.basics.refusal import refusal
+from rig.core.basics.errors import Conflict, GitIsBusy, OpenElsewhere, UnderWay
+from rig.core.basics.refusal import noting, refusal
 from rig.core.basics.state import new_id
+from rig.core.basics.text import some_files, visible
 from rig.core.basics.types import Result, Verdict
-from rig.core.facts.records import Facts
 from rig.core.policy import effects, remedies
-from rig.core.store.records import ChangeSet, OnlyCopy
+from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 
 REVIEWED_MEANWHILE = "The change set was landed or dropped with `rig review` in the meantime."
 TOO_LARGE_TO_HOLD = "None of the changes landed, and they are too large to hold for review."
 
 
+if TYPE_CHECKING:
+    from rig.core.facts.outside import Start
+    from rig.core.git.proposal import NewPack
+    from rig.core.inspection import Inspected
+
+_LOG = re.compile(r"(?i)(^|[/.])(logs?|out|err|pid)($|[/.])")
+
+
 class Judged(Struct, frozen=True):
     change_set: ChangeSet
-    # The content that it needs and that no file has, by blob id.
-    from_git: dict[str, bytes]
+    packs: "dict[str, NewPack]"
 
 
-def judged(facts: Facts, verdicts: list[Verdict], *, is_of_job: bool) -> Judged:
-    changes, only_copies = facts.changes, [OnlyCopy(path, blob) for path, blob in facts.only_copies.items()]
-    edits_only_copy = any(facts.losses.owners.get(change.path) == "other" and change.edits for change in changes)
+def judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -> Judged:
+    facts, arrivals = inspected.facts, inspected.arrivals
+    others = (c for c in facts.changes if c.matters and c.path not in facts.rebuildable)
+    # A job's log need not be ignored.
+    only_logs = all(
+        c.after and c.after.size >= (c.before.size if c.before else 0) and _LOG.search(c.path) for c in others
+    )
     change_set = ChangeSet(
         id=new_id(),
         time=time.time(),
+        began=0 if start.is_of_job else start.began,
         subject="",
-        is_routine=is_of_job and facts.only_adds_to_logs,
-        changes=changes,
+        is_foreground=start.is_foreground,
+        is_routine=start.is_of_job and not inspected.git.changes and only_logs,
+        changes=facts.changes,
+        git_folders=inspected.git_folders,
+        git=inspected.git.changes,
+        commits={
+            each.common: {commit.id: commit.subject[:200] for commit in each.commits}
+            for each in arrivals
+            if each.commits
+        },
+        recorded=sorted({path for each in arrivals for path in each.paths()}),
+        moved_under_others=[branch for each in arrivals for branch in each.moved_under_others],
+        remarks=facts.advice.remarks,
         verdicts=verdicts,
         barred=effects.why_barred(verdicts),
         clashes=facts.clashes,
         lacks_room=effects.NO_ROOM in verdicts,
-        git=facts.git.names,
-        git_events=facts.git.events,
-        git_changes=facts.git.changes,
-        git_takes=facts.git.taken_from_disk,
-        switched_between=facts.git.switched_between,
-        builds_on=facts.git.builds_on,
         rebuildable=facts.rebuildable,
         caches=facts.caches,
-        holds_only_copy=edits_only_copy or bool(only_copies),
-        only_copies=only_copies,
-        committed_copies=[OnlyCopy(path, blob) for path, blob in facts.committed_copies.items()],
-        borrowed=[OnlyCopy(path, blob) for path, blob in facts.borrowed.items()],
-        given_to_git=[OnlyCopy(path, blob) for path, blob in facts.git.given_to_git.items()],
-        removals=len(facts.losses.counted()),
-        learned=facts.learned,
+        removals=facts.advice.removals,
+        notes=facts.advice.notes,
     )
-    return Judged(change_set, facts.from_git)
+    return Judged(change_set, inspected.git.packs)
 
 
 def made_by(change_set: ChangeSet, approvals: Approvals, *, is_named: bool) -> ChangeSet:
@@ -79,13 +93,18 @@ def paths_for_journal(workspace: Workspace, change_set: ChangeSet) -> list[str]:
 def why_barred(workspace: Workspace, change_set: ChangeSet) -> str:
     """Why no yes can land it: as it was judged then, or by the policy of today."""
     command = change_set.subject if change_set.by_command else None
-    changes = [*change_set.changes, *(each.change for each in change_set.git_changes)]
-    return change_set.barred or effects.why_barred_today(workspace.policy, command, changes)
+    return change_set.barred or effects.why_barred_today(
+        workspace.policy, command, change_set.changes, change_set.recorded
+    )
 
 
 def landed(workspace: Workspace, change_set: ChangeSet) -> Result:
     changed = (change.path for change in change_set.own_work() if change.edits or (change.before and change.after))
-    return Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=change_set.id)
+    result = Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=change_set.id)
+    if left := [path for path in change_set.clashes if change_set.rebuildable.get(path) not in change_set.caches]:
+        names = visible(some_files(list(map(workspace.repository.from_workspace, left))))
+        return noting(result, f"Another program is writing {names}, so what this call wrote there did not land.")
+    return result
 
 
 def not_landed(approvals: Approvals, verdicts: Sequence[Verdict], consequence: str) -> Result:
@@ -100,7 +119,10 @@ def held(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, verd
 
 def clashed(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, conflict: Conflict) -> Result:
     """The real files changed between the verdict and the landing."""
-    verdicts = [effects.clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))]
+    if isinstance(conflict, GitIsBusy | UnderWay):
+        verdicts = [effects.busy_git(conflict.paths, conflict.why)]
+    else:
+        verdicts = [effects.clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))]
     if workspace.store.catalogue.state_of(change_set.id) == "held":
         return held(workspace, approvals, change_set, verdicts)
     return not_landed(approvals, verdicts, "None of this call's changes landed.")

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository, git_folders, stamp_of
@@ -11,12 +13,27 @@ from rig.core.basics.types import Tell
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import CommandReader
-from rig.core.store.opening import open_store
+from rig.core.store.opening import Convert, open_store
+from rig.core.store.records import ChangeSet
+
+if TYPE_CHECKING:
+    from rig.core.facts.advising import Advisor
+
+
+class Helpers(NamedTuple):
+    """What the core is handed from outside. No promise rests on any of it."""
+
+    commands: CommandReader
+    advisor: "Advisor"
+    convert: Convert
+    # Gives a held change set as a diff.
+    show: Callable[["Workspace", ChangeSet], str]
 
 
 class Workspace:
-    def __init__(self, folder: Path, policy: str | None, commands: CommandReader, tell: Tell) -> None:
-        self.folder, self.tell = folder.resolve(), tell
+    def __init__(self, folder: Path, policy: str | None, helpers: Helpers, tell: Tell) -> None:
+        self.folder, self.tell, commands = folder.resolve(), tell, helpers.commands
+        self.advisor, self.show = helpers.advisor, helpers.show
         if not self.folder.is_dir():
             raise UsageError(f"the workspace {self.folder} is not a folder.")
         self.repository = repository = Repository(self.folder)
@@ -27,7 +44,7 @@ class Workspace:
         )
         if self.policy.is_secret(f"{self.folder.name}/_") or self.policy.is_secret(f"{repository.folder}/_"):
             raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
-        self.store = open_store(repository, self.policy.limits, tell)
+        self.store = open_store(repository, self.policy.limits, tell, helpers.convert)
         self.state = self.store.state
         self._git_folders = git_folders(repository.top)
         # While this is open, no other folder can get the same inode.
@@ -36,7 +53,7 @@ class Workspace:
         self._cleanup.callback(os.close, self._top)
         try:
             with self.store.lock():
-                self.store.retention.expire()
+                self.store.retention.expire(self.store.git.still_there)
         except BaseException:
             self.close()
             raise

@@ -1,7 +1,6 @@
 """Runs another agent, unmodified, in a draft, with copies of its settings and a relay to its model."""
 
 import contextlib
-import fnmatch
 import os
 import shlex
 import signal
@@ -14,7 +13,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from rig.api import Gate
-from rig.core.basics.gitindex import read_index
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
 from rig.core.calls.actions import CallStreams, Guest
@@ -124,19 +122,8 @@ class Wrapped:
 
 
 def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:
-    """A file that git tracks is the project's, whatever the agent keeps under that name elsewhere."""
-    if not profile.own_files:
-        return ()
-    index_file = repository.git_folder / "index"
-    index = read_index(index_file.read_bytes()) if index_file.is_file() else None
-    tracked = [entry.path for entry in index.entries] if index else []
-    patterns = []
-    for pattern in profile.own_files:
-        if pattern.startswith(".git/"):
-            patterns.append(repository.relative(repository.common) + pattern.removeprefix(".git"))
-        elif not fnmatch.filter(tracked, pattern) and not fnmatch.filter(tracked, f"{pattern}/*"):
-            patterns.append(pattern)
-    return tuple(patterns)
+    common = repository.relative(repository.common)
+    return tuple(common + each.removeprefix(".git") if each.startswith(".git/") else each for each in profile.own_files)
 
 
 class _Attendant:

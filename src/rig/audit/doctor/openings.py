@@ -17,7 +17,7 @@ from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.ledger import Grant, Ledger
-from rig.core.store.upgrade import OLD_LEDGER, old_grants
+from rig.session.upgrade import OLD_LEDGER, old_grants
 
 
 class Opening(Struct, frozen=True):

@@ -16,7 +16,7 @@ from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Limits, Result
 from rig.core.calls import direct
 from rig.core.calls.actions import CallStreams, Command, FileUse
-from rig.core.review.held import Review
+from rig.session.held import Review
 from rig.tools.table import checked
 from rig.tools.toolbox import ACTIONS
 

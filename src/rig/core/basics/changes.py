@@ -1,18 +1,12 @@
-"""What is at a path, how it changes, and whose it is.
+"""What is at a path, and how it changes.
 
 Every path in the core is relative to the top of the work tree. One in a git directory outside it starts with `..`.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
-
-# A package manager writes these anew at every upgrade.
-LOCK_FILE = re.compile(r".*[.-]lock(\.json|\.yaml|\.toml|b)?|go\.sum")
-# Whose a file is: made by rig, restorable from the baseline commit, or the user's only copy.
-Owner = Literal["rig", "restorable", "other"]
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
@@ -22,13 +16,6 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     content: str = ""
     size: int = 0
     mtime: int = 0
-    # For git's index: a digest of what it stages.
-    staged: str = ""
-
-    @property
-    def meaning(self) -> str:
-        """A refreshed index is no edit. Any `git status` may rewrite it, so only what it stages counts."""
-        return self.staged or self.content
 
 
 class Change(Struct, frozen=True, array_like=True, gc=False):
@@ -53,52 +40,11 @@ class Change(Struct, frozen=True, array_like=True, gc=False):
         return Change(self.path, self.after, self.before)
 
 
-class Origin(Struct, frozen=True, array_like=True, gc=False):
-    """What rig remembers about a file that it has changed. It holds only while the file still has this content."""
-
-    owner: Owner
-    content: str
-    # The blob ids of the user's own text, and then of rig's later versions of it.
-    versions: tuple[str, ...] = ()
-    # Whether rig made the file or moved it here. Such a file is no evidence of anything.
-    placed_by_rig: bool = False
-    # If the user has edited one of rig's versions: the blob id of the one that they last started from.
-    started_from: str = ""
-
-
-class LedgerUpdate(Struct, frozen=True):
-    """What the ledger learns when a change set lands."""
-
-    # None forgets a path.
-    origins: dict[str, Origin | None] = {}
-    # The commits that rig made, each with whether rig may drop it again.
-    commits: dict[str, bool] = {}
-    # The blob ids of the user's uncommitted work that now lives only in a stash or a commit.
-    shelved: set[str] = set()
-    # The blob ids that rig put in an index.
-    staged: set[str] = set()
-
-
-class GitChange(Struct, frozen=True):
-    """A change that is only in a commit or in the index, so that no file on disk shows it."""
-
-    place: str
-    change: Change
-
-
-class Taken(Struct, frozen=True, array_like=True):
-    """A file that git records as it is on disk: its content, and the blob that git had. Either is empty for no file."""
-
-    path: str
-    content: str
-    replaces: str
-
-
 def is_same(one: Entry | None, other: Entry | None) -> bool:
     """What has to match for a path to count as not edited."""
     if one is None or other is None:
         return one is other
-    return one.kind == other.kind and one.mode == other.mode and one.meaning == other.meaning
+    return one.kind == other.kind and one.mode == other.mode and one.content == other.content
 
 
 def is_folder(entry: Entry | None) -> bool:

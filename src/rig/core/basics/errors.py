@@ -43,6 +43,18 @@ class OpenElsewhere(Conflict):
     why = "open for writing in another program"
 
 
+class GitIsBusy(Conflict):
+    why = "locked by a git that is still running, or that has crashed"
+
+
+class UnderWay(Conflict):
+    why = "you are part of the way through a merge, a rebase or the like"
+
+
+class NotKept(Conflict):
+    why = "rig no longer has the version that it replaced"
+
+
 class Barred(RigError):
     """No yes can land the change set."""
 
@@ -64,7 +76,14 @@ class SecretExposed(RigError):
 
 
 class GitError(Exception):
-    """Git could not answer, so what it was asked is in doubt."""
+    """Git could not answer, so what it was asked is in doubt. Its words can quote any file, so no model is told them."""
+
+
+class GitFailed(RigError):
+    def __init__(self, words: str) -> None:
+        super().__init__("git could not change the repository, so nothing was changed. Check it with `git status`")
+        # For a person, and not for a model.
+        self.words = words
 
 
 class ToolError(Exception):

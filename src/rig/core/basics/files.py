@@ -9,16 +9,14 @@ import hashlib
 import os
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Entry, child, parent
-from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.changes import Entry, child
 from rig.core.basics.modes import Notes, quiet_chmod, quiet_status
-from rig.core.basics.split_index import joined
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # The owner's rights that it takes to pass through a folder, to list one, and to change one.
@@ -26,11 +24,21 @@ _ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500
 _LIST, _WRITE = 0o500, _ENTER | 0o200
 # A process has few descriptors, so only some folders on a deeper way stay open. They keep the way back up short.
 _MAX_OPEN, _KEPT_DEPTHS = 16, range(32, 2048, 32)
-_BLOCK, _MAX_INDEX = 1 << 18, 256 << 20
+_BLOCK = 1 << 18
 
 
 def blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+
+
+def blob_id_of_start(blocks: Iterable[bytes], size: int) -> str:
+    """That of the first `size` bytes."""
+    digest = hashlib.sha1(b"blob %d\0" % size)
+    for block in blocks:
+        digest.update(block[:size])
+        if (size := size - len(block)) <= 0:
+            break
+    return digest.hexdigest()
 
 
 class Stamp(Struct, frozen=True, gc=False):
@@ -214,6 +222,14 @@ class Files:
         finally:
             os.close(descriptor)
 
+    def read_small(self, path: str, size: int) -> bytes:
+        """For a file that has just been described. If it has grown since, a byte too many is returned."""
+        descriptor = self._open_to_read(path)
+        try:
+            return os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
+
     def read(self, path: str, limit: int = -1) -> bytes:
         """The content of an ordinary file. Anything else has none."""
         if not self.is_file(path):
@@ -221,19 +237,11 @@ class Files:
         with self.open(path) as file:
             return file.read(limit)
 
-    def whole_index(self, path: str, below: "Files | None" = None) -> bytes:
-        """Git's index, in one piece even if it is split. Its other part is beside it, here or in `below`."""
-
-        def read_beside(name: str) -> bytes:
-            other = child(parent(path), name)
-            return self.read(other, _MAX_INDEX) or (below.read(other, _MAX_INDEX) if below else b"")
-
-        data = self.read(path, _MAX_INDEX)
-        is_split = b"link" in data and (self.may_be_split(path) or (below and below.may_be_split(path)))
-        return joined(data, read_beside) if is_split else data
-
-    def may_be_split(self, index: str) -> bool:
-        return self.is_folder(parent(index)) and any("/sharedindex." in path for path in self.children(parent(index)))
+    def sha256(self, path: str) -> str:
+        digest = hashlib.sha256()
+        for block in self.blocks(path):
+            digest.update(block)
+        return digest.hexdigest()
 
     def describe(self, path: str) -> Entry | None:
         status = self.status(path)
@@ -245,12 +253,11 @@ class Files:
         )
         mode = stat.S_IMODE(status.st_mode)
         if stat.S_ISREG(status.st_mode):
-            digest = hashlib.sha1(b"blob %d\0" % status.st_size)
-            for block in self.blocks(path):
-                digest.update(block)
-            is_index = path.endswith("/index") and self.read(path, 4) == b"DIRC"
-            staged = staged_digest(self.whole_index(path)) if is_index else ""
-            return Entry("file", mode, digest.hexdigest(), status.st_size, status.st_mtime_ns, staged)
+            size = status.st_size
+            content = (
+                blob_id(self.read_small(path, size)) if size < _BLOCK else blob_id_of_start(self.blocks(path), size)
+            )
+            return Entry("file", mode, content, size, status.st_mtime_ns)
         if stat.S_ISDIR(status.st_mode):
             return Entry("folder", stat.S_IMODE(self._unlocked.get(self._locate(path), mode)))
         if stat.S_ISLNK(status.st_mode):

@@ -115,25 +115,6 @@ class Repository:
             return path.removeprefix(f"{self.folder}/")
         return os.path.relpath(self.absolute(path), self.workspace)
 
-    def head_files(self) -> dict[str, str]:
-        """The text of HEAD and of its branch, by their paths."""
-        head = text_of(self.git_folder / "HEAD")
-        files = {self.relative(self.git_folder / "HEAD"): head}
-        if head.startswith("ref: "):
-            files[self.relative(self.common / head.removeprefix("ref: "))] = self.head_mark()
-        return files
-
-    def head_mark(self) -> str:
-        """Changes when HEAD moves to another commit. It is that commit's id, unless the refs are in a reftable."""
-        head = text_of(f"{self.git_folder}/HEAD")
-        if not head.startswith("ref: "):
-            return head
-        ref = head.removeprefix("ref: ")
-        if mark := text_of(f"{self.common}/{ref}") or text_of(self.common / "reftable/tables.list"):
-            return mark
-        packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", text_of(self.common / "packed-refs"))
-        return packed[1] if packed else ""
-
 
 def git_settings(git: str | None, folder: Path, *, only_in: Path | None = None) -> list[GitSetting]:
     """Each setting that is in force in `folder`, which is the top of a work tree, or else each in one file.

@@ -1,5 +1,6 @@
 """Keeps text from a model or a file from acting on a terminal."""
 
+import posixpath
 import re
 import unicodedata
 
@@ -33,3 +34,16 @@ def shortened(text: str, width: int) -> str:
         return text
     half = width // 2
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[len(text) - half :]}"
+
+
+def shared_folder(paths: list[str]) -> str:
+    """The folder that holds all of several paths, with a final slash, unless that is the whole work tree."""
+    shared = posixpath.commonpath(paths) if len(paths) > 1 else ""
+    return f"{shared}/" if shared and shared not in paths else ""
+
+
+def some_files(paths: list[str]) -> str:
+    if len(paths) <= 2:
+        return " and ".join(paths)
+    folder = shared_folder(paths)
+    return f"{len(paths)} files under {folder}" if folder else f"{len(paths)} files ({paths[0]}, {paths[1]}, ...)"

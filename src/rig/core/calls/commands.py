@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-import re
 import threading
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
-from rig.core.basics.changes import name_of
-from rig.core.basics.errors import GitError, RigError
+from rig.core.basics.changes import below, is_within
+from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder, state_root
 from rig.core.basics.types import Verdict
@@ -19,6 +19,7 @@ from rig.core.calls.hosts import Hosts
 from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, OwnDraft
 from rig.core.facts.outside import Start
 from rig.core.facts.survey import Survey
+from rig.core.git.skipping import index_that_skips
 from rig.core.inspection import Inspector
 from rig.core.sandbox import copyup
 from rig.core.sandbox.box import Sandbox
@@ -70,7 +71,8 @@ class CommandRunner:
         except BaseException:
             self._cleanup.close()
             raise
-        self.drafts = Drafts(self._repository, self._scratch, self.sandbox)
+        self.drafts = Drafts(self._repository, self._scratch)
+        self._skipping = partial(index_that_skips, workspace.store.git.readers, self._repository)
         self._cleanup.callback(self.drafts.close)
 
     def view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
@@ -91,6 +93,9 @@ class CommandRunner:
         view, environment = self.view_and_environment()
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch)
         self._cleanup.callback(self.sandbox.close)
+        lent = self._workspace.store.git.readers.lent
+        lent.append(self.sandbox)
+        self._cleanup.callback(lent.remove, self.sandbox)
         self._scratch = self.sandbox.scratch
         self._git_config.write(self.sandbox.own)
 
@@ -101,14 +106,7 @@ class CommandRunner:
 
     def start(self, real: Files) -> Start:
         with self._workspace.store.lock():
-            start = self.inspector.start(real)
-            secrets = self.inspector.secrets
-            if secrets.may_have_test_keys() and secrets.baseline_mark != self._repository.head_mark():
-                # Without git's word, no key counts as a test key.
-                secrets.baseline, secrets.baseline_mark = {}, self._repository.head_mark()
-                with contextlib.suppress(GitError), self.drafts.new() as empty, empty.reader() as reader:
-                    secrets.baseline = self.inspector.baseline(reader)
-            return start
+            return self.inspector.start(real)
 
     def differences(self, ran: Ran, conversation: str) -> str:
         """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""
@@ -129,12 +127,17 @@ class CommandRunner:
         self.drafts.hide(self.inspector.secrets, real)
         return self.drafts.new()
 
+    def _draft_for_command(self, real: Files) -> Draft:
+        # Under the lock, so that no other rig is half-way through moving the refs that it copies.
+        with self._workspace.store.lock():
+            self.drafts.hide(self.inspector.secrets, real)
+            return self.drafts.for_command(real, self.inspector.secrets.git_tokens.folders, self._skipping)
+
     def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
         """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
         self.require_sandbox()
         with Files(self._repository.top) as real:
             start = self.start(real)
-            cleanup.callback(lambda: None if start.is_of_job else start.close())
             attempts = copyup.Attempts(command, self._repository, real)
         while not (ran := self._attempt(command, attempts, start, hosts, streams, cleanup)):
             if streams.sink:
@@ -161,7 +164,7 @@ class CommandRunner:
 
         with contextlib.ExitStack() as unless_kept:
             with Files(self._repository.top) as real:
-                draft = unless_kept.enter_context(self.new_draft(real))
+                draft = unless_kept.enter_context(self._draft_for_command(real))
                 attempts.prepare(draft, real)
             process_streams = Streams(take, streams.stdin, hosts.admit, merged=streams.merged)
             process = self._attend(command, draft.trees(sandbox), process_streams)
@@ -182,22 +185,24 @@ class CommandRunner:
             if ended.killed:
                 return Ran(None, start, ended, output.text(), refused)
             sandbox.require_room()
+            start.is_foreground = ended.repeatable
             git_folders = self.inspector.secrets.git_tokens.folders
             left_unsigned = self._signs() and any(makes_commit_or_tag(draft.files, each) for each in git_folders)
             cleanup.push(unless_kept.pop_all())
             return Ran(draft, start, ended, output.text(), refused, left_unsigned=left_unsigned)
 
-    def _environment(self, *, takes_untracked: bool) -> dict[str, str]:
-        """Git would take up the stand-in of an untracked secret. Elsewhere, it lists that file as it does outside."""
-        sandbox = self.require_sandbox()
-        self._git_config.ignore(map(name_of, self.drafts.masks.secret_files) if takes_untracked else [])
+    def _environment(self) -> dict[str, str]:
+        """Git is told to ignore the stand-ins of secrets, or `git add -A` would take up those that are untracked."""
+        sandbox, hidden = self.require_sandbox(), self.drafts.masks.secret_files
+        work_trees = self._survey.repositories | {"."}
+        self._git_config.ignore(sorted({below(p, top) for top in work_trees for p in hidden if is_within(p, top)}))
         environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
         return environment | without_signing() if self._signs() else environment
 
     def _attend(self, command: str, trees: list[Mount], streams: Streams) -> Process:
         """Returns once the command has ended, or has become a job."""
         sandbox = self.require_sandbox()
-        environment = self._environment(takes_untracked=bool(re.search(r"\bgit\b.*\b(add|stash)\b", command)))
+        environment = self._environment()
         is_watched_live = not streams.merged
         sandbox.loopback.refresh(publish=bool(self.jobs.open()))
         free, is_job = sandbox.private.free_space(), False

@@ -1,6 +1,7 @@
 """Runs commands in a named draft. Their changes stay there, unjudged, until the draft is landed."""
 
 import contextlib
+import fnmatch
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.differences import is_commit_or_tag
 from rig.core.calls.hosts import Hosts
 from rig.core.facts.survey import Survey
+from rig.core.git.program import Git
 from rig.core.sandbox.connections import Access
 from rig.core.sandbox.loopback import Address
 from rig.core.sandbox.named.folder import NamedDraft
@@ -62,19 +64,20 @@ class DraftRunner(CommandRunner):
         return any(self._policy.names_host(host, address.port) for host in (address.host, "localhost"))
 
     def _make(self, real: Files) -> None:
-        self.start(real).close()
-        with self.new_draft(real) as empty, empty.reader() as reader:
-            try:
-                ignored = self.inspector.ignored(reader)
-            except GitError:  # Without git's word, only the usual names tell what is no source.
-                names = self._policy.builtin.dependencies
-                ignored = {path for path in real.children(".") if name_of(path) in names}
-            make_draft(self._draft, self._repository, real, empty.masks, ignored, self._workspace.policy_choice)
+        self.start(real)
+        masks = self.drafts.hide(self.inspector.secrets, real)
+        try:
+            ignored = self.inspector.ignored()
+        except GitError:  # Without git's word, only the usual names tell what is no source.
+            names = self._policy.builtin.dependencies
+            ignored = {path for path in real.children(".") if name_of(path) in names}
+        skipping, policy = self._skipping(set(masks.secret_files)), self._workspace.policy_choice
+        make_draft(self._draft, self._repository, real, masks, skipping, ignored, self._survey.inodes, policy)
 
     def _catch_up(self, *, forgets: bool = True) -> None:
         """Secrets are hidden by the real files' policy as it is now, not as it was when the draft was made."""
         with self._workspace.store.lock(), Files(self._repository.top) as real:
-            self.start(real).close()
+            self.start(real)
             masks = self.drafts.hide(self.inspector.secrets, real)
             self._view.catch_up(real, masks, self._stop_jobs, forgets=forgets)
 
@@ -117,7 +120,7 @@ class DraftRunner(CommandRunner):
         self._catch_up()
         with self._workspace.store.lock():
             setup = self._draft.setup()
-            if missing := sorted(set(guest.own_files) - set(setup.own_files)):
+            if missing := sorted(set(self._untracked(guest.own_files)) - set(setup.own_files)):
                 self._draft.save_setup(replace(setup, own_files=setup.own_files + missing))
         earlier_objects = self._own_objects() if self._signs() else None
 
@@ -131,7 +134,7 @@ class DraftRunner(CommandRunner):
         terminal = attendant.terminal(sandbox.open_terminal)
         sink = streams.sink or (lambda stream, data: None)
         process_streams = Streams(sink, streams.stdin, admit, is_guest=True, terminal=terminal)
-        environment = self._environment(takes_untracked=True) | guest.variables
+        environment = self._environment() | guest.variables
         process = sandbox.start(guest.argv, self._repository.workspace, self._view.trees, process_streams, environment)
         process.publishes = True
         with attendant.attending(process.request), contextlib.closing(process):
@@ -139,6 +142,18 @@ class DraftRunner(CommandRunner):
         ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
         left_unsigned = earlier_objects is not None and self._made_commit_or_tag(earlier_objects)
         return Ran(None, None, ended, "", refused, None, left_unsigned)
+
+    def _untracked(self, patterns: tuple[str, ...]) -> list[str]:
+        """A file that git tracks is the project's, whatever the agent keeps under that name elsewhere."""
+        tracked = []
+        with (
+            contextlib.suppress(GitError),
+            contextlib.closing(self._workspace.store.git.readers.on_real_files()) as reader,
+        ):
+            tracked = Git(reader, str(self._repository.git_folder)).fields("ls-files", "-z") if patterns else []
+        return [
+            each for each in patterns if not fnmatch.filter(tracked, each) and not fnmatch.filter(tracked, f"{each}/*")
+        ]
 
     def _follow(self, process: Process) -> None:
         """A long run has to keep up with `rig allow`, and with the secrets that appear among the real files."""

@@ -38,12 +38,9 @@ class FileAccess:
                 return self.outside(action, target)
             with Files(repository.top) as real:
                 start = self._runner.start(real)
-                try:
-                    return self._inside(
-                        action, repository.relative(given), repository.relative(target), real, start, judge_and_land
-                    )
-                finally:
-                    start.close()
+                start.is_foreground = True
+                paths = (repository.relative(given), repository.relative(target))
+                return self._inside(action, *paths, real, start, judge_and_land)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG:
                 raise ToolError("a name in the path is too long.") from error

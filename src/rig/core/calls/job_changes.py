@@ -103,8 +103,10 @@ class JobChanges:
         result = judge_and_land(self._workspace, self._runner.inspector, job.approvals, draft, own.start)
         if result.landed:
             # The job has these paths as they now are, so they need not be written back to it.
+            landed = self._workspace.store.catalogue.load(result.landed)
+            own.start.git_so_far += landed.git
             with Files(self._workspace.repository.top) as real:
-                for change in self._workspace.store.catalogue.load(result.landed).changes:
+                for change in landed.changes:
                     status = real.status(change.path)
                     own.start.in_step[change.path] = status.st_ctime_ns if status else 0
         return result

@@ -92,7 +92,6 @@ class Job:
         self.process.bay.close()
         if self.own:
             self.own.draft.remove()
-            self.own.start.close()
 
 
 class Jobs:

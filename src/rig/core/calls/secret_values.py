@@ -5,7 +5,7 @@ import os
 import stat
 
 from rig.core.basics.files import Files
-from rig.core.facts.stand_ins import stand_in
+from rig.core.basics.stand_ins import stand_in
 from rig.core.facts.survey import Survey
 from rig.core.journal.secrets import Secrets
 from rig.core.workspace import Workspace

@@ -1,14 +1,11 @@
 """What a change set does to SQLite databases. A database and its side files are one thing."""
 
-import os
-import sys
-
-from msgspec import Struct
+from collections.abc import Callable, Sequence
 
 from rig.core.basics.changes import is_file
 from rig.core.basics.errors import GitError
 from rig.core.basics.side_files import ENDINGS, main_file, with_side_files
-from rig.core.facts.sources import Programs, Sides
+from rig.core.basics.sides import Sides
 
 # It runs in the sandbox. A database with a log is read from a copy, because reading one writes to it.
 _SCRIPT = """
@@ -32,9 +29,7 @@ for number, path in enumerate(sys.argv[1:]):
 """
 
 
-class Contents(Struct, frozen=True):
-    rows: int
-    digest: str
+RunScript = Callable[[str, Sequence[str]], list[str]]
 
 
 def database_of(sides: Sides, path: str) -> str | None:
@@ -43,20 +38,12 @@ def database_of(sides: Sides, path: str) -> str | None:
     return main if sides.read(main, 16, after=False) == b"SQLite format 3\0" else None
 
 
-def compare(sides: Sides, programs: Programs, path: str, new_path: str) -> tuple[Contents, Contents]:
-    """A database's contents before and after. Raises GitError if they cannot be looked at."""
-    places = [programs.place(sides.real.top / path, after=False), programs.place(sides.real.top / new_path, after=True)]
-    output = programs.run([os.path.realpath(sys.executable), "-ISB", "-c", _SCRIPT, *places], alone=True)
-    before, after = (Contents(int(rows), digest) for rows, digest in map(str.split, output.decode().splitlines()))
-    return before, after
+def compare(run_script: RunScript, path: str, new_path: str) -> list[tuple[int, str]]:
+    """A database's rows and digest, before and after. Raises GitError if it cannot be looked at."""
+    return [(int(rows), digest) for rows, digest in map(str.split, run_script(_SCRIPT, (path, new_path)))]
 
 
-def loses_most_rows(sides: Sides, programs: Programs, path: str, new_path: str) -> bool:
-    before, after = compare(sides, programs, path, new_path)
-    return after.rows * 2 < before.rows
-
-
-def only_read(sides: Sides, programs: Programs) -> set[str]:
+def only_read(sides: Sides, run_script: RunScript) -> set[str]:
     """The files of databases whose contents stay the same. A mere reader folds the log into the main file."""
     found: set[str] = set()
     sides_changed = [c.path for c in sides.changes.values() if c.path.endswith(ENDINGS) and c.edits]
@@ -67,7 +54,7 @@ def only_read(sides: Sides, programs: Programs) -> set[str]:
         ):
             continue
         try:
-            before, after = compare(sides, programs, main, main)
+            before, after = compare(run_script, main, main)
         except GitError:
             continue
         if before == after:

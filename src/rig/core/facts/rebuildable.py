@@ -1,18 +1,15 @@
 """Which paths a tool can make again. Beyond a few caches known by name, that takes evidence that no model can plant."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import translate
 from functools import cache
 from typing import NamedTuple, Protocol
 
-from rig.core.basics.changes import Origin, child, is_file, is_folder, name_of, parent
-from rig.core.facts.ignores import UsersIgnores
-from rig.core.facts.owners import Owners
-from rig.core.facts.records import Evidence
-from rig.core.facts.sources import Sides
-
-# The ledger's word that a folder is a tool's output, for when its mark is rig's own or rig has removed it.
-_VOUCHED, _VOUCHED_WITHOUT_MARK = Origin("rig", "marked"), Origin("rig", "unmarked")
+from rig.core.basics.changes import Change, child, is_file, is_folder, name_of, parent
+from rig.core.facts.advising import Known
+from rig.core.facts.records import Evidence, PlainOutput
+from rig.core.facts.users_own import UsersOwn
 
 
 class _ToolOutput(NamedTuple):
@@ -20,42 +17,59 @@ class _ToolOutput(NamedTuple):
     evidence: Evidence
 
 
+class Outputs(NamedTuple):
+    # Each with the folder that makes it so, or with itself if it is a single file.
+    rebuildable: dict[str, str]
+    caches: set[str]
+
+
 class OutputRules(Protocol):
     """What the policy says about tools' output."""
 
     @property
     def evidence(self) -> Sequence[Evidence]: ...
+    @property
+    def plain_output(self) -> PlainOutput: ...
     def disposable_folder(self, path: str) -> str | None: ...
     def is_never_rebuildable(self, path: str) -> bool: ...
 
 
 class Rebuildable:
-    def __init__(self, sides: Sides, owners: Owners, ignores: UsersIgnores | None, rules: OutputRules) -> None:
-        self._sides, self._owners, self._ignores, self._rules = sides, owners, ignores, rules
+    def __init__(self, known: Known, users: UsersOwn, rules: OutputRules) -> None:
+        self._sides, self._ledger, self._users, self._rules = known.sides, known.ledger, users, rules
         self._output_around = cache(self._find_output_around)
-        self.caches: set[str] = set()
-        # Folders whose mark will be rig's own from now on, so that the ledger has to vouch for them.
-        self.learned: dict[str, Origin | None] = {}
 
-    def folder_of(self, path: str) -> str | None:
-        """The folder that makes a changed path rebuildable, if any."""
-        change = self._sides.changes[path]
-        row = self._owners.remembered(path) if change.before else None
-        if row and row.placed_by_rig and row.owner != "rig":
-            return None  # A file keeps its class when it moves.
-        if folder := self._rules.disposable_folder(path):
-            self.caches.add(folder)
-            return folder
-        is_a_folder = is_folder(change.before or change.after)
+    def among(self, changes: Iterable[Change]) -> Outputs:
+        found = Outputs({}, set())
+        for change in changes:
+            if folder := self._rules.disposable_folder(change.path):
+                found.caches.add(folder)
+            if folder := folder or self._folder_of(change):
+                found.rebuildable[change.path] = folder
+        return found
+
+    def _folder_of(self, change: Change) -> str | None:
+        path, is_a_folder = change.path, is_folder(change.before or change.after)
         output = self._output_around(path if is_a_folder else parent(path))
-        if not output or self._rules.is_never_rebuildable(path) or (change.before and path in self._owners.baseline):
+        if output and (is_a_folder or _matches(path, output.evidence.files)):
+            folder = output.folder
+        elif self._is_plain_output(change):
+            folder = path
+        else:
             return None
-        return output.folder if is_a_folder or _matches(path, output.evidence.files) else None
+        return (
+            None
+            if self._rules.is_never_rebuildable(path) or (change.before and self._users.committed(path))
+            else folder
+        )
 
-    def may_be_folded(self, path: str) -> bool:
-        """Whether the diff may give a file's folder one line, now or when the file was written."""
-        is_output = self._rules.disposable_folder(path) or self._output_around(parent(path))
-        return bool(is_output) and path not in self._owners.baseline
+    def _is_plain_output(self, change: Change) -> bool:
+        path, before = change.path, change.before
+        if not looks_like_output(change, self._sides.read, self._rules.plain_output) or not self._users.ignores(path):
+            return False
+        # A call may have made the user's text look like output.
+        written = self._ledger.written([(path, before.content)]) if before else {}
+        return not any(each.over for each in written.values())
 
     def _find_output_around(self, folder: str) -> _ToolOutput | None:
         if folder == "." or folder.startswith(".."):
@@ -66,46 +80,50 @@ class Rebuildable:
         return None if output and self._is_users_work_tree(folder) else output
 
     def _is_users_work_tree(self, folder: str) -> bool:
-        dot_git = child(folder, ".git")
-        return self._sides.exists(dot_git, after=False) and not self._owners.remembered(dot_git)
+        dot_git = self._sides.entry(child(folder, ".git"), after=False)
+        return dot_git is not None and not self._ledger.is_rigs(child(folder, ".git"), dot_git.content)
 
     def _holds(self, evidence: Evidence, folder: str) -> bool:
-        sides, ignores = self._sides, self._ignores
-        if not ignores:
-            return False
+        sides, users = self._sides, self._users
         if not evidence.mark:
-            return self._has_manifest(evidence, folder) and ignores.covers(f"{folder}/")
+            return (not evidence.manifests or self._has_manifest(evidence, folder)) and users.ignores(f"{folder}/")
         mark = child(folder, evidence.mark)
-        had_mark, has_mark = sides.exists(mark, after=False), sides.exists(mark, after=True)
-        if not had_mark and not has_mark:
+        if sides.exists(mark, after=False):
+            entry = sides.entry(mark, after=False)
+            # Tools do not commit their marks.
+            is_users = entry and is_file(entry) and not self._ledger.is_rigs(mark, entry.content)
+            return bool(is_users) and users.ignores(f"{folder}/_") and not users.committed(mark)
+        if not sides.exists(mark, after=True) or sides.exists(folder, after=False):
             return False
-        is_new, row = not sides.exists(folder, after=False), self._owners.remembered(folder)
-        if is_new or row == (_VOUCHED if had_mark else _VOUCHED_WITHOUT_MARK):
-            # A virtual environment ignores itself. In a folder that rig made, that can hide nothing of the user's.
-            ignores_itself = b"*" in sides.read(child(folder, ".gitignore"), 200, after=is_new).split()
-            is_ignored = ignores_itself or ignores.covers(f"{folder}/")
-            holds = is_ignored and (not is_new or self._has_manifest(evidence, folder))
-        else:
-            holds = self._is_users_mark(mark) and ignores.covers(f"{folder}/_")
-        if mark in sides.changes:
-            # If the mark had gone and rig did not remove it, the user has put the folder to another use.
-            vouched = _VOUCHED if has_mark else _VOUCHED_WITHOUT_MARK
-            self.learned[folder] = vouched if holds and sides.exists(folder, after=True) else None
-        return holds
-
-    def _is_users_mark(self, mark: str) -> bool:
-        """Tools do not commit their marks. One that is committed may be rig's, in a commit that the user built on."""
-        entry = self._sides.entry(mark, after=False)
-        if not entry or not is_file(entry):
-            return False
-        origin = self._owners.of(mark, entry)
-        return origin.owner == "other" and not origin.placed_by_rig
+        # A virtual environment ignores itself. In a folder that is new, that can hide nothing of the user's.
+        ignores_itself = b"*" in sides.read(child(folder, ".gitignore"), 200, after=True).split()
+        return self._has_manifest(evidence, folder) and (ignores_itself or users.ignores(f"{folder}/"))
 
     def _has_manifest(self, evidence: Evidence, folder: str) -> bool:
-        texts = (self._owners.users_text(child(parent(folder), name)) for name in evidence.manifests)
+        texts = (self._users.text(child(parent(folder), name)) for name in evidence.manifests)
         words = [word.encode() for word in evidence.mentions] or [b""]
         return any(text is not None and any(word in text for word in words) for text in texts)
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name_of(path), pattern) for pattern in patterns)
+class _Read(Protocol):
+    def __call__(self, path: str, limit: int, /, *, after: bool) -> bytes: ...
+
+
+def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
+    entries = [(entry, after) for entry, after in ((change.before, False), (change.after, True)) if entry]
+    if any(entry.kind == "folder" for entry, _ in entries):
+        return False
+    return _matches(change.path, plain.names) or all(
+        (entry.mode & 0o100 or change.path.endswith(".xml"))
+        and re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after))
+        for entry, after in entries
+    )
+
+
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)))
+
+
+def _matches(path: str, patterns: tuple[str, ...]) -> bool:
+    return bool(_any_of(patterns).match(name_of(path)))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Owner, Taken
+from rig.core.basics.changes import Change
 
 POLICY_FILE, INSTALLATION = "a policy file", "rig's own installation"
 
@@ -22,15 +22,27 @@ class Evidence(Struct, frozen=True, forbid_unknown_fields=True):
     files: tuple[str, ...] = ("*",)
 
 
+class PlainOutput(Struct, frozen=True, forbid_unknown_fields=True):
+    """How to know that a single file, which the user's git ignores, is a tool's output."""
+
+    # Patterns for its name, and regular expressions for the first bytes of a program or an XML file.
+    names: tuple[str, ...]
+    starts: tuple[str, ...]
+
+
 class PathUses(Struct, frozen=True):
     # Paths that are protected for what they are used as, whatever their name, each with the reason.
     guarded: dict[str, str] = {}
     # Paths that links lead to, each with the secret or protected names that it goes by.
     aliases: dict[str, list[str]] = {}
+    # The files that hold a secret now.
+    secrets: set[str] = set()
+    # The linked work trees of this repository that lie inside its own.
+    checkouts: set[str] = set()
 
 
 class Recorded(Struct, frozen=True):
-    """A secret or protected path that changes in the index or in a commit, other than as the user had it."""
+    """A secret or protected path that takes, in the index or in a commit, what the user does not have there."""
 
     path: str
     is_link: bool
@@ -38,86 +50,58 @@ class Recorded(Struct, frozen=True):
 
 
 class GitFacts(Struct, frozen=True):
-    # Paths in git directories, each with its name there. Outside `.git` they are ordinary files as well.
+    # The files of git directories that land as files, each with its name there. Outside `.git` they are ordinary too.
     names: dict[str, str] = {}
     in_dot_git: set[str] = set()
-    # The files of a git directory that rig made and now removes.
-    rigs_own: set[str] = set()
-    # Unchanged files that become part of a new git directory, each with its name there. A link has no name.
-    newly_active: dict[str, str] = {}
+    # Those that were checked for what they hold, or that go with their whole git directory.
+    checked: set[str] = set()
+    # Unchanged files that would become part of a new git directory.
+    newly_active: list[str] = []
     # The new text of the files that tell a rebase or a cherry-pick what to run.
     scripts: dict[str, bytes] = {}
-    # These five go by git directory.
-    new_repositories: set[str] = set()
+    # By file: the settings that come or go. Those of a new repository are judged less strictly.
     changed_settings: dict[str, list[tuple[str, str]]] = {}
-    lost_commits: dict[str, list[str]] = {}
+    new_settings: set[str] = set()
+    # The rest go by git directory.
+    removed: list[str] = []
     doubts: set[str] = set()
     changed_refs: dict[str, list[str]] = {}
-    # The git directories of other work trees whose HEAD, branch or index changes, each with that tree's place.
+    # What changes of a work tree whose files do not follow: its HEAD, its index or a branch.
     other_work_trees: dict[str, str] = {}
 
-    recorded: list[Recorded] = []
-    # Paths that change on disk only because HEAD moves to, or merges, commits that have been accepted.
-    follows_head: set[str] = set()
-    # Paths whose staged edits existed nowhere else, and are lost.
-    lost_staged: set[str] = set()
-    # For the diff: what happens to branches and commits, and the changes that no file on disk shows.
-    events: list[str] = []
-    changes: list[GitChange] = []
-    taken_from_disk: list[Taken] = []
-    # For undo: the tips of the branches that HEAD leaves and goes to, by the path of each one's file.
-    switched_between: dict[str, str] = {}
-    # Also for undo: by branch or tag, the branches that had each old commit which it newly reaches, with their tips.
-    builds_on: dict[str, list[dict[str, str]]] = {}
-    # Also for undo: by path, the blob id of the user's uncommitted work that it stages or commits.
-    given_to_git: dict[str, str] = {}
+
+class Concern(Struct, frozen=True):
+    """A question that the advice wants asked."""
+
+    rule: str
+    reason: str
+    paths: tuple[str, ...] = ()
+    # What an answer of "always" covers.
+    scope: str = ""
 
 
-class Losses(Struct, frozen=True):
-    """What happens to files that are not rig's own, and that no tool can rebuild."""
-
-    owners: dict[str, Owner] = {}
-    # Removed, emptied or replaced by another kind of thing. A file that moves, or goes into a stash, is not here.
-    gone: set[str] = set()
-    moves: dict[str, str] = {}
-    # Uncommitted edits that give way to committed text, or whose stash or commit is dropped.
-    reverted: set[str] = set()
-    # Files and databases that lose most of what the user had in them.
-    wiped: set[str] = set()
-    wiped_databases: set[str] = set()
-    # Folders that lose all of their files.
-    emptied: set[str] = set()
-
-    def counted(self) -> list[str]:
-        """The removals that add to the running count."""
-        return sorted(path for path in self.gone if self.owners[path] == "restorable")
+class Advice(Struct, frozen=True):
+    concerns: list[Concern] = []
+    # How many files it adds to the count of removals, and what it wants to be reminded of.
+    removals: int = 0
+    notes: dict[str, str] = {}
+    # For the diff.
+    remarks: list[str] = []
 
 
 class Facts(Struct, frozen=True):
     changes: list[Change]
-    uses: PathUses = field(default_factory=PathUses)
     git: GitFacts = field(default_factory=GitFacts)
-    losses: Losses = field(default_factory=Losses)
-    # The paths that a tool can rebuild, each with the folder that makes it so, and those folders that are mere caches.
+    recorded: list[Recorded] = []
+    # The secret or protected paths that only take, on disk, what the user has there in git.
+    from_git: set[str] = set()
+    # The paths that a tool can rebuild, each with the folder or file that makes it so, and the mere caches among those.
     rebuildable: dict[str, str] = {}
     caches: set[str] = set()
-
-    # Secrets whose stand-in would go into git, and files whose hidden text would give way to a stand-in or a marker.
-    committed_stand_ins: list[str] = []
+    # The files whose hidden text would give way to a stand-in or a marker.
     overwritten_secrets: list[str] = []
     # Paths that were changed outside meanwhile, and files that another program has open for writing.
     clashes: list[str] = []
     open_elsewhere: list[str] = []
-    # Whether it only changes files of rig's own, or adds to the end of others that git does not track.
-    only_adds_to_logs: bool = False
-    removed_so_far: int = 0
     can_be_undone: bool = True
-
-    # The files that get text of the user's out of a stash or a branch, each with its new content.
-    borrowed: dict[str, str] = {}
-    # For the store: the blob id of each text that the user wrote and that is replaced, the content that only git has,
-    # and what the ledger learns on landing.
-    only_copies: dict[str, str] = {}
-    committed_copies: dict[str, str] = {}
-    from_git: dict[str, bytes] = {}
-    learned: LedgerUpdate = field(default_factory=LedgerUpdate)
+    advice: Advice = field(default_factory=Advice)

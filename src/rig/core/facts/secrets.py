@@ -3,18 +3,20 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Protocol
 
 from rig.core.basics.changes import is_file
 from rig.core.basics.credentials import MARK, hide_in_git_file, is_log
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
-from rig.core.facts.git import Tree
+from rig.core.basics.sides import Sides
+from rig.core.basics.stand_ins import MAX_READ, stand_in
+from rig.core.facts.advising import Remembered
 from rig.core.facts.git_tokens import GitTokens
-from rig.core.facts.sources import Sides
-from rig.core.facts.stand_ins import MAX_READ, stand_in
 from rig.core.facts.survey import Survey
+from rig.core.git.history import Tree, versions_of
 
 # A marker as a stand-in has it, or as a stored conversation does.
 _MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
@@ -25,16 +27,21 @@ _TEST_KEY = re.compile(
 _MEANT_FOR_REAL_USE = re.compile(r"(?i)deploy|release|staging|(?<![a-z])(prod|production|live)(?![a-z])")
 
 
-class SecretIndex:
-    """`is_named_secret` says whether the user's own policy lists a path. No exception applies to such a file."""
+class SecretNames(Protocol):
+    def is_named_secret(self, path: str) -> bool: ...
+    def is_key(self, path: str) -> bool: ...
 
-    def __init__(self, repository: Repository, survey: Survey, is_named_secret: Callable[[str], bool]) -> None:
-        self._repository, self._survey, self._is_named_secret = repository, survey, is_named_secret
+
+class SecretIndex:
+    def __init__(self, repository: Repository, survey: Survey, names: SecretNames, ledger: Remembered) -> None:
+        self._repository, self._survey, self._names, self._ledger = repository, survey, names, ledger
+        # By inode and change time: whether a key is just as a call made it.
+        self._made_by_a_call: dict[tuple[int, int], bool] = {}
         self.git_tokens = GitTokens(repository, survey)
         # The files of the user's own last commit. It is filled in only where `may_have_test_keys`.
         self.baseline: Tree = {}
-        # Where HEAD was when it was filled in.
-        self.baseline_mark: str | None = None
+        # The id of that commit.
+        self.mark: object = None
         # The secrets that have several hard links, and all of their paths. Finding those takes a full walk.
         self._linked_secrets: set[tuple[int, int, int]] = set()
         self._hard_links: set[str] = set()
@@ -48,10 +55,21 @@ class SecretIndex:
             target = Path(os.path.realpath(repository.absolute(name)))
             path = repository.relative(target)
             if target.is_relative_to(repository.top) and (status := real.status(path)) and stat.S_ISREG(status.st_mode):
+                if name == path and self._is_models_own_key(real, path, status):
+                    continue
                 found[path] = status
                 names.setdefault(status.st_ino, []).append(name)
         found |= {path: status for path in self._other_names(real, found) if (status := real.status(path))}
         return {path: names.get(status.st_ino, []) for path, status in found.items()}
+
+    def _is_models_own_key(self, real: Files, path: str, status: os.stat_result) -> bool:
+        """Such a key is no secret from the model, and its tests may need it."""
+        if (stamp := (status.st_ino, status.st_ctime_ns)) not in self._made_by_a_call:
+            rows = (
+                self._ledger.written([(path, blob_id(real.read(path, MAX_READ)))]) if self._names.is_key(path) else {}
+            )
+            self._made_by_a_call[stamp] = any(row.by == "foreground" and not row.over for row in rows.values())
+        return self._made_by_a_call[stamp] and self._names.is_key(path)
 
     def _other_names(self, real: Files, found: Mapping[str, os.stat_result]) -> set[str]:
         linked = {
@@ -69,8 +87,8 @@ class SecretIndex:
     def stand_ins(self, real: Files) -> dict[str, bytes]:
         found = {path: hide_in_git_file(path, real.read(path)) for path in self.with_tokens(real)}
         for path, names in self.files(real).items():
-            content, is_named = real.read(path, MAX_READ), any(map(self._is_named_secret, (path, *names)))
-            if not is_named and self._is_test_key(path, names, content):
+            content, is_named = real.read(path, MAX_READ), any(map(self._names.is_named_secret, (path, *names)))
+            if not is_named and self._is_test_key(real, path, names):
                 continue
             if shown := stand_in(path, content, hide_settings=is_named):
                 found[path] = shown
@@ -89,10 +107,10 @@ class SecretIndex:
     def may_have_test_keys(self) -> bool:
         return any(map(_is_named_as_test_key, self._survey.secrets))
 
-    def _is_test_key(self, path: str, names: list[str], content: bytes) -> bool:
+    def _is_test_key(self, real: Files, path: str, names: list[str]) -> bool:
         """Only the user can have put it in their commit, and `git show` would print it from there in any case."""
         committed = self.baseline.get(path)
-        is_unmodified = committed is not None and committed.id == blob_id(content)
+        is_unmodified = committed is not None and committed in versions_of(real.describe(path), lambda: real.read(path))
         return is_unmodified and all(map(_is_named_as_test_key, (path, *names)))
 
 
@@ -100,26 +118,14 @@ def _is_named_as_test_key(path: str) -> bool:
     return bool(_TEST_KEY.fullmatch(path)) and not _MEANT_FOR_REAL_USE.search(path)
 
 
-def committed_stand_ins(sides: Sides, hidden: Mapping[str, str]) -> list[str]:
-    """The secrets whose stand-ins the change set adds to a repository. `hidden` has each stand-in's blob id."""
-    if not hidden:
-        return []
-    added = {
-        path[-41:].replace("/", "") for path, change in sides.changes.items() if change.after and "objects/" in path
-    }
-    return [path for path, blob in hidden.items() if blob in added]
-
-
 def overwritten_secrets(
     sides: Sides, hidden: Mapping[str, str], secrets: Collection[str], with_tokens: Collection[str]
 ) -> list[str]:
-    """The files whose real text would give way to what rig showed in its place."""
+    """The files whose real text would give way to what rig showed in its place. `hidden` has the stand-ins' ids."""
     found = []
     for path, change in sides.changes.items():
         if not change.before or not change.edits:
             continue
-        if change.before.staged:
-            continue  # Git's index holds no file's text.
         if path in with_tokens and is_log(path):
             continue  # Git only noted the token there. Nothing reads it back.
         if path in with_tokens and change.after:

@@ -47,6 +47,7 @@ class Survey:
         self.gone: set[str] | None = None
         # The paths that came, went or were edited, once `follow_edits` has been called.
         self.touched: set[str] = set()
+        self.inodes: dict[str, int] = {}
         self._events = _ARRIVED | _GONE | _FOLDERS_ONLY
         self._folders: dict[int, str] = {}
         self._is_up_to_date = False
@@ -131,6 +132,7 @@ class Survey:
             )
         is_suspect = folder.is_suspect or may_be_secret(name_of(path))
         with real.open_folder(path) as descriptor:
+            self.inodes[path] = os.fstat(descriptor).st_ino
             if self._watch:
                 try:
                     self._folders[self._watch.add_watch(f"/proc/self/fd/{descriptor}", self._events)] = path

@@ -1,17 +1,14 @@
-"""Judges a change set. Each path gets the first class that fits, and the strictest verdict wins.
+"""Judges a change set. The strictest verdict wins.
 
-| Class                            | Create or edit | Remove, move away or wipe                       |
-| outside, secret or protected     | ask            | ask                                             |
-| rebuildable, or made by rig      | allow          | allow                                           |
-| restorable                       | allow          | allow, up to the count of removals              |
-| other                            | allow          | ask, but allow a move or a stash that keeps it  |
+A path asks if it is secret, protected or outside the workspace: on disk, in the index or in a commit. So does whatever
+git would run or trust, and whatever cannot be kept. All else is allowed, unless the advice adds a question.
 """
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from rig.core.basics.changes import Change
+from rig.core.basics.text import some_files
 from rig.core.basics.types import Call, Verdict, strictest
 from rig.core.facts.records import Facts, PathUses
 from rig.core.policy import git
@@ -32,11 +29,13 @@ def judge(policy: Policy, paths: PathJudge, facts: Facts) -> list[Verdict]:
         if change.matters and (verdict := paths.verdict(change, facts)):
             named[verdict].append(change)
     judged = {change.path for group in named.values() for change in group}
+    # A path that is asked about for its name need not be asked about again for its removal.
+    concerns = (c for c in facts.advice.concerns if not (c.rule.startswith("remove.") and judged.issuperset(c.paths)))
     return [
-        *(_about_paths(policy, verdict, group, facts) for verdict, group in named.items()),
-        *_recorded(paths, facts, judged),
+        *(_about_paths(policy, verdict, group) for verdict, group in named.items()),
+        *_recorded(paths, facts),
         *git.judge(facts.changes, facts.git),
-        *_losses(policy, facts, judged),
+        *(Verdict("ask", each.rule, each.reason, each.paths, each.scope) for each in concerns),
         *_obstacles(facts),
     ]
 
@@ -56,13 +55,18 @@ def is_unapprovable(verdicts: list[Verdict]) -> bool:
     return bool(why_barred(verdicts)) or any(verdict.rule.startswith("clash.") for verdict in verdicts)
 
 
-def why_barred_today(policy: Policy, command: str | None, changes: Iterable[Change]) -> str:
+def why_barred_today(policy: Policy, command: str | None, changes: Iterable[Change], recorded: Iterable[str]) -> str:
     """The policy may have changed since a change set was judged."""
     paths = PathJudge(policy, PathUses())
     verdicts = [paths.verdict(change, Facts([])) for change in changes if change.matters]
+    verdicts += map(policy.write_verdict, recorded)
     if command is not None:
         verdicts.append(policy.classify(Call("run", {"command": command})))
     return why_barred(filter(None, verdicts))
+
+
+def busy_git(paths: list[str], why: str) -> Verdict:
+    return Verdict("ask", "clash.git", f"has to wait for git ({paths[0]}: {why})", tuple(paths))
 
 
 def clash(paths: list[str], *, is_open: bool) -> Verdict:
@@ -72,70 +76,35 @@ def clash(paths: list[str], *, is_open: bool) -> Verdict:
     return Verdict("ask", rule, f"changes {paths[0]}, which {why}", tuple(paths))
 
 
-def _about_paths(policy: Policy, verdict: Verdict, group: list[Change], facts: Facts) -> Verdict:
+def _about_paths(policy: Policy, verdict: Verdict, group: list[Change]) -> Verdict:
     # A folder is worth naming only when nothing in it is.
     shown = [change for change in group if change.edits] or group
-    verbs = {_verb(change, facts) for change in shown}
+    verbs = {_verb(change) for change in shown}
     paths = [change.path for change in shown]
-    reason = f"{verbs.pop() if len(verbs) == 1 else 'changes'} {_files(paths)}, {verdict.reason}"
+    reason = f"{verbs.pop() if len(verbs) == 1 else 'changes'} {some_files(paths)}, {verdict.reason}"
     # To allow an edit for always is not to allow a removal, or a link in the file's place.
-    scope = "\0".join(f"{_verb(change, facts)} {change.path}" for change in shown)
+    scope = "\0".join(f"{_verb(change)} {change.path}" for change in shown)
     return Verdict(verdict.decision, verdict.rule, reason, tuple(paths), "" if verdict.rule in policy.locked else scope)
 
 
-def _verb(change: Change, facts: Facts) -> str:
-    losses = facts.losses
+def _verb(change: Change) -> str:
     if change.after and change.after.kind == "link":
         return "puts a link at"
-    if not change.after or change.path in losses.gone or change.path in losses.moves:
+    if not change.after or (change.before and change.before.size and not change.after.size):
         return "removes"
     return "changes" if change.before else "creates"
 
 
-def _recorded(paths: PathJudge, facts: Facts, judged: set[str]) -> Iterator[Verdict]:
-    """A path that is asked about on disk comes up again only if git records something that the disk does not show."""
-    hidden = {each.change.path for each in facts.git.changes}
+def _recorded(paths: PathJudge, facts: Facts) -> Iterator[Verdict]:
     found: dict[Verdict, dict[str, str]] = defaultdict(dict)
-    for each in facts.git.recorded:
-        verdict = strictest(paths.by_name(each.path, each.is_link))
-        if each.path not in judged or each.path in hidden:
-            found[verdict].setdefault(each.path, each.place)
+    for each in facts.recorded:
+        found[strictest(paths.by_name(each.path, each.is_link))].setdefault(each.path, each.place)
     for verdict, places in found.items():
-        reason = f"changes {_files(list(places))} in {next(iter(places.values()))}, {verdict.reason}"
+        reason = f"changes {some_files(list(places))} in {next(iter(places.values()))}, {verdict.reason}"
         yield Verdict(verdict.decision, verdict.rule, reason, tuple(places))
 
 
-def _losses(policy: Policy, facts: Facts, judged: set[str]) -> Iterator[Verdict]:
-    losses = facts.losses
-    # What a path is asked about for its name need not be asked about twice. But an edit that was allowed for always
-    # must not cover wiping the file.
-    if paths := sorted(path for path in losses.gone - judged if losses.owners[path] == "other"):
-        # "Always" covers a folder only if the question named it, and was about all of it.
-        folder = _folder(paths) if len(paths) > 2 else ""
-        scope = folder if folder[:-1] in losses.emptied else "\0".join(paths)
-        yield Verdict(
-            "ask", "remove.unrestorable", f"removes {_files(paths)}, which git cannot restore", tuple(paths), scope
-        )
-    if paths := sorted(losses.wiped):
-        reason = f"replaces most of what you wrote in {_files(paths)}, which git cannot restore"
-        yield Verdict("ask", "wipe.file", reason, tuple(paths), "\0".join(paths))
-    if paths := sorted(losses.wiped_databases):
-        reason = f"removes most of the rows of the database {_files(paths)}, which git cannot restore"
-        yield Verdict("ask", "wipe.database", reason, tuple(paths), "\0".join(paths))
-    if paths := sorted(losses.reverted):
-        yield Verdict("ask", "edit.revert", f"throws away your uncommitted edits to {_files(paths)}", tuple(paths))
-    if paths := sorted(facts.git.lost_staged - losses.reverted):
-        reason = f"throws away your staged edits to {_files(paths)}, which exist only in git's index"
-        yield Verdict("ask", "edit.staged", reason, tuple(paths))
-    total, limit = len(losses.counted()) + facts.removed_so_far, policy.limits.removals
-    if total > limit and (paths := sorted(set(losses.counted()) - judged)):
-        reason = f"removes {_files(paths)}, making {total} removals, and more than {limit} need a yes"
-        yield Verdict("ask", "remove.many", reason, tuple(paths))
-
-
 def _obstacles(facts: Facts) -> Iterator[Verdict]:
-    if paths := facts.committed_stand_ins:
-        yield Verdict("ask", "secret.committed", f"puts the stand-in for {paths[0]} into git", tuple(paths))
     if paths := facts.overwritten_secrets:
         yield Verdict("ask", _STAND_IN, f"would put a stand-in in place of the secret in {paths[0]}", tuple(paths))
     if not facts.can_be_undone:
@@ -145,16 +114,3 @@ def _obstacles(facts: Facts) -> Iterator[Verdict]:
         yield clash(paths, is_open=False)
     if facts.open_elsewhere:
         yield clash(facts.open_elsewhere, is_open=True)
-
-
-def _folder(paths: list[str]) -> str:
-    """The folder that holds all of several paths, unless that is the whole work tree."""
-    shared = posixpath.commonpath(paths) if len(paths) > 1 else ""
-    return f"{shared}/" if shared and shared not in paths else ""
-
-
-def _files(paths: list[str]) -> str:
-    if len(paths) <= 2:
-        return " and ".join(paths)
-    folder = _folder(paths)
-    return f"{len(paths)} files under {folder}" if folder else f"{len(paths)} files ({paths[0]}, {paths[1]}, ...)"

@@ -4,7 +4,7 @@ import stat
 from collections.abc import Iterable
 from functools import cache
 
-from rig.core.basics.changes import Change, is_folder, is_leaf, is_within, name_of, parent, parents
+from rig.core.basics.changes import Change, below, child, is_folder, is_leaf, is_within, name_of, parent, parents
 from rig.core.basics.types import Verdict, strictest
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, Facts, PathUses
 from rig.core.policy.rules import PROTECTED, SECRET, Policy
@@ -20,12 +20,16 @@ class PathJudge:
 
     def __init__(self, policy: Policy, uses: PathUses, workspace: str = ".", git_folder: str = ".git") -> None:
         self._policy, self._uses, self._workspace, self._git_folder = policy, uses, workspace, git_folder
+        self._found: dict[str, list[Verdict]] = {}
         self._used = {*uses.guarded, *uses.aliases}
         self._used_above = cache(lambda folder: [each for each in (folder, *parents(folder)) if each in self._used])
 
     def by_name(self, path: str, is_link: bool, *, as_folder: bool = False) -> list[Verdict]:
         """The verdicts on the path's own name, on the names that links give it, and on its use."""
         uses, names, found = self._uses, [path], []
+        if uses.checkouts and (checkout := next(filter(uses.checkouts.__contains__, (path, *parents(path))), None)):
+            # A checkout of this repository is judged by its own paths. Where agents keep theirs, by those alone.
+            names = [below(path, checkout) or "_", *([] if self._policy.holds_checkouts(parent(checkout)) else names)]
         used = self._used_above(parent(path)) + ([path] if path in self._used else [])
         for place in used:
             names += [alias + path.removeprefix(place) for alias in uses.aliases.get(place, ())]
@@ -40,14 +44,25 @@ class PathJudge:
     def is_watched(self, path: str, is_link: bool) -> bool:
         return bool(self.by_name(path, is_link))
 
+    def watches(self, change: Change) -> bool:
+        return bool(self._by_names(change))
+
+    def _by_names(self, change: Change) -> list[Verdict]:
+        before, after = change.before, change.after
+        if (found := self._found.get(change.path)) is None:
+            is_link = (before is not None and before.kind == "link") or (after is not None and after.kind == "link")
+            found = self.by_name(change.path, is_link, as_folder=not is_leaf(before) and not is_leaf(after))
+            self._found[change.path] = found
+        return list(found)
+
     def verdict(self, change: Change, facts: Facts) -> Verdict | None:
-        path, before, after = change.path, change.before, change.after
-        is_link = (before is not None and before.kind == "link") or (after is not None and after.kind == "link")
-        found = self.by_name(path, is_link, as_folder=not is_leaf(before) and not is_leaf(after))
+        path, after, found = change.path, change.after, self._by_names(change)
         if found and self._is_harmless_if_protected(change, facts):
             found = [
                 each for each in found if each.rule != PROTECTED.rule or each.reason in (POLICY_FILE, INSTALLATION)
             ]
+        if SECRET in found and self._is_harmless_if_secret(change, facts):
+            found = [each for each in found if each != SECRET]
         if path in facts.git.in_dot_git:
             # A branch may have any name, and git's own files are judged by what they mean.
             is_aliased = not self._uses.aliases.keys().isdisjoint((path, *parents(path)))
@@ -63,13 +78,25 @@ class PathJudge:
         return strictest(found) if found else None
 
     def _is_harmless_if_protected(self, change: Change, facts: Facts) -> bool:
-        """A checkout brings what the user committed. A package takes the settings that it shipped away with it."""
-        if name_of(change.path).lower() == "rig.toml" or self._policy.is_secret(change.path):
-            return False
-        is_from_package = (
-            not change.after and change.path in facts.rebuildable and self._is_in_dependencies(change.path)
+        """Git brings what the user has there already. A package takes the settings that it shipped away with it."""
+        path, is_new_or_gone = change.path, not (change.before and change.after)
+        if is_new_or_gone and is_folder(change.before or change.after):
+            return True  # A folder does nothing, and what is in it is judged.
+        if name_of(path).lower() == "rig.toml" or self._policy.is_secret(path):
+            return self._comes_or_goes_with_a_checkout(change, facts)
+        return path in facts.from_git or (
+            not change.after and path in facts.rebuildable and self._is_in_dependencies(path)
         )
-        return is_from_package or change.path in facts.git.follows_head
+
+    def _is_harmless_if_secret(self, change: Change, facts: Facts) -> bool:
+        """A key is no secret of the user's until they have put one there."""
+        is_plain = all(entry is None or entry.kind == "file" for entry in (change.before, change.after))
+        is_new_key = self._policy.is_key(change.path) and change.path not in self._uses.secrets | self._used
+        return (is_plain and is_new_key) or self._comes_or_goes_with_a_checkout(change, facts)
+
+    def _comes_or_goes_with_a_checkout(self, change: Change, facts: Facts) -> bool:
+        pointers = (child(folder, ".git") for folder in parents(change.path) if folder in self._uses.checkouts)
+        return change.path in facts.from_git and any(pointer in facts.git.checked for pointer in pointers)
 
     def _leads_out_of_sight(self, path: str, target: str) -> bool:
         """Changes to git's own files and to caches are left out of a diff, so no source may be a link to one."""
@@ -95,9 +122,4 @@ class PathJudge:
         if change.matters or is_folder(change.after):
             return False
         # A new time is for the sake of build tools. It must not reach what is protected, or undo another's edit.
-        is_git_file = ".git/" in path or path.startswith("../")
-        return (
-            is_clash
-            or (is_git_file and not change.edits)
-            or (not is_git_file and bool(self.verdict(change, Facts([]))))
-        )
+        return is_clash or ".git/" in path or path.startswith("../") or bool(self.verdict(change, Facts([])))

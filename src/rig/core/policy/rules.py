@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rig.core.basics.changes import name_of, parent
 from rig.core.basics.types import Call, Limits, Verdict, strictest
-from rig.core.facts.records import Evidence
+from rig.core.facts.records import Evidence, PlainOutput
 from rig.core.policy import classic, hosts
 from rig.core.policy.allowances import INSTALLS, LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
@@ -99,6 +100,7 @@ class Policy:
         protected = patterns(layers, lambda paths: paths.protected)
         self._path_rules = [(rule, Globs(matches)) for rule, matches in path_rules]
         self._known_secret, self._own_secret = Globs(known_secret), Globs(own_secret)
+        self._keys = Globs(builtin.keys)
         self._any_secret, self._public = Globs(known_secret + own_secret), Globs(builtin.public)
         self._exempt = Globs(patterns(own, lambda paths: paths.not_secret), flags=0)
         self._disposable = Globs(patterns(layers, lambda paths: paths.disposable), flags=0)
@@ -178,6 +180,17 @@ class Policy:
         """Whether a layer other than the built-in one lists it."""
         return any(map(self._own_secret.hits, {path, self._original(path)}))
 
+    def is_key(self, path: str) -> bool:
+        """Whether it is secret only for being named like a private key."""
+        return (
+            bool(self._keys.hits(name_of(path)))
+            and not self.is_named_secret(path)
+            and not self.is_secret(f"{parent(path)}/_")
+        )
+
+    def holds_checkouts(self, folder: str) -> bool:
+        return folder in self.builtin.checkouts
+
     def _is_listed_secret(self, path: str) -> bool:
         if self._own_secret.hits(path):
             return True
@@ -194,6 +207,10 @@ class Policy:
     @property
     def evidence(self) -> Sequence[Evidence]:
         return self.builtin.rebuildable
+
+    @property
+    def plain_output(self) -> PlainOutput:
+        return self.builtin.output
 
     def disposable_folder(self, path: str) -> str | None:
         """The outermost part of the path that is listed as disposable."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Protocol
 from msgspec import Meta, Struct, field
 
 from rig.core.basics.types import Decision
-from rig.core.facts.records import Evidence
+from rig.core.facts.records import Evidence, PlainOutput
 
 Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
@@ -78,6 +78,9 @@ class Builtin(Table, frozen=True):
     editor_and_ci: tuple[str, ...]
     dependencies: frozenset[str]
     copies: tuple[str, ...]
+    keys: tuple[str, ...]
+    checkouts: tuple[str, ...]
+    output: PlainOutput
     rebuildable: tuple[Evidence, ...]
     wrappers: dict[str, str]
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ class Sandbox:
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
-        self._clean_bay: Bay | None = None
+        self._idle_clean_bays: list[Bay] = []
 
     def _arrange(self, view: list[Mount], environment: Mapping[str, str]) -> None:
         home = Path.home().resolve()
@@ -202,16 +202,19 @@ class Sandbox:
             self._bay.control.send(b"again")
         return self._start_in(self._bay, argv, folder, trees, streams, environment)
 
-    def start_clean(
+    @contextlib.contextmanager
+    def clean(
         self, argv: Sequence[str], trees: list[Mount], streams: Streams, environment: Mapping[str, str]
-    ) -> Process:
+    ) -> Iterator[Process]:
         """With an empty home and /tmp, so that no command, past or running, has a say in what it finds."""
-        if not self._clean_bay:
-            view = [Mount("empty", m.target) if m.kind == "private" else m for m in self._view if not m.upper]
-            self._clean_bay = self._open_bay(view)
-        process = self._start_in(self._clean_bay, argv, Path("/"), trees, streams, environment)
-        process.serves_mirrors = False
-        return process
+        view = [Mount("empty", m.target) if m.kind == "private" else m for m in self._view if not m.upper]
+        bay = self._idle_clean_bays.pop() if self._idle_clean_bays else self._open_bay(view)
+        try:
+            with contextlib.closing(self._start_in(bay, argv, Path("/"), trees, streams, environment)) as process:
+                process.serves_mirrors = False
+                yield process
+        finally:
+            self._idle_clean_bays.append(bay)
 
     def _start_in(
         self,
@@ -249,8 +252,7 @@ class Sandbox:
 
     def explain_failure(self, error: SandboxError, workspace: Path) -> RigError:
         """A command did not begin. The sandbox counts as unavailable only if nothing that a command did can be why."""
-        process = self.start_clean([self.shell, "-c", ":"], self.overlays([], None), Streams(lambda *_: None), {})
-        with contextlib.closing(process):
+        with self.clean([self.shell, "-c", ":"], self.overlays([], None), Streams(lambda *_: None), {}) as process:
             process.attend(until=lambda: False)
         try:
             process.exit()
@@ -281,7 +283,7 @@ class Sandbox:
 
     def close(self) -> None:
         self.loopback.close()
-        for bay in filter(None, (self._bay, self._clean_bay)):
+        for bay in (self._bay, *self._idle_clean_bays):
             bay.close()
         self._control.close()
         self._keeper.communicate()

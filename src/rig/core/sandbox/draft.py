@@ -9,31 +9,37 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change, Entry, is_folder, name_of
+from rig.core.basics.changes import Change, Entry, is_folder
 from rig.core.basics.credentials import put_back
 from rig.core.basics.errors import DiskFull, RigError
 from rig.core.basics.files import Files
-from rig.core.basics.gitindex import read_index
+from rig.core.basics.stand_ins import put_back_in_env_file
 from rig.core.basics.state import folder_size, is_disk_full, state_root
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.core.sandbox.reader import Reader
+from rig.core.sandbox.private_git import PrivateGit
+from rig.core.sandbox.reader import Reader, Readers
 from rig.core.sandbox.view import Mount
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
 _FEW, _FEW_BYTES = 200, 16 << 20
 _MAX_GIT_FILE = 64 << 20
+# A reader finds the work tree in its usual place as it will be. With these before its path, it finds it as it is now,
+# and with the refs and indexes that the call started from.
+NOW, START = "/run/rig-now", "/run/rig-start"
 
 
 class Draft:
     """`files` holds whatever was opened for writing. Leaving the `with` block removes it, or `discard`s a small one."""
 
-    def __init__(self, files: Layer, masks: Masks, sandbox: Sandbox | None, discard: Callable[[Layer], None]) -> None:
+    def __init__(self, files: Layer, masks: Masks, private: PrivateGit, discard: Callable[[Layer], None]) -> None:
         self._discard, self._is_small = discard, False
-        self.files, self.masks, self._sandbox = files, masks, sandbox
+        self.files, self.masks, self.private = files, masks, private
         # A command sees them. A file tool works on the real text, after a yes.
         self.saw_stand_ins = True
+        # The env files whose stand-ins were edited, and which have had their secrets put back.
+        self.with_secrets_back: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -48,10 +54,20 @@ class Draft:
 
     def trees(self, sandbox: Sandbox) -> list[Mount]:
         """What shows it to a command, in the work tree's place."""
-        return sandbox.overlays(self.masks.layers, self.files.path)
+        return sandbox.overlays([*self.private.layers, *self.masks.layers], self.files.path)
 
-    def reader(self) -> contextlib.closing[Reader]:
-        return contextlib.closing(Reader(self._sandbox, self.files, self.masks))
+    def reader(self, readers: Readers) -> contextlib.closing[Reader]:
+        def mounts(sandbox: Sandbox) -> list[Mount]:
+            self.files.relock()
+            after = sandbox.overlays([self.files.path, *self.private.layers, *self.masks.layers], None)
+            return [*after, *sandbox.overlays([], None, at=NOW), *sandbox.overlays(self.private.layers, None, at=START)]
+
+        return contextlib.closing(Reader(readers, mounts))
+
+    def stand_ins_seen(self) -> dict[str, str]:
+        """The stand-ins that were all that its writer had to go by, by path."""
+        hidden = self.masks.hidden if self.saw_stand_ins else {}
+        return {path: blob for path, blob in hidden.items() if path not in self.with_secrets_back}
 
     def size(self) -> int:
         return folder_size(self.files.path)
@@ -83,10 +99,8 @@ class Draft:
         return changes
 
     def _entry(self, path: str, before: Entry | None, real: Files) -> Entry | None:
-        if name_of(path) == "index" and (".git" in path.split("/") or path == self.masks.index):
-            self._tidy_index(path, real)
-        if path in self.masks.with_tokens and self.files.is_file(path):
-            self._put_tokens_back(path, real)
+        if path in self.masks.hidden and self.files.is_file(path):
+            self._put_secrets_back(path, real)
         entry = self.files.describe(path)
         if not entry:
             return None
@@ -96,8 +110,6 @@ class Draft:
             return before if is_copied_socket else None
         if entry.kind != "file":
             return replace(entry, mtime=self._chosen_time(path, real))
-        if before and before.content == entry.content:
-            return replace(entry, staged=before.staged)  # The other part of a split index is not in the draft.
         if before and self.saw_stand_ins and self.masks.hidden.get(path) == entry.content:
             return replace(before, mode=entry.mode)
         return entry
@@ -107,30 +119,25 @@ class Draft:
         mtime, began = self.files.stamps[path].mtime, self.files.made
         if began <= mtime <= time.time_ns():
             return 0
-        old, masked = real.stamps.get(path), self.masks.layer and self.masks.layer.status(path)
-        is_inherited = (old and (old.ctime >= began or old.mtime == mtime)) or (masked and masked.st_mtime_ns == mtime)
+        old, layers = real.stamps.get(path), filter(None, (self.masks.layer, self.private.layer))
+        is_of_layer = any((status := layer.status(path)) and status.st_mtime_ns == mtime for layer in layers)
+        is_inherited = is_of_layer or (old and (old.ctime >= began or old.mtime == mtime))
         return 0 if is_inherited else mtime
 
-    def _tidy_index(self, path: str, real: Files) -> None:
-        """Take rig's own marks out of git's index, and whatever git would trust there that cannot be checked."""
-        if not (status := self.files.status(path)):
-            return
-        data = self.files.read(path)
-        if data == real.read(path) or not (index := read_index(whole := self.files.whole_index(path, real))):
-            return
-        tidy = index.without_doubtful_caches()
-        if path == self.masks.index and self.masks.skipped:
-            tidy = tidy.with_skipped(self.masks.skipped, False)
-        if tidy is not index or whole != data:
-            self._rewrite(path, status, tidy.to_bytes())
-
-    def _put_tokens_back(self, path: str, real: Files) -> None:
-        """No process can read this layer any more: a command has ended, and a job's changes are a copy."""
+    def _put_secrets_back(self, path: str, real: Files) -> None:
+        """No command can read this layer any more: it has ended, and a job's changes are a copy."""
         status = self.files.status(path)
-        if status and status.st_size <= _MAX_GIT_FILE:
-            edited = self.files.read(path)
-            if (whole := put_back(path, edited, real.read(path))) != edited:
-                self._rewrite(path, status, whole)
+        if not status or status.st_size > _MAX_GIT_FILE or path in self.with_secrets_back:
+            return
+        edited = self.files.read(path)
+        whole: bytes | None = None
+        if path in self.masks.with_tokens:
+            whole = put_back(path, edited, real.read(path))
+        elif self.saw_stand_ins and self.masks.layer:
+            whole = put_back_in_env_file(path, self.masks.layer.read(path), edited, real.read(path))
+            self.with_secrets_back.update([] if whole is None else [path])
+        if whole is not None and whole != edited:
+            self._rewrite(path, status, whole)
 
     def _rewrite(self, path: str, status: os.stat_result, content: bytes) -> None:
         # The old file may have another name in the draft, and then it must not be written to.

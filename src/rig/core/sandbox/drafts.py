@@ -1,23 +1,24 @@
-"""Makes the draft of each call, and keeps the stand-ins that drafts share up to date."""
+"""Makes the draft of each call, and keeps the layers that drafts share up to date: stand-ins, and private git."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
 from rig.core.basics.changes import parents
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
-from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.live import LiveDraft
-from rig.core.sandbox.masks import Masks, may_track
+from rig.core.sandbox.masks import Masks
+from rig.core.sandbox.private_git import PrivateGit, Skipping, stamp_of_values
 
 
 class ToHide(Protocol):
     """The secrets among the real files."""
 
     # Changes when the same files may call for other stand-ins.
-    baseline_mark: str | None
+    mark: object
 
     def files(self, real: Files) -> dict[str, list[str]]: ...
 
@@ -29,21 +30,36 @@ class ToHide(Protocol):
 class Drafts:
     """Without a sandbox, a file tool can still write to a draft, but no program can run on one."""
 
-    def __init__(self, repository: Repository, scratch: Path, sandbox: Sandbox | None) -> None:
-        self._repository, self._scratch, self._sandbox = repository, scratch, sandbox
-        self.masks = Masks(repository)
-        # How the secrets and git's index stood last time, and whether a job has the masks mounted.
+    def __init__(self, repository: Repository, scratch: Path) -> None:
+        self._repository, self._scratch = repository, scratch
+        self.masks, self._private = Masks(), PrivateGit()
+        # How the secrets and git's values stood last time.
         self._masked: object = None
-        self._index: object = None
-        self._is_used_by_job = False
+        self._values: object = None
+        # A job has these mounted. They go with the scratch folder.
+        self._in_use: list[Masks | PrivateGit] = []
         self._spent: Layer | None = None
 
     def new(self) -> Draft:
-        """Call `hide` first if a program of the model's will run on it."""
-        return self._new_with(self.masks)
+        """For what rig itself writes. Call `hide` first."""
+        return self._new_with(self.masks, PrivateGit())
 
-    def _new_with(self, masks: Masks) -> Draft:
-        return Draft(Layer(self._repository, self._scratch), masks, self._sandbox, self._discard)
+    def for_command(
+        self, real: Files, git_folders: list[str], skipping: Callable[[Collection[str]], Skipping]
+    ) -> Draft:
+        """Call `hide` first."""
+        above = sorted({folder for path in git_folders for folder in (path, *parents(path))})
+        values = (self.masks, [stamp_of_values(real, folder) for folder in git_folders], _modes(real, above))
+        if values != self._values:
+            self._remove(self._private)
+            self._private, self._values = PrivateGit(), None
+            hidden, skipped = self.masks.hidden, skipping(set(self.masks.secret_files))
+            self._private.fill(self._repository, self._scratch, real, git_folders, hidden, skipped)
+            self._values = values
+        return self._new_with(self.masks, self._private)
+
+    def _new_with(self, masks: Masks, private: PrivateGit) -> Draft:
+        return Draft(Layer(self._repository, self._scratch), masks, private, self._discard)
 
     def _discard(self, layer: Layer) -> None:
         self.clear_away()
@@ -56,40 +72,36 @@ class Drafts:
             spent.remove()
 
     def hide(self, secrets: ToHide, real: Files) -> Masks:
-        """They are made again when a secret changes, or the mode of a folder above one, or an index that has one."""
+        """They are made again when a secret changes, or the mode of a folder above one."""
         with_tokens = secrets.with_tokens(real)
         watched = [*secrets.files(real), *with_tokens]
-        folders = {folder for path in (*watched, self.masks.index) for folder in parents(path)}
         # The folders are sorted so that each is one step from the last, however deep they go.
-        masked = (
-            {path: _stamp(real, path) for path in watched},
-            {path: status.st_mode for path in sorted(folders) if (status := real.status(path))},
-            secrets.baseline_mark,
-        )
-        index = _stamp(real, self.masks.index)
-        if masked != self._masked or (index != self._index and self._depend_on_index(real)):
+        folders = sorted({folder for path in watched for folder in parents(path)})
+        masked = ({path: _stamp(real, path) for path in watched}, _modes(real, folders), secrets.mark)
+        if masked != self._masked:
             masks = Masks.over(self._repository, self._scratch, real, secrets.stand_ins(real), with_tokens)
-            self._remove_masks()
-            self.masks, self._is_used_by_job = masks, False
-        self._masked, self._index = masked, index
+            self._remove(self.masks)
+            self.masks, self._masked = masks, masked
         return self.masks
-
-    def _depend_on_index(self, real: Files) -> bool:
-        return bool(self.masks.skipped) or may_track(real, self.masks.index, self.masks.hidden)
 
     def leave_to_job(self, draft: Draft, view: int) -> LiveDraft:
         """`view` is a descriptor of the work tree as the job sees it."""
-        self._is_used_by_job = True
-        return LiveDraft(draft, view, lambda: self._new_with(draft.masks))
+        self._in_use += [draft.masks, draft.private]
+        return LiveDraft(draft, view, lambda: self._new_with(draft.masks, draft.private))
 
     def close(self) -> None:
         self.clear_away()
-        self._remove_masks()
+        self._remove(self.masks)
+        self._remove(self._private)
 
-    def _remove_masks(self) -> None:
-        """The masks that a job has had go with the scratch folder."""
-        if not self._is_used_by_job:
-            self.masks.remove()
+    def _remove(self, layer: Masks | PrivateGit) -> None:
+        if layer not in self._in_use:
+            layer.remove()
+
+
+def _modes(real: Files, folders: list[str]) -> dict[str, int]:
+    """A layer's folders hide the modes of the real ones."""
+    return {path: status.st_mode for path in folders if (status := real.status(path))}
 
 
 def _stamp(real: Files, path: str) -> tuple[int, int, int] | None:

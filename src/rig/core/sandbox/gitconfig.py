@@ -12,11 +12,6 @@ from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitscripts import GitScripts
 
 GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
-# rig's own git gets only the settings that shape content, since the others change the output that it has to read.
-READER_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig-reader"}
-_FOR_THE_READER = re.compile(
-    r"(filter|merge|user|author|committer)\..+|core\.(autocrlf|eol|ignorecase)|diff\.(algorithm|renames)"
-)
 _LEFT_OUT = re.compile(
     r"""
     # These hold credentials, or lead to a key or a connection that the sandbox does not have.
@@ -101,17 +96,16 @@ class GitConfig:
         # A filter that has to fail stays required, whatever the user's settings say further down.
         failing = {f"{key.rpartition('.')[0]}.required" for key, value in self._shared if value == _REFUSAL}
         shared = [(key, "true" if key in failing else value) for key, value in self._shared]
-        for_the_reader = [(key, value) for key, value in shared if _FOR_THE_READER.fullmatch(key)]
-        for name, settings in (("gitconfig", shared), ("gitconfig-reader", for_the_reader)):
-            text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *settings))
-            (folder / name).write_bytes(os.fsencode(text))
+        text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *shared))
+        (folder / "gitconfig").write_bytes(os.fsencode(text))
         (folder / "gitattributes").write_bytes(os.fsencode(self._attributes))
         self._scripts.write(folder)
         self.ignore([])
 
-    def ignore(self, names: Iterable[str]) -> None:
-        """Have git ignore files of these names, beside what the user's own patterns say."""
-        text = "\n".join([self._users_patterns, *(re.sub(r"(\W)", r"\\\1", name) for name in names)])
+    def ignore(self, paths: Iterable[str]) -> None:
+        """Have git ignore these paths of a work tree, beside what the user's own patterns say."""
+        patterns = ("/" + re.sub(r"([^\w/])", r"\\\1", path).replace("\\\n", "?") for path in paths)
+        text = "\n".join([self._users_patterns, *patterns])
         if text != self._written:
             (self._folder / "gitignore").write_bytes(os.fsencode(text))
             self._written = text

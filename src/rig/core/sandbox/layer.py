@@ -95,6 +95,16 @@ class Layer(Files):
             if not stat.S_ISCHR(status.st_mode):
                 os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
 
+    def link(self, path: str, source: Files) -> None:
+        """For a file that is only ever replaced, and for a layer that lies below what commands write to."""
+        self.add_folder(parent(path), source)
+        folder, name = source.at(path)
+        try:
+            os.link(name, name, src_dir_fd=folder, dst_dir_fd=self.at(path, write=True)[0], follow_symlinks=False)
+        except OSError:  # It is on another disk, or is someone else's.
+            if status := source.status(path):
+                self.copy(path, source, status)
+
     def put(self, path: str, entry: Entry, content: Iterable[bytes], like: Files) -> None:
         """Make a path what an entry describes."""
         self.add_folder(path if entry.kind == "folder" else parent(path), like)

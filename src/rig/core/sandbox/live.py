@@ -7,6 +7,7 @@ makes a development server reload.
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -19,6 +20,9 @@ from rig.core.sandbox.layer import Layer
 
 # A file that the job can already see is written again only so that its watchers hear of it.
 _MAX_ANNOUNCED = 1 << 20
+_HOLDS_GITS_VALUES = re.compile(
+    r"(?s)(\.\.|(.*/)?\.git)/(.*/)?(HEAD|(shared)?index.*|packed-refs|(refs|reftable|logs)/.*)"
+)
 _Stamp = tuple[int, ...]
 
 
@@ -71,6 +75,9 @@ class LiveDraft:
         # The gate leaves out a database that was only read, though its files differ. So all of it is copied.
         changed = [path for path, status in now.items() if _stamp(status) != self._settled.get(path)]
         wanted = {each for path in (*changed, *(self._settled.keys() - now.keys())) for each in with_side_files(path)}
+        # Git's values are read from all of their files together.
+        if any(map(_HOLDS_GITS_VALUES.fullmatch, wanted)):
+            wanted.update(filter(_HOLDS_GITS_VALUES.fullmatch, now))
         for path, status in now.items():
             earlier = self._settled.get(path)
             if path not in wanted and not any(is_within(path, folder) for folder in made_anew):

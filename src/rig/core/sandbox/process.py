@@ -107,7 +107,7 @@ class Process:
         self.serves_mirrors, self.publishes = True, False
         self.time_limit, self.deadline = "seconds", time.monotonic() + limits.seconds
         self._max_output: float = limits.output_mb << 20
-        if streams.is_guest:
+        if streams.is_guest or streams.converses:
             self.deadline = self._max_output = float("inf")
         self._passed_limit, self._output_size, self._report, self._first_error = "", 0, b"", b""
         self._next_tick = time.monotonic() + _TICK_SECONDS
@@ -125,7 +125,9 @@ class Process:
                 os.close(descriptor)
 
     def send(self, data: bytes) -> None:
+        """Each order has the time of a command."""
         self._input.pending += data
+        self.deadline = time.monotonic() + max(self._limits.seconds, Limits().seconds)
 
     def end_input(self) -> None:
         self._input.close()

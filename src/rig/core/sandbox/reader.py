@@ -1,83 +1,144 @@
-"""Runs the programs with which rig inspects a change set, in the sandbox and with nothing writable in the work tree.
+"""Runs rig's own programs, which are mostly git, in the sandbox.
 
 They run there because a repository can make git start programs, and a hostile file can attack whatever parses it.
-One shell answers all the questions about a change set, since starting a sandbox costs more than most of them.
+One shell runs them all, one after another, since starting a sandbox costs more than most of them.
 """
 
+import contextlib
 import os
 import shlex
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from rig.core.basics.errors import GitError, RigError
-from rig.core.sandbox.box import OWN, Sandbox
-from rig.core.sandbox.gitconfig import READER_VARIABLES
-from rig.core.sandbox.layer import Layer
-from rig.core.sandbox.masks import Masks
+from rig.core.basics.errors import DiskFull, GitError, RigError
+from rig.core.basics.repository import Repository
+from rig.core.basics.state import has_room, remove_tree, scratch_folder, state_root
+from rig.core.basics.types import Limits
+from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.process import Process, Streams
+from rig.core.sandbox.view import Mount, host_view, trusted_program
 
-# The work tree has its usual place as it will be, and this before its path as it is now.
-_BEFORE = "/run/rig-before"
+_SCRATCH = "/run/rig-scratch"
+_VARIABLES = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": "/dev/null",
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_COMMITTER_NAME": "rig",
+    "GIT_COMMITTER_EMAIL": "rig@localhost",
+}
 
 
 class Reader:
-    def __init__(self, sandbox: Sandbox | None, files: Layer, masks: Masks) -> None:
-        self._sandbox, self._files, self._masks = sandbox, files, masks
-        self._shell: Process | None = None
-        self._output = bytearray()
+    """Its programs see the system, `mounts`, and a scratch folder. The sandbox starts with the first of them."""
+
+    def __init__(self, readers: "Readers", mounts: Callable[[Sandbox], list[Mount]]) -> None:
+        self._readers, self._mounts, self.git = readers, mounts, readers.git
+        self._cleanup = contextlib.ExitStack()
+        self._output = {1: bytearray(), 2: bytearray()}
         self._end_mark = os.urandom(16).hex()
 
-    def place(self, path: Path, *, after: bool) -> str:
-        """Where a program finds a path of the work tree, before or after the change set."""
-        return str(path) if after else f"{_BEFORE}{path}"
+    @cached_property
+    def scratch(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="reader", dir=self._readers.sandbox().scratch))
+        self._cleanup.callback(remove_tree, folder)
+        return folder
 
-    def run(self, argv: Sequence[str], given: bytes = b"", *, alone: bool = False, fine: Sequence[int] = (0,)) -> bytes:
-        """A program's output. One that may start a filter runs `alone`, where it can forge no other answer."""
-        if not self._sandbox:
-            raise GitError("no sandbox can start")
-        if alone:
-            self.close()
+    def inside(self, file: Path) -> str:
+        """Where a program finds something in the scratch folder."""
+        return f"{_SCRATCH}/{file.relative_to(self.scratch)}"
+
+    @cached_property
+    def _shell(self) -> Process:
+        sandbox = self._readers.sandbox()
+        mounts = [*self._mounts(sandbox), Mount("bind", _SCRATCH, [self.scratch.name])]
+        streams = Streams(lambda stream, data: self._output[stream].extend(data), converses=True)
+        environment = {"PATH": sandbox.environment.get("PATH", os.defpath), **_VARIABLES}
+        return self._cleanup.enter_context(sandbox.clean([sandbox.shell], mounts, streams, environment))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        given: bytes | Path = b"",
+        *,
+        variables: Mapping[str, str] = {},
+        to: Path | None = None,
+        fine: Sequence[int] = (0,),
+    ) -> bytes:
+        """A program's output, unless that goes `to` a file. Raises GitError if its exit code is not `fine`."""
         try:
-            self._shell = self._shell or self._start(self._sandbox, hide_secrets=alone)
-            output, code = self._ask(self._sandbox, self._shell, argv, given)
+            output, said, code = self._ask(argv, given, variables, to)
+        except DiskFull:
+            raise
         except RigError as error:
             raise GitError(str(error)) from error
-        finally:
-            if alone:
-                self.close()
+        if code not in fine and not has_room(self.scratch):
+            raise DiskFull(state_root())
         if code not in fine:
-            raise GitError(f"{argv[0]} ended with {code}")
+            raise GitError(os.fsdecode(said).strip() or f"{argv[0]} ended with {code}")
         return output
 
-    def _start(self, sandbox: Sandbox, *, hide_secrets: bool) -> Process:
-        self._files.relock()
-        masks = self._masks.layers
-        layers = [self._files.path, *masks]
-        if hide_secrets and any(map(self._files.status, self._masks.with_tokens)):
-            layers.reverse()  # The draft has had its tokens put back by now, and a filter must not see them.
-        trees = sandbox.overlays(layers, None)
-        trees += sandbox.overlays(masks if hide_secrets else [], None, at=_BEFORE)
-        streams = Streams(lambda stream, data: self._output.extend(data if stream == 1 else b""), converses=True)
-        environment = {"PATH": sandbox.environment.get("PATH", os.defpath), **READER_VARIABLES}
-        environment["HOME"] = sandbox.environment["HOME"]  # A filter's script may be there.
-        return sandbox.start_clean([sandbox.shell], trees, streams, environment)
-
-    def _ask(self, sandbox: Sandbox, shell: Process, argv: Sequence[str], given: bytes) -> tuple[bytes, int]:
-        if given:
-            (sandbox.own / "input").write_bytes(given)
-        source = f"{OWN}/input" if given else "/dev/null"
-        shell.send(os.fsencode(f"{shlex.join(argv)} < {source} 2> /dev/null; printf '%3d{self._end_mark}' $?\n"))
-        end = self._end_mark.encode()
-        shell.attend(until=lambda: self._output.endswith(end))
-        answer = bytes(self._output)
-        self._output.clear()
-        (sandbox.own / "input").unlink(missing_ok=True)
-        if not answer.endswith(end):
-            raise GitError("the sandbox ended")
-        answer = answer.removesuffix(end)
-        return answer[:-3], int(answer[-3:])
+    def _ask(
+        self, argv: Sequence[str], given: bytes | Path, variables: Mapping[str, str], to: Path | None
+    ) -> tuple[bytes, bytes, int]:
+        shell, end = self._shell, self._end_mark.encode()
+        if isinstance(given, bytes) and given:
+            (source := self.scratch / "input").unlink(missing_ok=True)
+            source.write_bytes(given)
+            given = source
+        words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+        words += [shlex.join(argv), "<", shlex.quote(self.inside(given)) if isinstance(given, Path) else "/dev/null"]
+        words += [">", shlex.quote(self.inside(to))] if to else []
+        shell.send(os.fsencode(f"{' '.join(words)}; printf '%3d{self._end_mark}' $?\n"))
+        shell.attend(until=lambda: self._output[1].endswith(end))
+        output, said = map(bytes, self._output.values())
+        self._output[1].clear()
+        self._output[2].clear()
+        if not output.endswith(end):
+            raise GitError(os.fsdecode(said).strip() or "the sandbox ended")
+        output = output.removesuffix(end)
+        return output[:-3], said[-2000:], int(output[-3:])
 
     def close(self) -> None:
-        shell, self._shell = self._shell, None
-        if shell:
-            shell.close()
+        self._cleanup.close()
+
+
+class Readers:
+    """They use the sandbox of this rig's commands. Where there is none, as in `rig undo`, one is started for them."""
+
+    def __init__(self, repository: Repository, state: Path, limits: Limits) -> None:
+        self._repository, self._state, self._limits = repository, state, limits
+        self.git = trusted_program("git", repository.trees)
+        self.lent: list[Sandbox] = []
+        self._own: Sandbox | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def sandbox(self) -> Sandbox:
+        """Raises GitError if none can start."""
+        if self.lent and not self._own:
+            return self.lent[0]
+        if not self._own:
+            trees, path = self._repository.trees, {"PATH": f"{os.path.dirname(self.git or '/bin/')}:{os.defpath}"}
+            borrowed = map(str, self._repository.borrowed_objects())
+            view = host_view(trees, path, borrowed, state_root(), lambda _: False, lambda _: False)
+            scratch = self._cleanup.enter_context(scratch_folder(self._state))
+            try:
+                self._own = Sandbox(trees, view, path, self._limits, scratch, scratch)
+            except DiskFull:
+                raise
+            except RigError as error:
+                raise GitError(str(error)) from error
+            self._cleanup.callback(self._own.close)
+        return self._own
+
+    def on_real_files(self, writable: Iterable[str] = (), more: Iterable[Mount] = ()) -> Reader:
+        """They are read-only, apart from these git directories."""
+        mounts = [Mount("own", str(tree), [str(tree)]) for tree in self._repository.trees]
+        mounts += [Mount("bind", str(folder), [str(folder)]) for folder in map(self._repository.absolute, writable)]
+        return Reader(self, lambda _: [*mounts, *more])
+
+    def close(self) -> None:
+        self._own = None
+        self._cleanup.close()

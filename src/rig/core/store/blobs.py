@@ -1,125 +1,168 @@
 """File content, stored once under its git blob id for as long as some change set uses it.
 
-Small content is a row in the database, so that thousands of files cost one wait for the disk. Large content is a file.
-A use is `needed` if landing or undoing takes it. Any other only serves a diff, and goes first when room is short.
+Large content is stored in blocks, which its versions share. When a large file only grows or shrinks, the blocks that
+stay in it are not copied: they are read from the file, until a later change set replaces that and so keeps them.
 """
 
-import contextlib
 import hashlib
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import IntEnum
+from os import fsdecode, fsencode
 from pathlib import Path
 
-from rig.core.basics import disk
 from rig.core.basics.changes import Entry
-from rig.core.basics.files import Files, blob_id
-from rig.core.basics.state import private_folder
+from rig.core.basics.files import Files, blob_id, blob_id_of_start
 from rig.core.store.database import Database
 
-_MAX_IN_ROW, _BATCH_BYTES = 128 << 10, 8 << 20
+BLOCK, _BATCH_BYTES = 512 << 10, 8 << 20
+
+
+class Rank(IntEnum):
+    """Why content is kept. When room is short it goes in this order, and what is needed goes only with a yes."""
+
+    SHOWN = 0
+    REBUILDABLE = 1
+    # One foreground call wrote it, and a later one overwrote it.
+    SUPERSEDED = 2
+    NEEDED = 3
 
 
 class Blobs:
-    def __init__(self, database: Database, state: Path) -> None:
-        self._database, self._folder = database, private_folder(state / "blobs")
+    def __init__(self, database: Database, top: Path) -> None:
+        self._database, self._top = database, top
 
     def present(self, ids: Iterable[str]) -> set[str]:
         return {found for (found,) in self._database.look_up("SELECT id FROM blobs WHERE id IN", ids)}
 
-    def keep(self, change_set: str, files: Files, entries: Mapping[str, Entry], *, needed: bool) -> list[str]:
-        """Copy these files, in a transaction. Returns the paths that are no longer as they were described."""
-        kept = self.present({entry.content for entry in entries.values()})
+    def keep(
+        self, change_set: str, files: Files, entries: Mapping[str, Entry], rank: Rank, staying: Mapping[str, int] = {}
+    ) -> list[str]:
+        """Copy these files, in a transaction. Returns the paths that are no longer as they were described.
+
+        `staying` has, for a real file, how many bytes at its start will stay as they are.
+        """
+        kept = self.present({entry.content for entry in entries.values() if entry.size <= BLOCK})
         changed, rows, size = [], [], 0
         for path, entry in entries.items():
             if entry.content in kept:
                 continue
             try:
-                if entry.size <= _MAX_IN_ROW:
-                    content = b"".join(files.blocks(path))
-                    is_intact = blob_id(content) == entry.content
-                else:
-                    content = None
-                    is_intact = self._write_file(files.blocks(path), entry)
+                if entry.size > BLOCK:
+                    is_intact = self._keep_blocks(files, path, entry, staying.get(path, 0))
+                elif is_intact := blob_id(content := files.read_small(path, entry.size)) == entry.content:
+                    rows.append((entry.content, entry.size, content))
+                    size += entry.size
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 is_intact = False
-            if not is_intact:
+            if is_intact:
+                kept.add(entry.content)
+            else:
                 changed.append(path)
-                continue
-            kept.add(entry.content)
-            rows.append((entry.content, entry.size, content))
-            size += entry.size
             if size > _BATCH_BYTES:
-                self._database.run_for_each("INSERT INTO blobs VALUES (?, ?, ?)", rows)
+                self._database.run_for_each("INSERT INTO blobs VALUES (?, ?, ?, NULL)", rows)
                 rows, size = [], 0
-        self._database.run_for_each("INSERT INTO blobs VALUES (?, ?, ?)", rows)
-        self._use(change_set, kept, needed)
+        self._database.run_for_each("INSERT INTO blobs VALUES (?, ?, ?, NULL)", rows)
+        self._use(change_set, kept, rank)
         return changed
 
-    def keep_bytes(self, change_set: str, blob: str, content: bytes, *, needed: bool) -> None:
-        self._database.run("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blob, len(content), content)
-        self._use(change_set, [blob], needed)
-
-    def _write_file(self, blocks: Iterable[bytes], entry: Entry) -> bool:
-        digest, partial = hashlib.sha1(b"blob %d\0" % entry.size), self._folder / "partial"
-        try:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                for block in blocks:
-                    digest.update(block)
-                    file.write(block)
-                file.flush()
-                disk.sync_file(file.fileno())
-            if digest.hexdigest() != entry.content:
-                return False
-            partial.rename(self._folder / entry.content)
-        finally:
-            partial.unlink(missing_ok=True)
-        disk.sync_path(self._folder)
+    def _keep_blocks(self, files: Files, path: str, entry: Entry, staying: int) -> bool:
+        digest, parts = hashlib.sha1(b"blob %d\0" % entry.size), list[tuple[str, int, bytes]]()
+        for number, (name, block) in enumerate(_blocks_of(files, path)):
+            digest.update(block)
+            parts.append((entry.content, number, name))
+            if (number + 1) * BLOCK > staying and not self._has_block(name):
+                self._database.run("INSERT INTO blocks VALUES (?, ?)", name, block)
+        if digest.hexdigest() != entry.content:
+            return False
+        self._database.run("INSERT OR IGNORE INTO blobs VALUES (?, ?, NULL, NULL)", entry.content, entry.size)
+        self._database.run_for_each("INSERT OR IGNORE INTO parts VALUES (?, ?, ?)", parts)
+        if staying:
+            self._database.run("UPDATE blobs SET rest_is_in = ? WHERE id = ?", fsencode(path), entry.content)
         return True
 
-    def _use(self, change_set: str, ids: Iterable[str], needed: bool) -> None:
-        statement = f"INSERT OR {'REPLACE' if needed else 'IGNORE'} INTO uses VALUES (?, ?, ?)"
-        self._database.run_for_each(statement, [(blob, change_set, needed) for blob in sorted(ids)])
+    def _has_block(self, name: bytes) -> bool:
+        return bool(self._database.run("SELECT 1 FROM blocks WHERE id = ?", name))
+
+    def cost(self, files: Files, entries: Mapping[str, Entry], staying: Mapping[str, int]) -> int:
+        """How many bytes it would add to keep these."""
+        small = {entry.content: entry.size for entry in entries.values() if entry.size <= BLOCK}
+        large = (path for path, entry in entries.items() if entry.size > BLOCK)
+        blocks = {
+            name: len(block)
+            for path in large
+            for number, (name, block) in enumerate(_blocks_of(files, path))
+            if (number + 1) * BLOCK > staying.get(path, 0) and not self._has_block(name)
+        }
+        return sum(small[blob] for blob in small.keys() - self.present(small)) + sum(blocks.values())
+
+    def keep_file(self, change_set: str, file: Path) -> str:
+        """For one of rig's own files, which is needed. Returns its blob id."""
+        with Files(Path("/", file.parent.name), file.parent.parent) as files:
+            entry = files.describe(file.name)
+            if not entry or self.keep(change_set, files, {file.name: entry}, Rank.NEEDED):
+                raise FileNotFoundError(file)
+        return entry.content
+
+    def _use(self, change_set: str, ids: Iterable[str], rank: Rank) -> None:
+        statement = "INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET rank = max(rank, excluded.rank)"
+        self._database.run_for_each(statement, [(change_set, blob, int(rank)) for blob in sorted(ids)])
 
     def need(self, change_set: str, ids: Iterable[str]) -> None:
         """Of these, keep those that are there for as long as this change set lasts."""
-        self._use(change_set, self.present(ids), needed=True)
+        self._use(change_set, self.present(ids), Rank.NEEDED)
 
-    def need_only(self, change_set: str, ids: Iterable[str]) -> None:
-        with self._database.transaction():
-            self._database.run("UPDATE uses SET is_needed = 0 WHERE change_set = ?", change_set)
-            self._use(change_set, ids, needed=True)
+    def only_show(self, change_set: str, ids: Iterable[str]) -> None:
+        statement = "UPDATE uses SET rank = 0 WHERE change_set = ? AND blob = ?"
+        self._database.run_for_each(statement, [(change_set, blob) for blob in ids])
 
-    def release(self, change_set: str, *, needed_too: bool) -> None:
-        """End a change set's uses, and forget the content that no other one uses."""
-        where = "FROM uses WHERE change_set = ? AND (? OR NOT is_needed)"
-        ids = self._database.run(f"SELECT blob {where}", change_set, needed_too)
-        self._database.run(f"DELETE {where}", change_set, needed_too)
-        unused = "DELETE FROM blobs WHERE id = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE blob = blobs.id)"
-        self._database.run_for_each(unused, ids)
+    def needed_by(self, change_set: str) -> set[str]:
+        return set(self._database.column("SELECT blob FROM uses WHERE change_set = ? AND rank = 3", change_set))
 
-    def remove_unused_files(self) -> None:
-        """A file goes only after its row has, so that a crash in between loses nothing."""
-        used = set(self._database.column("SELECT id FROM blobs WHERE content IS NULL"))
-        for name in set(os.listdir(self._folder)) - used:
-            os.unlink(self._folder / name)
+    def release(self, change_set: str, up_to: Rank) -> bool:
+        """End a change set's uses, and forget the content that no other one uses. Returns whether it had any."""
+        where, run = "FROM uses WHERE change_set = ? AND rank <= ?", self._database.run_for_each
+        ids = self._database.run(f"SELECT blob {where}", change_set, int(up_to))
+        self._database.run(f"DELETE {where}", change_set, int(up_to))
+        run("DELETE FROM blobs WHERE id = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE blob = blobs.id)", ids)
+        return bool(ids)
 
     def blocks(self, blob: str) -> Iterator[bytes]:
-        """The content, a piece at a time. There is none if it is not kept."""
-        content = self._database.value("SELECT content FROM blobs WHERE id = ?", blob)
-        if content is not None:
-            yield content
-            return
-        with contextlib.suppress(FileNotFoundError), open(self._folder / blob, "rb") as file:
-            while block := file.read(1 << 18):
+        """The content, a piece at a time. It ends early if it is not all kept."""
+        for content, rest_is_in in self._database.run("SELECT content, rest_is_in FROM blobs WHERE id = ?", blob):
+            if content is not None:
+                yield content
+                return
+            for number, name in self._database.run("SELECT number, block FROM parts WHERE blob = ? ORDER BY 1", blob):
+                block = self._database.value("SELECT content FROM blocks WHERE id = ?", name)
+                if not (block := block or self._from_file(rest_is_in, number, name)):
+                    return
                 yield block
+
+    def _from_file(self, path: bytes | None, number: int, name: bytes) -> bytes:
+        with Files(self._top) as real:
+            if not path or not real.is_file(fsdecode(path)):
+                return b""
+            with real.open(fsdecode(path)) as file:
+                file.seek(number * BLOCK)
+                block = file.read(BLOCK)
+        return block if hashlib.sha1(block).digest() == name else b""
 
     def read(self, blob: str, limit: int) -> bytes | None:
         """None if it is not kept, or is larger than `limit`."""
         size = self._database.value("SELECT size FROM blobs WHERE id = ?", blob)
-        return b"".join(self.blocks(blob)) if size is not None and size <= limit else None
+        content = b"".join(self.blocks(blob)) if size is not None and size <= limit else None
+        return content if content is not None and len(content) == size else None
 
     def is_intact(self, entry: Entry) -> bool:
-        digest = hashlib.sha1(b"blob %d\0" % entry.size)
-        for block in self.blocks(entry.content):
-            digest.update(block)
-        return digest.hexdigest() == entry.content
+        return blob_id_of_start(self.blocks(entry.content), entry.size) == entry.content
+
+    def lacking(self, entries: Mapping[str, Entry]) -> Collection[str]:
+        """The paths whose content has been dropped."""
+        present = self.present({entry.content for entry in entries.values()})
+        return {path for path, entry in entries.items() if entry.content not in present}
+
+
+def _blocks_of(files: Files, path: str) -> Iterator[tuple[bytes, bytes]]:
+    with files.open(path) as file:
+        while block := file.read(BLOCK):
+            yield hashlib.sha1(block).digest(), block

@@ -9,7 +9,7 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.types import Tell
 from rig.core.store import records
-from rig.core.store.blobs import Blobs
+from rig.core.store.blobs import Blobs, Rank
 from rig.core.store.database import Database
 from rig.core.store.records import ChangeSet, State
 
@@ -23,6 +23,7 @@ class Unfinished(Struct, frozen=True):
 
     state: State
     change_sets: list[ChangeSet]
+    began: int = 0
 
 
 class Catalogue:
@@ -57,29 +58,41 @@ class Catalogue:
                 self._tell(f"Warning: {error}, so it is left out.")
 
     def add(self, change_set: ChangeSet, state: State) -> None:
-        statement = "INSERT INTO change_sets (id, state, time, holds_only_copy) VALUES (?, ?, ?, ?)"
-        self._database.run(statement, change_set.id, state, change_set.time, change_set.holds_only_copy)
-        self._database.run("INSERT INTO records VALUES (?, ?)", change_set.id, records.encode(change_set))
+        text, is_rebuildable = records.encode(change_set), not change_set.git and not change_set.git_folders
+        is_rebuildable &= all(each.path in change_set.rebuildable or not each.matters for each in change_set.changes)
+        statement = "INSERT INTO change_sets (id, state, time, size, is_rebuildable) VALUES (?, ?, ?, ?, ?)"
+        self._database.run(statement, change_set.id, state, change_set.time, len(text), is_rebuildable)
+        self._database.run("INSERT INTO records VALUES (?, ?)", change_set.id, text)
+
+    def forget(self, set_id: str) -> None:
+        """Unlike `remove`, this counts it, so that `rig undo --all` can say that it is not whole."""
+        with self._database.transaction():
+            landed = "SELECT count(*) FROM change_sets WHERE id = ? AND state = 'landed'"
+            self._database.run(f"UPDATE work_tree SET forgotten = forgotten + ({landed})", set_id)
+            self.remove(set_id)
+
+    def forgotten(self) -> int:
+        return int(self._database.value("SELECT forgotten FROM work_tree"))
 
     def remove(self, set_id: str) -> None:
         with self._database.transaction():
-            self._blobs.release(set_id, needed_too=True)
+            self._blobs.release(set_id, Rank.NEEDED)
             self._database.run("DELETE FROM records WHERE change_set = ?", set_id)
             self._database.run("DELETE FROM change_sets WHERE id = ?", set_id)
 
-    def begin(self, change_set: ChangeSet, state: State, *, is_as_stored: bool = False) -> None:
+    def begin(self, change_set: ChangeSet, state: State, began: int, *, is_as_stored: bool = False) -> None:
         if not is_as_stored:
             self._database.run("INSERT INTO planned VALUES (?, ?)", change_set.id, records.encode(change_set))
-        statement = "UPDATE change_sets SET state = ?, is_unreported = ? WHERE id = ?"
-        self._database.run(statement, state, state == "undoing", change_set.id)
+        statement = "UPDATE change_sets SET state = ?, is_unreported = ?, began = ? WHERE id = ?"
+        self._database.run(statement, state, state == "undoing", began, change_set.id)
 
     def unfinished(self) -> Unfinished | None:
         rows = self._database.run(
-            "SELECT id, state, EXISTS (SELECT 1 FROM planned WHERE change_set = id) FROM change_sets "
+            "SELECT id, state, began, EXISTS (SELECT 1 FROM planned WHERE change_set = id) FROM change_sets "
             "WHERE state IN ('landing', 'undoing', 'redoing') ORDER BY turn"
         )
-        change_sets = [self.load(set_id, "planned" if is_planned else "records") for set_id, _, is_planned in rows]
-        return Unfinished(rows[0][1], change_sets) if rows else None
+        change_sets = [self.load(set_id, "planned" if is_planned else "records") for set_id, _, _, is_planned in rows]
+        return Unfinished(rows[0][1], change_sets, rows[0][2]) if rows else None
 
     def cancel(self, set_id: str, state: State) -> None:
         self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
@@ -89,21 +102,17 @@ class Catalogue:
         self._adopt_plan(change_set.id)
         self.mark_reported()
         self._database.run(
-            "UPDATE change_sets SET state = 'landed', turn = (SELECT max(turn) + 1 FROM change_sets), time = ?, "
-            "holds_only_copy = ? WHERE id = ?",
+            "UPDATE change_sets SET state = 'landed', turn = (SELECT max(turn) + 1 FROM change_sets), time = ? "
+            "WHERE id = ?",
             time.time(),
-            change_set.holds_only_copy,
             change_set.id,
         )
 
     def end_as_undone(self, ids: list[str]) -> None:
-        """What they replaced is back in the files, so they hold no only copy any more."""
         number = self._database.value("SELECT max(undo_number) + 1 FROM change_sets")
         for set_id in ids:
             self._adopt_plan(set_id)
-            statement = (
-                "UPDATE change_sets SET state = 'undone', undo_number = ?, time = ?, holds_only_copy = 0 WHERE id = ?"
-            )
+            statement = "UPDATE change_sets SET state = 'undone', undo_number = ?, time = ? WHERE id = ?"
             self._database.run(statement, number, time.time(), set_id)
 
     def _adopt_plan(self, set_id: str) -> None:

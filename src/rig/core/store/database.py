@@ -11,31 +11,37 @@ from rig.core.basics import disk
 from rig.core.basics.errors import DiskFull, RigError
 from rig.core.basics.state import has_room, is_disk_full, locked
 
-VERSION = 3
+VERSION = 4
 FILE_NAME = "store.sqlite"
-# Paths are bytes, because a file's name need not be valid UTF-8.
-_TABLES = f"""
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
 
+
+def _counted(table: str, size: str) -> str:
+    """Triggers that keep `used_bytes` up to date."""
+    return "".join(
+        f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN "
+        f"UPDATE work_tree SET used_bytes = used_bytes {sign} ifnull({size.format(row)}, 0); END;"
+        for event, sign, row in (("INSERT", "+", "new"), ("DELETE", "-", "old"))
+    )
+
+
+# Paths are bytes, because a file's name need not be valid UTF-8.
+TABLES = f"""
 CREATE TABLE work_tree (
     top BLOB, inode TEXT,                               -- Where it is, so that it can be known after a move.
-    head_mark BLOB, baseline TEXT DEFAULT '',           -- Where rig left HEAD, and the user's last commit.
     removals INTEGER DEFAULT 0, removed_at REAL DEFAULT 0, count_began_with TEXT DEFAULT '',
-    upgraded_at REAL DEFAULT 0, used_bytes INTEGER DEFAULT 0
+    upgraded_at REAL DEFAULT 0, used_bytes INTEGER DEFAULT 0,
+    forgotten INTEGER DEFAULT 0                         -- How many landed change sets can no longer be undone.
 );
 INSERT INTO work_tree DEFAULT VALUES;
-CREATE TABLE origins (
-    path BLOB PRIMARY KEY, owner TEXT, content BLOB, versions TEXT, placed_by_rig INTEGER, started_from TEXT
-) WITHOUT ROWID;
-CREATE TABLE commits (id TEXT PRIMARY KEY, may_drop INTEGER) WITHOUT ROWID;
-CREATE TABLE shelved (blob TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE staged (blob TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE written (key BLOB PRIMARY KEY, by TEXT, over TEXT) WITHOUT ROWID;
+CREATE TABLE commits (repository BLOB, id TEXT, PRIMARY KEY (repository, id)) WITHOUT ROWID;
+CREATE TABLE notes (key BLOB PRIMARY KEY, text BLOB) WITHOUT ROWID;
 CREATE TABLE grants (rule TEXT, scope BLOB, reason BLOB, PRIMARY KEY (rule, scope)) WITHOUT ROWID;
 
 CREATE TABLE change_sets (
-    turn INTEGER PRIMARY KEY, id TEXT UNIQUE, state TEXT, time REAL, holds_only_copy INTEGER,
+    turn INTEGER PRIMARY KEY, id TEXT UNIQUE, state TEXT, time REAL,
+    size INTEGER, is_rebuildable INTEGER,               -- Of its record, and whether it only changes tools' output.
+    began INTEGER DEFAULT 0,                            -- When its last transition did, in nanoseconds.
     undo_number INTEGER DEFAULT 0,                      -- The same for all that one undo took back.
     is_unreported INTEGER DEFAULT 0                     -- Its undo has begun, and nobody has been told of the end.
 );
@@ -44,28 +50,25 @@ CREATE INDEX change_sets_by_time ON change_sets (time);
 CREATE TABLE records (change_set TEXT PRIMARY KEY, json TEXT);
 CREATE TABLE planned (change_set TEXT PRIMARY KEY, json TEXT);  -- What takes a record's place when a transition ends.
 
-CREATE TABLE blobs (id TEXT UNIQUE, size INTEGER, content BLOB);  -- Large content is in a file, and NULL here.
-CREATE INDEX large_blobs ON blobs (id) WHERE content IS NULL;
-CREATE TABLE uses (blob TEXT, change_set TEXT, is_needed INTEGER, PRIMARY KEY (blob, change_set)) WITHOUT ROWID;
-
-CREATE TRIGGER blob_added AFTER INSERT ON blobs BEGIN UPDATE work_tree SET used_bytes = used_bytes + new.size; END;
-CREATE TRIGGER blob_removed AFTER DELETE ON blobs BEGIN UPDATE work_tree SET used_bytes = used_bytes - old.size; END;
-CREATE TRIGGER record_added AFTER INSERT ON records
-    BEGIN UPDATE work_tree SET used_bytes = used_bytes + length(new.json); END;
-CREATE TRIGGER record_removed AFTER DELETE ON records
-    BEGIN UPDATE work_tree SET used_bytes = used_bytes - length(old.json); END;
-
+CREATE TABLE blobs (id TEXT UNIQUE, size INTEGER, content BLOB, rest_is_in BLOB);  -- A large one has parts.
+CREATE TABLE parts (blob TEXT, number INTEGER, block BLOB, PRIMARY KEY (blob, number)) WITHOUT ROWID;
+CREATE INDEX parts_by_block ON parts (block);
+CREATE TABLE blocks (id BLOB UNIQUE, content BLOB);
+CREATE TABLE uses (change_set TEXT, blob TEXT, rank INTEGER, PRIMARY KEY (change_set, blob)) WITHOUT ROWID;
+CREATE INDEX uses_by_blob ON uses (blob);
+CREATE TRIGGER parts_go AFTER DELETE ON blobs WHEN old.content IS NULL BEGIN DELETE FROM parts WHERE blob = old.id; END;
+CREATE TRIGGER blocks_go AFTER DELETE ON parts WHEN NOT EXISTS (SELECT 1 FROM parts WHERE block = old.block)
+    BEGIN DELETE FROM blocks WHERE id = old.block; END;
+{_counted("blobs", "length({}.content)")} {_counted("blocks", "length({}.content)")}
+{_counted("records", "length({}.json)")}
 PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-_FROM_VERSION_2 = """
-BEGIN IMMEDIATE;
-ALTER TABLE origins ADD COLUMN started_from TEXT DEFAULT '';
-PRAGMA user_version = 3;
-COMMIT;
 """
 # SQLite limits how many values one statement can take.
 _BATCH = 500
+
+
+class Outdated(RigError):
+    """An earlier rig wrote the store, and it has not been converted yet."""
 
 
 class Database:
@@ -76,18 +79,21 @@ class Database:
             path.touch(0o600)
             self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False, isolation_level=None)
             self._connection.execute("PRAGMA cache_size = -32000")
+            self._connection.execute("PRAGMA journal_size_limit = 1048576")
             self.run(f"PRAGMA synchronous = {'FULL' if disk.WAITS_FOR_DISK else 'OFF'}")
             version = self.value("PRAGMA user_version")
             if not version:
                 if (state / "store.version").exists():
                     raise ValueError("it is empty, though it has been used")
-                self._connection.executescript(_TABLES)
+                settings = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
+                self._connection.executescript(f"{settings}; BEGIN IMMEDIATE; {TABLES} COMMIT;")
                 (state / "store.version").touch(0o600)
                 for folder in (state, *state.parents[:4]):  # rig may have made all of these just now.
                     with contextlib.suppress(PermissionError):
                         disk.sync_path(folder)
-            elif version == 2:
-                self._connection.executescript(_FROM_VERSION_2)
+        if 0 < version < VERSION:
+            self.close()
+            raise Outdated(f"{path} was written by an earlier rig. Run `rig review` in its project to convert it.")
         if version > VERSION:
             raise RigError(f"{path} was written by a newer rig. Upgrade rig.")
 
@@ -101,8 +107,8 @@ class Database:
             if is_named or is_disk_full(error) or (folder.exists() and not has_room(folder)):
                 raise DiskFull(folder) from error
             raise RigError(
-                f"cannot use {self._path}: {error}. "
-                "If the file is damaged, move its folder away to start afresh, without undo."
+                f"cannot use {self._path}: {error}. If the file is damaged, move {folder}/store.* away, and only "
+                "those. That loses undo and the held change sets. Drafts and kept/ stay."
             ) from error
 
     def run(self, statement: str, *values: object) -> list[Any]:
@@ -146,3 +152,12 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def look_into(file: Path, statement: str) -> Any:
+    """The first row, from a store of any version. Raises RigError."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=60)) as connection:
+            return connection.execute(statement).fetchone()
+    except sqlite3.Error as error:
+        raise RigError(f"cannot use {file}: {error}") from error

@@ -3,11 +3,13 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from msgspec import Struct
 
-from rig.core.basics.changes import LedgerUpdate, Origin
+from rig.core.basics.changes import is_leaf
 from rig.core.store.database import Database
+from rig.core.store.records import ChangeSet
 
 
 class Grant(Struct, frozen=True):
@@ -19,73 +21,73 @@ class Grant(Struct, frozen=True):
 
 
 class RemovalCount(Struct, frozen=True):
-    """Restorable files that went without a question. It is named after the change set that began it."""
+    """Files that went without a question. It is named after the change set that began it."""
 
     count: int = 0
     began_with: str = ""
+
+
+class Written(Struct, frozen=True, gc=False):
+    """How some content first came to be at a path. It is the user's unless a landing put it there."""
+
+    # A job, a draft or a command that takes connections may be writing down what the user types.
+    by: Literal["user", "foreground", "background"] = "user"
+    # The blob id of the user's last version at that path, if they had one that no tool can rebuild.
+    over: str = ""
+
+
+USERS = Written()
 
 
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def origins(self, paths: Iterable[str]) -> dict[str, Origin]:
-        rows = self._database.look_up("SELECT * FROM origins WHERE path IN", map(os.fsencode, paths))
-        return {
-            os.fsdecode(path): Origin(owner, os.fsdecode(content), tuple(versions.split()), bool(placed), started_from)
-            for path, owner, content, versions, placed, started_from in rows
-        }
+    def written(self, contents: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Written]:
+        """For paths, each with a file's blob id or a link's target. Those that no landing has met are left out."""
+        keys = {_key(*each): each for each in contents}
+        rows = self._database.look_up("SELECT * FROM written WHERE key IN", keys)
+        return {keys[key]: Written(by, over) for key, by, over in rows}
 
-    def set_origins(self, origins: Mapping[str, Origin | None]) -> None:
-        forgotten = [(os.fsencode(path),) for path, origin in origins.items() if not origin]
-        rows = [
-            (
-                os.fsencode(path),
-                origin.owner,
-                os.fsencode(origin.content),
-                " ".join(origin.versions),
-                origin.placed_by_rig,
-                origin.started_from,
-            )
-            for path, origin in origins.items()
-            if origin
-        ]
-        self._database.run_for_each("DELETE FROM origins WHERE path = ?", forgotten)
-        self._database.run_for_each("INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, ?, ?)", rows)
+    def is_rigs(self, path: str, content: str = "") -> bool:
+        """A git directory has no content."""
+        return self.written([(path, content)]).get((path, content), USERS).by != "user"
 
-    def rigs_commits(self) -> dict[str, bool]:
-        return {commit: bool(may_drop) for commit, may_drop in self._database.run("SELECT * FROM commits")}
+    def rigs_commits(self, common: str) -> set[str]:
+        return set(self._database.column("SELECT id FROM commits WHERE repository = ?", os.fsencode(common)))
 
-    def shelved(self, blobs: Iterable[str]) -> set[str]:
-        return {blob for (blob,) in self._database.look_up("SELECT blob FROM shelved WHERE blob IN", blobs)}
+    def notes(self, keys: Iterable[str]) -> dict[str, str]:
+        """What the advice has noted. No promise rests on it."""
+        rows = self._database.look_up("SELECT * FROM notes WHERE key IN", map(os.fsencode, keys))
+        return {os.fsdecode(key): os.fsdecode(text) for key, text in rows}
 
-    def staged_by_rig(self, blobs: Iterable[str]) -> set[str]:
-        return {blob for (blob,) in self._database.look_up("SELECT blob FROM staged WHERE blob IN", blobs)}
+    def learn(self, landed: ChangeSet) -> None:
+        """A row is for one content and never changes, so an undo has nothing to take back."""
+        # What lies in a rebuildable folder has no rows. So its tool's mark goes on counting, whoever rewrites it.
+        changes = [c for c in landed.changes if c.edits and landed.rebuildable.get(c.path, c.path) == c.path]
+        earlier = self.written((c.path, c.before.content) for c in changes if c.before and is_leaf(c.before))
+        by: Literal["foreground", "background"] = "foreground" if landed.is_foreground else "background"
+        rows = {(each.place.folder, ""): Written(by) for each in landed.git if each.is_new}
+        for path, before, after in ((c.path, c.before, c.after) for c in changes):
+            over = ""
+            if before and is_leaf(before):
+                if (written := earlier.get((path, before.content))) is None:
+                    written = rows[path, before.content] = USERS
+                is_users_text = written.by == "user" and before.kind == "file" and path not in landed.rebuildable
+                over = before.content if is_users_text else written.over
+            if after and is_leaf(after):
+                rows[path, after.content] = Written(by, over)
+        self.add(rows, landed.commits, landed.notes)
 
-    def learn(self, update: LedgerUpdate) -> None:
-        self.set_origins(update.origins)
-        self._database.run_for_each("INSERT OR REPLACE INTO commits VALUES (?, ?)", list(update.commits.items()))
-        self._database.run_for_each("INSERT OR IGNORE INTO shelved VALUES (?)", [(blob,) for blob in update.shelved])
-        self._database.run_for_each("INSERT OR IGNORE INTO staged VALUES (?)", [(blob,) for blob in update.staged])
-
-    def baseline(self) -> str:
-        """The last commit that the user, and not rig, left checked out."""
-        return str(self._database.value("SELECT baseline FROM work_tree"))
-
-    def head_mark(self) -> str | None:
-        """Where rig last left HEAD, or None if the user has moved it since."""
-        mark = self._database.value("SELECT head_mark FROM work_tree")
-        return None if mark is None else os.fsdecode(mark)
-
-    def set_head_mark(self, mark: str | None) -> None:
-        self._database.run("UPDATE work_tree SET head_mark = ?", None if mark is None else os.fsencode(mark))
-
-    def set_baseline(self, commit: str, head_mark: str) -> None:
-        """By moving HEAD, the user has taken over the commits that rig made so far."""
-        with self._database.transaction():
-            self._database.run("UPDATE work_tree SET baseline = ?", commit)
-            self._database.run("DELETE FROM commits")
-            self.set_head_mark(head_mark)
+    def add(
+        self, written: Mapping[tuple[str, str], Written], commits: Mapping[str, Iterable[str]], notes: Mapping[str, str]
+    ) -> None:
+        run = self._database.run_for_each
+        rows = sorted((_key(*key), each.by, each.over) for key, each in written.items())
+        run("INSERT OR IGNORE INTO written VALUES (?, ?, ?)", rows)
+        ids = [(os.fsencode(common), commit) for common, each in commits.items() for commit in each]
+        run("INSERT OR IGNORE INTO commits VALUES (?, ?)", ids)
+        run("INSERT OR REPLACE INTO notes VALUES (?, ?)", [tuple(map(os.fsencode, each)) for each in notes.items()])
 
     def removals(self, quiet_minutes: int) -> RemovalCount:
         [(count, when, began_with)] = self._database.run("SELECT removals, removed_at, count_began_with FROM work_tree")
@@ -116,3 +118,7 @@ class Ledger:
     def forget_grants(self) -> None:
         with self._database.transaction():
             self._database.run("DELETE FROM grants")
+
+
+def _key(path: str, content: str) -> bytes:
+    return f"{path}\0{content}".encode(errors="surrogateescape")

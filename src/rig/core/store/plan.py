@@ -1,14 +1,14 @@
 """Compares change sets with the files as they are now, so that nobody else's edit is overwritten."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
 from rig.core.basics.changes import Change, Entry, in_order, is_file, is_folder, is_leaf, is_same, parent
 from rig.core.basics.files import Files
-from rig.core.store.blobs import Blobs
-from rig.core.store.git_conflicts import GitConflicts, git_directory_of
+from rig.core.git.values import HOLDS_VALUES, GitChange
 from rig.core.store.records import ChangeSet
+from rig.core.store.transition import open_elsewhere
 
 # The files in which SQLite keeps part of a database, each with the bytes that it starts with while it does.
 _SIDE_FILES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
@@ -19,41 +19,47 @@ class Plan(Struct, frozen=True):
     steps: list[Change]
     # The paths that are left out: first those that somebody edited, then those that only depend on them.
     edited: list[str]
-
-
-def reversal(change_set: ChangeSet, changes: list[Change]) -> list[Change]:
-    """The changes that take these back. New git objects stay, because a later commit of the user's may need them."""
-    made = tuple(f"{c.path}/" for c in changes if change_set.git.get(c.path) == "" and not c.before)
-    return [
-        c.reversed() for c in changes if c.before or not change_set.is_git_object(c.path) or c.path.startswith(made)
-    ]
+    # What it does to git's values. That is all or nothing, together with git's files.
+    git: list[GitChange] = []
+    # The paths that are left out because their content has been dropped.
+    not_kept: list[str] = []
 
 
 class Planner:
     """Plans one change set after another. Each sees the files as the plans before it will leave them."""
 
-    def __init__(self, real: Files, blobs: Blobs) -> None:
-        self._real, self._blobs = real, blobs
+    def __init__(self, real: Files) -> None:
+        self._real = real
         self._expected: dict[str, Entry | None] = {}
-        self._git = GitConflicts(real, blobs, self.entry, self._expected)
 
-    def forward(self, change_set: ChangeSet) -> Plan:
-        return self.plan(change_set, change_set.changes, change_set.clashes)
+    def forward(self, change_set: ChangeSet, in_the_way: Collection[str] = (), *, interrupted: bool = False) -> Plan:
+        in_the_way = [*change_set.clashes, *in_the_way]
+        return self._plan(change_set, change_set.changes, change_set.git, in_the_way, interrupted)
 
-    def backward(self, change_set: ChangeSet, must_stay: list[str]) -> Plan:
-        changes, in_the_way = change_set.changes, must_stay + self._git.of_undo(change_set)
-        wanted = {change.path: change for change in reversal(change_set, changes)}
-        # A repository that the change set made goes as a whole, unless the user has put something in it.
-        for made in (c.path for c in changes if change_set.git.get(c.path) == "" and not c.before):
+    def backward(self, change_set: ChangeSet, in_the_way: Collection[str], *, interrupted: bool = False) -> Plan:
+        # LFS's new objects stay, as git's own do, because a later commit of the user's may need them.
+        changes = (
+            c for c in change_set.changes if c.before or not (change_set.git_name(c.path) or "").startswith("lfs")
+        )
+        wanted, in_the_way = {change.path: change.reversed() for change in changes}, list(in_the_way)
+        # A git directory that it made goes as a whole, unless the user has put something else than values in it.
+        for made in (each.place.folder for each in change_set.git if each.is_new):
             for path in self._walk(made):
-                if path.startswith(f"{made}/objects/"):
+                name = change_set.git_name(path) or ""
+                if HOLDS_VALUES.fullmatch(name) or change_set.is_minor(path) or (name and is_folder(self.entry(path))):
                     wanted[path] = Change(path, self.entry(path), None)
-                elif path not in wanted and is_leaf(self.entry(path)):
+                elif path not in wanted and name:
                     in_the_way.append(path)
-        return self.plan(change_set, list(wanted.values()), in_the_way)
+        git = [change.reversed() for change in change_set.git]
+        return self._plan(change_set, list(wanted.values()), git, in_the_way, interrupted)
 
-    def plan(
-        self, change_set: ChangeSet, wanted: list[Change], in_the_way: Iterable[str], *, interrupted: bool = False
+    def _plan(
+        self,
+        change_set: ChangeSet,
+        wanted: list[Change],
+        git: list[GitChange],
+        in_the_way: Iterable[str],
+        interrupted: bool,
     ) -> Plan:
         """After an interruption, a path may also be anywhere on the way between its two sides."""
         by_path = {change.path: change for change in wanted}
@@ -65,12 +71,11 @@ class Planner:
             else:
                 really_edited.add(change.path)
         really_edited |= self._databases_in_use(change_set, steps, by_path)
-        if not interrupted:
-            really_edited |= self._git.of_steps(change_set, steps, by_path)
+        really_edited.update(open_elsewhere(self._real, (s for s in steps.values() if change_set.is_minor(s.path))))
         left_out = set(really_edited)
         while True:
             steps = {path: step for path, step in steps.items() if path not in left_out}
-            edited = {path for path in left_out if self._is_worth_stopping_for(change_set, path, by_path.get(path))}
+            edited = {p for p in left_out if not change_set.is_minor(p) and (p not in by_path or by_path[p].matters)}
             dependants = self._dependants(change_set, steps, [by_path[p] for p in edited if p in by_path], edited)
             if not dependants:
                 break
@@ -79,6 +84,7 @@ class Planner:
         return Plan(
             in_order(step for step in steps.values() if step.before != step.after),
             sorted(edited, key=lambda path: (path not in really_edited, path)),
+            [] if any(map(change_set.git_folder_of, edited)) else git,
         )
 
     def entry(self, path: str) -> Entry | None:
@@ -138,21 +144,13 @@ class Planner:
                         found.add(path)
         return found | ({path + ending for path in found for ending in _SIDE_FILES} & steps.keys())
 
-    def _is_worth_stopping_for(self, change_set: ChangeSet, path: str, change: Change | None) -> bool:
-        if change and change.after and change.edits and change_set.is_git_object(path) and not self.entry(path):
-            return True  # A ref may need this object.
-        return not change_set.is_minor(path) and (not change or change.matters)
-
     def _dependants(
         self, change_set: ChangeSet, steps: dict[str, Change], left_out: list[Change], edited: set[str]
     ) -> set[str]:
         """The steps that cannot be taken, or would do harm, without those that are left out."""
         stranded = {change.after.content for change in left_out if change.edits and change.after} - {""}
-        # A git directory's files make sense only together.
-        repositories = {git_directory_of(change_set, path) for path in edited} - {None}
-        if not stranded.isdisjoint(change_set.learned.shelved):
-            # The user's text cannot go back to its file, so the stash or commit that holds it has to stay.
-            repositories |= {git_directory_of(change_set, path) for path in change_set.git}
+        # Git's files and values make sense only together.
+        leaves_git = any(map(change_set.git_folder_of, edited))
         found = set()
         for path, step in steps.items():
             before, after = step.before, step.after
@@ -166,7 +164,7 @@ class Planner:
                 and any(each not in steps or steps[each].after for each in self._children(path))
             )
             is_half_a_move = before is not None and step.edits and before.content in stranded
-            is_in_repository = bool(repositories) and git_directory_of(change_set, path) in repositories
+            is_in_repository = leaves_git and change_set.git_folder_of(path)
             if lacks_folder or is_in_the_way or is_half_a_move or is_in_repository:
                 found.add(path)
         return found

@@ -4,107 +4,104 @@ import json
 from typing import Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-from rig.core.basics.changes import Change, GitChange, LedgerUpdate, Origin, Taken
+from rig.core.basics.changes import Change, below, is_within
 from rig.core.basics.types import Verdict
+from rig.core.git.values import JOTTINGS, GitChange, Pack
 
-VERSION = 2
+VERSION = 3
 # The content of larger files is kept only where undo needs it.
 MAX_SHOWN = 1 << 20
+
 # A change set rests in one of the first three states, and is in one of the others while its files change.
 State = Literal["held", "landed", "undone", "landing", "undoing", "redoing"]
-
-
-class OnlyCopy(Struct, frozen=True):
-    """Text that the user wrote, which a change set replaced and git cannot restore."""
-
-    path: str
-    content: str
 
 
 class ChangeSet(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     id: str
     time: float
+    # When its work first saw the files, in nanoseconds. It is 0 for a job, which keeps up with them.
+    began: int = 0
     conversation: str = ""
     # The command, or the file tool and its path.
     subject: str
     by_command: bool = False
-    # Whether it is only a background job adding to its log, or changing files of rig's own.
+    # Whether it came from a call that nobody could write through: no job, and no connection or input.
+    is_foreground: bool = False
+    # Whether it is only a background job writing its output.
     is_routine: bool = False
     # If its landing is cut off, it is not held, because the draft still has that work.
     is_of_named_draft: bool = False
     changes: list[Change]
-
+    # The git directories that it touches, what it does to their values, and the objects that go with that.
+    git_folders: list[str] = []
+    git: list[GitChange] = []
+    packs: list[Pack] = []
+    # The commits that it brings, by repository and newest first, each with its subject.
+    commits: dict[str, dict[str, str]] = {}
+    # The paths that it changes in an index or in those commits.
+    recorded: list[str] = []
+    # The branches that it was judged to move under another work tree.
+    moved_under_others: list[str] = []
+    # If it was held: the commit that each of its work trees had checked out then.
+    heads: list[GitChange] = []
     # Why it was not simply allowed, and why no yes can land it.
     verdicts: list[Verdict] = []
     barred: str = ""
-    # Paths that were changed outside while the command ran.
+    # Paths that were changed outside while the command ran, and rebuildable ones that were open there.
     clashes: list[str] = []
     # Whether it was judged too large for undo, so that a yes also allows older undo data to go.
     lacks_room: bool = False
-
-    # The paths inside git directories, each with its name there.
-    git: dict[str, str] = {}
-    # What it does to branches and commits, in words, and the content that only git has.
-    git_events: list[str] = []
-    git_changes: list[GitChange] = []
-    git_takes: list[Taken] = []
-    # The tips of the branches that HEAD leaves and goes to, by the path of each one's file.
-    switched_between: dict[str, str] = {}
-    # By branch or tag: for each old commit that it brings there, the branches that had that commit, each with its tip.
-    builds_on: dict[str, list[dict[str, str]]] = {}
-    # The text of HEAD and of its branch when it was held, for a later merge.
-    git_state: dict[str, str] = {}
-    # The paths that a tool can rebuild, each with the folder that makes it so, and those folders that are mere caches.
+    # The paths that a tool can rebuild, each with the folder or file that makes it so, and the mere caches among those.
     rebuildable: dict[str, str] = {}
     caches: set[str] = set()
-
-    # Whether it replaces a file of the user's that git cannot restore, and the text in those that rig never wrote.
-    holds_only_copy: bool = False
-    only_copies: list[OnlyCopy] = []
-    # The committed text that it replaces. That becomes an only copy if the user rewrites their history.
-    committed_copies: list[OnlyCopy] = []
-    # The text that it takes from a stash or a branch. After an undo, that is an only copy if the user drops those.
-    borrowed: list[OnlyCopy] = []
-    # The uncommitted text that it stages or commits. That is an only copy once the user has changed the file.
-    given_to_git: list[OnlyCopy] = []
-    # How many restorable files it removes, and the change set that began the count to which it added them.
+    # How many files it adds to the count of removals, and the change set that began that count.
     removals: int = 0
     counted_in: str = ""
     # A person's yes starts the count again.
     resets_count: bool = False
-    # What landing teaches the ledger, and the origins that undoing puts back.
-    learned: LedgerUpdate = field(default_factory=LedgerUpdate)
-    earlier_origins: dict[str, Origin] = {}
+    # What the advice has to say of it, and wants to be reminded of once it has landed.
+    remarks: list[str] = []
+    notes: dict[str, str] = {}
 
-    def is_git_object(self, path: str) -> bool:
-        return self.git.get(path, "").startswith("objects/")
+    def git_folder_of(self, path: str) -> str | None:
+        return max((folder for folder in self.git_folders if is_within(path, folder)), key=len, default=None)
+
+    def git_name(self, path: str) -> str | None:
+        """Its name in the git directory that it lies in, if it lies in one."""
+        folder = self.git_folder_of(path) if self.git_folders else None
+        return None if folder is None else below(path, folder)
 
     def is_minor(self, path: str) -> bool:
         """Whether a later change to the path is no reason to stop. The path is then left alone."""
-        return path in self.rebuildable or self.is_git_object(path)
+        name = self.git_name(path) or ""
+        return path in self.rebuildable or name in JOTTINGS or name.startswith("lfs/")
 
     def is_noticeable(self) -> bool:
-        """Whether it did more than refresh caches, file times or git's index."""
+        """Whether it did more than refresh caches, file times or git's own notes."""
         if self.verdicts or self.is_routine:
             return bool(self.verdicts)
-        return any(
+        return any(change.changed() for change in self.git) or any(
             change.matters
             and self.rebuildable.get(change.path) not in self.caches
-            and not self.is_git_object(change.path)
+            and (change.path in self.rebuildable or not self.is_minor(change.path))
             for change in self.changes
         )
 
     def own_work(self) -> list[Change]:
         """The changes to ordinary files, without git's own and what a tool can rebuild."""
-        return [c for c in self.changes if c.path not in self.git and c.path not in self.rebuildable and c.matters]
+        return [
+            c for c in self.changes if c.path not in self.rebuildable and c.matters and self.git_name(c.path) is None
+        ]
 
 
 def encode(change_set: ChangeSet) -> str:
-    # This is Python's json, because msgspec's refuses a file name that is not valid UTF-8.
-    return json.dumps(msgspec.to_builtins(change_set), separators=(",", ":"), check_circular=False)
+    try:
+        return msgspec.json.encode(change_set).decode()
+    except UnicodeEncodeError:  # Only Python's own json takes a file name that is not valid UTF-8.
+        return json.dumps(msgspec.to_builtins(change_set), separators=(",", ":"), check_circular=False)
 
 
 def decode(text: str) -> ChangeSet:

@@ -1,6 +1,6 @@
 """Holds, lands, undoes and redoes change sets, each whole or not at all.
 
-Before any file changes, one transaction stores what will be replaced and marks the change sets as `landing`, `undoing`
+Before anything changes, one transaction keeps what will be replaced and marks the change sets as `landing`, `undoing`
 or `redoing`. Another ends that state. Whoever takes the lock and finds it still there recovers: a landing is taken
 back, because its caller never heard that it landed, and an undo or a redo is completed, because a person asked for it.
 """
@@ -9,29 +9,45 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, Entry, in_order, net_effect
-from rig.core.basics.errors import Conflict, DiskFull, EditedOutside, OpenElsewhere, RigError
+from rig.core.basics.errors import (
+    Conflict,
+    DiskFull,
+    EditedOutside,
+    GitError,
+    GitFailed,
+    NotKept,
+    OpenElsewhere,
+    RigError,
+)
 from rig.core.basics.files import Files
 from rig.core.basics.modes import restore_modes
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import has_room, is_disk_full, state_of
 from rig.core.basics.types import Limits, Tell
+from rig.core.git.values import Pack, combined
 from rig.core.store import lock, transition
-from rig.core.store.blobs import Blobs
+from rig.core.store.blobs import Blobs, Rank
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
 from rig.core.store.database import FILE_NAME, Database
-from rig.core.store.given_to_git import GivenToGit
+from rig.core.store.git_part import GitPart, GitReaders
+from rig.core.store.keeping import new_files, old_files, replaced_by
 from rig.core.store.ledger import Ledger, RemovalCount
-from rig.core.store.plan import Plan, Planner, reversal
+from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
 
+if TYPE_CHECKING:
+    from rig.core.git.proposal import NewPack
+
 # The state that each transition starts from.
 _BEFORE: dict[State, State] = {"landing": "held", "undoing": "landed", "redoing": "undone"}
+# Files are stamped by a clock that lags this far behind.
+_CLOCK_NANOSECONDS = 10_000_000
 
 
 class DraftSource(transition.ContentSource, Protocol):
@@ -44,7 +60,12 @@ class _StoredContent:
         self._blobs = blobs
 
     def content(self, path: str, entry: Entry) -> Iterable[bytes]:
-        return self._blobs.blocks(entry.content)
+        size = 0
+        for block in self._blobs.blocks(entry.content):
+            size += len(block)
+            yield block
+        if size != entry.size:  # The rest was in the real file, which has changed since it was checked.
+            raise EditedOutside([path])
 
     def move(self, path: str, inside: list[Change], folder: int, name: str) -> bool:
         return False
@@ -57,12 +78,14 @@ class Store:
         self._repository, self.state, self.limits, self._tell = repository, state, limits, tell
         self._lock_file, self._is_locked = lock.file_for(repository), False
         self.database = Database(state)
-        self.ledger, self.blobs = Ledger(self.database), Blobs(self.database, state)
+        self.ledger, self.blobs = Ledger(self.database), Blobs(self.database, repository.top)
         self.catalogue = Catalogue(self.database, self.blobs, tell)
-        self.retention = Retention(self.database, self.blobs, self.catalogue, repository, state, limits, tell)
+        self.retention = Retention(self.database, self.blobs, self.catalogue, state, limits, tell)
+        self.git, self._stored = GitReaders(repository, state, limits, self.blobs), _StoredContent(self.blobs)
 
     def close(self) -> None:
-        self.database.close()
+        with contextlib.closing(self.database):
+            self.git.close()
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -84,171 +107,239 @@ class Store:
             finally:
                 self._is_locked = False
 
-    def hold(self, change_set: ChangeSet, real: Files, draft: Files, from_git: Mapping[str, bytes]) -> ChangeSet:
-        """Keep all that it takes to show a change set and to land it later. `from_git` is content that no file has."""
-        change_set = replace(change_set, git_state=self._repository.head_files())
+    def hold(self, change_set: ChangeSet, real: Files, draft: Files, packs: Mapping[str, "NewPack"]) -> ChangeSet:
+        """Keep all that it takes to show a change set and to land it later."""
+        change_set = replace(change_set, heads=self.git.heads(change_set, real))
         with self._explained(), self.database.transaction():
-            self._add(change_set, from_git)
-            self._keep_from_draft(change_set, draft, _new_files(change_set.changes), needed=True)
-            self.blobs.keep(change_set.id, real, _shown(change_set, _old_files(change_set.changes)), needed=False)
+            change_set = self._with_packs(change_set, packs)
+            self.catalogue.add(change_set, "held")
+            self._keep_from_draft(change_set, draft, new_files(change_set.changes), Rank.NEEDED)
+            self.blobs.keep(change_set.id, real, _shown(change_set, old_files(change_set.changes)), Rank.SHOWN)
         return change_set
 
     def land_at_once(
-        self, change_set: ChangeSet, real: Files, draft: DraftSource, from_git: Mapping[str, bytes]
+        self, change_set: ChangeSet, real: Files, draft: DraftSource, packs: Mapping[str, "NewPack"]
     ) -> ChangeSet:
         """Land straight from the draft. `real` has just described every path, so there is nothing to plan."""
         # A rebuildable file that was changed outside is left as it is.
-        steps = in_order(change_set.changes)
-        if change_set.clashes:
-            steps = Planner(real, self.blobs).forward(change_set).steps
-        change_set = self._as_landed(change_set, steps)
-        work = Unfinished("landing", [change_set])
-        with self._explained(), self._recovering():
+        steps = Planner(real).forward(change_set).steps if change_set.clashes else in_order(change_set.changes)
+        with self._transition(real, [replace(change_set, packs=[Pack(common, "") for common in packs])]) as git:
+            git.require_nothing_under_way(change_set)
+            git.require_free(change_set.git)
             with self.database.transaction():
-                self._add(change_set, from_git)
-                self._keep_from_draft(change_set, draft.files, _shown(change_set, _new_files(steps)), needed=False)
-                self._back_up(work, real, steps)
-                self.catalogue.begin(change_set, "landing", is_as_stored=True)
-            self._carry_out(work, real, steps, draft)
+                change_set = self._as_landed(self._with_packs(change_set, packs), steps)
+                change_set = self._keep_replaced([change_set], real, steps, git, draft, "landing")[0]
+                self.catalogue.add(change_set, "held")
+                self._keep_from_draft(change_set, draft.files, _shown(change_set, new_files(steps)), Rank.SHOWN)
+                self.catalogue.begin(change_set, "landing", git.began, is_as_stored=True)
+            self._carry_out(Unfinished("landing", [change_set]), real, steps, git, draft)
         self._make_room(change_set)
         return change_set
 
     def land(self, change_set: ChangeSet, *, resets_count: bool) -> ChangeSet:
         """Land a held change set. Returns it as it landed."""
-        with self._explained(), Files(self._repository.top) as real:
-            plan = Planner(real, self.blobs).forward(change_set)
+        with Files(self._repository.top) as real, self._transition(real, [change_set]) as git:
+            git.require_nothing_under_way(change_set)
+            plan = Planner(real).forward(change_set, git.in_the_way(change_set.git) + git.in_the_way(change_set.heads))
             self._check(real, plan.steps, plan.edited)
             landed = self._as_landed(replace(change_set, resets_count=resets_count), plan.steps)
-            self._begin_and_carry_out(Unfinished("landing", [landed]), real, plan.steps)
-        with contextlib.suppress(OSError, RigError):  # Its new content was needed only until now.
-            replaced = {entry.content for entry in _old_files(plan.steps).values()}
-            self.blobs.need_only(landed.id, replaced | {copy.content for copy in landed.only_copies})
+            [landed] = self._begin_and_carry_out("landing", [landed], real, plan.steps, git)
+        with contextlib.suppress(OSError, RigError), self.database.transaction():
+            new, old = ({entry.content for entry in side(plan.steps).values()} for side in (new_files, old_files))
+            self.blobs.only_show(landed.id, new - old)  # Its new content was needed only until now.
         self._make_room(landed)
         return landed
 
     def undo(self, change_sets: list[ChangeSet], announce: Callable[[], None], *, keep_edited: bool) -> list[Plan]:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
-        with self._explained(), Files(self._repository.top) as real:
-            planner = Planner(real, self.blobs)
-            plans, only_in_git = [], {}
+        with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
+            planner, plans = Planner(real), list[Plan]()
+            not_kept = self._not_kept(change_sets, [c.reversed() for each in change_sets for c in each.changes])
             for change_set in change_sets:
-                given = GivenToGit(change_set, self._repository, real, planner.entry)
-                plans.append(planner.backward(change_set, given.in_the_way()))
-                only_in_git[change_set.id] = given.left_nowhere(plans[-1], self.blobs)
+                earlier, back = [c for plan in plans for c in plan.git], [c.reversed() for c in change_set.git]
+                lacking = [change.path for change in change_set.changes if change.path in not_kept]
+                plan = planner.backward(change_set, git.in_the_way(back, earlier) + lacking)
+                plans.append(replace(plan, not_kept=lacking, edited=[p for p in plan.edited if p not in not_kept]))
             pairs = list(zip(change_sets, plans, strict=True))
             edited = [path for change_set, plan in pairs if change_set.is_noticeable() for path in plan.edited]
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
+            if not keep_edited and (
+                lacking := [p for each, plan in pairs for p in plan.not_kept if not each.is_minor(p)]
+            ):
+                raise NotKept(lacking)
             self._check(real, steps, [] if keep_edited else list(dict.fromkeys(edited)))
             announce()
-            self.retention.save_what_stays_replaced(pairs, steps, _old_files(steps), real)
-            for set_id, texts in only_in_git.items():
-                self.retention.save_texts(
-                    f"{set_id}-git", texts, "was only in git, and this undo takes it out. Your text"
-                )
-            undone = [_as_undone(change_set, plan) for change_set, plan in reversed(pairs)]
-            self._begin_and_carry_out(Unfinished("undoing", undone), real, steps)
+            for change_set, plan in pairs:
+                self._save_what_stays_replaced(change_set, plan, git, steps)
+            self._begin_and_carry_out("undoing", [_as_undone(*pair) for pair in reversed(pairs)], real, steps, git)
         return plans
 
-    def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> None:
+    def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:
         """Put back several change sets, oldest first, as one step."""
-        with self._explained(), Files(self._repository.top) as real:
-            planner = Planner(real, self.blobs)
-            plans = [planner.forward(change_set) for change_set in change_sets]
+        with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
+            planner, plans = Planner(real), list[Plan]()
+            not_kept = self._not_kept(change_sets, [change for each in change_sets for change in each.changes])
+            for change_set in change_sets:
+                in_the_way = git.in_the_way(change_set.git, [change for plan in plans for change in plan.git])
+                lacking = [change.path for change in change_set.changes if change.path in not_kept]
+                plans.append(replace(planner.forward(change_set, in_the_way + lacking), not_kept=lacking))
             steps = in_order(net_effect(step for plan in plans for step in plan.steps))
-            self._check(real, steps, list(dict.fromkeys(path for plan in plans for path in plan.edited)))
+            edited = list(dict.fromkeys(path for plan in plans for path in plan.edited))
+            if lacking := [path for path in edited if path in not_kept]:
+                raise NotKept(lacking)
+            self._check(real, steps, edited)
             announce()
-            redone = [
-                replace(change_set, changes=plan.steps, resets_count=False)
-                for change_set, plan in zip(change_sets, plans, strict=True)
-            ]
-            self._begin_and_carry_out(Unfinished("redoing", redone), real, steps)
+            pairs = zip(change_sets, plans, strict=True)
+            redone = [replace(each, changes=plan.steps, resets_count=False) for each, plan in pairs]
+            self._begin_and_carry_out("redoing", redone, real, steps, git)
+        return plans
+
+    def _not_kept(self, change_sets: list[ChangeSet], wanted: list[Change]) -> set[str]:
+        """The paths whose last version among these has been dropped. A rebuildable folder comes back whole or not."""
+        net, roots = net_effect(wanted), {path: root for each in change_sets for path, root in each.rebuildable.items()}
+        with Files(self._repository.top) as real:
+            dropped = self.blobs.lacking(new_files(net))
+            dropped = {c.path for c in net if c.path in dropped and c.after and c.after != real.describe(c.path)}
+        partial = {roots[path] for path in dropped if path in roots}
+        return dropped | {path for path, root in roots.items() if root in partial}
+
+    def _save_what_stays_replaced(self, change_set: ChangeSet, plan: Plan, git: GitPart, steps: list[Change]) -> None:
+        """What an undo leaves out is in no record afterwards, and what it takes out of the index is in no file."""
+        left_out = {path for path in plan.edited if change_set.git_name(path) is None}
+        old = old_files(change for change in change_set.changes if change.path in left_out)
+        texts = [(path, self.blobs.blocks(each.content)) for path, each in old.items() if self.blobs.is_intact(each)]
+        only_staged = git.only_in_index(plan.git, {step.path for step in steps})
+        if folder := self.retention.save(change_set.id, [*texts, *((path, [text]) for path, text in only_staged)]):
+            self._tell(f"This undo puts some text back in no file. That text is saved in {folder}")
 
     def recover(self) -> None:
         if not (work := self.catalogue.unfinished()):
             return
-        newest = work.change_sets[-1]
-        changes = net_effect(change for change_set in work.change_sets for change in change_set.changes)
-        wanted = changes if work.state == "redoing" else reversal(_combined(work), changes)
+        whole = _combined(work.change_sets)
         try:
-            with Files(self._repository.top) as real:
-                transition.remove_temporaries(real, changes, newest.id)
-                steps = Planner(real, self.blobs).plan(_combined(work), wanted, [], interrupted=True).steps
+            with Files(self._repository.top) as real, self.git.part(real, work.change_sets) as git:
+                transition.remove_temporaries(real, whole.changes, whole.id)
+                git.clear_away(whole.git, work.began)
+                planner, is_forward = Planner(real), work.state == "redoing"
+                wanted = whole.changes if is_forward else [change.reversed() for change in whole.changes]
+                lacking = [path for path in self._not_kept([whole], wanted) if path in whole.rebuildable]
+                values = whole.git if is_forward else [change.reversed() for change in whole.git]
+                plan = planner.forward if is_forward else planner.backward
+                steps = plan(whole, lacking + git.made_and_used(whole.git, is_forward), interrupted=True).steps
                 self._check(real, steps, [])
+                git.prepare(whole.packs, values, steps)
+                git.lock()
                 try:
-                    staged = transition.stage_content(real, steps, _StoredContent(self.blobs), newest.id)
+                    staged = transition.stage_content(real, steps, self._stored, whole.id)
                 except OSError:
-                    transition.remove_temporaries(real, steps, newest.id)
+                    transition.remove_temporaries(real, steps, whole.id)
                     raise
-                transition.swap_in(real, steps, staged, _combined(work).git)
-                real.relock()
+                self._swap_in(real, steps, staged, git, f"rig: put right after {work.state}")
                 transition.sync_folders(real, wanted)
-        except (OSError, Conflict) as error:
+        except (OSError, Conflict, GitError) as error:
             is_full = isinstance(error, OSError) and is_disk_full(error)
             cause = f"the disk is full at {self._repository.top}" if is_full else str(error)
             # Repeating an undo that has been finished meanwhile would take back one more change set.
-            plan = "take it back" if work.state == "landing" else "finish it, so do not repeat the command"
+            next_step = "take it back" if work.state == "landing" else "finish it, so do not repeat the command"
             raise RigError(
-                f"{work.state} the change set {self.catalogue.short_id(newest.id)} was interrupted, and its files "
-                f"cannot be put right yet: {cause}. Once that is mended, the next rig here will {plan}."
+                f"{work.state} the change set {self.catalogue.short_id(whole.id)} was interrupted, and its files "
+                f"cannot be put right yet: {cause}. Once that is mended, the next rig here will {next_step}."
             ) from error
         if work.state == "landing":
             self._cancel(work)
         else:
             self._end(work)
 
-    def _begin_and_carry_out(self, work: Unfinished, real: Files, steps: list[Change]) -> None:
-        with self._recovering():
-            with self.database.transaction():
-                self._back_up(work, real, steps)
-                for change_set in work.change_sets:
-                    self.catalogue.begin(change_set, work.state)
-                    objects = [change for change in change_set.changes if change_set.is_git_object(change.path)]
-                    self.blobs.keep(change_set.id, real, _new_files(objects), needed=True)
-                    if work.state == "undoing":
-                        self.blobs.need(change_set.id, {copy.content for copy in change_set.borrowed})
-            self._carry_out(work, real, steps, _StoredContent(self.blobs))
+    def _begin_and_carry_out(
+        self, state: State, change_sets: list[ChangeSet], real: Files, steps: list[Change], git: GitPart
+    ) -> list[ChangeSet]:
+        with self.database.transaction():
+            change_sets = self._keep_replaced(change_sets, real, steps, git, self._stored, state)
+            for change_set in change_sets:
+                self.catalogue.begin(change_set, state, git.began)
+        self._carry_out(Unfinished(state, change_sets), real, steps, git, self._stored)
+        return change_sets
 
-    def _back_up(self, work: Unfinished, real: Files, steps: list[Change]) -> None:
-        if changed := self.blobs.keep(work.change_sets[-1].id, real, _old_files(steps), needed=True):
-            raise EditedOutside(changed)
-        if self.ledger.head_mark() != self._repository.head_mark():
-            # The user has moved HEAD, so the baseline is out of date. What rig does next must not hide that.
-            self.ledger.set_head_mark(None)
+    def _keep_replaced(
+        self,
+        change_sets: list[ChangeSet],
+        real: Files,
+        steps: list[Change],
+        git: GitPart,
+        source: transition.ContentSource,
+        state: State,
+    ) -> list[ChangeSet]:
+        """Returns the change sets with the packs of what they take out of git's reach."""
+        whole = _combined(change_sets)
+        replaced = replaced_by(steps, whole, self.ledger if state == "landing" else None, real, source.content)
+        if not self.retention.could_keep(real, replaced, Rank.REBUILDABLE):
+            replaced.by_rank[Rank.REBUILDABLE].clear()
+            self._tell(
+                f"What this replaces in rebuildable files is not kept: it passes state_mb = {self.limits.state_mb}."
+            )
+        for change_set in change_sets:
+            own = {change.path for change in change_set.changes}
+            for rank, entries in replaced.by_rank.items():
+                entries = {path: entry for path, entry in entries.items() if path in own}
+                if changed := self.blobs.keep(change_set.id, real, entries, rank, replaced.staying):
+                    raise EditedOutside(changed)
+        git.prepare(whole.packs, [c.reversed() for c in whole.git] if state == "undoing" else whole.git, steps)
+        orphans = [Pack(common, self.blobs.keep_file(whole.id, file), True) for common, file in git.orphans()]
+        for change_set in (each for each in change_sets if each.git):
+            self.blobs.need(change_set.id, (pack.blob for pack in orphans))
+        return [
+            replace(each, packs=list(dict.fromkeys(each.packs + orphans))) if each.git else each for each in change_sets
+        ]
 
-    def _carry_out(self, work: Unfinished, real: Files, steps: list[Change], source: transition.ContentSource) -> None:
+    def _carry_out(
+        self, work: Unfinished, real: Files, steps: list[Change], git: GitPart, source: transition.ContentSource
+    ) -> None:
         newest = work.change_sets[-1]
         try:
             try:
+                git.lock()
+                git.require_free(git.changes)
                 staged = transition.stage_content(real, steps, source, newest.id)
+                git.require_free(git.changes)
             except BaseException:
                 transition.remove_temporaries(real, steps, newest.id)
+                git.close()
                 self._cancel(work)
                 raise
-            transition.swap_in(real, steps, staged, _combined(work).git)
-            transition.refresh_indexes(real, steps, _combined(work).git, newest.id)
-            real.relock()
+            verb = {"undoing": "undo ", "redoing": "redo "}.get(work.state, "")
+            self._swap_in(real, steps, staged, git, f"rig: {verb}{' '.join(newest.subject.split())[:200]}")
             transition.sync_folders(real, steps)
         finally:
             real.relock()
         self._end(work)
 
+    def _swap_in(self, real: Files, steps: list[Change], staged: dict[str, str], git: GitPart, message: str) -> None:
+        git.move_refs(message)
+        transition.swap_in(real, steps, staged)
+        real.relock()
+        git.finish(message)
+
     @contextlib.contextmanager
-    def _recovering(self) -> Iterator[None]:
+    def _transition(self, real: Files, change_sets: list[ChangeSet]) -> Iterator[GitPart]:
         """After an error or Ctrl-C, do at once what the next rig would do after a kill."""
-        try:
-            yield
-        except BaseException as error:
-            restore_modes(self.state.parent)
-            work = self.catalogue.unfinished()
-            self.recover()
-            has_completed = work is not None and work.state != "landing"
-            if not (has_completed and isinstance(error, OSError | RigError)):
-                raise
+        with self._explained():
+            try:
+                with self.git.part(real, change_sets, time.time_ns() - _CLOCK_NANOSECONDS) as git:
+                    yield git
+            except BaseException as error:
+                restore_modes(self.state.parent)
+                work = self.catalogue.unfinished()
+                self.recover()
+                has_completed = work is not None and work.state != "landing"
+                if not (has_completed and isinstance(error, OSError | RigError | GitError)):
+                    raise
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except GitError as error:
+            raise GitFailed(str(error)) from error
         except OSError as error:
             if is_disk_full(error):
                 top = self._repository.top
@@ -264,9 +355,9 @@ class Store:
 
     def _hold_again(self, change_set: ChangeSet) -> None:
         """What lands straight from its draft keeps no copy of large or rebuildable files, and then cannot be held."""
-        new = {entry.content for entry in _new_files(change_set.changes).values()}
+        new = {entry.content for entry in new_files(change_set.changes).values()}
         if not change_set.is_of_named_draft and self.blobs.present(new) == new:
-            self.blobs.need_only(change_set.id, new | {copy.content for copy in change_set.only_copies})
+            self.blobs.need(change_set.id, new)
         else:
             self.catalogue.remove(change_set.id)
 
@@ -278,8 +369,6 @@ class Store:
                 else:
                     for change_set in work.change_sets:
                         self._end_landing(change_set)
-                if self.ledger.head_mark() is not None:
-                    self.ledger.set_head_mark(self._repository.head_mark())
         except RigError as error:
             if work.state == "landing":
                 raise
@@ -288,7 +377,7 @@ class Store:
             raise RigError(f"the files are back, but that is not recorded: {cause}. {advice}.") from error
 
     def _end_landing(self, change_set: ChangeSet) -> None:
-        self.ledger.learn(change_set.learned)
+        self.ledger.learn(change_set)
         if change_set.resets_count:
             self.ledger.set_removals(RemovalCount(), 0)
         elif change_set.removals:
@@ -298,31 +387,29 @@ class Store:
         self.catalogue.end_as_landed(change_set)
 
     def _end_undo(self, change_sets: list[ChangeSet]) -> None:
-        for change_set in reversed(change_sets):
-            self.ledger.set_origins({path: change_set.earlier_origins.get(path) for path in change_set.learned.origins})
-            if not change_set.resets_count:
-                self.ledger.give_back_removals(RemovalCount(change_set.removals, change_set.counted_in))
+        for change_set in change_sets:
+            self.ledger.give_back_removals(RemovalCount(change_set.removals, change_set.counted_in))
         self.catalogue.end_as_undone([change_set.id for change_set in change_sets])
 
     def _make_room(self, landed: ChangeSet) -> None:
         # It has landed, so nothing from here on may say that it has not.
         with contextlib.suppress(OSError, RigError):
-            self.retention.after_landing(landed.id, may_forget_only_copies=landed.lacks_room)
+            self.retention.after_landing(landed)
 
-    def _add(self, change_set: ChangeSet, from_git: Mapping[str, bytes]) -> None:
-        self.catalogue.add(change_set, "held")
-        only_copies = {copy.content for copy in change_set.only_copies}
-        for blob, content in from_git.items():
-            self.blobs.keep_bytes(change_set.id, blob, content, needed=blob in only_copies)
+    def _with_packs(self, change_set: ChangeSet, packs: Mapping[str, "NewPack"]) -> ChangeSet:
+        kept = [
+            Pack(common, self.blobs.keep_file(change_set.id, pack.file), are_promised=pack.are_promised)
+            for common, pack in packs.items()
+        ]
+        return replace(change_set, packs=kept)
 
-    def _keep_from_draft(self, change_set: ChangeSet, draft: Files, files: dict[str, Entry], *, needed: bool) -> None:
-        if changed := self.blobs.keep(change_set.id, draft, files, needed=needed):
+    def _keep_from_draft(self, change_set: ChangeSet, draft: Files, files: dict[str, Entry], rank: Rank) -> None:
+        if changed := self.blobs.keep(change_set.id, draft, files, rank):
             raise RigError(f"{changed[0]} changed in the draft after it was judged")
 
     def _as_landed(self, change_set: ChangeSet, steps: list[Change]) -> ChangeSet:
-        earlier = self.ledger.origins(change_set.learned.origins)
         counted_in = self.ledger.removals(self.limits.quiet_minutes).began_with or change_set.id
-        return replace(change_set, changes=steps, earlier_origins=earlier, counted_in=counted_in)
+        return replace(change_set, changes=steps, counted_in=counted_in, heads=[])
 
     def _check(self, real: Files, steps: list[Change], edited: list[str]) -> None:
         """An undo can only go forward, so nothing starts unless it can finish."""
@@ -332,17 +419,9 @@ class Store:
             raise OpenElsewhere(busy)
         if closed := transition.closed_folders(real, steps):
             raise Conflict(closed)
-        for path, entry in _new_files(steps).items():
+        for path, entry in new_files(steps).items():
             if not self.blobs.is_intact(entry):
                 raise Damaged(f"rig's copy of {path} in {self.state} is damaged or missing. Nothing was changed.")
-
-
-def _new_files(changes: list[Change]) -> dict[str, Entry]:
-    return {c.path: c.after for c in changes if c.after and c.after.kind == "file" and c.edits and c.matters}
-
-
-def _old_files(changes: list[Change]) -> dict[str, Entry]:
-    return {c.path: c.before for c in changes if c.before and c.before.kind == "file" and c.edits and c.matters}
 
 
 def _shown(change_set: ChangeSet, files: dict[str, Entry]) -> dict[str, Entry]:
@@ -353,28 +432,28 @@ def _shown(change_set: ChangeSet, files: dict[str, Entry]) -> dict[str, Entry]:
     return {path: entry for path, entry in small.items() if path not in change_set.rebuildable}
 
 
-def _combined(work: Unfinished) -> ChangeSet:
-    """One change set that knows the kinds of all the paths in several."""
-    if len(work.change_sets) == 1:
-        return work.change_sets[0]
-    git = {path: name for each in work.change_sets for path, name in each.git.items()}
-    rebuildable = {path: folder for each in work.change_sets for path, folder in each.rebuildable.items()}
-    return replace(work.change_sets[-1], git=git, rebuildable=rebuildable)
+def _combined(change_sets: list[ChangeSet]) -> ChangeSet:
+    """What several add up to, oldest first, under the newest one's id."""
+    if len(change_sets) == 1:
+        return change_sets[0]
+    return replace(
+        change_sets[-1],
+        changes=net_effect(change for each in change_sets for change in each.changes),
+        git=combined(change for each in change_sets for change in each.git),
+        git_folders=[*{folder for each in change_sets for folder in each.git_folders}],
+        packs=[*dict.fromkeys(pack for each in change_sets for pack in each.packs)],
+        rebuildable={path: root for each in change_sets for path, root in each.rebuildable.items()},
+    )
 
 
 def _as_undone(change_set: ChangeSet, plan: Plan) -> ChangeSet:
-    """Its changes become exactly what a redo has to put back."""
-    changes = {step.path: step.reversed() for step in plan.steps}
-    if not changes.keys().isdisjoint(change_set.git):
-        # New objects stay in the repository, but git may prune them before the redo.
-        changes = {c.path: c for c in change_set.changes if change_set.is_git_object(c.path) and not c.before} | changes
+    """It becomes exactly what a redo has to put back."""
     left_out = set(plan.edited)
-    origins = {path: origin for path, origin in change_set.learned.origins.items() if path not in left_out}
     still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
     return replace(
         change_set,
-        changes=in_order(changes.values()),
-        learned=replace(change_set.learned, origins=origins),
+        changes=in_order(step.reversed() for step in plan.steps),
+        git=change_set.git if plan.git else [],
         removals=max(0, change_set.removals - still_removed),
         clashes=[],
     )

@@ -16,10 +16,9 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from rig.core.basics import disk
-from rig.core.basics.changes import Change, Entry, child, is_file, is_folder, name_of, parent, parents
+from rig.core.basics.changes import Change, Entry, child, is_file, is_folder, name_of, parent
 from rig.core.basics.errors import EditedOutside
 from rig.core.basics.files import Files
-from rig.core.store.index_times import refreshed_indexes
 
 # Beyond this many, one sync of the whole disk is quicker than a sync of each file.
 MANY = 64
@@ -67,18 +66,14 @@ def stage_content(real: Files, steps: list[Change], source: ContentSource, set_i
     return staged
 
 
-def swap_in(real: Files, steps: list[Change], staged: Mapping[str, str], git: Mapping[str, str]) -> None:
+def swap_in(real: Files, steps: list[Change], staged: Mapping[str, str]) -> None:
     """Raises EditedOutside at the first path that has changed since `real` described it."""
     retyped = {s.path for s in steps if s.before and s.after and is_folder(s.before) != is_folder(s.after)}
-    # Git may be used after a crash. So objects come before what names them, and nothing of git's goes until the end.
-    late = {s.path for s in steps if s.path in git and not s.after and retyped.isdisjoint(parents(s.path))}
-    late |= {s.path for s in steps if not s.after} & {folder for path in late for folder in parents(path)}
     for step in reversed(steps):
-        if step.path in retyped or (not step.after and step.path not in late):
+        if step.path in retyped or not step.after:
             _confirm(real, step.path)
             _remove(real, step)
-    arriving = [step for step, _ in _with_content_of_new_folders(steps) if step.after]
-    for step in sorted(arriving, key=lambda step: not git.get(step.path, "").startswith("objects/")):
+    for step in (step for step, _ in _with_content_of_new_folders(steps) if step.after):
         if step.path not in retyped:
             _confirm(real, step.path)
         if step.path in staged:
@@ -86,33 +81,11 @@ def swap_in(real: Files, steps: list[Change], staged: Mapping[str, str], git: Ma
             os.rename(name_of(staged[step.path]), name, src_dir_fd=folder, dst_dir_fd=folder)
         else:
             _change_in_place(real, step, sync=len(steps) <= MANY)
-    for step in reversed(steps):
-        if step.path in late:
-            _confirm(real, step.path)
-            _remove(real, step)
     for step in steps:
         if step.after and is_folder(step.after) and step.after.mtime:
             folder, name = real.at(step.path)
             with contextlib.suppress(PermissionError):
                 os.utime(name, ns=(step.after.mtime, step.after.mtime), dir_fd=folder, follow_symlinks=False)
-
-
-def refresh_indexes(real: Files, steps: list[Change], git: Mapping[str, str], set_id: str) -> None:
-    """The transition is complete without this, so a failure is passed over."""
-    temporary = f"{_temporary_prefix(set_id)}-index"
-    try:
-        for path, entry, text in refreshed_indexes(real, steps, git):
-            folder, name = real.at(path, write=True)
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-                file.write(text)
-                file.flush()
-                _inherit(real, path, file.fileno())
-                # Git compares the index's time with its files' times, so that stays.
-                _set_mode_and_time(file.fileno(), entry, sync=True)
-            folder, name = real.at(path, write=True)
-            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except OSError:
-        remove_temporaries(real, steps, set_id)
 
 
 def sync_folders(real: Files, steps: list[Change]) -> None:

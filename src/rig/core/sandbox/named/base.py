@@ -5,7 +5,6 @@ copy of the tree. When part of a draft lands or is dropped, `base.steps` notes t
 """
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,10 +15,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.basics import disk
-from rig.core.basics.changes import Entry, child, name_of, parent
+from rig.core.basics.changes import Entry
 from rig.core.basics.errors import RigError
-from rig.core.basics.gitindex import staged_digest
-from rig.core.basics.split_index import joined
+from rig.core.basics.files import blob_id_of_start
 from rig.core.sandbox.named.folder import NamedDraft, all_drafts, write_whole
 
 NOT_KEPT, _BLOCK = -1, 1 << 18
@@ -118,14 +116,7 @@ class Base:
             return None
         if file.offset == NOT_KEPT:
             return Entry(file.kind, file.mode, os.fsdecode(file.content), file.size, file.mtime)
-        digest = hashlib.sha1(b"blob %d\0" % file.size)
-        for block in self._blocks(file):
-            digest.update(block)
-        staged = ""
-        if name_of(path) == "index":
-            index = b"".join(self._blocks(file))
-            staged = staged_digest(joined(index, lambda name: b"".join(self.text(child(parent(path), name)) or ())))
-        return Entry("file", file.mode, digest.hexdigest(), file.size, file.mtime, staged)
+        return Entry("file", file.mode, blob_id_of_start(self._blocks(file), file.size), file.size, file.mtime)
 
     def text(self, path: str) -> Iterator[bytes] | None:
         """None if it is not kept."""

@@ -45,6 +45,8 @@ class Setup(Struct, frozen=True):
     policy: str | None = None
     # Patterns for the files that another agent keeps for itself in the project. They never land.
     own_files: list[str] = []
+    # The inode of each folder that shows through, by which one that the user has put in its place is known.
+    inodes: dict[str, int] = {}
 
 
 class Report(Struct):

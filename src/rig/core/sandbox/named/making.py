@@ -8,7 +8,7 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.named.base import BaseFile, Texts, base_file, save_first
 from rig.core.sandbox.named.folder import VERSION, NamedDraft, Setup
+from rig.core.sandbox.private_git import Skipping
 
 # An ignored folder or file beyond these shows through, and so does any one file beyond the last.
 _MAX_IGNORED_FILES, _MAX_IGNORED_BYTES, _MAX_FILE_BYTES = 300, 16 << 20, 256 << 20
@@ -31,9 +32,16 @@ _CLOCK_NANOSECONDS = 10_000_000
 
 
 def make_draft(
-    draft: NamedDraft, repository: Repository, real: Files, masks: Masks, ignored: Collection[str], policy: str | None
+    draft: NamedDraft,
+    repository: Repository,
+    real: Files,
+    masks: Masks,
+    skipping: Skipping,
+    ignored: Collection[str],
+    inodes: Mapping[str, int],
+    policy: str | None,
 ) -> None:
-    """If it fails, it leaves nothing behind."""
+    """If it fails, it leaves nothing behind. `inodes` are those of the real folders."""
     _clear(draft)
     made = time.time_ns()
     try:
@@ -45,13 +53,19 @@ def make_draft(
             copier = _Copier(real, work, objects, texts, masks, ignored)
             for root in work.roots:
                 copier.copy_tree(root)
+            if skipping.names:
+                index = repository.relative(repository.git_folder / "index")
+                os.unlink(work.place_of(index))
+                with work.create(index, real) as file:
+                    file.write(skipping.content)
             copied = time.monotonic_ns()
         save_first(draft, copier.files)
         # An edit in the very tick in which its file was copied would look like no edit.
         time.sleep(max(0, copied + _CLOCK_NANOSECONDS - time.monotonic_ns()) / 1e9)
-        skipped = sorted(map(os.fsdecode, masks.skipped))
-        found = (copier.shown_through, copier.object_folders, list(masks.hidden), skipped)
-        draft.save_setup(Setup(VERSION, made, *found, repository.folder, policy))
+        found = (copier.shown_through, copier.object_folders, list(masks.hidden), sorted(skipping.names))
+        shown = tuple(f"{path}/" for path in copier.shown_through)
+        inodes = {path: inode for path, inode in inodes.items() if f"{path}/".startswith(shown)}
+        draft.save_setup(Setup(VERSION, made, *found, repository.folder, policy, inodes=inodes))
         draft.is_new = True
     except BaseException as error:
         _clear(draft)
@@ -74,7 +88,7 @@ class _Copier:
     ) -> None:
         self._real, self._work, self._objects, self._texts = real, work, objects, texts
         self._masks, self._ignored = masks, ignored
-        self._masked = {*masks.hidden, masks.index} if masks.skipped else set(masks.hidden)
+        self._masked = set(masks.hidden)
         self.files: dict[str, BaseFile] = {}
         self.shown_through: list[str] = []
         self.object_folders: list[str] = []
@@ -147,15 +161,7 @@ class _Copier:
                     if each.is_dir(follow_symlinks=False):
                         waiting.append(path)
                     else:
-                        self._link(path, source)
-
-    def _link(self, path: str, source: int) -> None:
-        target, name = self._objects.at(path, write=True)
-        try:
-            os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
-        except OSError:  # It is on another disk, or is someone else's.
-            if status := self._real.status(path):
-                self._objects.copy(path, self._real, status)
+                        self._objects.link(path, self._real)
 
     def _copy_other(self, path: str) -> None:
         """A secret, a link or a pipe."""
@@ -175,9 +181,7 @@ class _Copier:
         entry, status = self._real.describe(path), masks.status(path)
         if entry and status:
             self._work.copy(path, masks, status)
-            content = None if path in self._masks.hidden else self._real.blocks(path)
-            file = base_file(entry, self._texts, content)
-            self.files[path] = replace(file, stand_in=self._masks.hidden.get(path, ""))
+            self.files[path] = replace(base_file(entry, self._texts, None), stand_in=self._masks.hidden[path])
 
     def _copy_files(self, names: dict[str, str], source: int) -> None:
         """`names` has the ordinary files of one folder, by path."""

@@ -27,6 +27,17 @@ from rig.core.sandbox.view import Mount
 
 # Where the overlays are mounted, in the scratch folder as the keeper sees it.
 _PLACE = "lasting"
+# With these before its path, a reader finds the draft's own files, the same on top of the real ones, and its objects.
+WORK, OVER_REAL, LINKED = "/run/rig-work", "/run/rig-over-real", "/run/rig-linked"
+
+
+def for_reading(repository: Repository, draft: NamedDraft) -> list[Mount]:
+    mounts = []
+    for number, tree in enumerate(repository.trees):
+        work, objects = (f"{draft.path}/{name}/{number}" for name in ("work", "objects"))
+        layers = {WORK: [work, objects], OVER_REAL: [work, str(tree)], LINKED: [objects]}
+        mounts += [Mount("overlay", f"{prefix}{tree}", lowers) for prefix, lowers in layers.items()]
+    return mounts
 
 
 class ViewFiles(Layer):

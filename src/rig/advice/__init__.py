@@ -1,0 +1,10 @@
+"""The questions about loss. The user would rather be asked than have to undo.
+
+1. Most of their uncommitted text leaves a place (a file, the index, a stash, a commit) and arrives nowhere.
+2. A commit of theirs leaves every ref, and no new commit has its author's date.
+3. A database loses half of its rows.
+4. More files are removed than the policy's count.
+
+These are guesses, and no promise rests on them: whatever a landing replaces is kept. `rules.py` has them as functions
+of plain values, and the other files find those values.
+"""

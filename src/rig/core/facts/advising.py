@@ -1,0 +1,68 @@
+"""What the advice is given. It lives outside the core, changes nothing, and can only add questions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from rig.core.basics.changes import Change
+from rig.core.basics.sides import Sides
+from rig.core.facts.records import Advice, Concern
+from rig.core.git.arrivals import Arrival
+from rig.core.git.folders import GitDirectories
+from rig.core.git.history import History
+
+FAILED = Concern("advice.failed", "may lose work of yours: rig could not work out whether it does")
+
+
+class Written(Protocol):
+    @property
+    def by(self) -> str: ...
+    @property
+    def over(self) -> str: ...
+
+
+class Remembered(Protocol):
+    """The reading half of the ledger."""
+
+    def written(self, contents: Iterable[tuple[str, str]]) -> Mapping[tuple[str, str], Written]: ...
+    def is_rigs(self, path: str, content: str = "") -> bool: ...
+    def rigs_commits(self, common: str) -> set[str]: ...
+    def notes(self, keys: Iterable[str]) -> dict[str, str]: ...
+
+
+class KeptContent(Protocol):
+    def read(self, blob: str, limit: int) -> bytes | None: ...
+
+
+class Known(Struct, frozen=True):
+    """Where facts are read from."""
+
+    sides: Sides
+    folders: GitDirectories
+    history: History
+    ledger: Remembered
+    kept: KeptContent
+
+
+class Proposed(Struct, frozen=True):
+    known: Known
+    # The changes to files that are neither git's own nor rebuildable.
+    changes: list[Change]
+    arrivals: list[Arrival]
+    # Runs a Python script in the sandbox. Its arguments are the places of each path before and after.
+    run_script: Callable[[str, Sequence[str]], list[str]]
+    removed_so_far: int
+    removal_limit: int
+
+
+Advisor = Callable[[Proposed], Advice]
+
+
+def advice_on(proposed: Proposed, advisor: Advisor) -> Advice:
+    try:
+        return advisor(proposed)
+    except Exception:
+        if __import__("os").environ.get("RIGDEBUG"):
+            raise
+        return Advice([FAILED])

@@ -1,0 +1,108 @@
+"""What a change set does to the files of git directories that cross as files, and to other work trees."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+
+from rig.core.basics.changes import Change, child, is_file, is_within, name_of, parent
+from rig.core.basics.credentials import hide_in_urls
+from rig.core.basics.errors import GitError
+from rig.core.facts.advising import Known
+from rig.core.facts.records import GitFacts
+from rig.core.git.arrivals import Arrival
+from rig.core.git.folders import GitDirectory, has_shape
+from rig.core.git.values import HEAD, HOLDS_VALUES
+
+_SCRIPTS = ("rebase-merge/git-rebase-todo", "sequencer/todo", "sequencer/opts")
+_SETTINGS = ("config", "config.worktree")
+_LFS_OBJECT = re.compile(r"lfs/objects/../../([0-9a-f]{64})")
+
+# Takes a file of settings, and whether to read it after the change set. Raises GitError.
+ReadSettings = Callable[[str, bool], set[tuple[str, str]]]
+
+
+def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[str], settings: ReadSettings) -> GitFacts:
+    """`common` is the git directory of the work tree itself."""
+    sides, facts = known.sides, GitFacts(doubts=doubts | known.folders.nested)
+    for folder in known.folders.touched:
+        changes = {name: change for name, change in folder.changes.items() if change.path in sides.changes}
+        facts.names.update({change.path: name for name, change in changes.items()})
+        if ".git" in folder.path.lower().split("/") or is_within(folder.path, common):
+            facts.in_dot_git.update(change.path for change in changes.values())
+        facts.checked.update(change.path for name, change in changes.items() if _is_sound(known, folder, name, change))
+        facts.scripts.update(
+            {c.path: sides.read(c.path, after=True) for n, c in changes.items() if n.lower() in _SCRIPTS}
+        )
+        if folder.is_new and sides.real.is_folder(folder.path):
+            found = ((path, sides.real.status(path)) for path in sides.real.walk(folder.path))
+            facts.newly_active.extend(path for path, status in found if status and not stat.S_ISDIR(status.st_mode))
+        if folder.existed and not folder.exists and not _may_go(known, folder, common):
+            facts.removed.append(folder.path)
+        for path in (change.path for name, change in changes.items() if name in _SETTINGS and folder.exists):
+            try:
+                # The model is told the keys, and a key can be a URL.
+                changed = settings(path, False) ^ settings(path, True)
+                facts.changed_settings[path] = sorted((hide_in_urls(key), value) for key, value in changed)
+            except GitError:
+                facts.doubts.add(folder.path)
+            facts.new_settings.update([path] if folder.is_new else [])
+    for arrival in arrivals:
+        facts.changed_refs[arrival.common] = [name for change in arrival.changes for name in change.refs()]
+        facts.other_work_trees.update(_in_other_work_trees(known, arrival))
+    return facts
+
+
+def _is_sound(known: Known, folder: GitDirectory, name: str, change: Change) -> bool:
+    sides, after = known.sides, change.after
+    if folder.existed and not folder.exists:
+        return not after and (bool(HOLDS_VALUES.fullmatch(name)) or not name.startswith("hooks/"))
+    if not name and not after:  # A `.git` that is a file: the pointer of a submodule or a linked work tree.
+        target = known.folders.leads_to(change.path, after=False)
+        is_rigs = change.before is not None and known.ledger.is_rigs(change.path, change.before.content)
+        return change.path != ".git" and (is_rigs or not has_shape(sides, target, after=True))
+    if not is_file(after) or (change.before and not is_file(change.before)):
+        return False
+    if not name:
+        return _point_at_each_other(known, change.path, known.folders.leads_to(change.path, after=True))
+    if name == "gitdir":
+        return _point_at_each_other(known, known.folders.leads_to(change.path, after=True), folder.path)
+    if name == "commondir":
+        return folder.is_new and folder.is_linked and sides.read(change.path, 99, after=True) == b"../..\n"
+    if found := _LFS_OBJECT.fullmatch(name):
+        return sides.files(change.path, after=True).sha256(change.path) == found[1]
+    # What the rest of a new repository's frame holds is set afterwards.
+    return folder.is_new and (name == HEAD or name == "shallow")
+
+
+def _point_at_each_other(known: Known, pointer: str, folder: str) -> bool:
+    """Whether these are a linked work tree's `.git` and its git directory, as `git worktree add` makes them."""
+    if name_of(pointer) != ".git" or not is_within(pointer, ".") or pointer == ".git":
+        return False
+    place = known.folders.place_of(parent(pointer))
+    return (
+        place is not None
+        and place.folder == folder != place.common
+        and has_shape(known.sides, place.common, after=True)
+        and known.folders.leads_to(child(folder, "gitdir"), after=True) == pointer
+    )
+
+
+def _may_go(known: Known, folder: GitDirectory, common: str) -> bool:
+    """A repository that a landing made may, and so may the git directory of a work tree that is gone."""
+    if known.sides.exists(folder.path, after=True) or folder.path == common:
+        return False
+    if folder.is_linked:
+        pointer = known.folders.leads_to(child(folder.path, "gitdir"), after=False)
+        return not is_within(pointer, ".") or not known.sides.exists(pointer, after=True)
+    return known.ledger.is_rigs(folder.path)
+
+
+def _in_other_work_trees(known: Known, arrival: Arrival) -> Iterator[tuple[str, str]]:
+    if arrival.moved_under_others:
+        yield arrival.common, f"the branch {arrival.moved_under_others[0].removeprefix('refs/heads/')}"
+    for change in arrival.changes:
+        folder, stays = change.place.folder, HEAD in change.moves and change.moves[HEAD].new
+        # A bare repository has no index.
+        if stays and not change.place.work_tree and known.sides.exists(child(folder, "index"), after=False):
+            yield folder, f"what {os.path.basename(folder)} has checked out or staged"

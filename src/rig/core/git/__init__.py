@@ -1,0 +1,11 @@
+"""Git by value. A call works on a private copy of each git directory, and only values cross to the real one.
+
+values.py     what the values are, and which files hold them
+folders.py    which git directories a change set touches
+reading.py    how their values differ
+arrivals.py   the objects that come with that, checked away from the real repository
+history.py    what the user has in git already
+crossing.py   how values reach the real repository, under git's own locks
+
+Git does all of the reading and writing, in the sandbox. rig parses none of its formats.
+"""

@@ -1,0 +1,108 @@
+"""Reads what a view's private git directories have become, as values and packs."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.basics.changes import child, is_file
+from rig.core.basics.errors import GitError
+from rig.core.basics.sides import Sides
+from rig.core.git.folders import GitDirectory
+from rig.core.git.program import Git, joined
+from rig.core.git.reading import read_index, read_refs
+from rig.core.git.values import HEAD, GitChange, Values, applied, difference
+
+_LOOSE_OBJECT = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})")
+_PACK_INDEX = re.compile(r"objects/pack/[^/]+\.idx")
+_OF_REFS = r"(?s)HEAD|packed-refs|config.*|(refs|reftable|logs)/.+"
+
+# Takes a git directory, and whether to look at it after the call or before.
+GitAt = Callable[[str, bool], Git]
+
+
+class NewPack(Struct, frozen=True):
+    file: Path
+    # The ids that it is said to hold. Nothing rests on that.
+    ids: list[str]
+    are_promised: bool = False
+
+
+class GitProposal(Struct, frozen=True):
+    changes: list[GitChange] = []
+    # By the repository's git directory.
+    packs: dict[str, NewPack] = {}
+    # The git directories that git could not read.
+    doubts: set[str] = set()
+
+
+def read_change(
+    folder: GitDirectory, sides: Sides, git_at: GitAt, skipped: Collection[str], settled: list[GitChange]
+) -> GitChange | None:
+    """It has no moves if git only refreshed its index. None if git did nothing there.
+
+    `settled` is what has crossed from the same private directory already.
+    """
+    is_whole = folder.existed != folder.exists
+    has_index = is_whole or folder.has_edited("index")
+    if not has_index and not folder.has_edited(_OF_REFS):
+        return None
+
+    def values(*, after: bool) -> Values:
+        if not (folder.exists if after else folder.existed):
+            return {}
+        git, is_reftable = git_at(folder.path, after), sides.exists(child(folder.path, "reftable"), after=after)
+        refs = read_refs(git, folder.place, is_reftable=is_reftable).values
+        if HEAD not in refs:
+            raise GitError("HEAD names nothing")
+        return refs | read_index(git, skipped) if has_index else refs
+
+    before = applied(values(after=False), (each for each in settled if each.place.folder == folder.path))
+    before = {name: value for name, value in before.items() if has_index or not name.startswith(":")}
+    change = difference(folder.place, before, values(after=True))
+    return replace(change, is_new=folder.is_new) if change.moves or has_index else None
+
+
+def pack_new_objects(folder: GitDirectory, git_at: GitAt, file: Path) -> NewPack | None:
+    """All of them cross, named or not: a later call may use one, and a rebase keeps its autostash in no ref."""
+    git, ids = git_at(folder.path, True), set()
+    written = [name for name, change in folder.changes.items() if not change.before and is_file(change.after)]
+    if any(map(_PACK_INDEX.fullmatch, written)):
+        listing = ("cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)")
+        ids = set(git.lines(*listing)) - set(git_at(folder.path, False).lines(*listing) if folder.existed else ())
+    ids |= {found[1] + found[2] for found in map(_LOOSE_OBJECT.fullmatch, written) if found}
+    if not ids:
+        return None
+    made = git.programs.scratch / file.name
+    git.run("pack-objects", "-q", "--stdout", "--window=0", "--compression=1", given=joined(sorted(ids)), to=made)
+    os.rename(made, file)
+    return NewPack(file, sorted(ids), any(name.endswith(".promisor") for name in written))
+
+
+def read_proposal(
+    folders: list[GitDirectory],
+    sides: Sides,
+    git_at: GitAt,
+    skipped: Collection[str],
+    settled: list[GitChange],
+    keep_in: Path | None,
+) -> GitProposal:
+    """`skipped` are the paths that rig had git skip. Packs are made if there is a folder to keep them in."""
+    proposal = GitProposal()
+    # A whole repository that goes is kept as files. A work tree that goes may leave commits behind in its repository.
+    staying = {folder.path for folder in folders if folder.exists}
+    going = {folder.path for folder in folders} - staying
+    for folder in folders:
+        if folder.path in going and (not folder.existed or folder.place.common in going):
+            continue
+        try:
+            if change := read_change(folder, sides, git_at, skipped if folder.place.work_tree == "." else (), settled):
+                proposal.changes.append(change)
+            if keep_in and (pack := pack_new_objects(folder, git_at, keep_in / f"{os.urandom(4).hex()}.pack")):
+                proposal.packs[folder.place.common] = pack
+        except GitError:
+            proposal.doubts.add(folder.place.common)
+    return proposal

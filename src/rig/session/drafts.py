@@ -1,0 +1,244 @@
+"""What a person does with a named draft: look at it, land it, or drop it. Call these inside `with store.lock()`.
+
+Looking and landing do the same thing up to the verdict: the net effect is merged with the real files on a new draft,
+which no command can reach, and that goes to the gate.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.approvals import Approvals, Deciders
+from rig.core.basics.changes import Change, is_file, is_within, name_of
+from rig.core.basics.errors import Barred, ChangedSinceShown, MergeClash, NeedsYes, RigError, UnderWay
+from rig.core.basics.files import Files
+from rig.core.basics.sides import Sides
+from rig.core.basics.text import visible
+from rig.core.basics.types import Answer, Call, Question, Verdict
+from rig.core.calls.commands import CommandRunner
+from rig.core.gate import judge, judge_and_land
+from rig.core.git.folders import GitDirectories
+from rig.core.journal import Journal
+from rig.core.policy import effects
+from rig.core.sandbox.named.base import Base, Texts, base_file
+from rig.core.sandbox.named.folder import NamedDraft, Report
+from rig.core.sandbox.named.view import for_reading
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Workspace
+from rig.session.diff import Diff
+from rig.session.draft_git import DraftGit
+from rig.session.held import Landed
+from rig.session.late_landing import Proposal, merged_draft, open_runner, require_all_kept, require_nothing_under_way
+from rig.session.merging.work import Work
+from rig.session.net import net_effect_of
+
+
+class Preview(Struct, frozen=True):
+    """What landing would do now. Where the two sides clash, the diff has both, as `keep_both` would land them."""
+
+    change_set: ChangeSet
+    # All that it changes, and the diff of those that were asked for.
+    paths: list[str]
+    diff: Diff
+    clashing: list[str]
+    said: list[str]
+    # Why it has to wait, if the user is part of the way through a merge or a rebase.
+    under_way: UnderWay | None
+
+
+class _Content:
+    """The text of a change set that is not stored, by blob id."""
+
+    def __init__(self, change_set: ChangeSet, files: Files) -> None:
+        self._files = files
+        self._changes = {c.after.content: c for c in change_set.changes if c.after and is_file(c.after) and c.edits}
+
+    def read(self, blob: str, limit: int) -> bytes | None:
+        change = self._changes.get(blob)
+        if change and change.after and change.after.size <= limit:
+            return self._files.read(change.path)
+        return None
+
+
+class _Work:
+    """A draft's net effect, held still for as long as `cleanup` lasts."""
+
+    def __init__(self, workspace: Workspace, draft: NamedDraft, cleanup: contextlib.ExitStack) -> None:
+        self._workspace, self._draft, repository = workspace, draft, workspace.repository
+        self._setup, self.is_in_use = draft.setup(), draft.is_in_use()
+        self._base = Base(draft, workspace.store.catalogue.state_of)
+        self.judged_in = workspace.as_started(self._setup.folder, self._setup.policy)
+        self.runner: CommandRunner = cleanup.enter_context(open_runner(self.judged_in))
+        self.runner.require_sandbox()
+        with Files(repository.top) as real:
+            self.runner.start(real)
+            spare = cleanup.enter_context(self.runner.new_draft(real))
+            real.relock()
+            self.net = cleanup.enter_context(net_effect_of(repository, draft, self._base, spare))
+            self.net.relock()
+            self._outputs = self.runner.inspector.rebuildable(self.net.changes, real, self.net.files)
+        self.net.relock()
+        self._cleanup, self._git_digest = cleanup, ""
+        readers = workspace.store.git.readers
+        self._reader = cleanup.enter_context(
+            contextlib.closing(readers.on_real_files(more=for_reading(repository, draft)))
+        )
+
+    def within(self, paths: Sequence[str]) -> list[Change]:
+        """Without paths, all of it. Git's state cannot be taken apart, so it is in no path's share."""
+        if not paths:
+            return self.net.changes
+        repository = self._workspace.repository
+        git_folders = [repository.relative(folder) for folder in (repository.git_folder, repository.common)]
+        files = [c for c in self.net.changes if not any(is_within(c.path, folder) for folder in git_folders)]
+        for path in paths:
+            if not any(is_within(change.path, path) for change in files):
+                shown = visible(repository.from_workspace(path))
+                name = self._draft.name
+                raise RigError(f"the draft changes no file at {shown}. `rig review show {name} --stat` lists its files")
+        return [change for change in files if any(is_within(change.path, path) for path in paths)]
+
+    def merged(self, changes: list[Change], *, keep_both: bool) -> Proposal:
+        repository, net = self._workspace.repository, self.net
+        with Files(repository.top) as real:
+            work_trees = self.runner.inspector.work_trees()
+            folders = GitDirectories(Sides(changes, real, net.files), repository, work_trees)
+            git = DraftGit(repository, self._draft, self._base, net, self._reader).read(folders)
+        net.relock()
+        own_files = [each.path for folder in folders.touched for each in folder.files()]
+        self._git_digest = hashlib.sha256(ascii((git.changes, net.digest(own_files))).encode()).hexdigest()
+        git_folders = [folder.path for folder in folders.touched]
+        work = Work(folders.files, net, git, git_folders, *self._outputs, net.baseless, self._setup.made)
+        spare = f"rig/{self._draft.name}" if keep_both else ""
+        return self._cleanup.enter_context(merged_draft(self._workspace, self.runner, self._reader, work, spare))
+
+    def start_again_from(self, changes: list[Change], change_set: str) -> None:
+        """From now on these changes are no longer the draft's work."""
+        with contextlib.closing(Texts(self._draft)) as texts:
+            files = {}
+            for change in changes:
+                path, after = change.path, change.after
+                if self.net.is_object(path):
+                    continue  # The user's git may prune it, and then a later landing has to bring it again.
+                is_kept = after and is_file(after) and path not in self._outputs.rebuildable
+                content = self.net.content(path, after, after=True) if after and is_kept else None
+                files[path] = base_file(after, texts, content) if after else None
+        self._base.advance(change_set, files)
+
+    def questions(self, verdicts: Sequence[Verdict]) -> set[str]:
+        """One token for each thing that needs a yes, which changes when the draft changes that thing.
+
+        A path may also be changed in a commit or in the index alone, so git's state is part of every token.
+        """
+        git = self._git_digest
+        return {f"{v.rule} {path!a} {self.net.digest([path])} {git}" for v in verdicts for path in v.paths or ("",)}
+
+
+class DraftReview:
+    def __init__(self, workspace: Workspace, journal: Callable[[], Journal], draft: NamedDraft) -> None:
+        self._workspace, self._journal, self._draft = workspace, journal, draft
+        self._subject = f"draft {draft.name}"
+
+    @contextlib.contextmanager
+    def preview(self, paths: Sequence[str] = (), *, is_shown: bool = False) -> Iterator[Preview]:
+        """`paths` narrow the diff alone. `is_shown` says that a person sees it, so that a later yes is to this."""
+        workspace = self._workspace
+        with contextlib.ExitStack() as cleanup:
+            work = _Work(workspace, self._draft, cleanup)
+            draft, start, git, merged = work.merged(work.net.changes, keep_both=True)
+            with Files(workspace.repository.top) as real:
+                judged = judge(work.judged_in, work.runner.inspector, draft, start, real, git)
+            change_set = judged.change_set if judged else ChangeSet(id="", time=0, subject="", changes=[])
+            content, under_way = _Content(change_set, draft.files), None
+            try:
+                require_nothing_under_way(workspace, start.began)
+            except UnderWay as error:
+                under_way = error
+            if is_shown:
+                self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
+            whole, part = (Diff(workspace.repository, content, [change_set], each) for each in ((), paths))
+            yield Preview(change_set, whole.paths(), part, merged.clashing, merged.said, under_way)
+
+    def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
+        report.seen = sorted(work.questions(verdicts))
+
+    def land(self, paths: Sequence[str] = (), *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
+        """Unless `only_if_allowed`, this is a person's yes. The draft goes once all of it has landed and it is idle."""
+        workspace, repository, report = self._workspace, self._workspace.repository, self._draft.report()
+        require_nothing_under_way(workspace, self._draft.setup().made)
+        with contextlib.ExitStack() as cleanup:
+            work = _Work(workspace, self._draft, cleanup)
+            changes = work.within(paths)
+
+            def answer(question: Question) -> Answer:
+                verdicts = [replace(v, paths=tuple(map(self._from_top, v.paths))) for v in question.verdicts]
+                return "once" if report.seen is None or work.questions(verdicts) <= set(report.seen) else "no"
+
+            grants = None if "always" in workspace.policy.forbid else workspace.store.ledger
+            deciders = Deciders(None if only_if_allowed else answer, grants)
+            approvals = Approvals(Call(self._subject, {}), deciders, self._journal(), repository, workspace.policy)
+            draft, start, git, merged = work.merged(changes, keep_both=keep_both)
+            require_all_kept(merged, workspace, keeps_both=keep_both)
+            if merged.clashing and not keep_both:
+                raise MergeClash(merged.clashing)
+            result = judge_and_land(work.judged_in, work.runner.inspector, approvals, draft, start, git, is_named=True)
+            approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
+            if result.refused:
+                raise self._why_not(list(result.refused), only_if_allowed)
+            stays = bool(paths) or work.is_in_use
+            if stays:
+                work.start_again_from(changes, result.landed)
+            if stays and not paths:
+                self._draft.note(_forget_what_was_seen)
+        if not stays:
+            self._draft.remove("landed")
+        nothing = ChangeSet(id="", time=0, subject=self._subject, changes=[])
+        landed = workspace.store.catalogue.load(result.landed) if result.landed else nothing
+        return Landed(landed, merged.was_needed, merged.clashing, merged.said)
+
+    def _from_top(self, path: str) -> str:
+        return self._workspace.repository.relative(self._workspace.folder / path)
+
+    def _why_not(self, verdicts: list[Verdict], only_if_allowed: bool) -> RigError:
+        if why := effects.why_barred(verdicts):
+            return Barred(f"this draft cannot land: it {visible(why)}")
+        if effects.is_unapprovable(verdicts):
+            reasons = "; ".join(each.reason for each in verdicts if effects.is_unapprovable([each]))
+            return RigError(f"nothing landed: it {visible(reasons)}. Try again")
+        return NeedsYes(verdicts) if only_if_allowed else ChangedSinceShown(verdicts)
+
+    def drop_if_empty(self) -> bool:
+        """This mostly needs no sandbox, and so is quicker than a landing that finds nothing to do."""
+        workspace, draft = self._workspace, self._draft
+        with net_effect_of(workspace.repository, draft, Base(draft, workspace.store.catalogue.state_of)) as net:
+            paths = [change.path for change in net.changes]
+        if draft.is_in_use() or any(name_of(path) != "index" for path in paths):
+            return False
+        if paths:  # Only git can tell whether it did more than refresh its index.
+            with self.preview() as preview:
+                if preview.change_set.id or preview.clashing:
+                    return False
+        draft.remove("landed")
+        return True
+
+    def drop(self, paths: Sequence[str] = ()) -> None:
+        """With `paths`, the draft stays, and its changes to those will not land."""
+        if not paths and self._draft.is_in_use():
+            raise RigError(f"a rig is still working in the draft {self._draft.name}. Stop it first")
+        record = {"workspace": str(self._workspace.folder), "change_set": "", "subject": self._subject}
+        if not paths:
+            self._journal().write("drop", paths=[], **record)
+            self._draft.remove("dropped")
+            return
+        with contextlib.ExitStack() as cleanup:
+            work = _Work(self._workspace, self._draft, cleanup)
+            changes = work.within(paths)
+            self._journal().write("drop", paths=list(map(self._workspace.repository.from_workspace, paths)), **record)
+            work.start_again_from(changes, "")
+
+
+def _forget_what_was_seen(report: Report) -> None:
+    report.seen = None
