@@ -13,16 +13,16 @@ from rig.core.basics.state import new_id
 from rig.core.basics.text import visible
 from rig.core.basics.types import Approver, Call, Result, Sink, Tell
 from rig.core.calls.actions import CallStreams, Guest
-from rig.core.calls.gated import GatedCalls
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
-from rig.core.sandbox.named.folder import NamedDraft
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
+from rig.session.calls.gated import GatedCalls
 from rig.session.diff import Diff
+from rig.session.named.folder import NamedDraft
+from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
 from rig.tools.commands import CommandRules
-from rig.tools.reporting import note_call
 from rig.tools.table import noting_unused
 from rig.tools.toolbox import Toolbox
 

@@ -11,7 +11,7 @@ from rig import RigError
 from rig.agent import conversation
 from rig.agent.conversation import Conversation
 from rig.core.basics.state import locked
-from rig.core.journal.secrets import HIDDEN
+from rig.journal.secrets import HIDDEN
 
 
 def stored(home):

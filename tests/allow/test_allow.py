@@ -10,7 +10,7 @@ from support import remedies, repository, rules, run, sh, wait_for, write
 
 from rig import Call
 from rig.audit.doctor.promises import try_promises
-from rig.core.policy.remedies import quoted
+from rig.session.remedies import quoted
 
 
 def named(result, start):

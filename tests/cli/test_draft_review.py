@@ -7,8 +7,8 @@ import pytest
 from support import repository, run, sh, snapshot, write
 
 from rig import Call, Gate, Result
-from rig.core.sandbox.named.folder import Report
-from rig.tools.reporting import note_call
+from rig.session.named.folder import Report
+from rig.session.named.reporting import note_call
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 

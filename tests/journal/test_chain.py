@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import rules, run, sh
 
 from rig import Call, Gate, RigError
-from rig.core.journal import Journal
-from rig.core.journal.chain import Chain, sealed
+from rig.journal import Journal
+from rig.journal.chain import Chain, sealed
 
 
 def read(path):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from rig.agent.events import Returned
 from rig.core.basics.errors import RigError
 from rig.core.basics.state import locked, private_folder
-from rig.core.journal.secrets import Secrets
+from rig.journal.secrets import Secrets
 
 VERSION = 1
 

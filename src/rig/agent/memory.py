@@ -14,7 +14,7 @@ from rig.agent.model.thinking import encodable
 from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.types import Call
-from rig.core.journal.secrets import HIDDEN, Secrets
+from rig.journal.secrets import HIDDEN, Secrets
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
 _TAGS = ("event", "role", "type", "policy")

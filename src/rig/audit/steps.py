@@ -8,7 +8,7 @@ from glob import escape
 
 from msgspec import Struct
 
-from rig.core.journal.chain import JournalRecord
+from rig.journal.chain import JournalRecord
 
 DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
 # How a step can end.

@@ -6,10 +6,10 @@ from rig.cli.common import policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import show_diff, tell
 from rig.core.basics.errors import RigError
-from rig.core.sandbox.named.folder import all_drafts
 from rig.core.store.records import ChangeSet
 from rig.session.diff import Diff
 from rig.session.held import Review
+from rig.session.named.folder import all_drafts
 
 
 @click.command("diff")

@@ -20,8 +20,8 @@ from rig.core.basics.errors import (
 )
 from rig.core.basics.state import new_id
 from rig.core.basics.text import one_line, visible
-from rig.core.journal import Journal
 from rig.core.store.records import ChangeSet
+from rig.journal import Journal
 from rig.session.held import Landed, Review
 
 

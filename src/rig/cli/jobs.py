@@ -10,7 +10,7 @@ import click
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import live_scratch_folders, state_of
 from rig.core.basics.text import visible
-from rig.core.calls.jobs import LIST_NAME
+from rig.session.calls.job_list import LIST_NAME
 
 
 @click.command("jobs")

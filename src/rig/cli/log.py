@@ -15,7 +15,7 @@ from rig.core.basics.errors import UsageError
 from rig.core.basics.refusal import for_person
 from rig.core.basics.state import short_id
 from rig.core.basics.text import visible
-from rig.core.journal.chain import Chain, JournalRecord
+from rig.journal.chain import Chain, JournalRecord
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
 _ANSWERS = {"nobody": "nobody there", "error": "the question failed", "earlier answer": 'an earlier "always"'}

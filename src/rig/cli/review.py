@@ -13,10 +13,10 @@ from rig.cli.patch import patch_of
 from rig.cli.screen import show_diff, some, tell
 from rig.core.basics.errors import NeedsYes, RigError, UsageError
 from rig.core.basics.text import visible
-from rig.core.sandbox.named.folder import NamedDraft, all_drafts
 from rig.core.store.records import ChangeSet
 from rig.session.diff import Diff
 from rig.session.held import Review
+from rig.session.named.folder import NamedDraft, all_drafts
 
 _MIN_ID, _NEEDS_A_YES = 3, 3
 _ACTIONS = ("list", "show", "land", "drop", "each")

@@ -7,10 +7,10 @@ from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_t
 from rig.cli.screen import counted, some
 from rig.core.basics.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
 from rig.core.basics.text import one_line, visible
-from rig.core.sandbox.named.folder import NamedDraft
 from rig.session.drafts import DraftReview, Preview
 from rig.session.git_events import git_events
 from rig.session.held import Review
+from rig.session.named.folder import NamedDraft
 
 _ENDINGS = {
     "done": "the agent said that it was done",

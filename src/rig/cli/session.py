@@ -23,7 +23,7 @@ from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import conversations_of, short_id, state_of
 from rig.core.basics.text import one_line
-from rig.tools.reporting import note_end, note_start
+from rig.session.named.reporting import note_end, note_start
 
 if TYPE_CHECKING:
     from rig.session.held import Review

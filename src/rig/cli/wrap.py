@@ -21,12 +21,12 @@ from rig.core.basics.errors import NeedsYes, RigError, UsageError
 from rig.core.basics.refusal import REFUSED, for_person
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Question, Verdict
-from rig.core.sandbox.named.folder import NamedDraft, all_drafts
 from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
 from rig.session.git_events import git_events
 from rig.session.held import Landed, Review
+from rig.session.named.folder import NamedDraft, all_drafts
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})

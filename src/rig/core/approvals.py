@@ -1,19 +1,29 @@
 """Turns one call's verdicts into a yes or a no, and journals who decided before anything happens."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Literal, Protocol, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Answer, Approver, Call, Declined, Question, Verdict, strictest
-from rig.core.journal import Journal
-from rig.core.policy import remedies
 from rig.core.policy.rules import Policy
 from rig.core.store.ledger import Grant, Ledger
 
 Decider = Literal["policy", "bypass", "earlier answer", "person", "nobody", "error"]
+
+
+class Recorder(Protocol):
+    """The journal."""
+
+    conversation: str
+
+    def write(self, event: str, **facts: object) -> None:
+        """It raises if it cannot, and then nothing happens."""
+
+    def without_secrets(self, command: str) -> str: ...
 
 
 class Approval(Struct, frozen=True):
@@ -59,30 +69,23 @@ class Deciders(Struct, frozen=True):
 
 class Approvals:
     def __init__(
-        self, call: Call, deciders: Deciders, journal: Journal, repository: Repository, policy: Policy, draft: str = ""
+        self, call: Call, deciders: Deciders, journal: Recorder, repository: Repository, policy: Policy
     ) -> None:
-        self._policy, self._draft = policy, draft
-        # What the user would have to run after a refusal. It is less than the call once a part of that has run.
-        self.left_to_run = call
+        self.call, self._deciders, self._journal, self._repository = call, deciders, journal, repository
+        self.policy, self.conversation = policy, journal.conversation
+        self.is_unguarded = deciders.bypass or policy.name == "classic"
         # What the person has said with a no, until the model has been told.
         self.comments: list[str] = []
-        self.conversation = journal.path.stem
-        self.call, self._deciders, self._journal, self._repository = call, deciders, journal, repository
 
-    def unattended(self) -> "Approvals":
+    def unattended(self) -> Self:
         """For a background job, which cannot break into the terminal with a question."""
-        return Approvals(
-            self.call,
-            replace(self._deciders, approver=None),
-            self._journal,
-            self._repository,
-            self._policy,
-            self._draft,
-        )
+        other = copy.copy(self)
+        other._deciders, other.comments = replace(self._deciders, approver=None), []
+        return other
 
     def stored_subject(self) -> str:
         """A person is asked about the call as it is. What is stored has no secret in it."""
-        return self._journal.secrets.hide_in_command(self.call.subject)
+        return self._journal.without_secrets(self.call.subject)
 
     def as_seen(self, verdicts: Iterable[Verdict]) -> tuple[Verdict, ...]:
         """With paths from the workspace, as callers know them."""
@@ -93,8 +96,9 @@ class Approvals:
         grants = self._deciders.grants
         return bool(grants and verdict.scope and grants.is_granted(verdict.rule, verdict.scope))
 
-    def remedies(self, refused: Sequence[Verdict], *, is_held: bool = False) -> list[str]:
-        return remedies.for_refusal(self._policy, self.left_to_run, refused, self._draft, is_held=is_held)
+    def for_question(self, verdicts: Sequence[Verdict]) -> list[str]:
+        """Lines to show with a question."""
+        return []
 
     def record(self, event: str, **facts: object) -> None:
         self._journal.write(event, call=self.call.id, tool=self.call.tool, subject=self.call.subject, **facts)
@@ -112,7 +116,7 @@ class Approvals:
         """`unapprovable` says that not even a yes would help, so nobody is asked. `facts` go into the journal."""
         offers_always = self._deciders.can_remember(verdicts) and not beyond_undo
         seen = self.as_seen(verdicts)
-        lasting = tuple(remedies.for_question(self._policy, self.call, seen))
+        lasting = tuple(self.for_question(seen))
         question = Question(self.call.subject, seen, diff, beyond_undo, offers_always, lasting)
         approval, answer = (Approval(False, "policy"), "no") if unapprovable else self._deciders.decide(question)
         if approval.comment:

@@ -1,30 +1,27 @@
 """The one path from a proposal to the real files. Start reading here.
 
-    call -> early rules -> run on a draft -> changes -> facts -> verdict -> approval -> land
-                                                                               |
-                                                                        no yes -> hold
+    draft -> files and git's values -> the rules, and advice -> approval -> keep what is replaced -> compare and swap
+                                                                    |
+                                                             no yes -> hold
 
-`calls/` is the first half. `judge_and_land` is the second, which a command, a file tool, a background job, a merge and
-a named draft all go through. Below it is what a person can do afterwards: land, drop, undo and redo.
-
-No other file tells the store to change the real files, and each function here writes to the journal first.
+A command, a file tool, a background job, a merge and a named draft all go through `judge_and_land`. Below it is what a
+person can do afterwards: land, drop, undo and redo. No other file tells the store to change the real files, and each
+function here writes to the journal first.
 """
 
 import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from rig.core import outcomes
-from rig.core.approvals import Approval, Approvals
+from rig.core.approvals import Approval, Approvals, Recorder
 from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
-from rig.core.basics.types import Result
-from rig.core.journal import Journal
-from rig.core.outcomes import Judged
+from rig.core.basics.types import Verdict
+from rig.core.change_sets import Judged, as_judged, made_by, paths_for_journal, why_barred
 from rig.core.policy import effects
 from rig.core.store.plan import Plan
 from rig.core.store.records import ChangeSet
@@ -37,6 +34,13 @@ if TYPE_CHECKING:  # Undo and redo need no sandbox, and start faster without it.
     from rig.core.sandbox.draft import Draft
 
 
+class Outcome(NamedTuple):
+    fate: Literal["landed", "held", "refused", "reviewed meanwhile", "too large to hold"]
+    change_set: ChangeSet
+    # Why it did not land.
+    verdicts: list[Verdict]
+
+
 def judge(
     workspace: Workspace, inspector: "Inspector", draft: "Draft", start: "Start", real: Files, git: "GitProposal | None"
 ) -> Judged | None:
@@ -44,7 +48,7 @@ def judge(
     inspected = inspector.inspect(draft, start, real, git)
     if not inspected:
         return None
-    return outcomes.judged(inspected, effects.judge(workspace.policy, inspected.paths, inspected.facts), start)
+    return as_judged(inspected, effects.judge(workspace.policy, inspected.paths, inspected.facts), start)
 
 
 def judge_and_land(
@@ -56,7 +60,7 @@ def judge_and_land(
     git: "GitProposal | None" = None,
     *,
     is_named: bool = False,
-) -> Result:
+) -> Outcome | None:
     """A named draft keeps its own work, so none of that is held. The answer for one is known beforehand."""
     store = workspace.store
     try:
@@ -64,15 +68,15 @@ def judge_and_land(
         with store.lock(), Files(workspace.repository.top) as real:
             judged = judge(workspace, inspector, draft, start, real, git)
             if not judged:
-                return Result("")
-            change_set = outcomes.made_by(judged.change_set, approvals, is_named=is_named)
+                return None
+            change_set = made_by(judged.change_set, approvals, is_named=is_named)
             if not change_set.verdicts or is_named:
                 approval = _ask(workspace, approvals, change_set)
                 if not approval.allowed:
-                    return outcomes.not_landed(approvals, change_set.verdicts, "Nothing landed.")
+                    return Outcome("refused", change_set, change_set.verdicts)
                 change_set = replace(change_set, resets_count=approval.is_new_yes)
                 try:
-                    return outcomes.landed(workspace, store.land_at_once(change_set, real, draft, judged.packs))
+                    return Outcome("landed", store.land_at_once(change_set, real, draft, judged.packs), [])
                 except Conflict:
                     if not is_named and not store.catalogue.state_of(change_set.id):
                         with contextlib.suppress(RigError):  # Some of its files may have left the draft by now.
@@ -83,14 +87,14 @@ def judge_and_land(
         approval = _ask(workspace, approvals, change_set)
         with store.lock():
             if store.catalogue.state_of(change_set.id) != "held":
-                return outcomes.not_landed(approvals, change_set.verdicts, outcomes.REVIEWED_MEANWHILE)
+                return Outcome("reviewed meanwhile", change_set, change_set.verdicts)
             if approval.allowed:
-                return outcomes.landed(workspace, store.land(change_set, resets_count=approval.is_new_yes))
-            if store.retention.keep_held(change_set.id):
-                return outcomes.held(workspace, approvals, change_set, change_set.verdicts)
-            return outcomes.not_landed(approvals, change_set.verdicts, outcomes.TOO_LARGE_TO_HOLD)
-    except Conflict as conflict:
-        return outcomes.clashed(workspace, approvals, change_set, conflict)
+                return Outcome("landed", store.land(change_set, resets_count=approval.is_new_yes), [])
+            is_held = store.retention.keep_held(change_set.id)
+            return Outcome("held" if is_held else "too large to hold", change_set, change_set.verdicts)
+    except Conflict as conflict:  # The real files changed between the verdict and the landing.
+        is_held = store.catalogue.state_of(change_set.id) == "held"
+        return Outcome("held" if is_held else "refused", change_set, [effects.in_the_way(conflict)])
 
 
 def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> Approval:
@@ -101,14 +105,14 @@ def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> A
         beyond_undo=change_set.lacks_room,
         unapprovable=effects.is_unapprovable(change_set.verdicts),
         change_set=change_set.id,
-        paths=outcomes.paths_for_journal(workspace, change_set),
+        paths=paths_for_journal(workspace, change_set),
     )
 
 
 class Decisions:
     """What a person does with change sets. Use it inside `with store.lock()`."""
 
-    def __init__(self, workspace: Workspace, journal: Callable[[], Journal]) -> None:
+    def __init__(self, workspace: Workspace, journal: Callable[[], Recorder]) -> None:
         self._workspace, self._store, self._journal = workspace, workspace.store, journal
 
     def land(self, held: ChangeSet) -> ChangeSet:
@@ -131,7 +135,7 @@ class Decisions:
         return self._store.redo(oldest_first, partial(self.record, "redo", oldest_first))
 
     def refuse_if_barred(self, change_set: ChangeSet) -> None:
-        if why := outcomes.why_barred(self._workspace, change_set):
+        if why := why_barred(self._workspace, change_set):
             raise Barred(f"this change set cannot land: it {visible(why)}")
 
     def record(self, event: str, change_sets: list[ChangeSet], **facts: object) -> None:
@@ -141,6 +145,6 @@ class Decisions:
                 workspace=str(self._workspace.folder),
                 change_set=change_set.id,
                 subject=change_set.subject,
-                paths=outcomes.paths_for_journal(self._workspace, change_set),
+                paths=paths_for_journal(self._workspace, change_set),
                 **facts,
             )

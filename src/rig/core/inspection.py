@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change, child, is_file, is_leaf, parents
+from rig.core.basics.changes import Change, child, is_file, is_leaf
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import GitSetting, git_settings, global_git_file
@@ -71,7 +71,7 @@ class Inspector:
         return git_settings(self._readers.git, self._repository.top)
 
     @cached_property
-    def _global_ignores(self) -> str:
+    def global_ignores(self) -> str:
         return global_git_file(self.git_settings, "core.excludesfile", "ignore")
 
     def start(self, real: Files) -> Start:
@@ -196,7 +196,7 @@ class Inspector:
             return reader.run([os.path.realpath(sys.executable), "-ISB", "-c", script, *places]).decode().splitlines()
 
     def _outputs(self, known: Known, changes: Iterator[Change]) -> Outputs:
-        users = UsersOwn(known, child(self._common, "info/exclude"), self._global_ignores)
+        users = UsersOwn(known, child(self._common, "info/exclude"), self.global_ignores)
         return Rebuildable(known, users, self._policy).among(changes)
 
     def _can_be_undone(self, facts: Facts, start: Start, draft: Draft, real: Files) -> bool:
@@ -209,21 +209,6 @@ class Inspector:
 
     def work_trees(self) -> set[str]:
         return self._survey.repositories
-
-    def ignored(self) -> set[str]:
-        """The outermost folders and files that git ignores, in nested repositories too. Raises GitError."""
-        found: set[str] = set()
-        with contextlib.closing(self._readers.on_real_files()) as reader:
-            for top in sorted(self._survey.repositories | {"."}, key=len):
-                if found.isdisjoint((top, *parents(top))):
-                    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-                    (excludes := reader.scratch / "excludes").write_bytes(os.fsencode(self._global_ignores))
-                    there = ["-C", str(self._repository.absolute(top)), "--work-tree=."]
-                    there += ["-c", f"core.excludesFile={reader.inside(excludes)}"]
-                    with contextlib.nullcontext() if top == "." else contextlib.suppress(GitError):
-                        names = self._git(reader, "", child(top, ".git")).fields(*there, *listing)
-                        found.update(child(top, name.removesuffix("/")) for name in names)
-        return found
 
     def rebuildable(self, changes: list[Change], real: Files, files: Files) -> Outputs:
         sides = Sides(changes, real, files)

@@ -25,7 +25,7 @@ from rig.guests.profile import Profile, choose_profile
 from rig.guests.program import find_program
 from rig.guests.relay import ModelRelay
 from rig.guests.scrub import Scrubber, real_keys
-from rig.tools.reporting import note_end, note_refusals, note_start
+from rig.session.named.reporting import note_end, note_refusals, note_start
 
 # What a full-screen program needs to know of the terminal and the user's editor.
 _TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION", "EDITOR", "VISUAL")

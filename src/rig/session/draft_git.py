@@ -12,11 +12,11 @@ from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.proposal import read_proposal
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, combined, tips
-from rig.core.sandbox.named.base import Base
-from rig.core.sandbox.named.folder import NamedDraft
-from rig.core.sandbox.named.view import LINKED, OVER_REAL, WORK
+from rig.core.sandbox.lasting import LINKED, OVER_REAL, WORK
 from rig.core.sandbox.reader import Reader
 from rig.session.merging.work import GitWork
+from rig.session.named.base import Base
+from rig.session.named.folder import NamedDraft
 from rig.session.net import NetEffect
 
 

@@ -19,20 +19,21 @@ from rig.core.basics.sides import Sides
 from rig.core.basics.text import visible
 from rig.core.basics.types import Answer, Call, Question, Verdict
 from rig.core.calls.commands import CommandRunner
-from rig.core.gate import judge, judge_and_land
+from rig.core.gate import judge
 from rig.core.git.folders import GitDirectories
-from rig.core.journal import Journal
 from rig.core.policy import effects
-from rig.core.sandbox.named.base import Base, Texts, base_file
-from rig.core.sandbox.named.folder import NamedDraft, Report
-from rig.core.sandbox.named.view import for_reading
+from rig.core.sandbox.lasting import for_reading
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
+from rig.journal import Journal
 from rig.session.diff import Diff
 from rig.session.draft_git import DraftGit
 from rig.session.held import Landed
+from rig.session.landing import judge_and_land
 from rig.session.late_landing import Proposal, merged_draft, open_runner, require_all_kept, require_nothing_under_way
 from rig.session.merging.work import Work
+from rig.session.named.base import Base, Texts, base_file
+from rig.session.named.folder import NamedDraft, Report
 from rig.session.net import net_effect_of
 
 
@@ -84,7 +85,7 @@ class _Work:
         self._cleanup, self._git_digest = cleanup, ""
         readers = workspace.store.git.readers
         self._reader = cleanup.enter_context(
-            contextlib.closing(readers.on_real_files(more=for_reading(repository, draft)))
+            contextlib.closing(readers.on_real_files(more=for_reading(repository, draft.path)))
         )
 
     def within(self, paths: Sequence[str]) -> list[Change]:

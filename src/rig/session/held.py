@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from rig.core.basics.changes import Change
 from rig.core.basics.errors import EditedOutside, GitError, MergeClash, NeedsYes, RigError
 from rig.core.basics.files import Files
+from rig.core.change_sets import why_barred
 from rig.core.gate import Decisions
-from rig.core.journal import Journal
-from rig.core.outcomes import why_barred
-from rig.core.sandbox.named.base import note_undo_in_drafts
 from rig.core.store.plan import Planner
 from rig.core.store.records import ChangeSet, State
 from rig.core.workspace import Workspace
+from rig.journal import Journal
 from rig.session.diff import Diff
+from rig.session.named.base import note_undo_in_drafts
 
 
 class Undone(Struct, frozen=True):

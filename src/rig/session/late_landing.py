@@ -17,16 +17,16 @@ from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
 from rig.core.facts.rebuildable import looks_like_output
 from rig.core.facts.survey import Survey
-from rig.core.gate import judge_and_land
 from rig.core.git.folders import begun_since
 from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.proposal import GitProposal
 from rig.core.git.values import combined
-from rig.core.journal import Journal
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.reader import Reader
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
+from rig.journal import Journal
+from rig.session.landing import judge_and_land
 from rig.session.merging.merge import Merge
 from rig.session.merging.work import GitWork, Merged, Work
 

@@ -32,8 +32,8 @@ from rig.core.basics.repository import Repository
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, MAX_PATH, Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.core.sandbox.named.base import Base
-from rig.core.sandbox.named.folder import NamedDraft, Setup
+from rig.session.named.base import Base
+from rig.session.named.folder import NamedDraft, Setup
 
 # The search for a file that the user has moved ends after this many new paths. They may have installed a lot.
 _MAX_SEARCHED = 20_000

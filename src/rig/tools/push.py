@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
-from rig.core.calls.actions import Push, PushPlan
 from rig.tools import shell
+from rig.tools.actions import Push, PushPlan
 from rig.tools.machine import Machine
 
 _WORD = r"[\w@%+=:,./^-][\w@%+=:,./^~-]*"

@@ -18,8 +18,8 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.refusal import with_note
 from rig.core.basics.text import one_line, shortened
 from rig.core.basics.types import Call
-from rig.core.journal.chain import Chain
-from rig.core.journal.secrets import Secrets
+from rig.journal.chain import Chain
+from rig.journal.secrets import Secrets
 
 MAX_BYTES, MAX_LINES = 50_000_000, 500_000
 _MAX_SUBJECT = 2000

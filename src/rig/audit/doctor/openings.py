@@ -12,11 +12,12 @@ from msgspec import Struct
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import private_folder, state_of
 from rig.core.basics.types import Limits
-from rig.core.policy import allowances, hosts, remedies
+from rig.core.policy import allowances, hosts
 from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.ledger import Grant, Ledger
+from rig.session import remedies
 from rig.session.upgrade import OLD_LEDGER, old_grants
 
 

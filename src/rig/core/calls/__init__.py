@@ -1,1 +1,1 @@
-"""The first half of the path: carries out a call on a draft, and hands that to gate.py. Start at gated.py."""
+"""The only ways in which a call reaches the machine: in the sandbox, as a file tool, or outside after a yes."""

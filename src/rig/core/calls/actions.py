@@ -1,4 +1,4 @@
-"""What a call can ask the gate to do. A tool turns its arguments into one of these, and touches nothing itself."""
+"""What a call can ask the core to do: run a command, use a file, or host another agent."""
 
 import os
 import socket
@@ -9,8 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from rig.core.basics.types import Call, Result, Sink
-from rig.core.policy.allowances import Installs
+from rig.core.basics.types import Sink
 
 MAX_FILE = 8 << 20
 
@@ -32,26 +31,6 @@ class FileUse(Struct, frozen=True):
     # Takes the file's content, and gives either the text to show or the content to write.
     use: Callable[[bytes], str | bytes]
     writes: bool = False
-
-
-class SaveNotes(Struct, frozen=True):
-    text: str
-
-
-class JobUse(Struct, frozen=True):
-    """Looking at a background job, or stopping it. Number 0 lists them all."""
-
-    number: int
-    stop: bool
-
-
-class FromMemory(Struct, frozen=True):
-    """The tool can answer from its own memory."""
-
-    result: Callable[[], Result]
-
-
-Action = Command | FileUse | SaveNotes | JobUse | FromMemory
 
 
 class Attendant(Protocol):
@@ -83,37 +62,6 @@ class Guest(Struct, frozen=True):
     # What it writes for itself in the project, which is no part of its work.
     own_files: tuple[str, ...]
     attendant: Attendant
-
-
-class PushPlan(Struct, frozen=True):
-    """The script that makes a push and does nothing else, where it goes, and the hooks that git will run."""
-
-    script: str
-    destinations: tuple[str, ...]
-    hooks: tuple[str, ...]
-
-
-class Push(Struct, frozen=True):
-    """A command that ends in a plain `git push`. Ask for the plan only once `before` has run."""
-
-    before: str
-    text: str
-    plan: Callable[[], PushPlan | None]
-
-
-class Tools(Protocol):
-    def checked(self, call: Call) -> Call:
-        """The call with exactly its tool's arguments. Raises ToolError if it does not fit any tool."""
-
-    def action(self, call: Call) -> Action: ...
-
-    def push_in(self, command: str) -> Push | None: ...
-
-    def installs_for(self, command: str) -> Installs:
-        """What the package managers in this command need, by the user's own settings."""
-
-    def advice(self, path: str) -> str:
-        """Which path the model may have meant."""
 
 
 class CallStreams(Struct, frozen=True):

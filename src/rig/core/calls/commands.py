@@ -3,26 +3,28 @@
 import contextlib
 import os
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.basics.changes import below, is_within
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder, state_root
 from rig.core.basics.types import Verdict
-from rig.core.calls.actions import CallStreams
-from rig.core.calls.differences import Differences, makes_commit_or_tag
+from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, OwnDraft
 from rig.core.facts.outside import Start
 from rig.core.facts.survey import Survey
 from rig.core.git.skipping import index_that_skips
 from rig.core.inspection import Inspector
-from rig.core.sandbox import copyup
+from rig.core.policy.allowances import Installs
 from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.drafts import Drafts
 from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig, without_signing
@@ -30,26 +32,21 @@ from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.remedy import SandboxError
-from rig.core.sandbox.view import Mount, host_view
+from rig.core.sandbox.view import Mount, host_view, is_shown, show_installation
 from rig.core.workspace import Workspace
 
-_FOLLOW_SECONDS = 0.3
+FOLLOW_SECONDS = 0.3
 
 
-class Ran(Struct, frozen=True):
-    """A command that has returned. `draft` is None if it was stopped, since none of its changes may land.
+class Ran(Struct):
+    """A command that has returned. It has no `draft` if it was stopped, or ran in a named one."""
 
-    In a named draft there is nothing to judge yet, so `draft` and `start` are both None.
-    """
-
-    draft: Draft | None
-    start: Start | None
     exit: Exit
     output: str
     refused_hosts: list[Verdict]
+    draft: Draft | None = None
+    start: Start | None = None
     job: Job | None = None
-    # Whether it made a commit or a tag that the user's own git would have signed.
-    left_unsigned: bool = False
 
 
 class CommandRunner:
@@ -60,8 +57,16 @@ class CommandRunner:
         self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
         self._survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
         self._cleanup = contextlib.ExitStack()
-        self._scratch = self._cleanup.enter_context(scratch_folder(workspace.state))
-        self.jobs, self._closing = Jobs(self._scratch), threading.Event()
+        self._scratch = self.own_folder = self._cleanup.enter_context(scratch_folder(workspace.state))
+        self.jobs, self._closing = Jobs(), threading.Event()
+        # It is told the jobs' ports whenever they may have changed.
+        self.on_jobs_change: Callable[[list[int]], None] = lambda ports: None
+        # What the sandbox was last set up for. It starts with the policy's folders and variables, and no more.
+        self._layers, self._shown = (
+            self._policy.written_layers,
+            replace(self._policy.allowances, hosts=(), disposable=()),
+        )
+        self._is_complete = not (self._shown.installs or self._shown.gpu)
         self.sandbox: Sandbox | None = None
         self._no_sandbox = SandboxError()
         try:
@@ -72,25 +77,24 @@ class CommandRunner:
             self._cleanup.close()
             raise
         self.drafts = Drafts(self._repository, self._scratch)
-        self._skipping = partial(index_that_skips, workspace.store.git.readers, self._repository)
+        self.index_that_skips = partial(index_that_skips, workspace.store.git.readers, self._repository)
         self._cleanup.callback(self.drafts.close)
 
-    def view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
+    def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
         policy, repository = self._policy, self._repository
         environment = policy.environment(os.environ)
         readable = [*policy.readable, *map(str, repository.borrowed_objects())]
         view = host_view(repository.trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
         scripts = GitScripts(repository.trees, view, policy.is_secret)
         self._git_config = GitConfig(self.inspector.git_settings, scripts)
-        view = [*view, *scripts.links()]
-        self._differences = Differences(self._workspace, view)
+        self.view = view = [*view, *scripts.links()]
         if self.sandbox:
             self._git_config.write(self.sandbox.own)
         return view, environment
 
     def _start_sandbox(self) -> None:
         policy, repository = self._policy, self._repository
-        view, environment = self.view_and_environment()
+        view, environment = self._view_and_environment()
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch)
         self._cleanup.callback(self.sandbox.close)
         lent = self._workspace.store.git.readers.lent
@@ -104,23 +108,37 @@ class CommandRunner:
             raise self._no_sandbox
         return self.sandbox
 
+    def _show_what_is_allowed(self, guest: Guest | None = None) -> None:
+        sandbox, wanted = self.require_sandbox(), replace(self._policy.allowances, hosts=(), disposable=())
+        self.require_current()
+        if wanted == self._shown and self._is_complete and not guest:
+            return
+        # Searching the shown folders for secrets is slow, so it is done again only after a change.
+        view, environment = sandbox.started_with if wanted == self._shown else self._view_and_environment()
+        installs = wanted.installs or Installs()
+        # Hiding a file that is not in view would make an empty one in its place.
+        shown = [mount for mount in view if mount.kind == "show"]
+        more = [Mount("hide", file) for file in installs.hidden if is_shown(Path(file), shown)]
+        if wanted.gpu:
+            more += gpu_view()
+        if guest:
+            sandbox.home = guest.home
+            for path in (each for each in guest.shown if not is_shown(each, shown)):
+                more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
+        sandbox.change_view([*view, *more], environment, installs.files)
+        self._shown, self._is_complete = wanted, True
+
+    def require_current(self) -> None:
+        """A sandbox that was set up for another policy may show what this one hides."""
+        if self._layers is not self._policy.written_layers:
+            raise RigError("the policy has changed. Try again")
+
     def start(self, real: Files) -> Start:
+        self.require_current()
         with self._workspace.store.lock():
             return self.inspector.start(real)
 
-    def differences(self, ran: Ran, conversation: str) -> str:
-        """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""
-        masks = self.drafts.masks
-        return self._differences.note(
-            conversation,
-            ran.output,
-            has_failed=ran.exit.code != 0,
-            left_unsigned=ran.left_unsigned,
-            hidden_files=masks.secret_files,
-            hides_tokens=bool(masks.with_tokens),
-        )
-
-    def _signs(self) -> bool:
+    def signs(self) -> bool:
         return self._git_config.signs or bool(self.inspector.secrets.git_tokens.signing)
 
     def new_draft(self, real: Files) -> Draft:
@@ -131,65 +149,37 @@ class CommandRunner:
         # Under the lock, so that no other rig is half-way through moving the refs that it copies.
         with self._workspace.store.lock():
             self.drafts.hide(self.inspector.secrets, real)
-            return self.drafts.for_command(real, self.inspector.secrets.git_tokens.folders, self._skipping)
+            return self.drafts.for_command(real, self.inspector.secrets.git_tokens.folders, self.index_that_skips)
 
-    def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
-        """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
-        self.require_sandbox()
-        with Files(self._repository.top) as real:
-            start = self.start(real)
-            attempts = copyup.Attempts(command, self._repository, real)
-        while not (ran := self._attempt(command, attempts, start, hosts, streams, cleanup)):
-            if streams.sink:
-                streams.sink(2, b"rig: running it again, on copies of the folders\n")
-        return ran
+    def run(
+        self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack, copies: list[str]
+    ) -> Ran:
+        """Raises SandboxError if no sandbox can start. The draft has `copies` of folders, and lasts as `cleanup` does.
 
-    def _attempt(
-        self,
-        command: str,
-        attempts: copyup.Attempts,
-        start: Start,
-        hosts: Hosts,
-        streams: CallStreams,
-        cleanup: contextlib.ExitStack,
-    ) -> Ran | None:
-        """None if it failed in a way that another attempt may mend."""
-        sandbox, output = self.require_sandbox(), Output()
-
-        def take(stream: int, data: bytes) -> None:
-            output.add(data)
-            attempts.hear(data)
-            if streams.sink:
-                streams.sink(stream, data)
-
+        No process can write to the draft that is returned.
+        """
+        self._show_what_is_allowed()
+        sandbox, limit = self.require_sandbox(), self._policy.limits.disk_mb
         with contextlib.ExitStack() as unless_kept:
             with Files(self._repository.top) as real:
-                draft = unless_kept.enter_context(self._draft_for_command(real))
-                attempts.prepare(draft, real)
-            process_streams = Streams(take, streams.stdin, hosts.admit, merged=streams.merged)
-            process = self._attend(command, draft.trees(sandbox), process_streams)
-            ended, refused = self._exit(process), hosts.newly_refused(process.connections.blocked)
+                start, draft = self.start(real), unless_kept.enter_context(self._draft_for_command(real))
+                draft.copy_up(copies, real)
+            process, ran = self._attend(command, draft.trees(sandbox), hosts, streams)
             if process.view is not None and not process.has_ended:
                 unless_kept.pop_all()
                 start.is_of_job = True
                 own = OwnDraft(self.drafts.leave_to_job(draft, process.view), start)
-                job = self._keep_as_job(process, own, hosts)
-                with job.paused():
-                    copy = cleanup.enter_context(own.draft.copy())
-                return Ran(copy, start, ended, output.text(), refused, job)
-            if ended.code and ended.repeatable and not ended.killed and not refused and attempts.plan_another():
-                return None
-            limit = self._policy.limits.disk_mb
-            if not ended.killed and draft.size() >= limit << 20:
-                ended = Exit(124, f"it passed the limit disk_mb = {limit}")
-            if ended.killed:
-                return Ran(None, start, ended, output.text(), refused)
-            sandbox.require_room()
-            start.is_foreground = ended.repeatable
-            git_folders = self.inspector.secrets.git_tokens.folders
-            left_unsigned = self._signs() and any(makes_commit_or_tag(draft.files, each) for each in git_folders)
-            cleanup.push(unless_kept.pop_all())
-            return Ran(draft, start, ended, output.text(), refused, left_unsigned=left_unsigned)
+                ran.job = self._keep_as_job(process, own, hosts)
+                with ran.job.paused():
+                    ran.draft, ran.start = cleanup.enter_context(own.draft.copy()), start
+                return ran
+            if not ran.exit.killed and draft.size() >= limit << 20:
+                ran.exit = Exit(124, f"it passed the limit disk_mb = {limit}")
+            if not ran.exit.killed:
+                sandbox.require_room()
+                ran.draft, ran.start, start.is_foreground = draft, start, ran.exit.repeatable
+                cleanup.push(unless_kept.pop_all())
+            return ran
 
     def _environment(self) -> dict[str, str]:
         """Git is told to ignore the stand-ins of secrets, or `git add -A` would take up those that are untracked."""
@@ -197,13 +187,18 @@ class CommandRunner:
         work_trees = self._survey.repositories | {"."}
         self._git_config.ignore(sorted({below(p, top) for top in work_trees for p in hidden if is_within(p, top)}))
         environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
-        return environment | without_signing() if self._signs() else environment
+        return environment | without_signing() if self.signs() else environment
 
-    def _attend(self, command: str, trees: list[Mount], streams: Streams) -> Process:
+    def _attend(self, command: str, trees: list[Mount], hosts: Hosts, given: CallStreams) -> tuple[Process, Ran]:
         """Returns once the command has ended, or has become a job."""
-        sandbox = self.require_sandbox()
-        environment = self._environment()
-        is_watched_live = not streams.merged
+        sandbox, environment, output = self.require_sandbox(), self._environment(), Output()
+
+        def take(stream: int, data: bytes) -> None:
+            output.add(data)
+            if given.sink:
+                given.sink(stream, data)
+
+        streams, is_watched_live = Streams(take, given.stdin, hosts.admit, merged=given.merged), not given.merged
         sandbox.loopback.refresh(publish=bool(self.jobs.open()))
         free, is_job = sandbox.private.free_space(), False
         self.jobs.lend_mirrors(to_jobs=False)
@@ -222,7 +217,7 @@ class CommandRunner:
                 sandbox.loopback.refresh(publish=bool(self.jobs.open()))
             self.jobs.lend_mirrors(to_jobs=True)
             sandbox.private.count(free)
-        return process
+        return process, Ran(self._exit(process), output.text(), hosts.newly_refused(process.connections.blocked))
 
     def _exit(self, process: Process) -> Exit:
         try:
@@ -253,7 +248,7 @@ class CommandRunner:
             return
         self._show_jobs_the_real_files()
         self.sandbox.loopback.refresh(publish=any(job.is_running for job in self.jobs.open()))
-        self.jobs.write_list(self.ports())
+        self.on_jobs_change(self.ports())
 
     def _show_jobs_the_real_files(self) -> None:
         with Files(self._repository.top) as real:
@@ -265,7 +260,7 @@ class CommandRunner:
 
     def _follow_while_idle(self) -> None:
         """The user's own edits, and an undo from another terminal, reach a job between calls too."""
-        while not self._closing.wait(_FOLLOW_SECONDS):
+        while not self._closing.wait(FOLLOW_SECONDS):
             if self._idle.acquire(blocking=False):
                 try:
                     with contextlib.suppress(OSError, RigError):
@@ -288,7 +283,7 @@ class CommandRunner:
             if job.is_running:
                 job.stopped_because = why
                 job.stop()
-        self.jobs.write_list([])
+        self.on_jobs_change([])
 
     def close(self) -> None:
         self._closing.set()

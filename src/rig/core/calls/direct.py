@@ -3,13 +3,29 @@
 import os
 from pathlib import Path
 
-from rig.core.basics.errors import ToolError
+from rig.core.approvals import Approvals
+from rig.core.basics.errors import RigError, ToolError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.refusal import noting
-from rig.core.basics.types import Limits, Result
+from rig.core.basics.types import Limits, Result, Verdict
 from rig.core.calls.actions import MAX_FILE, CallStreams, Command, FileUse
 from rig.core.sandbox.host import run_on_host
 from rig.core.sandbox.view import trusted_shell
+
+
+def after_a_yes(
+    action: Command | FileUse, verdicts: list[Verdict], approvals: Approvals, workspace: Path, streams: CallStreams
+) -> Result | None:
+    """None if nobody said yes. No rule and no earlier answer can allow it."""
+    approval = approvals.ask("outside", verdicts, beyond_undo=True)
+    return perform(action, workspace, approvals.policy.limits, streams) if approval.is_new_yes else None
+
+
+def unguarded(action: Command | FileUse, approvals: Approvals, workspace: Path, streams: CallStreams) -> Result:
+    """Under classic and bypass, which keep no promise."""
+    if not approvals.is_unguarded:
+        raise RigError("the guarded policy runs nothing outside the sandbox without a yes")
+    return perform(action, workspace, approvals.policy.limits, streams)
 
 
 def perform(action: Command | FileUse, workspace: Path, limits: Limits, streams: CallStreams) -> Result:

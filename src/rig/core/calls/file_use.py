@@ -15,7 +15,7 @@ from rig.core.basics.refusal import refusal
 from rig.core.basics.text import visible
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
-from rig.core.calls.actions import MAX_FILE, CallStreams, FileUse, Tools
+from rig.core.calls.actions import MAX_FILE, CallStreams, FileUse
 from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
 from rig.core.policy import calls
@@ -24,9 +24,12 @@ from rig.core.workspace import Workspace
 
 
 class FileAccess:
-    def __init__(self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, tools: Tools) -> None:
+    def __init__(
+        self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, advice: Callable[[str], str]
+    ) -> None:
+        """`advice` says which path the model may have meant."""
         self._repository, self._policy = workspace.repository, workspace.policy
-        self._runner, self._approvals, self._tools = runner, approvals, tools
+        self._runner, self._approvals, self._advice = runner, approvals, advice
 
     def perform(self, action: FileUse, judge_and_land: Callable[[Draft, Start], Result]) -> Result:
         repository = self._repository
@@ -56,13 +59,11 @@ class FileAccess:
         judge_and_land: Callable[[Draft, Start], Result],
     ) -> Result:
         status, shown = real.status(path), self._repository.from_workspace(path)
-        if action.reads and not real.is_folder(path):
-            other_names = self._runner.inspector.secrets.files(real).get(path, [])
-            verdict = calls.reading(self._policy, path, [given, *other_names])
-            if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:
-                return refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
+        content = self.read(real, path, given, is_shown=action.reads and not real.is_folder(path))
+        if isinstance(content, Result):
+            return content
         action.check(status)
-        outcome = action.use(self._runner.inspector.secrets.for_file_tools(real, path, MAX_FILE))
+        outcome = action.use(content)
         if isinstance(outcome, str):
             return Result(outcome)
         nearest = next(filter(real.status, (path, *parents(path))))
@@ -77,6 +78,14 @@ class FileAccess:
             real.relock()
             result = judge_and_land(draft, start)
         return result if result.refused else replace(result, output=f"Wrote {shown}.")
+
+    def read(self, real: Files, path: str, given: str, *, is_shown: bool = True) -> bytes | Result:
+        """A real file's content, or a refusal. `given` is the path before its links were followed."""
+        secrets, shown = self._runner.inspector.secrets, self._repository.from_workspace(path)
+        verdict = calls.reading(self._policy, path, [given, *secrets.files(real).get(path, [])]) if is_shown else None
+        if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:
+            return refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
+        return secrets.for_file_tools(real, path, MAX_FILE)
 
     def outside(self, action: FileUse, target: Path) -> Result:
         """A person sees where the path leads. The model does not, or it could read any link on the machine."""
@@ -96,9 +105,10 @@ class FileAccess:
         if _is_invented(Path(action.path)) and not by_name(repository.relative(target)):
             raise PathError(f"there is no folder {given.parent}.")
         verdict = calls.outside_workspace(policy, verb, str(target))
-        if self._approvals.ask("outside", [verdict], beyond_undo=True).allowed:
-            return direct.perform(replace(action, path=str(target)), repository.workspace, policy.limits, CallStreams())
-        hint = f" File tools stay in the workspace. {self._tools.advice(action.path)}"
+        action_there = replace(action, path=str(target))
+        if result := direct.after_a_yes(action_there, [verdict], self._approvals, repository.workspace, CallStreams()):
+            return result
+        hint = f" File tools stay in the workspace. {self._advice(action.path)}"
         return refused(verdict, calls.OUTSIDE_THE_WORKSPACE, hint)
 
 

@@ -1,18 +1,14 @@
 """Background jobs: commands whose processes go on after their call has returned."""
 
 import contextlib
-import json
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from rig.core.approvals import Approvals
-from rig.core.basics.errors import RigError, ToolError
+from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
-from rig.core.basics.text import one_line
 from rig.core.calls.hosts import Hosts
 from rig.core.facts.outside import Start
 from rig.core.sandbox.live import LiveDraft
@@ -20,8 +16,6 @@ from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Process
 
 MAX_JOBS = 8
-# In a rig's scratch folder, for `rig jobs`.
-LIST_NAME, LIST_VERSION = "jobs.json", 1
 
 
 class OwnDraft(NamedTuple):
@@ -35,7 +29,7 @@ class Job:
     def __init__(self, number: int, process: Process, own: OwnDraft | None, hosts: Hosts, seconds: int) -> None:
         self.number, self.process, self.own, self.hosts = number, process, own, hosts
         self.approvals: Approvals = hosts.approvals
-        self.title, self.began = one_line(self.approvals.stored_subject(), 80), time.time()
+        self.began = time.time()
         # Why it no longer runs, once that has been told.
         self.fate = ""
         # Why rig has stopped it between two calls.
@@ -95,22 +89,12 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, scratch: Path) -> None:
-        self._list_file = scratch / LIST_NAME
+    def __init__(self) -> None:
         self.all: list[Job] = []
 
     def open(self) -> list[Job]:
         """Those that are running, and those whose end has not been told yet."""
         return [job for job in self.all if not job.fate]
-
-    def find(self, number: int) -> Job:
-        if not 1 <= number <= len(self.all):
-            raise ToolError(f"there is no job {number}. {self.listing()}")
-        return self.all[number - 1]
-
-    def listing(self) -> str:
-        lines = [f"Job {job.number} {job.fate or 'is running'}: {job.title}" for job in self.all]
-        return "\n".join(lines) or "No job has been started."
 
     def lend_mirrors(self, *, to_jobs: bool) -> None:
         """While a command runs it answers the mirrored ports, because only it can put a question to a person."""
@@ -133,14 +117,3 @@ class Jobs:
                 with job.paused():
                     done = job.own.draft.catch_up(stale, real, stand_ins, quiet)
                 job.own.start.in_step.update({path: times[path] for path in done})
-
-    def write_list(self, ports: list[int]) -> None:
-        jobs = [
-            {"number": job.number, "command": job.title, "began": job.began} for job in self.open() if job.is_running
-        ]
-        text = json.dumps({"version": LIST_VERSION, "process": os.getpid(), "ports": ports, "jobs": jobs})
-        with contextlib.suppress(OSError):
-            if not self._list_file.exists() or self._list_file.read_text() != text:
-                partial = self._list_file.with_suffix(".partial")
-                partial.write_text(text)
-                partial.rename(self._list_file)

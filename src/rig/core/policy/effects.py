@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from rig.core.basics.changes import Change
+from rig.core.basics.errors import Conflict, GitIsBusy, OpenElsewhere, UnderWay
 from rig.core.basics.text import some_files
 from rig.core.basics.types import Call, Verdict, strictest
 from rig.core.facts.records import Facts, PathUses
@@ -65,8 +66,10 @@ def why_barred_today(policy: Policy, command: str | None, changes: Iterable[Chan
     return why_barred(filter(None, verdicts))
 
 
-def busy_git(paths: list[str], why: str) -> Verdict:
-    return Verdict("ask", "clash.git", f"has to wait for git ({paths[0]}: {why})", tuple(paths))
+def in_the_way(conflict: Conflict) -> Verdict:
+    if isinstance(conflict, GitIsBusy | UnderWay):
+        return Verdict("ask", "clash.git", f"has to wait for git ({conflict})", tuple(conflict.paths))
+    return clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))
 
 
 def clash(paths: list[str], *, is_open: bool) -> Verdict:

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from rig.core.basics import disk
 from rig.core.basics.errors import RigError
 from rig.core.basics.state import private_folder
-from rig.core.journal.chain import VERSION, hash_of, sealed
-from rig.core.journal.secrets import Secrets
+from rig.journal.chain import VERSION, hash_of, sealed
+from rig.journal.secrets import Secrets
 
 # These hold only rig's own words and names. Secrets are taken out of every other field.
 _OWN = {"workspace", "policy", "stage", "decision", "rule", "rules", "by", "refused", "change_set", "landed", "held"}
@@ -23,6 +23,7 @@ class JournalError(RigError):
 class Journal:
     def __init__(self, state: Path, conversation: str) -> None:
         self.path = private_folder(state / "journal") / f"{conversation}.jsonl"
+        self.conversation = conversation
         self.secrets = Secrets(os.environ)
         self._lock = threading.Lock()  # The proxy writes from threads of its own.
         # The last hash, and the count of records and of bytes. They are one value, so that Ctrl-C cannot part them.
@@ -33,6 +34,9 @@ class Journal:
     def head(self) -> str:
         """The last record's hash, which vouches for all before it."""
         return self._end[0]
+
+    def without_secrets(self, command: str) -> str:
+        return self.secrets.hide_in_command(command)
 
     def write(self, event: str, **facts: object) -> None:
         """Append a record, or raise: what cannot be recorded must not happen."""

@@ -12,51 +12,34 @@ from collections.abc import Iterator
 from rig.core.basics.changes import parents
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
-from rig.core.sandbox.draft import Draft
 
 # As glibc, musl, Go, node and git word them.
 _CANNOT_LINK = re.compile(r"[Cc]ross-device link|hardlink different from")
 _CANNOT_OWN = re.compile(r"alue too large for (defined )?data type|EOVERFLOW|ermission denied|EACCES|not permitted")
-SIGNS = re.compile(f"{_CANNOT_LINK.pattern}|{_CANNOT_OWN.pattern}".encode())
+_SIGNS = re.compile(f"{_CANNOT_LINK.pattern}|{_CANNOT_OWN.pattern}")
 MAX_FILES, MAX_BYTES = 50_000, 1 << 30
 
 
 class Attempts:
     """The runs of one command, each on a draft that holds more copies than the last."""
 
-    def __init__(self, command: str, repository: Repository, real: Files) -> None:
+    def __init__(self, command: str, repository: Repository) -> None:
         self._command, self._repository = command, repository
-        self._tried = [expected(command, repository, real)]
-        self._complaints = _Complaints()
+        with Files(repository.top) as real:
+            self._tried = [expected(command, repository, real)]
 
-    def prepare(self, draft: Draft, real: Files) -> None:
-        self._complaints = _Complaints()
-        _copy_up(self._tried[-1], draft, real)
+    @property
+    def copies(self) -> list[str]:
+        return self._tried[-1]
 
-    def hear(self, output: bytes) -> None:
-        self._complaints.add(output)
-
-    def plan_another(self) -> bool:
+    def plan_another(self, output: str) -> bool:
         """After a failure: whether more copies may help."""
-        if not self._complaints.text:
+        signs = itertools.islice(_SIGNS.finditer(output), 10)
+        if not (complaints := " ".join(output[max(0, each.start() - 400) : each.end() + 400] for each in signs)):
             return False
         with Files(self._repository.top) as real:
-            self._tried.append(_remedy(self._command, self._complaints.text, self._repository, real, self._tried))
-        return bool(self._tried[-1])
-
-
-class _Complaints:
-    """Picks out of a command's output the errors that an overlay may have caused."""
-
-    def __init__(self) -> None:
-        self.text, self._line, self._size = "", b"", 0
-
-    def add(self, data: bytes) -> None:
-        recent = self._line + data
-        self._size += len(data)
-        if len(self.text) < 8000 and self._size < 4 << 20 and (found := SIGNS.search(recent)):
-            self.text += recent[max(0, found.start() - 400) : found.end() + 400].decode(errors="replace") + " "
-        self._line = recent[-400:].rpartition(b"\n")[2]
+            self._tried.append(_remedy(self._command, complaints, self._repository, real, self._tried))
+        return bool(self.copies)
 
 
 def expected(command: str, repository: Repository, real: Files) -> list[str]:
@@ -78,18 +61,6 @@ def _remedy(command: str, complaints: str, repository: Repository, real: Files, 
         if is_possible and (_CANNOT_LINK.search(complaints) or _has_foreign_owned(folders, real)):
             return folders
     return []
-
-
-def _copy_up(folders: list[str], draft: Draft, real: Files) -> None:
-    """Copy the folders as a command sees them, so with stand-ins for secrets."""
-    layer, masks = draft.files, draft.masks.layer
-    for top in folders:
-        for path in real.walk(top):
-            if status := real.status(path):
-                layer.copy(path, masks if masks and masks.is_file(path) else real, status)
-                if stat.S_ISDIR(status.st_mode) and path not in layer.roots:
-                    layer.make_opaque(path)
-    layer.relock()
 
 
 def _named(text: str, repository: Repository, real: Files) -> list[str]:

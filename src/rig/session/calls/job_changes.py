@@ -5,39 +5,44 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rig.core.approvals import Approvals
 from rig.core.basics.files import Files
 from rig.core.basics.refusal import JOB_TOOL, noting, refusal
 from rig.core.basics.types import Result
-from rig.core.calls.actions import JobUse
 from rig.core.calls.commands import CommandRunner
 from rig.core.calls.jobs import Job, OwnDraft
-from rig.core.gate import judge_and_land
 from rig.core.policy import calls
 from rig.core.sandbox.draft import Draft
 from rig.core.workspace import Workspace
+from rig.session.calls import job_list
+from rig.session.calls.approvals import CallApprovals
+from rig.session.landing import judge_and_land
+from rig.tools.actions import JobUse
 
 # Journals a step as a call of its own, and turns any error in it into a refusal.
-Recorder = Callable[[Approvals, Callable[[], Result]], Result]
+Recorder = Callable[[CallApprovals, Callable[[], Result]], Result]
 
 
 class JobChanges:
     def __init__(self, workspace: Workspace, runner: CommandRunner) -> None:
         self._workspace, self._runner, self._jobs = workspace, runner, runner.jobs
         self._to_stop: set[int] = set()
+        # Those of the call that started each job.
+        self._approvals: dict[int, CallApprovals] = {}
+        runner.on_jobs_change = partial(job_list.write_list, runner.jobs, runner.own_folder)
 
     def use(self, action: JobUse) -> Result:
         if not action.number:
-            return Result(self._jobs.listing())
-        job = self._jobs.find(action.number)
+            return Result(job_list.listing(self._jobs))
+        job = job_list.find(self._jobs, action.number)
         output = Result(job.new_output() or "There is no new output.")
         if action.stop and not job.fate:
             self._to_stop.add(job.number)  # Its last changes are judged first, as soon as this call is over.
             return output
         return noting(output, f"Job {job.number} {job.fate or 'is running'}.")
 
-    def land_first(self, job: Job, draft: Draft | None) -> Result:
+    def land_first(self, job: Job, draft: Draft | None, approvals: CallApprovals) -> Result:
         """The changes of the call that started the job."""
+        self._approvals[job.number] = approvals
         try:
             result = self._judge(job, job.own, draft) if job.own and draft else Result("")
         except BaseException:
@@ -55,19 +60,19 @@ class JobChanges:
         news = []
         for job in self._jobs.open():
             has_ended, limit = not job.is_running, job.process.passed_limit()
-            result = Result("")
+            result, approvals = Result(""), self._approvals[job.number]
             # Nothing more lands from a job that passed a limit, as with any command.
             if not limit and job.own and job.own.draft.has_changed():
-                result = recorded(job.approvals, partial(self._land_more, job, job.own))
+                result = recorded(approvals, partial(self._land_more, job, job.own))
             if hosts := job.hosts.newly_refused(job.process.connections.blocked):
                 result = noting(
-                    result, refusal(hosts, "\n".join(["Nothing was sent there.", *job.approvals.remedies(hosts)])).note
+                    result, refusal(hosts, "\n".join(["Nothing was sent there.", *approvals.for_refusal(hosts)])).note
                 )
             fate = self._fate(job, result, limit, has_ended=has_ended, why_all_end=why_all_end)
             note = f"Job {job.number}: {result.note}" if result.note else ""
             if fate:
                 job.close(fate)
-                note = f"{note}\nJob {job.number} {fate}: {job.title}".strip()
+                note = f"{note}\nJob {job.number} {fate}: {job_list.title(job)}".strip()
             news.append(replace(result, note=note))
         self._runner.bring_jobs_up_to_date()
         return news

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from rig.core.journal.patterns import BY_FILE, IN_URL, NAME, PLACEHOLDER, PLACES, RANDOM, SECRET_NAME, SETTING, SHAPES
+from rig.journal.patterns import BY_FILE, IN_URL, NAME, PLACEHOLDER, PLACES, RANDOM, SECRET_NAME, SETTING, SHAPES
 
 HIDDEN = "[hidden-by-rig]"
 # Words that only look random have a lower cap, so that one large file cannot crowd out another's password.

@@ -12,7 +12,8 @@ from rig.core.basics.files import Files, blob_id
 from rig.core.basics.refusal import refusal
 from rig.core.basics.types import Result
 from rig.core.calls.actions import MAX_FILE, FileUse
-from rig.core.calls.draft_commands import DraftRunner
+from rig.core.calls.file_use import FileAccess
+from rig.core.calls.in_draft import DraftRunner
 from rig.core.policy import calls
 from rig.core.workspace import Workspace
 
@@ -20,7 +21,8 @@ _MAX_LINKS = 40
 
 
 class DraftFileAccess:
-    def __init__(self, workspace: Workspace, runner: DraftRunner, approvals: Approvals) -> None:
+    def __init__(self, workspace: Workspace, runner: DraftRunner, approvals: Approvals, access: FileAccess) -> None:
+        self._access = access
         self._repository, self._policy = workspace.repository, workspace.policy
         self._runner, self._approvals = runner, approvals
 
@@ -68,20 +70,18 @@ class DraftFileAccess:
             self._repository.from_workspace(path),
             self._runner.inspector.secrets,
         )
-        other_names = secrets.files(real).get(path)
-        reading = calls.reading(self._policy, path, [given, *(other_names or ())])
         is_read = action.reads and not files.is_folder(path)
-        if is_read and reading and not self._approvals.ask("read", [reading], paths=[shown]).allowed:
-            return refusal(self._approvals.as_seen([reading]), "Nothing was read.")
+        really = self._access.read(real, path, given) if is_read else b""
+        if isinstance(really, Result):
+            return really
         if action.writes and (denial := calls.writing_in_draft(self._policy, path, given)):
             self._approvals.ask("changes", [denial], paths=[shown])
             return refusal(self._approvals.as_seen([denial]), "Nothing was written.")
         action.check(status)
         content = files.read(path, MAX_FILE)
-        if reading and other_names is not None and not action.writes:
+        if is_read and not action.writes and path in secrets.files(real):
             # The yes was to reading the secret itself. An edit works on the stand-in, so that no command sees more.
-            stand_in = secrets.stand_ins(real).get(path)
-            content = real.read(path, MAX_FILE) if stand_in and blob_id(stand_in) == blob_id(content) else content
+            content = really if self._runner.drafts.masks.hidden.get(path) == blob_id(content) else content
         outcome = action.use(content)
         if isinstance(outcome, str):
             return Result(outcome)

@@ -1,26 +1,18 @@
-"""Writes down what gate.py comes to: a change set for the store, and a result for the caller. It decides nothing."""
+"""Writes a verdict and its facts down as a change set. It decides nothing."""
 
 import re
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
-from rig.core.basics.errors import Conflict, GitIsBusy, OpenElsewhere, UnderWay
-from rig.core.basics.refusal import noting, refusal
 from rig.core.basics.state import new_id
-from rig.core.basics.text import some_files, visible
-from rig.core.basics.types import Result, Verdict
-from rig.core.policy import effects, remedies
+from rig.core.basics.types import Verdict
+from rig.core.policy import effects
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
-
-REVIEWED_MEANWHILE = "The change set was landed or dropped with `rig review` in the meantime."
-TOO_LARGE_TO_HOLD = "None of the changes landed, and they are too large to hold for review."
-
 
 if TYPE_CHECKING:
     from rig.core.facts.outside import Start
@@ -35,7 +27,7 @@ class Judged(Struct, frozen=True):
     packs: "dict[str, NewPack]"
 
 
-def judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -> Judged:
+def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -> Judged:
     facts, arrivals = inspected.facts, inspected.arrivals
     others = (c for c in facts.changes if c.matters and c.path not in facts.rebuildable)
     # A job's log need not be ignored.
@@ -96,33 +88,3 @@ def why_barred(workspace: Workspace, change_set: ChangeSet) -> str:
     return change_set.barred or effects.why_barred_today(
         workspace.policy, command, change_set.changes, change_set.recorded
     )
-
-
-def landed(workspace: Workspace, change_set: ChangeSet) -> Result:
-    changed = (change.path for change in change_set.own_work() if change.edits or (change.before and change.after))
-    result = Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=change_set.id)
-    if left := [path for path in change_set.clashes if change_set.rebuildable.get(path) not in change_set.caches]:
-        names = visible(some_files(list(map(workspace.repository.from_workspace, left))))
-        return noting(result, f"Another program is writing {names}, so what this call wrote there did not land.")
-    return result
-
-
-def not_landed(approvals: Approvals, verdicts: Sequence[Verdict], consequence: str) -> Result:
-    return refusal(approvals.as_seen(verdicts), consequence)
-
-
-def held(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, verdicts: Sequence[Verdict]) -> Result:
-    name = workspace.store.catalogue.short_id(change_set.id)
-    fate = f"Held as {name}: none of this call's changes landed, and the change set waits for review."
-    return refusal(approvals.as_seen(verdicts), f"{fate}\n{remedies.for_held(name, verdicts)}", held=change_set.id)
-
-
-def clashed(workspace: Workspace, approvals: Approvals, change_set: ChangeSet, conflict: Conflict) -> Result:
-    """The real files changed between the verdict and the landing."""
-    if isinstance(conflict, GitIsBusy | UnderWay):
-        verdicts = [effects.busy_git(conflict.paths, conflict.why)]
-    else:
-        verdicts = [effects.clash(conflict.paths, is_open=isinstance(conflict, OpenElsewhere))]
-    if workspace.store.catalogue.state_of(change_set.id) == "held":
-        return held(workspace, approvals, change_set, verdicts)
-    return not_landed(approvals, verdicts, "None of this call's changes landed.")

@@ -5,24 +5,18 @@ hides all of the real files but those that are meant to show through, and puts s
 So a source folder exists in the top layer alone, where the kernel lets it be renamed.
 """
 
-import contextlib
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import Protocol
 
 from rig.core.basics.changes import child, is_within, parents
 from rig.core.basics.errors import SecretExposed
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
-from rig.core.sandbox import copyup
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.core.sandbox.named.base import Base, BaseFile, StateOf
-from rig.core.sandbox.named.folder import NamedDraft
 from rig.core.sandbox.view import Mount
 
 # Where the overlays are mounted, in the scratch folder as the keeper sees it.
@@ -31,10 +25,10 @@ _PLACE = "lasting"
 WORK, OVER_REAL, LINKED = "/run/rig-work", "/run/rig-over-real", "/run/rig-linked"
 
 
-def for_reading(repository: Repository, draft: NamedDraft) -> list[Mount]:
+def for_reading(repository: Repository, folder: Path) -> list[Mount]:
     mounts = []
     for number, tree in enumerate(repository.trees):
-        work, objects = (f"{draft.path}/{name}/{number}" for name in ("work", "objects"))
+        work, objects = (f"{folder}/{name}/{number}" for name in ("work", "objects"))
         layers = {WORK: [work, objects], OVER_REAL: [work, str(tree)], LINKED: [objects]}
         mounts += [Mount("overlay", f"{prefix}{tree}", lowers) for prefix, lowers in layers.items()]
     return mounts
@@ -47,14 +41,20 @@ class ViewFiles(Layer):
         super().__init__(repository, Path("/proc/self/fd"), str(descriptor))
 
 
+class Copies(Protocol):
+    """What is known of how the draft began."""
+
+    def unedited(self, paths: Collection[str], files: Files) -> Collection[str]: ...
+    def note_hidden(self, stand_ins: dict[str, str]) -> None: ...
+
+
 class LastingView:
-    def __init__(self, sandbox: Sandbox, repository: Repository, draft: NamedDraft, state_of: StateOf) -> None:
-        setup, folder = draft.setup(), draft.path
-        shown_through = setup.shown_through
+    def __init__(
+        self, sandbox: Sandbox, repository: Repository, folder: Path, shown_through: list[str], copies: Copies
+    ) -> None:
         self._sandbox, self._repository, self._shown = sandbox, repository, set(shown_through)
-        self._draft, self._state_of = draft, state_of
-        # The secrets that the draft's own files have stand-ins for, and the masks that are known to be in effect.
-        self._hidden = set(setup.hidden)
+        self._folder, self._copies = folder, copies
+        # The masks that are known to be in effect.
         self._checked_masks: Masks | None = None
         self._ways = {above for path in shown_through for above in parents(path)}
         self._curtain = Layer(repository, sandbox.scratch)
@@ -77,7 +77,7 @@ class LastingView:
 
     def own_files(self) -> Layer:
         """Only those that were copied or written, without the real ones that show through."""
-        return Layer(self._repository, self._draft.path, "work")
+        return Layer(self._repository, self._folder, "work")
 
     def catch_up(self, real: Files, masks: Masks, stop_jobs: Callable[[str], None], *, forgets: bool) -> None:
         """Hide what has come among the real files, or become secret. Raises SecretExposed if that cannot be done."""
@@ -85,8 +85,8 @@ class LastingView:
         self._draw_curtain(real, masks)
         if forgets or are_new:
             self.forget_lookups()
-        if newly_secret := [path for path in masks.hidden if path not in self._hidden and not self.shows_through(path)]:
-            self._hide_copies(newly_secret, masks)
+        if are_new:
+            self._hide_copies(real, masks)
         # The kernel does not look again at a folder that a job is using, and so misses a stand-in that comes later.
         if are_new and (exposed := self._exposed(real, masks)):
             stop_jobs(exposed[0])
@@ -95,20 +95,19 @@ class LastingView:
                 raise SecretExposed(f"the secret {exposed[0]} cannot be hidden. Start rig again")
         self._checked_masks = masks
 
-    def _hide_copies(self, paths: list[str], masks: Masks) -> None:
-        base, hidden = Base(self._draft, self._state_of), dict[str, BaseFile | None]()
-        with self.files() as files:
+    def _hide_copies(self, real: Files, masks: Masks) -> None:
+        """Whoever made the draft, no copy of a secret stays in it: as it is now, or as it was when it was copied."""
+        with self.files() as files, self.own_files() as work:
+            copied = [path for path in masks.hidden if work.is_file(path)]
+            paths = {*self._copies.unedited(copied, work), *(p for p in copied if work.read(p) == real.read(p))}
+            work.relock()
             for path in paths:
-                file, was, now = base.files.get(path), base.entry(path), files.describe(path)
-                status = masks.layer and masks.layer.status(path)
-                if file and was and now and was.content == now.content and masks.layer and status:
+                if masks.layer and (status := masks.layer.status(path)):
                     folder, name = files.at(path, write=True)
                     os.unlink(name, dir_fd=folder)
                     files.copy(path, masks.layer, status)
-                    hidden[path] = replace(file, stand_in=masks.hidden[path])
-        if hidden:
-            base.advance("", hidden)
-        self._hidden.update(paths)
+        if paths:
+            self._copies.note_hidden({path: masks.hidden[path] for path in paths})
 
     def shows_through(self, path: str) -> bool:
         return not self._shown.isdisjoint((path, *parents(path)))
@@ -147,16 +146,7 @@ class LastingView:
             from_below = [path for path in masks.hidden if not work.status(path) and files.is_file(path)]
             return [path for path in from_below if files.read(path) == real.read(path)]
 
-    def prepare_moves(self, command: str) -> None:
-        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
-        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
-            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
-            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
-            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
-                for folder in copyup.expected(f"git mv {' '.join(paths)}", self._repository, real):
-                    self._free_for_renaming(folder)
-
-    def _free_for_renaming(self, folder: str) -> None:
+    def free_for_renaming(self, folder: str) -> None:
         """A folder in which real files show cannot be renamed. So they are copied, and it is then cut loose from them.
 
         What a command sees is the same after each step, so a kill does no harm.

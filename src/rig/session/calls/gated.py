@@ -1,4 +1,4 @@
-"""The first half of the path: takes a call, applies the early rules, and carries it out on a draft."""
+"""Takes a call, applies the early rules, and carries it out on a draft."""
 
 import contextlib
 import threading
@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rig.core.approvals import Approvals, Deciders
+from rig.core.approvals import Deciders
 from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 from rig.core.basics.state import private_folder
 from rig.core.basics.types import Approver, Call, Result, Verdict
-from rig.core.calls.actions import CallStreams, Command, FileUse, FromMemory, Guest, JobUse, Push, SaveNotes, Tools
-from rig.core.journal import Journal, JournalError
-from rig.core.policy import calls, remedies
+from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
+from rig.core.policy import calls
 from rig.core.policy.rules import Policy
 from rig.core.workspace import Workspace
+from rig.journal import Journal, JournalError
+from rig.session import remedies
+from rig.session.calls.approvals import CallApprovals
+from rig.tools.actions import FromMemory, JobUse, Push, SaveNotes
+from rig.tools.toolbox import Toolbox
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
 if TYPE_CHECKING:
-    from rig.core.calls.guarded import Guarded
-    from rig.core.calls.secret_values import SecretValues
-    from rig.core.sandbox.named.folder import NamedDraft
+    from rig.session.calls.guarded import Guarded
+    from rig.session.calls.secret_values import SecretValues
+    from rig.session.named.folder import NamedDraft
 
 
 class GatedCalls:
@@ -33,7 +37,7 @@ class GatedCalls:
     def __init__(
         self,
         workspace: Workspace,
-        tools: Tools,
+        tools: Toolbox,
         conversation: str,
         approver: Approver | None,
         *,
@@ -104,11 +108,11 @@ class GatedCalls:
         with self._one_at_a_time:
             return self._recorded(approvals, perform)
 
-    def _approvals_for(self, call: Call) -> Approvals:
+    def _approvals_for(self, call: Call) -> CallApprovals:
         workspace, draft = self._workspace, self._draft.name if self._draft else ""
         grants = None if "always" in self._policy.forbid else workspace.store.ledger
         deciders = Deciders(self._approver, grants, self._bypass)
-        return Approvals(call, deciders, self.journal, workspace.repository, self._policy, draft)
+        return CallApprovals(call, deciders, self.journal, workspace, draft)
 
     def _try_to_catch_up(self) -> Exception | None:
         """Take up the policy as it is now. Returns what keeps the gate from judging, if anything does."""
@@ -136,7 +140,7 @@ class GatedCalls:
             self._shut_down()
 
     def _decide_and_perform(
-        self, call: Call, approvals: Approvals, streams: CallStreams, obstacle: Exception | None
+        self, call: Call, approvals: CallApprovals, streams: CallStreams, obstacle: Exception | None
     ) -> Result:
         if obstacle:
             raise obstacle
@@ -160,10 +164,10 @@ class GatedCalls:
             case Command() | FileUse() if self._is_unguarded:
                 from rig.core.calls import direct
 
-                return direct.perform(action, self._workspace.folder, self._policy.limits, streams)
+                return direct.unguarded(action, approvals, self._workspace.folder, streams)
         return self._started().perform(action, approvals, streams)
 
-    def _command(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+    def _command(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
         # An answer of "always" was given for the sandbox. It never takes a push outside.
         # Nor does a push leave a draft: out there it would send the real repository's commits.
         may_go_outside = "outside" not in self._policy.forbid and not self._draft
@@ -176,7 +180,7 @@ class GatedCalls:
     def _classify(self, command: str) -> Verdict:
         return self._policy.classify(Call("run", {"command": command}))
 
-    def _whole(self, command: Command, verdict: Verdict, approvals: Approvals, streams: CallStreams) -> Result:
+    def _whole(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
         is_push = verdict.rule == calls.PUSH and not command.outside
         if is_push:
             verdict = calls.push_inside(self._policy, verdict, in_draft=bool(self._draft))
@@ -196,7 +200,7 @@ class GatedCalls:
             return noting(result, f"The sandbox has no credentials to push with.\n{USER_CAN}push with: {outside}")
         return result
 
-    def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: Approvals) -> Verdict | None:
+    def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: CallApprovals) -> Verdict | None:
         """An install is of no use without its index, so one question covers both."""
         if verdict.rule != calls.INSTALL or verdict.decision != "ask" or self._policy.lock_on_allowing:
             return None
@@ -205,7 +209,7 @@ class GatedCalls:
             return None  # An older rig stored that answer, and its question named no index.
         return indexes if self._policy.is_install(Call("run", {"command": command.text})) else None
 
-    def _with_push(self, push: Push, outside: bool, approvals: Approvals, streams: CallStreams) -> Result:
+    def _with_push(self, push: Push, outside: bool, approvals: CallApprovals, streams: CallStreams) -> Result:
         """All that comes before the push runs in the sandbox and lands first. Then the push is asked about."""
         first = Result("")
         if push.before:
@@ -217,12 +221,12 @@ class GatedCalls:
             verdicts = [calls.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
             if verdict.rule != calls.PUSH:
                 verdicts.append(verdict)
-            if approvals.ask("outside", verdicts, beyond_undo=True).allowed:
-                from rig.core.calls import direct
+            from rig.core.calls import direct
 
-                last = direct.perform(Command(plan.script), self._workspace.folder, self._policy.limits, streams)
-            else:
-                last = refusal(verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran.")
+            pushed = direct.after_a_yes(Command(plan.script), verdicts, approvals, self._workspace.folder, streams)
+            last = pushed or refusal(
+                verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran."
+            )
         else:
             last = self._whole(Command(push.text, outside), verdict, approvals, streams)
         if push.before:
@@ -235,7 +239,7 @@ class GatedCalls:
             landed=last.landed or first.landed,
         )
 
-    def _recorded(self, approvals: Approvals, perform: Callable[[], Result]) -> Result:
+    def _recorded(self, approvals: CallApprovals, perform: Callable[[], Result]) -> Result:
         """Whatever happens is journalled, and any error is a refusal."""
         try:
             result = perform()
@@ -256,7 +260,7 @@ class GatedCalls:
             self._start_afresh()
             approvals.record("interrupted")
             raise
-        if lines := approvals.remedies(result.refused, is_held=bool(result.held)):
+        if lines := approvals.for_refusal(result.refused, is_held=bool(result.held)):
             result = noting(result, "\n".join(lines))
         approvals.record(
             "result",
@@ -280,14 +284,14 @@ class GatedCalls:
 
     def learn_secrets(self) -> "SecretValues":
         """Catch up with the secret files, so that what is stored from now on leaves their values out."""
-        from rig.core.calls.secret_values import SecretValues
+        from rig.session.calls.secret_values import SecretValues
 
         self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
         self._secret_values.catch_up()
         return self._secret_values
 
     def _started(self) -> "Guarded":
-        from rig.core.calls.guarded import Guarded
+        from rig.session.calls.guarded import Guarded
 
         if not self._guarded:
             survey = self.learn_secrets().survey

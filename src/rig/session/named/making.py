@@ -19,9 +19,9 @@ from rig.core.basics.repository import Repository
 from rig.core.basics.state import has_room, is_disk_full, remove_tree
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.core.sandbox.named.base import BaseFile, Texts, base_file, save_first
-from rig.core.sandbox.named.folder import VERSION, NamedDraft, Setup
 from rig.core.sandbox.private_git import Skipping
+from rig.session.named.base import BaseFile, Texts, base_file, save_first
+from rig.session.named.folder import VERSION, NamedDraft, Setup
 
 # An ignored folder or file beyond these shows through, and so does any one file beyond the last.
 _MAX_IGNORED_FILES, _MAX_IGNORED_BYTES, _MAX_FILE_BYTES = 300, 16 << 20, 256 << 20

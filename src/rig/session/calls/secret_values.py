@@ -7,8 +7,8 @@ import stat
 from rig.core.basics.files import Files
 from rig.core.basics.stand_ins import stand_in
 from rig.core.facts.survey import Survey
-from rig.core.journal.secrets import Secrets
 from rig.core.workspace import Workspace
+from rig.journal.secrets import Secrets
 
 _MAX_READ = 100_000
 

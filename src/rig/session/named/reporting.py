@@ -4,7 +4,7 @@ import re
 
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
-from rig.core.sandbox.named.folder import Report
+from rig.session.named.folder import Report
 
 _MAX_REFUSED, _MAX_LENGTH, _MAX_TEXT = 20, 300, 2000
 # A guess from the command's words, which only chooses what the review shows.

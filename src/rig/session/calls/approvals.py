@@ -1,0 +1,23 @@
+"""A call's approvals, with the commands that would spare the user a question or a refusal."""
+
+from collections.abc import Sequence
+
+from rig.core.approvals import Approvals, Deciders
+from rig.core.basics.types import Call, Verdict
+from rig.core.workspace import Workspace
+from rig.journal import Journal
+from rig.session import remedies
+
+
+class CallApprovals(Approvals):
+    def __init__(self, call: Call, deciders: Deciders, journal: Journal, workspace: Workspace, draft: str) -> None:
+        super().__init__(call, deciders, journal, workspace.repository, workspace.policy)
+        self._draft = draft
+        # What the user would have to run after a refusal. It is less than the call once a part of that has run.
+        self.left_to_run = call
+
+    def for_question(self, verdicts: Sequence[Verdict]) -> list[str]:
+        return remedies.for_question(self.policy, self.call, verdicts)
+
+    def for_refusal(self, refused: Sequence[Verdict], *, is_held: bool = False) -> list[str]:
+        return remedies.for_refusal(self.policy, self.left_to_run, refused, self._draft, is_held=is_held)

@@ -1,0 +1,98 @@
+"""Runs a command through the core, and makes up for the ways in which the sandbox differs from a shell."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rig.core.basics.changes import child
+from rig.core.basics.files import Files
+from rig.core.calls.actions import CallStreams, Guest
+from rig.core.calls.commands import CommandRunner, Ran
+from rig.core.calls.hosts import Hosts
+from rig.core.calls.in_draft import DraftRunner
+from rig.core.workspace import Workspace
+from rig.session.calls import retries
+from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
+from rig.session.named.folder import NamedDraft
+from rig.session.named.ignored import untracked_patterns
+
+
+class Running:
+    def __init__(self, workspace: Workspace, runner: CommandRunner) -> None:
+        self._workspace, self._repository, self._runner = workspace, workspace.repository, runner
+        # Whether the last command made a commit or a tag that the user's own git would have signed.
+        self._left_unsigned = False
+
+    def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
+        """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
+        runner, self._left_unsigned = self._runner, False
+        if isinstance(runner, DraftRunner):
+            self._prepare_moves(runner, command)
+            with self._watching_commits(runner):
+                return runner.run_in_draft(command, hosts, streams)
+        attempts = retries.Attempts(command, self._repository)
+        while True:
+            with contextlib.ExitStack() as attempt:
+                ran = runner.run(command, hosts, streams, attempt, attempts.copies)
+                could_repeat = ran.exit.repeatable and not (ran.exit.killed or ran.refused_hosts or ran.job)
+                if not (ran.exit.code and could_repeat and attempts.plan_another(ran.output)):
+                    cleanup.push(attempt.pop_all())
+                    break
+            if streams.sink:
+                streams.sink(2, b"rig: running it again, on copies of the folders\n")
+        if ran.draft and not ran.job and runner.signs():
+            self._left_unsigned = any(makes_commit_or_tag(ran.draft.files, each) for each in self._git_folders())
+        return ran
+
+    def run_guest(
+        self, runner: DraftRunner, draft: NamedDraft, guest: Guest, hosts: Hosts, streams: CallStreams
+    ) -> Ran:
+        with self._workspace.store.lock():
+            setup = draft.setup()
+            if missing := untracked_patterns(self._workspace, set(guest.own_files) - set(setup.own_files)):
+                draft.save_setup(replace(setup, own_files=setup.own_files + sorted(missing)))
+        with self._watching_commits(runner):
+            return runner.run_guest(guest, hosts, streams)
+
+    def differences(self, ran: Ran, conversation: str) -> str:
+        """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""
+        masks = self._runner.drafts.masks
+        return Differences(self._workspace, self._runner.view).note(
+            conversation,
+            ran.output,
+            has_failed=ran.exit.code != 0,
+            left_unsigned=self._left_unsigned,
+            hidden_files=masks.secret_files,
+            hides_tokens=bool(masks.with_tokens),
+        )
+
+    def _git_folders(self) -> list[str]:
+        return self._runner.inspector.secrets.git_tokens.folders
+
+    @contextlib.contextmanager
+    def _watching_commits(self, runner: DraftRunner) -> Iterator[None]:
+        runner.catch_up()
+        earlier = self._objects_in(runner) if runner.signs() else None
+        yield
+        with contextlib.suppress(OSError), runner.lasting.own_files() as work:
+            new = set() if earlier is None else self._objects_in(runner) - earlier
+            self._left_unsigned = any(is_commit_or_tag(work, path) for path in new)
+
+    def _objects_in(self, runner: DraftRunner) -> set[str]:
+        """Those that git has written in the draft. A job may be removing some, and only a note depends on it."""
+        with contextlib.suppress(OSError), runner.lasting.own_files() as work:
+            return {path for folder in self._git_folders() for path in work.walk(child(folder, "objects"))}
+        return set()
+
+    def _prepare_moves(self, runner: DraftRunner, command: str) -> None:
+        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
+        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
+            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
+            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
+            runner.catch_up()
+            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
+                for folder in retries.expected(f"git mv {' '.join(paths)}", self._repository, real):
+                    runner.lasting.free_for_renaming(folder)

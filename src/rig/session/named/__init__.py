@@ -1,0 +1,1 @@
+"""Named drafts: making one, what is noted about it, and working in it."""

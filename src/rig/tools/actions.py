@@ -1,0 +1,44 @@
+"""What a tool's call can ask for. A tool turns its arguments into one of these, and touches nothing itself."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from rig.core.basics.types import Result
+from rig.core.calls.actions import Command, FileUse
+
+
+class SaveNotes(Struct, frozen=True):
+    text: str
+
+
+class JobUse(Struct, frozen=True):
+    """Looking at a background job, or stopping it. Number 0 lists them all."""
+
+    number: int
+    stop: bool
+
+
+class FromMemory(Struct, frozen=True):
+    """The tool can answer from its own memory."""
+
+    result: Callable[[], Result]
+
+
+Action = Command | FileUse | SaveNotes | JobUse | FromMemory
+
+
+class PushPlan(Struct, frozen=True):
+    """The script that makes a push and does nothing else, where it goes, and the hooks that git will run."""
+
+    script: str
+    destinations: tuple[str, ...]
+    hooks: tuple[str, ...]
+
+
+class Push(Struct, frozen=True):
+    """A command that ends in a plain `git push`. Ask for the plan only once `before` has run."""
+
+    before: str
+    text: str
+    plan: Callable[[], PushPlan | None]
