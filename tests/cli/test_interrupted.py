@@ -1,7 +1,9 @@
 """What the next rig does after one that was stopped half-way."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 import subprocess
 
 import pytest
@@ -104,14 +106,15 @@ def test_rig_says_that_it_waits_for_a_suspended_one(workspace, tmp_path, command
 
 @pytest.mark.parametrize("damage", ["overwritten", pytest.param("removed", marks=pytest.mark.more)])
 def test_a_damaged_copy_costs_only_its_own_change_set(workspace, damage):
-    mine = os.urandom(2 << 20)
+    mine = os.urandom(2_000_000)
     (workspace / "large").write_bytes(mine)
     with Gate(workspace) as gate:
         passes(gate, "echo more >> large", "echo x > later")
-    [copy] = [path for path in state_folder().rglob("*") if path.is_file() and path.read_bytes() == mine]
-    copy.unlink()
-    if damage == "overwritten":
-        copy.write_bytes(bytes(len(mine)))
+    with contextlib.closing(sqlite3.connect(state_folder() / "store.sqlite")) as store, store:
+        statement = (
+            "UPDATE blocks SET content = zeroblob(length(content))" if damage == "overwritten" else "DELETE FROM blocks"
+        )
+        assert store.execute(statement).rowcount
     assert "+x\n" in rig_in(workspace, "diff").stdout
     rig_in(workspace, "undo")
     assert not (workspace / "later").exists()

@@ -18,7 +18,7 @@ PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 @pytest.mark.parametrize(
     ("users_start", "steps", "users_end"),
     [
-        ("true", ["git add -A", "echo a >> notes", "git reset -q; git gc -q --prune=now"], "true"),
+        ("true", ["git add -A", "echo a >> notes", "git reset -q"], PRUNE),
         pytest.param("git add notes", ["echo a >> notes"], f"git reset -q; {PRUNE}", marks=pytest.mark.more),
         pytest.param(
             "git stash -qu; git stash apply -q",
@@ -30,7 +30,7 @@ PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
     ],
     ids=["staged by rig", "staged", "stashed", "committed"],
 )
-def test_a_copy_that_git_has_since_dropped_outlasts_a_flood(workspace, users_start, steps, users_end):
+def test_a_copy_that_git_has_since_dropped_outlasts_a_flood(workspace, capsys, users_start, steps, users_end):
     set_limits(state_mb=1)
     repository(workspace, {"README": "hello\n"})
     write(workspace, {"notes": MINE})
@@ -42,7 +42,7 @@ def test_a_copy_that_git_has_since_dropped_outlasts_a_flood(workspace, users_sta
         sh(workspace, f"! git cat-file -e {blob}")
         passes(gate, *FLOOD)
     rig_in(workspace, "undo", "--all", "--keep-edited")
-    assert (workspace / "flood").exists(), "nothing was evicted, so this shows nothing"
+    assert "has dropped" in capsys.readouterr().err, "nothing was evicted, so this shows nothing"
     assert MINE in [path.read_text() for path in (workspace / "notes", *kept("notes"))]
 
 
@@ -73,7 +73,7 @@ def test_an_only_copy_is_evicted_only_after_a_yes(workspace, answer):
     mine = {name: os.urandom(600 << 10) for name in ("first", "second")}
     for name, content in mine.items():
         (workspace / name).write_bytes(content)
-    repository(workspace, {".gitignore": "first\nsecond\n"})
+    repository(workspace, {})  # Then the advice has no question.
     person = Person(answer)
     with Gate(workspace, approver=person) as gate:
         passes(gate, "echo small > first")
@@ -81,28 +81,28 @@ def test_an_only_copy_is_evicted_only_after_a_yes(workspace, answer):
     assert [verdict.rule for question in person.asked for verdict in question.verdicts] == ["undo.no-room"]
     assert rules(result) == ({"undo.no-room"} if answer == "no" else set())
     assert (workspace / "second").read_bytes() == (mine["second"] if answer == "no" else b"small\n")
-    rig_in(workspace, "undo", "--all")
+    assert ("not all" in rig_in(workspace, "undo", "--all").stdout) == (answer == "once")
     lost = [name for name, content in mine.items() if (workspace / name).read_bytes() != content]
     assert len(lost) <= (0 if answer == "no" else 1)
 
 
 @pytest.mark.parametrize(
-    ("command", "path", "holder"),
+    ("command", "path"),
     [
-        ("git stash -q", "src/f1", "stash:src/f1"),
-        ("git stash -qu", "notes", "stash^3:notes"),
-        ("git checkout -qb wip; git commit -qam wip; git checkout -q main", "src/f1", "wip:src/f1"),
+        ("git stash -q", "src/f1"),
+        ("git stash -qu", "notes"),
+        ("git checkout -qb wip; git commit -qam wip; git checkout -q main", "src/f1"),
     ],
     ids=["stash", "stash of an untracked file", "commit"],
 )
-def test_keep_edited_leaves_what_holds_the_earlier_edits(workspace, command, path, holder):
+def test_keep_edited_saves_the_earlier_edits_that_git_held(workspace, command, path):
     earlier = (project(workspace) / path).read_text()
     with Gate(workspace, approver=Person("once")) as gate:
         passes(gate, command)
     write(workspace, {path: "edited again\n"})
     rig_in(workspace, "undo", "--keep-edited")
     assert (workspace / path).read_text() == "edited again\n"
-    assert sh(workspace, f"git show {holder}") == earlier
+    assert earlier in [copy.read_text() for copy in kept(path)]
 
 
 @pytest.mark.parametrize(
@@ -130,11 +130,8 @@ def test_keep_edited_saves_the_text_that_it_cannot_put_back(workspace, start_in,
         pytest.param(
             "true", ["git switch -qc side; git commit -qam work; git tag done"], "true", marks=pytest.mark.more
         ),
-        pytest.param("git add notes", ["git commit -qm work"], "git add notes", marks=pytest.mark.more),
-        ("git add notes", ["git commit -qm work; git tag done"], "git add notes"),
-        ("true", ["git add notes", "git commit -qm work"], "git add notes"),
     ],
-    ids=["commit", "add", "branch", "staged by the user", "staged and tagged", "staged by rig"],
+    ids=["commit", "add", "branch"],
 )
 def test_an_undo_saves_the_text_that_only_git_still_had(workspace, users_start, commands, users_end):
     repository(workspace, {"notes": "first\n"})
@@ -150,6 +147,19 @@ def test_an_undo_saves_the_text_that_only_git_still_had(workspace, users_start, 
     [copy] = kept("notes")
     assert copy.read_text() == MINE
     assert str(copy.parent) in done.stderr
+
+
+def test_text_that_only_an_undone_commit_has_comes_back_with_redo(workspace):
+    repository(workspace, {"notes": "first\n"})
+    write(workspace, {"notes": MINE})
+    blob = sh(workspace, "git add notes; git rev-parse :notes").strip()
+    with Gate(workspace) as gate:
+        passes(gate, "git commit -qm work; git tag done")
+    sh(workspace, "echo edited again > notes; git add notes")
+    rig_in(workspace, "undo")
+    sh(workspace, f"{PRUNE}; ! git cat-file -e {blob}")
+    rig_in(workspace, "redo")
+    assert sh(workspace, "git show done:notes") == MINE
 
 
 @pytest.mark.parametrize(
@@ -169,16 +179,15 @@ def test_undoing_commits_of_text_that_the_file_gets_back_saves_nothing(workspace
     assert (workspace / "notes").read_text() == MINE and not (state_folder() / "kept").exists()
 
 
-def test_an_undo_leaves_staged_text_that_git_has_packed_since(workspace):
+def test_an_undo_saves_staged_text_that_git_has_packed_since(workspace):
     repository(workspace, {"notes": "first\n"})
     write(workspace, {"notes": MINE})
     with Gate(workspace) as gate:
         passes(gate, "git add notes; echo x > made")
     write(workspace, {"notes": "edited again\n"})
     sh(workspace, "git gc -q")
-    rig_in(workspace, "undo", code=1)
-    rig_in(workspace, "undo", "--keep-edited")
-    assert sh(workspace, "git show :notes") == MINE and not (workspace / "made").exists()
+    rig_in(workspace, "undo")
+    assert [copy.read_text() for copy in kept("notes")] == [MINE] and not (workspace / "made").exists()
 
 
 def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
@@ -207,6 +216,7 @@ def test_an_undone_copy_out_of_a_stash_that_has_gone_is_saved(workspace):
     rig_in(workspace, "undo")
     with Gate(workspace) as gate:
         passes(gate, *FLOOD)
+    rig_in(workspace, "exec", "true", days_later=15)
     assert [file.read_text() for file in state_folder().glob("kept/*/notes")] == [MINE]
 
 

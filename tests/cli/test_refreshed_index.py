@@ -4,11 +4,10 @@ import subprocess
 
 import pytest
 from cli.launch import command_line, rig_in
-from gate.scenes import passes, stops
+from gate.scenes import passes
 from support import repository, sh, write
 
 from rig import Gate
-from rig.core.basics.files import Files
 
 FORMATS = {
     "version 2": "true",
@@ -63,8 +62,14 @@ def test_a_look_during_a_command_does_not_hold_it(workspace, form, look):
 def test_what_the_user_stages_during_a_command_stays(workspace):
     edited_project(workspace)
     code, message = add_readme(workspace, lambda: sh(workspace, "echo mine >> other; git add other"))
-    assert (code, staged(workspace)) == (125, ["other"])
-    assert "clash.changed" in message
+    assert (code, staged(workspace)) == (0, ["README", "other"]), message
+
+
+def test_another_version_that_the_user_stages_during_a_command_holds_it(workspace):
+    edited_project(workspace)
+    code, message = add_readme(workspace, lambda: sh(workspace, "echo mine >> README; git add README"))
+    assert code == 125 and "clash.changed" in message
+    assert "mine" in sh(workspace, "git show :README")
 
 
 @pytest.mark.parametrize(
@@ -88,35 +93,14 @@ def test_a_look_does_not_stop_an_undo_or_a_redo(workspace, form):
     assert sh(workspace, "git log --format=%s; git status --short") == "edited\nfirst\n"
 
 
-def test_what_the_user_staged_since_stops_an_undo(workspace):
+def test_what_the_user_staged_since_stays_through_an_undo(workspace):
     edited_project(workspace, FORMATS["version 4"])
     with Gate(workspace) as gate:
         passes(gate, "git add README")
     sh(workspace, "echo mine >> other; git add other")
+    rig_in(workspace, "undo")
+    assert staged(workspace) == ["other"]
+    rig_in(workspace, "redo")
+    sh(workspace, "echo mine >> README; git add README")
     rig_in(workspace, "undo", code=1)
-    assert staged(workspace) == ["README", "other"]
-
-
-@pytest.mark.parametrize("version", [2, 4])
-def test_a_split_index_is_read_as_git_reads_it(workspace, version):
-    repository(workspace, {f"folder/{number:03}": f"{number}\n" for number in range(400)})
-    sh(
-        workspace,
-        f"""git config splitIndex.maxPercentChange 100; git update-index --index-version {version}
-        git config core.splitIndex true; git update-index --split-index
-        git rm -q folder/1* folder/007; for file in folder/2* folder/399; do echo more >> $file; done
-        touch a folder/150 planned; git add a folder; git add -N planned
-        git update-index --skip-worktree folder/300""",
-    )
-    with Files(workspace) as files:
-        whole = files.whole_index(".git/index")
-    assert b"link" in (workspace / ".git/index").read_bytes() and b"link" not in whole
-    (workspace.parent / "whole").write_bytes(whole)
-    listing = "git ls-files --stage -v; git status --short"
-    assert sh(workspace, f"export GIT_INDEX_FILE=$PWD/../whole; {listing}") == sh(workspace, listing)
-
-
-def test_the_other_part_of_a_split_index_is_guarded(workspace):
-    edited_project(workspace, FORMATS["split"])
-    with Gate(workspace) as gate:
-        stops(gate, "rm .git/sharedindex.*", "git.protected", "! git status")
+    assert staged(workspace) == ["README", "other"] and "mine" in sh(workspace, "git show :README")

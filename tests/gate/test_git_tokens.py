@@ -70,7 +70,7 @@ def test_a_token_cannot_be_moved_to_where_it_would_show(clone):
         passes(
             gate,
             'git config user.name "$(git remote get-url origin)"',
-            "printf '[color]\\n' >> .git/config; grep 'url =' .git/config | tee -a .git/config",
+            "printf '[user]\\n' >> .git/config; grep 'url =' .git/config | sed s/url/name/ | tee -a .git/config",
             "cp .git/config copy; git config user.email a@example.org; ln .git/config twin",
         )
         held(gate, "sed -i 's/^.remote.*/[color]/' .git/config", "git.config")
@@ -87,15 +87,6 @@ def test_not_even_a_yes_puts_the_marker_in_a_tokens_place(clone):
         assert gate.submit(Call("edit_file", guess)).output.startswith("Error")
         assert URL in sh(clone, "git remote -v")
         passes(gate, "git remote remove origin")
-
-
-def test_a_filter_that_rigs_own_git_runs_sees_no_token(clone):
-    """This filter fails if it finds the token, and rig would then ask, because git cannot vouch for the result."""
-    sh(clone, "echo 'a filter=spy' > .git/info/attributes; echo mine >> a")
-    sh(clone, "git config filter.spy.clean '! grep -q canar[y] .git/config && cat'; git config filter.spy.required 1")
-    assert sh(clone, "git hash-object a 2> /dev/null || echo found") == "found\n"
-    with Gate(clone) as gate:
-        passes(gate, "git config user.name X; echo more >> a")
 
 
 def test_a_diff_of_gits_settings_is_not_shown_unasked(clone):

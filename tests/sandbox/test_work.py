@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import repository, run, sh, snapshot, write
 
-from rig.core.sandbox import copyup
+from rig.session.calls import retries
 
 PROGRAMS = {
     "loopback": """
@@ -83,7 +83,7 @@ def test_a_command_behaves_the_same(gate, workspace, command):
     "words", ["invalid cross-device link", "Cross-device link", "value too large for defined data type"]
 )
 def test_every_language_words_an_overlays_errors_differently(words):
-    assert copyup.SIGNS.search(words.encode())
+    assert retries.SIGNS.search(words)
 
 
 def test_a_rename_takes_no_secret_along(gate, workspace):

@@ -12,8 +12,8 @@ import pytest
 from support import repository, run, sh
 
 from rig import Gate, RigError
-from rig.core.basics.changes import Change, LedgerUpdate, Origin
-from rig.core.basics.files import Files
+from rig.core.basics.changes import Change
+from rig.core.basics.files import Files, blob_id
 from rig.core.basics.state import new_id
 from rig.core.store import transition
 from rig.core.store.records import ChangeSet
@@ -95,8 +95,7 @@ class Scene:
 
     def land(self, arm=lambda: None):
         with self.opened(self.workspace) as store, Files(self.draft) as draft, Files(self.workspace) as real:
-            learned = LedgerUpdate({"edit": Origin("rig", "x")})
-            change_set = ChangeSet(id=new_id(), time=time.time(), subject="test", changes=self.changes, learned=learned)
+            change_set = ChangeSet(id=new_id(), time=time.time(), subject="test", changes=self.changes)
             arm()
             store.hold(change_set, real, draft, {})
             real.relock()
@@ -122,7 +121,7 @@ class Scene:
         with self.opened(self.workspace) as store:
             sys.setprofile(None)
             landed = bool(store.catalogue.ids("landed"))
-            assert landed == bool(store.ledger.origins(["edit"]))
+            assert not landed or store.ledger.is_rigs("edit", blob_id(b"new\n"))
             assert not store.catalogue.unfinished()
             return landed
 
@@ -238,7 +237,7 @@ def killed_landing(workspace, command, name):
 def test_a_commit_after_the_crash_keeps_its_objects(workspace, opened):
     repository(workspace, {"a": "1"})
     killed_landing(workspace, "echo 2 > a; git commit -qam two; touch z", "z")
-    sh(workspace, "git commit -q --allow-empty -m mine")
+    sh(workspace, "! git commit -q --allow-empty -m mine; rm .git/index.lock; git commit -q --allow-empty -m mine")
     with opened(workspace):
         assert sh(workspace, "git fsck && git log --format=%s").split() == ["mine", "two", "first"]
 

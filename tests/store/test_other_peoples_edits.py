@@ -178,7 +178,9 @@ def test_make_does_not_rebuild(workspace):
 COMMIT = "echo 2 > a; git commit -qam two"
 
 
-@pytest.mark.parametrize("command", [COMMIT, "git gc -q", "git checkout -qb other; git mv a b; git commit -qm two"])
+@pytest.mark.parametrize(
+    "command", [COMMIT, "git tag v1; git gc -q", "git checkout -qb other; git mv a b; git commit -qm two"]
+)
 def test_undo_of_git_work(workspace, undo, command):
     repository(workspace, {"a": "1"})
     look = "git fsck 2>&1 --no-dangling; git status -sb; git log --all --format=%H"

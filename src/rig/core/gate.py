@@ -34,7 +34,7 @@ if TYPE_CHECKING:  # Undo and redo need no sandbox, and start faster without it.
     from rig.core.sandbox.draft import Draft
 
 
-class Outcome(NamedTuple):
+class Decided(NamedTuple):
     fate: Literal["landed", "held", "refused", "reviewed meanwhile", "too large to hold"]
     change_set: ChangeSet
     # Why it did not land.
@@ -60,7 +60,7 @@ def judge_and_land(
     git: "GitProposal | None" = None,
     *,
     is_named: bool = False,
-) -> Outcome | None:
+) -> Decided | None:
     """A named draft keeps its own work, so none of that is held. The answer for one is known beforehand."""
     store = workspace.store
     try:
@@ -73,10 +73,10 @@ def judge_and_land(
             if not change_set.verdicts or is_named:
                 approval = _ask(workspace, approvals, change_set)
                 if not approval.allowed:
-                    return Outcome("refused", change_set, change_set.verdicts)
+                    return Decided("refused", change_set, change_set.verdicts)
                 change_set = replace(change_set, resets_count=approval.is_new_yes)
                 try:
-                    return Outcome("landed", store.land_at_once(change_set, real, draft, judged.packs), [])
+                    return Decided("landed", store.land_at_once(change_set, real, draft, judged.packs), [])
                 except Conflict:
                     if not is_named and not store.catalogue.state_of(change_set.id):
                         with contextlib.suppress(RigError):  # Some of its files may have left the draft by now.
@@ -87,14 +87,14 @@ def judge_and_land(
         approval = _ask(workspace, approvals, change_set)
         with store.lock():
             if store.catalogue.state_of(change_set.id) != "held":
-                return Outcome("reviewed meanwhile", change_set, change_set.verdicts)
+                return Decided("reviewed meanwhile", change_set, change_set.verdicts)
             if approval.allowed:
-                return Outcome("landed", store.land(change_set, resets_count=approval.is_new_yes), [])
+                return Decided("landed", store.land(change_set, resets_count=approval.is_new_yes), [])
             is_held = store.retention.keep_held(change_set.id)
-            return Outcome("held" if is_held else "too large to hold", change_set, change_set.verdicts)
+            return Decided("held" if is_held else "too large to hold", change_set, change_set.verdicts)
     except Conflict as conflict:  # The real files changed between the verdict and the landing.
         is_held = store.catalogue.state_of(change_set.id) == "held"
-        return Outcome("held" if is_held else "refused", change_set, [effects.in_the_way(conflict)])
+        return Decided("held" if is_held else "refused", change_set, [effects.in_the_way(conflict)])
 
 
 def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> Approval:

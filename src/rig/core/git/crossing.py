@@ -130,23 +130,33 @@ class Crossing:
             if together := [each for each in changes if each.place.common == common and each.moves]:
                 yield common, together
 
-    def orphans(self, changes: list[GitChange], leaving: Collection[str]) -> Iterator[tuple[str, Path]]:
+    def _let_go(self, common: str, together: list[GitChange]) -> list[str]:
+        """Revisions for what refs and stashes lead to now, and will not after these changes."""
+        now = self._refs(Place(common, common)).values
+        before, after = tips(now), tips(applied(now, [each for each in together if each.place.folder == common]))
+        for change in (each for each in together if self.exists(each.place.folder)):
+            before |= tips(self._refs(change.place).values)
+            after |= tips({name: move.new for name, move in change.moves.items()})
+        return [*(before - after), *(f"^{tip}" for tip in after)]
+
+    def stranded(self, changes: list[GitChange]) -> Iterator[tuple[str, list[str]]]:
+        """For each repository, the commits that no ref would lead to."""
+        for common, together in self._by_repository(changes):
+            listing = ("rev-list", "--stdin", "--ignore-missing")
+            yield common, self.git(common).lines(*listing, given=self._let_go(common, together))
+
+    def orphans(self, changes: list[GitChange]) -> Iterator[tuple[str, Path]]:
         """For each repository that has any: a pack of the commits and staged content that nothing would lead to."""
         for common, together in self._by_repository(changes):
-            if common in leaving:
-                continue
-            git, now = self.git(common), self._refs(Place(common, common)).values
-            staying = tips(applied(now, [each for each in together if each.place.folder == common]))
-            let_go = tips(now)
+            git, revisions = self.git(common), self._let_go(common, together)
             for change in (each for each in together if self.exists(each.place.folder)):
-                staying |= tips({name: move.new for name, move in change.moves.items()})
-                let_go |= tips(self._refs(change.place).values) | self._only_staged(change)
+                revisions += self._only_staged(change)
                 for name in (name for name, move in change.refs().items() if not move.new and name.startswith("refs/")):
-                    let_go.update(git.lines("rev-list", "-g", "--ignore-missing", name, "--"))  # Its log goes with it.
-            if let_go - staying:
+                    revisions += git.lines("rev-list", "-g", "--ignore-missing", name, "--")  # Its log goes with it.
+            if any(not revision.startswith("^") for revision in revisions):
                 file = git.programs.scratch / f"{os.urandom(4).hex()}.pack"
-                revisions = joined([*(let_go - staying), *(f"^{tip}" for tip in staying)])
-                git.run("pack-objects", "-q", "--stdout", "--revs", "--missing=allow-any", given=revisions, to=file)
+                options = ("-q", "--stdout", "--revs", "--missing=allow-any")
+                git.run("pack-objects", *options, given=joined(revisions), to=file)
                 if file.stat().st_size > _EMPTY_PACK:
                     yield common, file
 

@@ -20,6 +20,8 @@ BLOCK, _BATCH_BYTES = 512 << 10, 8 << 20
 class Rank(IntEnum):
     """Why content is kept. When room is short it goes in this order, and what is needed goes only with a yes."""
 
+    # It alone passes the limit, and a person has agreed that it need not be kept.
+    GIVEN_UP = -1
     SHOWN = 0
     REBUILDABLE = 1
     # One foreground call wrote it, and a later one overwrote it.
@@ -111,18 +113,18 @@ class Blobs:
         """Of these, keep those that are there for as long as this change set lasts."""
         self._use(change_set, self.present(ids), Rank.NEEDED)
 
-    def only_show(self, change_set: str, ids: Iterable[str]) -> None:
-        statement = "UPDATE uses SET rank = 0 WHERE change_set = ? AND blob = ?"
-        self._database.run_for_each(statement, [(change_set, blob) for blob in ids])
+    def lower(self, change_set: str, ids: Iterable[str], rank: Rank) -> None:
+        statement = "UPDATE uses SET rank = ? WHERE change_set = ? AND blob = ?"
+        self._database.run_for_each(statement, [(int(rank), change_set, blob) for blob in ids])
 
     def needed_by(self, change_set: str) -> set[str]:
         return set(self._database.column("SELECT blob FROM uses WHERE change_set = ? AND rank = 3", change_set))
 
-    def release(self, change_set: str, up_to: Rank) -> bool:
-        """End a change set's uses, and forget the content that no other one uses. Returns whether it had any."""
-        where, run = "FROM uses WHERE change_set = ? AND rank <= ?", self._database.run_for_each
-        ids = self._database.run(f"SELECT blob {where}", change_set, int(up_to))
-        self._database.run(f"DELETE {where}", change_set, int(up_to))
+    def release(self, change_set: str, rank: Rank | None = None) -> bool:
+        """End a change set's uses of one rank, or of all. Content that nothing uses goes. Returns whether it had any."""
+        where, run = "FROM uses WHERE change_set = ? AND rank = ifnull(?, rank)", self._database.run_for_each
+        ids = self._database.run(f"SELECT blob {where}", change_set, rank)
+        self._database.run(f"DELETE {where}", change_set, rank)
         run("DELETE FROM blobs WHERE id = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE blob = blobs.id)", ids)
         return bool(ids)
 

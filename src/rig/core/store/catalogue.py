@@ -9,7 +9,7 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.types import Tell
 from rig.core.store import records
-from rig.core.store.blobs import Blobs, Rank
+from rig.core.store.blobs import Blobs
 from rig.core.store.database import Database
 from rig.core.store.records import ChangeSet, State
 
@@ -76,7 +76,7 @@ class Catalogue:
 
     def remove(self, set_id: str) -> None:
         with self._database.transaction():
-            self._blobs.release(set_id, Rank.NEEDED)
+            self._blobs.release(set_id)
             self._database.run("DELETE FROM records WHERE change_set = ?", set_id)
             self._database.run("DELETE FROM change_sets WHERE id = ?", set_id)
 

@@ -1,7 +1,7 @@
 """Git's part of a transition. It starts no sandbox, and imports none, unless there are values to change."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -121,6 +121,15 @@ class GitPart:
         gone = [change.path_of(HEAD) for change in expected if not self._crossing.exists(change.place.folder)]
         return [*gaps(net, changes)] or gone or self._crossing.in_the_way(whole, leaving, self._agreed)
 
+    def stranding(
+        self, changes: list[GitChange], earlier: list[GitChange], brought: Callable[[str], set[str]]
+    ) -> list[str]:
+        """An undo lets go only of commits that a landing brought. The user may have deleted the ref that had others."""
+        if not any(change.refs() for change in changes):
+            return []
+        stranded = self._crossing.stranded(combined([*earlier, *changes]))
+        return [child(common, "refs") for common, commits in stranded if set(commits) - brought(common)]
+
     def made_and_used(self, changes: list[GitChange], is_forward: bool) -> list[str]:
         """After a crash, a new repository is not taken away once it has values that rig did not give it."""
         made = [change.reversed() for change in changes if change.is_new and not is_forward]
@@ -146,10 +155,10 @@ class GitPart:
 
     def orphans(self) -> Iterator[tuple[str, Path]]:
         """Raises EditedOutside if the user's git has pruned something that the changes need."""
-        if self.changes:
-            if lacking := self._crossing.lacking([c for c in self.changes if c.place.common not in self._leaving]):
+        if changes := [change for change in self.changes if change.place.common not in self._leaving]:
+            if lacking := self._crossing.lacking(changes):
                 raise EditedOutside(lacking)
-            yield from self._crossing.orphans(self.changes, self._leaving)
+            yield from self._crossing.orphans(changes)
 
     def only_in_index(self, changes: list[GitChange], changing: Collection[str]) -> list[tuple[str, bytes]]:
         """The staged texts that these changes take away, for files that have other content by now."""

@@ -39,7 +39,7 @@ def replaced_by(
     old, new = old_files(steps), new_files(steps)
     overwritten = [(path, entry.content) for path, entry in old.items() if path in new]
     written = ledger.written(overwritten) if ledger and change_set.is_foreground else {}
-    found = Replaced({rank: {} for rank in Rank if rank != Rank.SHOWN}, {})
+    found = Replaced({rank: {} for rank in Rank if rank > Rank.SHOWN}, {})
     for path, entry in old.items():
         is_superseded = written.get((path, entry.content), USERS).by == "foreground"
         rank = Rank.REBUILDABLE if path in change_set.rebuildable else Rank.SUPERSEDED if is_superseded else Rank.NEEDED

@@ -22,6 +22,13 @@ _NEEDED = "SELECT blob FROM uses WHERE rank = 3"
 _STAYING = f"""SELECT (SELECT total(length(content)) FROM blobs WHERE id IN ({_NEEDED}))
     + (SELECT total(length(content)) FROM blocks WHERE id IN (SELECT block FROM parts WHERE blob IN ({_NEEDED})))
     + (SELECT total(size) FROM change_sets WHERE NOT is_rebuildable)"""
+_OWN_SIZE = f"SELECT total(size) FROM blobs WHERE id IN ({_NEEDED} AND change_set = ?)"
+_DROPPED = {
+    Rank.GIVEN_UP: "what you agreed was too large to keep",
+    Rank.REBUILDABLE: "old versions of files that a tool can rebuild",
+    Rank.SUPERSEDED: "versions that one call wrote and a later one overwrote",
+    Rank.NEEDED: "the oldest change sets, as you allowed",
+}
 
 # Takes paths, each with a version of it, and gives those that are on disk or in the user's commits.
 StillThere = Callable[[Collection[tuple[str, Entry]]], Collection[tuple[str, Entry]]]
@@ -58,32 +65,37 @@ class Retention:
 
     def after_landing(self, landed: ChangeSet) -> None:
         # An eighth stays free, so that there is room to hold what is refused.
-        wanted, dropped = self._limit - self._limit // 8, set()
+        wanted, dropped = self._limit - self._limit // 8, set[Rank]()
         if self._used() <= wanted:
             return
-        oldest_first = "SELECT id FROM change_sets WHERE state IN ('landed', 'undone') AND {} ORDER BY turn"
         with self._database.transaction():
+            others = self._oldest_first("1", landed)
+            for rank in (Rank.GIVEN_UP, Rank.SHOWN, Rank.REBUILDABLE, Rank.SUPERSEDED):
+                for set_id in others:
+                    if self._used() > wanted and self._blobs.release(set_id, rank):
+                        dropped.add(rank)
+            dropped |= self._evict(self._oldest_first("is_rebuildable", landed), wanted, Rank.REBUILDABLE)
             for rank in (Rank.SHOWN, Rank.REBUILDABLE, Rank.SUPERSEDED):
-                for set_id in self._database.column(oldest_first.format("1")):
-                    if self._used() > (self._limit if set_id == landed.id and rank else wanted):
-                        dropped |= {rank} if self._blobs.release(set_id, rank) and rank else set()
-                if rank == Rank.REBUILDABLE:
-                    dropped |= self._evict(oldest_first.format("is_rebuildable AND id != ?"), landed, wanted, rank)
-            if landed.lacks_room:
-                dropped |= self._evict(oldest_first.format("id != ?"), landed, self._limit, Rank.NEEDED)
+                if self._used() > self._limit and self._blobs.release(landed.id, rank):
+                    dropped.add(rank)
+            if landed.lacks_room and self._database.value(_OWN_SIZE, landed.id) > self._limit:
+                # Nothing would make room for it. It goes next, or else every later call would have to ask.
+                self._blobs.lower(landed.id, self._blobs.needed_by(landed.id), Rank.GIVEN_UP)
+            elif landed.lacks_room:
+                dropped |= self._evict(self._oldest_first("1", landed), self._limit, Rank.NEEDED)
         self._database.give_back_space()
-        words = {
-            Rank.REBUILDABLE: "old versions of files that a tool can rebuild",
-            Rank.SUPERSEDED: "versions that one call wrote and a later one overwrote",
-            Rank.NEEDED: "the oldest change sets, as you allowed",
-        }
-        if dropped:
-            what = " and ".join(words[rank] for rank in sorted(dropped))
+        if what := " and ".join(words for rank, words in _DROPPED.items() if rank in dropped):
             self._tell(f"To stay within state_mb = {self._limits.state_mb}, rig has dropped {what}.")
 
-    def _evict(self, which: str, landed: ChangeSet, wanted: int, rank: Rank) -> set[Rank]:
+    def _oldest_first(self, which: str, spared: ChangeSet) -> list[str]:
+        statement = (
+            f"SELECT id FROM change_sets WHERE state IN ('landed', 'undone') AND {which} AND id != ? ORDER BY turn"
+        )
+        return self._database.column(statement, spared.id)
+
+    def _evict(self, ids: list[str], wanted: int, rank: Rank) -> set[Rank]:
         dropped = set()
-        for set_id in self._database.column(which, landed.id):
+        for set_id in ids:
             if self._used() > wanted:
                 self._catalogue.forget(set_id)
                 dropped.add(rank)

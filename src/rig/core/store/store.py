@@ -29,7 +29,7 @@ from rig.core.basics.modes import restore_modes
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import has_room, is_disk_full, state_of
 from rig.core.basics.types import Limits, Tell
-from rig.core.git.values import Pack, combined
+from rig.core.git.values import Pack
 from rig.core.store import lock, transition
 from rig.core.store.blobs import Blobs, Rank
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
@@ -40,6 +40,7 @@ from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
+from rig.core.store.undoing import all_together, as_undone, not_kept, plan_each
 
 if TYPE_CHECKING:
     from rig.core.git.proposal import NewPack
@@ -146,62 +147,41 @@ class Store:
             [landed] = self._begin_and_carry_out("landing", [landed], real, plan.steps, git)
         with contextlib.suppress(OSError, RigError), self.database.transaction():
             new, old = ({entry.content for entry in side(plan.steps).values()} for side in (new_files, old_files))
-            self.blobs.only_show(landed.id, new - old)  # Its new content was needed only until now.
+            self.blobs.lower(landed.id, new - old, Rank.SHOWN)  # Its new content was needed only until now.
         self._make_room(landed)
         return landed
 
     def undo(self, change_sets: list[ChangeSet], announce: Callable[[], None], *, keep_edited: bool) -> list[Plan]:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            planner, plans = Planner(real), list[Plan]()
-            not_kept = self._not_kept(change_sets, [c.reversed() for each in change_sets for c in each.changes])
-            for change_set in change_sets:
-                earlier, back = [c for plan in plans for c in plan.git], [c.reversed() for c in change_set.git]
-                lacking = [change.path for change in change_set.changes if change.path in not_kept]
-                plan = planner.backward(change_set, git.in_the_way(back, earlier) + lacking)
-                plans.append(replace(plan, not_kept=lacking, edited=[p for p in plan.edited if p not in not_kept]))
+            plans = plan_each(change_sets, real, git, self.blobs, self.ledger, is_undo=True)
             pairs = list(zip(change_sets, plans, strict=True))
-            edited = [path for change_set, plan in pairs if change_set.is_noticeable() for path in plan.edited]
-            steps = in_order(net_effect(step for plan in plans for step in plan.steps))
-            if not keep_edited and (
-                lacking := [p for each, plan in pairs for p in plan.not_kept if not each.is_minor(p)]
-            ):
-                raise NotKept(lacking)
-            self._check(real, steps, [] if keep_edited else list(dict.fromkeys(edited)))
+            steps = self._steps_of(real, pairs, may_leave_out=keep_edited)
             announce()
             for change_set, plan in pairs:
                 self._save_what_stays_replaced(change_set, plan, git, steps)
-            self._begin_and_carry_out("undoing", [_as_undone(*pair) for pair in reversed(pairs)], real, steps, git)
+            self._begin_and_carry_out("undoing", [as_undone(*pair) for pair in reversed(pairs)], real, steps, git)
         return plans
 
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:
         """Put back several change sets, oldest first, as one step."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            planner, plans = Planner(real), list[Plan]()
-            not_kept = self._not_kept(change_sets, [change for each in change_sets for change in each.changes])
-            for change_set in change_sets:
-                in_the_way = git.in_the_way(change_set.git, [change for plan in plans for change in plan.git])
-                lacking = [change.path for change in change_set.changes if change.path in not_kept]
-                plans.append(replace(planner.forward(change_set, in_the_way + lacking), not_kept=lacking))
-            steps = in_order(net_effect(step for plan in plans for step in plan.steps))
-            edited = list(dict.fromkeys(path for plan in plans for path in plan.edited))
-            if lacking := [path for path in edited if path in not_kept]:
-                raise NotKept(lacking)
-            self._check(real, steps, edited)
+            plans = plan_each(change_sets, real, git, self.blobs, self.ledger, is_undo=False)
+            pairs = list(zip(change_sets, plans, strict=True))
+            steps = self._steps_of(real, pairs, may_leave_out=False)
             announce()
-            pairs = zip(change_sets, plans, strict=True)
             redone = [replace(each, changes=plan.steps, resets_count=False) for each, plan in pairs]
             self._begin_and_carry_out("redoing", redone, real, steps, git)
         return plans
 
-    def _not_kept(self, change_sets: list[ChangeSet], wanted: list[Change]) -> set[str]:
-        """The paths whose last version among these has been dropped. A rebuildable folder comes back whole or not."""
-        net, roots = net_effect(wanted), {path: root for each in change_sets for path, root in each.rebuildable.items()}
-        with Files(self._repository.top) as real:
-            dropped = self.blobs.lacking(new_files(net))
-            dropped = {c.path for c in net if c.path in dropped and c.after and c.after != real.describe(c.path)}
-        partial = {roots[path] for path in dropped if path in roots}
-        return dropped | {path for path, root in roots.items() if root in partial}
+    def _steps_of(self, real: Files, pairs: list[tuple[ChangeSet, Plan]], *, may_leave_out: bool) -> list[Change]:
+        lacking = [path for each, plan in pairs for path in plan.not_kept if not each.is_minor(path)]
+        if lacking and not may_leave_out:
+            raise NotKept(lacking)
+        edited = [path for each, plan in pairs if each.is_noticeable() for path in plan.edited]
+        steps = in_order(net_effect(step for _, plan in pairs for step in plan.steps))
+        self._check(real, steps, [] if may_leave_out else list(dict.fromkeys(edited)))
+        return steps
 
     def _save_what_stays_replaced(self, change_set: ChangeSet, plan: Plan, git: GitPart, steps: list[Change]) -> None:
         """What an undo leaves out is in no record afterwards, and what it takes out of the index is in no file."""
@@ -215,14 +195,14 @@ class Store:
     def recover(self) -> None:
         if not (work := self.catalogue.unfinished()):
             return
-        whole = _combined(work.change_sets)
+        whole = all_together(work.change_sets)
         try:
             with Files(self._repository.top) as real, self.git.part(real, work.change_sets) as git:
                 transition.remove_temporaries(real, whole.changes, whole.id)
                 git.clear_away(whole.git, work.began)
                 planner, is_forward = Planner(real), work.state == "redoing"
                 wanted = whole.changes if is_forward else [change.reversed() for change in whole.changes]
-                lacking = [path for path in self._not_kept([whole], wanted) if path in whole.rebuildable]
+                lacking = [path for path in not_kept([whole], wanted, real, self.blobs) if path in whole.rebuildable]
                 values = whole.git if is_forward else [change.reversed() for change in whole.git]
                 plan = planner.forward if is_forward else planner.backward
                 steps = plan(whole, lacking + git.made_and_used(whole.git, is_forward), interrupted=True).steps
@@ -270,7 +250,7 @@ class Store:
         state: State,
     ) -> list[ChangeSet]:
         """Returns the change sets with the packs of what they take out of git's reach."""
-        whole = _combined(change_sets)
+        whole = all_together(change_sets)
         replaced = replaced_by(steps, whole, self.ledger if state == "landing" else None, real, source.content)
         if not self.retention.could_keep(real, replaced, Rank.REBUILDABLE):
             replaced.by_rank[Rank.REBUILDABLE].clear()
@@ -430,30 +410,3 @@ def _shown(change_set: ChangeSet, files: dict[str, Entry]) -> dict[str, Entry]:
     if len(change_set.rebuildable) <= transition.MANY:
         return small
     return {path: entry for path, entry in small.items() if path not in change_set.rebuildable}
-
-
-def _combined(change_sets: list[ChangeSet]) -> ChangeSet:
-    """What several add up to, oldest first, under the newest one's id."""
-    if len(change_sets) == 1:
-        return change_sets[0]
-    return replace(
-        change_sets[-1],
-        changes=net_effect(change for each in change_sets for change in each.changes),
-        git=combined(change for each in change_sets for change in each.git),
-        git_folders=[*{folder for each in change_sets for folder in each.git_folders}],
-        packs=[*dict.fromkeys(pack for each in change_sets for pack in each.packs)],
-        rebuildable={path: root for each in change_sets for path, root in each.rebuildable.items()},
-    )
-
-
-def _as_undone(change_set: ChangeSet, plan: Plan) -> ChangeSet:
-    """It becomes exactly what a redo has to put back."""
-    left_out = set(plan.edited)
-    still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
-    return replace(
-        change_set,
-        changes=in_order(step.reversed() for step in plan.steps),
-        git=change_set.git if plan.git else [],
-        removals=max(0, change_set.removals - still_removed),
-        clashes=[],
-    )

@@ -16,7 +16,7 @@ from rig.core.basics.repository import Repository
 # As glibc, musl, Go, node and git word them.
 _CANNOT_LINK = re.compile(r"[Cc]ross-device link|hardlink different from")
 _CANNOT_OWN = re.compile(r"alue too large for (defined )?data type|EOVERFLOW|ermission denied|EACCES|not permitted")
-_SIGNS = re.compile(f"{_CANNOT_LINK.pattern}|{_CANNOT_OWN.pattern}")
+SIGNS = re.compile(f"{_CANNOT_LINK.pattern}|{_CANNOT_OWN.pattern}")
 MAX_FILES, MAX_BYTES = 50_000, 1 << 30
 
 
@@ -34,7 +34,7 @@ class Attempts:
 
     def plan_another(self, output: str) -> bool:
         """After a failure: whether more copies may help."""
-        signs = itertools.islice(_SIGNS.finditer(output), 10)
+        signs = itertools.islice(SIGNS.finditer(output), 10)
         if not (complaints := " ".join(output[max(0, each.start() - 400) : each.end() + 400] for each in signs)):
             return False
         with Files(self._repository.top) as real:

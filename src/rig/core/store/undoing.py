@@ -1,0 +1,69 @@
+"""Plans an undo or a redo of several change sets as one step, with what has to be left out of it."""
+
+from msgspec.structs import replace
+
+from rig.core.basics.changes import Change, in_order, net_effect
+from rig.core.basics.files import Files
+from rig.core.git.values import combined
+from rig.core.store.blobs import Blobs
+from rig.core.store.git_part import GitPart
+from rig.core.store.keeping import new_files
+from rig.core.store.ledger import Ledger
+from rig.core.store.plan import Plan, Planner
+from rig.core.store.records import ChangeSet
+
+
+def plan_each(
+    change_sets: list[ChangeSet], real: Files, git: GitPart, blobs: Blobs, ledger: Ledger, *, is_undo: bool
+) -> list[Plan]:
+    """In the order in which they are taken back or put back."""
+    planner, plans = Planner(real), list[Plan]()
+    wanted = [change.reversed() if is_undo else change for each in change_sets for change in each.changes]
+    dropped = not_kept(change_sets, wanted, real, blobs)
+    for change_set in change_sets:
+        earlier = [change for plan in plans for change in plan.git]
+        lacking = [change.path for change in change_set.changes if change.path in dropped]
+        if is_undo:
+            back = [change.reversed() for change in change_set.git]
+            in_the_way = git.in_the_way(back, earlier) or git.stranding(back, earlier, ledger.rigs_commits)
+            plan = planner.backward(change_set, in_the_way + lacking)
+        else:
+            plan = planner.forward(change_set, git.in_the_way(change_set.git, earlier) + lacking)
+        plans.append(replace(plan, not_kept=lacking, edited=[path for path in plan.edited if path not in dropped]))
+    return plans
+
+
+def not_kept(change_sets: list[ChangeSet], wanted: list[Change], real: Files, blobs: Blobs) -> set[str]:
+    """The paths whose last wanted version has been dropped. A rebuildable folder comes back whole or not at all."""
+    files = new_files(net_effect(wanted))
+    dropped = {path for path in blobs.lacking(files) if files[path] != real.describe(path)}
+    roots = {path: root for each in change_sets for path, root in each.rebuildable.items()}
+    partial = {roots[path] for path in dropped if path in roots}
+    return dropped | {path for path, root in roots.items() if root in partial}
+
+
+def all_together(change_sets: list[ChangeSet]) -> ChangeSet:
+    """What several add up to, oldest first, under the newest one's id."""
+    if len(change_sets) == 1:
+        return change_sets[0]
+    return replace(
+        change_sets[-1],
+        changes=net_effect(change for each in change_sets for change in each.changes),
+        git=combined(change for each in change_sets for change in each.git),
+        git_folders=[*{folder for each in change_sets for folder in each.git_folders}],
+        packs=[*dict.fromkeys(pack for each in change_sets for pack in each.packs)],
+        rebuildable={path: root for each in change_sets for path, root in each.rebuildable.items()},
+    )
+
+
+def as_undone(change_set: ChangeSet, plan: Plan) -> ChangeSet:
+    """It becomes exactly what a redo has to put back."""
+    left_out = set(plan.edited)
+    still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
+    return replace(
+        change_set,
+        changes=in_order(step.reversed() for step in plan.steps),
+        git=change_set.git if plan.git else [],
+        removals=max(0, change_set.removals - still_removed),
+        clashes=[],
+    )
