@@ -27,9 +27,10 @@ class Change(Struct, frozen=True, array_like=True, gc=False):
     def edits(self) -> bool:
         """Whether a file, link or pipe comes, goes or gets other bytes."""
         before, after = self.before, self.after
-        if before and after and before.kind == after.kind:
-            return before.content != after.content
-        return is_leaf(before) or is_leaf(after)
+        if before is None or after is None:
+            entry = before or after
+            return entry is not None and entry.kind != "folder"
+        return before.kind != after.kind or before.content != after.content
 
     @property
     def matters(self) -> bool:

@@ -24,7 +24,7 @@ _ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500
 _LIST, _WRITE = 0o500, _ENTER | 0o200
 # A process has few descriptors, so only some folders on a deeper way stay open. They keep the way back up short.
 _MAX_OPEN, _KEPT_DEPTHS = 16, range(32, 2048, 32)
-_BLOCK = 1 << 18
+_BLOCK, _MAX_REMEMBERED = 1 << 18, 16 << 20
 
 
 def blob_id(data: bytes) -> str:
@@ -70,6 +70,8 @@ class Files:
     def __init__(self, top: Path, anchor: Path = Path("/")) -> None:
         self.top, self._anchor = top, os.open(anchor, _FOLDER & ~os.O_NOFOLLOW)
         self.stamps: dict[str, Stamp] = {}
+        # Small content that `describe` has read, by blob id, so that keeping it need not read it again.
+        self.contents, self._room = dict[str, bytes](), _MAX_REMEMBERED
         self._is_root = os.geteuid() == 0
         # Open folders on the way to the one that was used last, which is at the end.
         self._way: list[_OpenFolder] = []
@@ -243,6 +245,12 @@ class Files:
             digest.update(block)
         return digest.hexdigest()
 
+    def _remember(self, path: str, size: int) -> str:
+        blob = blob_id(content := self.read_small(path, size))
+        if self._room > 0:
+            self.contents[blob], self._room = content, self._room - size
+        return blob
+
     def describe(self, path: str) -> Entry | None:
         status = self.status(path)
         if not status:
@@ -254,9 +262,7 @@ class Files:
         mode = stat.S_IMODE(status.st_mode)
         if stat.S_ISREG(status.st_mode):
             size = status.st_size
-            content = (
-                blob_id(self.read_small(path, size)) if size < _BLOCK else blob_id_of_start(self.blocks(path), size)
-            )
+            content = self._remember(path, size) if size < _BLOCK else blob_id_of_start(self.blocks(path), size)
             return Entry("file", mode, content, size, status.st_mtime_ns)
         if stat.S_ISDIR(status.st_mode):
             return Entry("folder", stat.S_IMODE(self._unlocked.get(self._locate(path), mode)))

@@ -35,6 +35,8 @@ RunScript = Callable[[str, Sequence[str]], list[str]]
 def database_of(sides: Sides, path: str) -> str | None:
     """The database that a file is, or is a side file of."""
     main = main_file(path)
+    if main == path and (change := sides.changes.get(path)) and change.before and change.before.size % 512:
+        return None  # A database is made of whole pages.
     return main if sides.read(main, 16, after=False) == b"SQLite format 3\0" else None
 
 

@@ -115,7 +115,8 @@ class GitDirectories:
         return {place.work_tree for place in map(self.place_of, inner) if place and place.common == self._common}
 
     def work_tree_of(self, path: str) -> str:
-        return next((folder for folder in parents(path) if folder in self.work_trees), ".")
+        folders = parents(path) if len(self.work_trees) > 1 else ()
+        return next((folder for folder in folders if folder in self.work_trees), ".")
 
 
 def has_shape(sides: Sides, folder: str, *, after: bool) -> bool:

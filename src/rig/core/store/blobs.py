@@ -51,9 +51,12 @@ class Blobs:
             try:
                 if entry.size > BLOCK:
                     is_intact = self._keep_blocks(files, path, entry, staying.get(path, 0))
-                elif is_intact := blob_id(content := files.read_small(path, entry.size)) == entry.content:
-                    rows.append((entry.content, entry.size, content))
-                    size += entry.size
+                else:
+                    known = files.contents.get(entry.content)
+                    content = files.read_small(path, entry.size) if known is None else known
+                    if is_intact := known is not None or blob_id(content) == entry.content:
+                        rows.append((entry.content, entry.size, content))
+                        size += entry.size
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 is_intact = False
             if is_intact:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rig.core.basics.changes import Change, Entry, child, parents
+from rig.core.basics.changes import Change, Entry, child, parent, parents
 from rig.core.basics.errors import EditedOutside, GitError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, git_folders
@@ -43,7 +43,7 @@ class GitReaders:
     def places_of(self, paths: Collection[str], real: Files) -> list[Place]:
         """Those of the work trees that these paths lie in."""
         repository, found = self.repository, []
-        for folder in sorted({".", *(above for path in paths for above in parents(path))}):
+        for folder in sorted({".", *(above for each in set(map(parent, paths)) for above in (each, *parents(each)))}):
             if not folder.startswith("..") and real.status(child(folder, ".git")):
                 folders = git_folders(repository.absolute(folder))
                 if any(map(folders.common.is_relative_to, repository.trees)) and (folders.own / "HEAD").is_file():
