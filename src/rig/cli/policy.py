@@ -119,6 +119,8 @@ def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
         yield title, [("built-in", _listed(more)), *listed]
     evidence = [f"{each.id}: {_described(each)}" for each in policy.evidence]
     yield "Rebuildable folders, if your git ignores them", [("built-in", evidence)]
+    output = [*policy.plain_output.names, "programs, archives and XML test reports, by their first bytes"]
+    yield "Rebuildable files, if your git ignores them", [("built-in", output)]
     yield "Variables passed on", [(name, _listed(each.env.allow)) for name, each in layers]
     yield (
         "Variables held back",
@@ -132,6 +134,8 @@ def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
 def _described(evidence: Evidence) -> str:
     if evidence.mark:
         return f"a folder that holds {evidence.mark}"
+    if not evidence.manifests:
+        return ", ".join(evidence.folders)
     return f"{', '.join(evidence.folders)} beside {' or '.join(evidence.manifests)}"
 
 

@@ -175,6 +175,7 @@ class Inspector:
         return GitProposal(changes, git.packs, set(git.doubts))
 
     def _arrivals(self, known: Known, git: GitProposal) -> Iterator[Arrival]:
+        git.doubts.update(change.place.common for change in git.changes if not change.is_well_formed())
         for common in sorted({*git.packs, *(change.place.common for change in git.changes)} - git.doubts):
             changes = [change for change in git.changes if change.place.common == common]
             try:
@@ -183,11 +184,13 @@ class Inspector:
                 git.doubts.add(common)
 
     def _settings(self, sides: Sides, reader: Reader, path: str, after: bool) -> set[tuple[str, str]]:
-        if not sides.read(path, 1, after=after):
-            return set()
-        file = f"{'' if after else NOW}{self._repository.absolute(path)}"
-        listed = Git(reader, "/nowhere").fields("config", "--file", file, "--no-includes", "-lz")
-        return {(setting.partition("\n")[0], setting.partition("\n")[2]) for setting in listed}
+        text = sides.read(path, after=after)
+        listed = (
+            Git(reader, "/nowhere").run("config", "--file", "-", "--no-includes", "-lz", given=text) if text else b""
+        )
+        return {
+            (setting.partition("\n")[0], setting.partition("\n")[2]) for setting in os.fsdecode(listed).split("\0")[:-1]
+        }
 
     def _run_script(self, draft: Draft, script: str, paths: Sequence[str]) -> list[str]:
         """It has a sandbox to itself, where a hostile file can forge no other answer."""

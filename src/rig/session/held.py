@@ -176,9 +176,8 @@ class Review:
         """Whether its diff can go into a log. A secret under another name has needed a yes."""
         if any((change_set.git_name(change.path) or "").startswith("config") for change in change_set.changes):
             return False  # The lines around a changed setting may hold a token.
-        return not change_set.verdicts and not any(
-            self.workspace.policy.is_secret(c.path) for c in change_set.own_work()
-        )
+        paths = (*(change.path for change in change_set.own_work()), *change_set.recorded)
+        return not change_set.verdicts and not any(map(self.workspace.policy.is_secret, paths))
 
 
 def _without_unrelated_logs(newest_first: list[ChangeSet]) -> list[ChangeSet]:

@@ -36,7 +36,7 @@ class GitTokens:
         for folder in self.folders:
             paths = [path for path in real.children(folder) if _MAY_HOLD_A_TOKEN.fullmatch(name_of(path))]
             changed = [path for path in paths if self._read_if_changed(real, path)]
-            logs = [child(folder, "logs/HEAD")]
+            logs = [child(folder, "logs/HEAD"), child(folder, "logs/refs/stash")]
             # There may be thousands of reflogs. A URL gets into one by a fetch, which also writes FETCH_HEAD.
             if changed and real.is_folder(child(folder, "logs/refs")):
                 logs += real.walk(child(folder, "logs/refs"))

@@ -26,6 +26,8 @@ HOLDS_VALUES = re.compile(
 # What git jots down as it goes, and writes anew all the time. A later change to one stops nothing.
 JOTTINGS = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "TAG_EDITMSG", "MERGE_RR")
 
+_REF, _TARGET = re.compile(r"refs/.+|[A-Z_]+"), re.compile(r"[0-9a-f]*|ref: refs/.+")
+
 Values = dict[str, str]
 
 
@@ -67,6 +69,11 @@ class GitChange(Struct, frozen=True):
 
     def index(self) -> dict[str, Move]:
         return {name[1:]: move for name, move in self.changed().items() if name.startswith(":")}
+
+    def is_well_formed(self) -> bool:
+        """Git would write a ref of any name as a file, such as `hooks/x`, and so would it a symbolic ref's target."""
+        refs = {name: move.new for name, move in self.moves.items() if is_ref(name)}
+        return all(_REF.fullmatch(name) and _TARGET.fullmatch(value) for name, value in refs.items())
 
     def path_of(self, name: str) -> str:
         """How a value is named to a person."""

@@ -59,8 +59,9 @@ class Draft:
     def reader(self, readers: Readers) -> contextlib.closing[Reader]:
         def mounts(sandbox: Sandbox) -> list[Mount]:
             self.files.relock()
-            after = sandbox.overlays([self.files.path, *self.private.layers, *self.masks.layers], None)
-            return [*after, *sandbox.overlays([], None, at=NOW), *sandbox.overlays(self.private.layers, None, at=START)]
+            now = self.masks.layers
+            layers = {"": [self.files.path, *self.private.layers, *now], NOW: now, START: [*self.private.layers, *now]}
+            return [mount for prefix, each in layers.items() for mount in sandbox.overlays(each, None, at=prefix)]
 
         return contextlib.closing(Reader(readers, mounts))
 
@@ -111,7 +112,7 @@ class Draft:
         return changes
 
     def _entry(self, path: str, before: Entry | None, real: Files) -> Entry | None:
-        if path in self.masks.hidden and self.files.is_file(path):
+        if path in self.masks.hidden and "/logs/" not in path.partition(".git")[2] and self.files.is_file(path):
             self._put_secrets_back(path, real)
         entry = self.files.describe(path)
         if not entry:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from rig.core.basics.changes import Change, Entry, child, parent, parents
 from rig.core.basics.errors import EditedOutside, GitError, UnderWay
-from rig.core.basics.files import Files
+from rig.core.basics.files import Files, blob_id_of_start
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.basics.types import Limits
 from rig.core.git import locks
 from rig.core.git.folders import begun_since
 from rig.core.git.program import Git
 from rig.core.git.values import COMMIT, HEAD, SUBMODULE, GitChange, Move, Pack, Place, combined, gaps, staged
-from rig.core.store.blobs import Blobs
+from rig.core.store.blobs import BLOCK, Blobs
 from rig.core.store.records import ChangeSet
 
 if TYPE_CHECKING:
@@ -61,13 +61,19 @@ class GitReaders:
         return found
 
     def still_there(self, versions: Collection[tuple[str, Entry]]) -> set[tuple[str, Entry]]:
-        """Those that are on disk, or in a commit of the work tree's repository."""
+        """Those that are on disk or in a commit. A large file that has only grown still has its old version."""
         if not versions:
             return set()
         from rig.core.git.history import versions_in, versions_of
 
         with Files(self.repository.top) as real:
-            found = {(p, entry) for p, entry in versions if (now := real.describe(p)) and now.content == entry.content}
+            sizes = {
+                path: status.st_size for path, _ in versions if (status := real.status(path)) and real.is_file(path)
+            }
+            files = (
+                (p, entry) for p, entry in versions if p in sizes and (entry.size > BLOCK or entry.size == sizes[p])
+            )
+            found = {(p, entry) for p, entry in files if blob_id_of_start(real.blocks(p), entry.size) == entry.content}
         rest = {(path, entry) for path, entry in versions if not path.startswith("../")} - found
         if rest and (self.repository.git_folder / "HEAD").exists():
             with contextlib.suppress(GitError), contextlib.closing(self.readers.on_real_files()) as reader:

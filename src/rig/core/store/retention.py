@@ -139,7 +139,7 @@ class Retention:
 
     def _save_all(self, change_set: ChangeSet, versions: list[tuple[str, Entry]]) -> bool:
         texts: list[tuple[str, Iterable[bytes]]] = [
-            (path, self._blobs.blocks(entry.content)) for path, entry in versions
+            (path, self._blobs.blocks(entry.content)) for path, entry in versions if self._blobs.is_intact(entry)
         ]
         if packs := [pack for pack in change_set.packs if pack.are_orphans]:
             texts += [(f"git-{pack.blob[:8]}.pack", self._blobs.blocks(pack.blob)) for pack in packs]
