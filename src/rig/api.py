@@ -18,7 +18,6 @@ from rig.core.policy.rules import Policy
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
 from rig.session.calls.gated import GatedCalls
-from rig.session.diff import Diff
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
@@ -56,7 +55,9 @@ def _advise(proposed: "Proposed") -> "Advice":
 
 
 def _show(workspace: Workspace, change_set: ChangeSet) -> str:
-    return Diff(workspace.repository, workspace.store.blobs, [change_set]).unified()
+    from rig.session.diff import Diff  # Late, because only a person's question needs it.
+
+    return Diff(workspace, [change_set]).unified()
 
 
 class Gate:

@@ -122,7 +122,7 @@ def test_a_merge_commit_that_takes_back_a_change_is_shown(workspace):
     ids=["amend", "merge"],
 )
 def test_what_a_rewrite_or_a_merge_leaves_out_is_shown(workspace, command):
-    with Gate(project(workspace)) as gate:
+    with Gate(project(workspace), approver=lambda _: "once") as gate:
         passes(gate, command)
     assert "\n-x\n" in rig_in(workspace, "diff").stdout
 

@@ -160,7 +160,8 @@ class DraftReview:
                 under_way = error
             if is_shown:
                 self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
-            whole, part = (Diff(workspace.repository, content, [change_set], each) for each in ((), paths))
+            packs = {common: pack.file for common, pack in judged.packs.items()} if judged else {}
+            whole, part = (Diff(workspace, [change_set], each, content=content, packs=packs) for each in ((), paths))
             yield Preview(change_set, whole.paths(), part, merged.clashing, merged.said, under_way)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,8 +16,10 @@ from rig.core.store.plan import Planner
 from rig.core.store.records import ChangeSet, State
 from rig.core.workspace import Workspace
 from rig.journal import Journal
-from rig.session.diff import Diff
 from rig.session.named.base import note_undo_in_drafts
+
+if TYPE_CHECKING:
+    from rig.session.diff import Diff
 
 
 class Undone(Struct, frozen=True):
@@ -60,8 +63,10 @@ class Review:
                     found[state] = change_set
         return found
 
-    def diff(self, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()) -> Diff:
-        return Diff(self.workspace.repository, self._store.blobs, change_sets, paths)
+    def diff(self, change_sets: Sequence[ChangeSet], paths: Sequence[str] = ()) -> "Diff":
+        from rig.session.diff import Diff  # Late, because most commands show none.
+
+        return Diff(self.workspace, change_sets, paths)
 
     def next_to_undo(self, *, everything: bool = False) -> list[ChangeSet]:
         """Newest first. A mere `git status` must not use up an undo, so what nobody would notice goes with the next."""
