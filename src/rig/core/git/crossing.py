@@ -98,7 +98,8 @@ class Crossing:
         for change in (each for each in changes if each.moves and self.exists(each.place.folder)):
             place, index = change.place, change.index()
             refs = self._refs(place)
-            now = refs.values | self._index(place.folder) if index or place.folder in leaving else refs.values
+            needs_index = place.folder in leaving or any(name.startswith(":") for name in change.moves)
+            now = refs.values | self._index(place.folder) if needs_index else refs.values
             names = [name for name, move in change.moves.items() if moved(name, now.get(name, ""), move) is None]
             if place.folder in leaving:
                 names += [name for name in now if name not in change.moves and name not in JOTTINGS]
