@@ -8,7 +8,6 @@ import sys
 import time
 
 import pytest
-from store.in_process import rig
 from support import rules, run, sh, write
 
 from rig import Gate, RigError
@@ -125,16 +124,3 @@ def test_damage_gives_a_clear_error(workspace, undo, damage):
     with pytest.raises(RigError, match=r"damaged|newer rig|no longer has"):
         undo(workspace)
     assert (workspace / "a").read_text() == "new\n" and (workspace / "b").exists()
-
-
-def test_a_store_of_version_2_opens_whole(workspace):
-    write(workspace, {"notes": "the user's own notes\n"})
-    with Gate(workspace) as gate:
-        run(gate, "echo x > made; echo more >> notes")
-    with contextlib.closing(sqlite3.connect(gate.state / "store.sqlite")) as database:
-        database.executescript("ALTER TABLE origins DROP COLUMN started_from; PRAGMA user_version = 2")
-    with Gate(workspace) as gate:
-        assert rules(run(gate, "rm notes")) == {"remove.unrestorable"}
-        assert run(gate, "rm made").landed
-    rig(workspace, "undo", "--all")
-    assert (workspace / "notes").read_text() == "the user's own notes\n"

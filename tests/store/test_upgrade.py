@@ -1,14 +1,9 @@
-"""State that the released version wrote opens whole.
-
-No state is made up here. The released source is taken from git's history, and runs in a process of its own.
-"""
+"""State that the first release wrote, which is version 1, opens whole."""
 
 import json
 import os
 import re
 import shlex
-import signal
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -18,18 +13,12 @@ import pytest
 from fake_model import FakeModel, call
 from gate.scenes import stops_last
 from store.in_process import attempt, rig
+from store.releases import Released, shell
 from support import repository, rules, run, sh, snapshot, wait_for, write
 
 from rig import Call, Gate
 
 RELEASE = "1a9e097"
-# Sends calls through one released gate, and prints their results.
-SUBMIT = """
-import json, sys, msgspec, rig
-answer, calls = sys.argv[1], json.loads(sys.argv[2])
-with rig.Gate(".", approver=lambda question: answer) as gate:
-    print(msgspec.json.encode([gate.submit(rig.Call(tool, args)) for tool, args in calls]).decode())
-"""
 # Runs the released command, and kills it when it has put two files in place.
 KILL_HALF_WAY = """
 import os, signal, rig.cli, rig.workspace.apply as apply
@@ -42,38 +31,6 @@ apply._place = place_then_die
 rig.cli.main()
 """
 OVERWRITE_FOUR = "for name in a b c notes; do echo overwritten > $name; done"
-
-
-class Released:
-    """The released rig."""
-
-    def __init__(self, source):
-        self.source = source
-
-    def environment(self):
-        return os.environ | {"PYTHONPATH": str(self.source)}
-
-    def python(self, folder, *arguments, code=0):
-        command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=folder, env=self.environment(), input="", capture_output=True, text=True)
-        assert done.returncode == code, done.stdout + done.stderr
-        return done.stdout
-
-    def rig(self, folder, *arguments, code=0):
-        return self.python(folder, "-m", "rig", *arguments, code=code)
-
-    def submit(self, folder, calls, answer="no"):
-        listed = json.dumps([(each.tool, each.args) for each in calls])
-        return json.loads(self.python(folder, "-c", SUBMIT, answer, listed))
-
-    def land(self, folder, *commands):
-        """Returns the ids of the change sets."""
-        results = self.submit(folder, map(shell, commands))
-        assert all(result["landed"] for result in results), results
-        return [result["landed"] for result in results]
-
-    def kill_half_way(self, folder, *arguments):
-        self.python(folder, "-c", KILL_HALF_WAY, *arguments, code=-signal.SIGKILL)
 
 
 class Scene(NamedTuple):
@@ -92,10 +49,6 @@ class Scene(NamedTuple):
         return os.path.relpath(self.sub / name, self.opened_in)
 
 
-def shell(command):
-    return Call("run", {"command": command})
-
-
 def files(top):
     return snapshot(top, skip=[".git"])
 
@@ -107,19 +60,7 @@ def use_model(monkeypatch, model):
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    checkout = Path(__file__).parents[2]
-    command = ["git", "-c", f"safe.directory={checkout}", "archive", RELEASE, "src"]
-    archive = subprocess.run(command, cwd=checkout, capture_output=True)
-    if archive.returncode:
-        pytest.fail(
-            f"These tests need commit {RELEASE} from git's history. In a shallow clone, run `git fetch --unshallow`.\n"
-            + archive.stderr.decode(errors="replace")
-        )
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    released = Released(folder / "src")
-    assert released.python(folder, "-c", "import rig; print(rig.__file__)").startswith(str(folder))
-    return released
+    return Released(RELEASE, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture
@@ -133,9 +74,8 @@ def project(workspace):
 
 @pytest.fixture(
     params=[
-        "top to top",
         "sub to top",
-        *(pytest.param(way, marks=pytest.mark.more) for way in ("sub to sub", "top to sub")),
+        *(pytest.param(way, marks=pytest.mark.more) for way in ("top to top", "sub to sub", "top to sub")),
     ]
 )
 def scene(request, project):
@@ -335,7 +275,7 @@ def test_what_was_typed_at_the_prompt_can_be_called_back(released, scene, monkey
 
 def test_a_landing_that_was_killed_is_taken_back_and_held(released, scene):
     original = files(scene.top)
-    released.kill_half_way(scene.made_in, "exec", "--", scene.in_sub(OVERWRITE_FOUR))
+    released.killed(scene.made_in, KILL_HALF_WAY, "exec", "--", scene.in_sub(OVERWRITE_FOUR))
     assert sh(scene.sub, "grep -l overwritten a b c notes").split() == ["a", "b"]
 
     assert rig(scene.opened_in, "diff", "--names") == ""
@@ -349,7 +289,7 @@ def test_a_landing_that_was_killed_is_taken_back_and_held(released, scene):
 def test_an_undo_that_was_killed_is_finished_and_nothing_more(released, scene):
     original = files(scene.top)
     released.land(scene.made_in, scene.in_sub("echo earlier > plan"), scene.in_sub(OVERWRITE_FOUR))
-    released.kill_half_way(scene.made_in, "undo")
+    released.killed(scene.made_in, KILL_HALF_WAY, "undo")
     assert sh(scene.sub, "grep -l overwritten a b c notes").split() == ["c", "notes"]
 
     finished = attempt(scene.opened_in, "undo")

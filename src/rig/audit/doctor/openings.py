@@ -18,7 +18,8 @@ from rig.core.policy.rules import Policy
 from rig.core.store.database import FILE_NAME, Database
 from rig.core.store.ledger import Grant, Ledger
 from rig.session import remedies
-from rig.session.upgrade import OLD_LEDGER, old_grants
+from rig.session.upgrade.from_1 import old_grants
+from rig.session.upgrade.looking import OLD_LEDGER
 
 
 class Opening(Struct, frozen=True):
@@ -98,7 +99,8 @@ def remembered(workspace: Path, real_state: Path) -> list[Grant]:
         return target
 
     repository = Repository(workspace.resolve())
-    with contextlib.closing(Database(copy(repository.top, FILE_NAME))) as database:
+    # Every version of the store has had the same table of grants.
+    with contextlib.closing(Database(copy(repository.top, FILE_NAME), oldest=1)) as database:
         grants = Ledger(database).grants()
     for folder in {repository.top, repository.workspace}:
         grants += old_grants(copy(folder, OLD_LEDGER), repository.relative(folder), repository.top)

@@ -67,12 +67,8 @@ PRAGMA user_version = {VERSION};
 _BATCH = 500
 
 
-class Outdated(RigError):
-    """An earlier rig wrote the store, and it has not been converted yet."""
-
-
 class Database:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, oldest: int = VERSION) -> None:
         self._path = path = state / FILE_NAME
         self._in_use = threading.Lock()  # A job's thread looks up grants.
         with self._explained(), locked(state / "store.lock"):
@@ -91,9 +87,9 @@ class Database:
                 for folder in (state, *state.parents[:4]):  # rig may have made all of these just now.
                     with contextlib.suppress(PermissionError):
                         disk.sync_path(folder)
-        if 0 < version < VERSION:
+        if 0 < version < oldest:
             self.close()
-            raise Outdated(f"{path} was written by an earlier rig. Run `rig review` in its project to convert it.")
+            raise RigError(f"{path} was written by an earlier rig. Run `rig review` in its project to convert it.")
         if version > VERSION:
             raise RigError(f"{path} was written by a newer rig. Upgrade rig.")
 
@@ -152,12 +148,3 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
-
-
-def look_into(file: Path, statement: str) -> Any:
-    """The first row, from a store of any version. Raises RigError."""
-    try:
-        with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=60)) as connection:
-            return connection.execute(statement).fetchone()
-    except sqlite3.Error as error:
-        raise RigError(f"cannot use {file}: {error}") from error

@@ -16,18 +16,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rig.core.basics.changes import Change, Entry, LedgerUpdate, Origin
 from rig.core.basics.errors import RigError
-from rig.core.basics.files import Files, blob_id
-from rig.core.basics.gitindex import staged_digest
+from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
 from rig.core.basics.state import conversations_of, private_folder, remove_tree, state_of
 from rig.core.basics.types import Tell, Verdict
+from rig.core.store.blobs import Rank
+from rig.core.store.keeping import new_files, old_files
 from rig.core.store.ledger import Grant, RemovalCount
-from rig.core.store.records import ChangeSet, OnlyCopy, State
+from rig.core.store.records import State
 from rig.core.store.store import Store
+from rig.session.upgrade import old_records
+from rig.session.upgrade.looking import OLD_LEDGER
+from rig.session.upgrade.old_records import Learned, OldChange, OldChangeSet, OldEntry
+from rig.session.upgrade.origins import Origin, Recollection
 
-OLD_LEDGER = "ledger.sqlite"
 _RECORDS = {"held": "record.json", "landing": "landed.json", "landed": "landed.json", "undoing": "undo.json"}
 _VERB = re.compile(r"(?:creates|changes|removes|reads|puts a link at) ")
 
@@ -64,8 +67,8 @@ class _OldState:
         return os.path.relpath(self._top / self.folder / old, self._top)
 
 
-def upgrade(store: Store, repository: Repository, state: Path, tell: Tell) -> None:
-    """Call it inside `with store.lock()`."""
+def import_folders(store: Store, repository: Repository, tell: Tell) -> None:
+    state, known = store.state, Recollection(store.ledger)
     places = {state_of(folder): folder for folder in (repository.top, repository.workspace)}
     places |= _started_within(repository, state.parent)
     olds = [
@@ -76,14 +79,15 @@ def upgrade(store: Store, repository: Repository, state: Path, tell: Tell) -> No
     if not olds:
         return
     with store.database.transaction():
-        _import_ledgers(store, repository, olds)
+        for each in olds:
+            _import_ledger(store, repository, each, known)
         for old in heapq.merge(*(each.sets for each in olds), key=lambda old: old.time):
             if not store.catalogue.state_of(old.id):
-                _import_set(store, old, state, tell)
+                _import_set(store, old, known, tell)
+        known.write_down(repository.relative(repository.common))
         store.database.run("UPDATE work_tree SET upgraded_at = ?", time.time())
     for each in olds:
         _move_files(each, state)
-    store.recover()
 
 
 def old_grants(place: Path, folder: str, top: Path) -> list[Grant]:
@@ -108,35 +112,17 @@ def _started_within(repository: Repository, root: Path) -> dict[Path, Path]:
     return found
 
 
-def _import_ledgers(store: Store, repository: Repository, olds: list[_OldState]) -> None:
-    ledger = store.ledger
-    # Each old ledger took the others' commits for the user's. The one that knows most of rig's has the true baseline.
-    current = [old for old in olds if old.facts["mark"].get("head") == repository.head_mark()]
-    if current and ledger.head_mark() != repository.head_mark():
-        best = max(current, key=lambda old: len(old.facts["commit"]))
-        ledger.set_baseline(best.facts["mark"].get("baseline", ""), repository.head_mark())
-    # Version 1 did not record whose edits a stash holds, so none is rig's to drop.
+def _import_ledger(store: Store, repository: Repository, old: _OldState, known: Recollection) -> None:
+    # Version 1 did not record whose edits a stash holds, so each counts as the user's.
     stashes = text_of(repository.common / "logs/refs/stash")
-    for old in current:
-        commits = {commit: may_drop and commit not in stashes for commit, may_drop in old.facts["commit"].items()}
-        ledger.learn(LedgerUpdate(commits=commits))
-    for old in olds:
-        origins = {old.path(path): _origin(row) for path, row in old.facts["origin"].items()}
-        # Where two disagree, a file stays the user's.
-        known = {path for path, origin in ledger.origins(origins).items() if origin.owner == "other"}
-        ledger.set_origins({path: origin for path, origin in origins.items() if path not in known})
-        # Version 1 did not record which of the user's texts had gone into a stash. Any of them may have.
-        ledger.learn(
-            LedgerUpdate(shelved={o.versions[0] for o in origins.values() if o.owner == "other" and o.versions})
-        )
-        ledger.grant(_grant(old, key, reason) for key, reason in old.facts["grant"].items())
-        count, when, began_with = old.facts["mark"].get("removed", [0, 0, ""])
-        so_far, is_recent = (
-            ledger.removals(store.limits.quiet_minutes),
-            time.time() - when < store.limits.quiet_minutes * 60,
-        )
-        if count and is_recent and so_far.began_with != began_with:
-            ledger.set_removals(RemovalCount(so_far.count + count, began_with), when)
+    known.add_commits({commit: may_drop and commit not in stashes for commit, may_drop in old.facts["commit"].items()})
+    known.add_origins({old.path(path): _origin(row) for path, row in old.facts["origin"].items()})
+    store.ledger.grant(_grant(old, key, reason) for key, reason in old.facts["grant"].items())
+    count, when, began_with = old.facts["mark"].get("removed", [0, 0, ""])
+    so_far = store.ledger.removals(store.limits.quiet_minutes)
+    is_recent = time.time() - when < store.limits.quiet_minutes * 60
+    if count and is_recent and so_far.began_with != began_with:
+        store.ledger.set_removals(RemovalCount(so_far.count + count, began_with), when)
 
 
 def _origin(row: list[Any]) -> Origin:
@@ -157,62 +143,50 @@ def _grant(old: _OldState, key: str, reason: str) -> Grant:
     return Grant(rule, "\0".join(scope), reason)
 
 
-def _import_set(store: Store, old: _OldSet, state: Path, tell: Tell) -> None:
+def _import_set(store: Store, old: _OldSet, known: Recollection, tell: Tell) -> None:
     place = old.source.place / "sets" / old.id
     try:
-        change_set = _change_set(json.loads((place / _RECORDS[old.state]).read_bytes()), old, place)
+        change_set = _change_set(json.loads((place / _RECORDS[old.state]).read_bytes()), old)
     except (OSError, ValueError, LookupError, TypeError) as error:
-        kept = private_folder(state / "kept") / old.id
+        kept = private_folder(store.state / "kept") / old.id
         if place.exists():
             place.rename(kept)
         tell(f"Warning: the record of the change set {old.id} is damaged ({error}), so it is left out. See {kept}")
+        store.database.run("UPDATE work_tree SET forgotten = forgotten + ?", old.state == "landed")
         return
-    is_unfinished = old.state in ("landing", "undoing")
-    store.catalogue.add(change_set, old.state)
-    if change_set.git:  # The text that it took off the disk may have gone into a commit.
-        store.ledger.learn(LedgerUpdate(shelved={copy.content for copy in change_set.only_copies}))
-    if is_unfinished:
-        store.catalogue.begin(change_set, old.state, is_as_stored=True)
+    old_records.add(store.database, store.catalogue, change_set, old.state, None)
+    if old.state != "held":
+        known.add_origins(change_set.earlier_origins)
+        known.add_origins(change_set.learned.origins)
+    changes = [each.change() for each in change_set.changes]
+    sides = ((old_files(changes), old.state != "held"), (new_files(changes), old.state != "landed"))
     with Files(place) as files:
-        for side in ("before", "after"):
-            entries = (getattr(change, side) for change in change_set.changes if change.edits)
-            contents = {entry.content: entry for entry in entries if entry and entry.kind == "file"}
-            is_needed = is_unfinished or side == ("after" if old.state == "held" else "before")
-            store.blobs.keep(old.id, files, contents, needed=is_needed)
+        for entries, is_needed in sides:
+            by_file = {entry.content: entry for entry in entries.values()}
+            store.blobs.keep(old.id, files, by_file, Rank.NEEDED if is_needed else Rank.SHOWN)
 
 
-def _change_set(record: dict[str, Any], old: _OldSet, place: Path) -> ChangeSet:
+def _entry(fields: dict[str, Any] | None) -> OldEntry | None:
+    if fields is None:
+        return None
+    row = [fields["kind"], fields.get("mode", 0), fields.get("content", ""), fields.get("size", 0)]
+    return msgspec.convert([*row, fields.get("mtime", 0)], OldEntry)
+
+
+def _change_set(record: dict[str, Any], old: _OldSet) -> OldChangeSet:
     path = old.source.path
     if record["version"] != 1 or record["id"] != old.id:
         raise ValueError("it is not the record that belongs here")
 
-    def entry(fields: dict[str, Any] | None, name: str) -> Entry | None:
-        if fields is None:
-            return None
-        found = msgspec.convert([fields["kind"], fields.get("mode", 0), fields.get("content", "")], Entry)
-        is_index = record["git"].get(name) == "index" and (place / found.content).is_file()
-        data = (place / found.content).read_bytes() if is_index else b""
-        staged = staged_digest(data) if is_index and blob_id(data) == found.content else ""
-        return msgspec.structs.replace(found, size=fields.get("size", 0), mtime=fields.get("mtime", 0), staged=staged)
-
     def origins(updates: list[list[Any]]) -> dict[str, Origin | None]:
         return {path(key): _origin(row) if row else None for kind, key, row in updates if kind == "origin"}
 
-    changes = [
-        Change(path(c["path"]), entry(c["before"], c["path"]), entry(c["after"], c["path"])) for c in record["changes"]
-    ]
+    changes = [OldChange(path(c["path"]), _entry(c["before"]), _entry(c["after"])) for c in record["changes"]]
     git = {path(name): inside for name, inside in record["git"].items()}
     caches = {path(name): _cache_folder(path(name)) for name in record["disposable"]}
     learned, earlier = origins(record["updates"]), origins(record["previous"])
-    only_copies = []
-    for change in changes:
-        if change.edits and change.before and change.before.kind == "file" and change.path in learned:
-            was, became = earlier.get(change.path), learned[change.path]
-            is_rigs_text = was is not None and was.content == change.before.content
-            if not is_rigs_text and (became.owner == "other" if became else record["precious"]):
-                only_copies.append(OnlyCopy(change.path, change.before.content))
     verdicts = msgspec.convert(record["verdicts"], list[Verdict])
-    return ChangeSet(
+    return OldChangeSet(
         id=old.id,
         time=old.time,
         conversation=record["conversation"],
@@ -225,11 +199,9 @@ def _change_set(record: dict[str, Any], old: _OldSet, place: Path) -> ChangeSet:
         git=git,
         rebuildable=caches,
         caches=set(caches.values()),
-        holds_only_copy=record["precious"] or bool(only_copies),
-        only_copies=only_copies,
         removals=record["removals"],
         counted_in=record["counted_in"],
-        learned=LedgerUpdate(learned, {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}),
+        learned=Learned(learned, {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}),
         earlier_origins={name: origin for name, origin in earlier.items() if origin},
     )
 
