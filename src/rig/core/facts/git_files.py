@@ -1,6 +1,5 @@
 """What a change set does to the files of git directories that cross as files, and to other work trees."""
 
-import os
 import re
 import stat
 from collections.abc import Callable, Iterator
@@ -31,9 +30,8 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
         if ".git" in folder.path.lower().split("/") or is_within(folder.path, common):
             facts.in_dot_git.update(change.path for change in changes.values())
         facts.checked.update(change.path for name, change in changes.items() if _is_sound(known, folder, name, change))
-        facts.scripts.update(
-            {c.path: sides.read(c.path, after=True) for n, c in changes.items() if n.lower() in _SCRIPTS}
-        )
+        for path in (change.path for name, change in changes.items() if name.lower() in _SCRIPTS):
+            facts.scripts[path] = sides.read(path, after=True)
         if folder.is_new and sides.real.is_folder(folder.path):
             found = ((path, sides.real.status(path)) for path in sides.real.walk(folder.path))
             facts.newly_active.extend(path for path, status in found if status and not stat.S_ISDIR(status.st_mode))
@@ -46,7 +44,8 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
                 facts.changed_settings[path] = sorted((hide_in_urls(key), value) for key, value in changed)
             except GitError:
                 facts.doubts.add(folder.path)
-            facts.new_settings.update([path] if folder.is_new else [])
+            if folder.is_new:
+                facts.new_settings.add(path)
     for arrival in arrivals:
         facts.changed_refs[arrival.common] = [name for change in arrival.changes for name in change.refs()]
         facts.other_work_trees.update(_in_other_work_trees(known, arrival))
@@ -54,6 +53,7 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
 
 
 def _is_sound(known: Known, folder: GitDirectory, name: str, change: Change) -> bool:
+    """Whether a file of a git directory holds just what git would put there, or goes as git would remove it."""
     sides, after = known.sides, change.after
     if folder.existed and not folder.exists:
         return not after and (bool(HOLDS_VALUES.fullmatch(name)) or not name.startswith("hooks/"))
@@ -72,7 +72,7 @@ def _is_sound(known: Known, folder: GitDirectory, name: str, change: Change) -> 
     if found := _LFS_OBJECT.fullmatch(name):
         return sides.files(change.path, after=True).sha256(change.path) == found[1]
     # What the rest of a new repository's frame holds is set afterwards.
-    return folder.is_new and (name == HEAD or name == "shallow")
+    return folder.is_new and name in (HEAD, "shallow")
 
 
 def _point_at_each_other(known: Known, pointer: str, folder: str) -> bool:
@@ -105,4 +105,4 @@ def _in_other_work_trees(known: Known, arrival: Arrival) -> Iterator[tuple[str, 
         folder, stays = change.place.folder, HEAD in change.moves and change.moves[HEAD].new
         # A bare repository has no index.
         if stays and not change.place.work_tree and known.sides.exists(child(folder, "index"), after=False):
-            yield folder, f"what {os.path.basename(folder)} has checked out or staged"
+            yield folder, f"what {folder} has checked out or staged"

@@ -4,19 +4,23 @@ They have it if it is at that path on disk, in the index, or in a commit that a 
 kept to this rule too, so it does not matter who made such a commit.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from rig.core.basics.changes import Change, below, child, is_leaf
 from rig.core.facts.advising import Known
 from rig.core.facts.records import Recorded
 from rig.core.git.arrivals import Arrival
-from rig.core.git.history import read_tree, versions_in, versions_of
-from rig.core.git.values import COMMIT, HEAD, LINK, GitChange, Place, Version, staged
+from rig.core.git.history import Tree, versions_in, versions_of
+from rig.core.git.program import pathspecs
+from rig.core.git.values import COMMIT, HEAD, LINK, Place, Version, staged
 
 # Takes a path, and whether it is a link.
 IsWatched = Callable[[str, bool], bool]
+# Names, each with a version. None stands for a removal.
+Versions = set[tuple[str, Version | None]]
 
 
 class _Record(NamedTuple):
@@ -24,73 +28,66 @@ class _Record(NamedTuple):
     old: Version | None
     new: Version | None
     where: str
-
-    @property
-    def is_link(self) -> bool:
-        return any(version and version.mode == LINK for version in (self.old, self.new))
+    # For a removal from the index: the commit that is checked out, if any. Unless it has the name, that only unstages.
+    head: str | None = None
 
 
 def recorded_anew(known: Known, arrival: Arrival, is_watched: IsWatched) -> Iterator[Recorded]:
     """What breaks the rule in the index or in a new commit. Raises GitError."""
     places = [each.place for each in arrival.changes] + [known.folders.place(arrival.common)]
-    top = known.folders.place_of(".")
-    places += [top] if top and top.common == arrival.common else []
+    if (top := known.folders.place_of(".")) and top.common == arrival.common:
+        places.append(top)
     work_trees = [*dict.fromkeys(place.work_tree for place in places if place.work_tree)] or ["."]
-    records = [
-        _Record(d.name, d.old, d.new, f"commit {c.id[:10]}")
-        for c in arrival.commits
-        for ds in c.differences
-        for d in ds
-    ]
-    records += [record for change in arrival.changes for record in _staged(change)]
-    watched = {
-        (name, is_link): next((path for each in work_trees if is_watched(path := child(each, name), is_link)), None)
-        for name, is_link in {(record.name, record.is_link) for record in records}
-    }
-    records = [each for each in records if watched[each.name, each.is_link]]
-    records = [each for each in records if not any(_is_on_disk(known, tree, each) for tree in work_trees)]
-    had = _had(known, places, {record.name for record in records})
-    for record in records:
-        if (record.name, record.new) not in had and not (record.where == "the index" and _unstages(arrival, record)):
-            yield Recorded(watched[record.name, record.is_link] or record.name, record.is_link, record.where)
+    is_watched, watched = cache(is_watched), dict[_Record, Recorded]()
+    for record in _records(arrival):
+        is_link = any(version and version.mode == LINK for version in (record.old, record.new))
+        paths = (child(work_tree, record.name) for work_tree in work_trees)
+        if path := next((each for each in paths if is_watched(each, is_link)), None):
+            watched[record] = Recorded(path, is_link, record.where)
+    on_disk = {each for work_tree in work_trees for each in _on_disk(known, work_tree, {r.name for r in watched})}
+    doubtful = [record for record in watched if (record.name, record.new) not in on_disk]
+    in_git = _in_git(known, places, {record.name for record in doubtful})
+    for record in (each for each in doubtful if (each.name, each.new) not in in_git):
+        if record.head is None or record.name in known.history.tree(arrival.objects, record.head):
+            yield watched[record]
 
 
-def _staged(change: GitChange) -> Iterator[_Record]:
-    for name, move in change.index().items():
-        old, new = staged(move.old), staged(move.new)
-        yield from (_Record(name, None, version, "the index") for version in new if version not in old)
-        if old and not new and change.moves[HEAD].new:
-            yield _Record(name, old[0], None, "the index")
+def _records(arrival: Arrival) -> Iterator[_Record]:
+    for commit in arrival.commits:
+        for differences in commit.differences:
+            yield from (_Record(each.name, each.old, each.new, f"commit {commit.id[:10]}") for each in differences)
+    for change in arrival.changes:
+        for name, move in change.index().items():
+            old, new = staged(move.old), staged(move.new)
+            yield from (_Record(name, None, version, "the index") for version in new if version not in old)
+            if old and not new and change.moves[HEAD].new:
+                yield _Record(name, old[0], None, "the index", arrival.head_after(change))
 
 
-def _is_on_disk(known: Known, work_tree: str, record: _Record) -> bool:
+def _on_disk(known: Known, work_tree: str, names: set[str]) -> Versions:
     """The user has a removal on disk if they have removed a file that their last commit has."""
-    path = child(work_tree, record.name)
-    entry = known.sides.entry(path, after=False)
-    if record.new:
-        return record.new in versions_of(entry, partial(known.sides.read, path, after=False))
-    if (
-        entry
-        or not (place := known.folders.place_of(work_tree))
-        or record.name not in known.history.baseline_tree(place)
-    ):
-        return False
-    # In a sparse checkout, most files are missing.
-    return not known.history.git_at(place.folder).run("ls-files", "-t", "--", record.name).startswith(b"S")
+    found: Versions = {(name, each) for name in names for each in _forms(known, child(work_tree, name), after=False)}
+    missing = {name for name in names if not known.sides.exists(child(work_tree, name), after=False)}
+    if missing and (place := known.folders.place_of(work_tree)):
+        removed = missing.intersection(known.history.baseline_tree(place))
+        # In a sparse checkout, most files are missing. The index marks them with an S.
+        rows = known.history.git_at(place.folder).fields("ls-files", "-tz", *pathspecs(removed)) if removed else []
+        found.update((name, None) for name in removed - {row[2:] for row in rows if row.startswith("S")})
+    return found
 
 
-def _unstages(arrival: Arrival, record: _Record) -> bool:
-    """A removal from the index is none if HEAD does not have the path either."""
-    heads = [arrival.head_after(change) for change in arrival.changes if record.name in change.index()]
-    return not record.new and not any(record.name in read_tree(arrival.objects, h, [record.name]) for h in heads if h)
+def _forms(known: Known, path: str, *, after: bool) -> set[Version]:
+    return versions_of(known.sides.entry(path, after=after), partial(known.sides.read, path, after=after))
 
 
-def _had(known: Known, places: Iterable[Place | None], names: set[str]) -> set[tuple[str, Version | None]]:
+def _in_git(known: Known, places: Iterable[Place | None], names: set[str]) -> Versions:
     """A new repository has nothing yet. It may take what the work tree's own has, as a clone of that does."""
-    folders = {each.folder for each in places if each and known.sides.exists(child(each.folder, HEAD), after=False)}
-    top = known.folders.place_of(".")
-    folders = folders or ({top.folder} if top and known.sides.exists(child(top.folder, HEAD), after=False) else set())
-    return {version for folder in folders if names for version in versions_in(known.history.git_at(folder), names)}
+
+    def existing(some: Iterable[Place | None]) -> set[str]:
+        return {each.folder for each in some if each and known.sides.exists(child(each.folder, HEAD), after=False)}
+
+    folders = (existing(places) or existing([known.folders.place_of(".")])) if names else set()
+    return {version for folder in folders for version in versions_in(known.history.git_at(folder), names)}
 
 
 def taken_from_git(known: Known, changes: list[Change], arrivals: list[Arrival]) -> Iterator[str]:
@@ -98,24 +95,26 @@ def taken_from_git(known: Known, changes: list[Change], arrivals: list[Arrival])
 
     A path may also go, if git has it, when its whole checkout does or when HEAD moves to a related commit without it.
     """
-    folders = known.folders
-    for work_tree in {folders.work_tree_of(change.path) for change in changes}:
-        inside = {below(c.path, work_tree): c for c in changes if folders.work_tree_of(c.path) == work_tree}
-        place = folders.place_of(work_tree)
-        had = _had(known, [place], set(inside))
-        has_gone = work_tree != "." and not known.sides.exists(child(work_tree, ".git"), after=True)
-        for name, change in inside.items():
+    by_work_tree: dict[str, dict[str, Change]] = defaultdict(dict)
+    for change in changes:
+        work_tree = known.folders.work_tree_of(change.path)
+        by_work_tree[work_tree][below(change.path, work_tree)] = change
+    for work_tree, by_name in by_work_tree.items():
+        place = known.folders.place_of(work_tree)
+        in_git, new_head = _in_git(known, [place], set(by_name)), _new_head(known, place, arrivals)
+        checkout_goes = work_tree != "." and not known.sides.exists(child(work_tree, ".git"), after=True)
+        for name, change in by_name.items():
             stays = is_leaf(change.after)
-            read = partial(known.sides.read, change.path, after=stays)
-            is_had = any((name, each) in had for each in versions_of(change.after if stays else change.before, read))
-            if is_had and (stays or has_gone or _head_leaves(name, place, arrivals)):
+            may_go = checkout_goes or (new_head is not None and name not in new_head)
+            if (stays or may_go) and any((name, each) in in_git for each in _forms(known, change.path, after=stays)):
                 yield change.path
 
 
-def _head_leaves(name: str, place: Place | None, arrivals: list[Arrival]) -> bool:
-    for arrival, change in ((each, change) for each in arrivals for change in each.changes if change.place == place):
-        old, new = change.moves[COMMIT].old if COMMIT in change.moves else "", arrival.head_after(change)
-        # Any command can make a commit that has no history, and no protected file.
-        if old and new and old != new and arrival.objects.lines("merge-base", old, new, fine=(0, 1)):
-            return name not in read_tree(arrival.objects, new, [name])
-    return False
+def _new_head(known: Known, place: Place | None, arrivals: list[Arrival]) -> Tree | None:
+    """None unless HEAD moves to a related commit. Any command can make one with no history, and no protected file."""
+    for arrival in arrivals:
+        for change in (each for each in arrival.changes if each.place == place and COMMIT in each.moves):
+            old, new = change.moves[COMMIT].old, arrival.head_after(change)
+            if old and new and old != new and arrival.objects.lines("merge-base", old, new, fine=(0, 1)):
+                return known.history.tree(arrival.objects, new)
+    return None

@@ -57,11 +57,8 @@ class Rebuildable:
             folder = path
         else:
             return None
-        return (
-            None
-            if self._rules.is_never_rebuildable(path) or (change.before and self._users.committed(path))
-            else folder
-        )
+        is_tracked = change.before is not None and self._users.committed(path) is not None
+        return None if is_tracked or self._rules.is_never_rebuildable(path) else folder
 
     def _is_plain_output(self, change: Change) -> bool:
         path, before = change.path, change.before
@@ -110,14 +107,15 @@ class _Read(Protocol):
 
 
 def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
-    entries = [(entry, after) for entry, after in ((change.before, False), (change.after, True)) if entry]
-    if any(entry.kind == "folder" for entry, _ in entries):
+    """By its name, or by how it starts both before and after. Only programs and XML files are read."""
+    if is_folder(change.before) or is_folder(change.after):
         return False
-    return _matches(change.path, plain.names) or all(
-        (entry.mode & 0o100 or change.path.endswith(".xml"))
-        and re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after))
-        for entry, after in entries
-    )
+    if _matches(change.path, plain.names):
+        return True
+    sides = {after: entry for after, entry in ((False, change.before), (True, change.after)) if entry}
+    if not change.path.endswith(".xml") and not all(entry.mode & 0o100 for entry in sides.values()):
+        return False
+    return all(re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after)) for after in sides)
 
 
 @cache

@@ -27,15 +27,15 @@ class UsersOwn:
         return self._tree_of(work_tree).get(below(path, work_tree))
 
     def text(self, path: str) -> bytes | None:
+        """As the user last had it: on disk, before a landing wrote over it, or in their last commit."""
         known, entry = self._known, self._known.sides.entry(path, after=False)
         if not entry or not is_file(entry):
             return None
         written = known.ledger.written([(path, entry.content)]).get((path, entry.content))
-        if (
-            not written
-            or written.by == "user"
-            or ((committed := self.committed(path)) and committed.id == entry.content)
-        ):
+        if not written or written.by == "user":
+            return known.sides.read(path, _MAX_READ, after=False)
+        committed = self.committed(path)
+        if committed and committed.id == entry.content:
             return known.sides.read(path, _MAX_READ, after=False)
         if written.over and (earlier := known.kept.read(written.over, _MAX_READ)) is not None:
             return earlier

@@ -16,7 +16,7 @@ from rig.core.basics.sides import Sides
 from rig.core.git.program import RAW, Git, new_repository
 from rig.core.git.proposal import NewPack
 from rig.core.git.reading import Refs, read_refs
-from rig.core.git.values import HEAD, SUBMODULE, GitChange, Place, Values, Version, applied, staged, tips
+from rig.core.git.values import HEAD, JOTTINGS, SUBMODULE, GitChange, Place, Values, Version, applied, staged, tips
 
 
 class Difference(Struct, frozen=True, gc=False):
@@ -70,13 +70,15 @@ def arrival_of(real: Git, common: str, changes: list[GitChange], pack: NewPack |
     if existed:
         refs = read_refs(real, Place(common, common), is_reftable=sides.real.is_folder(child(common, "reftable")))
     own = [change for change in changes if change.place.folder == common]
-    old = [tips({name: move.old for name, move in each.moves.items()}) for each in changes if each not in own]
-    new = [tips({name: move.new for name, move in each.moves.items()}) for each in changes]
-    before, named = tips(refs.values).union(*old), set[str]().union(*new)
-    after = tips(applied(refs.values, own)) | named
-    blobs = {
-        v.id for each in changes for move in each.index().values() for v in staged(move.new) if v.mode != SUBMODULE
-    }
+    refs_after, before, named, blobs = applied(refs.values, own), _lasting_tips(refs.values), set[str](), set[str]()
+    after = _lasting_tips(refs_after)
+    for change in changes:
+        new_values = {name: move.new for name, move in change.moves.items()}
+        named |= tips(new_values)
+        after |= _lasting_tips(new_values)
+        if change.place.folder != common:
+            before |= _lasting_tips({name: move.old for name, move in change.moves.items()})
+        blobs.update(each.id for move in change.index().values() for each in staged(move.new) if each.mode != SUBMODULE)
     brought = pack.ids if pack else []
     objects = new_repository(
         real.programs,
@@ -94,9 +96,12 @@ def arrival_of(real: Git, common: str, changes: list[GitChange], pack: NewPack |
         require_whole(objects, [*named, *blobs, *known], is_partial=False)
     commits = list(read_commits(objects, [*named, *brought, *known])) if named - before or brought else []
     under_others = moved_under_others(changes, refs.checked_out | being_rebased(sides.real, common, changes))
-    return Arrival(
-        common, changes, objects, before, after, commits, under_others, applied(refs.values, own), set(brought)
-    )
+    return Arrival(common, changes, objects, before, after, commits, under_others, refs_after, set(brought))
+
+
+def _lasting_tips(values: Values) -> set[str]:
+    """In a reftable, ORIG_HEAD and the like are refs too. They keep no commit for long."""
+    return tips({name: value for name, value in values.items() if name not in JOTTINGS})
 
 
 def is_partial(real: Files, common: str) -> bool:
@@ -121,8 +126,8 @@ def being_rebased(real: Files, common: str, changes: list[GitChange]) -> set[str
 
 def moved_under_others(changes: list[GitChange], in_use: set[str]) -> list[str]:
     heads = [change.moves[HEAD] for change in changes if HEAD in change.moves]
-    followed = {value.removeprefix("ref: ") for move in heads for value in (move.old, move.new)}
-    return [name for change in changes for name in change.refs() if name in in_use - followed]
+    left_behind = in_use - {value.removeprefix("ref: ") for move in heads for value in (move.old, move.new)}
+    return [name for change in changes for name in change.refs() if name in left_behind]
 
 
 def read_commits(git: Git, revisions: Iterable[str], *options: str) -> Iterator[Commit]:

@@ -59,7 +59,9 @@ class GitDirectories:
                 changes[found][below(path, found)] = change
             else:
                 self.files.append(change)
-        self.work_trees = {".", *work_trees, *(parent(path) for path in changes if name_of(path) == ".git")}
+        # From a linked work tree, the main one's `.git` is in view, but its files are not.
+        beside_a_dot_git = (parent(path) for path in changes if name_of(path) == ".git" and is_within(path, "."))
+        self.work_trees = {".", *work_trees, *beside_a_dot_git}
         self.touched = [GitDirectory(self.place(path), each, sides) for path, each in changes.items()]
         # Git in the sandbox takes the work trees that it cannot see for deleted.
         self.touched = [each for each in self.touched if each.exists or not self._is_out_of_sight(each)]
@@ -87,9 +89,8 @@ class GitDirectories:
             return Place(self._repository.relative(self._repository.git_folder), self._common, ".")
         for after in (True, False):
             folder = self.leads_to(child(work_tree, ".git"), after=after) or child(work_tree, ".git")
-            if (is_within(folder, ".") or is_within(folder, self._common)) and has_shape(
-                self.sides, folder, after=after
-            ):
+            is_in_view = is_within(folder, ".") or is_within(folder, self._common)
+            if is_in_view and has_shape(self.sides, folder, after=after):
                 return Place(folder, self._common_of(folder), work_tree)
         return None
 
@@ -104,10 +105,9 @@ class GitDirectories:
 
     def _is_out_of_sight(self, folder: GitDirectory) -> bool:
         pointer = self.leads_to(child(folder.path, "gitdir"), after=False) if folder.is_linked else ""
-        is_outside = (
-            bool(pointer) and not is_within(pointer, ".") and os.path.lexists(self._repository.absolute(pointer))
-        )
-        return is_outside and self.sides.exists(child(folder.place.common, "HEAD"), after=True)
+        if not pointer or is_within(pointer, ".") or not os.path.lexists(self._repository.absolute(pointer)):
+            return False
+        return self.sides.exists(child(folder.place.common, "HEAD"), after=True)
 
     def checkouts(self) -> set[str]:
         """The work tree's own linked work trees that lie inside it."""

@@ -10,7 +10,8 @@ from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.git.arrivals import read_commits
 from rig.core.git.program import Git, pathspecs
-from rig.core.git.values import LINK, Place, Version
+from rig.core.git.reading import read_index
+from rig.core.git.values import LINK, Place, Version, staged
 
 _MAX_TREES, _MAX_IN_MEMORY = 8, 256 << 20
 
@@ -82,10 +83,8 @@ def read_tree(git: Git, commit: str, names: Collection[str] | None = None) -> Tr
 
 def versions_in(git: Git, names: Collection[str], *, with_index: bool = True) -> set[tuple[str, Version | None]]:
     """Each version that these paths have in any commit that a ref leads to. None stands for a removal."""
-    found: set[tuple[str, Version | None]] = set()
-    for row in git.fields("ls-files", "-z", "--stage", *pathspecs(names)) if with_index else ():
-        about, _, name = row.partition("\t")
-        found.add((name, Version(*about.split()[:2])))
+    index = read_index(git) if with_index else {}
+    found: set[tuple[str, Version | None]] = {(name, v) for name in names for v in staged(index.get(f":{name}", ""))}
     stashes = git.lines("rev-list", "-g", "--ignore-missing", "refs/stash", "--")
     for commit in read_commits(git, stashes, "--all", "--full-history", *pathspecs(names)):
         found.update((each.name, each.new) for differences in commit.differences for each in differences)

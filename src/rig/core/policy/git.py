@@ -49,11 +49,8 @@ def judge(changes: list[Change], facts: GitFacts) -> list[Verdict]:
         ask("git.history", f"removes the repository {root}, with its history", root)
     for root in sorted(facts.doubts):
         # Git's own message can quote any file, so it is not passed on.
-        ask(
-            "git.doubt",
-            f"leaves {root} so that git cannot vouch for it. A yes lands no commit, ref or index there",
-            root,
-        )
+        reason = f"leaves {root} so that git cannot vouch for it. A yes lands no commit, ref or index there"
+        ask("git.doubt", reason, root)
     for root, refs in facts.changed_refs.items():
         # With one of these, git gives out other content than a commit has.
         if replacing := [ref for ref in refs if ref.lower().startswith("refs/replace/")]:
@@ -61,9 +58,8 @@ def judge(changes: list[Change], facts: GitFacts) -> list[Verdict]:
     for root, what in sorted(facts.other_work_trees.items()):
         ask("git.work-tree", f"changes {what}, which another work tree is using", root)
     for file, settings in facts.changed_settings.items():
-        if keys := sorted(
-            {key for key, value in settings if not _is_inert_setting(key, value, file in facts.new_settings)}
-        ):
+        is_new = file in facts.new_settings
+        if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, is_new)}):
             ask("git.config", f"changes the git setting {', '.join(keys)}", file)
     paths = [c.path for c in changes if c.path in facts.names and c.matters and not _is_inert(c, facts)]
     paths += facts.newly_active + [path for path, script in facts.scripts.items() if _RUNS_A_PROGRAM.search(script)]

@@ -27,9 +27,10 @@ class PathJudge:
     def by_name(self, path: str, is_link: bool, *, as_folder: bool = False) -> list[Verdict]:
         """The verdicts on the path's own name, on the names that links give it, and on its use."""
         uses, names, found = self._uses, [path], []
-        if uses.checkouts and (checkout := next(filter(uses.checkouts.__contains__, (path, *parents(path))), None)):
+        if uses.checkouts and (checkout := next((p for p in (path, *parents(path)) if p in uses.checkouts), None)):
             # A checkout of this repository is judged by its own paths. Where agents keep theirs, by those alone.
-            names = [below(path, checkout) or "_", *([] if self._policy.holds_checkouts(parent(checkout)) else names)]
+            own_name = below(path, checkout) or "_"
+            names = [own_name] if self._policy.holds_checkouts(parent(checkout)) else [own_name, path]
         used = self._used_above(parent(path)) + ([path] if path in self._used else [])
         for place in used:
             names += [alias + path.removeprefix(place) for alias in uses.aliases.get(place, ())]
@@ -58,9 +59,8 @@ class PathJudge:
     def verdict(self, change: Change, facts: Facts) -> Verdict | None:
         path, after, found = change.path, change.after, self._by_names(change)
         if found and self._is_harmless_if_protected(change, facts):
-            found = [
-                each for each in found if each.rule != PROTECTED.rule or each.reason in (POLICY_FILE, INSTALLATION)
-            ]
+            rigs_own = (POLICY_FILE, INSTALLATION)
+            found = [each for each in found if each.rule != PROTECTED.rule or each.reason in rigs_own]
         if SECRET in found and self._is_harmless_if_secret(change, facts):
             found = [each for each in found if each != SECRET]
         if path in facts.git.in_dot_git:
@@ -84,15 +84,15 @@ class PathJudge:
             return True  # A folder does nothing, and what is in it is judged.
         if name_of(path).lower() == "rig.toml" or self._policy.is_secret(path):
             return self._comes_or_goes_with_a_checkout(change, facts)
-        return path in facts.from_git or (
-            not change.after and path in facts.rebuildable and self._is_in_dependencies(path)
-        )
+        goes_with_a_package = not change.after and path in facts.rebuildable and self._is_in_dependencies(path)
+        return path in facts.from_git or goes_with_a_package
 
     def _is_harmless_if_secret(self, change: Change, facts: Facts) -> bool:
         """A key is no secret of the user's until they have put one there."""
         is_plain = all(entry is None or entry.kind == "file" for entry in (change.before, change.after))
-        is_new_key = self._policy.is_key(change.path) and change.path not in self._uses.secrets | self._used
-        return (is_plain and is_new_key) or self._comes_or_goes_with_a_checkout(change, facts)
+        is_in_use = change.path in self._uses.secrets or change.path in self._used
+        is_new_key = is_plain and self._policy.is_key(change.path) and not is_in_use
+        return is_new_key or self._comes_or_goes_with_a_checkout(change, facts)
 
     def _comes_or_goes_with_a_checkout(self, change: Change, facts: Facts) -> bool:
         pointers = (child(folder, ".git") for folder in parents(change.path) if folder in self._uses.checkouts)
