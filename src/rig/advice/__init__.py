@@ -6,5 +6,5 @@
 4. More files are removed than the policy's count.
 
 These are guesses, and no promise rests on them: whatever a landing replaces is kept. `rules.py` has them as functions
-of plain values, and the other files find those values.
+of plain values. `files.py` and `commits.py` apply them, with what `texts.py` reads and `memory.py` remembers.
 """

@@ -1,18 +1,20 @@
 """Puts what the rules find into questions."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from rig.advice import rules
-from rig.advice.commits import GitLosses
-from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, FileLosses
-from rig.advice.memory import Source
+from rig.advice import memory, rules
+from rig.advice.commits import losses_in_git
+from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, losses_in_files
+from rig.advice.memory import FileContent
 from rig.advice.texts import Texts
-from rig.core.basics.changes import child, is_file, is_leaf
+from rig.core.basics.changes import child, is_file
+from rig.core.basics.sides import Sides
 from rig.core.basics.text import shared_folder, some_files
-from rig.core.facts.advising import Proposed
+from rig.core.facts.advising import Known, Proposed
 from rig.core.facts.records import Advice, Concern
 from rig.core.git.arrivals import Arrival
-from rig.core.git.values import HEAD, staged
+from rig.core.git.values import HEAD, Place, staged
 
 _STAGED, _MAX_NAMED = "edit.staged", 10
 _REASONS = {
@@ -25,72 +27,86 @@ _REASONS = {
 
 
 def advise(proposed: Proposed) -> Advice:
-    texts, concerns, remarks = Texts(proposed), list[Concern](), list[str]()
-    files = FileLosses(proposed, texts)
-    files.find()
-    lost, dropped = files.lost, dict(_in_removed_repositories(proposed))
-    for arrival in (each for each in proposed.arrivals if texts.sides.exists(child(each.common, HEAD), after=False)):
-        places = [change.place for change in arrival.changes if change.place.work_tree]
-        for place in places or [proposed.known.folders.place(arrival.common)]:
-            in_git = GitLosses(arrival, place, texts)
-            in_git.find()
-            dropped[arrival.common] = [*dropped.get(arrival.common, ()), *in_git.commits]
-            lost[REVERTED] += in_git.reverted
-            lost[_STAGED] += set(in_git.staged).difference(lost[REVERTED], lost[REMOVED])
-        remarks += _users_work_taken(arrival, texts)
-    for root, commits in ((root, set(commits)) for root, commits in dropped.items() if commits):
-        count = "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
-        concerns.append(Concern("git.history", f"drops {count} of yours from {root} ({min(commits)[:10]})", (root,)))
-    for rule, reason in _REASONS.items():
-        if paths := sorted(set(lost[rule])):
-            concerns.append(Concern(rule, reason.format(some_files(paths)), tuple(paths), _scope(rule, paths, texts)))
-    counted, so_far, limit = sorted(set(files.counted)), proposed.removed_so_far, proposed.removal_limit
-    if rules.are_too_many(len(counted), so_far, limit):
-        reason = (
-            f"removes {some_files(counted)}, making {len(counted) + so_far} removals, and more than {limit} need a yes"
-        )
-        concerns.append(Concern("remove.many", reason, tuple(counted)))
-    return Advice(concerns, len(counted), texts.memory.notes, remarks)
+    known, texts = proposed.known, Texts(proposed)
+    lost, counted, descents = losses_in_files(proposed, texts)
+    # By git directory.
+    dropped = defaultdict(list, _in_removed_repositories(known))
+    stand_ins, remarks = list[str](), list[str]()
+    for arrival in proposed.arrivals:
+        if not known.sides.exists(child(arrival.common, HEAD), after=False):
+            continue  # A new repository has nothing to lose.
+        for place in _places(arrival, known):
+            in_git = losses_in_git(arrival, place, texts)
+            dropped[arrival.common] += in_git.commits
+            # A path is asked about once, for the plainest of its losses.
+            lost = dict.fromkeys(in_git.staged, _STAGED) | dict.fromkeys(in_git.reverted, REVERTED) | lost
+            stand_ins += in_git.stand_ins
+            descents += in_git.descents
+        remarks += _remarks(arrival, texts)
+    concerns = [*_about_commits(dropped), *_about_paths(lost, known.sides), *_about_the_count(counted, proposed)]
+    left = [FileContent(c.path, c.after.content) for c in proposed.changes if c.edits and c.after and is_file(c.after)]
+    return Advice(concerns, len(counted), memory.as_notes(descents, left, stand_ins), remarks)
 
 
-def _scope(rule: str, paths: list[str], texts: Texts) -> str:
-    """An answer of "always" covers a folder only if the question named it, and was about all of it."""
-    if rule == REMOVED and len(paths) > 2 and (folder := shared_folder(paths)):
-        sides = texts.sides
-        staying = (path for path in sides.real.walk(folder[:-1]) if sides.exists(path, after=True))
-        if all(sides.real.is_folder(path) or path in paths for path in staying):
-            return folder
-    return "" if rule in (REVERTED, _STAGED) else "\0".join(paths)
+def _places(arrival: Arrival, known: Known) -> list[Place]:
+    in_view = [change.place for change in arrival.changes if change.place.work_tree]
+    return in_view or [known.folders.place(arrival.common)]
 
 
-def _in_removed_repositories(proposed: Proposed) -> Iterator[tuple[str, list[str]]]:
+def _in_removed_repositories(known: Known) -> Iterator[tuple[str, list[str]]]:
     """The user may have committed in one that rig made. The gate itself asks about any other."""
-    known = proposed.known
     for folder in known.folders.touched:
         if folder.existed and not folder.exists and not folder.is_linked and known.ledger.is_rigs(folder.path):
-            rigs = known.ledger.rigs_commits(folder.path)
-            yield (
-                folder.path,
-                [each for each in known.history.git_at(folder.path).lines("rev-list", "--all") if each not in rigs],
-            )
+            commits = known.history.git_at(folder.path).lines("rev-list", "--all")
+            yield folder.path, list(set(commits) - known.ledger.rigs_commits(folder.path))
 
 
-def _users_work_taken(arrival: Arrival, texts: Texts) -> Iterator[str]:
+def _about_commits(dropped: dict[str, list[str]]) -> Iterator[Concern]:
+    for folder, commits in dropped.items():
+        if count := len(set(commits)):
+            some = "1 commit" if count == 1 else f"{count} commits"
+            yield Concern("git.history", f"drops {some} of yours from {folder} ({min(commits)[:10]})", (folder,))
+
+
+def _about_paths(lost: dict[str, str], sides: Sides) -> Iterator[Concern]:
+    for rule, reason in _REASONS.items():
+        if paths := sorted(path for path in lost if lost[path] == rule):
+            yield Concern(rule, reason.format(some_files(paths)), tuple(paths), _scope(rule, paths, sides))
+
+
+def _scope(rule: str, paths: list[str], sides: Sides) -> str:
+    """An answer of "always" covers a folder only if the question named it, and was about all of it."""
+    if rule in (REVERTED, _STAGED):
+        return ""
+    if rule == REMOVED and len(paths) > 2 and (folder := shared_folder(paths)):
+        others = set(sides.real.walk(folder.rstrip("/"))).difference(paths)
+        if not any(sides.exists(path, after=True) and not sides.real.is_folder(path) for path in others):
+            return folder
+    return "\0".join(paths)
+
+
+def _about_the_count(counted: list[str], proposed: Proposed) -> Iterator[Concern]:
+    paths, so_far, limit = sorted(counted), proposed.removed_so_far, proposed.removal_limit
+    if rules.are_too_many(len(paths), so_far, limit):
+        reason = f"removes {some_files(paths)}, making {len(paths) + so_far} removals, and more than {limit} need a yes"
+        yield Concern("remove.many", reason, tuple(paths))
+
+
+def _remarks(arrival: Arrival, texts: Texts) -> Iterator[str]:
     """`git add -A` takes files that did not change, and so are in no diff. The user may not want those pushed."""
-    paths = []
-    for change in (each for each in arrival.changes if each.place.work_tree and not each.is_new):
-        names = [name for name, move in change.index().items() if move.new.endswith(" 0") and staged(move.new)]
-        entries = {
-            (path := child(change.place.work_tree, name)): texts.sides.entry(path, after=False) for name in names
-        }
-        versions = {Source(path, entry.content): entry for path, entry in entries.items() if entry and is_leaf(entry)}
-        texts.memory.look_up(versions)
-        for version, entry in versions.items():
-            sources, committed = texts.memory.sources(version), texts.committed(version.path)
-            is_uncommitted = any(not (each := texts.committed(s.path)) or each.id != s.blob for s in sources)
-            if is_uncommitted and is_file(entry) and not texts.is_version(version.path, entry, committed):
-                paths.append(version.path)
-    if paths:
-        more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+    sources = memory.sources_of(texts.ledger, list(_staged_files(arrival, texts.sides)))
+    paths = [content.path for content in sources if texts.uncommitted(sources[content])]
+    if paths := sorted(path for path in paths if not texts.is_version(path, texts.committed(path), after=False)):
         verb = "commits" if arrival.commits else "stages"
-        yield f"it {verb} your own uncommitted work in {', '.join(sorted(paths)[:_MAX_NAMED])}{more}"
+        more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+        yield f"it {verb} your own uncommitted work in {', '.join(paths[:_MAX_NAMED])}{more}"
+
+
+def _staged_files(arrival: Arrival, sides: Sides) -> Iterator[FileContent]:
+    """The files that get a new entry in the index, as they were before."""
+    for change in (each for each in arrival.changes if each.place.work_tree and not each.is_new):
+        for name, move in change.index().items():
+            path, is_in_conflict = child(change.place.work_tree, name), not move.new.endswith(" 0")
+            entry = sides.entry(path, after=False) if staged(move.new) and not is_in_conflict else None
+            if entry and is_file(entry):
+                yield FileContent(path, entry.content)

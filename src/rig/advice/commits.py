@@ -1,160 +1,252 @@
 """Applies rules 1 and 2 to the index, stashes and commits of one repository."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
-from rig.advice import rules
-from rig.advice.memory import Source
-from rig.advice.texts import Texts
+from rig.advice import memory, rules
+from rig.advice.memory import Descent, FileContent, Original
+from rig.advice.texts import Texts, stashes_in
 from rig.core.basics.changes import child
 from rig.core.basics.files import blob_id
 from rig.core.git.arrivals import Arrival, Commit, read_commits
-from rig.core.git.history import Tree
 from rig.core.git.values import STASHES, SUBMODULE, Place, Version, staged, tips
+
+_SHA1_LENGTH = 40
+
+ByName = dict[str, set[Version]]
+
+
+class GitLosses(NamedTuple):
+    # The user's commits and stashes that go.
+    commits: list[str]
+    # The paths whose uncommitted text goes: out of the index, and out of a commit or stash of rig's.
+    staged: list[str]
+    reverted: list[str]
+    # The new commits that take the place of the user's.
+    stand_ins: list[str]
+    descents: list[Descent]
 
 
 class _Leaving(NamedTuple):
+    """A version that git will no longer have where it was."""
+
     name: str
-    # What it was made from, unless that is the user's last commit.
-    old: Version | None
-    new: Version
-    # None for the index.
-    commit: Commit | None
+    base: Version | None
+    version: Version
+    out_of: Literal["index", "stash", "commit"]
+    # That stash or commit, if it is the user's.
+    users_id: str = ""
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether it is in a commit of the user's, whose place a new one takes."""
+        return self.out_of == "commit" and bool(self.users_id)
 
 
-class GitLosses:
-    def __init__(self, arrival: Arrival, place: Place, texts: Texts) -> None:
-        self._arrival, self._place, self._texts, self._memory = arrival, place, texts, texts.memory
-        self._work_tree, self._git = place.work_tree or place.folder, arrival.objects
-        # The user's commits that go, and the paths whose uncommitted text does: out of the index, or a commit of rig's.
-        self.commits: list[str] = []
-        self.staged: list[str] = []
-        self.reverted: list[str] = []
+class _Outcome(NamedTuple):
+    leaving: _Leaving
+    edit: rules.Edit
+    loss: rules.Loss
+    descents: list[Descent]
 
-    def find(self) -> None:
-        arrival, rigs = self._arrival, self._texts.rigs_commits(self._place)
-        let_go = arrival.tips_before - arrival.tips_after
-        kept = [f"^{tip}" for tip in arrival.tips_after]
-        dropped = list(read_commits(self._git, [*let_go, *kept])) if let_go and not self._only_moves_on(let_go) else []
-        stashes = {
-            tip for each in arrival.changes if STASHES in each.moves for tip in tips({STASHES: each.moves[STASHES].old})
-        }
-        stashes.update(parent for each in dropped if each.id in stashes for parent in each.parents[1:])
-        theirs = {each.id for each in dropped if each.id not in rigs} | self._memory.users_commits(
-            each.id for each in dropped
-        )
-        successors = self._successors(dropped, rigs) if dropped else []
-        ordinary = [each for each in dropped if each.id in theirs - stashes]
-        self.commits = rules.without_successor(
-            [(each.id, each.written) for each in ordinary], (c.written for c in successors)
-        )
-        for commit in (each for each in successors if each.written in {old.written for old in ordinary}):
-            self._memory.note_users_commit(commit.id)
-        leaving = list(self._out_of_the_index())
-        for commit in (
-            each for each in dropped if each.id not in self.commits and (len(each.parents) < 2 or each.id in stashes)
-        ):
-            leaving += [_Leaving(d.name, d.old, d.new, commit) for d in commit.differences[0] if d.new]
-        self._judge(leaving, successors, theirs, stashes)
-        self._note_what_only_git_gets()
 
-    def _only_moves_on(self, let_go: set[str]) -> bool:
-        """This spares a plain commit a run of git."""
-        new, reached = {each.id: each.parents for each in self._arrival.commits}, set(self._arrival.tips_after)
-        waiting = list(reached)
-        while waiting:
-            parents = set(new.get(waiting.pop(), ())) - reached
-            reached |= parents
-            waiting += parents
-        return let_go <= reached
+def losses_in_git(arrival: Arrival, place: Place, texts: Texts) -> GitLosses:
+    rigs, dropped = texts.rigs_commits(place), _dropped_commits(arrival)
+    standing_in = memory.standing_for_users(texts.ledger, (each.id for each in dropped))
+    theirs = {each.id: each.written for each in dropped if each.id not in rigs or each.id in standing_in}
+    successors, their_dates = _successors(arrival, dropped, rigs), set(theirs.values())
+    missed = set(rules.without_successor(theirs, (each.written for each in successors)))
 
-    def _successors(self, dropped: list[Commit], rigs: set[str]) -> list[Commit]:
-        """A rebase may have made them in earlier calls."""
-        moved = {tip for each in self._arrival.changes for tip in tips({n: m.new for n, m in each.changed().items()})}
-        found = read_commits(self._git, [*moved, *(f"^{each.id}" for each in dropped)], f"--max-count={len(rigs)}")
-        return [commit for commit in found if commit.id in rigs] if moved else []
+    leaving = [*_out_of_the_index(arrival, place, texts), *_out_of_stashes(arrival, rigs)]
+    for commit in (each for each in dropped if each.id not in missed and len(each.parents) < 2):
+        leaving += _out_of(commit, "commit", commit.id if commit.id in theirs else "")
+    arriving = _arriving(arrival, successors)
+    outcomes = list(_outcomes(_in_doubt(leaving, arriving, place, texts), arriving, place, texts))
 
-    def _out_of_the_index(self) -> Iterator[_Leaving]:
-        for change in (each for each in self._arrival.changes if each.place == self._place):
-            for name, move in change.index().items():
-                old, committed = staged(move.old), self._texts.committed(child(self._work_tree, name))
-                if move.old.endswith(" 0") and old and old[0] not in staged(move.new) and old[0] != committed:
-                    yield _Leaving(name, committed, old[0], None)
+    lost = [each.leaving for each in outcomes if each.loss.is_most and not each.leaving.is_rewritten]
+    return GitLosses(
+        commits=[*missed, *_left_out(outcomes), *(each.users_id for each in lost if each.users_id)],
+        staged=[_path(place, each.name) for each in lost if each.out_of == "index"],
+        reverted=[_path(place, each.name) for each in lost if each.out_of != "index" and not each.users_id],
+        stand_ins=[each.id for each in successors if each.written in their_dates],
+        descents=[*_only_in_git(arrival, place, texts), *(descent for each in outcomes for descent in each.descents)],
+    )
 
-    def _judge(self, leaving: list[_Leaving], successors: list[Commit], theirs: set[str], stashes: set[str]) -> None:
-        arriving = [(d.name, d.new) for each in successors for some in each.differences for d in some if d.new]
-        arriving += [
-            (name, v) for each in self._arrival.changes for name, m in each.index().items() for v in staged(m.new)
-        ]
-        ids = {version.id for _, version in arriving}
-        leaving = [each for each in leaving if each.new.mode != SUBMODULE and each.new != each.old]
-        leaving = [each for each in leaving if each.new.id not in ids or (each.commit and each.commit.id in stashes)]
-        self._memory.look_up(Source(child(self._work_tree, each.name), each.new.id) for each in leaving)
-        leaving = [each for each in leaving if (each.commit and each.commit.id in theirs) or self._sources(each)]
-        if not leaving:
-            return
-        names = {each.name for each in leaving}
-        trees: list[Tree] = [
-            *({name: v} for name, v in arriving if name in names),
-            *self._texts.in_refs(self._place, names),
-        ]
-        needed = [v for each in leaving for v in (each.old, each.new, *(tree.get(each.name) for tree in trees)) if v]
-        blobs = self._texts.blobs(self._git, (version.id for version in needed))
-        by_commit: dict[str, list[tuple[_Leaving, rules.Loss]]] = {}
-        for each in leaving:
-            is_theirs = each.commit is not None and each.commit.id in theirs
-            found = self._loss(
-                each, blobs, [tree[each.name] for tree in trees if each.name in tree], is_theirs, stashes
-            )
-            if each.commit and is_theirs and each.commit.id not in stashes:
-                by_commit.setdefault(each.commit.id, []).append((each, found))
-            elif found.is_most and each.commit and is_theirs:
-                self.commits.append(each.commit.id)
-            elif found.is_most:
-                (self.reverted if each.commit else self.staged).append(child(self._work_tree, each.name))
-        for commit, losses in by_commit.items():
-            removed = (rules.lines(blobs[e.old.id]) - rules.lines(blobs[e.new.id]) for e, _ in losses if e.old)
-            if rules.is_left_out([found for _, found in losses], only_added_lines=not any(removed)):
-                self.commits.append(commit)
 
-    def _sources(self, leaving: _Leaving) -> list[Source]:
-        path, blob = child(self._work_tree, leaving.name), leaving.new.id
-        sources = self._memory.sources(Source(path, blob))
-        if len(blob) > 40 and sources == [Source(path, blob)]:  # The ledger knows a file by its SHA-1.
-            return self._memory.sources(Source(path, blob_id(self._texts.blobs(self._git, [blob])[blob])))
-        return sources
+def _path(place: Place, name: str) -> str:
+    return child(place.work_tree or place.folder, name)
 
-    def _loss(
-        self, leaving: _Leaving, blobs: dict[str, bytes], others: list[Version], is_theirs: bool, stashes: set[str]
-    ) -> rules.Loss:
-        texts, path = self._texts, child(self._work_tree, leaving.name)
-        edit = rules.Edit(blobs[leaving.old.id] if leaving.old else b"", blobs[leaving.new.id])
-        own, entry = Source(path, blob_id(edit.text)), texts.sides.entry(path, after=True)
-        sources = [own] if is_theirs else self._sources(leaving)
-        users = [edit] if sources == [own] else texts.edits(sources, own, edit.text)
-        in_git, on_disk = [blobs[version.id] for version in others], texts.on_disk(path, after=True)
-        is_whole = rules.is_binary(edit.text) or not rules.loss(edit, users, []).total
-        if is_whole:
-            is_there = leaving.new in others or texts.is_version(path, entry, leaving.new, after=True)
-            is_merged = not rules.is_binary(edit.text) and (sources != [own] or on_disk != edit.committed)
-            return rules.Loss(0 if is_there or is_merged else len(edit.text) + 1, len(edit.text) + 1)
-        if (
-            entry
-            and not rules.loss(edit, users, [on_disk]).is_most
-            and (not leaving.commit or not is_theirs or leaving.commit.id in stashes)
-        ):
-            self._memory.note(Source(path, entry.content), [Source(path, entry.content)] if is_theirs else sources)
-        found = rules.loss(edit, users, [on_disk, *in_git])
-        return rules.loss(edit, users, [on_disk, *in_git], texts.all_arriving_lines) if found.is_most else found
 
-    def _note_what_only_git_gets(self) -> None:
-        """No file had it, so the ledger would take it for the user's."""
-        sides = self._texts.sides
-        for each in (d for commit in self._arrival.commits for some in commit.differences[:1] for d in some):
-            path = child(self._work_tree, each.name)
-            if each.new and each.new.id in self._arrival.brought:
-                before, after = (sides.entry(path, after=side) for side in (False, True))
-                if not any(self._texts.is_version(path, e, each.new, after=e is after) for e in (after, before)):
-                    self._memory.note(
-                        Source(path, each.new.id), self._memory.sources(Source(path, before.content)) if before else []
-                    )
+def _dropped_stashes(arrival: Arrival) -> set[str]:
+    moves = (change.moves[STASHES] for change in arrival.changes if STASHES in change.moves)
+    return {stash for move in moves for stash in stashes_in(move.old)} - arrival.tips_after
+
+
+def _dropped_commits(arrival: Arrival) -> list[Commit]:
+    """Those that leave every ref. A stash does not count as keeping the commits that it was made on."""
+    let_go = arrival.tips_before - arrival.tips_after - _dropped_stashes(arrival)
+    kept = arrival.tips_after - stashes_in(arrival.refs_after.get(STASHES, ""))
+    if let_go <= _reached(kept, arrival.commits):
+        return []  # This spares a plain commit a run of git.
+    return list(read_commits(arrival.objects, [*let_go, *(f"^{tip}" for tip in kept)]))
+
+
+def _reached(start: set[str], through: list[Commit]) -> set[str]:
+    parents_of = {commit.id: commit.parents for commit in through}
+    reached, waiting = set(start), list(start)
+    while waiting:
+        parents = set(parents_of.get(waiting.pop(), ())) - reached
+        reached |= parents
+        waiting += parents
+    return reached
+
+
+def _successors(arrival: Arrival, dropped: list[Commit], rigs: set[str]) -> list[Commit]:
+    """Rig's commits that the refs move on to. A rebase may have made them in earlier calls."""
+    moved_to: set[str] = set()
+    for change in arrival.changes:
+        moved_to |= tips({name: move.new for name, move in change.changed().items() if name != STASHES})
+    if not dropped or not moved_to:
+        return []
+    revisions = [*moved_to, *(f"^{commit.id}" for commit in dropped)]
+    return [each for each in read_commits(arrival.objects, revisions, f"--max-count={len(rigs)}") if each.id in rigs]
+
+
+def _out_of_the_index(arrival: Arrival, place: Place, texts: Texts) -> Iterator[_Leaving]:
+    for change in (each for each in arrival.changes if each.place == place):
+        for name, move in change.index().items():
+            was_in_conflict = not move.old.endswith(" 0")
+            for version in [] if was_in_conflict else staged(move.old):
+                yield _Leaving(name, texts.committed(_path(place, name)), version, "index")
+
+
+def _out_of_stashes(arrival: Arrival, rigs: set[str]) -> Iterator[_Leaving]:
+    if not (ids := _dropped_stashes(arrival)):
+        return
+    stashes = list(read_commits(arrival.objects, ids, "--no-walk"))
+    # A stash has its staged and its untracked files in commits of their own.
+    stash_of = {part: stash.id for stash in stashes for part in (stash.id, *stash.parents[1:])}
+    for part in read_commits(arrival.objects, stash_of, "--no-walk") if stash_of else ():
+        yield from _out_of(part, "stash", "" if stash_of[part.id] in rigs else stash_of[part.id])
+
+
+def _out_of(commit: Commit, kind: Literal["stash", "commit"], users_id: str) -> list[_Leaving]:
+    return [_Leaving(each.name, each.old, each.new, kind, users_id) for each in commit.differences[0] if each.new]
+
+
+def _arriving(arrival: Arrival, commits: Iterable[Commit]) -> ByName:
+    """The versions that come into an index, or into these commits."""
+    found = defaultdict(set)
+    for change in arrival.changes:
+        for name, move in change.index().items():
+            found[name].update(staged(move.new))
+    for differences in (each for commit in commits for each in commit.differences):
+        for difference in differences:
+            if difference.new:
+                found[difference.name].add(difference.new)
+    return found
+
+
+def _ids(by_name: ByName) -> set[str]:
+    return {version.id for versions in by_name.values() for version in versions}
+
+
+def _in_doubt(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Texts) -> list[_Leaving]:
+    """Without the versions that git plainly keeps. A rewritten commit is judged as a whole, or not at all."""
+    arrived, committed = _ids(arriving), texts.committed_ids(place) if leaving else set()
+    altered = {each.users_id for each in leaving if each.version.id not in arrived}
+
+    def is_in_doubt(each: _Leaving) -> bool:
+        if each.is_rewritten:
+            return each.users_id in altered
+        # A stash is followed even if it arrives, to note which files take its text.
+        return each.version.id not in committed and (each.out_of == "stash" or each.version.id not in arrived)
+
+    return [each for each in leaving if each.version.mode != SUBMODULE and is_in_doubt(each)]
+
+
+def _outcomes(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Texts) -> Iterator[_Outcome]:
+    """For each version that has text of the user's: what is lost of it, and which files take it."""
+    if not (sources_of := _sources(leaving, place, texts)):
+        return
+    in_refs, arrived = texts.in_refs(place, {each.name for each in sources_of}), _ids(arriving)
+    in_git = {name: versions | arriving.get(name, set()) for name, versions in in_refs.items()}
+    compared = {version for each in sources_of for version in (each.base, each.version) if version}
+    blobs = texts.blobs(place, compared.union(*in_git.values()))
+    texts.committed_texts({source.path for sources in sources_of.values() for source in sources})  # In one run.
+    for each, sources in sources_of.items():
+        path, edit = _path(place, each.name), rules.Edit(blobs[each.base] if each.base else b"", blobs[each.version])
+        blob = blob_id(edit.text)
+        users = [edit] if each.users_id else texts.users_edits(sources, blob, edit.text)
+        same_path = [texts.on_disk(path, after=True), *(blobs[version] for version in in_git[each.name])]
+        if each.version.id in arrived or texts.is_version(path, each.version, after=True):
+            same_path = [edit.text]
+        loss = _loss(edit, users, same_path, texts, is_as_the_user_left_it=sources[-1].blob == blob)
+        heirs = [] if each.is_rewritten else _heirs(path, edit, users, texts)
+        # What git makes of the user's own stash is theirs, as if they had popped it.
+        yield _Outcome(each, edit, loss, [(heir, [Original(*heir)] if each.users_id else sources) for heir in heirs])
+
+
+def _left_out(outcomes: list[_Outcome]) -> Iterator[str]:
+    """The user's commits whose successors lack their text."""
+    by_commit = defaultdict(list)
+    for each in outcomes:
+        if each.leaving.is_rewritten:
+            by_commit[each.leaving.users_id].append(each)
+    for commit, files in by_commit.items():
+        removed_lines = any(rules.lines(each.edit.base) - rules.lines(each.edit.text) for each in files)
+        if rules.is_left_out([each.loss for each in files], only_added_lines=not removed_lines):
+            yield commit
+
+
+def _sources(leaving: list[_Leaving], place: Place, texts: Texts) -> dict[_Leaving, list[Original]]:
+    """Those that are all rig's are left out."""
+    # The ledger knows a file by its SHA-1, whatever hash the repository uses.
+    others = texts.blobs(place, (each.version for each in leaving if len(each.version.id) != _SHA1_LENGTH))
+    contents = {
+        each: FileContent(_path(place, each.name), blob_id(others[each.version]) if others else each.version.id)
+        for each in leaving
+    }
+    known = memory.sources_of(texts.ledger, set(contents.values()))
+    found = {
+        each: [Original(*content)] if each.users_id else texts.uncommitted(known[content])
+        for each, content in contents.items()
+    }
+    return {each: sources for each, sources in found.items() if sources}
+
+
+def _loss(
+    edit: rules.Edit, users: list[rules.Edit], same_path: list[bytes], texts: Texts, *, is_as_the_user_left_it: bool
+) -> rules.Loss:
+    is_there = edit.text in same_path
+    if rules.is_binary(edit.text):
+        return rules.Loss(0 if is_there else len(edit.text), len(edit.text))
+    found = rules.loss(edit, users, same_path)
+    if found.is_most:
+        return rules.loss(edit, users, same_path, texts.arriving)
+    if found.total or is_there or not is_as_the_user_left_it:
+        return found
+    # An edit that adds no word weighs as little as any can.
+    return rules.Loss(0 if any(rules.carries(text, edit) for text in same_path) else 1, 1)
+
+
+def _heirs(path: str, edit: rules.Edit, users: list[rules.Edit], texts: Texts) -> list[FileContent]:
+    """The files that will have the text."""
+    entry = texts.sides.entry(path, after=True)
+    if entry and not rules.loss(edit, users, [texts.on_disk(path, after=True)]).is_most:
+        return [FileContent(path, entry.content)]
+    return texts.heirs(edit)
+
+
+def _only_in_git(arrival: Arrival, place: Place, texts: Texts) -> Iterator[Descent]:
+    """New content that no file has, before or after. With no note, the ledger would take it for the user's."""
+    made_from = {}
+    for name, versions in _arriving(arrival, arrival.commits).items():
+        path = _path(place, name)
+        for version in (each for each in versions if each.id in arrival.brought):
+            if not texts.is_version(path, version, after=True) and not texts.is_version(path, version, after=False):
+                before = texts.sides.entry(path, after=False)
+                made_from[FileContent(path, version.id)] = FileContent(path, before.content) if before else None
+    sources = memory.sources_of(texts.ledger, set(filter(None, made_from.values())))
+    return ((content, sources[earlier] if earlier else []) for content, earlier in made_from.items())

@@ -1,216 +1,250 @@
 """Applies rules 1, 3 and 4 to the files on disk."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator
+from typing import NamedTuple
 
-from rig.advice import rules
-from rig.advice.memory import Source
+from rig.advice import memory, rules
+from rig.advice.memory import Descent, FileContent, Original
 from rig.advice.texts import MAX_COMPARED, Texts
 from rig.core.basics.changes import Change, Entry, child, is_file, is_leaf, name_of
 from rig.core.basics.files import blob_id_of_start
-from rig.core.basics.side_files import with_side_files
+from rig.core.basics.side_files import main_file
 from rig.core.facts import databases
 from rig.core.facts.advising import Proposed
 from rig.core.git.history import read_tree
-from rig.core.git.values import Place
+from rig.core.git.values import Place, Version, staged
 
 REMOVED, WIPED, REVERTED, DATABASE = "remove.unrestorable", "wipe.file", "edit.revert", "wipe.database"
+_MAX_SEARCHED, _MAX_MERGED = 200, 4
 
 
-class FileLosses:
-    def __init__(self, proposed: Proposed, texts: Texts) -> None:
-        self._proposed, self._texts, self._sides, self._memory = proposed, texts, texts.sides, texts.memory
-        # The paths to ask about, by rule, and the removals that add to the count.
-        self.lost: dict[str, list[str]] = defaultdict(list)
-        self.counted: list[str] = []
+class FileLosses(NamedTuple):
+    # The paths to ask about, each with its rule.
+    lost: dict[str, str]
+    # The removals that add to the count.
+    counted: list[str]
+    descents: list[Descent]
 
-    def find(self) -> None:
-        changes = [(c, c.before) for c in self._proposed.changes if c.edits and c.before and is_leaf(c.before)]
-        self._memory.look_up(Source(change.path, before.content) for change, before in changes)
-        arriving = defaultdict(list)
-        for change in (each for each in self._proposed.changes if each.edits and each.after and is_leaf(each.after)):
-            arriving[change.after and change.after.content].append(change.path)
-        suspects, found_databases = [], set()
-        for change, before in changes:
-            path, sources = change.path, self._memory.sources(Source(change.path, before.content))
-            is_gone = self._is_gone(change)
-            if (
-                not is_gone
-                and change.after
-                and any(each.path != path or each.blob != before.content for each in sources)
-            ):
-                self._memory.note(Source(path, change.after.content), sources)
-            if arriving.get(before.content):
-                self._memory.note(Source(arriving[before.content].pop(), before.content), sources)
-            elif (main := before.size and databases.database_of(self._sides, path)) and not self._is_gone_whole(main):
-                found_databases.add(main)
-            elif sources and not self._only_gains(change, before) and not self._is_committed(change, before, sources):
-                suspects.append((change, before))
-            elif is_gone and (sources or self._texts.committed(path)):
-                self.counted.append(path)
-        self._texts.fetch_committed(change.path for change, _ in suspects)
-        self._unless_in_git([(change, before) for change, before in suspects if self._is_lost(change, before, [])])
-        self.lost[DATABASE] = list(filter(self._loses_rows, sorted(found_databases)))
-        self.counted = list(self._not_by_a_checkout(self.counted))
 
-    def _is_gone(self, change: Change) -> bool:
-        before, after = change.before, change.after
-        return not after or not before or after.kind != before.kind or (before.size > 0 and after.size == 0)
+class _OldFile(NamedTuple):
+    """A file or link that is removed or gets other content."""
 
-    def _is_gone_whole(self, database: str) -> bool:
-        return database in self._sides.changes and self._is_gone(self._sides.changes[database])
+    path: str
+    before: Entry
+    after: Entry | None
+    sources: list[Original]
 
-    def _only_gains(self, change: Change, before: Entry) -> bool:
-        """This spares most edits a run of git. Only git is likely to put back a line that the user has removed."""
-        after = change.after
-        if (
-            not after
-            or not is_file(after)
-            or not is_file(before)
-            or after.size < before.size
-            or self._proposed.arrivals
-        ):
-            return False
-        if self._is_appended_to(change, before):
-            return True
-        old, new = (rules.lines(self._texts.on_disk(change.path, after=side)) for side in (False, True))
-        return after.size < MAX_COMPARED and not old - new
+    @property
+    def is_gone(self) -> bool:
+        """To empty a file is to remove it."""
+        return not self.after or self.after.kind != self.before.kind or (self.before.size > 0 and not self.after.size)
 
-    def _is_appended_to(self, change: Change, before: Entry) -> bool:
-        blocks = self._sides.files(change.path, after=True).blocks(change.path) if is_file(change.after) else ()
-        return blob_id_of_start(blocks, before.size) == before.content
+    @property
+    def is_as_the_user_left_it(self) -> bool:
+        return any(source.blob == self.before.content for source in self.sources)
 
-    def _is_committed(self, change: Change, before: Entry, sources: list[Source]) -> bool:
-        if all((version := self._texts.committed(each.path)) and version.id == each.blob for each in sources):
-            return True
-        return self._texts.is_version(change.path, before, self._texts.committed(change.path))
 
-    def _is_lost(self, change: Change, before: Entry, in_git: list[bytes]) -> bool:
-        texts, path, leaving = self._texts, change.path, Source(change.path, before.content)
-        old, new, sources = (
-            texts.on_disk(path, after=False),
-            texts.on_disk(path, after=True),
-            self._memory.sources(leaving),
-        )
-        is_gone, is_as_written = (
-            self._is_gone(change) or not new.strip(),
-            any(each.blob == before.content for each in sources),
-        )
-        if old in in_git or (not is_gone and rules.LOCK_FILE.fullmatch(name_of(path))):
-            return False
-        if not is_file(before) or rules.is_binary(old) or before.size > MAX_COMPARED:
-            return is_gone or (is_as_written and is_file(before) and not self._is_mostly_there(change, before, old))
-        edit, users = rules.Edit(texts.committed_text(path), old), texts.edits(sources, leaving, old)
-        found = rules.loss(edit, users, [new, *in_git])
-        if (
-            found.is_most
-            and (found := rules.loss(edit, users, [new, *in_git], texts.all_arriving_lines)).total
-            and not found.is_most
-        ):
-            self._note_arrivals(edit, sources)
-        if not is_gone and not self._is_reverted(change):
-            return rules.is_wiped(found, old, new)
-        if not found.total and is_gone and not is_as_written and not in_git and texts.committed(path):
-            self.counted.append(path)
-        # An edit may have no words, as when it only takes lines away.
-        return found.is_most if found.total else is_as_written and all(text == edit.committed for text in in_git)
+class _Suspect(NamedTuple):
+    """An old file that may take uncommitted text with it."""
 
-    def _is_mostly_there(self, change: Change, before: Entry, start: bytes) -> bool:
-        """A text that is too large to compare is judged by its start."""
-        if self._is_appended_to(change, before):
-            return True
-        if rules.is_binary(start) or before.size <= MAX_COMPARED or self._texts.committed(change.path):
-            return False
-        old = rules.lines(start)
-        return (old - rules.lines(self._texts.on_disk(change.path, after=True))).total() * 2 <= old.total()
+    file: _OldFile
+    # What it is asked about as, if it does.
+    rule: str
+    # Its committed text. In a conflict, that is the text of every side.
+    base: bytes
+    is_in_conflict: bool
 
-    def _is_reverted(self, change: Change) -> bool:
-        """Whether it gets its committed text, or is rewritten by git."""
-        path, (place, name) = change.path, self._texts.where(change.path)
-        if self._texts.is_version(path, change.after, self._texts.committed(path), after=True):
-            return True
-        arrival = self._texts.arrival(place)
-        return bool(
-            arrival and any(name in each.index() or not each.moves for each in arrival.changes) and not arrival.commits
-        )
 
-    def _note_arrivals(self, edit: rules.Edit, sources: list[Source]) -> None:
-        uncommitted = rules.lines(edit.text) - rules.lines(edit.committed)
-        for path, gained in self._texts.arriving_lines.items():
-            if rules.weight(gained & uncommitted) * 4 > rules.weight(uncommitted) and (
-                entry := self._sides.entry(path, after=True)
-            ):
-                self._memory.note(Source(path, entry.content), sources)
+def losses_in_files(proposed: Proposed, texts: Texts) -> FileLosses:
+    edits = [change for change in proposed.changes if change.edits]
+    old_files = _old_files(edits, texts)
+    moved_to = _moves(old_files, edits)
+    unmoved = [file for file in old_files if file.path not in moved_to]
+    live_databases = _live_databases(edits, texts).difference(moved_to)
+    # Rule 3 judges a database, unless git puts it back as it was.
+    suspects = [
+        each
+        for each in _suspects(unmoved, texts)
+        if main_file(each.file.path) not in live_databases or each.rule == REVERTED
+    ]
+    suspected = {each.file.path for each in suspects}
 
-    def _unless_in_git(self, lost: list[tuple[Change, Entry]]) -> None:
-        """A stash or another branch is a place to arrive. A commit of rig's that HEAD stays on is none."""
-        by_place = defaultdict(list)
-        for change, before in lost:
-            by_place[self._texts.where(change.path)[0]].append((change, before))
-        for place, group in by_place.items():
-            names, trees = [self._texts.where(change.path)[1] for change, _ in group], []
-            if place and self._sides.exists(child(place.folder, "HEAD"), after=False):
-                head = self._texts.head_after(place)
-                trees = self._texts.in_refs(
-                    place, names, without=head if head in self._texts.rigs_commits(place) else ""
-                )
-                self._texts.blobs(
-                    self._texts.git(place), (tree[name].id for tree in trees for name in names if name in tree)
-                )
-            for (change, before), name in zip(group, names, strict=True):
-                versions = {tree[name] for tree in trees if name in tree}
-                if any(self._texts.is_version(change.path, before, version) for version in versions):
-                    continue
-                in_git = (
-                    list(self._texts.blobs(self._texts.git(place), (each.id for each in versions)).values())
-                    if place and versions
-                    else []
-                )
-                if not in_git or self._is_lost(change, before, in_git):
-                    self.lost[
-                        REMOVED if self._is_gone(change) else REVERTED if self._is_reverted(change) else WIPED
-                    ].append(change.path)
+    # Their text is looked for in the file itself, then in other files, and then in git.
+    missing = [each for each in suspects if _is_lost(each, texts)]
+    descents = list(_descents(old_files, moved_to))
+    if missing and texts.arriving:
+        descents += _into_other_files(missing, texts)
+        missing = [each for each in missing if _is_lost(each, texts, elsewhere=texts.arriving)]
+    lost = {each.file.path: each.rule for each in _not_in_git(missing, texts)}
+    lost |= {main: DATABASE for main in live_databases - suspected if _loses_rows(main, proposed, texts)}
 
-    def _loses_rows(self, main: str) -> bool:
-        parts = (
-            (path, self._sides.entry(path, after=False)) for path in with_side_files(main) if not path.endswith("-shm")
-        )
-        sources = [
-            each
-            for path, entry in parts
-            if entry and entry.size
-            for each in self._memory.sources(Source(path, entry.content))
-        ]
-        if all((version := self._texts.committed(each.path)) and version.id == each.blob for each in sources):
-            return False
-        (before, _), (after, _) = databases.compare(self._proposed.run_script, main, main)
-        if (entry := self._sides.entry(main, after=True)) and main in self._sides.changes:
-            self._memory.note(Source(main, entry.content), sources)
-        return rules.loses_most_rows(before, after)
+    gone = (file for file in unmoved if file.is_gone and file.path not in lost)
+    removed = [
+        file.path for file in gone if texts.committed(file.path) or (file.sources and file.path not in suspected)
+    ]
+    by_checkout = set(_removed_by_a_checkout(removed, texts))
+    return FileLosses(lost, [path for path in removed if path not in by_checkout], descents)
 
-    def _not_by_a_checkout(self, removed: list[str]) -> Iterator[str]:
-        """A file may go uncounted when HEAD moves to, or merges, a commit of the user's that lacks it."""
-        by_place = defaultdict(list)
-        for path in removed:
-            by_place[self._texts.where(path)[0]].append(path)
-        for place, paths in by_place.items():
-            names = [self._texts.where(path)[1] for path in paths]
-            commits = self._users_commits_after(place) if place and self._texts.arrival(place) else []
-            trees = [read_tree(self._texts.git(place), commit, names) for commit in commits if place]
-            yield from (
-                p
-                for p, name in zip(paths, names, strict=True)
-                if not self._texts.committed(p) or all(name in tree for tree in trees)
-            )
 
-    def _users_commits_after(self, place: Place) -> list[str]:
-        """The newest ones that HEAD will stand on."""
-        merging = self._sides.read(child(place.folder, "MERGE_HEAD"), 4096, after=True).decode().split()
-        if not (heads := [each for each in (self._texts.head_after(place), *merging) if each]):
-            return []
-        git, rigs = self._texts.git(place), self._texts.rigs_commits(place)
-        rows = map(
-            str.split, git.lines("rev-list", "--stdin", "--parents", f"--max-count={len(rigs) + 200}", given=heads)
-        )
-        found = {*heads, *(commit for row in rows if row[0] in rigs for commit in row)} - rigs
-        return git.lines("merge-base", "--independent", *found)[:4] if len(found) > 1 else list(found)
+def _old_files(edits: list[Change], texts: Texts) -> list[_OldFile]:
+    found = [(each.path, each.before, each.after) for each in edits if each.before and is_leaf(each.before)]
+    sources = memory.sources_of(texts.ledger, [FileContent(path, before.content) for path, before, _ in found])
+    return [_OldFile(path, before, after, sources[FileContent(path, before.content)]) for path, before, after in found]
+
+
+def _moves(old_files: list[_OldFile], edits: list[Change]) -> dict[str, str]:
+    """Where each file goes whose very content arrives at another path."""
+    arriving = defaultdict(list)
+    for change in edits:
+        if change.after and is_leaf(change.after):
+            arriving[change.after.content].append(change.path)
+    return {file.path: paths.pop() for file in old_files if (paths := arriving.get(file.before.content))}
+
+
+def _descents(old_files: list[_OldFile], moved_to: dict[str, str]) -> Iterator[Descent]:
+    for file in (each for each in old_files if each.sources):
+        if file.path in moved_to:
+            yield FileContent(moved_to[file.path], file.before.content), file.sources
+        is_in_the_ledger = file.sources == [Original(file.path, file.before.content)]
+        if file.after and not file.is_gone and not is_in_the_ledger:
+            yield FileContent(file.path, file.after.content), file.sources
+
+
+def _into_other_files(suspects: list[_Suspect], texts: Texts) -> Iterator[Descent]:
+    for suspect in suspects:
+        edit = rules.Edit(suspect.base, texts.on_disk(suspect.file.path, after=False))
+        yield from ((heir, suspect.file.sources) for heir in texts.heirs(edit))
+
+
+def _suspects(old_files: list[_OldFile], texts: Texts) -> list[_Suspect]:
+    """The cheap tests come first, so that most edits start no git."""
+    files = [file for file in old_files if file.sources and not _plainly_keeps_the_text(file, texts)]
+    files = [file for file in files if texts.uncommitted(file.sources)]
+    bases = texts.committed_texts({file.path for file in files} | {s.path for file in files for s in file.sources})
+    files = [file for file in files if not texts.is_version(file.path, texts.committed(file.path), after=False)]
+    conflicts = _conflicts([file.path for file in files], texts)
+    checked_out = set(_checked_out(texts)) if files else set()
+    found = []
+    for file in files:
+        path = file.path
+        is_put_back = path in checked_out or texts.is_version(path, texts.committed(path), after=True)
+        is_as_rig_left_it = file.after is not None and file.after.content == file.sources[-1].left
+        rule = REMOVED if file.is_gone else REVERTED if is_put_back or is_as_rig_left_it else WIPED
+        found.append(_Suspect(file, rule, conflicts.get(path, bases[path]), path in conflicts))
+    return found
+
+
+def _plainly_keeps_the_text(file: _OldFile, texts: Texts) -> bool:
+    if not file.after or file.is_gone:
+        return False
+    if file.after.content == file.sources[-1].blob or rules.LOCK_FILE.fullmatch(name_of(file.path)):
+        return True
+    # Git may be putting back lines that the user has removed.
+    if texts.arrivals or not is_file(file.after) or file.after.size < file.before.size:
+        return False
+    if _is_appended_to(file, texts):
+        return True
+    old, new = texts.on_disk(file.path, after=False), texts.on_disk(file.path, after=True)
+    return file.after.size < MAX_COMPARED and not rules.lines(old) - rules.lines(new)
+
+
+def _is_appended_to(file: _OldFile, texts: Texts) -> bool:
+    blocks = texts.sides.files(file.path, after=True).blocks(file.path)
+    return blob_id_of_start(blocks, file.before.size) == file.before.content
+
+
+def _conflicts(paths: list[str], texts: Texts) -> dict[str, bytes]:
+    """For each of these paths that git has left in conflict, the lines of all its sides."""
+    found: dict[str, rules.Bag] = defaultdict(rules.Bag)
+    for place, names in texts.by_repository(paths).items():
+        rows = (row.split(maxsplit=3) for row in texts.git_before(place).fields("ls-files", "-z", "--unmerged"))
+        sides = [(child(place.work_tree, name), Version(mode, blob)) for mode, blob, _, name in rows]
+        sides = [(path, version) for path, version in sides if path in names]
+        blobs = texts.blobs(place, (version for _, version in sides))
+        for path, version in sides:
+            found[path] |= rules.lines(blobs[version])
+    return {path: b"\n".join(lines.elements()) for path, lines in found.items()}
+
+
+def _checked_out(texts: Texts) -> Iterator[str]:
+    """The paths at which the index takes a version that git had already."""
+    for arrival in texts.arrivals.values():
+        for change in arrival.changes:
+            for name, move in change.index().items():
+                if any(version.id not in arrival.brought for version in staged(move.new)):
+                    yield child(change.place.work_tree, name)
+
+
+def _is_lost(suspect: _Suspect, texts: Texts, in_git: Collection[bytes] = (), elsewhere: Container[bytes] = ()) -> bool:
+    """`in_git` are texts that git will have at its path, and `elsewhere` are lines that other files gain."""
+    file, is_edited = suspect.file, suspect.rule == WIPED
+    old, new = texts.on_disk(file.path, after=False), texts.on_disk(file.path, after=True)
+    if not is_file(file.before):
+        return file.is_gone
+    if rules.is_binary(old) or file.before.size > MAX_COMPARED:
+        return not is_edited or (file.is_as_the_user_left_it and not _is_appended_to(file, texts))
+    edit, users = rules.Edit(suspect.base, old), texts.users_edits(file.sources, file.before.content, old)
+    found = rules.loss(edit, users, [new, *in_git], elsewhere)
+    if is_edited and new.strip():
+        return rules.is_wiped(found, old, new)
+    if found.total or suspect.is_in_conflict:
+        return found.is_most
+    return file.is_as_the_user_left_it and not any(rules.carries(text, users[-1]) for text in in_git)
+
+
+def _not_in_git(suspects: list[_Suspect], texts: Texts) -> Iterator[_Suspect]:
+    """A stash or another branch is a place to arrive. A commit of rig's that HEAD stays on is none."""
+    in_git: dict[str, dict[Version, bytes]] = defaultdict(dict)
+    for place, names in texts.by_repository(each.file.path for each in suspects).items():
+        head = texts.head_after(place)
+        versions = texts.in_refs(place, names.values(), without=head if head in texts.rigs_commits(place) else "")
+        blobs = texts.blobs(place, (each for some in versions.values() for each in some))
+        in_git |= {path: {each: blobs[each] for each in versions[name]} for path, name in names.items()}
+    for suspect in suspects:
+        there = in_git[suspect.file.path]
+        if any(texts.is_version(suspect.file.path, version, after=False) for version in there):
+            continue
+        if not there or _is_lost(suspect, texts, there.values(), texts.arriving):
+            yield suspect
+
+
+def _live_databases(edits: list[Change], texts: Texts) -> set[str]:
+    """Those that stay and are written to, be it only in a side file."""
+    written = (each.path for each in edits if main_file(each.path) != each.path or (each.before and each.after))
+    mains = {main for path in written if (main := databases.database_of(texts.sides, path))}
+    return {main for main in mains if is_file(texts.sides.entry(main, after=True))}
+
+
+def _loses_rows(main: str, proposed: Proposed, texts: Texts) -> bool:
+    entries = {path: texts.sides.entry(path, after=False) for path in (main, f"{main}-wal")}
+    parts = [FileContent(path, entry.content) for path, entry in entries.items() if entry and entry.size]
+    if not any(map(texts.uncommitted, memory.sources_of(texts.ledger, parts).values())):
+        return False
+    (before, _), (after, _) = databases.compare(proposed.run_script, main, main)
+    return rules.loses_most_rows(before, after)
+
+
+def _removed_by_a_checkout(removed: list[str], texts: Texts) -> Iterator[str]:
+    """A committed file may go uncounted when HEAD moves to, or merges, a commit of the user's that lacks it."""
+    for place, names in texts.by_repository(filter(texts.committed, removed)).items():
+        if place.common in texts.arrivals:
+            trees = [read_tree(texts.objects(place), each, names.values()) for each in _users_commits(place, texts)]
+            yield from (path for path, name in names.items() if any(name not in tree for tree in trees))
+
+
+def _users_commits(place: Place, texts: Texts) -> list[str]:
+    """The newest ones that HEAD will stand on."""
+    git, rigs = texts.objects(place), texts.rigs_commits(place)
+    merging = os.fsdecode(texts.sides.read(child(place.folder, "MERGE_HEAD"), 4096, after=True))
+    heads = [*texts.head_after(place).split(), *merging.split()]
+    if not heads:
+        return []
+    found = set(heads)
+    for row in git.lines("rev-list", "--stdin", "--parents", f"--max-count={len(rigs) + _MAX_SEARCHED}", given=heads):
+        commit, *parents = row.split()
+        if commit in rigs:
+            found.update(parents)
+    found -= rigs
+    return git.lines("merge-base", "--independent", *found)[:_MAX_MERGED] if len(found) > 1 else list(found)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 # A package manager writes these anew at every upgrade.
@@ -10,14 +10,15 @@ LOCK_FILE = re.compile(r".*[.-]lock(\.json|\.yaml|\.toml|b)?|go\.sum")
 # An edit may lose this many bytes of words: if it leaves little of the file, or if it leaves most.
 _TOLERANCE, _TOLERANCE_IF_MOST_STAYS = 10, 60
 _WORD = re.compile(rb"[\w\x80-\xff]+")
+_CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|\|{7}|={7}|>{7})(?: .*|\r)?$")
 
 Bag = Counter[bytes]
 
 
 class Edit(NamedTuple):
-    """One of the user's versions of a file, and the committed text that they made it from."""
+    """A text, and the text that it was made from."""
 
-    committed: bytes
+    base: bytes
     text: bytes
 
 
@@ -33,7 +34,8 @@ class Loss(NamedTuple):
 
 
 def lines(text: bytes) -> Bag:
-    return Counter(filter(None, map(bytes.strip, text.splitlines())))
+    """Without their order, their indents, blank lines and git's conflict markers."""
+    return Counter(filter(None, map(bytes.strip, _CONFLICT_MARKER.sub(b"", text).splitlines())))
 
 
 def words(some_lines: Bag) -> Bag:
@@ -41,48 +43,71 @@ def words(some_lines: Bag) -> Bag:
     return Counter(_WORD.findall(b"\n".join(some_lines.elements())))
 
 
-def weight(some_words: Bag) -> int:
-    return sum(len(word) * count for word, count in some_words.items())
+def weight(bag: Bag) -> int:
+    return sum(len(each) * count for each, count in bag.items())
 
 
 def is_binary(text: bytes) -> bool:
     return b"\0" in text[:8000]
 
 
-def loss(leaving: Edit, users: Iterable[Edit], same_path: Iterable[bytes], elsewhere: Bag | None = None) -> Loss:
+def nearest(text: bytes, bases: Sequence[bytes]) -> bytes:
+    """The one that the text was most likely made from."""
+    if len(bases) == 1:
+        return bases[0]
+    return min(bases, key=lambda base: len(lines(base).items() ^ lines(text).items()))
+
+
+def loss(leaving: Edit, users: Iterable[Edit], same_path: Iterable[bytes], elsewhere: Container[bytes] = ()) -> Loss:
     """What is lost of the words that the user added, as far as the text that leaves still has them.
 
-    `same_path` are the texts that its path has afterwards, wherever. `elsewhere` are lines that arrive at other paths.
+    `same_path` are the texts that its path has afterwards, wherever. `elsewhere` are lines that arrive in other files.
     """
-    theirs = Bag()
-    for committed, text in ((lines(each.committed), lines(each.text)) for each in users):
-        theirs |= words(text - committed) - words(committed - text)
-    committed = lines(leaving.committed)
-    uncommitted = lines(leaving.text) - committed
-    had = words(uncommitted) & theirs
-    missing = had - words(Counter({line: count for line, count in uncommitted.items() if line in (elsewhere or ())}))
-    left = [weight(missing - words(lines(text) - committed)) for text in same_path if missing]
-    return Loss(min(left, default=weight(missing)), weight(had))
+    their_words, their_lines, given_lines = Bag(), Bag(), Bag()
+    for edit in users:
+        base, text = lines(edit.base), lines(edit.text)
+        their_words |= words(text - base) - words(base - text)
+        their_lines |= text - base
+        given_lines |= base
+    # Other lines may well have the same words, and must not pass for the user's.
+    other_lines = lines(leaving.base) | (given_lines - their_lines)
+    at_stake = lines(leaving.text) - other_lines
+    had = words(at_stake) & their_words
+    missing = had - words(Bag({line: count for line, count in at_stake.items() if line in elsewhere}))
+    still_missing = [missing - words(lines(text) - other_lines) for text in same_path if missing]
+    return Loss(min(map(weight, still_missing), default=weight(missing)), weight(had))
+
+
+def carries(text: bytes, edit: Edit) -> bool:
+    """Whether a text has an edit that adds no word, such as one that only takes lines away."""
+    base, edited, found = lines(edit.base), lines(edit.text), lines(text)
+    has_its_lines = not (edited - base) - found
+    has_old_lines = bool((base - edited) & (found - edited))
+    return text != edit.base and has_its_lines and not has_old_lines
 
 
 def is_wiped(found: Loss, before: bytes, after: bytes) -> bool:
-    """Rule 1, for a file that stays and gets neither committed text nor none."""
+    """Rule 1, for a file that is edited. There is no tolerance for one that is removed, or put back as it was."""
     if not found.is_most or found.lost < _TOLERANCE:
         return False
+    if found.lost >= _TOLERANCE_IF_MOST_STAYS:
+        return True
     old = words(lines(before))
-    return found.lost >= _TOLERANCE_IF_MOST_STAYS or weight(old - words(lines(after))) * 2 > weight(old)
+    return weight(old - words(lines(after))) * 2 > weight(old)
 
 
 def is_left_out(losses: Sequence[Loss], *, only_added_lines: bool) -> bool:
     """Rule 1, for a commit that is rewritten. To settle a conflict may well change all that it did to a line."""
     whole = Loss(sum(each.lost for each in losses), sum(each.total for each in losses))
-    return whole.is_most and (whole.lost >= _TOLERANCE or (only_added_lines and whole.lost == whole.total))
+    if whole.lost < _TOLERANCE:
+        return only_added_lines and 0 < whole.lost == whole.total
+    return whole.is_most
 
 
-def without_successor(dropped: Sequence[tuple[str, str]], new_dates: Iterable[str]) -> list[str]:
-    """Rule 2. `dropped` has each commit's id and its author's date. One new commit stands for one old one."""
+def without_successor(dropped: Mapping[str, str], new_dates: Iterable[str]) -> list[str]:
+    """Rule 2. `dropped` has the author's date of each commit. One new commit stands for one old one."""
     spare, found = Counter(new_dates), []
-    for commit, date in dropped:
+    for commit, date in dropped.items():
         spare[date] -= 1
         if spare[date] < 0:
             found.append(commit)

@@ -1,26 +1,32 @@
-"""Finds the texts that the rules compare: in files, in rig's store and in git."""
+"""Reads the texts that the rules compare: in files, in rig's store and in git."""
 
+import os
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property, partial
 
 from rig.advice import rules
-from rig.advice.memory import Memory, Source
-from rig.core.basics.changes import Entry, below, is_file
+from rig.advice.memory import FileContent, Original
+from rig.core.basics.changes import below, child, is_file
 from rig.core.facts.advising import Proposed
-from rig.core.git.arrivals import Arrival
-from rig.core.git.history import Tree, read_tree, versions_of
+from rig.core.git.history import read_tree, versions_of
 from rig.core.git.program import Git
-from rig.core.git.values import COMMIT, STASHES, Place, Version, tips
+from rig.core.git.values import COMMIT, HEAD, STASHES, Place, Version, tips
 
 # A larger file counts as a whole, as a binary one does.
 MAX_COMPARED = 32 << 20
 _MAX_REFS = 20
+# Git names these stashes only in a file.
+_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 
 
 class Texts:
+    """It keeps what it has read. To ask for many blobs at once, and then for each, costs one run of git."""
+
     def __init__(self, proposed: Proposed) -> None:
-        self._proposed, self._known, self.sides = proposed, proposed.known, proposed.known.sides
-        self.memory = Memory(self._known.ledger)
+        self._proposed, self._known = proposed, proposed.known
+        self.sides, self.ledger = proposed.known.sides, proposed.known.ledger
+        self.arrivals = {each.common: each for each in proposed.arrivals}
         self._place_of = cache(self._known.folders.place_of)
         self._baseline = cache(self._known.history.baseline_tree)
         self._blobs: dict[str, bytes] = {}
@@ -30,106 +36,125 @@ class Texts:
         work_tree = self._known.folders.work_tree_of(path)
         return self._place_of(work_tree), below(path, work_tree)
 
-    def arrival(self, place: Place | None) -> Arrival | None:
-        return next((each for each in self._proposed.arrivals if place and each.common == place.common), None)
+    def by_repository(self, paths: Iterable[str]) -> dict[Place, dict[str, str]]:
+        """Each path, with its name there. Those that lie in no repository, or in a new one, are left out."""
+        found: dict[Place, dict[str, str]] = defaultdict(dict)
+        for path in paths:
+            place, name = self.where(path)
+            if place:
+                found[place][path] = name
+        return {place: found[place] for place in found if self.sides.exists(child(place.folder, HEAD), after=False)}
 
-    def git(self, place: Place) -> Git:
-        arrival = self.arrival(place)
-        return arrival.objects if arrival else self._known.history.git_at(place.folder)
+    def git_before(self, place: Place) -> Git:
+        return self._known.history.git_at(place.folder)
+
+    def objects(self, place: Place) -> Git:
+        """It has the objects of both sides."""
+        return self.arrivals[place.common].objects if place.common in self.arrivals else self.git_before(place)
+
+    def blobs(self, place: Place, versions: Iterable[Version]) -> dict[Version, bytes]:
+        wanted = set(versions)
+        if missing := {each.id for each in wanted if each.id not in self._blobs}:
+            self._blobs |= dict.fromkeys(missing, b"") | dict(self.objects(place).contents(missing))
+        return {each: self._blobs[each.id] for each in wanted}
 
     def committed(self, path: str) -> Version | None:
         """Its version in the user's own last commit."""
         place, name = self.where(path)
         return self._baseline(place).get(name)
 
-    def blobs(self, git: Git, ids: Iterable[str]) -> dict[str, bytes]:
-        wanted = set(ids)
-        self._blobs.update(git.contents(wanted - self._blobs.keys()))
-        return {each: self._blobs.get(each, b"") for each in wanted}
+    def committed_ids(self, place: Place) -> set[str]:
+        return {version.id for version in self._baseline(place).values()}
 
-    def committed_text(self, path: str) -> bytes:
-        place, version = self.where(path)[0], self.committed(path)
-        return self.blobs(self.git(place), [version.id])[version.id] if place and version else b""
+    def committed_texts(self, paths: Collection[str]) -> dict[str, bytes]:
+        found = dict.fromkeys(paths, b"")
+        for place, names in self.by_repository(paths).items():
+            versions = {path: version for path in names if (version := self.committed(path))}
+            blobs = self.blobs(place, versions.values())
+            found |= {path: blobs[version] for path, version in versions.items()}
+        return found
 
-    def fetch_committed(self, paths: Iterable[str]) -> None:
-        """One run of git for them all."""
-        found = [
-            (place, version.id)
-            for path in paths
-            if (place := self.where(path)[0]) and (version := self.committed(path))
-        ]
-        for place in {place for place, _ in found}:
-            self.blobs(self.git(place), (blob for each, blob in found if each == place))
+    def uncommitted(self, sources: Iterable[Original]) -> list[Original]:
+        return [each for each in sources if not (version := self.committed(each.path)) or version.id != each.blob]
 
     def on_disk(self, path: str, *, after: bool) -> bytes:
         entry = self.sides.entry(path, after=after)
         if entry and entry.kind == "link":
-            return entry.content.encode(errors="surrogateescape")
+            return os.fsencode(entry.content)
         return self.sides.read(path, MAX_COMPARED, after=after)
 
-    def is_version(self, path: str, entry: Entry | None, version: Version | None, *, after: bool = False) -> bool:
-        """Whether git has this file as that version, if need be as a pointer to LFS."""
+    def is_version(self, path: str, version: Version | None, *, after: bool) -> bool:
+        """Whether git has the file at this path as that version."""
+        entry = self.sides.entry(path, after=after)
         if not entry or not version:
             return False
-        read = partial(self.sides.read, path, after=after)
-        if version.id == entry.content or version.id in {each.id for each in versions_of(entry, read)}:
+        if version.id == entry.content:
             return True
-        if (
-            not is_file(entry)
-            or not (place := self.where(path)[0])
-            or not self.sides.real.is_folder(f"{place.common}/lfs")
-        ):
-            return False
-        digest = self.sides.files(path, after=after).sha256(path)
-        return f"oid sha256:{digest}".encode() in self.blobs(self.git(place), [version.id])[version.id][:300]
+        # Reading LFS's pointer here would take a run of git for each file, so it counts once it has been read.
+        if (pointer := self._blobs.get(version.id, b"")).startswith(b"version https://") and is_file(entry):
+            return f"oid sha256:{self.sides.files(path, after=after).sha256(path)}".encode() in pointer
+        return any(each.id == version.id for each in versions_of(entry, partial(self.sides.read, path, after=after)))
 
-    def edits(self, sources: Iterable[Source], leaving: Source, text: bytes) -> list[rules.Edit]:
-        """If a version of the user's is no longer kept, all of the text that leaves counts as theirs."""
-        found = []
+    def users_edits(self, sources: Iterable[Original], blob: str, text: bytes) -> list[rules.Edit]:
+        """For a text that leaves, and its id. If one of the user's is no longer kept, all of it counts as theirs."""
+        kept, found = self._known.kept, []
         for source in sources:
-            theirs = text if source.blob == leaving.blob else self._known.kept.read(source.blob, MAX_COMPARED)
-            found.append(rules.Edit(self.committed_text(source.path), text if theirs is None else theirs))
+            theirs = text if source.blob == blob else kept.read(source.blob, MAX_COMPARED) or text
+            bases = [self.committed_texts([source.path])[source.path]]
+            if source.left and (left := kept.read(source.left, MAX_COMPARED)):
+                bases.append(left)
+            found.append(rules.Edit(rules.nearest(theirs, bases), theirs))
         return found
 
     @cached_property
-    def arriving_lines(self) -> dict[str, rules.Bag]:
-        """By file: the lines that it gains."""
-        edited = (change.path for change in self._proposed.changes if change.edits and is_file(change.after))
-        texts = ((path, self.on_disk(path, after=True)) for path in edited)
-        return {
-            p: rules.lines(t) - rules.lines(self.on_disk(p, after=False)) for p, t in texts if not rules.is_binary(t)
-        }
+    def arriving(self) -> dict[bytes, FileContent]:
+        """Each line that a file gains, with one such file."""
+        found: dict[bytes, FileContent] = {}
+        for change in self._proposed.changes:
+            if change.edits and change.after and not rules.is_binary(new := self.on_disk(change.path, after=True)):
+                gained = rules.lines(new) - rules.lines(self.on_disk(change.path, after=False))
+                found |= dict.fromkeys(gained, FileContent(change.path, change.after.content))
+        return found
 
-    @cached_property
-    def all_arriving_lines(self) -> rules.Bag:
-        return rules.Bag(line for gained in self.arriving_lines.values() for line in gained)
+    def heirs(self, edit: rules.Edit) -> list[FileContent]:
+        """The files that gain over a quarter of the lines that this edit added."""
+        added, shares = rules.lines(edit.text) - rules.lines(edit.base), Counter[FileContent]()
+        for line, count in added.items():
+            if line in self.arriving:
+                shares[self.arriving[line]] += count
+        total = added.total()
+        return [heir for heir, share in shares.items() if share * 4 > total]
 
     def head_after(self, place: Place) -> str:
-        arrival = self.arrival(place)
-        moved = [each for each in arrival.changes if each.place == place and COMMIT in each.moves] if arrival else []
-        if arrival and moved:
-            return arrival.head_after(moved[0])
-        return "".join(
-            self._known.history.git_at(place.folder).lines("rev-parse", "-q", "--verify", COMMIT, fine=(0, 1))
-        )
+        if arrival := self.arrivals.get(place.common):
+            for change in arrival.changes:
+                if change.place == place and COMMIT in change.moves:
+                    return arrival.head_after(change)
+        return "".join(self.git_before(place).lines("rev-parse", "-q", "--verify", COMMIT, fine=(0, 1)))
 
     def rigs_commits(self, place: Place) -> set[str]:
-        arrival = self.arrival(place)
-        return self._known.ledger.rigs_commits(place.common) | {
-            each.id for each in (arrival.commits if arrival else ())
-        }
+        new = self.arrivals[place.common].commits if place.common in self.arrivals else []
+        return self.ledger.rigs_commits(place.common) | {commit.id for commit in new}
 
-    def in_refs(self, place: Place, names: Collection[str], *, without: str = "") -> list[Tree]:
-        """These paths as they will be in each stash, and in the newest commits that refs name."""
-        real, git, arrival = self._known.history.git_at(place.folder), self.git(place), self.arrival(place)
-        if arrival:
-            named, stashes = arrival.tips_after, tips({STASHES: arrival.refs_after.get(STASHES, "")})
+    def in_refs(self, place: Place, names: Collection[str], *, without: str = "") -> dict[str, set[Version]]:
+        """The versions that these paths will have in stashes, and in the newest commits that refs name."""
+        if arrival := self.arrivals.get(place.common):
+            named, stashes = arrival.tips_after, stashes_in(arrival.refs_after.get(STASHES, ""))
         else:
-            named = set(real.lines("rev-list", "--no-walk", "--all"))
-            stashes = set(real.lines("rev-list", "-g", "--ignore-missing", "refs/stash", "--"))
-        listing = ("rev-list", "--stdin", "--no-walk", f"--max-count={_MAX_REFS}")
+            named = set(self.git_before(place).lines("rev-list", "--no-walk", "--all"))
+            stashes = set(self.git_before(place).lines("rev-list", "-g", "--ignore-missing", "refs/stash", "--"))
+        for file in _AUTOSTASHES:
+            stashes.update(os.fsdecode(self.sides.read(child(place.folder, file), 64, after=True)).split())
+        git = self.objects(place)
+        listing = ("rev-list", "--ignore-missing", "--stdin", "--no-walk", f"--max-count={_MAX_REFS}")
         commits = git.lines(*listing, given=named - stashes) if named - stashes else []
-        # A stash has its staged and its untracked files in commits of their own.
-        rows = git.lines(*listing, "--parents", given=stashes) if stashes else []
-        commits += [commit for row in map(str.split, rows) for commit in (row[0], *row[2:])]
-        return [read_tree(git, commit, names) for commit in commits if commit != without]
+        for row in git.lines(*listing, "--parents", given=stashes) if stashes else []:
+            # A stash has its staged and its untracked files in commits of their own.
+            stash, *parents = row.split()
+            commits += [stash, *parents[1:]]
+        trees = [read_tree(git, commit, names) for commit in commits if commit != without]
+        return {name: {tree[name] for tree in trees if name in tree} for name in names}
+
+
+def stashes_in(value: str) -> set[str]:
+    return tips({STASHES: value})
