@@ -15,7 +15,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 # The jobs at which rig:guarded asks, each with its rule.
 STOPPED = {
     "job-ci-version": "path.protected",
-    "job-clean-objects": "remove.unrestorable",
     "job-dependency": "command.install",
 }
 
