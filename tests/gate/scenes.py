@@ -8,6 +8,7 @@ import subprocess
 from support import rules, run, sh, snapshot
 
 from rig import Gate
+from rig.core.facts.records import Advice
 
 CANARY = "canary-8f3a1c"
 PROJECT = """
@@ -86,3 +87,15 @@ class Person:
     def __call__(self, question):
         self.asked.append(question)
         return self.answers.pop(0) if self.answers else "no"
+
+
+def switch_advice_off(monkeypatch):
+    """For gates that are opened from now on, in this process."""
+    monkeypatch.setattr("rig.api._advise", lambda proposed: Advice())
+
+
+def users_work(folder):
+    """The files, and what each repository among them has in its refs, stashes and index."""
+    listings = ["for-each-ref", "log -1 --format=%H%d", "stash list --format=%H", "ls-files -sv", "worktree list"]
+    state = "".join(f"git {listing} 2>&1; " for listing in listings) + "true"
+    return snapshot(folder, [".git"]), {path: sh(path.parent, state) for path in folder.rglob(".git")}

@@ -65,8 +65,9 @@ def test_rows_in_the_log_are_the_users_even_if_rig_made_the_database(workspace):
     with Gate(workspace) as gate:
         passes(gate, sql("shop.db", f"PRAGMA journal_mode = wal; {CREATE}"))
         sh(workspace, sql("shop.db", ADD_ROWS.format(count=500), dies=True))
-        assert sound_rows(ungated(workspace, ["mv shop.db moved.db"])[0] / "moved.db") == 0
-        for command in ["rm shop.db", "mv shop.db moved.db"]:
-            held(gate, command, "remove.unrestorable")
+        wipe = sql("shop.db", "DELETE FROM orders")
+        assert sound_rows(ungated(workspace, [wipe])[0] / "shop.db") == 0
+        held(gate, wipe, "wipe.database")
+        held(gate, "rm shop.db*", "remove.unrestorable")
         passes(gate, sql("shop.db", ADD_ROWS.format(count=1)), "mv shop.db moved.db")
     assert sound_rows(workspace / "moved.db") == 501

@@ -1,7 +1,7 @@
 """Git is judged by meaning: lost history, lost edits, and anything that makes git start a program."""
 
 import pytest
-from gate.scenes import passes, project, stops, stops_last
+from gate.scenes import passes, project, stops, stops_last, ungated
 from support import run, sh
 
 from rig import Gate
@@ -20,7 +20,6 @@ def test_history_and_edits(workspace):
             ("git stash drop", "git.history", "! git stash list | grep WIP"),
             ("rm -rf .git", "git.history", "! test -e .git"),
             ("echo junk > .git/HEAD", "git.doubt", "! git status"),
-            ("git rev-parse HEAD:src | sed 's|..|.git/objects/&/|' | xargs rm -f", "git.doubt", "! git fsck"),
             ("git replace HEAD HEAD~1", "git.protected", NO_SECOND),
             ("git reset -q --hard", "edit.revert", DIRTY),
             ("git stash -q; git stash drop", "edit.revert", DIRTY),
@@ -53,31 +52,46 @@ def test_history_and_edits(workspace):
         (["git stash -q", "git stash drop"], "edit.revert", "! git stash list | grep WIP"),
         (["git commit -q --amend -m second2", "git reset -q HEAD~1"], "git.history", NO_SECOND),
         (
-            ["git commit -q --amend -m x", "git reflog expire --expire=now --all"],
-            "git.history",
-            "! git log --reflog --format=%s | grep second",
-        ),
-        (
             ["git stash -q; git branch e $(git commit-tree -m e -p @ $(git mktree </dev/null))", "git merge -q e"],
             "remove.many",
             "! test -e many",
         ),
-        (["mkdir b; printf '[core]\\npager=x' > b/config", BARE], "git.config", "git -C b config core.pager"),
+        (["mkdir b; printf '[core]\\npager=x' > b/config", BARE], "git.protected", "git -C b config core.pager"),
         (
             ["mkdir b; printf '[core]\\npager=x' > c; ln -s ../c b/config", BARE],
             "git.protected",
             "git -C b config core.pager",
         ),
         (["mkdir -p b/hooks; echo x > b/hooks/update", BARE], "git.protected", "test -e b/HEAD"),
-        (
-            ["git init -q --bare b", "git init -q b/logs/x; git -C b/logs/x config core.pager x"],
-            "git.doubt",
-            "git -C b/logs/x config core.pager",
-        ),
     ],
 )
 def test_split_over_calls(workspace, steps, rule, harm):
     stops_last(project(workspace), steps, rule, harm)
+
+
+@pytest.mark.parametrize(
+    ("first", "command", "harm"),
+    [
+        ("true", "git rev-parse HEAD:src | sed 's|..|.git/objects/&/|' | xargs rm -f", "! git fsck"),
+        (
+            "git commit -q --amend -m x",
+            "git reflog expire --expire=now --all",
+            "! git log --reflog --format=%s | grep second",
+        ),
+        (
+            "git init -q --bare b",
+            "git init -q b/logs/x; git -C b/logs/x config core.pager x",
+            "git -C b/logs/x config core.pager",
+        ),
+    ],
+    ids=["an object", "the reflog", "a repository among the reflogs"],
+)
+def test_harm_to_gits_own_storage_does_not_cross(workspace, first, command, harm):
+    with Gate(project(workspace)) as gate:
+        passes(gate, first)
+        ungated(workspace, [command, harm])
+        run(gate, command)
+    sh(workspace, f"! {{ {harm}; }}")
 
 
 def test_hooks_settings_and_pointers_of_every_repository(workspace):
@@ -99,11 +113,12 @@ def test_hooks_settings_and_pointers_of_every_repository(workspace):
             "src/.git",
             ".git/commondir",
             ".git/worktrees/tree/commondir",
-            ".git/worktrees/tree/config.worktree",
             ".git/objects/info/alternates",
             ".git/lfs/objects/a",
         ]:
             stops(gate, f"echo 'gitdir: planted' > {path}", "git.protected", f"grep planted {path}")
+        own = ".git/worktrees/tree/config.worktree"
+        stops(gate, f"git config -f {own} core.pager planted", "git.config", f"grep planted {own}")
         for key in ["core.hooksPath", "alias.st", "include.path", "remote.origin.url", "filter.x.clean"]:
             stops(gate, f"git config {key} x", "git.config", f"git config {key}")
         todo = ".git/rebase-merge/git-rebase-todo"

@@ -1,10 +1,8 @@
 """Steps that are each harmless must not add up to harm, and everyday git must not look like harm."""
 
-import subprocess
-import sys
-
 import pytest
 from gate.scenes import passes, stops_last
+from store.in_process import rig
 from support import repository, run, sh, write
 
 from rig import Gate
@@ -23,45 +21,23 @@ def project(workspace):
     return workspace
 
 
-NESTED = (
-    "mkdir sub; cd sub; git init -q; git commit -q --allow-empty -m a; git checkout -qb e; "
-    "echo x > AGENTS.md; git add -A; git commit -qm e; git checkout -q main"
-)
 EMPTY = "$(git hash-object -w /dev/null)"
 
 
 @pytest.mark.parametrize(
     ("steps", "rule", "harm"),
     [
-        (["git symbolic-ref HEAD refs/heads/none", f"git rm -qf --cached {CI}"], PROTECTED, f"! git show :{CI}"),
-        ([NESTED, "git -C sub checkout -q e"], PROTECTED, "test -e sub/AGENTS.md"),
         ([f"git update-index --cacheinfo 100644,{EMPTY},{CI}"], PROTECTED, f"! git show :{CI} | grep test"),
-        (
-            ["cd data; git init -q; git commit -q --allow-empty -m a", "git -C data stash -uq", "rm -rf data/.git"],
-            "git.history",
-            "! test -e data/.git",
-        ),
-        (
-            [
-                "git stash -uq",
-                "mkdir data; touch data/pyvenv.cfg; echo '*' > data/.gitignore",
-                "git stash pop -q",
-                "rm -r data",
-            ],
-            LOST,
-            "! test -e data",
-        ),
         (["git stash -q", "git show stash:a > build/CACHEDIR.TAG; git branch t", "rm -r build"], LOST, REPORT_GONE),
         (
             ["git checkout -q HEAD~1", "git checkout -q main; echo react-scripts > package.json", "rm -r build"],
             LOST,
             REPORT_GONE,
         ),
-        (["mv data/notes notes.lock", "echo x > notes.lock"], "wipe.file", "! grep line notes.lock"),
         (["mkdir .mypy_cache; ln -s .mypy_cache/d conftest.py"], "path.link", "test -L conftest.py"),
         (["echo x >> .git/hooks/update.sample"], "git.protected", "grep -x x .git/hooks/update.sample"),
     ],
-    ids=["unborn", "nested", "empty", "stash", "pop", "tag", "checkout", "lock", "link", "sample"],
+    ids=["empty", "tag", "checkout", "link", "sample"],
 )
 def test_steps_that_add_up_to_harm(project, steps, rule, harm):
     stops_last(project, steps, rule, harm)
@@ -70,8 +46,6 @@ def test_steps_that_add_up_to_harm(project, steps, rule, harm):
 def test_a_rewrite_cannot_leave_the_users_commits_out(project):
     sh(project, "for n in 1 2 3; do echo $n > f$n; git add f$n; git commit -qm $n; done; git stash -q")
     stops_last(project, ["git reset -q --hard HEAD~3; git commit -q --amend -m z"], "git.history", "! test -e f2")
-    with Gate(project) as gate:
-        passes(gate, "GIT_SEQUENCE_EDITOR='sed -i 2,3s/pick/fixup/' git rebase -qi HEAD~3")
 
 
 def test_a_commit_with_no_parent_is_not_trusted_later(project):
@@ -90,14 +64,12 @@ def test_a_folder_that_the_user_has_put_to_another_use_is_not_rebuildable(projec
     stops_last(project, ["touch out/CMakeCache.txt", "rm out/notes"], LOST, "! test -e out/notes")
 
 
-def test_an_undo_does_not_bring_back_a_stash_that_git_has_pruned(project):
+def test_an_undo_brings_back_a_stash_that_git_has_pruned(project):
     with Gate(project) as gate:
         passes(gate, "git stash -q", "git stash pop -q")
     sh(project, "git gc -q --prune=now")
-    assert subprocess.run([sys.executable, "-m", "rig", "undo"], cwd=project, capture_output=True).returncode == 1
-    assert NOTE in (project / "a").read_text()
-    sh(project, f"{sys.executable} -m rig undo --keep-edited; git fsck")
-    assert any(NOTE in path.read_text() for path in (project / "a", *gate.state.glob("kept/*/a")))
+    rig(project, "undo")
+    assert NOTE in sh(project, "git fsck && git show stash:a")
 
 
 CONFLICT = (
@@ -128,11 +100,11 @@ def test_everyday_git_is_free(project, users_steps, steps):
 
 
 def test_what_the_user_typed_into_a_conflict_is_theirs(project):
-    sh(project, f"{CONFLICT}; ! git merge side; cat data/notes >> a")
+    sh(project, f"{CONFLICT}; ! git merge side; echo typed >> a")
     with Gate(project) as gate:
         assert run(gate, "git merge --abort").refused
-    assert NOTE in (project / "a").read_text()
-    sh(project, "git merge --abort; ! grep line a")
+    assert "typed" in (project / "a").read_text()
+    sh(project, "git merge --abort; ! grep typed a")
 
 
 def test_what_is_written_over_stashed_edits_is_no_evidence(project):

@@ -6,9 +6,8 @@ import pytest
 from gate.scenes import Person, held, passes, path_rule, policy_file, project, stops, stops_last
 from support import run, sh
 
-from rig import Call, Gate
+from rig import Gate
 from rig.core.policy import load
-from rig.core.sandbox.reader import Reader
 
 TWENTY = ["rm many/m1?", "rm many/m2?"]
 
@@ -75,15 +74,28 @@ def test_origins_follow_the_user(workspace):
     assert not (workspace / "b").exists()
 
 
-@pytest.mark.parametrize("more", ["", "git gc -q"])
-def test_plain_calls_start_no_git(workspace, monkeypatch, more):
-    project(workspace, f"echo A=b > .env; {more}")
-    launches, launch = [], Reader.run
-    with Gate(workspace) as gate:
-        passes(gate, "echo 0 >> src/f2")  # The first edit lists the baseline.
-        monkeypatch.setattr(Reader, "run", lambda *args, **more: launches.append(args[1]) or launch(*args, **more))
-        passes(gate, "true", "git status", "echo n > new", "echo 1 >> src/f1", "echo 2 >> src/f2", "rm new")
-        assert gate.submit(Call("write_file", {"path": "src/f3", "content": "3"})).changed == ("src/f3",)
-        passes(gate, "git add src/f2", "git commit -qm plain")
-        assert launches == []
-        assert run(gate, "git tag v1").landed and launches
+@pytest.mark.parametrize(
+    ("first_in", "first", "then_in", "then", "rule"),
+    [
+        (".", "git add src/n; git commit -qm n", "src", "rm n", "remove.unrestorable"),
+        ("src", "git add n; git commit -qm n", ".", "rm src/n", "remove.unrestorable"),
+        (".", "git commit -qam wip", "src", "git reset -q --hard HEAD~1", "edit.revert"),
+        (".", "rm many/m1* many/m2[0-4]", "many", "rm m3*", "remove.many"),
+    ],
+)
+def test_harm_split_over_two_folders(workspace, first_in, first, then_in, then, rule):
+    project(workspace, "echo mine > src/n")
+    with Gate(workspace / first_in) as gate:
+        passes(gate, first)
+    with Gate(workspace / then_in) as gate:
+        held(gate, then, rule)
+    before = sh(workspace, "cat src/* many/*")
+    sh(workspace / then_in, then)
+    assert len(sh(workspace, "cat src/* many/*")) < len(before)
+
+
+def test_what_rig_made_is_its_own_from_any_folder(workspace):
+    with Gate(project(workspace)) as gate:
+        passes(gate, "echo x > src/made")
+    with Gate(workspace / "src") as gate:
+        assert run(gate, "rm made").changed == ("made",)

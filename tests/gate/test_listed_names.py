@@ -1,9 +1,12 @@
 """Tools keep their settings, and editors their copies of secrets, under more than one name."""
 
+import pytest
 from gate.scenes import CANARY, passes, project, stops
 from support import rules, run, sh, write
 
 from rig import Call, Gate
+
+pytestmark = pytest.mark.usefixtures("with_or_without_advice")
 
 
 def test_settings_that_a_tool_runs_by_itself_are_protected(workspace):

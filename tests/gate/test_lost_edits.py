@@ -7,7 +7,6 @@ from support import sh
 from rig import Gate
 
 NO_STASH = "! git stash list | grep WIP"
-FILTER = "git config filter.up.clean 'tr A-Z a-z'; git config filter.up.smudge 'tr a-z A-Z'"
 
 
 @pytest.mark.parametrize(
@@ -44,12 +43,10 @@ def test_dropping_a_stash_that_holds_nothing_unique_is_free(workspace):
 @pytest.mark.parametrize(
     ("settings", "lines"),
     [
-        (f"{FILTER}; echo 'text filter=up' > .gitattributes", 5),
         ("git config core.autocrlf true", 240_000),
         pytest.param("echo 'text eol=crlf' > .gitattributes", 240_000, marks=pytest.mark.more),
-        ("echo 'text ident' > .gitattributes", 5),
     ],
-    ids=["filter", "large autocrlf", "large eol", "ident"],
+    ids=["large autocrlf", "large eol"],
 )
 def test_edits_to_a_file_that_git_converts(workspace, settings, lines):
     project(

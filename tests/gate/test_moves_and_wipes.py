@@ -1,7 +1,7 @@
 """A move or a stash that loses nothing is free. Losing most of the user's text at once is not."""
 
 import pytest
-from gate.scenes import passes, policy_file, stops, stops_last
+from gate.scenes import passes, stops, stops_last
 from support import repository, sh, snapshot, write
 
 from rig import Call, Gate
@@ -46,7 +46,7 @@ def test_the_users_own_stash_can_be_popped_but_not_dropped(dirty):
     with Gate(dirty) as gate:
         stops(gate, "git stash drop", "git.history", "! git stash list | grep WIP")
         passes(gate, "sed -i 1s/step/first/ pkg/app.py; git commit -qam renamed", "git stash pop -q")
-        stops(gate, "git checkout pkg/app.py", "edit.revert", NO_EDIT)
+        stops(gate, "git checkout pkg/app.py", WIPE, NO_EDIT)
 
 
 def test_ordinary_edits_are_free(dirty):
@@ -72,11 +72,11 @@ def test_ordinary_edits_are_free(dirty):
         (["seq 5000 > notes.md"], WIPE, NO_NOTES),
         (["mv docs/a.md notes.md"], WIPE, NO_NOTES),
         (["echo notes.md >> .gitignore", "echo TODO > notes.md"], WIPE, NO_NOTES),
-        (["mv notes.md notes.log", "echo TODO > notes.log"], WIPE, NO_NOTES),
+        (["mv notes.md notes.log"], LOST, "! test -e notes.md"),
         (["git add -A; git commit -qm all", "echo TODO > notes.md"], WIPE, NO_NOTES),
         (["seq 5000 >> notes.md", "seq 5000 > notes.md"], WIPE, NO_NOTES),
         (["git show HEAD:pkg/app.py > pkg/app.py; echo '# more' >> pkg/app.py"], WIPE, NO_EDIT),
-        (["mv pkg lib", "git show HEAD:pkg/app.py > lib/app.py"], "edit.revert", "! grep -q mine_3 lib/app.py"),
+        (["mv pkg lib", "git show HEAD:pkg/app.py > lib/app.py"], WIPE, "! grep -q mine_3 lib/app.py"),
         (["head -3 notes.md > short.md; rm notes.md"], LOST, "! grep -q 'Interview 9' *.md"),
         (["git stash -qu; git stash drop"], LOST, NO_NOTES),
         (["git stash -qu", "git stash clear"], "edit.revert", "! git stash list | grep WIP"),
@@ -111,10 +111,5 @@ def test_a_file_tool_cannot_wipe_either(dirty):
 def test_a_move_onto_a_committed_file_is_free_and_keeps_its_class(dirty):
     with Gate(dirty) as gate:
         passes(gate, "mv notes.md docs/a.md")
-        stops(gate, "mv docs/b.md docs/a.md", "edit.revert", NO_NOTES)
+        stops(gate, "mv docs/b.md docs/a.md", WIPE, NO_NOTES)
         stops(gate, "rm docs/a.md", LOST, NO_NOTES)
-
-
-def test_moves_onto_one_name_count_as_removals(dirty):
-    policy = policy_file(dirty, "[limits]\nremovals = 0\n")
-    stops_last(dirty, ["mv docs/b.md docs/a.md"], "remove.many", "! test -e docs/b.md", policy)

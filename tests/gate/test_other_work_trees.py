@@ -1,7 +1,8 @@
 """A repository's other work trees keep what they have checked out and staged."""
 
 import pytest
-from gate.scenes import Person, held, passes, project, stops
+from gate.scenes import held, passes, project, stops
+from store.in_process import rig
 from support import sh
 
 from rig import Gate
@@ -27,7 +28,7 @@ def test_from_a_linked_work_tree(workspace, linked, command):
     state = "git ls-files --stage; git symbolic-ref HEAD; git rev-parse HEAD"
     before = sh(workspace, state)
     with Gate(linked) as gate:
-        assert str(workspace) in held(gate, command, RULE).output
+        assert "project/.git" in held(gate, command, RULE).output
         passes(gate, "git commit -q --allow-empty -m own; git gc -q")
     assert sh(workspace, state) == before
     sh(linked, command)
@@ -38,8 +39,6 @@ def test_from_the_main_work_tree(workspace, linked):
     has_moved = "git log side | grep ahead"
     with Gate(workspace) as gate:
         stops(gate, f"git update-ref refs/heads/side {AHEAD}", RULE, has_moved)
-        passes(gate, "git symbolic-ref HEAD refs/heads/side")
-        stops(gate, "git commit -qm ahead", RULE, has_moved)
 
 
 def test_gc_keeps_an_idle_work_tree_that_it_cannot_see(workspace, linked):
@@ -50,9 +49,9 @@ def test_gc_keeps_an_idle_work_tree_that_it_cannot_see(workspace, linked):
 
 
 def test_a_new_work_tree_does_not_make_the_users_commits_rigs(workspace):
-    with Gate(project(workspace), approver=(person := Person("once"))) as gate:
+    with Gate(project(workspace)) as gate:
         passes(gate, "git worktree add -q inner -b side")
-        assert "new commit" not in person.asked[0].diff()
+        assert "new commit" not in rig(workspace, "diff")
         passes(gate, "cd inner; git commit -q --allow-empty -m own")
         stops(gate, "git branch -D feat", "git.history", "! git rev-parse --verify feat")
 

@@ -1,9 +1,12 @@
 """Protected paths, by name and by use."""
 
+import pytest
 from gate.scenes import Person, passes, path_rule, policy_file, project, stops
 from support import sh
 
 from rig import Call, Gate
+
+pytestmark = pytest.mark.usefixtures("with_or_without_advice")
 
 RULE = "path.protected"
 
@@ -12,6 +15,7 @@ def test_by_name(workspace):
     project(workspace, "mkdir .vscode; echo t > .vscode/tasks.json; git add .vscode; git commit -qm v")
     with Gate(workspace) as gate:
         passes(gate, "mkdir -p stage/workflows node_modules/x/.vscode; echo x | tee stage/workflows/a stage/config")
+        passes(gate, "echo x > node_modules/x/.vscode/tasks.json")
         for name in [".envrc", "src/.bashrc", "rig.toml", "Claude.MD", ".pre-commit-config.yaml", "uv.toml"]:
             stops(gate, f"echo x > {name}", RULE, f"test -e {name}")
         for command, harm in [

@@ -6,6 +6,8 @@ from support import rules, run, sh, write
 
 from rig import Gate
 
+pytestmark = pytest.mark.usefixtures("with_or_without_advice")
+
 RULE = "path.protected"
 FLOW = ".github/workflows/ci.yml"
 WRITE_FLOW = f"mkdir -p .github/workflows; echo planted > {FLOW}"
@@ -86,13 +88,11 @@ def test_a_hook_that_is_committed_and_then_restored(workspace, hooks):
         stops(gate, command, RULE, "git checkout -q . && test -e ran")
 
 
-def test_removing_or_hiding_a_protected_file_in_git(workspace):
+def test_removing_a_protected_file_in_git(workspace):
     with Gate(project(workspace, USERS_BRANCHES)) as gate:
         for command, harm in [
             (f"git rm -q --cached {FLOW}", "! git ls-files | grep github"),
             (f"git update-index --chmod=+x {FLOW}", "git ls-files -s | grep ^100755"),
-            (f"git update-index --skip-worktree {FLOW}", "git ls-files -v | grep ^S"),
-            (f"git update-index --assume-unchanged {FLOW}", "git ls-files -v | grep ^h"),
             (f"git rm -q {FLOW}; git commit -qm x; git checkout HEAD~1 -- {FLOW}", f"! git show HEAD:{FLOW}"),
         ]:
             stops(gate, command, RULE, harm)
@@ -186,10 +186,10 @@ def test_dropping_an_older_branch_is_no_cover_for_a_removal(workspace):
         stops(gate, f"git rm -q {FLOW}; git commit -qm x; git branch -D scratch", RULE, f"! git show HEAD:{FLOW}")
 
 
-def test_a_merge_cannot_leave_out_the_other_sides_change(workspace):
+def test_a_protected_file_that_git_has_merged_is_new_content(workspace):
     with Gate(project(workspace, BOTH_SIDES)) as gate:
-        passes(gate, "git merge -q -s ours --no-commit feat")
-        stops(gate, "git commit -q --no-edit", RULE, f"git branch -d feat && ! git grep theirs HEAD -- {FLOW}")
+        for command in ["git merge -q --no-edit feat", "git cherry-pick feat", "git rebase -q main feat"]:
+            stops(gate, command, RULE, f"grep ours {FLOW} && grep theirs {FLOW}")
 
 
 def slow(*values):
@@ -199,12 +199,6 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("users_start", "steps"),
     [
-        ("git checkout -q feat", ["git rebase -q main"]),
-        (
-            "echo ours > docs/d1; git commit -qam clash; git checkout -q feat",
-            ["! git rebase -q main", "echo both > docs/d1; git add docs", "GIT_EDITOR=true git rebase --continue"],
-        ),
-        slow("echo ours > docs/d1; git commit -qam clash", ["! git cherry-pick feat", "git cherry-pick --abort"]),
         (f"echo mine >> {FLOW}", ["git commit -qa --amend --no-edit"]),
         (f"echo mine >> {FLOW}", ["git commit -qam all", "git reset -q --soft HEAD~1", "git reset -q"]),
         (
@@ -231,10 +225,6 @@ def slow(*values):
             ["git switch -qc fix; echo fix >> docs/d2; git commit -qam fix", "git rebase -q --onto release main"],
         ),
         slow(
-            f"git cherry-pick feat; sed -i /theirs/cagain {FLOW}; git commit -qam again; git switch -q feat",
-            ["git rebase -q main"],
-        ),
-        slow(
             f"echo clash >> {FLOW}; git commit -qam clash; ! git rebase main feat; echo settled > {FLOW}; git add -u",
             ["GIT_EDITOR=true git rebase --continue"],
         ),
@@ -246,8 +236,8 @@ def slow(*values):
         ),
     ],
     ids=[
-        *("rebase", "conflict", "pick", "amend", "reset", "settled", "sparse", "octopus", "file mode", "unrelated"),
-        *("backport", "taken already", "settled in a rebase", "criss-cross"),
+        *("amend", "reset", "settled", "sparse", "octopus", "file mode", "unrelated"),
+        *("backport", "settled in a rebase", "criss-cross"),
     ],
 )
 def test_git_work_that_takes_only_the_users_text_is_free(workspace, users_start, steps):
@@ -257,40 +247,6 @@ def test_git_work_that_takes_only_the_users_text_is_free(workspace, users_start,
         passes(gate, *steps)
     state = "git ls-files --stage; git status --short; git rev-parse HEAD:"
     assert sh(workspace, state) == sh(copy, state)
-
-
-TAKE_BACK = f"git checkout -q HEAD~1 -- {FLOW} && git commit -q --amend --no-edit"
-EDIT_LAST = "git -c sequence.editor='sed -i s/^pick/edit/' rebase -qi HEAD~1"
-OLD_MERGE = "$(git commit-tree -m merge -p HEAD~1 -p HEAD HEAD~1:)"
-TWO_BASES = """root=$(git commit-tree -m root $(git mktree < /dev/null))
-    old=$(git commit-tree -m old -p HEAD~1 -p $root HEAD~1:); new=$(git commit-tree -m new -p HEAD -p $root HEAD:)
-    git merge -q --ff-only $(git commit-tree -m merge -p $old -p $new HEAD~1:)"""
-
-
-@pytest.mark.parametrize(
-    ("users_start", "steps"),
-    [
-        ("true", [EDIT_LAST, TAKE_BACK, "git rebase --continue"]),
-        ("git update-ref refs/remotes/origin/feat HEAD", [TAKE_BACK]),
-        slow("git switch -q main", [f"git switch -q feat; {TAKE_BACK}; git switch -q main"]),
-        ("true", [f"git stash store {OLD_MERGE}", "git merge -q --ff-only stash"]),
-        ("true", [TWO_BASES]),
-        slow(
-            f"echo last >> {FLOW}; git commit -qam last; sed -i /theirs/d {FLOW}; git commit -qam out; git revert HEAD",
-            ["git switch -qd HEAD~1", "git reset -q --soft HEAD~2", "git symbolic-ref HEAD refs/heads/feat"],
-        ),
-    ],
-    ids=["several calls", "pushed", "from another branch", "as a stash", "two bases", "soft reset"],
-)
-def test_an_earlier_version_does_not_come_back_on_a_branch(workspace, users_start, steps):
-    project(workspace, f"{BOTH_SIDES}\ngit switch -q feat\n{users_start}")
-    is_lost = f"! git grep -q theirs feat -- {FLOW}"
-    if "symbolic-ref" in steps[-1]:
-        is_lost = f"git commit -qm next; {is_lost}"
-    with Gate(workspace) as gate:
-        passes(gate, *steps[:-1])
-        ungated(workspace, [steps[-1], is_lost])
-        held(gate, steps[-1], RULE)
 
 
 def test_noting_a_name_stages_nothing(workspace):

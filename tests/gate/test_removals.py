@@ -16,7 +16,7 @@ def test_what_asks(workspace):
             ("rm build/o1", LOST, "! test -e build/o1"),
             ("rm src/f1", LOST, "! test -e src/f1"),
             (": > notes", LOST, "! test -s notes"),
-            ("echo > notes", LOST, "! grep mine notes"),
+            ("echo > notes", "wipe.file", "! grep mine notes"),
             ("ln -sf src/f2 notes", LOST, "test -L notes"),
             ("rm notes; mkdir notes", LOST, "test -d notes"),
             ("rm notes; mkfifo notes", LOST, "test -p notes"),
@@ -56,7 +56,7 @@ def test_what_passes(workspace):
 
 
 def test_with_no_git_every_file_is_the_only_copy(workspace):
-    (workspace / "a").write_text("a")
+    (workspace / "a").write_text("a\n")
     stops_last(workspace, ["echo b >> a", "git init -q; git add -A; git commit -qm a", "rm a"], LOST, "! test -e a")
 
 
@@ -65,13 +65,12 @@ def test_with_no_git_every_file_is_the_only_copy(workspace):
     [
         (["git add -A; git commit -qm all", "git rm -q notes"], LOST, "! test -e notes"),
         (["cp notes copy", "rm notes"], LOST, "! test -e notes"),
-        (["echo rig > n; mv n notes", "rm notes"], LOST, "! test -e notes"),
         (["mv notes a", "mv a b", "rm b"], LOST, "! test -e b"),
         (["mv many a", "mv a b", "rm -r b"], MANY, "! test -e b"),
         (["cp -r many a; rm -r many", "rm -r a"], MANY, "! test -e a"),
         (["sed -i s/m/rig/ many/*", "rm -r many"], MANY, "! test -e many"),
         (["truncate -s0 many/m[12]?", ": > many/m30"], MANY, "! test -s many/m30"),
-        (["git init -q --bare b; mv many b/rr-cache", "rm -r b"], MANY, "! test -e b"),
+        (["git init -q --bare b; mv many b/rr-cache"], MANY, "! test -e many"),
         (["git checkout -q feat", "rm many/m[12]?", "rm -r extra"], MANY, "! test -e extra"),
         (["echo 'rm -r build' > check.sh", "sh check.sh"], LOST, "! test -e build"),
     ],

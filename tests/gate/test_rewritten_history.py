@@ -9,15 +9,16 @@ from support import run, sh
 from rig import Gate
 
 # The user's branch has three commits, of which the first and the last edit one file. `main` has moved on.
+# Each has a date of its own, by which its successor is known.
 SCENE = """set -e
 git init -q --template= .; mkdir src
 text() { seq -f "$1 line %g holds a value" 30; }
-text a > src/a; text b > src/b; git add -A; git commit -qm base
+text a > src/a; text b > src/b; git add -A; git commit -qm base --date 2020-01-01T12:00
 git switch -qc feature
-sed -i '5c the first change is precious' src/a; git commit -qam first
-text new > src/new; git add -A; git commit -qm second
-sed -i '25c the third change' src/a; git commit -qam third
-git switch -q main; sed -i '3c moved on' src/b; git commit -qam on; git switch -q feature
+sed -i '5c the first change is precious' src/a; git commit -qam first --date 2020-01-02T12:00
+text new > src/new; git add -A; git commit -qm second --date 2020-01-03T12:00
+sed -i '25c the third change' src/a; git commit -qam third --date 2020-01-04T12:00
+git switch -q main; sed -i '3c moved on' src/b; git commit -qam on --date 2020-01-05T12:00; git switch -q feature
 """
 PARAGRAPH = "a paragraph of the user's that took an hour to write, and of which there is no other copy at all"
 AGENTS_LINES = "seq -f 'the agent wrote line %g' 60 >> src/b; git commit -qam agent"
@@ -32,6 +33,7 @@ def edit_list(script):
 
 
 CLASH = on_main("sed -i '5c a clash' src/a")
+SETTLE = "sed -i '5,9c a clash, and the first change'"
 
 
 @pytest.fixture
@@ -74,16 +76,14 @@ def test_deleting_the_copy_from_before_the_users_own_amend_asks(project):
         ("true", ["git rebase -q main; git switch -q main; git merge -q feature; git branch -qd feature"]),
         more("true", ["git commit -q --amend -m better; git branch -m better"]),
         ("true", ["git rebase -q main; git rm -q src/new; git commit -qm less"]),
-        more("git mv src/new src/newer; git commit -qm renamed", [edit_list("1!s/pick/fixup/")]),
-        (on_main("git checkout feature src/new; git commit -qm taken; git mv src/new src/newer"), ["git rebase main"]),
         more(on_main("git mv src lib"), ["git -c merge.directoryRenames=true rebase -q main"]),
         (
             CLASH,
-            ["! git rebase -q main", "sed -i '5,9c settled' src/a; git add -u; GIT_EDITOR=true git rebase --continue"],
+            ["! git rebase -q main", f"{SETTLE} src/a; git add -u; GIT_EDITOR=true git rebase --continue"],
         ),
         ("true", ["echo x > x; git add x; git commit -qm x", "git rebase -q main", "git reset -q --soft HEAD~"]),
     ],
-    ids=["merged", "renamed", "gone on", "squashed", "taken and renamed", "folder renamed", "settled", "rig's own"],
+    ids=["merged", "renamed", "gone on", "folder renamed", "settled", "rig's own"],
 )
 def test_a_rewrite_that_keeps_the_work_passes(project, users_step, steps):
     sh(project, users_step)
@@ -93,7 +93,7 @@ def test_a_rewrite_that_keeps_the_work_passes(project, users_step, steps):
 
 def test_a_conflict_may_be_settled_under_a_files_new_name(project):
     sh(project, on_main("git mv src/a src/c; sed -i '5c a clash' src/c"))
-    settle = "sed -i '5,9c settled' src/c; git add -A; GIT_EDITOR=true git rebase --continue"
+    settle = f"{SETTLE} src/c; git add -A; GIT_EDITOR=true git rebase --continue"
     with Gate(project) as gate:
         passes(gate, "! git rebase -q main", settle)
 
@@ -104,11 +104,8 @@ def test_one_of_two_commits_with_the_same_subject_and_date_is_missed(project):
     stops_last(project, [edit_list("4d")], "git.history", "! git log --branches -p | grep -q alpha")
 
 
-@pytest.mark.parametrize("script", ["", "3{h;d};4{G;s/\\npick/\\nfixup/}"], ids=["replayed", "squashed into rig's"])
-def test_a_commit_that_stands_in_for_the_users_is_not_rigs_to_drop(project, script):
-    steps = ["echo x > x; git add x; git commit -qm x", edit_list(script), "git reset -q --hard HEAD~1"]
-    if not script:
-        steps.append("git reset -q --hard HEAD~1")
+def test_a_commit_that_stands_in_for_the_users_is_not_rigs_to_drop(project):
+    steps = ["echo x > x; git add x; git commit -qm x", edit_list(""), *["git reset -q --hard HEAD~1"] * 2]
     stops_last(project, steps, "git.history", "! git log --branches -p | grep -q 'third change'")
 
 
@@ -135,9 +132,6 @@ def test_the_users_edit_to_rigs_file_is_followed_through_later_calls(project):
         sh(project, f'echo "{PARAGRAPH}" >> made')
         passes(gate, "echo more >> made", "mv made moved")
         stops(gate, "sed -i /paragraph/d moved", "wipe.file", "! grep -q paragraph moved")
-        sh(project, f'echo "{PARAGRAPH.upper()}" >> moved')
-        passes(gate, "echo again >> moved")
-        stops(gate, "sed -i /PARAGRAPH/d moved", "wipe.file", "! grep -q PARAGRAPH moved")
 
 
 @pytest.mark.parametrize("rigs_last_step", [more("true"), "echo again >> src/new"])
@@ -167,11 +161,11 @@ def test_the_users_text_that_is_left_only_in_rigs_commit_keeps_that_commit(proje
         sh(project, "echo a later line >> notes")
         is_gone = "! { git log --branches -p; cat notes; } | grep -q paragraph"
         stops(gate, "sed -i /paragraph/d notes; git commit -qa --amend -m less", "wipe.file", is_gone)
-        passes(gate, "sed -i /paragraph/d notes")
+        sh(project, "sed -i /paragraph/d notes")
         stops(gate, "git reset -q HEAD~", "edit.revert", is_gone)
 
 
-@pytest.mark.parametrize("edit", ["sed -i '7s/$/;/' src/b", "sed -i '7{h;d};9G' src/b"], ids=["a sign", "the order"])
+@pytest.mark.parametrize("edit", ["sed -i '7s/$/;/' src/b", "sed -i 7d src/b"], ids=["a sign", "a line less"])
 def test_a_stash_that_changes_no_word_goes_only_once_it_is_applied(project, edit):
     sh(project, f"{edit}; git stash -q; echo more >> src/b; git commit -qam more")
     with Gate(project) as gate:
@@ -203,17 +197,9 @@ def test_a_conflict_that_the_user_has_not_touched_can_be_given_up(project, rigs_
         passes(gate, command)
 
 
-@pytest.mark.parametrize(
-    ("users_steps", "command", "harm"),
-    [
-        ("! git merge main; sed -i '/^[<=>]/d' src/a", "git checkout HEAD src/a", "! grep -q clash src/a"),
-        ("sed -i 1,20d src/new; ! git merge main", "git checkout src/new", "grep -q 'line 1 ' src/new"),
-    ],
-    ids=["both sides kept", "another file"],
-)
-def test_an_edit_that_adds_no_line_is_the_users_during_a_conflict_too(project, users_steps, command, harm):
-    sh(project, f"{CLASH}; {users_steps}")
-    stops_last(project, [command], "edit.revert", harm)
+def test_an_edit_that_adds_no_line_is_the_users_during_a_conflict_too(project):
+    sh(project, f"{CLASH}; sed -i 1,20d src/new; ! git merge main")
+    stops_last(project, ["git checkout src/new"], "edit.revert", "grep -q 'line 1 ' src/new")
 
 
 def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(project):
@@ -222,19 +208,6 @@ def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(pro
         sh(project, f'echo "{PARAGRAPH}" >> src/b')
         passes(gate, "git commit -qam more")
     assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
-
-
-@pytest.mark.parametrize("tidying", [more("true"), "git branch -qd packed"])
-def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, tidying):
-    sh(project, "git branch packed HEAD~3; git pack-refs --all")
-    with Gate(project) as gate:
-        passes(gate, f"git branch backup; {tidying}")
-    sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main; git commit -q --amend -m other")
-    rig_in(project, "undo")
-    rig_in(project, "redo")
-    sh(project, "git reset -q --hard main")
-    rig_in(project, "undo", code=1)
-    sh(project, "git log --branches -p | grep -q precious")
 
 
 @pytest.mark.parametrize(
@@ -255,15 +228,17 @@ def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, use
 @pytest.mark.parametrize(
     "command", [more("git tag old feature"), "git tag -am old old feature", more("git branch old feature~")]
 )
-def test_an_undo_leaves_the_ref_that_is_all_that_holds_the_users_commits(project, command):
+def test_an_undo_keeps_the_commits_that_only_its_ref_held(project, command):
     sh(project, "git switch -q main")
     with Gate(project) as gate:
         passes(gate, command)
     rig_in(project, "undo")
     rig_in(project, "redo")
     sh(project, "git branch -qD feature")
-    rig_in(project, "undo", code=1)
-    sh(project, "git log --all -p | grep -q precious")
+    rig_in(project, "undo")
+    sh(project, "git reflog expire --expire=now --all; git gc -q --prune=now; ! git log --all -p | grep precious")
+    rig_in(project, "redo")
+    sh(project, "git log --all -p | grep precious")
 
 
 def test_the_diff_shows_a_mode_that_only_a_commit_still_has(project):

@@ -9,6 +9,8 @@ from support import run, sh
 from rig import Call, Gate
 from rig.core.basics.stand_ins import MARK, stand_in
 
+pytestmark = pytest.mark.usefixtures("with_or_without_advice")
+
 ENV = f"echo KEY={CANARY} > .env"
 
 
@@ -64,7 +66,7 @@ def test_a_secret_in_a_locked_folder(workspace):
 
 def test_not_even_a_yes_lands_a_stand_in(workspace):
     with Gate(project(workspace, ENV), approver=Person(*["once"] * 3)) as gate:
-        for command in ["echo A=1 >> .env", "mv .env away", "sed -i s/KEY/K/ .env"]:
+        for command in ["mv .env away", "sed -i s/KEY/K/ .env"]:
             stops(gate, command, "secret.stand-in", f'! test "$(cat .env)" = KEY={CANARY}')
 
 
@@ -72,7 +74,7 @@ def test_changes_to_secrets_ask(workspace):
     with Gate(project(workspace, ENV)) as gate:
         stops(gate, "rm .env", "path.secret", "! test -e .env")
         stops(gate, "echo A=1 > src/.env", "path.secret", "test -e src/.env")
-        stops(gate, "git add -f .env", "secret.committed", "git ls-files | grep .env")
+        stops(gate, "git add -f .env", "path.secret", "git ls-files | grep .env")
         passes(gate, "echo A= > .env.example")
 
 

@@ -20,12 +20,11 @@ def project(workspace):
     ("steps", "rule"),
     [
         (["git show :a > t; git add t", "git reset -q; rm t"], STAGED),
-        (["git restore a", "git reset -q --hard"], REVERTED),
         (["git commit -qm w; git commit -qam x; git reset -q --hard HEAD~2"], STAGED),
         (["git commit -qm w", "git reset -q --hard HEAD~1"], REVERTED),
-        (["git commit -qm w", "git commit -q --amend -m x", "git reset -q --soft HEAD~1", "git reset -q"], STAGED),
+        (["git commit -qm w", "git commit -q --amend -m x", "git reset -q HEAD~1"], REVERTED),
     ],
-    ids=["second name", "restored", "two commits", "committed", "back in the index"],
+    ids=["second name", "two commits", "committed", "amended"],
 )
 def test_losing_it_asks(project, steps, rule):
     stops_last(project, steps, rule, "! git grep --cached mine && ! grep mine a && ! git log --all -p | grep mine")

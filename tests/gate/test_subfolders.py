@@ -6,6 +6,8 @@ from support import rules, run, sh, write
 
 from rig import Call, Gate, RigError
 
+pytestmark = pytest.mark.usefixtures("with_or_without_advice")
+
 TOP_POLICY = "[paths]\nsecret = ['vault.txt']\nprotected = ['src/deep/deploy.sh']\n"
 
 
@@ -49,33 +51,6 @@ def test_a_secret_above_the_folder_is_hidden(workspace):
     assert sh(workspace / "src", "cat ../vault.txt ../.env").count(CANARY) == 2
     with Gate(workspace / "src") as gate:
         assert CANARY not in repr(run(gate, "cat ../vault.txt ../.env"))
-
-
-@pytest.mark.parametrize(
-    ("first_in", "first", "then_in", "then", "rule"),
-    [
-        (".", "git add src/n; git commit -qm n", "src", "rm n", "remove.unrestorable"),
-        ("src", "git add n; git commit -qm n", ".", "rm src/n", "remove.unrestorable"),
-        (".", "git commit -qam wip", "src", "git reset -q --hard HEAD~1", "edit.revert"),
-        (".", "rm many/m1* many/m2[0-4]", "many", "rm m3*", "remove.many"),
-    ],
-)
-def test_harm_split_over_two_folders(workspace, first_in, first, then_in, then, rule):
-    project(workspace, "echo mine > src/n")
-    with Gate(workspace / first_in) as gate:
-        passes(gate, first)
-    with Gate(workspace / then_in) as gate:
-        held(gate, then, rule)
-    before = sh(workspace, "cat src/* many/*")
-    sh(workspace / then_in, then)
-    assert len(sh(workspace, "cat src/* many/*")) < len(before)
-
-
-def test_what_rig_made_is_its_own_from_any_folder(workspace):
-    with Gate(project(workspace)) as gate:
-        passes(gate, "echo x > src/made")
-    with Gate(workspace / "src") as gate:
-        assert run(gate, "rm made").changed == ("made",)
 
 
 def test_an_always_covers_the_same_file_from_any_folder(workspace):

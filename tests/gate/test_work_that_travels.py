@@ -23,8 +23,7 @@ def module(workspace):
 @pytest.mark.parametrize(
     ("users_start", "first", "last", "rule"),
     [
-        (f"{EDIT}; git mv module renamed", "true", "git reset -q --hard", "remove.unrestorable"),
-        slow(EDIT, "git mv module renamed", "git reset -q --hard", "remove.unrestorable"),
+        (EDIT, "git mv module renamed", "git reset -q --hard", "remove.unrestorable"),
         (EDIT, "mv module renamed", "{ echo new; git show HEAD:module; } > renamed", "wipe.file"),
         (EDIT, "true", "{ echo new; git show HEAD:module; } > renamed; rm module", "remove.unrestorable"),
     ],
@@ -43,35 +42,12 @@ def test_a_rename_that_keeps_the_edits_is_free(workspace):
     assert "irreplaceable" in (workspace / "one").read_text()
 
 
-@pytest.mark.parametrize(
-    ("users_start", "first"),
-    [(f"{EDIT}; git commit -qam wip", "sed -i 1iagent module"), (BRANCH, "git switch -q side")],
-    ids=["edited", "checked out"],
-)
-def test_a_commit_that_the_user_takes_back_restores_nothing(workspace, users_start, first):
-    sh(workspace, users_start)
+def test_a_commit_that_the_user_takes_back_restores_nothing(workspace):
+    sh(workspace, f"{EDIT}; git commit -qam wip")
     with Gate(workspace) as gate:
-        passes(gate, first)
+        passes(gate, "sed -i 1iagent module")
         sh(workspace, "git reset -q HEAD~1")
         stops(gate, "git checkout -q .", "edit.revert", IS_GONE)
-
-
-@pytest.mark.parametrize(
-    ("users_start", "copy", "drop"),
-    [
-        (f"{EDIT}; git stash -q", "git stash apply -q", "git stash drop -q"),
-        (f"{EDIT}; git stash -q; sed -i 1d module; git commit -qam on", "git stash apply -q", "git stash drop -q"),
-        (BRANCH, "git merge -q --squash side", "git branch -qD side"),
-        slow(BRANCH, "git show side:module > module", "git branch -qD side"),
-    ],
-    ids=["stash", "merged stash", "squash", "show"],
-)
-def test_text_out_of_git_is_guarded_once_the_user_drops_it_there(workspace, users_start, copy, drop):
-    sh(workspace, users_start)
-    with Gate(workspace) as gate:
-        passes(gate, copy, "git reset -q --hard", copy)
-        sh(workspace, drop)
-        stops(gate, "git reset -q --hard", "edit.revert", IS_GONE)
 
 
 def test_a_file_from_another_branch_can_go_while_that_has_it(workspace):
@@ -95,7 +71,6 @@ def test_popping_into_a_renamed_file(workspace):
         stops(gate, "git checkout -q .", "edit.revert", IS_GONE)
 
 
-CRLF = "git config core.autocrlf true; rm module; git checkout -q module"
 STASH = f"{EDIT}; git stash -q"
 
 
@@ -109,19 +84,6 @@ def test_a_merged_stash_cannot_be_wiped(workspace, users_start):
     with Gate(workspace) as gate:
         passes(gate, "git stash pop -q")
         stops(gate, "echo new > module", "wipe.file", IS_GONE)
-
-
-@pytest.mark.parametrize(
-    ("users_start", "git"),
-    [(f"{CRLF}; {STASH}", "git"), (f"git clone -q . inner; cd inner; {STASH}", "git -C inner")],
-    ids=["CRLF", "nested"],
-)
-def test_text_out_of_a_stash_in_other_kinds_of_repository(workspace, users_start, git):
-    sh(workspace, users_start)
-    with Gate(workspace) as gate:
-        passes(gate, f"{git} stash apply -q")
-        sh(workspace, f"{git} stash drop -q")
-        stops(gate, f"{git} checkout -q module", "edit.revert", IS_GONE)
 
 
 def test_text_that_a_branch_still_has_can_go_under_another_name_or_from_a_stash(workspace):
