@@ -143,7 +143,7 @@ class Crossing:
     def stranded(self, changes: list[GitChange]) -> Iterator[tuple[str, list[str]]]:
         """For each repository, the commits that no ref would lead to."""
         for common, together in self._by_repository(changes):
-            listing = ("rev-list", "--stdin", "--ignore-missing")
+            listing = ("rev-list", "--ignore-missing", "--stdin")
             yield common, self.git(common).lines(*listing, given=self._let_go(common, together))
 
     def orphans(self, changes: list[GitChange]) -> Iterator[tuple[str, Path]]:
