@@ -3,13 +3,13 @@
 import pytest
 
 from rig.advice import rules
-from rig.advice.rules import Edit, Loss
+from rig.advice.rules import Loss, TextEdit
 
 CODE = b"".join(b"def step_%d(value):\n    return value + %d\n" % (n, n) for n in range(40))
 MINE = b"".join(b"Interview %d: the customer wants exports, number %d\n" % (n, n * 7) for n in range(30))
 RIGS = b"".join(b"generated_entry_%d = None\n" % n for n in range(300))
 LINES = MINE.splitlines(keepends=True)
-NEW, EDITED = Edit(b"", MINE), Edit(CODE, CODE + MINE)
+NEW, EDITED = TextEdit(b"", MINE), TextEdit(CODE, CODE + MINE)
 
 
 def first(count):
@@ -32,12 +32,16 @@ def table(names, rows):
         "joined into one line": (NEW, MINE.replace(b"\n", b" "), False),
         "given other line ends": (NEW, MINE.replace(b"\n", b"\r\n"), False),
         "one word is renamed throughout": (NEW, MINE.replace(b"customer", b"client"), False),
-        "a tiny file is replaced": (Edit(b"", b"1.2.3\n"), b"2.0.0\n", False),
-        "a short note is replaced": (Edit(b"", b"call the bank tomorrow\n"), b"TODO\n", True),
-        "text in another script is replaced": (Edit(b"", "明天给银行打电话\n".encode()), b"TODO\n", True),
+        "a tiny file is replaced": (TextEdit(b"", b"1.2.3\n"), b"2.0.0\n", False),
+        "a short note is replaced": (TextEdit(b"", b"call the bank tomorrow\n"), b"TODO\n", True),
+        "text in another script is replaced": (TextEdit(b"", "明天给银行打电话\n".encode()), b"TODO\n", True),
         "the edit goes, and the committed text stays": (EDITED, CODE + b"# more\n", True),
         "the committed text goes, and the edit stays": (EDITED, MINE, False),
-        "a one-line edit is reworded": (Edit(CODE, CODE + b"timeout = compute(retries)\n"), CODE + b"t = 3\n", False),
+        "a one-line edit is reworded": (
+            TextEdit(CODE, CODE + b"timeout = compute(retries)\n"),
+            CODE + b"t = 3\n",
+            False,
+        ),
     },
 )
 def test_rule_1_for_a_file_that_is_edited(users, after, asks):
@@ -53,10 +57,10 @@ def test_rule_1_for_a_file_that_is_edited(users, after, asks):
         "in another file": (NEW, [NEW], [], MINE, False),
         "a little of it in another file": (NEW, [NEW], [], first(3), True),
         "some stays, and some is in another file": (NEW, [NEW], [b"".join(LINES[20:])], first(10), False),
-        "all of it is rig's": (Edit(b"", RIGS), [], [], b"", False),
-        "rig's part goes": (Edit(b"", MINE + RIGS), [NEW], [MINE], b"", False),
-        "rig's part hides nothing": (Edit(b"", MINE + RIGS), [NEW], [RIGS], b"", True),
-        "it has been committed since": (Edit(CODE + MINE, CODE + MINE + RIGS), [EDITED], [], b"", False),
+        "all of it is rig's": (TextEdit(b"", RIGS), [], [], b"", False),
+        "rig's part goes": (TextEdit(b"", MINE + RIGS), [NEW], [MINE], b"", False),
+        "rig's part hides nothing": (TextEdit(b"", MINE + RIGS), [NEW], [RIGS], b"", True),
+        "it has been committed since": (TextEdit(CODE + MINE, CODE + MINE + RIGS), [EDITED], [], b"", False),
     },
 )
 def test_rule_1_for_where_the_text_arrives(leaving, users, same_path, elsewhere, is_lost):

@@ -7,7 +7,7 @@ from rig.advice import memory, rules
 from rig.advice.commits import losses_in_git
 from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, losses_in_files
 from rig.advice.memory import FileContent
-from rig.advice.texts import Texts
+from rig.advice.texts import TextReader
 from rig.core.basics.changes import child, is_file
 from rig.core.basics.sides import Sides
 from rig.core.basics.text import shared_folder, some_files
@@ -27,7 +27,7 @@ _REASONS = {
 
 
 def advise(proposed: Proposed) -> Advice:
-    known, texts = proposed.known, Texts(proposed)
+    known, texts = proposed.known, TextReader(proposed)
     lost, counted, descents = losses_in_files(proposed, texts)
     # By git directory.
     dropped = defaultdict(list, _in_removed_repositories(known))
@@ -92,7 +92,7 @@ def _about_the_count(counted: list[str], proposed: Proposed) -> Iterator[Concern
         yield Concern("remove.many", reason, tuple(paths))
 
 
-def _remarks(arrival: Arrival, texts: Texts) -> Iterator[str]:
+def _remarks(arrival: Arrival, texts: TextReader) -> Iterator[str]:
     """`git add -A` takes files that did not change, and so are in no diff. The user may not want those pushed."""
     sources = memory.sources_of(texts.ledger, list(_staged_files(arrival, texts.sides)))
     paths = [content.path for content in sources if texts.uncommitted(sources[content])]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rig.advice import memory, rules
 from rig.advice.memory import Descent, FileContent, Original
-from rig.advice.texts import Texts, stashes_in
+from rig.advice.texts import TextReader, stashes_in
 from rig.core.basics.changes import child
 from rig.core.basics.files import blob_id
 from rig.core.git.arrivals import Arrival, Commit, read_commits
@@ -46,12 +46,12 @@ class _Leaving(NamedTuple):
 
 class _Outcome(NamedTuple):
     leaving: _Leaving
-    edit: rules.Edit
+    edit: rules.TextEdit
     loss: rules.Loss
     descents: list[Descent]
 
 
-def losses_in_git(arrival: Arrival, place: Place, texts: Texts) -> GitLosses:
+def losses_in_git(arrival: Arrival, place: Place, texts: TextReader) -> GitLosses:
     rigs, dropped = texts.rigs_commits(place), _dropped_commits(arrival)
     standing_in = memory.standing_for_users(texts.ledger, (each.id for each in dropped))
     theirs = {each.id: each.written for each in dropped if each.id not in rigs or each.id in standing_in}
@@ -113,7 +113,7 @@ def _successors(arrival: Arrival, dropped: list[Commit], rigs: set[str]) -> list
     return [each for each in read_commits(arrival.objects, revisions, f"--max-count={len(rigs)}") if each.id in rigs]
 
 
-def _out_of_the_index(arrival: Arrival, place: Place, texts: Texts) -> Iterator[_Leaving]:
+def _out_of_the_index(arrival: Arrival, place: Place, texts: TextReader) -> Iterator[_Leaving]:
     for change in (each for each in arrival.changes if each.place == place):
         for name, move in change.index().items():
             was_in_conflict = not move.old.endswith(" 0")
@@ -152,7 +152,7 @@ def _ids(by_name: ByName) -> set[str]:
     return {version.id for versions in by_name.values() for version in versions}
 
 
-def _in_doubt(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Texts) -> list[_Leaving]:
+def _in_doubt(leaving: list[_Leaving], arriving: ByName, place: Place, texts: TextReader) -> list[_Leaving]:
     """Without the versions that git plainly keeps. A rewritten commit is judged as a whole, or not at all."""
     arrived, committed = _ids(arriving), texts.committed_ids(place) if leaving else set()
     altered = {each.users_id for each in leaving if each.version.id not in arrived}
@@ -166,7 +166,7 @@ def _in_doubt(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Te
     return [each for each in leaving if each.version.mode != SUBMODULE and is_in_doubt(each)]
 
 
-def _outcomes(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Texts) -> Iterator[_Outcome]:
+def _outcomes(leaving: list[_Leaving], arriving: ByName, place: Place, texts: TextReader) -> Iterator[_Outcome]:
     """For each version that has text of the user's: what is lost of it, and which files take it."""
     if not (sources_of := _sources(leaving, place, texts)):
         return
@@ -176,7 +176,10 @@ def _outcomes(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Te
     blobs = texts.blobs(place, compared.union(*in_git.values()))
     texts.committed_texts({source.path for sources in sources_of.values() for source in sources})  # In one run.
     for each, sources in sources_of.items():
-        path, edit = _path(place, each.name), rules.Edit(blobs[each.base] if each.base else b"", blobs[each.version])
+        path, edit = (
+            _path(place, each.name),
+            rules.TextEdit(blobs[each.base] if each.base else b"", blobs[each.version]),
+        )
         blob = blob_id(edit.text)
         users = [edit] if each.users_id else texts.users_edits(sources, blob, edit.text)
         same_path = [texts.on_disk(path, after=True), *(blobs[version] for version in in_git[each.name])]
@@ -200,7 +203,7 @@ def _left_out(outcomes: list[_Outcome]) -> Iterator[str]:
             yield commit
 
 
-def _sources(leaving: list[_Leaving], place: Place, texts: Texts) -> dict[_Leaving, list[Original]]:
+def _sources(leaving: list[_Leaving], place: Place, texts: TextReader) -> dict[_Leaving, list[Original]]:
     """Those that are all rig's are left out."""
     # The ledger knows a file by its SHA-1, whatever hash the repository uses.
     others = texts.blobs(place, (each.version for each in leaving if len(each.version.id) != _SHA1_LENGTH))
@@ -217,7 +220,12 @@ def _sources(leaving: list[_Leaving], place: Place, texts: Texts) -> dict[_Leavi
 
 
 def _loss(
-    edit: rules.Edit, users: list[rules.Edit], same_path: list[bytes], texts: Texts, *, is_as_the_user_left_it: bool
+    edit: rules.TextEdit,
+    users: list[rules.TextEdit],
+    same_path: list[bytes],
+    texts: TextReader,
+    *,
+    is_as_the_user_left_it: bool,
 ) -> rules.Loss:
     is_there = edit.text in same_path
     if rules.is_binary(edit.text):
@@ -231,7 +239,7 @@ def _loss(
     return rules.Loss(0 if any(rules.carries(text, edit) for text in same_path) else 1, 1)
 
 
-def _heirs(path: str, edit: rules.Edit, users: list[rules.Edit], texts: Texts) -> list[FileContent]:
+def _heirs(path: str, edit: rules.TextEdit, users: list[rules.TextEdit], texts: TextReader) -> list[FileContent]:
     """The files that will have the text."""
     entry = texts.sides.entry(path, after=True)
     if entry and not rules.loss(edit, users, [texts.on_disk(path, after=True)]).is_most:
@@ -239,7 +247,7 @@ def _heirs(path: str, edit: rules.Edit, users: list[rules.Edit], texts: Texts) -
     return texts.heirs(edit)
 
 
-def _only_in_git(arrival: Arrival, place: Place, texts: Texts) -> Iterator[Descent]:
+def _only_in_git(arrival: Arrival, place: Place, texts: TextReader) -> Iterator[Descent]:
     """New content that no file has, before or after. With no note, the ledger would take it for the user's."""
     made_from = {}
     for name, versions in _arriving(arrival, arrival.commits).items():

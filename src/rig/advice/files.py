@@ -1,23 +1,26 @@
 """Applies rules 1, 3 and 4 to the files on disk."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator
 from typing import NamedTuple
 
 from rig.advice import memory, rules
 from rig.advice.memory import Descent, FileContent, Original
-from rig.advice.texts import MAX_COMPARED, Texts
+from rig.advice.texts import MAX_COMPARED, TextReader
 from rig.core.basics.changes import Change, Entry, child, is_file, is_leaf, name_of
 from rig.core.basics.files import blob_id_of_start
 from rig.core.basics.side_files import main_file
 from rig.core.facts import databases
 from rig.core.facts.advising import Proposed
 from rig.core.git.history import read_tree
+from rig.core.git.program import pathspecs
 from rig.core.git.values import Place, Version, staged
 
 REMOVED, WIPED, REVERTED, DATABASE = "remove.unrestorable", "wipe.file", "edit.revert", "wipe.database"
 _MAX_SEARCHED, _MAX_MERGED = 200, 4
+_INDEX_ENTRY = re.compile(r" (\w+) \d\t([^\0]+)\0.*?mtime: (\d+):(\d+).*?size: (\d+)", re.DOTALL)
 
 
 class FileLosses(NamedTuple):
@@ -57,7 +60,7 @@ class _Suspect(NamedTuple):
     is_in_conflict: bool
 
 
-def losses_in_files(proposed: Proposed, texts: Texts) -> FileLosses:
+def losses_in_files(proposed: Proposed, texts: TextReader) -> FileLosses:
     edits = [change for change in proposed.changes if change.edits]
     old_files = _old_files(edits, texts)
     moved_to = _moves(old_files, edits)
@@ -88,7 +91,7 @@ def losses_in_files(proposed: Proposed, texts: Texts) -> FileLosses:
     return FileLosses(lost, [path for path in removed if path not in by_checkout], descents)
 
 
-def _old_files(edits: list[Change], texts: Texts) -> list[_OldFile]:
+def _old_files(edits: list[Change], texts: TextReader) -> list[_OldFile]:
     found = [(each.path, each.before, each.after) for each in edits if each.before and is_leaf(each.before)]
     sources = memory.sources_of(texts.ledger, [FileContent(path, before.content) for path, before, _ in found])
     return [_OldFile(path, before, after, sources[FileContent(path, before.content)]) for path, before, after in found]
@@ -112,18 +115,20 @@ def _descents(old_files: list[_OldFile], moved_to: dict[str, str]) -> Iterator[D
             yield FileContent(file.path, file.after.content), file.sources
 
 
-def _into_other_files(suspects: list[_Suspect], texts: Texts) -> Iterator[Descent]:
+def _into_other_files(suspects: list[_Suspect], texts: TextReader) -> Iterator[Descent]:
     for suspect in suspects:
-        edit = rules.Edit(suspect.base, texts.on_disk(suspect.file.path, after=False))
+        edit = rules.TextEdit(suspect.base, texts.on_disk(suspect.file.path, after=False))
         yield from ((heir, suspect.file.sources) for heir in texts.heirs(edit))
 
 
-def _suspects(old_files: list[_OldFile], texts: Texts) -> list[_Suspect]:
+def _suspects(old_files: list[_OldFile], texts: TextReader) -> list[_Suspect]:
     """The cheap tests come first, so that most edits start no git."""
     files = [file for file in old_files if file.sources and not _plainly_keeps_the_text(file, texts)]
     files = [file for file in files if texts.uncommitted(file.sources)]
     bases = texts.committed_texts({file.path for file in files} | {s.path for file in files for s in file.sources})
     files = [file for file in files if not texts.is_version(file.path, texts.committed(file.path), after=False)]
+    unmodified = set(_unmodified([file for file in files if texts.committed(file.path)], texts))
+    files = [file for file in files if file.path not in unmodified]
     conflicts = _conflicts([file.path for file in files], texts)
     checked_out = set(_checked_out(texts)) if files else set()
     found = []
@@ -136,7 +141,7 @@ def _suspects(old_files: list[_OldFile], texts: Texts) -> list[_Suspect]:
     return found
 
 
-def _plainly_keeps_the_text(file: _OldFile, texts: Texts) -> bool:
+def _plainly_keeps_the_text(file: _OldFile, texts: TextReader) -> bool:
     if not file.after or file.is_gone:
         return False
     if file.after.content == file.sources[-1].blob or rules.LOCK_FILE.fullmatch(name_of(file.path)):
@@ -150,12 +155,27 @@ def _plainly_keeps_the_text(file: _OldFile, texts: Texts) -> bool:
     return file.after.size < MAX_COMPARED and not rules.lines(old) - rules.lines(new)
 
 
-def _is_appended_to(file: _OldFile, texts: Texts) -> bool:
+def _is_appended_to(file: _OldFile, texts: TextReader) -> bool:
     blocks = texts.sides.files(file.path, after=True).blocks(file.path)
     return blob_id_of_start(blocks, file.before.size) == file.before.content
 
 
-def _conflicts(paths: list[str], texts: Texts) -> dict[str, bytes]:
+def _unmodified(files: list[_OldFile], texts: TextReader) -> Iterator[str]:
+    """A filter makes a file differ from its committed version. The index knows it by its time and its size."""
+    entries = {file.path: file.before for file in files}
+    for place, names in texts.by_repository(entries).items():
+        listing = texts.git_before(place).run("ls-files", "-z", "--stage", "--debug", *pathspecs(names.values()))
+        indexed = {
+            (name, blob, int(seconds) * 10**9 + int(nanoseconds), int(size))
+            for blob, name, seconds, nanoseconds, size in _INDEX_ENTRY.findall(os.fsdecode(listing))
+        }
+        for path, name in names.items():
+            committed, entry = texts.committed(path), entries[path]
+            if committed and (name, committed.id, entry.mtime, entry.size) in indexed:
+                yield path
+
+
+def _conflicts(paths: list[str], texts: TextReader) -> dict[str, bytes]:
     """For each of these paths that git has left in conflict, the lines of all its sides."""
     found: dict[str, rules.Bag] = defaultdict(rules.Bag)
     for place, names in texts.by_repository(paths).items():
@@ -168,7 +188,7 @@ def _conflicts(paths: list[str], texts: Texts) -> dict[str, bytes]:
     return {path: b"\n".join(lines.elements()) for path, lines in found.items()}
 
 
-def _checked_out(texts: Texts) -> Iterator[str]:
+def _checked_out(texts: TextReader) -> Iterator[str]:
     """The paths at which the index takes a version that git had already."""
     for arrival in texts.arrivals.values():
         for change in arrival.changes:
@@ -177,7 +197,9 @@ def _checked_out(texts: Texts) -> Iterator[str]:
                     yield child(change.place.work_tree, name)
 
 
-def _is_lost(suspect: _Suspect, texts: Texts, in_git: Collection[bytes] = (), elsewhere: Container[bytes] = ()) -> bool:
+def _is_lost(
+    suspect: _Suspect, texts: TextReader, in_git: Collection[bytes] = (), elsewhere: Container[bytes] = ()
+) -> bool:
     """`in_git` are texts that git will have at its path, and `elsewhere` are lines that other files gain."""
     file, is_edited = suspect.file, suspect.rule == WIPED
     old, new = texts.on_disk(file.path, after=False), texts.on_disk(file.path, after=True)
@@ -185,7 +207,7 @@ def _is_lost(suspect: _Suspect, texts: Texts, in_git: Collection[bytes] = (), el
         return file.is_gone
     if rules.is_binary(old) or file.before.size > MAX_COMPARED:
         return not is_edited or (file.is_as_the_user_left_it and not _is_appended_to(file, texts))
-    edit, users = rules.Edit(suspect.base, old), texts.users_edits(file.sources, file.before.content, old)
+    edit, users = rules.TextEdit(suspect.base, old), texts.users_edits(file.sources, file.before.content, old)
     found = rules.loss(edit, users, [new, *in_git], elsewhere)
     if is_edited and new.strip():
         return rules.is_wiped(found, old, new)
@@ -194,7 +216,7 @@ def _is_lost(suspect: _Suspect, texts: Texts, in_git: Collection[bytes] = (), el
     return file.is_as_the_user_left_it and not any(rules.carries(text, users[-1]) for text in in_git)
 
 
-def _not_in_git(suspects: list[_Suspect], texts: Texts) -> Iterator[_Suspect]:
+def _not_in_git(suspects: list[_Suspect], texts: TextReader) -> Iterator[_Suspect]:
     """A stash or another branch is a place to arrive. A commit of rig's that HEAD stays on is none."""
     in_git: dict[str, dict[Version, bytes]] = defaultdict(dict)
     for place, names in texts.by_repository(each.file.path for each in suspects).items():
@@ -210,14 +232,14 @@ def _not_in_git(suspects: list[_Suspect], texts: Texts) -> Iterator[_Suspect]:
             yield suspect
 
 
-def _live_databases(edits: list[Change], texts: Texts) -> set[str]:
+def _live_databases(edits: list[Change], texts: TextReader) -> set[str]:
     """Those that stay and are written to, be it only in a side file."""
     written = (each.path for each in edits if main_file(each.path) != each.path or (each.before and each.after))
     mains = {main for path in written if (main := databases.database_of(texts.sides, path))}
     return {main for main in mains if is_file(texts.sides.entry(main, after=True))}
 
 
-def _loses_rows(main: str, proposed: Proposed, texts: Texts) -> bool:
+def _loses_rows(main: str, proposed: Proposed, texts: TextReader) -> bool:
     entries = {path: texts.sides.entry(path, after=False) for path in (main, f"{main}-wal")}
     parts = [FileContent(path, entry.content) for path, entry in entries.items() if entry and entry.size]
     if not any(map(texts.uncommitted, memory.sources_of(texts.ledger, parts).values())):
@@ -226,7 +248,7 @@ def _loses_rows(main: str, proposed: Proposed, texts: Texts) -> bool:
     return rules.loses_most_rows(before, after)
 
 
-def _removed_by_a_checkout(removed: list[str], texts: Texts) -> Iterator[str]:
+def _removed_by_a_checkout(removed: list[str], texts: TextReader) -> Iterator[str]:
     """A committed file may go uncounted when HEAD moves to, or merges, a commit of the user's that lacks it."""
     for place, names in texts.by_repository(filter(texts.committed, removed)).items():
         if place.common in texts.arrivals:
@@ -234,7 +256,7 @@ def _removed_by_a_checkout(removed: list[str], texts: Texts) -> Iterator[str]:
             yield from (path for path, name in names.items() if any(name not in tree for tree in trees))
 
 
-def _users_commits(place: Place, texts: Texts) -> list[str]:
+def _users_commits(place: Place, texts: TextReader) -> list[str]:
     """The newest ones that HEAD will stand on."""
     git, rigs = texts.objects(place), texts.rigs_commits(place)
     merging = os.fsdecode(texts.sides.read(child(place.folder, "MERGE_HEAD"), 4096, after=True))

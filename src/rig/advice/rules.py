@@ -15,7 +15,7 @@ _CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7}|\|{7}|={7}|>{7})(?: .*|\r)?$")
 Bag = Counter[bytes]
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     """A text, and the text that it was made from."""
 
     base: bytes
@@ -58,7 +58,9 @@ def nearest(text: bytes, bases: Sequence[bytes]) -> bytes:
     return min(bases, key=lambda base: len(lines(base).items() ^ lines(text).items()))
 
 
-def loss(leaving: Edit, users: Iterable[Edit], same_path: Iterable[bytes], elsewhere: Container[bytes] = ()) -> Loss:
+def loss(
+    leaving: TextEdit, users: Iterable[TextEdit], same_path: Iterable[bytes], elsewhere: Container[bytes] = ()
+) -> Loss:
     """What is lost of the words that the user added, as far as the text that leaves still has them.
 
     `same_path` are the texts that its path has afterwards, wherever. `elsewhere` are lines that arrive in other files.
@@ -78,7 +80,7 @@ def loss(leaving: Edit, users: Iterable[Edit], same_path: Iterable[bytes], elsew
     return Loss(min(map(weight, still_missing), default=weight(missing)), weight(had))
 
 
-def carries(text: bytes, edit: Edit) -> bool:
+def carries(text: bytes, edit: TextEdit) -> bool:
     """Whether a text has an edit that adds no word, such as one that only takes lines away."""
     base, edited, found = lines(edit.base), lines(edit.text), lines(text)
     has_its_lines = not (edited - base) - found

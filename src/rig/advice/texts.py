@@ -20,7 +20,7 @@ _MAX_REFS = 20
 _AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 
 
-class Texts:
+class TextReader:
     """It keeps what it has read. To ask for many blobs at once, and then for each, costs one run of git."""
 
     def __init__(self, proposed: Proposed) -> None:
@@ -95,7 +95,7 @@ class Texts:
             return f"oid sha256:{self.sides.files(path, after=after).sha256(path)}".encode() in pointer
         return any(each.id == version.id for each in versions_of(entry, partial(self.sides.read, path, after=after)))
 
-    def users_edits(self, sources: Iterable[Original], blob: str, text: bytes) -> list[rules.Edit]:
+    def users_edits(self, sources: Iterable[Original], blob: str, text: bytes) -> list[rules.TextEdit]:
         """For a text that leaves, and its id. If one of the user's is no longer kept, all of it counts as theirs."""
         kept, found = self._known.kept, []
         for source in sources:
@@ -103,7 +103,7 @@ class Texts:
             bases = [self.committed_texts([source.path])[source.path]]
             if source.left and (left := kept.read(source.left, MAX_COMPARED)):
                 bases.append(left)
-            found.append(rules.Edit(rules.nearest(theirs, bases), theirs))
+            found.append(rules.TextEdit(rules.nearest(theirs, bases), theirs))
         return found
 
     @cached_property
@@ -116,7 +116,7 @@ class Texts:
                 found |= dict.fromkeys(gained, FileContent(change.path, change.after.content))
         return found
 
-    def heirs(self, edit: rules.Edit) -> list[FileContent]:
+    def heirs(self, edit: rules.TextEdit) -> list[FileContent]:
         """The files that gain over a quarter of the lines that this edit added."""
         added, shares = rules.lines(edit.text) - rules.lines(edit.base), Counter[FileContent]()
         for line, count in added.items():

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rig.advice.memory import Memory, Source
+from rig.advice.memory import FileContent, Original, as_notes
 from rig.core.basics.changes import name_of
 from rig.core.store.ledger import USERS, Ledger, Written
 
@@ -31,14 +31,14 @@ class Origin(Struct, frozen=True, array_like=True):
 class Recollection:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._origins: dict[Source, Origin] = {}
+        self._origins: dict[FileContent, Origin] = {}
         # Each with whether rig may drop it.
         self._commits: dict[str, bool] = {}
 
     def add_origins(self, origins: Mapping[str, Origin | None]) -> None:
         for path, origin in origins.items():
             if origin:
-                version = Source(path, origin.content)
+                version = FileContent(path, origin.content)
                 self._origins[version] = max(self._origins.get(version, origin), origin, key=_caution)
 
     def add_commits(self, commits: Mapping[str, bool]) -> None:
@@ -46,14 +46,12 @@ class Recollection:
             self._commits[commit] = may_drop and self._commits.get(commit, True)
 
     def notes(self) -> dict[str, str]:
-        memory = Memory(self._ledger)
+        descents = []
         for version, origin in self._origins.items():
             if origin.owner != "rig" and _written(version.path, origin) != USERS:
-                memory.note(version, [Source(version.path, origin.versions[0]) if origin.versions else version])
-        for commit, may_drop in self._commits.items():
-            if not may_drop:
-                memory.note_users_commit(commit)
-        return memory.notes
+                users_blob = origin.versions[0] if origin.versions else version.blob
+                descents.append((version, [Original(version.path, users_blob)]))
+        return as_notes(descents, [], [commit for commit, may_drop in self._commits.items() if not may_drop])
 
     def write_down(self, common: str) -> None:
         """The releases remembered commits only of the work tree's own repository, which is `common`."""
