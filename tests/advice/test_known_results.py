@@ -165,6 +165,15 @@ NOW_ASKS = {
         HISTORY,
         [User(CLASH), "! git rebase -q main side", f"sed -i '61,$c settled' module; git add -u; {CONTINUE}"],
     ),
+    "a conflict is settled in a file that the new base has renamed": Row(
+        LANDS,
+        HISTORY,
+        [
+            User(f"{CLASH}; git mv module renamed; commit renamed"),
+            "! git rebase -q main side",
+            f"sed -i '/^[<=>]/d' renamed; git add -u; {CONTINUE}",
+        ],
+    ),
     "an amend takes out most of what the user's commit added": Row(
         LANDS, HISTORY, [User(f"{EDIT}; commit mine"), "sed -i '62,$d' module", "git commit -qa --amend --no-edit"]
     ),

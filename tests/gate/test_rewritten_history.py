@@ -91,13 +91,6 @@ def test_a_rewrite_that_keeps_the_work_passes(project, users_step, steps):
         passes(gate, *steps)
 
 
-def test_a_conflict_may_be_settled_under_a_files_new_name(project):
-    sh(project, on_main("git mv src/a src/c; sed -i '5c a clash' src/c"))
-    settle = f"{SETTLE} src/c; git add -A; GIT_EDITOR=true git rebase --continue"
-    with Gate(project) as gate:
-        passes(gate, "! git rebase -q main", settle)
-
-
 def test_one_of_two_commits_with_the_same_subject_and_date_is_missed(project):
     again = "git commit -qam wip --date '2020-01-01 12:00'"
     sh(project, f"echo alpha beta >> src/a; {again}; echo gamma >> src/new; {again}")
@@ -210,6 +203,19 @@ def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(pro
     assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
 
 
+@pytest.mark.parametrize("tidying", [more("true"), "git branch -qd packed"])
+def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, tidying):
+    sh(project, "git branch packed HEAD~3; git pack-refs --all")
+    with Gate(project) as gate:
+        passes(gate, f"git branch backup; {tidying}")
+    sh(project, "git commit -q --allow-empty -m more; git merge -q --no-edit main; git commit -q --amend -m other")
+    rig_in(project, "undo")
+    rig_in(project, "redo")
+    sh(project, "git reset -q --hard main")
+    rig_in(project, "undo", code=1)
+    sh(project, "git log --branches -p | grep -q precious")
+
+
 @pytest.mark.parametrize(
     "users_step",
     [more("git branch -qD feature"), more("git branch -m feature other"), "git branch -f feature feature~"],
@@ -228,17 +234,15 @@ def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, use
 @pytest.mark.parametrize(
     "command", [more("git tag old feature"), "git tag -am old old feature", more("git branch old feature~")]
 )
-def test_an_undo_keeps_the_commits_that_only_its_ref_held(project, command):
+def test_an_undo_leaves_the_ref_that_is_all_that_holds_the_users_commits(project, command):
     sh(project, "git switch -q main")
     with Gate(project) as gate:
         passes(gate, command)
     rig_in(project, "undo")
     rig_in(project, "redo")
     sh(project, "git branch -qD feature")
-    rig_in(project, "undo")
-    sh(project, "git reflog expire --expire=now --all; git gc -q --prune=now; ! git log --all -p | grep precious")
-    rig_in(project, "redo")
-    sh(project, "git log --all -p | grep precious")
+    rig_in(project, "undo", code=1)
+    sh(project, "git log --all -p | grep -q precious")
 
 
 def test_the_diff_shows_a_mode_that_only_a_commit_still_has(project):
