@@ -7,7 +7,7 @@ from drafts.steps import land, more, status, subjects, work
 from gate.scenes import passes
 from git.repos import build, check_sound, install_agent, rehearsal, values
 from store.in_process import rig
-from support import run, sh
+from support import repository, run, sh
 from wrap.scene import wrap
 
 from rig import Gate
@@ -120,3 +120,23 @@ def test_any_legal_path_is_merged_and_committed(folder):
     land(folder, "--allowed")
     assert (sh(folder, "git log --format='%T %s'"), values(folder)["files"]) == expected
     assert status(folder) == []
+
+
+@pytest.mark.parametrize(
+    ("make", "remove"),
+    [("git clone -q . inner", "rm -rf inner"), ("git worktree add -q inner", "git worktree remove inner")],
+)
+def test_a_git_directory_that_came_and_went_is_undone_and_redone_step_by_step(workspace, make, remove):
+    repository(workspace, {"a": "a\n"})
+    pictures = [values(workspace)]
+    with Gate(workspace) as gate:
+        for step in (make, "cd inner; echo b > b; git add b; git commit -qm b", remove):
+            passes(gate, step)
+            pictures.append(values(workspace))
+    assert "inner/" not in rig(workspace, "diff", "--names")
+    for command, expected in [
+        *(("undo", each) for each in pictures[2::-1]),
+        *(("redo", each) for each in pictures[1:]),
+    ]:
+        rig(workspace, command)
+        assert values(workspace) == expected

@@ -161,7 +161,7 @@ def goes_back_and_forth(released, top, commands, meanwhile="true"):
     for earlier in reversed(pictures[:-1]):
         quietly(top, "undo")
         assert picture(top) == earlier
-    # A git directory that goes is compared as bytes, and a redo of the steps before it writes other bytes.
+    # The release kept no values of a git directory that went, so that is compared as bytes.
     removals = [number for number, command in enumerate(commands, 1) if re.search("remove|rm -rf|absorb", command)]
     pictures = pictures[: min(removals, default=None)]
     for later in pictures[1:]:

@@ -33,8 +33,8 @@ def advise(proposed: Proposed) -> Advice:
     dropped = defaultdict(list, _in_removed_repositories(known))
     stand_ins, remarks = list[str](), list[str]()
     for arrival in proposed.arrivals:
-        if not known.sides.exists(child(arrival.common, HEAD), after=False):
-            continue  # A new repository has nothing to lose.
+        if not all(known.sides.exists(child(arrival.common, HEAD), after=after) for after in (False, True)):
+            continue  # The whole repository comes or goes.
         for place in _places(arrival, known):
             in_git = losses_in_git(arrival, place, texts)
             dropped[arrival.common] += in_git.commits

@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 
 from rig.core.basics.repository import Repository
-from rig.core.basics.state import live_scratch_folders, state_of
+from rig.core.basics.state import state_of
 from rig.core.basics.text import visible
 from rig.session.calls.job_list import LIST_NAME
+from rig.session.places import live_scratch_folders
 
 
 @click.command("jobs")

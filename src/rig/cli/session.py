@@ -21,9 +21,10 @@ from rig.api import Gate
 from rig.cli.common import bypass_is_on, open_gate, stored_ledger
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
-from rig.core.basics.state import conversations_of, short_id, state_of
+from rig.core.basics.state import short_id, state_of
 from rig.core.basics.text import one_line
 from rig.session.named.reporting import note_end, note_start
+from rig.session.places import conversations_of
 
 if TYPE_CHECKING:
     from rig.session.held import Review

@@ -15,7 +15,7 @@ from rig.core.git.program import Programs
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.session.diffing.comparing import Texts, all_lines, hunks_of, moves_among
-from rig.session.diffing.listing import MAX_LISTED, Listing, Rank
+from rig.session.diffing.listing import MAX_LISTED, Listing, Order
 from rig.session.diffing.sides import Content, Edit, OnlyInGit, Sources
 from rig.session.git_events import git_events
 
@@ -134,7 +134,7 @@ class Diff:
         """A file that only moved comes once. One that needs a yes, or that will be run, is shown whole."""
         listing, moves = self.listing, {}
         with contextlib.suppress(*_CANNOT_COMPARE):
-            moves = moves_among(programs, [each for each in listing.changes if listing.rank_of(each) == Rank.SOURCE])
+            moves = moves_among(programs, [each for each in listing.changes if listing.rank_of(each) == Order.SOURCE])
         left = set(moves.values())
         for change in listing.changes:
             if change in moves:

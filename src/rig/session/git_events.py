@@ -31,6 +31,9 @@ def _of_refs(change: GitChange) -> Iterator[str]:
             else f"{place.work_tree} is a new work tree"
         )
         return
+    if change.is_removal:
+        yield f"{place.folder} is removed"
+        return
     where = "" if place.work_tree in ("", ".") or place.folder == place.common else f" of {place.work_tree}"
     for name, move in (each for each in change.refs().items() if each[0] not in JOTTINGS):
         old, new = (value[:10] if value.isalnum() else value.removeprefix("ref: ") for value in (move.old, move.new))

@@ -26,7 +26,7 @@ _MAX_SUBJECT = 2000
 _SECRETS = Secrets({})
 
 
-class Place(NamedTuple):
+class Spot(NamedTuple):
     """A call, as the journal has it. It is blank for words that belong to no call."""
 
     seq: int | None = None
@@ -59,7 +59,7 @@ class JournalScan(Struct):
 
 
 class _Text(NamedTuple):
-    place: Place
+    place: Spot
     where: Where
     texts: list[str]
 
@@ -85,7 +85,7 @@ def scan_journal(path: Path, scanner: Scanner) -> JournalScan:
 def _texts(path: Path, scan: JournalScan) -> Iterator[_Text]:
     """Each call once, whether the journal has it, the conversation or both. What cannot be read becomes a gap."""
     # Ids repeat from turn to turn, so a call pairs with the first record like it that is not yet taken.
-    unpaired: defaultdict[tuple[str, ...], deque[Place]] = defaultdict(deque)
+    unpaired: defaultdict[tuple[str, ...], deque[Spot]] = defaultdict(deque)
     try:
         chain = Chain(_bounded(path))
         for step in steps(chain.records()):
@@ -105,7 +105,7 @@ def _texts(path: Path, scan: JournalScan) -> Iterator[_Text]:
 
 
 def _spoken(
-    entries: Iterator[tuple[Entry, list[Call]]], unpaired: dict[tuple[str, ...], deque[Place]]
+    entries: Iterator[tuple[Entry, list[Call]]], unpaired: dict[tuple[str, ...], deque[Spot]]
 ) -> Iterator[_Text]:
     waiting: deque[Call] = deque()
     place = None
@@ -120,22 +120,22 @@ def _spoken(
             # Only the journal is sealed, so its text is scanned too. The conversation adds what a file was to hold.
             return _Text(recorded, "call", [_arguments(recorded), text_of(call.args)])
         fate = "not in the journal" if went_to_gate else "never ran"
-        return _Text(Place(tool=call.tool, subject=subject, fate=fate), "call", [text_of(call.args)])
+        return _Text(Spot(tool=call.tool, subject=subject, fate=fate), "call", [text_of(call.args)])
 
     for entry, calls in entries:
         if isinstance(entry, Said) and entry.is_task:  # The rest are rig's own words.
-            yield _Text(Place(), "prompt", [entry.text])
+            yield _Text(Spot(), "prompt", [entry.text])
         elif isinstance(entry, Answered):
             yield from [take(False) for _ in range(len(waiting))]
             waiting += calls
             if said := text_of(entry.message.get("content")):
-                yield _Text(Place(), "reply", [said])
+                yield _Text(Spot(), "reply", [said])
         elif isinstance(entry, Began | Returned) and waiting and not place:
             yield (text := take(isinstance(entry, Began)))
             place = text.place
         # rig's note is stored apart as well, so no output can pass for it.
         if isinstance(entry, Returned) and (output := entry.output.removesuffix(with_note("", entry.note))):
-            yield _Text(place or Place(), "result", [output])
+            yield _Text(place or Spot(), "result", [output])
         if not isinstance(entry, Began):
             place = None
     yield from [take(False) for _ in range(len(waiting))]
@@ -175,10 +175,10 @@ def _key(call: str, tool: str, subject: str) -> tuple[str, ...]:
     return call, tool, subject[:200]
 
 
-def _place(step: Step) -> Place:
+def _place(step: Step) -> Spot:
     first, verdict = step.records[0], next(filter(step.has_verdict, DECISIONS), "")
-    return Place(first.seq, first.time, first.tool, first.subject, verdict, step.fate)
+    return Spot(first.seq, first.time, first.tool, first.subject, verdict, step.fate)
 
 
-def _arguments(place: Place) -> str:
+def _arguments(place: Spot) -> str:
     return place.subject if place.tool == "run" else place.subject.removeprefix(place.tool).lstrip()

@@ -45,13 +45,6 @@ def state_of(top: Path) -> Path:
     return state_root() / f"{name}-{hashlib.sha256(os.fsencode(top)).hexdigest()[:16]}"
 
 
-def conversations_of(state: Path, folder: str) -> Path:
-    """Where the conversations are that began in this folder of the work tree."""
-    if folder == ".":
-        return state / "conversations"
-    return state / "conversations" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-
-
 def open_state(top: Path, trees: Iterable[Path] = ()) -> Path:
     """Make a work tree's state folder ready for use. `trees` are further folders that commands can see."""
     root = state_root()
@@ -116,18 +109,6 @@ def scratch_folder(state: Path) -> Iterator[Path]:
             yield folder
         finally:
             remove_tree(folder)
-
-
-def live_scratch_folders(state: Path) -> Iterator[Path]:
-    """Those of the rigs that are running now."""
-    for folder in sorted((state / "scratch").glob("*-*")):
-        try:
-            with locked(folder / "lock", wait=False):
-                continue
-        except BlockingIOError:
-            yield folder
-        except FileNotFoundError:
-            continue
 
 
 def _clear_dead_scratch(parent: Path) -> None:

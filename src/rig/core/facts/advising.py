@@ -11,15 +11,9 @@ from rig.core.facts.records import Advice, Concern
 from rig.core.git.arrivals import Arrival
 from rig.core.git.folders import GitDirectories
 from rig.core.git.history import History
+from rig.core.store.ledger import Written
 
 FAILED = Concern("advice.failed", "may lose work of yours: rig could not work out whether it does")
-
-
-class Written(Protocol):
-    @property
-    def by(self) -> str: ...
-    @property
-    def over(self) -> str: ...
 
 
 class Remembered(Protocol):
@@ -63,6 +57,4 @@ def advice_on(proposed: Proposed, advisor: Advisor) -> Advice:
     try:
         return advisor(proposed)
     except Exception:
-        if __import__("os").environ.get("RIGDEBUG"):
-            raise
         return Advice([FAILED])

@@ -53,7 +53,7 @@ class Arrival(Struct, frozen=True):
 
     def paths(self) -> set[str]:
         """Those that change in an index or in a new commit, as paths of the work trees that are in view."""
-        names = {name for change in self.changes for name in change.index()}
+        names = {name for change in self.changes if not change.is_removal for name in change.index()}
         names.update(each.name for commit in self.commits for differences in commit.differences for each in differences)
         work_trees = {change.place.work_tree for change in self.changes} - {""} or {"."}
         return {child(work_tree, name) for work_tree in work_trees for name in names}

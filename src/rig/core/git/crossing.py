@@ -106,6 +106,11 @@ class Crossing:
             elif any(move.new and not move.old for move in index.values()):
                 names += _files_in_place_of_folders(applied(now, [change]), index)
             together = [each for each in changes if each.place.common == place.common]
+            if (head := change.moves.get(HEAD)) and head.old != head.new and head.new.startswith("ref: "):
+                # The files are those of the branch as it stood, so HEAD goes to it only if it still stands there.
+                shared = [each for each in together if each.place.folder == place.common]
+                branches = applied(self._refs(Place(place.common, place.common)).values, shared)
+                names += [HEAD] if branches.get(head.new.removeprefix("ref: "), "") != change.moves[COMMIT].new else []
             in_use = refs.checked_out | being_rebased(self._real, place.common, together)
             names += [name for name in moved_under_others(together, in_use - set(agreed)) if name in change.moves]
             found += map(change.path_of, names)

@@ -92,12 +92,7 @@ def read_proposal(
 ) -> GitProposal:
     """`skipped` are the paths that rig had git skip. Packs are made if there is a folder to keep them in."""
     proposal = GitProposal()
-    # A whole repository that goes is kept as files. A work tree that goes may leave commits behind in its repository.
-    staying = {folder.path for folder in folders if folder.exists}
-    going = {folder.path for folder in folders} - staying
-    for folder in folders:
-        if folder.path in going and (not folder.existed or folder.place.common in going):
-            continue
+    for folder in (each for each in folders if each.existed or each.exists):
         try:
             if change := read_change(folder, sides, git_at, skipped if folder.place.work_tree == "." else (), settled):
                 proposal.changes.append(change)

@@ -61,6 +61,11 @@ class GitChange(Struct, frozen=True):
     def reversed(self) -> "GitChange":
         return GitChange(self.place, {name: Move(move.new, move.old) for name, move in self.moves.items()})
 
+    @property
+    def is_removal(self) -> bool:
+        """Whether its git directory goes. That is kept as files, and these values only say what it may hold."""
+        return HEAD in self.moves and not self.moves[HEAD].new
+
     def changed(self) -> dict[str, Move]:
         return {name: move for name, move in self.moves.items() if move.old != move.new}
 

@@ -122,7 +122,7 @@ class GitPart:
             return []
         net = combined(earlier)
         whole = combined([*net, *changes])
-        leaving = {c.place.folder for c in whole if HEAD in c.moves and not c.moves[HEAD].new}
+        leaving = {change.place.folder for change in whole if change.is_removal}
         expected = (change for change in whole if change.moves and change.place.folder not in self._moving)
         gone = [change.path_of(HEAD) for change in expected if not self._crossing.exists(change.place.folder)]
         return [*gaps(net, changes)] or gone or self._crossing.in_the_way(whole, leaving, self._agreed)

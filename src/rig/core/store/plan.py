@@ -41,17 +41,8 @@ class Planner:
         changes = (
             c for c in change_set.changes if c.before or not (change_set.git_name(c.path) or "").startswith("lfs")
         )
-        wanted, in_the_way = {change.path: change.reversed() for change in changes}, list(in_the_way)
-        # A git directory that it made goes as a whole, unless the user has put something else than values in it.
-        for made in (each.place.folder for each in change_set.git if each.is_new):
-            for path in self._walk(made):
-                name = change_set.git_name(path) or ""
-                if HOLDS_VALUES.fullmatch(name) or change_set.is_minor(path) or (name and is_folder(self.entry(path))):
-                    wanted[path] = Change(path, self.entry(path), None)
-                elif path not in wanted and name:
-                    in_the_way.append(path)
         git = [change.reversed() for change in change_set.git]
-        return self._plan(change_set, list(wanted.values()), git, in_the_way, interrupted)
+        return self._plan(change_set, [change.reversed() for change in changes], git, in_the_way, interrupted)
 
     def _plan(
         self,
@@ -62,10 +53,17 @@ class Planner:
         interrupted: bool,
     ) -> Plan:
         """After an interruption, a path may also be anywhere on the way between its two sides."""
-        by_path = {change.path: change for change in wanted}
+        by_path, really_edited = {change.path: change for change in wanted}, set(in_the_way)
+        # A git directory goes as it is, unless the user has put something in it that is not one of its values.
+        for folder in (each.place.folder for each in git if each.is_removal and each.place.folder in by_path):
+            for path in self._walk(folder):
+                name = change_set.git_name(path) or ""
+                if HOLDS_VALUES.fullmatch(name) or change_set.is_minor(path) or (name and is_folder(self.entry(path))):
+                    by_path[path] = Change(path, self.entry(path), None)
+                elif path not in by_path and name:
+                    really_edited.add(path)
         steps: dict[str, Change] = {}
-        really_edited = set(in_the_way)
-        for change in wanted:
+        for change in by_path.values():
             if change.path not in really_edited and (step := self._from_now(change, interrupted)):
                 steps[change.path] = step
             else:

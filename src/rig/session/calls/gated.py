@@ -250,8 +250,6 @@ class GatedCalls:
         except ToolError as error:
             result = Result(f"Error: {error}", 1)
         except Exception as error:
-            if __import__("os").environ.get("RIGDEBUG"):
-                __import__("traceback").print_exc()
             self._start_afresh()
             reason = str(error) if isinstance(error, RigError | OSError) else repr(error)
             fate = "What it had changed stays in the draft." if self._draft else "None of this call's changes landed."

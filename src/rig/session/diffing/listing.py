@@ -38,7 +38,7 @@ _RUN_LATER = re.compile(
 _CODE = (".py", ".pyc", ".pyo", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar", ".class")
 
 
-class Rank(IntEnum):
+class Order(IntEnum):
     """The order in which files are shown."""
 
     NEEDS_A_YES = 0
@@ -77,16 +77,16 @@ class Listing:
         self.changes.sort(key=lambda change: (self.rank_of(change), change.path))
         self.outputs.sort(key=lambda change: change.path)
 
-    def rank_of(self, change: Change) -> Rank:
+    def rank_of(self, change: Change) -> Order:
         after = change.after
         return self.rank(change.path, is_program=bool(after and is_file(after) and after.mode & 0o111))
 
-    def rank(self, path: str, *, is_program: bool) -> Rank:
+    def rank(self, path: str, *, is_program: bool) -> Order:
         if path in self._named:
-            return Rank.NEEDS_A_YES
+            return Order.NEEDS_A_YES
         if path in self._roots or LOCK_FILE.fullmatch(name_of(path)):
-            return Rank.MADE_BY_A_TOOL
-        return Rank.RUN_LATER if is_program or _RUN_LATER.fullmatch(name_of(path)) else Rank.SOURCE
+            return Order.MADE_BY_A_TOOL
+        return Order.RUN_LATER if is_program or _RUN_LATER.fullmatch(name_of(path)) else Order.SOURCE
 
     def is_wanted(self, path: str) -> bool:
         return not self.paths or any(is_within(path, each) for each in self.paths)

@@ -22,7 +22,7 @@ from rig.core.store.records import MAX_SHOWN
 from rig.core.workspace import Workspace
 from rig.session.diffing.comparing import Texts, changed_lines, hunks_of
 from rig.session.diffing.listing import Listing
-from rig.session.diffing.recorded import Record, Recorded, named_by, sizes_of
+from rig.session.diffing.recorded import InGit, Record, named_by, sizes_of
 from rig.session.diffing.sides import Edit, OnlyInGit, Side, Sources, as_text, link_to
 
 # A clone or a fetch can bring any amount of history. Beyond this many changes, git is not asked for their text.
@@ -45,7 +45,7 @@ def only_in_git(
         try:
             git = _objects(workspace, programs, listing, changes, files, new_packs.get(common))
             commits = dict.fromkeys(c for each in listing.change_sets for c in reversed(each.commits.get(common, {})))
-            search = _Search(git, listing, files, Recorded(git, changes, commits, _top_of(workspace, changes)))
+            search = _Search(git, listing, files, InGit(git, changes, commits, _top_of(workspace, changes)))
             edits, unread = search.run()
         except GitError as error:
             found.errors.append(str(error))
@@ -158,7 +158,7 @@ class _WorkTree:
 class _Search:
     """In one repository. It goes by ids as far as it can, and then by lines."""
 
-    def __init__(self, git: Git, listing: Listing, files: _WorkTree, recorded: Recorded) -> None:
+    def __init__(self, git: Git, listing: Listing, files: _WorkTree, recorded: InGit) -> None:
         self._git, self._listing, self._files, self._recorded = git, listing, files, recorded
         self._sides: dict[Version, Side] = {}
         self._hunks: dict[Texts, bytes] = {}

@@ -63,7 +63,7 @@ def sizes_of(git: Git, ids: Collection[str]) -> dict[str, int]:
     return {name: int(size) for name, size in map(str.split, rows) if size.isdigit()}
 
 
-class Recorded:
+class InGit:
     """`git` has the objects. `changes` are oldest first, and so are `commits`, which are those that came with them.
 
     `top` is the folder that a commit's paths start from, unless another work tree has it checked out.

@@ -18,7 +18,7 @@ from rig.core.store.keeping import new_files, old_files
 from rig.core.store.records import ChangeSet, State
 from rig.core.store.store import Store
 from rig.session.upgrade import old_records
-from rig.session.upgrade.git_copies import Copies
+from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import OldFiles, Touched, touched_by
 from rig.session.upgrade.git_indexes import Indexes
 from rig.session.upgrade.git_objects import OldObjects
@@ -38,17 +38,17 @@ def convert_waiting(store: Store, repository: Repository, tell: Tell) -> None:
     if len(olds) > _MANY:
         tell(f"Now converting {len(olds)} change sets that an earlier rig stored. This happens once.")
     with Files(repository.top) as real, contextlib.closing(store.git.readers.on_real_files()) as reader:
-        copies = Copies(repository, OldFiles(olds.values(), store.blobs, real), reader)
+        copies = ScratchCopies(repository, OldFiles(olds.values(), store.blobs, real), reader)
         _put_right(store, copies)
     # A second sandbox, since the first may still show the files as they were.
     with Files(repository.top) as real, contextlib.closing(store.git.readers.on_real_files()) as reader:
-        copies = Copies(repository, OldFiles(olds.values(), store.blobs, real), reader)
+        copies = ScratchCopies(repository, OldFiles(olds.values(), store.blobs, real), reader)
         with store.database.transaction():
             _Conversion(store, copies, tell).convert_all(olds)
             store.database.run(f"DROP TABLE {WAITING}")
 
 
-def _put_right(store: Store, copies: Copies) -> None:
+def _put_right(store: Store, copies: ScratchCopies) -> None:
     """Any `git status` since the crash may have written the index anew. That is no edit of the user's."""
     work, indexes = store.catalogue.unfinished(), Indexes(copies)
     for change_set in work.change_sets if work else ():
@@ -66,7 +66,7 @@ def _put_right(store: Store, copies: Copies) -> None:
     store.recover()
 
 
-def _as_refreshed(touched: Touched, copies: Copies, indexes: Indexes) -> Change:
+def _as_refreshed(touched: Touched, copies: ScratchCopies, indexes: Indexes) -> Change:
     change = touched.changes["index"]
     if not is_file(now := copies.files.real.describe(change.path)):
         return change
@@ -79,7 +79,7 @@ def _as_refreshed(touched: Touched, copies: Copies, indexes: Indexes) -> Change:
 
 
 class _Conversion:
-    def __init__(self, store: Store, copies: Copies, tell: Tell) -> None:
+    def __init__(self, store: Store, copies: ScratchCopies, tell: Tell) -> None:
         self._store, self._copies, self._tell = store, copies, tell
         self._indexes, repository = Indexes(copies), copies.repository
         self._own = Place(repository.relative(repository.git_folder), repository.relative(repository.common), ".")

@@ -19,13 +19,14 @@ from msgspec import Struct
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
-from rig.core.basics.state import conversations_of, private_folder, remove_tree, state_of
+from rig.core.basics.state import private_folder, remove_tree, state_of
 from rig.core.basics.types import Tell, Verdict
 from rig.core.store.blobs import Rank
 from rig.core.store.keeping import new_files, old_files
 from rig.core.store.ledger import Grant, RemovalCount
 from rig.core.store.records import State
 from rig.core.store.store import Store
+from rig.session.places import conversations_of
 from rig.session.upgrade import old_records
 from rig.session.upgrade.looking import OLD_LEDGER
 from rig.session.upgrade.old_records import Learned, OldChange, OldChangeSet, OldEntry

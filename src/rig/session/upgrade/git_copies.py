@@ -18,7 +18,7 @@ from rig.session.upgrade.looking import GitCannotRun
 _OBJECT_FILES = r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/[^/]+\.(pack|idx))"
 
 
-class Copies:
+class ScratchCopies:
     def __init__(self, repository: Repository, files: OldFiles, reader: Reader) -> None:
         self.repository, self.files, self._reader = repository, files, reader
         self.hash_name, self.objects = cache(self._find_hash_name), cache(self._gather_objects)

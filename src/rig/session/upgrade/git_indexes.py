@@ -9,7 +9,7 @@ from rig.core.basics.changes import Entry, child, is_file
 from rig.core.basics.errors import GitError
 from rig.core.git.reading import read_index
 from rig.core.git.values import Values, lines_of
-from rig.session.upgrade.git_copies import Copies
+from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import Touched
 
 _ASSUMED, _HAS_MORE_FLAGS, _LONGEST_NAME = 0x8000, 0x4000, 0xFFF
@@ -17,7 +17,7 @@ _MORE_FLAGS = {"S": 0x4000, "N": 0x2000}
 
 
 class Indexes:
-    def __init__(self, copies: Copies) -> None:
+    def __init__(self, copies: ScratchCopies) -> None:
         self._copies, self._files = copies, copies.files
         # One change set's second index is usually the next one's first.
         self._listed = lru_cache(3)(self._list)

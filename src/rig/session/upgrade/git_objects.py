@@ -8,7 +8,7 @@ from pathlib import Path
 from rig.core.basics.changes import child
 from rig.core.git.arrivals import Commit, read_commits
 from rig.core.git.program import Git, joined
-from rig.session.upgrade.git_copies import Copies
+from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import Touched
 
 _LOOSE = r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})"
@@ -16,7 +16,7 @@ _PACK_INDEX = r"objects/pack/[^/]+\.idx"
 
 
 class OldObjects:
-    def __init__(self, copies: Copies, touched: Touched) -> None:
+    def __init__(self, copies: ScratchCopies, touched: Touched) -> None:
         self._copies, self._touched, self._common = copies, touched, touched.common
 
     def _loose(self, *, after: bool) -> set[str]:

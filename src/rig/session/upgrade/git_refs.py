@@ -10,7 +10,7 @@ from rig.core.basics.errors import GitError
 from rig.core.git.program import Git
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, STASHES, Place, Values
-from rig.session.upgrade.git_copies import Copies
+from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import Touched
 
 _PACKED, _STASH, _STASH_LOG, _TABLES = "packed-refs", "refs/stash", "logs/refs/stash", "reftable/tables.list"
@@ -20,7 +20,7 @@ _LOOSE = r"(?s)refs/.+(?<!\.lock)"
 class OldRefs:
     """`time` is the change set's. `packed` is the nearest known version of packed-refs that it did not write."""
 
-    def __init__(self, copies: Copies, touched: Touched, time: float, packed: Entry | None) -> None:
+    def __init__(self, copies: ScratchCopies, touched: Touched, time: float, packed: Entry | None) -> None:
         self._copies, self._files, self._touched = copies, copies.files, touched
         self._nanoseconds, self._packed = time * 1e9, packed
         self._loose = [name for name in touched.edited(_LOOSE) if name != _STASH]

@@ -14,7 +14,7 @@ from rig.core.basics.changes import Entry, child, is_file, is_within, name_of, p
 from rig.core.basics.errors import GitError
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, GitChange, Place, Values, difference
-from rig.session.upgrade.git_copies import Copies
+from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import Touched
 from rig.session.upgrade.git_indexes import Indexes
 from rig.session.upgrade.git_refs import OldRefs
@@ -24,7 +24,7 @@ _Sides = tuple[Values, Values]
 
 
 class Timeline:
-    def __init__(self, copies: Copies, indexes: Indexes, *, is_forward: bool) -> None:
+    def __init__(self, copies: ScratchCopies, indexes: Indexes, *, is_forward: bool) -> None:
         self._copies, self._indexes, self._is_forward = copies, indexes, is_forward
         self._real, self._repository = copies.files.real, copies.repository
         # By git directory: its refs and its packed-refs as far as this has come, and the values that landings have set.
