@@ -112,7 +112,7 @@ def test_a_merged_redo_that_clashes_loses_neither_side(workspace):
 def test_an_undo_says_when_the_users_git_work_is_in_the_way(workspace):
     project(workspace)
     land(workspace, "echo theirs > made; git add made; git commit -qm theirs")
-    sh(workspace, "echo mine > later; git add later")
+    sh(workspace, "echo mine > later; git add later; git commit -qm mine")
     assert "You have used git since" in rig_in(workspace, "undo", code=1).stderr
     assert "left git's commits and index as they are" in rig_in(workspace, "undo", "--keep-edited").stdout
-    assert not (workspace / "made").exists() and sh(workspace, "git log -1 --format=%s").strip() == "theirs"
+    assert not (workspace / "made").exists() and sh(workspace, "git log -1 --format=%s").strip() == "mine"

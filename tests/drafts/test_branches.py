@@ -67,17 +67,10 @@ def test_commits_are_replayed_on_their_own_branch(workspace, feature, ending):
     assert (subjects(workspace), status(workspace)) == (["first"], [])
 
 
-@pytest.mark.parametrize(
-    ("merge", "then"),
-    [
-        ("--ff-only", "true"),
-        more("--no-ff", "true"),
-        more("--ff-only", "git branch -qD f; git reflog expire --expire=now --all"),
-    ],
-)
-def test_a_branch_that_the_draft_merged_is_not_copied(workspace, feature, merge, then):
+@pytest.mark.parametrize("merge", ["--ff-only", more("--no-ff")])
+def test_a_branch_that_the_draft_merged_is_not_copied(workspace, feature, merge):
     work(workspace, f"git merge -q --no-edit {merge} f; {COMMIT}")
-    sh(workspace, f"echo mine >> src/a; git commit -qam mine; {then}")
+    sh(workspace, "echo mine >> src/a; git commit -qam mine")
     land(workspace)
     assert has(workspace, "main", feature) and not status(workspace)
     assert [subjects(workspace).count(each) for each in ("feature", "draft", "mine")] == [1, 1, 1]
@@ -113,7 +106,7 @@ def test_commits_do_not_go_on_a_branch_that_parted_earlier(workspace, feature):
 def test_an_edit_that_only_fits_the_other_branch_is_a_conflict(workspace, feature):
     work(workspace, f"git switch -q f; {COMMIT}; echo loose >> new/f")
     sh(workspace, MINE)
-    assert "on another branch, new/f" in lands_nothing(workspace)
+    assert "new/f: changed meanwhile" in lands_nothing(workspace)
     land(workspace, "--keep-both")
     assert sh(workspace, "git status -s -uall; cat new/f.rig-version") == "?? new/f.rig-version\nf\nloose\n"
     assert subjects(workspace, "f") == ["draft", "feature", "first"]
@@ -138,20 +131,11 @@ def test_keeping_both_keeps_the_other_branches_and_the_stashes(workspace, featur
     on_f = f"git switch -q f; {COMMIT}; git switch -q main"
     work(workspace, f"{stash('one', 'src/a')}; git tag v1; {on_f}; {COMMIT}")
     sh(workspace, "for b in f main; do git switch -q $b; echo mine >> src/b; git commit -qam mine; done")
-    assert "the history of f" in lands_nothing(workspace)
+    assert "f cannot take the work, because the new commits conflict with yours" in lands_nothing(workspace)
     land(workspace, "--keep-both")
     assert (stashes(workspace), subjects(workspace, "v1")) == (["one"], ["first"])
     assert subjects(workspace, "rig/night") == ["draft", "first"]
     assert subjects(workspace, "rig/night-2") == ["draft", "feature", "first"]
-
-
-@pytest.mark.more
-def test_a_detached_head_does_not_move_the_users_branch(workspace):
-    work(project(workspace), f"git switch -q --detach; {COMMIT}")
-    sh(workspace, MINE)
-    land(workspace)
-    assert (subjects(workspace), subjects(workspace, "main")) == (["draft", "mine", "first"], ["mine", "first"])
-    assert not status(workspace)
 
 
 @pytest.mark.more
@@ -160,7 +144,7 @@ def test_commits_that_would_be_on_no_branch_are_a_conflict(workspace, feature):
     sh(workspace, MINE)
     assert "on no branch" in lands_nothing(workspace)
     land(workspace, "--keep-both")
-    assert subjects(workspace, "rig/night") == ["draft", "feature", "first"] and not status(workspace)
+    assert (subjects(workspace, "rig/night"), branch(workspace)) == (["draft", "feature", "first"], "main")
 
 
 @pytest.mark.more
@@ -172,13 +156,11 @@ def test_a_branch_whose_name_git_cannot_have_is_a_conflict(workspace):
     assert subjects(workspace, "rig/night") == ["draft", "first"]
 
 
-@pytest.mark.parametrize(
-    "use", ["git worktree add -q ../other f", "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi main f"]
-)
+@pytest.mark.parametrize("use", ["true", "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git -C ../other rebase -qi main"])
 @pytest.mark.more
 def test_a_branch_that_is_in_use_does_not_move(workspace, feature, use):
     work(workspace, f"git switch -q f; {COMMIT}")
-    sh(workspace, use)
+    sh(workspace, f"git worktree add -q ../other f; {use}")
     assert "you are rebasing it, or have it in another work tree" in lands_nothing(workspace)
     land(workspace, "--keep-both")
     assert (subjects(workspace, "f"), status(workspace)) == (["feature", "first"], [])

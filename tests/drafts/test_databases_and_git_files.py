@@ -1,7 +1,7 @@
 """A merge never puts together the parts of two databases, or puts conflict markers where git has to read."""
 
 import pytest
-from drafts.steps import land, lands_nothing, project, work
+from drafts.steps import land, lands_nothing, project, subjects, work
 from gate.databases import ADD_ROWS, create, sound_rows, sql
 from support import sh
 
@@ -39,4 +39,12 @@ def test_both_sides_commit_in_a_nested_repository(workspace):
     sh(project(workspace), "git clone -q . inner")
     work(workspace, "git -C inner commit -q --allow-empty -m draft")
     sh(workspace, "git -C inner commit -q --allow-empty -m mine")
+    land(workspace)
+    assert subjects(workspace / "inner") == ["draft", "mine", "first"]
+
+
+@pytest.mark.more
+def test_a_setting_does_not_end_up_in_the_users_new_section(workspace):
+    work(project(workspace), "git config core.abbrev 9")
+    sh(workspace, "git branch -q --track mine main")
     assert "git cannot use two versions" in lands_nothing(workspace, "--keep-both")

@@ -93,7 +93,7 @@ def test_the_users_gc_cannot_take_what_the_draft_needs(workspace, is_packed):
     work(workspace, "git fsck; git log -p")
     lands_and_is_undone(workspace)
     assert subjects(workspace) == ["one", "amended", "first"] and not status(workspace)
-    assert subjects(workspace, "side") == ["one", "base", "first"]
+    assert subjects(workspace, "side") == subjects(workspace)
 
 
 def test_a_branch_that_the_draft_starts_stands_on_the_users_commits(workspace):
@@ -112,7 +112,7 @@ def test_history_that_the_draft_rewrote_does_not_replace_the_users_commits(works
     project(workspace)
     work(workspace, f"{FIRST} src/a; git commit -qa --amend -m amended")
     sh(workspace, f"{LAST} src/b; git commit -qam mine")
-    assert "the history of main" in lands_nothing(workspace)
+    assert "did not just add commits" in lands_nothing(workspace)
     land(workspace, "--keep-both")
     assert (subjects(workspace), subjects(workspace, "rig/night")) == (["mine", "first"], ["amended"])
     assert status(workspace) == [" M src/a"]
@@ -356,8 +356,8 @@ def test_what_the_user_adds_to_an_ignored_folder_outlives_its_removal_in_the_dra
     install(project(workspace))
     work(workspace, "rm -r node_modules")
     write(workspace, {"node_modules/later/x.js": "later"})
-    land(workspace)
-    assert sh(workspace, "find node_modules -type f") == "node_modules/later/x.js\n"
+    assert "yours stays" in land(workspace)
+    assert sh(workspace, "cat node_modules/later/x.js") == "later"
 
 
 def test_an_install_in_another_project_is_no_edit_of_this_ones_dependencies(workspace, tmp_path):
@@ -411,14 +411,32 @@ def test_a_draft_that_starts_a_repository(workspace):
     assert subjects(workspace) == ["one"] and status(workspace) == [" M a"]
 
 
-@pytest.mark.parametrize("meanwhile", [more("true"), more("git add b"), "git add b; git commit -qm mine"])
+@pytest.mark.parametrize("meanwhile", [more("true"), "git add b"])
 def test_a_repository_with_no_commit_yet(workspace, meanwhile):
     sh(workspace, "git init -q; echo a > a; echo b > b")
     work(workspace, "git add a; git commit -qm one")
     sh(workspace, meanwhile)
     lands_and_is_undone(workspace)
-    assert subjects(workspace) == (["one", "mine"] if "commit" in meanwhile else ["one"])
+    assert subjects(workspace) == ["one"]
     assert sh(workspace, "git ls-files").split() == (["a"] if meanwhile == "true" else ["a", "b"])
+
+
+@pytest.mark.more
+def test_two_first_commits_are_a_conflict(workspace):
+    sh(workspace, "git init -q; echo a > a; echo b > b")
+    work(workspace, "git add a; git commit -qm one")
+    sh(workspace, "git add b; git commit -qm mine")
+    lands_nothing(workspace)
+    land(workspace, "--keep-both")
+    assert (subjects(workspace), subjects(workspace, "rig/night")) == (["mine"], ["one"])
+
+
+@pytest.mark.more
+def test_each_permission_is_that_of_the_side_which_changed_it(workspace):
+    work(project(workspace), f"chmod u+x src/a; chmod o-r src/b; {FIRST} docs/guide")
+    sh(workspace, f"chmod go-r src/a docs/guide; {LAST} src/b")
+    land(workspace)
+    assert sh(workspace, "stat -c %a src/a src/b docs/guide").split() == ["700", "640", "600"]
 
 
 IN_THE_WAY = {

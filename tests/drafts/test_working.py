@@ -106,9 +106,15 @@ def test_secrets_are_hidden_and_their_stand_ins_never_land(workspace):
     )
 
 
-@pytest.mark.parametrize(
-    "command", ["echo B=1 >> .env", more("sed -i 1iB=1 .env"), more("mv .env .env.old"), "mv config settings"]
-)
+def test_a_yes_lands_a_new_setting_with_the_secrets_kept(workspace):
+    write(project(workspace), {".env": SECRET})
+    work(workspace, "echo B=1 >> .env")
+    lands_nothing(workspace, "--allowed")
+    land(workspace)
+    assert (workspace / ".env").read_text() == f"{SECRET}B=1\n"
+
+
+@pytest.mark.parametrize("command", [more("mv .env .env.old"), "mv config settings"])
 def test_not_even_a_yes_swaps_a_secret_for_its_stand_in(workspace, command):
     write(project(workspace), {".env": SECRET, "config/.env": SECRET, "config/plain": "x"})
     work(workspace, command)

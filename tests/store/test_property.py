@@ -18,6 +18,8 @@ from store.oracles import git, lines_kept_in
 from store.players import COMMITTED, POLICY, UNTRACKED, USERS_EDITS, USERS_GIT, Project, ProjectWithNoGate, Step
 from support import write
 
+from rig.core.facts.records import Advice
+
 FIRST_SEED = int(os.environ.get("LOSS_SEED", "1"))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("LOSS_EXAMPLES", "3")))
 STEPS = int(os.environ.get("LOSS_STEPS", "30"))
@@ -111,8 +113,15 @@ def played(workspace, home):
         yield play
 
 
+@pytest.fixture(params=["with advice", "without advice"])
+def advice(request, monkeypatch):
+    """No promise rests on it. Without its questions, more lands that nobody has said yes to."""
+    if request.param == "without advice":
+        monkeypatch.setattr("rig.api._advise", lambda proposed: Advice())
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_steps_lose_nothing_and_undo_nothing(played, seed):
+def test_random_steps_lose_nothing_and_undo_nothing(played, advice, seed):
     project = played(random_steps(seed))
     assert {"undone": project.undone, "lost": project.lost()} == {"undone": [], "lost": []}
 
@@ -157,7 +166,7 @@ WAYS_TO_UNDO = {
 
 
 @pytest.mark.parametrize("way", WAYS_TO_LOSE)
-def test_known_ways_lose_nothing(played, way):
+def test_known_ways_lose_nothing(played, advice, way):
     assert played(WAYS_TO_LOSE[way]).lost() == []
 
 

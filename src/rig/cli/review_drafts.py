@@ -79,8 +79,8 @@ def outlook(review: Review, preview: Preview) -> list[str]:
         lines.append(f"  ! cannot land: it {visible(change_set.barred)}")
     elif waits := preview.under_way:
         lines.append(f"  ! cannot land yet. {describe_conflict(review, waits.paths, waits.why)}")
-    elif preview.clashing:
-        lines.append(f"  ! would not land cleanly. {describe_conflict(review, preview.clashing, MergeClash.why)}")
+    elif conflict := preview.conflict:
+        lines.append(f"  ! would not land cleanly. {describe_conflict(review, conflict.paths, conflict.why)}")
     elif change_set.verdicts:
         lines.append("  It would land cleanly, and needs your yes to what is marked *.")
     else:

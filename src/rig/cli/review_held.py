@@ -48,6 +48,6 @@ def _why_held(review: Review, change_set: ChangeSet) -> list[str]:
     lines = effect_lines(change_set) or ["  * its landing was interrupted, or met a change made outside"]
     if why := review.why_barred(change_set):
         lines.append(f"  ! cannot land: it {visible(why)}")
-    elif clashing := review.would_clash(change_set):
-        lines.append(f"  ! would not land cleanly. {describe_conflict(review, clashing, MergeClash.why)}")
+    elif conflict := review.would_clash(change_set):
+        lines.append(f"  ! would not land cleanly. {describe_conflict(review, conflict.paths, conflict.why)}")
     return lines

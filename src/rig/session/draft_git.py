@@ -43,6 +43,11 @@ class DraftGit:
                     old_tips[place.common] = tips(self._refs(Place(place.common, place.common)))
         return GitWork(combined([*heads, *changes]), old_tips, self._objects, found.doubts)
 
+    def is_as_it_began(self, folders: GitDirectories) -> bool:
+        self._commons = {folder.path: folder.place.common for folder in folders.touched}
+        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, [], None)
+        return not found.doubts and not any(change.moves for change in found.changes)
+
     def _refs(self, place: Place) -> dict[str, str]:
         is_reftable = bool(self._base.files.get(child(place.folder, "reftable")))
         return read_refs(self._git(place.folder, False), place, is_reftable=is_reftable).values

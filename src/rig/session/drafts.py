@@ -34,7 +34,7 @@ from rig.session.late_landing import Proposal, merged_draft, open_runner, requir
 from rig.session.merging.work import Work
 from rig.session.named.base import Base, Texts, base_file
 from rig.session.named.folder import NamedDraft, Report
-from rig.session.net import net_effect_of
+from rig.session.net import NetEffect, net_effect_of
 
 
 class Preview(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Preview(Struct, frozen=True):
     # All that it changes, and the diff of those that were asked for.
     paths: list[str]
     diff: Diff
-    clashing: list[str]
+    conflict: MergeClash | None
     said: list[str]
     # Why it has to wait, if the user is part of the way through a merge or a rebase.
     under_way: UnderWay | None
@@ -161,7 +161,7 @@ class DraftReview:
             if is_shown:
                 self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
             whole, part = (Diff(workspace.repository, content, [change_set], each) for each in ((), paths))
-            yield Preview(change_set, whole.paths(), part, merged.clashing, merged.said, under_way)
+            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
         report.seen = sorted(work.questions(verdicts))
@@ -183,8 +183,8 @@ class DraftReview:
             approvals = Approvals(Call(self._subject, {}), deciders, self._journal(), repository, workspace.policy)
             draft, start, git, merged = work.merged(changes, keep_both=keep_both)
             require_all_kept(merged, workspace, keeps_both=keep_both)
-            if merged.clashing and not keep_both:
-                raise MergeClash(merged.clashing)
+            if not keep_both and (conflict := merged.conflict()):
+                raise conflict
             result = judge_and_land(work.judged_in, work.runner.inspector, approvals, draft, start, git, is_named=True)
             approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
             if result.refused:
@@ -214,16 +214,25 @@ class DraftReview:
     def drop_if_empty(self) -> bool:
         """This mostly needs no sandbox, and so is quicker than a landing that finds nothing to do."""
         workspace, draft = self._workspace, self._draft
-        with net_effect_of(workspace.repository, draft, Base(draft, workspace.store.catalogue.state_of)) as net:
-            paths = [change.path for change in net.changes]
-        if draft.is_in_use() or any(name_of(path) != "index" for path in paths):
-            return False
-        if paths:  # Only git can tell whether it did more than refresh its index.
-            with self.preview() as preview:
-                if preview.change_set.id or preview.clashing:
-                    return False
+        base = Base(draft, workspace.store.catalogue.state_of)
+        with net_effect_of(workspace.repository, draft, base) as net:
+            if draft.is_in_use() or any(name_of(change.path) != "index" for change in net.changes):
+                return False
+            if net.changes and not self._has_only_refreshed_indexes(base, net):
+                return False
         draft.remove("landed")
         return True
+
+    def _has_only_refreshed_indexes(self, base: Base, net: NetEffect) -> bool:
+        """`git status` writes the index anew, and only git can tell that it holds the same."""
+        repository, readers = self._workspace.repository, self._workspace.store.git.readers
+        with (
+            Files(repository.top) as real,
+            contextlib.closing(readers.on_real_files(more=for_reading(repository, self._draft))) as reader,
+        ):
+            folders = GitDirectories(Sides(net.changes, real, net.files), repository, ())
+            net.relock()
+            return not folders.files and DraftGit(repository, self._draft, base, net, reader).is_as_it_began(folders)
 
     def drop(self, paths: Sequence[str] = ()) -> None:
         """With `paths`, the draft stays, and its changes to those will not land."""

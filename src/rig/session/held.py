@@ -126,8 +126,8 @@ class Review:
 
         spare_branch = f"rig/{self._store.catalogue.short_id(change_set.id)}" if keep_both else ""
         late = land_merged(self.workspace, self.journal(), change_set, spare_branch)
-        if late.merged.clashing and not keep_both:
-            raise MergeClash(late.merged.clashing)
+        if not keep_both and (conflict := late.merged.conflict()):
+            raise conflict
         if late.result.refused and not late.result.held:
             raise RigError(late.result.note)
         if self._store.catalogue.state_of(change_set.id) == "held":
@@ -149,22 +149,22 @@ class Review:
     def _forget(self, undone: list[ChangeSet]) -> None:
         self._store.retention.forget([each.id for each in undone], self._store.git.still_there)
 
-    def would_clash(self, change_set: ChangeSet) -> list[str]:
-        """The paths and refs on which it disagrees with what the user has done since."""
+    def would_clash(self, change_set: ChangeSet) -> MergeClash | None:
+        """Where it disagrees with what the user has done since."""
         try:
             with Files(self.workspace.repository.top) as real, self._store.git.part(real, [change_set]) as git:
                 in_the_way = git.in_the_way(change_set.git) + git.in_the_way(change_set.heads)
                 edited = Planner(real).forward(change_set, in_the_way).edited
         except GitError:
-            return [change.place.folder for change in change_set.git]
+            return MergeClash([change.place.folder for change in change_set.git])
         if not edited:
-            return []
-        from rig.session.late_landing import would_clash
+            return None
+        from rig.session.late_landing import try_merging
 
         try:
-            return would_clash(self.workspace, change_set)
+            return try_merging(self.workspace, change_set).conflict()
         except RigError:
-            return edited
+            return MergeClash(edited)
 
     def drop(self, change_set: ChangeSet) -> None:
         self._decisions.drop(change_set)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rig.core.approvals import Approvals, Deciders
-from rig.core.basics.changes import Entry, child
+from rig.core.basics.changes import Entry, child, parent
 from rig.core.basics.errors import GitError, RigError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
@@ -69,12 +69,13 @@ class _Held:
         with contextlib.suppress(GitError), Files(repository.top) as real:
             git, there = Git(self._reader, str(repository.git_folder)), ("-C", str(repository.top), "--work-tree=.")
             paths = git.fields(*there, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            places = ((path, [path, path.rpartition("/")[0] or path]) for path in paths)
-            recent = [
-                p for p, each in places if any((s := real.status(x)) and s.st_ctime_ns > self._began for x in each)
-            ]
-            return recent[:_MAX_SEARCHED]
+            return [path for path in paths if self._may_have_moved(path, real)][:_MAX_SEARCHED]
         return []
+
+    def _may_have_moved(self, path: str, real: Files) -> bool:
+        """By itself, or with its folder."""
+        statuses = (real.status(each) for each in (path, parent(path)) if each != ".")
+        return any(status and status.st_ctime_ns > self._began for status in statuses)
 
     def _objects(self, programs: Programs, common: str, lenders: list[str], is_sha256: bool) -> Git:
         with Files(self._workspace.repository.top) as real:
@@ -105,8 +106,8 @@ def merged_draft(
             start.began = work.began
             draft = cleanup.enter_context(runner.new_draft(real))
             draft.saw_stand_ins = not isinstance(work.versions, _Held)
-            merge = Merge(work, workspace.repository, reader, real, draft, spare)
-            merge.run(runner.inspector.secrets.files(real), _outputs(workspace, work))
+            merge = Merge(work, reader, real, draft.files)
+            merge.run(spare, runner.inspector.secrets.files(real), _outputs(workspace, work))
         yield Proposal(draft, start, merge.git, merge.merged)
 
 
@@ -152,9 +153,9 @@ def _merged(workspace: Workspace, change_set: ChangeSet, spare: str) -> Iterator
             yield runner, proposal
 
 
-def would_clash(workspace: Workspace, change_set: ChangeSet) -> list[str]:
+def try_merging(workspace: Workspace, change_set: ChangeSet) -> Merged:
     with _merged(workspace, change_set, "") as (_, proposal):
-        return proposal.merged.clashing
+        return proposal.merged
 
 
 def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, spare_branch: str) -> LateLanding:

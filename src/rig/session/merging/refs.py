@@ -1,232 +1,148 @@
-"""Decides where the work's refs go in one repository, now that the user may have moved them too."""
+"""Decides where each ref that the work moved goes, now that the user may have moved it too. The first row that fits:
+
+| The ref                                                      | Its new value                                       |
+| has the work's value, or both fetched it                     | the user's                                          |
+| is in use elsewhere, or its name is taken                    | a conflict                                          |
+| was moved by both: a branch, which the work moved forward    | the work's commits, replayed on the user's          |
+| was moved by both in any other way                           | a conflict                                          |
+| is a new branch, and the user has committed on HEAD's        | the work's commits, replayed on the user's          |
+| was moved by the work alone                                  | the work's, or its copy if that has been replayed   |
+
+It is also a conflict if the new value would bring back a commit that the user has let go. A ref with a conflict stays
+as the user has it.
+"""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from rig.core.git.program import Git
-from rig.core.git.values import COMMIT, HEAD, JOTTINGS, STASHES, GitChange, Move, Values, moved, tips
-from rig.session.merging.replay import Clash, Replay
+from rig.core.git.values import HEAD, JOTTINGS, Move
+from rig.session.merging.commits import Clash, Commits
+from rig.session.merging.heads import BRANCH, Head, Ref, Spot
 
-_BRANCH = "refs/heads/"
-
-
-class Head(Struct):
-    """One work tree's HEAD. Each of `began`, `ended` and `now` is a branch's name, or HEAD if it is detached."""
-
-    folder: str
-    began: str
-    ended: str
-    now: str
-    began_at: str
-    ended_at: str
-    now_at: str
-    # Whether the work stopped part of the way through a merge, a rebase or the like.
-    is_unfinished: bool
-    # The work's commit whose files the user gets as committed, and whether its index is left out.
-    takes: str = ""
-    keeps_index: bool = False
-
-    @property
-    def has_moved(self) -> bool:
-        return (self.began, self.began_at) != (self.now, self.now_at)
+REMOTES = "refs/remotes/"
 
 
-def head_of(change: GitChange, now: Values, *, is_unfinished: bool) -> Head:
-    head, commit = change.moves.get(HEAD, Move(now[HEAD], now[HEAD])), change.moves[COMMIT]
-    names = [
-        value.removeprefix("ref: ") if value.startswith("ref: ") else HEAD for value in (head.old, head.new, now[HEAD])
-    ]
-    began, ended, current = names
-    return Head(
-        change.place.folder,
-        began,
-        ended,
-        current,
-        commit.old,
-        commit.new,
-        now.get(COMMIT, ""),
-        is_unfinished,
-        commit.new,
-    )
+class Situation(Struct, frozen=True):
+    commits: Commits
+    heads: list[Head]
+    # The branches that any work tree has checked out, or is rebasing.
+    in_use: Collection[Ref]
+    # Those of the work trees that the work made. They have to stay under those trees' files.
+    pinned: Collection[Ref]
 
 
-class RefMerge:
-    """`now` has the values of each of the repository's git directories, and `wanted` becomes what they should be.
+class MovedRefs(NamedTuple):
+    # Of every ref, moved or not. A deleted one's is empty.
+    values: dict[Ref, str]
+    clashes: dict[Ref, Clash]
 
-    What clashes is left as the user has it. With a `spare` name, its commits go on a branch of that name.
-    """
 
-    def __init__(
-        self, git: Git, common: str, now: dict[str, Values], old_tips: set[str], in_use: Collection[str], spare: str
-    ) -> None:
-        self._git, self._common, self._now, self._in_use, self._spare = git, common, now, in_use, spare
-        self._tips_now = {tip for values in now.values() for tip in tips(values)}
-        self._old_tips, self._replay = old_tips, Replay(git, old_tips | self._tips_now)
-        self.wanted = {folder: dict(values) for folder, values in now.items()}
-        # Each with the files that are why.
-        self.clashes: dict[tuple[str, str], list[str]] = {}
-        self.said: list[str] = []
-        self._pinned: set[str] = set()
+def follow_users_switch(head: Head, moves: dict[Ref, Move], commits: Commits) -> tuple[Head, dict[Ref, Move]]:
+    """If the user has switched to a branch that goes on from where the work began, it counts as made on that one."""
+    began, ended, now = head.began, head.ended, head.now
+    is_on_one_branch = began.ref == ended.ref and began.ref in moves and not began.is_detached
+    is_free_branch = now.ref not in moves and not now.is_detached
+    if not (is_on_one_branch and is_free_branch and commits.goes_on(began.commit, now.commit)):
+        return head, moves
+    head = replace(head, began=Spot(now.ref, began.commit), ended=Spot(now.ref, ended.commit))
+    return head, {now.ref if ref == began.ref else ref: move for ref, move in moves.items()}
 
-    def merge(self, changes: list[GitChange], heads: list[Head], new_work_trees: list[GitChange]) -> None:
-        moves = {
-            (each.place.folder, name): move for each in changes for name, move in each.refs().items() if name != HEAD
-        }
-        for head in heads:
-            self._follow_users_switch(head, moves)
-            if head.began == head.ended == HEAD and head.began_at != head.ended_at:
-                moves[head.folder, HEAD] = Move(head.began_at, head.ended_at)
-        checked_out = {head.now: head for head in heads}
-        # The branch of a new work tree stays under that tree's files.
-        self._pinned = {each.moves[HEAD].new.removeprefix("ref: ") for each in new_work_trees}
-        # Branches that the user moved come first and tags last, so that the rest can follow the copies of commits.
-        for key, move in sorted(moves.items(), key=lambda each: self._order(*each)):
-            try:
-                self._set(key, self._target(key, move, heads, checked_out.get(key[1])))
-            except Clash as clash:
-                self._keep_apart(key, move.new, clash.paths)
-        for head in heads:
-            self._settle(head, moves)
-        for change in (each for each in changes if STASHES in each.moves):
-            now = self._now[self._common].get(STASHES, "")
-            self.wanted[self._common][STASHES] = value = moved(STASHES, now, change.moves[STASHES]) or ""
-            if any(map(self._brings_back, tips({STASHES: value}) - self._tips_now)):
-                self.clashes[self._common, "refs/stash"] = []
 
-    def _order(self, key: tuple[str, str], move: Move) -> int:
-        if not move.new:
-            return -1
-        if key[1] != HEAD and not key[1].startswith(_BRANCH):
-            return 3
-        return 0 if self._now[key[0]].get(key[1], "") != move.old else 2 if move.old else 1
+def move_refs(now: Mapping[Ref, str], moves: Mapping[Ref, Move], situation: Situation) -> MovedRefs:
+    def turn(ref: Ref) -> tuple[bool, ...]:
+        """Deletions come first, to free their names. Then what is replayed, so that the rest can follow the copies."""
+        move = moves[ref]
+        return bool(move.new), not ref.is_branch, now.get(ref, "") == move.old, bool(move.old)
 
-    def _set(self, key: tuple[str, str], value: str) -> None:
-        self.wanted[key[0]][key[1]] = value
+    values, clashes = dict(now), {}
+    for ref in sorted(moves, key=turn):
+        try:
+            values[ref] = _new_value(ref, moves[ref], values, situation)
+        except Clash as clash:
+            clashes[ref] = clash
+    return MovedRefs(values, clashes)
 
-    def _follow_users_switch(self, head: Head, moves: dict[tuple[str, str], Move]) -> None:
-        """If they have switched to a branch that goes on from where the work began, its commits go on that one."""
-        own, theirs = (self._common, head.began), (self._common, head.now)
-        is_plain = head.began == head.ended and HEAD not in (head.began, head.now) and theirs not in moves
-        if is_plain and own in moves and self._goes_on(head.began_at, head.now_at):
-            moves[theirs] = moves.pop(own)
-            head.began = head.ended = head.now
-            self.said.append(f"Its commits are on {head.now.removeprefix(_BRANCH)}, which you have switched to.")
 
-    def _goes_on(self, old: str, new: str) -> bool:
-        return bool(old and new) and (old == new or self._git.is_ancestor(old, new))
+def _new_value(ref: Ref, move: Move, values: Mapping[Ref, str], situation: Situation) -> str:
+    """Raises Clash."""
+    yours = values.get(ref, "")
+    have_both_moved = yours != move.old
+    if yours == move.new or ref.name in JOTTINGS or (have_both_moved and ref.name.startswith(REMOTES)):
+        return yours
+    _require_not_in_use(ref, situation)
+    if not yours:
+        _require_free_name(ref, values)
+    value = _on_top_of(yours, ref, move, situation) if have_both_moved else _carried_over(ref, move, situation)
+    if value.isalnum() and situation.commits.brings_back(value):
+        raise Clash("that would bring back a commit that you have amended or removed")
+    return value
 
-    def _target(self, key: tuple[str, str], move: Move, heads: list[Head], checked_out: Head | None) -> str:
-        """Raises Clash."""
-        name, ours, replay = key[1], self._now[key[0]].get(key[1], ""), self._replay
-        is_branch = name == HEAD or name.startswith(_BRANCH)
-        if ours == move.new or name in JOTTINGS or (ours != move.old and name.startswith("refs/remotes/")):
-            return ours
-        if (
-            (checked_out.began != name or (checked_out.is_unfinished and checked_out.has_moved))
-            if checked_out
-            else name in self._in_use
-        ):
-            raise Clash
-        others = (other for other, value in self.wanted[key[0]].items() if value)
-        if not ours and any(other.startswith(f"{name}/") or name.startswith(f"{other}/") for other in others):
-            raise Clash
-        if ours != move.old:
-            if name in self._pinned or not (
-                is_branch
-                and ours.isalnum()
-                and move.old.isalnum()
-                and move.new.isalnum()
-                and self._goes_on(move.old, move.new)
-            ):
-                raise Clash
-            if self._goes_on(move.new, ours):
-                return ours
-            target = (
-                move.new
-                if self._goes_on(move.old, ours) and self._goes_on(ours, move.new)
-                else replay.onto(move.new, move.old, ours)
-            )
-            if not self._goes_on(ours, target):
-                raise Clash
-        elif not move.new.isalnum():
-            return move.new
-        elif name in self._pinned:
-            target = move.new
-        elif is_branch and not move.old and (head := next(filter(self._is_overtaken, heads), None)):
-            target = replay.onto(move.new, head.began_at, head.now_at)
-        else:
-            target = replay.copies.get(move.new, move.new) if is_branch else replay.tag(move.new)
-        if self._brings_back(target):
-            raise Clash
-        return target
 
-    def _is_overtaken(self, head: Head) -> bool:
-        return bool(head.began_at and head.now_at) and head.began == head.now and head.began_at != head.now_at
+def _require_not_in_use(ref: Ref, situation: Situation) -> None:
+    head = next((head for head in situation.heads if head.now.ref == ref), None)
+    if not head and ref in situation.in_use:
+        raise Clash("you are rebasing it, or have it in another work tree")
+    if head and (head.began.ref != ref or (head.is_unfinished and head.has_moved)):
+        raise Clash("you have it checked out")
 
-    def _brings_back(self, tip: str) -> bool:
-        """Whether it leads to a commit that was there at the start, and that the user has since let go."""
-        if not (gone := self._old_tips - self._tips_now):
-            return False
-        listing, theirs = (
-            ("rev-list", "--stdin", "--count", "--ignore-missing"),
-            [f"^{each}" for each in self._tips_now],
-        )
-        without = self._git.lines(*listing, given=[tip, *theirs, *(f"^{each}" for each in gone)])
-        return self._git.lines(*listing, given=[tip, *theirs]) != without
 
-    def _keep_apart(self, key: tuple[str, str], commit: str, paths: list[str]) -> None:
-        self.clashes[key] = paths
-        refs = self.wanted[self._common]
-        if self._spare and commit.isalnum() and not key[1].startswith("refs/tags/") and commit not in refs.values():
-            stem = self._spare.replace("/", "-") if f"{_BRANCH}rig" in refs else self._spare
-            names = (f"{_BRANCH}{stem}" + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
-            name = next(name for name in names if not any(f"{other}/".startswith(f"{name}/") for other in refs))
-            refs[name] = commit
-            self.said.append(f"Its commits are on the branch {name.removeprefix(_BRANCH)}.")
+def _require_free_name(ref: Ref, values: Mapping[Ref, str]) -> None:
+    for other, value in values.items():
+        if value and other.folder == ref.folder and _are_nested(ref.name, other.name):
+            raise Clash(f"git cannot have it beside your {other}")
 
-    def _settle(self, head: Head, moves: dict[tuple[str, str], Move]) -> None:
-        """HEAD follows the work, unless the user has gone elsewhere or would lose sight of their new commits."""
-        refs, own = self.wanted[self._common], self.wanted[head.folder]
-        keys = [(head.folder if name == HEAD else self._common, name) for name in (head.began, head.ended)]
-        has_clashed = not self.clashes.keys().isdisjoint(keys)
-        target = self._replay.copies.get(head.ended_at, head.ended_at)
-        if head.ended != HEAD:
-            target = refs.get(head.ended, "")
-        if head.is_unfinished and head.has_moved:
-            self.clashes[head.folder, HEAD], has_clashed = [], True
-        elif head.began != head.ended and head.now == head.began and not has_clashed:
-            has_yours = head.began_at == head.now_at or self._goes_on(head.now_at, target)
-            is_as_left = target == head.ended_at or (
-                self._is_overtaken(head)
-                and (self._common, head.ended) in moves
-                and not moves[self._common, head.ended].old
-            )
-            if has_yours and is_as_left and head.ended not in self._in_use:
-                own[HEAD] = target if head.ended == HEAD else f"ref: {head.ended}"
-            elif has_yours or (head.ended == HEAD and not self._is_on_a_ref(target)) or not refs.get(head.now, HEAD):
-                self._keep_apart((head.folder, HEAD), head.ended_at, [])
-                has_clashed = True
-            else:
-                self._stay(head, moves[keys[0]].new if keys[0] in moves else head.began_at)
-        elif head.now != head.began and not has_clashed:
-            if head.ended == HEAD and not self._is_on_a_ref(target):
-                self._keep_apart((head.folder, HEAD), head.ended_at, [])
-            self._stay(head, head.began_at)
-        head.keeps_index = has_clashed
-        if has_clashed and own[HEAD].startswith("ref: ") and not refs.get(head.now) and head.now_at:
-            refs[head.now] = head.now_at  # It was renamed, and HEAD did not follow.
-        own[COMMIT] = refs.get(own[HEAD].removeprefix("ref: "), "") if own[HEAD].startswith("ref: ") else own[HEAD]
 
-    def _is_on_a_ref(self, commit: str) -> bool:
-        others = [f"^{tip}" for tip in tips(self.wanted[self._common])]
-        return not commit or not self._git.lines("rev-list", "-1", "--stdin", given=[commit, *others])
+def _are_nested(one: str, other: str) -> bool:
+    return one.startswith(f"{other}/") or other.startswith(f"{one}/")
 
-    def _stay(self, head: Head, takes: str) -> None:
-        if (head.takes, head.ended) != (takes, head.began):
-            name = head.ended.removeprefix(_BRANCH)
-            self.said.append(
-                f"You stay where you are. It ended on {name}, and your files get only what it left uncommitted."
-            )
-        head.takes = takes
+
+def _on_top_of(yours: str, ref: Ref, move: Move, situation: Situation) -> str:
+    commits = situation.commits
+    can_be_replayed = ref.is_branch and ref not in situation.pinned and yours.isalnum()
+    if not (can_be_replayed and commits.goes_on(move.old, move.new)):
+        raise Clash("you have changed it too, and the work did not just add commits to it")
+    if commits.goes_on(move.new, yours):
+        return yours
+    have_only_added = commits.goes_on(move.old, yours)
+    if have_only_added and commits.goes_on(yours, move.new):
+        return move.new
+
+    value = commits.replay(move.new, move.old, yours)
+    if not have_only_added and commits.goes_on(move.old, value):
+        raise Clash("you have rewritten it, and the work merges its old history in")
+    # Commits that it did not make are not copied. So if it fast-forwarded over some, it takes a merge.
+    return value if value != move.new and commits.goes_on(yours, value) else commits.join(yours, move.new)
+
+
+def _carried_over(ref: Ref, move: Move, situation: Situation) -> str:
+    commits = situation.commits
+    if not move.new.isalnum() or ref in situation.pinned:
+        return move.new
+    if not ref.is_branch:
+        return commits.copy_of_tag(move.new)
+    head = next((head for head in situation.heads if head.has_new_commits), None)
+    if head and not move.old:
+        return commits.replay(move.new, head.began.commit, head.now.commit)
+    return commits.copies.get(move.new, move.new)
+
+
+def detached_moves(heads: Iterable[Head]) -> dict[Ref, Move]:
+    """What the work did to each HEAD that was detached all along."""
+    return {
+        Ref(head.place.folder, HEAD): Move(head.began.commit, head.ended.commit)
+        for head in heads
+        if head.began.is_detached and head.ended.is_detached and head.began != head.ended
+    }
+
+
+def spare_branch(wanted: str, taken: Collection[str]) -> str:
+    """`wanted`, or else `wanted-2` and so on. `taken` are the names of the refs."""
+    if BRANCH + wanted.partition("/")[0] in taken:
+        wanted = wanted.replace("/", "-")
+    numbered = (f"{BRANCH}{wanted}-{number}" for number in itertools.count(2))
+    names = itertools.chain([BRANCH + wanted], numbered)
+    return next(name for name in names if not any(name == other or _are_nested(name, other) for other in taken))

@@ -5,7 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Change, Entry
+from rig.core.basics.changes import Change, Entry, below, is_within
+from rig.core.basics.errors import MergeClash
 from rig.core.git.program import Git, Programs
 from rig.core.git.values import GitChange
 
@@ -44,11 +45,38 @@ class Work(Struct, frozen=True):
     # In nanoseconds.
     began: int
 
+    def git_folder_of(self, path: str) -> str | None:
+        return max((folder for folder in self.git_folders if is_within(path, folder)), key=len, default=None)
+
+    def git_name(self, path: str) -> str:
+        """Its name within a git directory. Empty for any other path."""
+        folder = self.git_folder_of(path)
+        return below(path, folder) if folder else ""
+
+    def text(self, change: Change, *, after: bool) -> bytes | None:
+        """None unless that side is a file whose content is kept."""
+        entry = change.after if after else change.before
+        if not entry or entry.kind != "file":
+            return None
+        blocks = self.versions.content(change.path, entry, after=after)
+        return None if blocks is None else b"".join(blocks)
+
 
 class Merged(Struct):
     was_needed: bool = False
     # The paths and refs on which the two sides disagree, and those of them that cannot be kept twice.
     clashing: list[str] = []
     unkept: list[str] = []
+    # Why they disagree, where the path does not tell.
+    reasons: list[str] = []
     # What else the user should know.
     said: list[str] = []
+
+    def conflict(self) -> MergeClash | None:
+        return _ExplainedClash(self.clashing, self.reasons) if self.clashing else None
+
+
+class _ExplainedClash(MergeClash):
+    def __init__(self, paths: list[str], reasons: list[str]) -> None:
+        self.why = "; ".join(dict.fromkeys([MergeClash.why, *reasons]))
+        super().__init__(paths)
