@@ -107,8 +107,17 @@ class Crossing:
             together = [each for each in changes if each.place.common == place.common]
             in_use = refs.checked_out | being_rebased(self._real, place.common, together)
             names += [name for name in moved_under_others(together, in_use - set(agreed)) if name in change.moves]
+            names += [HEAD] if self._switches_to_moved_branch(change, together) else []
             found += map(change.path_of, names)
         return list(dict.fromkeys(found))
+
+    def _switches_to_moved_branch(self, change: GitChange, together: list[GitChange]) -> bool:
+        """The files and the index are those of the commit that the branch was at then."""
+        head, common = change.changed().get(HEAD), change.place.common
+        if not head or not head.new.startswith("ref: "):
+            return False
+        refs = applied(self._refs(Place(common, common)).values, (c for c in together if c.place.folder == common))
+        return refs.get(head.new.removeprefix("ref: "), "") != change.moves[COMMIT].new
 
     def lacking(self, changes: list[GitChange]) -> list[str]:
         """The repositories that no longer have all that the changes name."""
