@@ -4,14 +4,14 @@ import contextlib
 from functools import cache
 from pathlib import Path
 
-from rig.core.basics.changes import below, child, is_within
+from rig.core.basics.changes import below, child, is_within, parent
 from rig.core.basics.errors import GitError
 from rig.core.basics.repository import Repository
 from rig.core.git.folders import GitDirectories
 from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.proposal import read_proposal
 from rig.core.git.reading import read_refs
-from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, combined, tips
+from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, Values, combined, tips
 from rig.core.sandbox.lasting import LINKED, OVER_REAL, WORK
 from rig.core.sandbox.reader import Reader
 from rig.session.merging.work import GitWork
@@ -26,31 +26,42 @@ class DraftGit:
     def __init__(self, repository: Repository, draft: NamedDraft, base: Base, net: NetEffect, reader: Reader) -> None:
         self._repository, self._base, self._net, self._reader = repository, base, net, reader
         self._setup, self._as_it_began = draft.setup(), cache(self._write_out)
+        self._refs_at_start = cache(self._read_refs_at_start)
+        # For each git directory, the one whose objects it shares.
         self._commons: dict[str, str] = {}
 
     def read(self, folders: GitDirectories) -> GitWork:
-        changed = {folders.work_tree_of(change.path) for change in folders.files}
-        places = {place for place in map(folders.place_of, changed) if place} | {each.place for each in folders.touched}
-        self._commons = {folder: place.common for place in places for folder in (place.folder, place.common)}
-        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, [], None)
-        changes = [change for change in found.changes if change.moves]
+        changes, doubts = self._changes(folders)
         heads, old_tips = [], {}
-        for place in sorted((each for each in places if self._base.files.get(child(each.folder, HEAD))), key=repr):
+        for place in self._places_at_start(folders):
             with contextlib.suppress(GitError):
-                values = self._refs(place)
-                heads.append(GitChange(place, {name: Move(*[values.get(name, "")] * 2) for name in (HEAD, COMMIT)}))
+                values = self._refs_at_start(place.folder, place.common)
+                unmoved = {name: Move(values.get(name, ""), values.get(name, "")) for name in (HEAD, COMMIT)}
+                heads.append(GitChange(place, unmoved))
                 if changes:
-                    old_tips[place.common] = tips(self._refs(Place(place.common, place.common)))
-        return GitWork(combined([*heads, *changes]), old_tips, self._objects, found.doubts)
+                    old_tips[place.common] = tips(self._refs_at_start(place.common, place.common))
+        return GitWork(combined([*heads, *changes]), old_tips, self._objects, doubts)
 
     def is_as_it_began(self, folders: GitDirectories) -> bool:
-        self._commons = {folder.path: folder.place.common for folder in folders.touched}
-        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, [], None)
-        return not found.doubts and not any(change.moves for change in found.changes)
+        return not any(self._changes(folders))
 
-    def _refs(self, place: Place) -> dict[str, str]:
-        is_reftable = bool(self._base.files.get(child(place.folder, "reftable")))
-        return read_refs(self._git(place.folder, False), place, is_reftable=is_reftable).values
+    def _changes(self, folders: GitDirectories) -> tuple[list[GitChange], set[str]]:
+        """Also returns the git directories that git could not read."""
+        self._commons |= {each.path: each.place.common for each in folders.touched}
+        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, [], None)
+        return [change for change in found.changes if change.moves], found.doubts
+
+    def _places_at_start(self, folders: GitDirectories) -> list[Place]:
+        """Those in whose files or git directory it has changed anything, apart from the ones that it made."""
+        one_in_each_folder = {parent(change.path): change.path for change in folders.files}
+        work_trees = set(map(folders.work_tree_of, one_in_each_folder.values()))
+        places = {*filter(None, map(folders.place_of, work_trees)), *(each.place for each in folders.touched)}
+        return sorted((place for place in places if self._base.files.get(child(place.folder, HEAD))), key=repr)
+
+    def _read_refs_at_start(self, folder: str, common: str) -> Values:
+        self._commons[folder] = common
+        is_reftable = bool(self._base.files.get(child(folder, "reftable")))
+        return read_refs(self._git(folder, False), Place(folder, common), is_reftable=is_reftable).values
 
     def _shows_through(self, folder: str) -> bool:
         return any(is_within(folder, shown) for shown in self._setup.shown_through)

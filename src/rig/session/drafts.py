@@ -122,8 +122,6 @@ class _Work:
             files = {}
             for change in changes:
                 path, after = change.path, change.after
-                if self.net.is_object(path):
-                    continue  # The user's git may prune it, and then a later landing has to bring it again.
                 is_kept = after and is_file(after) and path not in self._outputs.rebuildable
                 content = self.net.content(path, after, after=True) if after and is_kept else None
                 files[path] = base_file(after, texts, content) if after else None

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rig.core.basics.changes import (
     Change,
     Entry,
+    child,
     is_file,
     is_folder,
     is_leaf,
@@ -97,12 +98,11 @@ class NetEffect:
         is_covered = is_covered or not is_folder(after) or self._is_opaque(path)
         in_work = set(self._children(self._work, path)) if is_folder(after) else set()
         covered = self._children(self._real, path) if shows and is_covered else []
-        # Git writes an object before the ref that names it, so objects are read last.
-        for each in sorted({*in_work, *self._at_start.get(path, ()), *covered}, key=self._order):
+        children = {*in_work, *self._at_start.get(path, ()), *covered}
+        if path in self._objects and is_folder(after):
+            children &= {child(path, "info")}  # Git itself finds the objects that the draft's refs and index need.
+        for each in sorted(children):
             self._visit(each, self._work.status(each) if each in in_work else None, shows=shows, is_covered=is_covered)
-
-    def _order(self, path: str) -> tuple[bool, str]:
-        return path in self._objects, path
 
     def _children(self, files: Files, path: str) -> list[str]:
         try:
@@ -120,7 +120,7 @@ class NetEffect:
         if path in self._base.files or not shows:
             return self._base.entry(path)
         entry = self._real.describe(path)
-        if is_leaf(entry) and not self.is_object(path) and self._was_changed_outside(path):
+        if is_leaf(entry) and not self._is_object(path) and self._was_changed_outside(path):
             self.baseless.add(path)
         return entry
 
@@ -159,11 +159,11 @@ class NetEffect:
         folder, name = files.at(path)
         os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
 
-    def is_object(self, path: str) -> bool:
+    def _is_object(self, path: str) -> bool:
         return not self._objects.isdisjoint((path, *parents(path)))
 
     def _is_git_routine(self, path: str, before: Entry | None, after: Entry | None) -> bool:
-        """Git's locks are of a command that was cut off or still runs. The user may need objects that it pruned."""
+        """Git's locks are of a command that was cut off or still runs. What it prunes in `objects` stays."""
         if not before and name_of(path).endswith(".lock") and (".git" in path.split("/") or path.startswith("../")):
             return True
         folder = next((each for each in self._objects if is_within(path, each)), None) if before else None
