@@ -34,6 +34,26 @@ def test_work_that_the_draft_set_aside_and_the_user_then_committed_stays(workspa
     assert ("draft" in (workspace / "src/b").read_text()) == landed
 
 
+def test_rig_says_so_when_the_users_commit_keeps_a_line_that_the_draft_removed(workspace):
+    sh(project(workspace), "echo mine >> src/a")
+    work(workspace, "sed -i '$d; 1cdraft' src/a")
+    sh(workspace, "git commit -qam mine")
+    assert "You have committed src/a since" in land(workspace)
+    assert sh(workspace, "grep -v line src/a").split() == ["draft", "mine"]
+
+
+@pytest.mark.parametrize("commits", ["true", more("git commit -qam draft")])
+def test_a_draft_that_adds_to_edits_which_the_user_then_commits_lands(workspace, commits):
+    sh(project(workspace), "echo mine >> src/a; echo mine > notes")
+    work(workspace, f"echo draft | tee -a src/a notes; {commits}")
+    sh(workspace, "git add -A; git commit -qm mine")
+    if commits == "true":
+        land(workspace)
+    else:  # Its commit has the user's line too, so `git rebase` would also stop.
+        land(workspace, "--keep-both")
+    assert sh(workspace, "grep -hv line src/a notes").split() == ["mine", "draft"] * 2
+
+
 @pytest.mark.parametrize(
     ("operation", "agents"),
     [
@@ -157,6 +177,41 @@ def test_what_the_user_amended_away_does_not_come_back_on_their_branch(workspace
         assert "draft" in subjects(workspace, "--all")
     history = sh(workspace, "git rev-list --objects main")
     assert amended in history and leaked not in history and not (workspace / "leaked").exists()
+
+
+@pytest.mark.more
+def test_what_the_user_amended_away_does_not_come_back_by_way_of_their_other_branch(workspace):
+    sh(project(workspace), f"{MINE}; git switch -qc f; git commit -q --allow-empty -m feature; git switch -q main")
+    work(workspace, "git merge -q --no-ff --no-edit f")
+    sh(workspace, "git commit -q --amend -m amended")
+    assert "you have rewritten it" in lands_nothing(workspace)
+
+
+@pytest.mark.more
+def test_a_commit_that_is_on_a_remote_keeps_its_id(workspace):
+    work(project(workspace), f"{COMMIT}; git update-ref refs/remotes/origin/main HEAD")
+    sh(workspace, MINE)
+    land(workspace)
+    sh(workspace, "git merge-base --is-ancestor origin/main main")
+    assert (subjects(workspace).count("draft"), status(workspace)) == (1, [])
+
+
+@pytest.mark.more
+def test_files_that_git_stores_with_other_line_ends_are_merged(workspace):
+    project(workspace, {".gitattributes": "dos text eol=crlf\n", "dos": lines("dos").replace("\n", "\r\n")})
+    work(workspace, "sed -i '1s/line/draft/' dos; git commit -qam draft")
+    sh(workspace, "sed -i '$s/line/mine/' dos; git commit -qam mine")
+    land(workspace)
+    text = (workspace / "dos").read_bytes()
+    assert (text.count(b"\r\n"), b"draft" in text, b"mine" in text, status(workspace)) == (12, True, True, [])
+
+
+@pytest.mark.parametrize(("script", "is_empty"), [("touch src/a; git status", True), ("git rm --cached src/a", False)])
+def test_a_wrap_that_only_refreshed_the_index_changed_nothing(workspace, tmp_path, monkeypatch, script, is_empty):
+    install_agent(tmp_path, monkeypatch)
+    with started(project(workspace), f"echo ready; {script}") as process:
+        _, errors = process.communicate("", timeout=60)
+    assert ("It changed no file" in errors, status(workspace) == []) == (is_empty, is_empty), errors
 
 
 def test_a_replayed_merge_keeps_its_shape_and_an_edit_made_in_it(workspace):

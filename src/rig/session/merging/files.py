@@ -85,7 +85,7 @@ class FileMerge:
 
     def _add_edits(self, edits: Edits, snapshots: Snapshots, objects: Objects) -> None:
         # What the work has as a file is copied from there, since it may be too large for git, or a secret.
-        works = {version.id: name for name, version in snapshots.agents.items() if version.mode != LINK}
+        works = {each.id: snapshots.changes[name] for name, each in snapshots.agents.items() if each.mode != LINK}
         wanted = filter(None, (*edits.changes.values(), *edits.conflicts.values()))
         texts = objects.contents(version.id for version in wanted if version.mode == LINK or version.id not in works)
 
@@ -93,8 +93,9 @@ class FileMerge:
             if version.mode == LINK:
                 return Target(Entry("link", content=os.fsdecode(texts[version.id])))
             now = self._now(snapshots.path(name))
-            source = snapshots.changes.get(name if snapshots.agents.get(name) == version else works.get(version.id, ""))
-            if version.id in works and source and source.after:
+            is_works_own = snapshots.agents.get(name) == version
+            source = snapshots.changes[name] if is_works_own else works.get(version.id)
+            if source and source.after:
                 entry, content = self._as_left(source.path, source.after)
             else:
                 entry, content = self._new_file(texts[version.id], now.mode if now and is_file(now) else 0o644)

@@ -53,7 +53,7 @@ class Edits(NamedTuple):
     # What changes on the user's side. None is for a removal.
     changes: dict[str, Version | None]
     conflicts: Conflicts
-    # The paths that stay as the user has committed them, although the work set that aside.
+    # The paths at which edits that the user has committed stay, although the work set them aside.
     overruled: list[str]
 
 
@@ -72,8 +72,8 @@ def merge_late(objects: Objects, start: Tree, users: UsersSide, agents: Tree, co
 
     tree, conflicts = rest.tree | known, taken.conflicts | moved.conflicts | rest.conflicts
     changes = {path: tree.get(path) for path in {*tree, *yours} if tree.get(path) != yours.get(path)}
-    untouched = aside - changes.keys() - conflicts.keys()
-    return Edits(changes, conflicts, sorted(path for path in untouched if yours.get(path) != agents.get(path)))
+    overruled = [path for path in sorted(aside) if path not in conflicts and tree.get(path) != agents.get(path)]
+    return Edits(changes, conflicts, overruled)
 
 
 def _set_aside(objects: Objects, start: Tree, agents: Tree, committed: Committed) -> set[str]:

@@ -13,6 +13,7 @@ from functools import partial
 from rig.core.basics.changes import Change, child, parents
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
+from rig.core.basics.text import one_line
 from rig.core.git.proposal import GitProposal
 from rig.core.git.values import JOTTINGS, Place
 from rig.core.sandbox.layer import Layer
@@ -45,7 +46,7 @@ class Merge:
                 self._merge_repository(common, spare)
             except GitError as error:
                 merged.unkept.append(common)
-                merged.reasons.append(f"its work in git cannot be merged ({str(error).splitlines()[-1]})")
+                merged.reasons.append(f"its work in git cannot be merged ({one_line(str(error), 200)})")
 
         disk = Disk(self._real, secrets)
         files = FileMerge(self._work, disk, outputs)
@@ -93,7 +94,9 @@ class Merge:
         if edits.overruled:
             paths = ", ".join(child(top, name) for name in edits.overruled[:_NAMED])
             more = " and more" if len(edits.overruled) > _NAMED else ""
-            self.merged.said.append(f"You have committed {paths}{more} since, so its change to that is left out.")
+            self.merged.said.append(
+                f"You have committed {paths}{more} since, so those edits stay, although it undid them."
+            )
 
     def _work_tree_of(self, path: str) -> str:
         return next((folder for folder in parents(path) if folder in self._work_trees), ".")

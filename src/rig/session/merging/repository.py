@@ -42,6 +42,7 @@ from rig.session.merging.work import Merged, Work
 _UNDER_WAY = re.compile(r"(rebase-\w+|sequencer)/.*|(MERGE|CHERRY_PICK|REVERT)_HEAD")
 # All that git keeps for one.
 OF_AN_OPERATION = re.compile(r"(rebase-\w+|sequencer)(/.*)?|(MERGE|CHERRY_PICK|REVERT|REBASE)_[A-Z]+")
+_PACK = ("pack-objects", "-q", "--stdout", "--revs", "--window=0", "--missing=allow-any")
 _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
 
@@ -99,7 +100,8 @@ class RepositoryMerge:
             settled = settle(head, branches, self._commits)
             self._set_head(head, settled)
             work_trees.append(self._work_tree(head, settled))
-            homeless += [head.ended.commit] if settled.has_clashed else []
+            if settled.has_clashed:
+                homeless.append(head.ended.commit)
         self._move_stashes()
         if spare:
             self._keep_apart([*homeless, *(moves[ref].new for ref in branches.clashing)], spare)
@@ -154,11 +156,11 @@ class RepositoryMerge:
         self._wanted[head.place.folder] |= {HEAD: spot.as_head(), COMMIT: spot.commit}
         if settled.why:
             self._note_clash([child(head.place.folder, HEAD)], settled.why)
-        has_parted = spot.ref != head.ended.ref and (head.ended != head.began)
-        if has_parted and not settled.has_clashed:
+        if settled.taken != head.ended.commit or (head.ended.ref not in (head.began.ref, spot.ref)):
             stays = "where you are" if spot.is_detached else f"on {spot.ref}"
             ended = "with a detached HEAD" if head.ended.is_detached else f"on {head.ended.ref}"
-            self._merged.said.append(f"You stay {stays}. It ended {ended}, and your files get none of what is there.")
+            gets = "" if settled.has_clashed else ", and your files get only what it left uncommitted there"
+            self._merged.said.append(f"You stay {stays}. It ended {ended}{gets}.")
 
     def _work_tree(self, head: Head, settled: Settled) -> WorkTree:
         is_as_the_work_saw_it = head.began.commit == head.now.commit and head.ended.commit == settled.taken
@@ -175,9 +177,8 @@ class RepositoryMerge:
                 return {}
 
         began, now, ended = (tree(spot.commit) for spot in (head.began, head.now, head.ended))
-        return Committed(
-            began, now, ended, tree(settled.taken), {} if settled.has_clashed else tree(settled.spot.commit)
-        )
+        final = {} if settled.has_clashed else tree(settled.spot.commit)
+        return Committed(began, now, ended, tree(settled.taken), final)
 
     def _merge_index(self, head: Head, settled: Settled, committed: Committed) -> None:
         folder = head.place.folder
@@ -187,7 +188,9 @@ class RepositoryMerge:
         if index.fits_as_it_is(moves, now, committed):
             entries = {path: move.new for path, move in moves.items()}
         elif index.is_unresolved(moves, now):
-            self._note_clash([child(folder, "index")], "a merge that you did not both have is unresolved in the index")
+            self._note_clash(
+                [child(folder, "index")], "you have both changed the index, and one side has unresolved conflicts in it"
+            )
             return
         else:
             entries, conflicts = index.merge_index(self._objects, moves, now, self._committed(head, settled))
@@ -233,18 +236,14 @@ class RepositoryMerge:
         # A partial clone lacks some, and a file may have other words that look like ids.
         present = [row for row in git.lines("cat-file", "--batch-check=%(objectname)", given=named) if row.isalnum()]
         revisions = joined([*present, *(f"^{tip}" for tip in self._tips_now)])
-        git.run(
-            "pack-objects", "-q", "--stdout", "--revs", "--window=0", "--missing=allow-any", given=revisions, to=made
-        )
+        git.run(*_PACK, given=revisions, to=made)
         os.rename(made, file)
         return NewPack(file, present)
 
     def _named_in_files(self) -> Iterator[str]:
         """An unfinished merge or rebase names commits in its files, such as its autostash."""
-        for change in self._work.changes:
-            if change.path.startswith(f"{self._common}/") and OF_AN_OPERATION.fullmatch(
-                self._work.git_name(change.path)
-            ):
+        for change in (each for each in self._work.changes if each.path.startswith(f"{self._common}/")):
+            if OF_AN_OPERATION.fullmatch(self._work.git_name(change.path)):
                 yield from map(bytes.decode, _OBJECT_ID.findall(self._work.text(change, after=True) or b""))
 
 

@@ -83,9 +83,8 @@ class Snapshots:
     def committed(self) -> Committed:
         """A file that git stores with other line ends is not thereby edited. So here it has its form on disk."""
         stored = self._work_tree.committed
-        on_disk = self._forms(self.start, stored.began, after=False) | self._forms(
-            self.agents, stored.ended, after=True
-        )
+        on_disk = self._forms(self.start, stored.began, after=False)
+        on_disk |= self._forms(self.agents, stored.ended, after=True)
         if not on_disk:
             return stored
         trees: tuple[Tree, ...] = astuple(stored)
