@@ -42,6 +42,16 @@ def test_rig_says_so_when_the_users_commit_keeps_a_line_that_the_draft_removed(w
     assert sh(workspace, "grep -v line src/a").split() == ["draft", "mine"]
 
 
+def test_to_change_an_uncommitted_line_that_the_user_then_commits_is_a_conflict(workspace):
+    """It cannot be told from a reset followed by an edit, which must not revert the commit."""
+    sh(project(workspace), "echo mine >> src/a")
+    work(workspace, "sed -i s/mine/draft/ src/a")
+    sh(workspace, "git commit -qam mine")
+    assert "you have since committed" in lands_nothing(workspace)
+    land(workspace, "--keep-both")
+    assert {"mine", "=======", "draft"} <= set((workspace / "src/a").read_text().splitlines())
+
+
 @pytest.mark.parametrize("commits", ["true", more("git commit -qam draft")])
 def test_a_draft_that_adds_to_edits_which_the_user_then_commits_lands(workspace, commits):
     sh(project(workspace), "echo mine >> src/a; echo mine > notes")
@@ -49,7 +59,8 @@ def test_a_draft_that_adds_to_edits_which_the_user_then_commits_lands(workspace,
     sh(workspace, "git add -A; git commit -qm mine")
     if commits == "true":
         land(workspace)
-    else:  # Its commit has the user's line too, so `git rebase` would also stop.
+    else:  # Both commits add lines at one place, so `git rebase` would stop too.
+        lands_nothing(workspace)
         land(workspace, "--keep-both")
     assert sh(workspace, "grep -hv line src/a notes").split() == ["mine", "draft"] * 2
 
@@ -206,7 +217,7 @@ def test_files_that_git_stores_with_other_line_ends_are_merged(workspace):
     assert (text.count(b"\r\n"), b"draft" in text, b"mine" in text, status(workspace)) == (12, True, True, [])
 
 
-@pytest.mark.parametrize(("script", "is_empty"), [("touch src/a; git status", True), ("git rm --cached src/a", False)])
+@pytest.mark.parametrize(("script", "is_empty"), [("git read-tree HEAD", True), ("git rm --cached src/a", False)])
 def test_a_wrap_that_only_refreshed_the_index_changed_nothing(workspace, tmp_path, monkeypatch, script, is_empty):
     install_agent(tmp_path, monkeypatch)
     with started(project(workspace), f"echo ready; {script}") as process:

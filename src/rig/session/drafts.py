@@ -224,10 +224,8 @@ class DraftReview:
     def _has_only_refreshed_indexes(self, base: Base, net: NetEffect) -> bool:
         """`git status` writes the index anew, and only git can tell that it holds the same."""
         repository, readers = self._workspace.repository, self._workspace.store.git.readers
-        with (
-            Files(repository.top) as real,
-            contextlib.closing(readers.on_real_files(more=for_reading(repository, self._draft))) as reader,
-        ):
+        mounts = for_reading(repository, self._draft.path)
+        with Files(repository.top) as real, contextlib.closing(readers.on_real_files(more=mounts)) as reader:
             folders = GitDirectories(Sides(net.changes, real, net.files), repository, ())
             net.relock()
             return not folders.files and DraftGit(repository, self._draft, base, net, reader).is_as_it_began(folders)

@@ -106,7 +106,7 @@ def merged_draft(
             start.began = work.began
             draft = cleanup.enter_context(runner.new_draft(real))
             draft.saw_stand_ins = not isinstance(work.versions, _Held)
-            merge = Merge(work, reader, real, draft.files)
+            merge = Merge(work, reader, real, draft)
             merge.run(spare, runner.inspector.secrets.files(real), _outputs(workspace, work))
         yield Proposal(draft, start, merge.git, merge.merged)
 

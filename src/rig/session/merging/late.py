@@ -53,7 +53,7 @@ class Edits(NamedTuple):
     # What changes on the user's side. None is for a removal.
     changes: dict[str, Version | None]
     conflicts: Conflicts
-    # The paths at which edits that the user has committed stay, although the work set them aside.
+    # The paths at which the work lacks some edits that the user has since committed.
     overruled: list[str]
 
 
@@ -72,7 +72,7 @@ def merge_late(objects: Objects, start: Tree, users: UsersSide, agents: Tree, co
 
     tree, conflicts = rest.tree | known, taken.conflicts | moved.conflicts | rest.conflicts
     changes = {path: tree.get(path) for path in {*tree, *yours} if tree.get(path) != yours.get(path)}
-    overruled = [path for path in sorted(aside) if path not in conflicts and tree.get(path) != agents.get(path)]
+    overruled = [path for path in sorted(aside) if tree.get(path) != agents.get(path)]
     return Edits(changes, conflicts, overruled)
 
 

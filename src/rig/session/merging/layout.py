@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from rig.core.basics.changes import Entry, is_folder, is_leaf, parent, parents
 from rig.core.basics.files import Files
-from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.draft import Draft
 
 # What the user has at a path.
 Now = Callable[[str], Entry | None]
@@ -42,7 +42,7 @@ def folders_above(paths: Iterable[str]) -> set[str]:
     return {above for folder in set(map(parent, paths)) for above in (folder, *parents(folder))}
 
 
-def write_out(targets: Targets, now: Now, real: Files, layer: Layer) -> list[str]:
+def write_out(targets: Targets, now: Now, real: Files, draft: Draft) -> list[str]:
     """Returns the paths at which something of the user's was in the way."""
     landing = targets.landing()
     emptied = _emptied_folders(targets, now, real, folders_above([*dict(landing), *targets.rivals]))
@@ -75,10 +75,10 @@ def write_out(targets: Targets, now: Now, real: Files, layer: Layer) -> list[str
     removed = emptied | {path for path, target in targets.leaves.items() if not target}
     for path in sorted(removed - placed.keys() - folders_above(placed)):
         if parent(path) not in removed:
-            layer.mark_removed(path, real)
+            draft.files.mark_removed(path, real)
     for path in sorted(placed):
-        layer.put(path, *placed[path], real)
-    layer.relock()
+        draft.files.put(path, *placed[path], real)
+    draft.files.relock()
     return [taken for _, _, taken in places if taken]
 
 

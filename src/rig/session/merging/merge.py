@@ -16,7 +16,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.text import one_line
 from rig.core.git.proposal import GitProposal
 from rig.core.git.values import JOTTINGS, Place
-from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.reader import Reader
 from rig.session.merging.files import FileMerge
 from rig.session.merging.late import Committed, WorkTree
@@ -30,10 +30,10 @@ _NAMED = 5
 
 
 class Merge:
-    """`reader` sees the real files, and `layer` is that of a new draft. It gets both sides where they clash."""
+    """`reader` sees the real files, and `draft` is a new one. It gets both sides where they clash."""
 
-    def __init__(self, work: Work, reader: Reader, real: Files, layer: Layer) -> None:
-        self._work, self._reader, self._real, self._layer = work, reader, real, layer
+    def __init__(self, work: Work, reader: Reader, real: Files, draft: Draft) -> None:
+        self._work, self._reader, self._real, self._draft = work, reader, real, draft
         self.merged, self.git = Merged(), GitProposal(doubts=set(work.git.doubts))
         no_repository = Objects(partial(work.git.objects, reader, "", [], False), is_sha256=False)
         self._work_trees = {".": WorkTree(Place("", "", "."), no_repository, Committed())}
@@ -51,7 +51,7 @@ class Merge:
         disk = Disk(self._real, secrets)
         files = FileMerge(self._work, disk, outputs)
         self._merge_files(files)
-        merged.clashing += write_out(files.targets, disk.now, self._real, self._layer)
+        merged.clashing += write_out(files.targets, disk.now, self._real, self._draft)
         changed = {change.path for change in self._work.changes}
         merged.unkept += [path for path in merged.clashing if path in changed and self._work.git_name(path)]
         merged.clashing = list(dict.fromkeys(merged.clashing + merged.unkept))
@@ -60,7 +60,7 @@ class Merge:
         repository = RepositoryMerge(self._work, common, self._reader, self._real, self.merged)
         self._work_trees |= {each.place.work_tree: each for each in repository.merge(spare)}
         changes = repository.changes()
-        if pack := repository.pack(changes, self._layer.path / f"{os.urandom(4).hex()}.pack"):
+        if pack := repository.pack(changes, self._draft.files.path / f"{os.urandom(4).hex()}.pack"):
             self.git.packs[common] = pack
         self.git.changes.extend(changes)
 
@@ -91,12 +91,11 @@ class Merge:
         edits = files.merge(self._work_trees[top], changes)
         self.merged.was_needed |= any(map(files.is_contested, changes))
         self.merged.clashing += [child(top, name) for name in sorted(edits.conflicts)]
-        if edits.overruled:
-            paths = ", ".join(child(top, name) for name in edits.overruled[:_NAMED])
-            more = " and more" if len(edits.overruled) > _NAMED else ""
-            self.merged.said.append(
-                f"You have committed {paths}{more} since, so those edits stay, although it undid them."
-            )
+        if any(name in edits.conflicts for name in edits.overruled):
+            self.merged.reasons.append("the work changed lines that were uncommitted, which you have since committed")
+        if kept := [child(top, name) for name in edits.overruled if name not in edits.conflicts]:
+            paths = ", ".join(kept[:_NAMED]) + (" and more" if len(kept) > _NAMED else "")
+            self.merged.said.append(f"You have committed {paths} since, so those edits stay, although it undid them.")
 
     def _work_tree_of(self, path: str) -> str:
         return next((folder for folder in parents(path) if folder in self._work_trees), ".")

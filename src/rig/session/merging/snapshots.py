@@ -93,7 +93,8 @@ class Snapshots:
     def _forms(self, side: Tree, commit: Tree, *, after: bool) -> dict[tuple[str, Version], Version]:
         """From each way in which git might store one of these files, to its raw version."""
         differing = {name: version for name, version in side.items() if commit.get(name, version) != version}
-        texts, forms = self._objects.contents(version.id for version in differing.values()), {}
+        texts = self._objects.contents(version.id for version in differing.values())
+        forms: dict[tuple[str, Version], Version] = {}
         for name, version in differing.items():
             if b"\r\n" in (text := texts.get(version.id, b"")):
                 entry = self.changes[name].after if after else self.changes[name].before
