@@ -161,6 +161,10 @@ WAYS_TO_UNDO = {
     "a stash": ([EDIT, WORK, user("stash"), LAND], "gone from stashes"),
     "a tag": ([WORK, user("tag"), LAND], "gone from tags"),
     "committed, and set aside in the draft": ([EDIT, drafted("git stash -u"), COMMIT, LAND], "gone from files"),
+    "set aside, and committed under a new name": (
+        [drafted("sed -i 1d notes.txt"), user("move", "notes.txt"), user("commit all"), LAND],
+        "gone from files",
+    ),
     "amended out, under a merge": ([EDIT, COMMIT, MERGE, user("amend out"), PRUNE, LAND], "back in history"),
 }
 

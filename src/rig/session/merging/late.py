@@ -5,7 +5,7 @@ One three-way merge of the start, the user's side and the work's would nearly do
 1. If the user does not get the work's commits, as on another branch, those are taken out of the work's side.
 2. The work may have set aside edits that were uncommitted when it began, say by `git stash`, and the user may have
    committed them since. One merge would revert that commit. So for those paths, both the start and the work's side
-   are first moved onto the user's new commit.
+   are first moved onto the user's new commit. If they may have committed it under a new name, it is a conflict.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from rig.core.git.history import Tree
 from rig.core.git.values import Place, Version
-from rig.session.merging.trees import Conflicts, Objects, Outcome, merge_trees, part, without
+from rig.session.merging.trees import UNKNOWN, Conflicts, Objects, Outcome, merge_trees, part, without
 
 
 class Committed(Struct, frozen=True):
@@ -61,12 +61,17 @@ def merge_late(objects: Objects, start: Tree, users: UsersSide, agents: Tree, co
     """`start` and `agents` have just the paths that the work changed."""
     paths = {*start, *agents}
     taken = merge_trees(objects, part(committed.ended, paths), part(committed.taken, paths), agents)
-    aside = _set_aside(objects, start, taken.tree, committed)
+    newly_committed = {path for path in paths if committed.now.get(path) != committed.began.get(path)}
+    aside = _set_aside(objects, newly_committed, committed.began, start, taken.tree)
     base, moved = _onto_new_commit(objects, start, taken.tree, committed, aside)
 
     yours = users.at({*paths, *base, *moved.tree})
-    if any(path not in yours and moved.tree.get(path) != version for path, version in base.items()):
+    maybe_renamed = {path for path in base.keys() - yours.keys() if moved.tree.get(path) != base[path]}
+    if maybe_renamed:
         yours = users.added() | yours
+    if maybe_renamed and committed.now.keys() - committed.began.keys():
+        edited = (maybe_renamed - newly_committed) & start.keys() & taken.tree.keys()
+        base |= dict.fromkeys(_set_aside(objects, edited, committed.began, start, taken.tree), UNKNOWN)
     known = _merged_as_commits(base, yours, moved.tree, committed)
     rest = merge_trees(objects, without(base, known), without(yours, known), without(moved.tree, known))
 
@@ -76,14 +81,11 @@ def merge_late(objects: Objects, start: Tree, users: UsersSide, agents: Tree, co
     return Edits(changes, conflicts, overruled)
 
 
-def _set_aside(objects: Objects, start: Tree, agents: Tree, committed: Committed) -> set[str]:
-    """The paths that the user has committed since, and where the work lacks some of what was uncommitted."""
-    began = committed.began
-    newly_committed = [path for path in {*start, *agents} if committed.now.get(path) != began.get(path)]
-    were_dirty = [path for path in newly_committed if start.get(path) != began.get(path)]
-    texts = objects.contents(
-        version.id for tree in (began, start, agents) for version in part(tree, were_dirty).values()
-    )
+def _set_aside(objects: Objects, paths: set[str], began: Tree, start: Tree, agents: Tree) -> set[str]:
+    """Those of the paths at which the work lacks some of what was uncommitted when it began."""
+    were_dirty = [path for path in paths if start.get(path) != began.get(path)]
+    sides = (part(tree, were_dirty) for tree in (began, start, agents))
+    texts = objects.contents(version.id for side in sides for version in side.values())
     under_new_names = {version.id for version in without(agents, start).values()}
 
     def is_kept(path: str) -> bool:
