@@ -94,19 +94,21 @@ def _about_the_count(counted: list[str], proposed: Proposed) -> Iterator[Concern
 
 def _remarks(arrival: Arrival, texts: TextReader) -> Iterator[str]:
     """`git add -A` takes files that did not change, and so are in no diff. The user may not want those pushed."""
-    sources = memory.sources_of(texts.ledger, list(_staged_files(arrival, texts.sides)))
-    paths = [content.path for content in sources if texts.uncommitted(sources[content])]
+    earlier = dict(_staged_files(arrival, texts.sides))
+    sources = memory.sources_of(texts.ledger, [*earlier, *earlier.values()])
+    paths = [new.path for new, old in earlier.items() if texts.uncommitted(set(sources[new]) - set(sources[old]))]
     if paths := sorted(path for path in paths if not texts.is_version(path, texts.committed(path), after=False)):
         verb = "commits" if arrival.commits else "stages"
         more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
         yield f"it {verb} your own uncommitted work in {', '.join(paths[:_MAX_NAMED])}{more}"
 
 
-def _staged_files(arrival: Arrival, sides: Sides) -> Iterator[FileContent]:
-    """The files that get a new entry in the index, as they were before."""
+def _staged_files(arrival: Arrival, sides: Sides) -> Iterator[tuple[FileContent, FileContent]]:
+    """The files that get a new entry in the index, as they were before, each with what the index had of it."""
     for change in (each for each in arrival.changes if each.place.work_tree and not each.is_new):
         for name, move in change.index().items():
             path, is_in_conflict = child(change.place.work_tree, name), not move.new.endswith(" 0")
             entry = sides.entry(path, after=False) if staged(move.new) and not is_in_conflict else None
             if entry and is_file(entry):
-                yield FileContent(path, entry.content)
+                had = next((version.id for version in staged(move.old)), "")
+                yield FileContent(path, entry.content), FileContent(path, had)

@@ -76,7 +76,7 @@ class SecretExposed(RigError):
 
 
 class GitError(Exception):
-    """Git could not answer, so what it was asked is in doubt. Its words can quote any file, so no model is told them."""
+    """Git could not answer, so what it was asked is in doubt. Its words can quote any file, so no model sees them."""
 
 
 class GitFailed(RigError):

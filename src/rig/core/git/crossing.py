@@ -106,24 +106,20 @@ class Crossing:
             elif any(move.new and not move.old for move in index.values()):
                 names += _files_in_place_of_folders(applied(now, [change]), index)
             together = [each for each in changes if each.place.common == place.common]
-            if (head := change.moves.get(HEAD)) and head.old != head.new and head.new.startswith("ref: "):
-                # The files are those of the branch as it stood, so HEAD goes to it only if it still stands there.
-                shared = [each for each in together if each.place.folder == place.common]
-                branches = applied(self._refs(Place(place.common, place.common)).values, shared)
-                names += [HEAD] if branches.get(head.new.removeprefix("ref: "), "") != change.moves[COMMIT].new else []
             in_use = refs.checked_out | being_rebased(self._real, place.common, together)
             names += [name for name in moved_under_others(together, in_use - set(agreed)) if name in change.moves]
-            names += [HEAD] if self._switches_to_moved_branch(change, together) else []
+            names += self._moved_destination(change, together)
             found += map(change.path_of, names)
         return list(dict.fromkeys(found))
 
-    def _switches_to_moved_branch(self, change: GitChange, together: list[GitChange]) -> bool:
-        """The files and the index are those of the commit that the branch was at then."""
+    def _moved_destination(self, change: GitChange, together: list[GitChange]) -> list[str]:
+        """The branch that HEAD switches to, if it has moved: the files and the index are of where it stood then."""
         head, common = change.changed().get(HEAD), change.place.common
         if not head or not head.new.startswith("ref: "):
-            return False
+            return []
         refs = applied(self._refs(Place(common, common)).values, (c for c in together if c.place.folder == common))
-        return refs.get(head.new.removeprefix("ref: "), "") != change.moves[COMMIT].new
+        branch = head.new.removeprefix("ref: ")
+        return [branch] if refs.get(branch, "") != change.moves[COMMIT].new else []
 
     def lacking(self, changes: list[GitChange]) -> list[str]:
         """The repositories that no longer have all that the changes name."""

@@ -124,7 +124,7 @@ class Blobs:
         return set(self._database.column("SELECT blob FROM uses WHERE change_set = ? AND rank = 3", change_set))
 
     def release(self, change_set: str, rank: Rank | None = None) -> bool:
-        """End a change set's uses of one rank, or of all. Content that nothing uses goes. Returns whether it had any."""
+        """End a change set's uses of one rank, or of all. Unused content goes. Returns whether it had any."""
         where, run = "FROM uses WHERE change_set = ? AND rank = ifnull(?, rank)", self._database.run_for_each
         ids = self._database.run(f"SELECT blob {where}", change_set, rank)
         self._database.run(f"DELETE {where}", change_set, rank)
