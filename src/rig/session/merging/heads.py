@@ -36,7 +36,7 @@ class Ref(NamedTuple):
         return self.name == HEAD or self.name.startswith(BRANCH)
 
 
-class Spot(NamedTuple):
+class Checkout(NamedTuple):
     # The branch that is checked out, or HEAD itself if it is detached.
     ref: Ref
     # Empty on a branch that has no commit yet.
@@ -53,9 +53,9 @@ class Spot(NamedTuple):
 class Head(Struct, frozen=True):
     place: Place
     # Where the work began and ended, and where the user is now.
-    began: Spot
-    ended: Spot
-    now: Spot
+    began: Checkout
+    ended: Checkout
+    now: Checkout
     # Whether the work stopped part of the way through a merge, a rebase or the like.
     is_unfinished: bool
 
@@ -70,7 +70,7 @@ class Head(Struct, frozen=True):
 
 
 class Settled(Struct, frozen=True):
-    spot: Spot
+    spot: Checkout
     # The work's commit up to which the user's files get what it committed.
     taken: str
     # If so, the index stays as it is.
@@ -82,9 +82,11 @@ class Settled(Struct, frozen=True):
 def head_of(change: GitChange, now: Values, *, is_unfinished: bool) -> Head:
     place = change.place
 
-    def spot(head: str, commit: str) -> Spot:
+    def spot(head: str, commit: str) -> Checkout:
         is_on_branch = head.startswith("ref: ")
-        return Spot(Ref(place.common, head.removeprefix("ref: ")) if is_on_branch else Ref(place.folder, HEAD), commit)
+        return Checkout(
+            Ref(place.common, head.removeprefix("ref: ")) if is_on_branch else Ref(place.folder, HEAD), commit
+        )
 
     head, commit = change.moves.get(HEAD, Move(now[HEAD], now[HEAD])), change.moves[COMMIT]
     began, ended = spot(head.old, commit.old), spot(head.new, commit.new)
@@ -109,7 +111,7 @@ class Branches(Struct, frozen=True):
 
 def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
     began, ended, now = head.began, head.ended, head.now
-    here = Spot(now.ref, branches.values.get(now.ref) or now.commit)
+    here = Checkout(now.ref, branches.values.get(now.ref) or now.commit)
 
     def clash(why: str = "") -> Settled:
         return Settled(here, ended.commit, has_clashed=True, why=why)
@@ -119,12 +121,12 @@ def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
     if now.ref in branches.clashing or (ended.ref in branches.clashing and branches.is_new(ended.ref)):
         return clash()
     if began.ref == ended.ref == now.ref:
-        return Settled(Spot(now.ref, branches.values.get(now.ref, "")), ended.commit)
+        return Settled(Checkout(now.ref, branches.values.get(now.ref, "")), ended.commit)
 
     if ended.is_detached:
-        there = Spot(ended.ref, commits.copies.get(ended.commit, ended.commit))
+        there = Checkout(ended.ref, commits.copies.get(ended.commit, ended.commit))
     else:
-        there = Spot(ended.ref, branches.values.get(ended.ref, ""))
+        there = Checkout(ended.ref, branches.values.get(ended.ref, ""))
     if _can_follow(head, there, branches, commits):
         return Settled(there, ended.commit)
 
@@ -136,7 +138,7 @@ def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
     return Settled(here, own.new if own else began.commit)
 
 
-def _can_follow(head: Head, there: Spot, branches: Branches, commits: Commits) -> bool:
+def _can_follow(head: Head, there: Checkout, branches: Branches, commits: Commits) -> bool:
     if there.ref in branches.in_use or there.ref in branches.clashing:
         return False
     if not head.has_moved:

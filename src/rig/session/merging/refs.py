@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from rig.core.git.values import HEAD, JOTTINGS, Move
 from rig.session.merging.commits import Clash, Commits
-from rig.session.merging.heads import BRANCH, Head, Ref, Spot
+from rig.session.merging.heads import BRANCH, Checkout, Head, Ref
 
 REMOTES = "refs/remotes/"
 
@@ -48,7 +48,7 @@ def follow_users_switch(head: Head, moves: dict[Ref, Move], commits: Commits) ->
     is_free_branch = now.ref not in moves and not now.is_detached
     if not (is_on_one_branch and is_free_branch and commits.goes_on(began.commit, now.commit)):
         return head, moves
-    head = replace(head, began=Spot(now.ref, began.commit), ended=Spot(now.ref, ended.commit))
+    head = replace(head, began=Checkout(now.ref, began.commit), ended=Checkout(now.ref, ended.commit))
     return head, {now.ref if ref == began.ref else ref: move for ref, move in moves.items()}
 
 
