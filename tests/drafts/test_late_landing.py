@@ -273,3 +273,14 @@ def test_one_file_renamed_two_ways_is_a_conflict(workspace):
     work(project(workspace), "git mv src/a src/c; git commit -qm draft")
     sh(workspace, "git mv src/a src/d; git commit -qm mine")
     lands_nothing(workspace)
+
+
+@pytest.mark.parametrize(
+    ("rename", "sets_aside"), [("git mv", "git stash -q"), ("mv", "git stash -qu"), more("git mv", "git reset --hard")]
+)
+def test_a_rename_that_the_draft_set_aside_and_the_user_then_committed_stays(workspace, rename, sets_aside):
+    sh(project(workspace), f"{rename} src/a src/z")
+    work(workspace, f"{sets_aside}; echo draft > new")
+    sh(workspace, "git add -A; git commit -qm mine")
+    land(workspace)
+    assert ((workspace / "src/z").read_text(), status(workspace)) == (lines("src/a"), ["?? new"])

@@ -33,6 +33,7 @@ USERS_EDITS = {
 _AMENDED = ["index", "head", "branches", "history", "messages"]
 USERS_GIT = {
     "add": ("git add {path}", ["index"]),
+    "rename": ("git mv {path} {path}.moved", ["files", "index"]),
     "commit": ("git commit -qam '{message}'", ["index", "head", "branches"]),
     "commit all": ("git add -A && git commit -qm '{message}'", ["index", "head", "branches"]),
     "amend": ("git commit -qa --amend --allow-empty -m '{message}'", _AMENDED),

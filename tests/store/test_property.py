@@ -165,6 +165,14 @@ WAYS_TO_UNDO = {
         [drafted("sed -i 1d notes.txt"), user("move", "notes.txt"), user("commit all"), LAND],
         "gone from files",
     ),
+    "a staged rename, set aside and committed": (
+        [EDIT, user("rename"), drafted("git stash"), COMMIT, LAND],
+        "gone from files",
+    ),
+    "a rename, set aside and committed": (
+        [user("move"), drafted("git stash -u"), user("commit all"), LAND],
+        "back in files",
+    ),
     "amended out, under a merge": ([EDIT, COMMIT, MERGE, user("amend out"), PRUNE, LAND], "back in history"),
 }
 

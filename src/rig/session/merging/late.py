@@ -86,7 +86,7 @@ def _set_aside(objects: Objects, paths: set[str], began: Tree, start: Tree, agen
     were_dirty = [path for path in paths if start.get(path) != began.get(path)]
     sides = (part(tree, were_dirty) for tree in (began, start, agents))
     texts = objects.contents(version.id for side in sides for version in side.values())
-    under_new_names = {version.id for version in without(agents, start).values()}
+    under_new_names = {version.id for version in without(agents, {*start, *began}).values()}
 
     def is_kept(path: str) -> bool:
         if path not in start:
