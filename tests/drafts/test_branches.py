@@ -175,3 +175,12 @@ def test_an_unfinished_merge_does_not_come_to_another_branch(workspace, feature)
     assert "left unfinished" in lands_nothing(workspace)
     land(workspace, "--keep-both")
     assert not (workspace / ".git/MERGE_HEAD").exists() and subjects(workspace, "main") == ["draft", "mine", "first"]
+
+
+def test_a_rewrite_stays_on_its_own_branch_when_the_user_has_switched(workspace):
+    sh(project(workspace), f"{MINE}; git branch release")
+    work(workspace, f"git reset -q --soft HEAD~; {COMMIT}")
+    sh(workspace, "git switch -q release")
+    land(workspace)
+    assert (subjects(workspace, "release"), subjects(workspace, "main")) == (["mine", "first"], ["draft", "first"])
+    assert (branch(workspace), status(workspace)) == ("release", [])

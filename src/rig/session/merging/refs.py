@@ -42,11 +42,12 @@ class MovedRefs(NamedTuple):
 
 
 def follow_users_switch(head: Head, moves: dict[Ref, Move], commits: Commits) -> tuple[Head, dict[Ref, Move]]:
-    """If the user has switched to a branch that goes on from where the work began, it counts as made on that one."""
+    """If the user has switched to a branch that goes on from where the work began, added commits go on that one."""
     began, ended, now = head.began, head.ended, head.now
     is_on_one_branch = began.ref == ended.ref and began.ref in moves and not began.is_detached
     is_free_branch = now.ref not in moves and not now.is_detached
-    if not (is_on_one_branch and is_free_branch and commits.goes_on(began.commit, now.commit)):
+    have_both_gone_on = (commits.goes_on(began.commit, each.commit) for each in (now, ended))
+    if not (is_on_one_branch and is_free_branch and all(have_both_gone_on)):
         return head, moves
     head = replace(head, began=Checkout(now.ref, began.commit), ended=Checkout(now.ref, ended.commit))
     return head, {now.ref if ref == began.ref else ref: move for ref, move in moves.items()}
