@@ -184,3 +184,12 @@ def test_a_rewrite_stays_on_its_own_branch_when_the_user_has_switched(workspace)
     land(workspace)
     assert (subjects(workspace, "release"), subjects(workspace, "main")) == (["mine", "first"], ["draft", "first"])
     assert (branch(workspace), status(workspace)) == ("release", [])
+
+
+@pytest.mark.parametrize(("upstream", "below"), [("origin/main", ["first"]), more("main", ["mine", "first"])])
+def test_a_new_branch_that_tracks_a_remote_does_not_get_the_users_commits(workspace, upstream, below):
+    sh(project(workspace), "git remote add origin ../origin; git update-ref refs/remotes/origin/main HEAD")
+    work(workspace, f"git switch -qc fix --track {upstream}; {COMMIT}")
+    sh(workspace, MINE)
+    land(workspace)
+    assert (subjects(workspace, "fix"), status(workspace)) == (["draft", *below], [])

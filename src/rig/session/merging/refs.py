@@ -5,7 +5,7 @@
 | is in use elsewhere, or its name is taken                    | a conflict                                          |
 | was moved by both: a branch, which the work moved forward    | the work's commits, replayed on the user's          |
 | was moved by both in any other way                           | a conflict                                          |
-| is a new branch, and the user has committed on HEAD's        | the work's commits, replayed on the user's          |
+| is a new branch, not pinned, and the user has committed      | the work's commits, replayed on the user's          |
 | was moved by the work alone                                  | the work's, or its copy if that has been replayed   |
 
 It is also a conflict if the new value would bring back a commit that the user has let go. A ref with a conflict stays
@@ -31,7 +31,7 @@ class Situation(Struct, frozen=True):
     heads: list[Head]
     # The branches that any work tree has checked out, or is rebasing.
     in_use: Collection[Ref]
-    # Those of the work trees that the work made. They have to stay under those trees' files.
+    # New branches that stay where the work made them: under a new work tree's files, or on a remote's branch.
     pinned: Collection[Ref]
 
 

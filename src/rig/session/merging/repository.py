@@ -32,7 +32,7 @@ from rig.core.git.values import (
 from rig.core.sandbox.reader import Reader
 from rig.session.merging import index
 from rig.session.merging.commits import Commits
-from rig.session.merging.heads import Branches, Head, Ref, Settled, head_of, settle
+from rig.session.merging.heads import BRANCH, Branches, Head, Ref, Settled, head_of, settle
 from rig.session.merging.late import Committed, WorkTree
 from rig.session.merging.refs import REMOTES, Situation, detached_moves, follow_users_switch, move_refs, spare_branch
 from rig.session.merging.trees import Objects
@@ -43,6 +43,8 @@ _UNDER_WAY = re.compile(r"(rebase-\w+|sequencer)/.*|(MERGE|CHERRY_PICK|REVERT)_H
 # All that git keeps for one.
 OF_AN_OPERATION = re.compile(r"(rebase-\w+|sequencer)(/.*)?|(MERGE|CHERRY_PICK|REVERT|REBASE)_[A-Z]+")
 _PACK = ("pack-objects", "-q", "--stdout", "--revs", "--window=0", "--missing=allow-any")
+# The remote `.` is the repository itself.
+_REMOTES_OF_BRANCHES = ("config", "--file=-", "--name-only", "--get-regexp", r"^branch\..*\.remote$", r"!^\.$")
 _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
 
@@ -130,6 +132,8 @@ class RepositoryMerge:
     def _move_refs(self, heads: list[Head], moves: dict[Ref, Move]) -> Branches:
         new_heads = (change.moves[HEAD].new for change in self._whole if change.is_new)
         pinned = {Ref(self._common, head.removeprefix("ref: ")) for head in new_heads}
+        if any(head.has_new_commits for head in heads):
+            pinned |= {ref for ref in self._tracking_a_remote() if ref in moves and not moves[ref].old}
         now = {Ref(folder, name): value for folder, values in self._now.items() for name, value in values.items()}
         values, clashes = move_refs(now, moves, Situation(self._commits, heads, self._in_use, pinned))
         for ref, value in values.items():
@@ -141,6 +145,13 @@ class RepositoryMerge:
         if not self._commits.copies.keys().isdisjoint(move.new for ref, move in moves.items() if ref not in clashes):
             self._merged.said.append("Its commits were replayed on top of yours.")
         return Branches(moves, values, clashes, self._in_use, self._named_by_refs())
+
+    def _tracking_a_remote(self) -> Iterator[Ref]:
+        """The branches that do so by the work's settings, if it changed those."""
+        for change in (each for each in self._work.changes if each.path == child(self._common, "config")):
+            settings = self._work.text(change, after=True) or b""
+            for key in os.fsdecode(self._objects.git.run(*_REMOTES_OF_BRANCHES, given=settings, fine=(0, 1))).split():
+                yield Ref(self._common, BRANCH + key.removeprefix("branch.").removesuffix(".remote"))
 
     def _named_by_refs(self) -> set[str]:
         refs = self._wanted[self._common]
