@@ -193,3 +193,35 @@ def test_a_new_branch_that_tracks_a_remote_does_not_get_the_users_commits(worksp
     sh(workspace, MINE)
     land(workspace)
     assert (subjects(workspace, "fix"), status(workspace)) == (["draft", *below], [])
+
+
+@pytest.fixture
+def submodule(workspace):
+    project(workspace.with_name("library"))
+    sh(project(workspace), "git -c protocol.file.allow=always submodule add -q ../library sub; git commit -qm sub")
+    return workspace / "sub"
+
+
+@pytest.mark.parametrize(
+    ("records", "gitlink"),
+    [
+        ("git commit -qam bump", "HEAD:sub"),
+        ("git add sub", ":sub"),
+        more("git commit -qam bump; git -C sub commit -q --allow-empty -m more; git reset -q HEAD~ sub", "HEAD:sub"),
+    ],
+)
+def test_a_commit_that_the_superproject_names_is_not_replayed(workspace, submodule, records, gitlink):
+    work(workspace, f"(cd sub; {COMMIT}); {records}")
+    sh(submodule, MINE)
+    assert "committed in this submodule too" in lands_nothing(workspace)
+    land(workspace, "--keep-both")
+    assert has(submodule, "rig/night", sh(workspace, f"git rev-parse {gitlink}").strip())
+    assert subjects(submodule) == ["mine", "first"]
+
+
+@pytest.mark.more
+def test_a_commit_that_the_superproject_does_not_name_is_replayed(workspace, submodule):
+    work(workspace, f"{COMMIT}; cd sub; {COMMIT}")
+    sh(submodule, MINE)
+    land(workspace)
+    assert subjects(submodule) == ["draft", "mine", "first"]

@@ -1,11 +1,13 @@
 """Asks git about one repository's history, and has it replay the work's commits on the user's."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from rig.core.git.arrivals import read_commits
 from rig.core.git.program import joined
+from rig.core.git.values import Version
 from rig.session.merging.trees import IMPORT, Objects
 
 _FORMAT = "--format=%H%x00%P%x00%an <%ae> %ad%x00%cn <%ce> %cd%x00%B"
@@ -62,11 +64,17 @@ class Commits:
         """Empty if it leads to no commit."""
         return "".join(self._objects.git.lines("rev-parse", "-q", "--verify", f"{tag}^{{commit}}", fine=(0, 1)))
 
-    def replay(self, tip: str, old: str, new: str) -> str:
+    def written(self, tips: Iterable[str], but_not_from: Iterable[str]) -> Iterator[tuple[str, Version | None]]:
+        """Each path that one of these commits changed, with its new version. A merge does not repeat its parents'."""
+        revisions = [*tips, *(f"^{tip}" for tip in but_not_from)]
+        for commit in read_commits(self._objects.git, revisions, "--ignore-missing"):
+            yield from set.intersection(*({(each.name, each.new) for each in side} for side in commit.differences))
+
+    def replay(self, tip: str, old: str, new: str, check: Callable[[list[str]], None]) -> str:
         """What becomes of `tip` when `new` takes the place of `old` below it. Raises Clash.
 
         It is what `git rebase --rebase-merges --onto` gives, except that an edit made in a merge is kept, and that
-        only the work's own commits are copied.
+        only the work's own commits are copied. `check` is given those first, and may raise Clash too.
         """
         copies = self._copies_by_base.setdefault((old, new), {old: new})
         commits, names = [], dict(copies)
@@ -76,6 +84,7 @@ class Commits:
                 names[commit.id] = f":{len(commits)}"  # A mark, which stands for its copy until that is made.
         if commits:
             ids = [commit.id for commit in commits]
+            check(ids)
             trees = self._merged_trees(self._as_one_commit(new, on=old), ids)
             made = dict(zip(ids, self._write(commits, trees, names), strict=True))
             copies.update(made)

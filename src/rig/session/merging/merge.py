@@ -5,9 +5,10 @@ COMMIT_EDITMSG, land only if nothing had to be merged. The state of an unfinishe
 HEAD and its index.
 """
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from rig.core.basics.changes import Change, child, parents
@@ -37,16 +38,17 @@ class Merge:
         self.merged, self.git = Merged(), GitProposal(doubts=set(work.git.doubts))
         no_repository = Objects(partial(work.git.objects, reader, "", [], False), is_sha256=False)
         self._work_trees = {".": WorkTree(Place("", "", "."), no_repository, Committed())}
+        self._repositories: dict[str, RepositoryMerge] = {}
 
     def run(self, spare: str, secrets: Collection[str], outputs: Collection[str]) -> None:
         """With a `spare` name, commits that cannot go on their branch go on one of that name."""
         merged = self.merged
         for common in dict.fromkeys(change.place.common for change in self._work.git.changes):
-            try:
+            with self._noting_failure(common):
+                self._repositories[common] = RepositoryMerge(self._work, common, self._reader, self._real, merged)
+        for common in self._repositories:
+            with self._noting_failure(common):
                 self._merge_repository(common, spare)
-            except GitError as error:
-                merged.unkept.append(common)
-                merged.reasons.append(f"its work in git cannot be merged ({one_line(str(error), 200)})")
 
         disk = Disk(self._real, secrets)
         files = FileMerge(self._work, disk, outputs)
@@ -56,9 +58,22 @@ class Merge:
         merged.unkept += [path for path in merged.clashing if path in changed and self._work.git_name(path)]
         merged.clashing = list(dict.fromkeys(merged.clashing + merged.unkept))
 
+    @contextlib.contextmanager
+    def _noting_failure(self, common: str) -> Iterator[None]:
+        try:
+            yield
+        except GitError as error:
+            self.merged.unkept.append(common)
+            self.merged.reasons.append(f"its work in git cannot be merged ({one_line(str(error), 200)})")
+
     def _merge_repository(self, common: str, spare: str) -> None:
-        repository = RepositoryMerge(self._work, common, self._reader, self._real, self.merged)
-        self._work_trees |= {each.place.work_tree: each for each in repository.merge(spare)}
+        repository = self._repositories[common]
+
+        def linked() -> set[str]:
+            others = (each for each in self._repositories.values() if each is not repository)
+            return {commit for other in others for commit in other.gitlinks()}
+
+        self._work_trees |= {each.place.work_tree: each for each in repository.merge(spare, linked)}
         changes = repository.changes()
         if pack := repository.pack(changes, self._draft.files.path / f"{os.urandom(4).hex()}.pack"):
             self.git.packs[common] = pack

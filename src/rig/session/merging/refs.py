@@ -8,12 +8,12 @@
 | is a new branch, not pinned, and the user has committed      | the work's commits, replayed on the user's          |
 | was moved by the work alone                                  | the work's, or its copy if that has been replayed   |
 
-It is also a conflict if the new value would bring back a commit that the user has let go. A ref with a conflict stays
-as the user has it.
+It is also a conflict if the new value would bring back a commit that the user has let go, or if a commit that would be
+replayed is one that a superproject names. A ref with a conflict stays as the user has it.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -33,6 +33,8 @@ class Situation(Struct, frozen=True):
     in_use: Collection[Ref]
     # New branches that stay where the work made them: under a new work tree's files, or on a remote's branch.
     pinned: Collection[Ref]
+    # Gives the commits that the work has recorded, in another repository, as a submodule's.
+    linked: Callable[[], Collection[str]]
 
 
 class MovedRefs(NamedTuple):
@@ -112,7 +114,7 @@ def _on_top_of(yours: str, ref: Ref, move: Move, situation: Situation) -> str:
     if have_only_added and commits.goes_on(yours, move.new):
         return move.new
 
-    value = commits.replay(move.new, move.old, yours)
+    value = _replayed(move.new, move.old, yours, situation)
     if not have_only_added and commits.goes_on(move.old, value):
         raise Clash("you have rewritten it, and the work merges its old history in")
     # Commits that it did not make are not copied. So if it fast-forwarded over some, it takes a merge.
@@ -127,8 +129,16 @@ def _carried_over(ref: Ref, move: Move, situation: Situation) -> str:
         return commits.copy_of_tag(move.new)
     head = next((head for head in situation.heads if head.has_new_commits), None)
     if head and not move.old:
-        return commits.replay(move.new, head.began.commit, head.now.commit)
+        return _replayed(move.new, head.began.commit, head.now.commit, situation)
     return commits.copies.get(move.new, move.new)
+
+
+def _replayed(tip: str, old: str, new: str, situation: Situation) -> str:
+    def check(commits: list[str]) -> None:
+        if set(commits).intersection(situation.linked()):
+            raise Clash("you have committed in this submodule too, and the work records its own commit by id")
+
+    return situation.commits.replay(tip, old, new, check)
 
 
 def detached_moves(heads: Iterable[Head]) -> dict[Ref, Move]:

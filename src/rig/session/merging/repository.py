@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from rig.core.git.values import (
     Move,
     Place,
     Values,
+    Version,
     difference,
     moved,
     staged,
@@ -93,10 +94,21 @@ class RepositoryMerge:
             in_use |= refs.checked_out
         return now, {Ref(self._common, name) for name in in_use}
 
-    def merge(self, spare: str) -> list[WorkTree]:
-        """With a `spare` name, commits that cannot go on their branch go on one of that name."""
+    def gitlinks(self) -> set[str]:
+        """The commits of submodules that the work has staged or committed here."""
+        changes = [*self._changes.values(), *self._whole]
+        versions = set[Version | None](_staged_by(changes))
+        if new_tips := _tips_of(changes, after=True) - self._tips_now:
+            versions.update(version for _, version in self._commits.written(new_tips, self._tips_now))
+        return {version.id for version in versions if version and version.mode == SUBMODULE}
+
+    def merge(self, spare: str, linked: Callable[[], Collection[str]]) -> list[WorkTree]:
+        """With a `spare` name, commits that cannot go on their branch go on one of that name.
+
+        `linked` gives the other repositories' gitlinks.
+        """
         heads, moves = self._heads_and_moves()
-        branches = self._move_refs(heads, moves)
+        branches = self._move_refs(heads, moves, linked)
         work_trees, homeless = [], []
         for head in heads:
             settled = settle(head, branches, self._commits)
@@ -129,13 +141,13 @@ class RepositoryMerge:
         refs = [name for name, move in change.refs().items() if move.new]
         return any(_UNDER_WAY.fullmatch(name.removeprefix(inside)) for name in (*files, *refs))
 
-    def _move_refs(self, heads: list[Head], moves: dict[Ref, Move]) -> Branches:
+    def _move_refs(self, heads: list[Head], moves: dict[Ref, Move], linked: Callable[[], Collection[str]]) -> Branches:
         new_heads = (change.moves[HEAD].new for change in self._whole if change.is_new)
         pinned = {Ref(self._common, head.removeprefix("ref: ")) for head in new_heads}
         if any(head.has_new_commits for head in heads):
             pinned |= {ref for ref in self._tracking_a_remote() if ref in moves and not moves[ref].old}
         now = {Ref(folder, name): value for folder, values in self._now.items() for name, value in values.items()}
-        values, clashes = move_refs(now, moves, Situation(self._commits, heads, self._in_use, pinned))
+        values, clashes = move_refs(now, moves, Situation(self._commits, heads, self._in_use, pinned, linked))
         for ref, value in values.items():
             self._wanted[ref.folder][ref.name] = value
         for ref, clash in clashes.items():
@@ -240,7 +252,8 @@ class RepositoryMerge:
 
     def pack(self, changes: list[GitChange], file: Path) -> NewPack | None:
         """Only what the changes lead to. The work's other objects may stand on commits that the user has purged."""
-        named = _tips_of(changes, after=True) | set(_staged_by(changes)) | set(self._named_in_files())
+        blobs = {version.id for version in _staged_by(changes) if version.mode != SUBMODULE}
+        named = _tips_of(changes, after=True) | blobs | set(self._named_in_files())
         if not (named := named - self._tips_now):
             return None
         git, made = self._objects.git, self._reader.scratch / file.name
@@ -269,13 +282,13 @@ def _tips_of(changes: Iterable[GitChange], *, after: bool) -> set[str]:
     return {tip for change in changes for tip in tips(side(change.moves))}
 
 
-def _staged_by(changes: Iterable[GitChange]) -> Iterator[str]:
+def _staged_by(changes: Iterable[GitChange]) -> Iterator[Version]:
     for change in changes:
         for move in change.index().values():
-            yield from (version.id for version in staged(move.new) if version.mode != SUBMODULE)
+            yield from staged(move.new)
 
 
 def _is_sha256(known: list[str], changes: list[GitChange]) -> bool:
     """Any one id tells."""
-    ids = known or [*_tips_of(changes, after=True), *_staged_by(changes)]
+    ids = known or [*_tips_of(changes, after=True), *(version.id for version in _staged_by(changes))]
     return bool(ids) and len(ids[0]) == 64
