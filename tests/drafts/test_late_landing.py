@@ -284,3 +284,46 @@ def test_a_rename_that_the_draft_set_aside_and_the_user_then_committed_stays(wor
     sh(workspace, "git add -A; git commit -qm mine")
     land(workspace)
     assert ((workspace / "src/z").read_text(), status(workspace)) == (lines("src/a"), ["?? new"])
+
+
+REVERT = "git commit -qam oops; git revert --no-edit HEAD"
+UNTRACK = "git add -A; git commit -qm oops; git rm -q --cached notes; git commit -qm untrack"
+AMEND_OUT = f"git commit -qam oops; git checkout HEAD~ src/a; git commit -q --amend --allow-empty -m mine; {PRUNE}"
+
+
+@pytest.mark.parametrize(
+    ("edit", "agents", "takes_back"),
+    [
+        ("echo oops >> src/a", "true", REVERT),
+        ("echo oops > notes", "true", UNTRACK),
+        ("echo oops >> src/a", "sed -i 1cdraft src/a", AMEND_OUT),
+        more("sed -i 5d src/a", "true", f"git checkout src/a; {MINE}"),
+        more("rm src/a", "true", REVERT),
+        more("echo oops > notes", "true", f"rm notes; {MINE}"),
+        more("echo oops >> src/a", "git switch -qc fix", REVERT),
+    ],
+)
+def test_a_replay_does_not_bring_back_an_edit_that_the_user_took_back(workspace, edit, agents, takes_back):
+    sh(project(workspace), edit)
+    work(workspace, f"{agents}; git add -A; {COMMIT}")
+    sh(workspace, takes_back)
+    head = sh(workspace, "git rev-parse HEAD")
+    assert "taken back" in lands_nothing(workspace)
+    land(workspace, "--keep-both")
+    assert (sh(workspace, "git rev-parse HEAD"), subjects(workspace, "rig/night")) == (head, ["draft", "first"])
+
+
+@pytest.mark.parametrize(
+    "users",
+    [
+        "sed -i 1cmore src/a; git commit -q --allow-empty -m mine",
+        more("sed -i 1cmore src/a; git commit -qam mine"),
+        more("git commit -q --allow-empty -m mine"),
+    ],
+)
+def test_an_edit_of_the_users_that_still_stands_is_replayed(workspace, users):
+    sh(project(workspace), "echo edit >> src/a")
+    work(workspace, COMMIT)
+    sh(workspace, users)
+    land(workspace)
+    assert subjects(workspace) == ["draft", "mine", "first"] and "edit" in sh(workspace, "git show HEAD:src/a")

@@ -6,6 +6,7 @@ repository.py   one repository: its refs, each HEAD and index, and the objects t
 refs.py         where each ref goes
 heads.py        where HEAD goes
 commits.py      questions about history, and replaying commits
+taken_back.py   the user's edits that those commits would bring back
 index.py        what is staged
 files.py        what each file and folder becomes
 snapshots.py    those files, as trees

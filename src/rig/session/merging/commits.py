@@ -34,7 +34,7 @@ class Commits:
 
     def __init__(self, objects: Objects, old_tips: set[str], tips_now: set[str], remote_tips: set[str]) -> None:
         self._objects, self._old_tips, self._tips_now = objects, old_tips, tips_now
-        self._never_copied = old_tips | tips_now | remote_tips
+        self.never_copied = old_tips | tips_now | remote_tips
         # Each commit that has been replayed, with its copy: all of them, and those for each change of base.
         self.copies: dict[str, str] = {}
         self._copies_by_base: dict[tuple[str, str], dict[str, str]] = {}
@@ -110,7 +110,7 @@ class Commits:
 
     def _made_by_the_work(self, tip: str) -> list[_Logged]:
         """Parents first."""
-        return self._log("--reverse", "--topo-order", given=[tip, *(f"^{each}" for each in self._never_copied)])
+        return self._log("--reverse", "--topo-order", given=[tip, *(f"^{each}" for each in self.never_copied)])
 
     def _log(self, *options: str, given: list[str]) -> list[_Logged]:
         listing = ("log", "--ignore-missing", "--stdin", "-z", "--date=raw", _FORMAT, *options)

@@ -42,15 +42,14 @@ class Merge:
 
     def run(self, spare: str, secrets: Collection[str], outputs: Collection[str]) -> None:
         """With a `spare` name, commits that cannot go on their branch go on one of that name."""
-        merged = self.merged
+        merged, disk = self.merged, Disk(self._real, secrets)
         for common in dict.fromkeys(change.place.common for change in self._work.git.changes):
             with self._noting_failure(common):
-                self._repositories[common] = RepositoryMerge(self._work, common, self._reader, self._real, merged)
+                self._repositories[common] = RepositoryMerge(self._work, common, self._reader, disk, merged)
         for common in self._repositories:
             with self._noting_failure(common):
                 self._merge_repository(common, spare)
 
-        disk = Disk(self._real, secrets)
         files = FileMerge(self._work, disk, outputs)
         self._merge_files(files)
         merged.clashing += write_out(files.targets, disk.now, self._real, self._draft)

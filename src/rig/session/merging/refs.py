@@ -9,7 +9,8 @@
 | was moved by the work alone                                  | the work's, or its copy if that has been replayed   |
 
 It is also a conflict if the new value would bring back a commit that the user has let go, or if a commit that would be
-replayed is one that a superproject names. A ref with a conflict stays as the user has it.
+replayed is one that a superproject names, or has an edit that the user has taken back. A ref with a conflict stays as
+the user has it.
 """
 
 import itertools
@@ -35,6 +36,8 @@ class Situation(Struct, frozen=True):
     pinned: Collection[Ref]
     # Gives the commits that the work has recorded, in another repository, as a submodule's.
     linked: Callable[[], Collection[str]]
+    # Gives the files in which a commit has an edit of the user's that they have since taken back.
+    taken_back: Callable[[Head, str], list[str]]
 
 
 class MovedRefs(NamedTuple):
@@ -137,6 +140,10 @@ def _replayed(tip: str, old: str, new: str, situation: Situation) -> str:
     def check(commits: list[str]) -> None:
         if set(commits).intersection(situation.linked()):
             raise Clash("you have committed in this submodule too, and the work records its own commit by id")
+        for head in situation.heads:
+            is_onto_head = (head.began.commit, head.now.commit) == (old, new)
+            if is_onto_head and head.place.work_tree and (paths := situation.taken_back(head, tip)):
+                raise Clash("it committed an edit of yours that you have since changed or taken back", paths)
 
     return situation.commits.replay(tip, old, new, check)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
-from rig.core.basics.files import Files
 from rig.core.git.arrivals import being_rebased
 from rig.core.git.history import Tree
 from rig.core.git.program import Git, joined
@@ -36,6 +35,8 @@ from rig.session.merging.commits import Commits
 from rig.session.merging.heads import BRANCH, Branches, Head, Ref, Settled, head_of, settle
 from rig.session.merging.late import Committed, WorkTree
 from rig.session.merging.refs import REMOTES, Situation, detached_moves, follow_users_switch, move_refs, spare_branch
+from rig.session.merging.snapshots import Disk
+from rig.session.merging.taken_back import taken_back
 from rig.session.merging.trees import Objects
 from rig.session.merging.work import Merged, Work
 
@@ -55,8 +56,8 @@ class RepositoryMerge:
     Making one and its methods raise GitError if git fails, as when the user has pruned what the work stands on.
     """
 
-    def __init__(self, work: Work, common: str, reader: Reader, real: Files, merged: Merged) -> None:
-        self._work, self._common, self._reader, self._real, self._merged = work, common, reader, real, merged
+    def __init__(self, work: Work, common: str, reader: Reader, disk: Disk, merged: Merged) -> None:
+        self._work, self._common, self._reader, self._real, self._merged = work, common, reader, disk.real, merged
         changes = [change for change in work.git.changes if change.place.common == common]
         if any(self._exists(change.place.folder) == change.is_new for change in changes if change.changed()):
             raise GitError("the user has made or removed the same repository or work tree")
@@ -76,6 +77,7 @@ class RepositoryMerge:
         is_sha256 = _is_sha256([*self._tips_now, *old_tips], changes)
         self._objects = Objects(partial(work.git.objects, reader, common, lenders, is_sha256), is_sha256=is_sha256)
         self._commits = Commits(self._objects, old_tips, self._tips_now, set(filter(str.isalnum, remotes)))
+        self._taken_back = partial(taken_back, work, disk, self._objects, self._commits)
 
     def _git(self, folder: str) -> Git:
         return Git(self._reader, os.path.normpath(self._real.top / folder))
@@ -147,7 +149,8 @@ class RepositoryMerge:
         if any(head.has_new_commits for head in heads):
             pinned |= {ref for ref in self._tracking_a_remote() if ref in moves and not moves[ref].old}
         now = {Ref(folder, name): value for folder, values in self._now.items() for name, value in values.items()}
-        values, clashes = move_refs(now, moves, Situation(self._commits, heads, self._in_use, pinned, linked))
+        situation = Situation(self._commits, heads, self._in_use, pinned, linked, self._taken_back)
+        values, clashes = move_refs(now, moves, situation)
         for ref, value in values.items():
             self._wanted[ref.folder][ref.name] = value
         for ref, clash in clashes.items():
