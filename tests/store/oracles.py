@@ -121,7 +121,10 @@ class Meanwhile:
         def new_lines(place):
             return values(standing, place) - values(self._start, place)
 
-        in_files = (new_lines("files") | new_lines("head")) & values(before, "files")
+        # To commit a rename that was there at the start is to commit its lines, although none of them is new.
+        committed = {fact for fact in standing - self._start if fact.place == "head"}
+        renamed = values({fact for fact in committed if fact._replace(place="files") in self._start}, "head")
+        in_files = (new_lines("files") | new_lines("head") | renamed) & values(before, "files")
         gone = {Fact("files", "", line) for line in in_files - values(after, "files")}
         gone |= {Fact("index", "", line) for line in new_lines("index") - values(after, "index")}
         gone |= {fact for fact in standing - self._start - after if fact.place in ("branches", "stashes", "tags")}

@@ -166,12 +166,12 @@ WAYS_TO_UNDO = {
         "gone from files",
     ),
     "a staged rename, set aside and committed": (
-        [EDIT, user("rename"), drafted("git stash"), COMMIT, LAND],
-        "gone from files",
+        [user("rename"), drafted("git stash"), user("commit all"), LAND],
+        "gone from index",
     ),
     "a rename, set aside and committed": (
         [user("move"), drafted("git stash -u"), user("commit all"), LAND],
-        "back in files",
+        "gone from files",
     ),
     "amended out, under a merge": ([EDIT, COMMIT, MERGE, user("amend out"), PRUNE, LAND], "back in history"),
 }
