@@ -7,9 +7,11 @@ import pytest
 from cli.launch import state_folder
 from drafts.steps import is_waiting, land, lands_nothing, lines, more, project, status, subjects, work
 from git.repos import PRUNE, install_agent, lands_or_waits
-from store.in_process import attempt
-from support import sh, write
+from store.in_process import attempt, rig
+from support import run, sh, write
 from wrap.scene import started
+
+from rig import Gate
 
 COMMIT = "echo draft >> src/b; git commit -qam draft"
 MINE = "echo mine >> docs/guide; git commit -qam mine"
@@ -105,6 +107,15 @@ def test_output_never_looks_newer_than_source_that_it_was_not_built_from(workspa
     work(workspace, agents)
     land(workspace)
     assert "mine" in sh(workspace, "make -s && ./program")
+
+
+def test_what_the_user_built_does_not_look_newer_than_held_source(workspace):
+    project(workspace, PROGRAM)
+    with Gate(workspace) as gate:
+        held = run(gate, "sed -i s/old/held/ m.c; touch .envrc").held
+    sh(workspace, "make -sB")
+    rig(workspace, "review", "land", held)
+    assert "held" in sh(workspace, "make -s && ./program")
 
 
 @pytest.mark.parametrize(

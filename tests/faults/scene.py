@@ -65,10 +65,10 @@ class Scene:
         return self.picture(), self.picture(self.top / "control")
 
     def picture(self, folder=None):
-        """New git objects may stay, and the index holds inode numbers, so git is asked what those two mean."""
+        """New git objects and lines of reflogs may stay, and the index holds inode numbers. So git is asked."""
         folder = folder or self.project
-        meaning = sh(folder, "git ls-files --stage; git rev-list --objects --all 2>&1 || true")
-        return snapshot(folder, skip=["objects"]) | {".git/index": meaning}
+        meaning = sh(folder, "git ls-files --stage; git stash list; git rev-list --objects --all 2>&1 || true")
+        return snapshot(folder, skip=["objects", "logs"]) | {".git/index": meaning}
 
     def use_model(self, model):
         self.variables |= {"RIG_BASE_URL": model.url, "RIG_MODEL": "scripted"}

@@ -150,3 +150,58 @@ def test_discarding_uncommitted_lines_of_a_large_file_asks(workspace, command):
     repository(workspace, {"big.csv": "".join(f"{number},a committed row of the table\n" for number in range(60_000))})
     sh(workspace, "seq -f '%g,a row of mine' 5000 >> big.csv")
     asks_before_wiping(workspace, command, "big.csv")
+
+
+LARGE = "".join(f"line {number} of the user's own\n" for number in range(60_000))
+
+
+def test_what_was_cut_off_a_large_file_outlasts_a_later_edit(workspace):
+    repository(workspace, {"README": "hello\n"})
+    write(workspace, {"data.csv": LARGE})
+    with Gate(workspace) as gate:
+        passes(gate, "head -n 45000 data.csv > t; mv t data.csv")
+    sh(workspace, "sed -i 1iheader data.csv")
+    rig(workspace, "undo", "--keep-edited")
+    assert [path.read_text() == LARGE for path in kept("data.csv")] == [True]
+
+
+@pytest.mark.parametrize("calls", [["echo x >> a; echo x >> b"], ["echo x >> b", "echo x >> a"]])
+def test_an_append_is_undone_though_a_file_with_the_same_text_has_gone(workspace, calls):
+    repository(workspace, {"README": "hello\n"})
+    write(workspace, {"a": LARGE, "b": LARGE})
+    with Gate(workspace) as gate:
+        passes(gate, *calls)
+    sh(workspace, "rm a")
+    rig(workspace, "undo", "--all", "--keep-edited")
+    assert (workspace / "b").stat().st_size == len(LARGE)
+
+
+def test_an_append_to_a_log_that_could_not_be_kept_stops_no_other_undo(workspace):
+    set_limits(state_mb=1)
+    repository(workspace, {"README": "hello\n", ".gitignore": "*.log\n"})
+    (workspace / "dev.log").write_bytes(os.urandom(3 << 20))
+    with Gate(workspace) as gate:
+        passes(gate, "echo a >> dev.log", "echo agent >> README", "rm dev.log")
+    assert "did not take back dev.log" in rig(workspace, "undo", "--all", "--keep-edited")
+    assert (workspace / "README").read_text() == "hello\n"
+
+
+def test_a_merged_redo_does_not_put_nothing_in_the_place_of_a_dropped_version(workspace):
+    set_limits(state_mb=1)
+    repository(workspace, {"a": "1\n2\n3\n4\n"})
+    with Gate(workspace) as gate:
+        passes(gate, f"echo agent >> a; {FLOOD[0]}", *FLOOD)
+    rig(workspace, "undo", "--all")
+    sh(workspace, "sed -i 1imine a")
+    assert "no longer has" in attempt(workspace, "redo", "--merge").stderr
+    assert not (workspace / "flood").exists()
+
+
+@pytest.mark.parametrize("name", ["test_output_parser.py", "test_results.md", "report.html", "main.d"])
+def test_the_users_ignored_text_is_not_output_for_its_name_alone(workspace, name):
+    repository(workspace, {".gitignore": "scratch/\n"})
+    write(workspace, {f"scratch/{name}": MINE, "scratch/deps.d": "main.o: main.c main.h\n"})
+    with Gate(workspace) as gate:
+        passes(gate, "rm scratch/deps.d")
+        assert run(gate, "rm -r scratch").held
+    assert (workspace / "scratch" / name).read_text() == MINE

@@ -12,7 +12,6 @@ from rig.core.basics.errors import (
     EditedOutside,
     GitFailed,
     GitIsBusy,
-    MergeClash,
     NotKept,
     OpenElsewhere,
     RigError,
@@ -22,6 +21,7 @@ from rig.core.basics.state import new_id
 from rig.core.basics.text import one_line, visible
 from rig.core.store.records import ChangeSet
 from rig.journal import Journal
+from rig.session.errors import MergeClash
 from rig.session.held import Landed, Review
 
 

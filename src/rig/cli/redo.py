@@ -5,7 +5,8 @@ import click
 from rig.cli.common import policy_option
 from rig.cli.history import describe_conflict, merge_lines, open_review, title, what_to_mend
 from rig.cli.screen import counted, some
-from rig.core.basics.errors import Conflict, EditedOutside, MergeClash, RigError
+from rig.core.basics.errors import Conflict, EditedOutside, RigError
+from rig.session.errors import MergeClash
 from rig.session.held import Review
 
 

@@ -11,10 +11,11 @@ from rig.cli.common import policy_option
 from rig.cli.history import open_review, title
 from rig.cli.patch import patch_of
 from rig.cli.screen import show_diff, some, tell
-from rig.core.basics.errors import NeedsYes, RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.text import visible
 from rig.core.store.records import ChangeSet
 from rig.session.diff import Diff
+from rig.session.errors import NeedsYes
 from rig.session.held import Review
 from rig.session.named.folder import NamedDraft, all_drafts
 

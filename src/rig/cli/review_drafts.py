@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
-from rig.core.basics.errors import Barred, ChangedSinceShown, Conflict, MergeClash, RigError
+from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.text import one_line, visible
 from rig.session.drafts import DraftReview, Preview
+from rig.session.errors import ChangedSinceShown, MergeClash
 from rig.session.git_events import git_events
 from rig.session.held import Review
 from rig.session.named.folder import NamedDraft

@@ -4,9 +4,10 @@ import time
 
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, title, what_to_mend
 from rig.cli.screen import quoted
-from rig.core.basics.errors import Barred, Conflict, MergeClash, RigError
+from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.text import visible
 from rig.core.store.records import ChangeSet
+from rig.session.errors import MergeClash
 from rig.session.held import Review
 
 

@@ -17,13 +17,14 @@ from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.history import effect_lines, merge_lines, open_review
 from rig.cli.screen import tell
-from rig.core.basics.errors import NeedsYes, RigError, UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.refusal import REFUSED, for_person
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Question, Verdict
 from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
+from rig.session.errors import NeedsYes
 from rig.session.git_events import git_events
 from rig.session.held import Landed, Review
 from rig.session.named.folder import NamedDraft, all_drafts

@@ -44,6 +44,7 @@ def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -
         changes=facts.changes,
         git_folders=inspected.git_folders,
         git=inspected.git.changes,
+        stands_on={each.common: each.stands_on() for each in arrivals},
         commits={
             each.common: {commit.id: commit.subject[:200] for commit in each.commits}
             for each in arrivals

@@ -70,6 +70,8 @@ def judge_and_land(
             if not judged:
                 return None
             change_set = made_by(judged.change_set, approvals, is_named=is_named)
+            if git is None and change_set.began and draft.private.folders:
+                change_set = replace(change_set, heads=store.git.heads(change_set, real, draft))
             if not change_set.verdicts or is_named:
                 approval = _ask(workspace, approvals, change_set)
                 if not approval.allowed:

@@ -207,7 +207,7 @@ class Inspector:
             return False
         kinds = ChangeSet(id="", time=0, subject="", changes=[], rebuildable=facts.rebuildable)
         kinds = replace(kinds, is_foreground=start.is_foreground)
-        replaced = replaced_by(facts.changes, kinds, self._store.ledger, real, draft.content)
+        replaced = replaced_by(facts.changes, kinds, self._store.ledger, draft.content)
         return self._store.retention.could_keep(real, replaced, Rank.NEEDED)
 
     def work_trees(self) -> set[str]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rig.core.approvals import Approvals, Deciders
 from rig.core.basics.changes import Change, is_file, is_within, name_of
-from rig.core.basics.errors import Barred, ChangedSinceShown, MergeClash, NeedsYes, RigError, UnderWay
+from rig.core.basics.errors import Barred, RigError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.sides import Sides
 from rig.core.basics.text import visible
@@ -28,6 +28,7 @@ from rig.core.workspace import Workspace
 from rig.journal import Journal
 from rig.session.diff import Diff
 from rig.session.draft_git import DraftGit
+from rig.session.errors import ChangedSinceShown, MergeClash, NeedsYes
 from rig.session.held import Landed
 from rig.session.landing import judge_and_land
 from rig.session.late_landing import Proposal, merged_draft, open_runner, require_all_kept, require_nothing_under_way

@@ -1,14 +1,15 @@
 """Finds the change sets that a person means, and takes them to gate.py: as they are, or merged with later work."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.changes import Change
-from rig.core.basics.errors import EditedOutside, GitError, MergeClash, NeedsYes, RigError
+from rig.core.basics.changes import Change, is_file
+from rig.core.basics.errors import EditedOutside, GitError, RigError
 from rig.core.basics.files import Files
 from rig.core.change_sets import why_barred
 from rig.core.gate import Decisions
@@ -16,6 +17,7 @@ from rig.core.store.plan import Planner
 from rig.core.store.records import ChangeSet, State
 from rig.core.workspace import Workspace
 from rig.journal import Journal
+from rig.session.errors import MergeClash, NeedsYes
 from rig.session.named.base import note_undo_in_drafts
 
 if TYPE_CHECKING:
@@ -123,7 +125,7 @@ class Review:
             self._decisions.refuse_if_barred(change_set)
             raise NeedsYes(change_set.verdicts)
         with contextlib.suppress(EditedOutside):
-            return Landed(self._decisions.land(change_set))
+            return Landed(self._decisions.land(_with_source_made_now(change_set)))
         return self._land_merged(change_set, keep_both)
 
     def _land_merged(self, change_set: ChangeSet, keep_both: bool) -> Landed:
@@ -158,8 +160,7 @@ class Review:
         """Where it disagrees with what the user has done since."""
         try:
             with Files(self.workspace.repository.top) as real, self._store.git.part(real, [change_set]) as git:
-                in_the_way = git.in_the_way(change_set.git) + git.in_the_way(change_set.heads)
-                edited = Planner(real).forward(change_set, in_the_way).edited
+                edited = Planner(real).forward(change_set, git.against_held(change_set)).edited
         except GitError:
             return MergeClash([change.place.folder for change in change_set.git])
         if not edited:
@@ -183,6 +184,16 @@ class Review:
             return False  # The lines around a changed setting may hold a token.
         paths = (*(change.path for change in change_set.own_work()), *change_set.recorded)
         return not change_set.verdicts and not any(map(self.workspace.policy.is_secret, paths))
+
+
+def _with_source_made_now(change_set: ChangeSet) -> ChangeSet:
+    """The user may have built since it was held, and that output must not look newer than these files."""
+    source, now = {change.path for change in change_set.own_work() if change.edits}, time.time_ns()
+    changes = [
+        replace(c, after=replace(c.after, mtime=now)) if c.path in source and c.after and is_file(c.after) else c
+        for c in change_set.changes
+    ]
+    return replace(change_set, changes=changes)
 
 
 def _without_unrelated_logs(newest_first: list[ChangeSet]) -> list[ChangeSet]:

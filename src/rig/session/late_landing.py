@@ -56,7 +56,8 @@ class _Held:
 
     def work(self) -> Work:
         held = self._change_set
-        git = GitWork(combined(change for change in (*held.heads, *held.git) if change.moves), {}, self._objects)
+        tips = {common: set(commits) for common, commits in held.stands_on.items()}
+        git = GitWork(combined(change for change in (*held.heads, *held.git) if change.moves), tips, self._objects)
         changes = [change for change in held.changes if change.matters]
         return Work(changes, self, git, held.git_folders, held.rebuildable, held.caches, set(held.clashes), self._began)
 

@@ -47,7 +47,7 @@ def for_question(policy: Policy, call: Call, verdicts: Sequence[Verdict]) -> lis
 
 def for_held(name: str, verdicts: Sequence[Verdict]) -> str:
     """`name` is the held change set's short id."""
-    if effects.why_barred(verdicts) or any(verdict.rule == "clash.changed" for verdict in verdicts):
+    if effects.why_barred(verdicts):
         return f"It cannot land as it is.\n{USER_CAN}look at it with: rig review show {name}"
     return f"{USER_CAN}look at it with `rig review show {name}`, and land it with: rig review land {name}"
 

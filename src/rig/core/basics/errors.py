@@ -1,10 +1,6 @@
 """Errors that are shown as one line, without a traceback."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:  # scripts/check-bubblewrap imports this file with no library installed.
-    from rig.core.basics.types import Verdict
 
 
 class RigError(Exception):
@@ -35,10 +31,6 @@ class EditedOutside(Conflict):
     why = "changed outside rig"
 
 
-class MergeClash(Conflict):
-    why = "changed meanwhile, in a way that does not fit with this"
-
-
 class OpenElsewhere(Conflict):
     why = "open for writing in another program"
 
@@ -57,18 +49,6 @@ class NotKept(Conflict):
 
 class Barred(RigError):
     """No yes can land the change set."""
-
-
-class NeedsYes(RigError):
-    """Nothing landed, because the gate has a question that nobody has answered."""
-
-    def __init__(self, verdicts: list["Verdict"]) -> None:
-        super().__init__("it " + ("; ".join(verdict.reason for verdict in verdicts) or "needs a yes"))
-        self.verdicts = verdicts
-
-
-class ChangedSinceShown(NeedsYes):
-    """The yes was to the draft as it was shown, and there is something new to ask about."""
 
 
 class SecretExposed(RigError):

@@ -58,6 +58,11 @@ class Arrival(Struct, frozen=True):
         work_trees = {change.place.work_tree for change in self.changes} - {""} or {"."}
         return {child(work_tree, name) for work_tree in work_trees for name in names}
 
+    def stands_on(self) -> list[str]:
+        moves = (m for each in self.changes for name, m in each.refs().items() if name.startswith("refs/heads/"))
+        named = {*(move.new for move in moves), *(parent for commit in self.commits for parent in commit.parents)}
+        return sorted(filter(str.isalnum, named - {commit.id for commit in self.commits}))
+
     def head_after(self, change: GitChange) -> str:
         """The commit that one of its work trees will have checked out. Empty if there is none, or it stays."""
         head = change.moves[HEAD].new if HEAD in change.moves else ""

@@ -153,8 +153,9 @@ class Crossing:
     def stranded(self, changes: list[GitChange]) -> Iterator[tuple[str, list[str]]]:
         """For each repository, the commits that no ref would lead to."""
         for common, together in self._by_repository(changes):
-            listing = ("rev-list", "--ignore-missing", "--stdin")
-            yield common, self.git(common).lines(*listing, given=self._let_go(common, together))
+            # Git cannot tell once the user has pruned what comes back. What is let go is packed all the same.
+            with contextlib.suppress(GitError):
+                yield common, self.git(common).lines("rev-list", "--stdin", given=self._let_go(common, together))
 
     def orphans(self, changes: list[GitChange]) -> Iterator[tuple[str, Path]]:
         """For each repository that has any: a pack of the commits and staged content that nothing would lead to."""

@@ -10,7 +10,8 @@ from rig.core.facts.records import GitFacts
 _INERT_FILES = re.compile(
     r"""
     [A-Z]+_[A-Z_]+ | config(\.worktree)? | description | locked | info/(exclude|sparse-checkout) | hooks/[\w-]+\.sample
-    | (rr-cache|rebase-apply|sequencer|lost-found|lfs(?!/objects/))/.+ | rebase-merge/(?!(?i:strategy)$).+
+    | (rr-cache|sequencer|lost-found|lfs(?!/objects/))/.+ | rebase-merge/(?!(?i:strategy)$).+
+    | rebase-apply/(0001|(?!\d+$).+)  # Further patches are in no commit yet, so nothing has judged them.
     """,
     re.VERBOSE | re.DOTALL,
 )

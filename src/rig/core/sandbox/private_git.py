@@ -27,7 +27,7 @@ class Skipping(NamedTuple):
     content: bytes = b""
 
 
-def stamp_of_values(real: Files, folder: str) -> list[object]:
+def stamp_of_values(real: Files, folder: str) -> list[tuple[str, int, int, int]]:
     """It changes whenever a value of this git directory does."""
     paths, waiting = [child(folder, name) for name in _FILES], [child(folder, name) for name in _FOLDERS]
     while waiting:

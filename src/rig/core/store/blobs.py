@@ -1,7 +1,7 @@
 """File content, stored once under its git blob id for as long as some change set uses it.
 
-Large content is stored in blocks, which its versions share. When a large file only grows or shrinks, the blocks that
-stay in it are not copied: they are read from the file, until a later change set replaces that and so keeps them.
+Large content is stored in blocks, which its versions share. When a large file only grows, the blocks that stay in it
+are not copied: they are read from the file, until a later change set replaces that and so keeps them.
 """
 
 import hashlib
@@ -72,6 +72,8 @@ class Blobs:
 
     def _keep_blocks(self, files: Files, path: str, entry: Entry, staying: int) -> bool:
         digest, parts = hashlib.sha1(b"blob %d\0" % entry.size), list[tuple[str, int, bytes]]()
+        if self._rest_is_in(entry) not in (None, fsencode(path)):  # It can depend on one file only.
+            staying = 0
         for number, (name, block) in enumerate(_blocks_of(files, path)):
             digest.update(block)
             parts.append((entry.content, number, name))
@@ -84,6 +86,9 @@ class Blobs:
         if staying:
             self._database.run("UPDATE blobs SET rest_is_in = ? WHERE id = ?", fsencode(path), entry.content)
         return True
+
+    def _rest_is_in(self, entry: Entry) -> bytes | None:
+        return self._database.value("SELECT rest_is_in FROM blobs WHERE id = ?", entry.content) or None
 
     def _has_block(self, name: bytes) -> bool:
         return bool(self._database.run("SELECT 1 FROM blocks WHERE id = ?", name))
@@ -162,8 +167,10 @@ class Blobs:
         return blob_id_of_start(self.blocks(entry.content), entry.size) == entry.content
 
     def lacking(self, entries: Mapping[str, Entry]) -> Collection[str]:
-        """The paths whose content has been dropped."""
+        """The paths whose content has been dropped, or lay partly in a file that has changed."""
         present = self.present({entry.content for entry in entries.values()})
+        in_files = (entry for entry in entries.values() if entry.size > BLOCK and self._rest_is_in(entry))
+        present -= {entry.content for entry in in_files if not self.is_intact(entry)}
         return {path for path, entry in entries.items() if entry.content not in present}
 
 

@@ -6,13 +6,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rig.core.basics.changes import Change, Entry, child, parent, parents
+from rig.core.basics.changes import Change, Entry, below, child, is_within, parent, parents
 from rig.core.basics.errors import EditedOutside, GitError, UnderWay
 from rig.core.basics.files import Files, blob_id_of_start
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.basics.types import Limits
 from rig.core.git import locks
 from rig.core.git.folders import begun_since
+from rig.core.git.history import read_tree, versions_in, versions_of
 from rig.core.git.program import Git
 from rig.core.git.values import COMMIT, HEAD, SUBMODULE, GitChange, Move, Pack, Place, combined, gaps, staged
 from rig.core.store.blobs import BLOCK, Blobs
@@ -20,7 +21,15 @@ from rig.core.store.records import ChangeSet
 
 if TYPE_CHECKING:
     from rig.core.git.crossing import Crossing
+    from rig.core.sandbox.draft import Draft
     from rig.core.sandbox.reader import Readers
+
+# Files are stamped by a clock that lags this many nanoseconds behind.
+CLOCK_LAG = 10_000_000
+
+
+def _head(git: Git) -> str:
+    return "".join(git.lines("rev-parse", "-q", "--verify", COMMIT, fine=(0, 1)))
 
 
 class GitReaders:
@@ -50,13 +59,25 @@ class GitReaders:
                     found.append(Place(repository.relative(folders.own), repository.relative(folders.common), folder))
         return found
 
-    def heads(self, change_set: ChangeSet, real: Files) -> list[GitChange]:
-        """Work that sets uncommitted edits aside would revert a later commit of them. So it may not land past one."""
-        found = []
-        with contextlib.suppress(GitError), contextlib.closing(self.readers.on_real_files()) as reader:
-            for place in self.places_of([change.path for change in change_set.own_work()], real):
-                git = Git(reader, str(self.repository.absolute(place.folder)))
-                commit = "".join(git.lines("rev-parse", "-q", "--verify", COMMIT, fine=(0, 1)))
+    def heads(self, change_set: ChangeSet, real: Files, draft: "Draft | None" = None) -> list[GitChange]:
+        """Work that sets uncommitted edits aside would revert a later commit of them. So it may not land past one.
+
+        With a draft, they are as its call saw them, and there are none unless the user has used git since.
+        """
+        from rig.core.sandbox.draft import START
+        from rig.core.sandbox.private_git import stamp_of_values
+
+        found, places = [], self.places_of([change.path for change in change_set.own_work()], real)
+        folders = {folder for place in places for folder in (place.folder, place.common)}
+        times = (time for folder in folders for _, _, time, _ in stamp_of_values(real, folder))
+        if not places or (draft and max(times) < change_set.began - CLOCK_LAG):
+            return []
+        with (
+            contextlib.suppress(GitError),
+            draft.reader(self.readers) if draft else contextlib.closing(self.readers.on_real_files()) as reader,
+        ):
+            for place in places:
+                commit = _head(Git(reader, f"{START if draft else ''}{self.repository.absolute(place.folder)}"))
                 found.append(GitChange(place, {COMMIT: Move(commit, commit)}))
         return found
 
@@ -64,8 +85,6 @@ class GitReaders:
         """Those that are on disk or in a commit. A large file that has only grown still has its old version."""
         if not versions:
             return set()
-        from rig.core.git.history import versions_in, versions_of
-
         with Files(self.repository.top) as real:
             sizes = {
                 path: status.st_size for path, _ in versions if (status := real.status(path)) and real.is_file(path)
@@ -116,6 +135,11 @@ class GitPart:
             if signs := [sign for place in places for sign in begun_since(self._real, place.folder, change_set.began)]:
                 raise UnderWay(signs)
 
+    def under_way_since(self, change_set: ChangeSet) -> list[str]:
+        """An undo does not move a HEAD under a merge or a rebase that the user has begun since it landed."""
+        folders = (each.place.folder for each in change_set.git if COMMIT in each.changed())
+        return [sign for folder in folders for sign in begun_since(self._real, folder, int(change_set.time * 1e9))]
+
     def in_the_way(self, changes: list[GitChange], earlier: Sequence[GitChange] = ()) -> list[str]:
         """What keeps these changes from following the earlier ones."""
         if not any(change.moves for change in changes):
@@ -126,6 +150,33 @@ class GitPart:
         expected = (change for change in whole if change.moves and change.place.folder not in self._moving)
         gone = [change.path_of(HEAD) for change in expected if not self._crossing.exists(change.place.folder)]
         return [*gaps(net, changes)] or gone or self._crossing.in_the_way(whole, leaving, self._agreed)
+
+    def committed_since(self, change_set: ChangeSet) -> list[str]:
+        """Those of its files that the user has committed since its `heads` were read."""
+        found: list[str] = []
+        for head in (each for each in change_set.heads if self._crossing.exists(each.place.folder)):
+            if not self.in_the_way([head]):
+                continue
+            git, top = self._crossing.git(head.place.folder), head.place.work_tree
+            paths = {below(c.path, top): c.path for c in change_set.own_work() if is_within(c.path, top)}
+            try:
+                then, now = (read_tree(git, c, paths) if c else {} for c in (head.moves[COMMIT].old, _head(git)))
+                found += [path for name, path in paths.items() if then.get(name) != now.get(name)]
+            except GitError:  # That commit has been pruned.
+                found += paths.values()
+        return found
+
+    def bringing_back(self, change_set: ChangeSet) -> list[str]:
+        """The repositories in which it stands on a commit that the user has since let go, as by an amend."""
+        listing = ("rev-list", "-1", "--ignore-missing", "--stdin", "--not", "--all")
+        return [
+            child(common, "refs")
+            for common, ids in change_set.stands_on.items()
+            if ids and self._crossing.exists(common) and self._crossing.git(common).lines(*listing, given=ids)
+        ]
+
+    def against_held(self, change_set: ChangeSet) -> list[str]:
+        return self.in_the_way(change_set.git) + self.in_the_way(change_set.heads) + self.bringing_back(change_set)
 
     def stranding(
         self, changes: list[GitChange], earlier: list[GitChange], brought: Callable[[str], set[str]]
@@ -168,8 +219,6 @@ class GitPart:
 
     def only_in_index(self, changes: list[GitChange], changing: Collection[str]) -> list[tuple[str, bytes]]:
         """The staged texts that these changes take away, for files that have other content by now."""
-        from rig.core.git.history import versions_of
-
         found = []
         for change in (each for each in changes if each.place.work_tree and self._crossing.exists(each.place.folder)):
             paths: dict[str, str] = {}

@@ -1,11 +1,12 @@
 """Which versions a transition replaces, and why each is kept. Promise 4 is here."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Change, Entry, is_file
-from rig.core.basics.files import Files, blob_id_of_start
+from rig.core.basics.changes import Change, Entry
+from rig.core.basics.files import blob_id_of_start
 from rig.core.store.blobs import BLOCK, Rank
 from rig.core.store.ledger import USERS, Ledger
 from rig.core.store.records import ChangeSet
@@ -13,7 +14,7 @@ from rig.core.store.records import ChangeSet
 
 class Replaced(Struct, frozen=True):
     by_rank: dict[Rank, dict[str, Entry]]
-    # For a large file that only grows or shrinks: how many bytes stay.
+    # For a large file that only grows: how many bytes stay.
     staying: dict[str, int]
 
     def size(self, rank: Rank) -> int:
@@ -32,7 +33,6 @@ def replaced_by(
     steps: list[Change],
     change_set: ChangeSet,
     ledger: Ledger | None,
-    real: Files,
     new_content: Callable[[str, Entry], Iterable[bytes]],
 ) -> Replaced:
     """Without a ledger, as in an undo, nothing counts as superseded."""
@@ -40,14 +40,12 @@ def replaced_by(
     overwritten = [(path, entry.content) for path, entry in old.items() if path in new]
     written = ledger.written(overwritten) if ledger and change_set.is_foreground else {}
     found = Replaced({rank: {} for rank in Rank if rank > Rank.SHOWN}, {})
+    copies = Counter(entry.content for entry in old.values() if entry.size > BLOCK)
     for path, entry in old.items():
         is_superseded = written.get((path, entry.content), USERS).by == "foreground"
         rank = Rank.REBUILDABLE if path in change_set.rebuildable else Rank.SUPERSEDED if is_superseded else Rank.NEEDED
         found.by_rank[rank][path] = entry
-        if (after := new.get(path)) and is_file(after) and min(entry.size, after.size) > BLOCK:
-            shorter, longer = (
-                (entry, new_content(path, after)) if entry.size < after.size else (after, real.blocks(path))
-            )
-            if entry.size != after.size and blob_id_of_start(longer, shorter.size) == shorter.content:
-                found.staying[path] = shorter.size
+        grows = (after := new.get(path)) and BLOCK < entry.size < after.size and copies[entry.content] == 1
+        if after and grows and blob_id_of_start(new_content(path, after), entry.size) == entry.content:
+            found.staying[path] = entry.size
     return found

@@ -45,7 +45,9 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     recorded: list[str] = []
     # The branches that it was judged to move under another work tree.
     moved_under_others: list[str] = []
-    # If it was held: the commit that each of its work trees had checked out then.
+    # The older commits that its commits and branches stand on, by repository.
+    stands_on: dict[str, list[str]] = {}
+    # If it did not land at once, or was undone: the commit that each of its work trees had checked out.
     heads: list[GitChange] = []
     # Why it was not simply allowed, and why no yes can land it.
     verdicts: list[Verdict] = []

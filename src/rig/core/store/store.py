@@ -34,21 +34,19 @@ from rig.core.store import lock, transition
 from rig.core.store.blobs import Blobs, Rank
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
 from rig.core.store.database import FILE_NAME, Database
-from rig.core.store.git_part import GitPart, GitReaders
+from rig.core.store.git_part import CLOCK_LAG, GitPart, GitReaders
 from rig.core.store.keeping import new_files, old_files, replaced_by
 from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
-from rig.core.store.undoing import all_together, as_undone, not_kept, plan_each
+from rig.core.store.undoing import all_together, as_undone, heads_after, not_kept, plan_each
 
 if TYPE_CHECKING:
     from rig.core.git.proposal import NewPack
 
 # The state that each transition starts from.
 _BEFORE: dict[State, State] = {"landing": "held", "undoing": "landed", "redoing": "undone"}
-# Files are stamped by a clock that lags this far behind.
-_CLOCK_NANOSECONDS = 10_000_000
 
 
 class DraftSource(transition.ContentSource, Protocol):
@@ -110,7 +108,7 @@ class Store:
 
     def hold(self, change_set: ChangeSet, real: Files, draft: Files, packs: Mapping[str, "NewPack"]) -> ChangeSet:
         """Keep all that it takes to show a change set and to land it later."""
-        change_set = replace(change_set, heads=self.git.heads(change_set, real))
+        change_set = replace(change_set, heads=change_set.heads or self.git.heads(change_set, real))
         with self._explained(), self.database.transaction():
             change_set = self._with_packs(change_set, packs)
             self.catalogue.add(change_set, "held")
@@ -127,6 +125,8 @@ class Store:
         with self._transition(real, [replace(change_set, packs=[Pack(common, "") for common in packs])]) as git:
             git.require_nothing_under_way(change_set)
             git.require_free(change_set.git)
+            if committed := git.committed_since(change_set):
+                raise EditedOutside(committed)
             with self.database.transaction():
                 change_set = self._as_landed(self._with_packs(change_set, packs), steps)
                 change_set = self._keep_replaced([change_set], real, steps, git, draft, "landing")[0]
@@ -141,7 +141,7 @@ class Store:
         """Land a held change set. Returns it as it landed."""
         with Files(self._repository.top) as real, self._transition(real, [change_set]) as git:
             git.require_nothing_under_way(change_set)
-            plan = Planner(real).forward(change_set, git.in_the_way(change_set.git) + git.in_the_way(change_set.heads))
+            plan = Planner(real).forward(change_set, git.against_held(change_set))
             self._check(real, plan.steps, plan.edited)
             landed = self._as_landed(replace(change_set, resets_count=resets_count), plan.steps)
             [landed] = self._begin_and_carry_out("landing", [landed], real, plan.steps, git)
@@ -160,7 +160,8 @@ class Store:
             announce()
             for change_set, plan in pairs:
                 self._save_what_stays_replaced(change_set, plan, git, steps)
-            self._begin_and_carry_out("undoing", [as_undone(*pair) for pair in reversed(pairs)], real, steps, git)
+            heads = heads_after(plans, self.git.heads(all_together(change_sets[::-1]), real))
+            self._begin_and_carry_out("undoing", [as_undone(*pair, heads) for pair in pairs[::-1]], real, steps, git)
         return plans
 
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:
@@ -170,7 +171,7 @@ class Store:
             pairs = list(zip(change_sets, plans, strict=True))
             steps = self._steps_of(real, pairs, may_leave_out=False)
             announce()
-            redone = [replace(each, changes=plan.steps, resets_count=False) for each, plan in pairs]
+            redone = [replace(each, changes=plan.steps, resets_count=False, heads=[]) for each, plan in pairs]
             self._begin_and_carry_out("redoing", redone, real, steps, git)
         return plans
 
@@ -251,7 +252,7 @@ class Store:
     ) -> list[ChangeSet]:
         """Returns the change sets with the packs of what they take out of git's reach."""
         whole = all_together(change_sets)
-        replaced = replaced_by(steps, whole, self.ledger if state == "landing" else None, real, source.content)
+        replaced = replaced_by(steps, whole, self.ledger if state == "landing" else None, source.content)
         if not self.retention.could_keep(real, replaced, Rank.REBUILDABLE):
             replaced.by_rank[Rank.REBUILDABLE].clear()
             self._tell(
@@ -304,7 +305,7 @@ class Store:
         """After an error or Ctrl-C, do at once what the next rig would do after a kill."""
         with self._explained():
             try:
-                with self.git.part(real, change_sets, time.time_ns() - _CLOCK_NANOSECONDS) as git:
+                with self.git.part(real, change_sets, time.time_ns() - CLOCK_LAG) as git:
                     yield git
             except BaseException as error:
                 restore_modes(self.state.parent)

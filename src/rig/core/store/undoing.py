@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, in_order, net_effect
 from rig.core.basics.files import Files
-from rig.core.git.values import combined
+from rig.core.git.values import COMMIT, GitChange, Move, combined
 from rig.core.store.blobs import Blobs
 from rig.core.store.git_part import GitPart
 from rig.core.store.keeping import new_files
@@ -26,9 +26,14 @@ def plan_each(
         if is_undo:
             back = [change.reversed() for change in change_set.git]
             in_the_way = git.in_the_way(back, earlier) or git.stranding(back, earlier, ledger.rigs_commits)
-            plan = planner.backward(change_set, in_the_way + lacking)
+            plan = planner.backward(
+                change_set, in_the_way + lacking + ([] if plans else git.under_way_since(change_set))
+            )
         else:
-            plan = planner.forward(change_set, git.in_the_way(change_set.git, earlier) + lacking)
+            in_the_way = git.in_the_way(change_set.git, earlier) + git.committed_since(change_set)
+            plan = planner.forward(
+                change_set, in_the_way + lacking + ([] if earlier else git.bringing_back(change_set))
+            )
         plans.append(replace(plan, not_kept=lacking, edited=[path for path in plan.edited if path not in dropped]))
     return plans
 
@@ -56,7 +61,13 @@ def all_together(change_sets: list[ChangeSet]) -> ChangeSet:
     )
 
 
-def as_undone(change_set: ChangeSet, plan: Plan) -> ChangeSet:
+def heads_after(plans: list[Plan], heads: list[GitChange]) -> list[GitChange]:
+    moved = {c.place.folder: c.moves[COMMIT].new for each in plans for c in each.git if COMMIT in c.changed()}
+    commits = {head.place: moved.get(head.place.folder, head.moves[COMMIT].old) for head in heads}
+    return [GitChange(place, {COMMIT: Move(commit, commit)}) for place, commit in commits.items()]
+
+
+def as_undone(change_set: ChangeSet, plan: Plan, heads: list[GitChange]) -> ChangeSet:
     """It becomes exactly what a redo has to put back."""
     left_out = set(plan.edited)
     still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
@@ -66,4 +77,5 @@ def as_undone(change_set: ChangeSet, plan: Plan) -> ChangeSet:
         git=change_set.git if plan.git else [],
         removals=max(0, change_set.removals - still_removed),
         clashes=[],
+        heads=heads,
     )

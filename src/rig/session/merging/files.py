@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, Entry, is_file, is_folder, is_leaf, is_same, parent
+from rig.core.basics.errors import NotKept
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.side_files import main_file, with_side_files
 from rig.core.git.values import LINK, Version
@@ -144,8 +145,10 @@ class FileMerge:
         now = self._now(path)
         if now and now.content == entry.content:  # The work may have just a stand-in, with a new mode.
             yield from self._disk.real.blocks(path)
+        elif (blocks := self._work.versions.content(path, entry, after=True)) is None:
+            raise NotKept([path])
         else:
-            yield from self._work.versions.content(path, entry, after=True) or ()
+            yield from blocks
 
     def _new_file(self, text: bytes, mode: int) -> Target:
         return Target(Entry("file", mode, blob_id(text), len(text), self._time), [text])

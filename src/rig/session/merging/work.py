@@ -6,9 +6,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from rig.core.basics.changes import Change, Entry, below, is_within
-from rig.core.basics.errors import MergeClash
 from rig.core.git.program import Git, Programs
 from rig.core.git.values import GitChange
+from rig.session.errors import MergeClash
 
 
 class Versions(Protocol):
