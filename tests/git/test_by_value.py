@@ -140,3 +140,13 @@ def test_a_git_directory_that_came_and_went_is_undone_and_redone_step_by_step(wo
     ]:
         rig(workspace, command)
         assert values(workspace) == expected
+
+
+@pytest.mark.parametrize("make", ["git worktree add -q inner", "git clone -q . inner"])
+def test_a_tracked_secret_is_not_modified_in_any_work_tree(workspace, make):
+    secret = "KEY=canary0123456789abcdef\n"
+    repository(workspace, {"a": "a\n", ".env": secret, ".gitignore": "inner/\n"})
+    sh(workspace, make)
+    with Gate(workspace) as gate:
+        passes(gate, "cd inner; grep -q hidden-by-rig .env && git diff --quiet && echo b > a && git commit -qam b")
+    assert sh(workspace, "cd inner; git show HEAD:.env HEAD:a; git ls-files -v .env") == f"{secret}b\nH .env\n"

@@ -87,6 +87,11 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder}/")
 
 
+def names_in(folder: str, paths: Iterable[str]) -> dict[str, str]:
+    """Those of the paths that lie in a folder, by their names from there."""
+    return {below(path, folder): path for path in paths if is_within(path, folder)}
+
+
 def below(path: str, folder: str) -> str:
     """The rest of a path that lies within `folder`."""
     return "" if path == folder else path.removeprefix(child(folder, ""))

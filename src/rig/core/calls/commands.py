@@ -18,9 +18,9 @@ from rig.core.basics.types import Verdict
 from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, OwnDraft
+from rig.core.calls.skipping import indexes_that_skip
 from rig.core.facts.outside import Start
 from rig.core.facts.survey import Survey
-from rig.core.git.skipping import index_that_skips
 from rig.core.inspection import Inspector
 from rig.core.policy.allowances import Installs
 from rig.core.sandbox.box import Sandbox
@@ -77,7 +77,6 @@ class CommandRunner:
             self._cleanup.close()
             raise
         self.drafts = Drafts(self._repository, self._scratch)
-        self.index_that_skips = partial(index_that_skips, workspace.store.git.readers, self._repository)
         self._cleanup.callback(self.drafts.close)
 
     def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
@@ -149,7 +148,8 @@ class CommandRunner:
         # Under the lock, so that no other rig is half-way through moving the refs that it copies.
         with self._workspace.store.lock():
             self.drafts.hide(self.inspector.secrets, real)
-            return self.drafts.for_command(real, self.inspector.secrets.git_tokens.folders, self.index_that_skips)
+            folders = self.inspector.secrets.git_tokens.folders
+            return self.drafts.for_command(real, folders, partial(indexes_that_skip, self._workspace.store.git))
 
     def run(
         self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack, copies: list[str]

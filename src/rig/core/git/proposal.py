@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.changes import child, is_file
+from rig.core.basics.changes import child, is_file, names_in
 from rig.core.basics.errors import GitError
 from rig.core.basics.sides import Sides
 from rig.core.git.folders import GitDirectory
@@ -58,7 +58,7 @@ def read_change(
         refs = read_refs(git, folder.place, is_reftable=is_reftable).values
         if HEAD not in refs:
             raise GitError("HEAD names nothing")
-        return refs | read_index(git, skipped) if has_index else refs
+        return refs | read_index(git, names_in(folder.place.work_tree, skipped)) if has_index else refs
 
     before = applied(values(after=False), (each for each in settled if each.place.folder == folder.path))
     before = {name: value for name, value in before.items() if has_index or not name.startswith(":")}
@@ -94,7 +94,7 @@ def read_proposal(
     proposal = GitProposal()
     for folder in (each for each in folders if each.existed or each.exists):
         try:
-            if change := read_change(folder, sides, git_at, skipped if folder.place.work_tree == "." else (), settled):
+            if change := read_change(folder, sides, git_at, skipped, settled):
                 proposal.changes.append(change)
             if keep_in and (pack := pack_new_objects(folder, git_at, keep_in / f"{os.urandom(4).hex()}.pack")):
                 proposal.packs[folder.place.common] = pack

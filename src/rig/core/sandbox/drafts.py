@@ -45,7 +45,7 @@ class Drafts:
         return self._new_with(self.masks, PrivateGit())
 
     def for_command(
-        self, real: Files, git_folders: list[str], skipping: Callable[[Collection[str]], Skipping]
+        self, real: Files, git_folders: list[str], skipping: Callable[[Files, Collection[str]], Skipping]
     ) -> Draft:
         """Call `hide` first."""
         above = sorted({folder for path in git_folders for folder in (path, *parents(path))})
@@ -53,7 +53,7 @@ class Drafts:
         if values != self._values:
             self._remove(self._private)
             self._private, self._values = PrivateGit(), None
-            hidden, skipped = self.masks.hidden, skipping(set(self.masks.secret_files))
+            hidden, skipped = self.masks.hidden, skipping(real, set(self.masks.secret_files))
             self._private.fill(self._repository, self._scratch, real, git_folders, hidden, skipped)
             self._values = values
         return self._new_with(self.masks, self._private)

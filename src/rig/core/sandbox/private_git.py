@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from rig.core.basics.changes import child
+from rig.core.basics.changes import child, parent
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer
@@ -21,10 +21,10 @@ _FOLDERS, _FILES = ("refs", "reftable"), ("packed-refs", "HEAD", "index", "logs/
 
 
 class Skipping(NamedTuple):
-    """The tracked secrets, and a copy of the index that has git skip them."""
+    """The tracked secrets, and copies of the indexes that have git skip them, by path."""
 
-    names: Collection[str] = ()
-    content: bytes = b""
+    paths: set[str]
+    indexes: dict[str, bytes]
 
 
 def stamp_of_values(real: Files, folder: str) -> list[tuple[str, int, int, int]]:
@@ -63,10 +63,10 @@ class PrivateGit:
         """`hidden` are the paths that have stand-ins."""
         if not folders:
             return
-        self.layer, self.folders, self.skipped = Layer(repository, scratch), folders, skipping.names
-        if skipping.names:
-            with self.layer.create(repository.relative(repository.git_folder / "index"), real) as file:
-                file.write(skipping.content)
+        self.layer, self.folders, self.skipped = Layer(repository, scratch), folders, skipping.paths
+        for index in (index for index in skipping.indexes if parent(index) in folders):
+            with self.layer.create(index, real) as file:
+                file.write(skipping.indexes[index])
         for folder in folders:
             for top in filter(real.is_folder, (child(folder, name) for name in _FOLDERS)):
                 _link_all(self.layer, real, top)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rig.core.basics.changes import Change, Entry, below, child, is_within, parent, parents
+from rig.core.basics.changes import Change, Entry, child, names_in, parent, parents
 from rig.core.basics.errors import EditedOutside, GitError, UnderWay
 from rig.core.basics.files import Files, blob_id_of_start
 from rig.core.basics.repository import Repository, git_folders
@@ -157,8 +157,8 @@ class GitPart:
         for head in (each for each in change_set.heads if self._crossing.exists(each.place.folder)):
             if not self.in_the_way([head]):
                 continue
-            git, top = self._crossing.git(head.place.folder), head.place.work_tree
-            paths = {below(c.path, top): c.path for c in change_set.own_work() if is_within(c.path, top)}
+            git = self._crossing.git(head.place.folder)
+            paths = names_in(head.place.work_tree, (change.path for change in change_set.own_work()))
             try:
                 then, now = (read_tree(git, c, paths) if c else {} for c in (head.moves[COMMIT].old, _head(git)))
                 found += [path for name, path in paths.items() if then.get(name) != now.get(name)]

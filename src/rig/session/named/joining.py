@@ -10,6 +10,7 @@ from rig.core.basics.changes import name_of
 from rig.core.basics.errors import GitError, RigError
 from rig.core.basics.files import Files
 from rig.core.calls.in_draft import DraftRunner
+from rig.core.calls.skipping import indexes_that_skip
 from rig.core.facts.survey import Survey
 from rig.core.workspace import Workspace
 from rig.session.named.base import Base, BaseFile
@@ -49,7 +50,7 @@ def _make(workspace: Workspace, runner: DraftRunner, survey: Survey, draft: Name
         ignored = ignored_paths(workspace, survey.repositories, runner.inspector.global_ignores)
     except GitError:  # Without git's word, only the usual names tell what is no source.
         ignored = {path for path in real.children(".") if name_of(path) in workspace.policy.builtin.dependencies}
-    skipping = runner.index_that_skips(set(masks.secret_files))
+    skipping = indexes_that_skip(workspace.store.git, real, set(masks.secret_files))
     make_draft(draft, workspace.repository, real, masks, skipping, ignored, survey.inodes, workspace.policy_choice)
 
 

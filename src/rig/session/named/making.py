@@ -53,16 +53,15 @@ def make_draft(
             copier = _Copier(real, work, objects, texts, masks, ignored)
             for root in work.roots:
                 copier.copy_tree(root)
-            if skipping.names:
-                index = repository.relative(repository.git_folder / "index")
+            for index in filter(work.status, skipping.indexes):
                 os.unlink(work.place_of(index))
                 with work.create(index, real) as file:
-                    file.write(skipping.content)
+                    file.write(skipping.indexes[index])
             copied = time.monotonic_ns()
         save_first(draft, copier.files)
         # An edit in the very tick in which its file was copied would look like no edit.
         time.sleep(max(0, copied + _CLOCK_NANOSECONDS - time.monotonic_ns()) / 1e9)
-        found = (copier.shown_through, copier.object_folders, list(masks.hidden), sorted(skipping.names))
+        found = (copier.shown_through, copier.object_folders, list(masks.hidden), sorted(skipping.paths))
         shown = tuple(f"{path}/" for path in copier.shown_through)
         inodes = {path: inode for path, inode in inodes.items() if f"{path}/".startswith(shown)}
         draft.save_setup(Setup(VERSION, made, *found, repository.folder, policy, inodes=inodes))

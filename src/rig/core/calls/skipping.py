@@ -1,0 +1,33 @@
+"""Git would report a tracked stand-in as modified, and commit it. So a command's copy of each index says to skip it."""
+
+import contextlib
+import shutil
+from collections.abc import Collection
+
+from rig.core.basics.changes import child, names_in
+from rig.core.basics.errors import GitError
+from rig.core.basics.files import Files
+from rig.core.git.program import Git, joined, pathspecs, starting_no_program
+from rig.core.sandbox.private_git import Skipping
+from rig.core.store.git_part import GitReaders
+
+
+def indexes_that_skip(git_readers: GitReaders, real: Files, hidden: Collection[str]) -> Skipping:
+    found = Skipping(set(), {})
+    places = git_readers.places_of(hidden, real) if hidden else []
+    if not (places := [place for place in places if real.is_file(child(place.folder, "index"))]):
+        return found
+    with contextlib.closing(git_readers.readers.on_real_files()) as reader:
+        for place in places:
+            with contextlib.suppress(GitError):
+                git, own = Git(reader, str(real.top / place.folder)), names_in(place.work_tree, hidden)
+                rows = git.fields("ls-files", "-zv", "--full-name", *pathspecs(own))
+                if names := {row[2:] for row in rows if row[0] == "H" and row[2:] in own}:
+                    copy, index = reader.scratch / "index", child(place.folder, "index")
+                    shutil.copy2(real.top / index, copy)
+                    git = starting_no_program(git, {"core.splitIndex": "false"}).on_index(reader.inside(copy))
+                    there = ("-C", str(real.top / place.work_tree), "--work-tree=.")
+                    git.run(*there, "update-index", "--skip-worktree", "-z", "--stdin", given=joined(names, "\0"))
+                    found.paths.update(own[name] for name in names)
+                    found.indexes[index] = copy.read_bytes()
+    return found
