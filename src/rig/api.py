@@ -18,6 +18,7 @@ from rig.core.policy.rules import Policy
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
 from rig.session.calls.gated import GatedCalls
+from rig.session.expiry import remove_old_records
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
@@ -45,7 +46,9 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    return Workspace(folder, policy, Helpers(CommandRules(), _advise, convert, _show), tell)
+    workspace = Workspace(folder, policy, Helpers(CommandRules(), _advise, convert, _show), tell)
+    remove_old_records(workspace.store)
+    return workspace
 
 
 def _advise(proposed: "Proposed") -> "Advice":

@@ -1,6 +1,5 @@
 """Keeps the state within its limits. What goes without a yes is in `Rank`, and in `forget`."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -106,12 +105,9 @@ class Retention:
         self._database.give_back_space()
 
     def expire(self, still_there: StillThere) -> None:
-        """Forget the change sets, journals and conversations that are past their days."""
+        """Forget the change sets that are past their days."""
         oldest = time.time() - self._limits.undo_days * _DAY
         self.forget(self._database.column("SELECT id FROM change_sets WHERE time < ?", oldest), still_there)
-        self._remove_old("journal", self._limits.journal_days)
-        self._remove_old("conversations", self._limits.conversation_days)
-        self._remove_old("notes", self._limits.conversation_days)
 
     def forget(self, ids: list[str], still_there: StillThere) -> None:
         """All that they need is saved first, unless it is on disk or git has it."""
@@ -163,17 +159,6 @@ class Retention:
         for each in {*saved, *(above for file in saved for above in file.parents if above.is_relative_to(self._state))}:
             disk.sync_path(each)
         return folder if saved else None
-
-    def _remove_old(self, folder: str, days: int) -> None:
-        oldest = time.time() - days * _DAY
-        # The first version promised to keep these for ever, so their days begin with the upgrade.
-        if self._database.value("SELECT upgraded_at FROM work_tree") >= oldest:
-            return
-        for above, _, names in os.walk(self._state / folder):
-            for name in names:
-                with contextlib.suppress(FileNotFoundError):
-                    if os.stat(f"{above}/{name}").st_mtime < oldest:
-                        os.unlink(f"{above}/{name}")
 
 
 def _free_name(folder: Path, path: str) -> Path:

@@ -1,0 +1,24 @@
+"""Removes the journals, conversations and notes that are past their days."""
+
+import contextlib
+import os
+import time
+
+from rig.core.store.store import Store
+
+_DAY = 86_400
+
+
+def remove_old_records(store: Store) -> None:
+    limits, upgraded_at = store.limits, store.database.value("SELECT upgraded_at FROM work_tree")
+    kept_for = {"journal": limits.journal_days} | dict.fromkeys(("conversations", "notes"), limits.conversation_days)
+    for folder, days in kept_for.items():
+        oldest = time.time() - days * _DAY
+        # The first version promised to keep these for ever, so their days begin with the upgrade.
+        if upgraded_at >= oldest:
+            continue
+        for above, _, names in os.walk(store.state / folder):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    if os.stat(f"{above}/{name}").st_mtime < oldest:
+                        os.unlink(f"{above}/{name}")
