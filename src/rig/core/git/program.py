@@ -64,7 +64,7 @@ class Git:
     def contents(self, ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         """Each of these objects that git has, with its content."""
         wanted = joined(ids)
-        output, start = self.run("cat-file", "--batch", given=wanted) if wanted else b"", 0
+        output, start = self.run("cat-file", "--batch", "--buffer", given=wanted) if wanted else b"", 0
         while start < len(output):
             end = output.index(b"\n", start)
             heading, start = output[start:end].split(), end + 1

@@ -36,6 +36,7 @@ class Drafts:
         # How the secrets and git's values stood last time.
         self._masked: object = None
         self._values: object = None
+        self._left: object = None
         # A job has these mounted. They go with the scratch folder.
         self._in_use: list[Masks | PrivateGit] = []
         self._spent: Layer | None = None
@@ -51,12 +52,22 @@ class Drafts:
         above = sorted({folder for path in git_folders for folder in (path, *parents(path))})
         values = (self.masks, [stamp_of_values(real, folder) for folder in git_folders], _modes(real, above))
         if values != self._values:
+            # A landing does not add a secret to git unasked, so git is asked again only if someone else was at work.
+            has_none = not self._private.skipped and self._left == self._index_times()
+            skipped = skipping(real, set() if has_none else set(self.masks.secret_files))
             self._remove(self._private)
             self._private, self._values = PrivateGit(), None
-            hidden, skipped = self.masks.hidden, skipping(real, set(self.masks.secret_files))
-            self._private.fill(self._repository, self._scratch, real, git_folders, hidden, skipped)
+            self._private.fill(self._repository, self._scratch, real, git_folders, self.masks.hidden, skipped)
             self._values = values
-        return self._new_with(self.masks, self._private)
+        return Draft(Layer(self._repository, self._scratch), self.masks, self._private, self._after_command)
+
+    def _after_command(self, layer: Layer) -> None:
+        self._left = self._index_times()
+        self._discard(layer)
+
+    def _index_times(self) -> object:
+        indexes = (self._repository.absolute(folder) / "index" for folder in self._private.folders)
+        return self.masks, [index.stat().st_mtime_ns for index in indexes if index.is_file()]
 
     def _new_with(self, masks: Masks, private: PrivateGit) -> Draft:
         return Draft(Layer(self._repository, self._scratch), masks, private, self._discard)

@@ -54,7 +54,11 @@ class Objects:
 
     @cached_property
     def git(self) -> Git:
-        return self._make()
+        """It writes to the sandbox's own memory, because `merge-tree` makes a file for each object."""
+        git = self._make()
+        git.programs.run(["mkdir", in_memory := f"/dev/shm/{os.path.basename(git.folder)}"])
+        places = {"GIT_OBJECT_DIRECTORY": in_memory, "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{git.folder}/objects"}
+        return Git(git.programs, git.folder, places | {"GIT_CONFIG_PARAMETERS": "'core.looseCompression=0'"})
 
     def tree(self, commit: str) -> Tree:
         if commit not in self._trees:

@@ -27,6 +27,8 @@ from rig.core.basics.state import is_disk_full, locked, private_folder, remove_t
 VERSION = 1
 # A name must also do as part of a branch's name.
 _NAME = re.compile(r"(?!.*\.\.)(?!.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+# The depths of `work/0/src` and of `work/0/.git/objects/ab`.
+_OF_SOURCE, _OF_OBJECTS = 3, 5
 _Record = TypeVar("_Record")
 
 
@@ -37,7 +39,7 @@ class Setup(Struct, frozen=True):
     # The large ignored folders and files, which were not copied: the draft sees the real ones.
     shown_through: list[str]
     object_folders: list[str]
-    # The secret files that it has stand-ins for, and the names that its git index was told to skip for that reason.
+    # The secret files that it has stand-ins for, and the paths that git was told to skip for that reason.
     hidden: list[str]
     skipped: list[str]
     # The folder that its rigs were started in, and their `--policy`. It is judged by those, wherever it is reviewed.
@@ -139,11 +141,25 @@ class NamedDraft:
             self._fate_file.write_text(fate, encoding="utf-8")
         (self.path / "draft.json").unlink(missing_ok=True)
         disk.sync_path(self.path)
-        remove_tree(self.path)
+        _remove_side_by_side(self.path)
 
     def fate(self) -> str:
         """What became of the last draft of this name: `landed` or `dropped`."""
         return self._fate_file.read_text(encoding="utf-8") if self._fate_file.exists() else "dropped"
+
+
+def _remove_side_by_side(top: Path) -> None:
+    """Removing a file mostly waits for the disk, so the folders of one level go at the same time."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    levels = [[top]]
+    with contextlib.suppress(OSError), ThreadPoolExecutor(4) as pool:
+        for _ in range(_OF_OBJECTS):
+            below = (each for folder in levels[-1] for each in os.scandir(folder))
+            levels.append([Path(each.path) for each in below if each.is_dir(follow_symlinks=False)])
+        for depth in (_OF_OBJECTS, _OF_SOURCE):
+            list(pool.map(remove_tree, levels[depth]))
+    remove_tree(top)
 
 
 def all_drafts(state: Path) -> list[NamedDraft]:
