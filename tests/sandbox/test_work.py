@@ -8,8 +8,6 @@ import sys
 import pytest
 from support import repository, run, sh, snapshot, write
 
-from rig.session.calls import retries
-
 PROGRAMS = {
     "loopback": """
 import http.server, threading, urllib.request
@@ -77,13 +75,6 @@ def test_a_program_behaves_the_same(gate, workspace, name):
 def test_a_command_behaves_the_same(gate, workspace, command):
     repository(workspace, {"src/a.txt": "a"})
     same(gate, workspace, command)
-
-
-@pytest.mark.parametrize(
-    "words", ["invalid cross-device link", "Cross-device link", "value too large for defined data type"]
-)
-def test_every_language_words_an_overlays_errors_differently(words):
-    assert retries.SIGNS.search(words)
 
 
 def test_a_rename_takes_no_secret_along(gate, workspace):

@@ -151,10 +151,8 @@ class CommandRunner:
             folders = self.inspector.secrets.git_tokens.folders
             return self.drafts.for_command(real, folders, partial(indexes_that_skip, self._workspace.store.git))
 
-    def run(
-        self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack, copies: list[str]
-    ) -> Ran:
-        """Raises SandboxError if no sandbox can start. The draft has `copies` of folders, and lasts as `cleanup` does.
+    def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
+        """Raises SandboxError if no sandbox can start. The draft lasts as `cleanup` does.
 
         No process can write to the draft that is returned.
         """
@@ -163,7 +161,6 @@ class CommandRunner:
         with contextlib.ExitStack() as unless_kept:
             with Files(self._repository.top) as real:
                 start, draft = self.start(real), unless_kept.enter_context(self._draft_for_command(real))
-                draft.copy_up(copies, real)
             process, ran = self._attend(command, draft.trees(sandbox), hosts, streams)
             if process.view is not None and not process.has_ended:
                 unless_kept.pop_all()

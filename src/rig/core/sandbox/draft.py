@@ -65,18 +65,6 @@ class Draft:
 
         return contextlib.closing(Reader(readers, mounts))
 
-    def copy_up(self, folders: list[str], real: Files) -> None:
-        """Copy folders as a command sees them, so with stand-ins for secrets. A copy can be renamed."""
-        for path in (path for top in folders for path in real.walk(top)):
-            source = next(
-                (each for each in (self.private.layer, self.masks.layer) if each and each.is_file(path)), real
-            )
-            if status := source.status(path):
-                self.files.copy(path, source, status)
-                if stat.S_ISDIR(status.st_mode) and path not in self.files.roots:
-                    self.files.make_opaque(path)
-        self.files.relock()
-
     def stand_ins_seen(self) -> dict[str, str]:
         """The stand-ins that were all that its writer had to go by, by path."""
         hidden = self.masks.hidden if self.saw_stand_ins else {}

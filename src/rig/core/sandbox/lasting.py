@@ -146,24 +146,6 @@ class LastingView:
             from_below = [path for path in masks.hidden if not work.status(path) and files.is_file(path)]
             return [path for path in from_below if files.read(path) == real.read(path)]
 
-    def free_for_renaming(self, folder: str) -> None:
-        """A folder in which real files show cannot be renamed. So they are copied, and it is then cut loose from them.
-
-        What a command sees is the same after each step, so a kill does no harm.
-        """
-        if folder not in self._ways and not self.shows_through(folder):
-            return
-        with self.files() as files, self.own_files() as work:
-            if not files.is_folder(folder) or (work.is_folder(folder) and work.is_opaque(folder)):
-                return
-            for path in files.walk(folder):
-                if not work.status(path) and (status := files.status(path)):
-                    above, name = files.at(path)
-                    # The overlay copies whatever is written to.
-                    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=above, follow_symlinks=False)
-            work.make_opaque(folder)
-        self.forget_lookups()
-
     def forget_lookups(self) -> None:
         """An overlay remembers what it has found. Since then the curtain, or another rig, may have changed that."""
         self._sandbox.refresh_mounts(self._mounts)

@@ -1,20 +1,16 @@
 """Runs a command through the core, and makes up for the ways in which the sandbox differs from a shell."""
 
 import contextlib
-import os
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import child
-from rig.core.basics.files import Files
 from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.in_draft import DraftRunner
 from rig.core.workspace import Workspace
-from rig.session.calls import retries
 from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
@@ -30,19 +26,9 @@ class Running:
         """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
         runner, self._left_unsigned = self._runner, False
         if isinstance(runner, DraftRunner):
-            self._prepare_moves(runner, command)
             with self._watching_commits(runner):
                 return runner.run_in_draft(command, hosts, streams)
-        attempts = retries.Attempts(command, self._repository)
-        while True:
-            with contextlib.ExitStack() as attempt:
-                ran = runner.run(command, hosts, streams, attempt, attempts.copies)
-                could_repeat = ran.exit.repeatable and not (ran.exit.killed or ran.refused_hosts or ran.job)
-                if not (ran.exit.code and could_repeat and attempts.plan_another(ran.output)):
-                    cleanup.push(attempt.pop_all())
-                    break
-            if streams.sink:
-                streams.sink(2, b"rig: running it again, on copies of the folders\n")
+        ran = runner.run(command, hosts, streams, cleanup)
         if ran.draft and not ran.job and runner.signs():
             self._left_unsigned = any(makes_commit_or_tag(ran.draft.files, each) for each in self._git_folders())
         return ran
@@ -86,13 +72,3 @@ class Running:
         with contextlib.suppress(OSError), runner.lasting.own_files() as work:
             return {path for folder in self._git_folders() for path in work.walk(child(folder, "objects"))}
         return set()
-
-    def _prepare_moves(self, runner: DraftRunner, command: str) -> None:
-        """`mv` copies a folder that cannot be renamed, but `git mv` gives up. Its last word is only where they go."""
-        if sources := re.findall(r"\bgit\b[^;&|\n]*?\smv\s([^;&|\n]+)\s[^;&|\s]+", command):
-            start = os.path.join(".", *re.findall(r"(?:\bcd|-C) +([^\s;&|]+)", command))
-            paths = (os.path.join(start, word.strip("'\"")) for words in sources for word in words.split())
-            runner.catch_up()
-            with contextlib.suppress(OSError), Files(self._repository.top) as real:  # Git then says what is wrong.
-                for folder in retries.expected(f"git mv {' '.join(paths)}", self._repository, real):
-                    runner.lasting.free_for_renaming(folder)
