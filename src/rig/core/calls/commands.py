@@ -165,7 +165,7 @@ class CommandRunner:
             if process.view is not None and not process.has_ended:
                 unless_kept.pop_all()
                 start.is_of_job = True
-                own = OwnDraft(self.drafts.leave_to_job(draft, process.view), start)
+                own = OwnDraft(self.drafts.leave_to_job(draft, process.view[1]), start)
                 ran.job = self._keep_as_job(process, own, hosts)
                 with ran.job.paused():
                     ran.draft, ran.start = cleanup.enter_context(own.draft.copy()), start

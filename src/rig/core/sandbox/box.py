@@ -126,10 +126,10 @@ class Sandbox:
         os.set_inheritable(self._scratch_descriptor, False)
         return bool(message[0])
 
-    def _ask_keeper(self, *wish: Any) -> int:
+    def _ask_keeper(self, *wish: Any, given: Sequence[int] = ()) -> int:
         """Returns the descriptor of what it has made."""
         with uninterrupted(), self._keeper_lock:  # An answer left unread would be taken for the next one.
-            self._control.send(marshal.dumps(wish))
+            socket.send_fds(self._control, [marshal.dumps(wish)], given)
             message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
         if not descriptors:
             raise OSError(os.fsdecode(message) or "the sandbox died")
@@ -151,8 +151,20 @@ class Sandbox:
     def mount_for_all(self, mounts: list[Mount]) -> int:
         """Mount overlays that last as long as the sandbox. Returns a descriptor of the folder that holds them."""
         descriptor = self._ask_keeper("mount", [tuple(mount) for mount in mounts], False)
-        self._replace_bay()  # It sees only the mounts that were there when it opened.
+        self._forget_bays()
         return descriptor
+
+    def adopt(self, place: str, view: list[int]) -> int:
+        """As `mount_for_all`, for the overlays that a job has mounted. `view` is its `Process.view`."""
+        descriptor = self._ask_keeper("adopt", place, given=view)
+        self._forget_bays()
+        return descriptor
+
+    def _forget_bays(self) -> None:
+        """A bay sees only the mounts that were there when it opened."""
+        self._replace_bay()
+        while self._idle_clean_bays:
+            self._idle_clean_bays.pop().close()
 
     def refresh_mounts(self, mounts: list[Mount]) -> None:
         os.close(self._ask_keeper("mount", [tuple(mount) for mount in mounts], True))
@@ -186,7 +198,8 @@ class Sandbox:
         mounts = []
         for number, tree in enumerate(self.trees):
             sources = [*(f"{self._name_of(layer)}/{number}" for layer in lowers), str(tree)]
-            mounts.append(Mount("overlay", f"{at}{tree}", sources, f"{upper.name}/{number}" if upper else ""))
+            written = f"{self._name_of(upper)}/{number}" if upper else ""
+            mounts.append(Mount("overlay", f"{at}{tree}", sources, written))
         return mounts
 
     def _name_of(self, layer: Path) -> str:

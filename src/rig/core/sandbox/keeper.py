@@ -61,10 +61,10 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int]) ->
         os.pwrite(options, variables, 0)
         os.dup2(options, 4)
         mounts.add_mounts(trees)
-        # If the command becomes a job, rig writes later edits through this. Only now is the way to it sure.
-        tree = os.open(mounts.mount_point(trees[0][1], unlock=False), os.O_PATH)
-        # The second keeps the view mounted until the bay has said "ended", so rig need not wait for the unmounting.
-        socket.send_fds(orders, [b"."], [tree, os.open("/proc/self/ns/mnt", os.O_RDONLY)])
+        # If the command becomes a job, the keeper adopts these. Only now is the way to them sure.
+        views = [os.open(mounts.mount_point(target, unlock=False), os.O_PATH) for _, target, _, _ in trees[:2]]
+        # The namespace keeps them mounted until the bay has said "ended", so rig need not wait for the unmounting.
+        socket.send_fds(orders, [b"."], [os.open("/proc/self/ns/mnt", os.O_RDONLY), *views])
         mounts.restrict("root", mounts.READ_ONLY, recursive=False)
         os.execve(argv[0], argv, {})
     except BaseException as error:
@@ -135,9 +135,9 @@ def supervise(child: int, orders: socket.socket, control: socket.socket, alarm: 
                 return ""
         if time.monotonic() > job_from:
             job_from = float("inf")
-            tree = socket.recv_fds(orders, 1, 1)[1]
-            socket.send_fds(control, [b"job"], tree)
-            for descriptor in tree:
+            view = socket.recv_fds(orders, 1, 3)[1]
+            socket.send_fds(control, [b"job"], view)
+            for descriptor in view:
                 os.close(descriptor)
         if limit := measure.exceeded_when_due():
             return limit
@@ -233,10 +233,10 @@ def main() -> None:
     socket.send_fds(control, [bytes([on_disk])], [os.open(".", os.O_PATH)])
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then clears away the bays that end.
     while True:
-        message, descriptors, _, _ = socket.recv_fds(control, 1 << 17, 1)
+        message, descriptors, _, _ = socket.recv_fds(control, 1 << 17, 3)
         if not message:
             os._exit(0)
-        if descriptors:
+        if len(descriptors) == 1:
             open_bay(descriptors[0], marshal.loads(message), limits)
             continue
         try:
@@ -245,6 +245,8 @@ def main() -> None:
                 made = socket.socket(*details).detach()
             elif wish == "terminal":
                 made = os.open("dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)
+            elif wish == "adopt":
+                made = mounts.adopt(details[0], *descriptors)
             else:
                 made = mounts.mount_for_all(*details)
         except OSError as error:

@@ -8,6 +8,7 @@ import stat
 libc = ctypes.CDLL(None, use_errno=True)
 MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_RECURSIVE_BIND = 0x2, 0x4, 0x20, 0x5000
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, READ_ONLY, NO_DEVICES = 442, -100, 0x8000, 0x1, 0x4
+SYS_OPEN_TREE, SYS_MOVE_MOUNT, AT_EMPTY_PATH, OPEN_TREE_CLONE, FROM_DESCRIPTOR = 428, 429, 0x1000, 0x1, 0x4
 # (kind, target, sources, upper), as in view.py.
 Mounts = list[tuple[str, str, list[str], str]]
 
@@ -87,6 +88,24 @@ def mount_for_all(mounts: Mounts, again: bool) -> int:
             os.makedirs(target)
             overlay(target, sources, upper)
     return os.open(os.path.dirname(mounts[0][1]), os.O_PATH)
+
+
+def adopt(place: str, namespace: int, *trees: int) -> int:
+    """Mount a job's trees in the scratch folder too. Returns the folder that holds them."""
+    with contextlib.ExitStack() as cleanup:
+        own, here = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open(".", os.O_PATH)
+        for descriptor in (own, here, namespace, *trees):
+            cleanup.callback(os.close, descriptor)
+        check(libc.setns(namespace, 0), "cannot reach the job's view")
+        copies = [libc.syscall(SYS_OPEN_TREE, tree, b"", AT_EMPTY_PATH | OPEN_TREE_CLONE) for tree in trees]
+        if libc.setns(own, 0):
+            os._exit(1)
+        os.fchdir(here)
+        for number, copy in enumerate(copies):
+            os.makedirs(target := f"{place}/{number}")
+            check(libc.syscall(SYS_MOVE_MOUNT, copy, b"", AT_FDCWD, os.fsencode(target), FROM_DESCRIPTOR), target)
+            os.close(copy)
+    return os.open(place, os.O_PATH)
 
 
 def restrict(path: str, attributes: int, *, recursive: bool = True) -> None:

@@ -100,8 +100,8 @@ class Process:
     def __init__(self, bay: Bay, order: int, streams: Streams, loopback: Loopback, limits: Limits) -> None:
         self.bay, self.streams, self._loopback, self._limits = bay, streams, loopback, limits
         self.has_ended = False
-        # Set when the shell has ended and left processes running: a descriptor of the work tree as they see it.
-        self.view: int | None = None
+        # Set when the shell has ended and left processes running: descriptors of their mount namespace and their trees.
+        self.view: list[int] | None = None
         self.is_paused = threading.Event()
         # Whether it answers the mirrors of the machine's ports, and whether it publishes the sandbox's own.
         self.serves_mirrors, self.publishes = True, False
@@ -176,10 +176,11 @@ class Process:
             self._loopback.refresh(publish=self.publishes)
 
     def _hear_from_bay(self) -> None:
-        message, descriptors, _, _ = socket.recv_fds(self.bay.control, 64, 1)
+        message, descriptors, _, _ = socket.recv_fds(self.bay.control, 64, 3)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
         if descriptors:
-            os.set_inheritable(descriptors[0], False)
-            self.view = descriptors[0]
+            self.view = descriptors
         elif message == b"paused":
             self.is_paused.set()
         elif message != b"job":
@@ -235,6 +236,5 @@ class Process:
         finally:
             self._input.close()
             self.connections.close(with_mirrors=self.serves_mirrors)
-            for descriptor in (self._stdout, self._stderr, self._status, self.view):
-                if descriptor is not None:
-                    os.close(descriptor)
+            for descriptor in (self._stdout, self._stderr, self._status, *(self.view or ())):
+                os.close(descriptor)
