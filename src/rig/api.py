@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from rig.advice.databases import only_read
 from rig.core.basics.errors import ToolError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import new_id
@@ -19,6 +20,7 @@ from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
 from rig.session.calls.gated import GatedCalls
 from rig.session.expiry import remove_old_records
+from rig.session.git_reading import read_proposal
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
@@ -46,7 +48,8 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    workspace = Workspace(folder, policy, Helpers(CommandRules(), _advise, convert, _show), tell)
+    helpers = Helpers(CommandRules(), _advise, convert, _show, read_proposal, only_read)
+    workspace = Workspace(folder, policy, helpers, tell)
     remove_old_records(workspace.store)
     return workspace
 

@@ -5,6 +5,8 @@ from gate.scenes import CANARY, ungated
 from support import repository, run, sh, snapshot
 
 from rig import Gate
+from rig.core.git.proposal import GitProposal
+from rig.core.git.values import GitChange, Move, Place
 
 HEAD = "$(git rev-parse HEAD)"
 
@@ -51,3 +53,21 @@ def test_a_link_does_not_make_a_token_the_message_of_a_stash(workspace, target):
         run(gate, link)
         assert CANARY not in run(gate, "git log -g --format=%gs refs/stash; grep -r canary .git").output
     assert CANARY not in sh(workspace, "cat .git/logs/refs/stash || true")
+
+
+@pytest.mark.parametrize("folder", ["../other/.git", "sub/../../other/.git", "link/.git"])
+def test_a_faulty_reading_moves_no_ref_outside_the_workspace(workspace, monkeypatch, folder):
+    other = workspace.parent / "other"
+    repository(workspace, {"sub/a": "a\n"})
+    sh(workspace, "git clone -q . ../other; ln -s ../other link")
+    tag = {"refs/tags/planted": Move("", sh(other, "git rev-parse HEAD").strip())}
+
+    def submit(folder):
+        monkeypatch.setattr("rig.api.read_proposal", lambda *_: GitProposal([GitChange(Place(folder, folder), tag)]))
+        with Gate(workspace, approver=lambda question: "once") as gate:
+            run(gate, "date +%N > b")
+
+    submit(folder)
+    assert not sh(other, "git tag")
+    submit(".git")
+    assert sh(workspace, "git tag") == "planted\n"

@@ -103,7 +103,7 @@ def _ask(workspace: Workspace, approvals: Approvals, change_set: ChangeSet) -> A
     return approvals.ask(
         "changes",
         change_set.verdicts or [effects.ALLOWED],
-        diff=lambda: workspace.show(workspace, change_set),
+        diff=lambda: workspace.helpers.show(workspace, change_set),
         beyond_undo=change_set.lacks_room,
         unapprovable=effects.is_unapprovable(change_set.verdicts),
         change_set=change_set.id,

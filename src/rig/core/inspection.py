@@ -14,7 +14,6 @@ from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import GitSetting, git_settings, global_git_file
 from rig.core.basics.sides import Sides
-from rig.core.facts import databases
 from rig.core.facts.advising import Known, Proposed, advice_on
 from rig.core.facts.git_files import git_facts
 from rig.core.facts.guarded_paths import GuardedPaths
@@ -29,8 +28,8 @@ from rig.core.git.arrivals import Arrival, arrival_of
 from rig.core.git.folders import GitDirectories
 from rig.core.git.history import History, Memo
 from rig.core.git.program import Git
-from rig.core.git.proposal import GitProposal, read_proposal
-from rig.core.git.values import GitChange, Place
+from rig.core.git.proposal import GitProposal, checked
+from rig.core.git.values import Place
 from rig.core.policy.paths import PathJudge
 from rig.core.sandbox.draft import NOW, START, Draft
 from rig.core.sandbox.reader import Reader
@@ -54,7 +53,7 @@ class Inspector:
 
     def __init__(self, workspace: Workspace, survey: Survey) -> None:
         self._repository, self._policy, self._store = workspace.repository, workspace.policy, workspace.store
-        self._survey, self._advisor, self._readers = survey, workspace.advisor, workspace.store.git.readers
+        self._survey, self._helpers, self._readers = survey, workspace.helpers, workspace.store.git.readers
         self._common = self._repository.relative(self._repository.common)
         self.secrets = SecretIndex(self._repository, survey, self._policy, self._store.ledger)
         self._guarded_paths = GuardedPaths(
@@ -92,17 +91,18 @@ class Inspector:
         if not changes and git is None:
             return None
         self._survey.refresh(real)
+        run_script = partial(self._run_script, draft)
+        only_read = self._helpers.only_read(Sides(changes, real, draft.files), run_script)
+        changes = [change for change in changes if change.path not in only_read]
         folders = GitDirectories(Sides(changes, real, draft.files), self._repository, self._survey.repositories)
         secret_files = self.secrets.files(real)
         uses = replace(self._guarded_paths.find(secret_files), secrets=set(secret_files), checkouts=folders.checkouts())
         paths = PathJudge(self._policy, uses, self._repository.folder, self._common)
         clashes = start.clashes(folders.files, real, set() if start.is_of_job else self._survey.gone)
-        run_script = partial(self._run_script, draft)
-        only_read = databases.only_read(folders.sides, run_script)
-        changes = paths.worth_landing((change for change in folders.files if change.path not in only_read), clashes)
+        changes = paths.worth_landing(folders.files, clashes)
         with draft.reader(self._readers) as reader:
             known = self._known(Sides(changes, real, draft.files), folders, reader, NOW)
-            git = self._read_git(draft, start, folders, reader) if git is None else self._checked(git, folders)
+            git = checked(git or self._read_git(draft, start, folders, reader), folders)
             # A refreshed index is no change. But git's plumbing needs one after a file has been rewritten.
             is_rewritten = any(is_file(c.before) and is_file(c.after) and ".git/" not in c.path for c in changes)
             git = replace(git, changes=[change for change in git.changes if change.moves or is_rewritten])
@@ -115,7 +115,8 @@ class Inspector:
             ]
             limits = self._policy.limits
             removed = self._store.ledger.removals(limits.quiet_minutes).count
-            advice = advice_on(Proposed(known, ordinary, arrivals, run_script, removed, limits.removals), self._advisor)
+            proposed = Proposed(known, ordinary, arrivals, run_script, removed, limits.removals)
+            advice = advice_on(proposed, self._helpers.advisor)
         busy = open_elsewhere(real, changes)
         facts = replace(
             facts,
@@ -166,16 +167,10 @@ class Inspector:
             return self._git(reader, "" if after else START, folder)
 
         settled = [change for change in start.git_so_far if change.place.folder in draft.private.folders]
-        return read_proposal(folders.touched, folders.sides, git_at, draft.private.skipped, settled, draft.files.path)
-
-    def _checked(self, git: GitProposal, folders: GitDirectories) -> GitProposal:
-        """For values that a merge has come to. Where they go is worked out again."""
-        new = {each.path for each in folders.touched if each.is_new}
-        changes = [GitChange(folders.place(c.place.folder), c.moves, c.place.folder in new) for c in git.changes]
-        return GitProposal(changes, git.packs, set(git.doubts))
+        skipped = draft.private.skipped
+        return self._helpers.read_git(folders.touched, folders.sides, git_at, skipped, settled, draft.files.path)
 
     def _arrivals(self, known: Known, git: GitProposal) -> Iterator[Arrival]:
-        git.doubts.update(change.place.common for change in git.changes if not change.is_well_formed())
         for common in sorted({*git.packs, *(change.place.common for change in git.changes)} - git.doubts):
             changes = [change for change in git.changes if change.place.common == common]
             try:

@@ -17,7 +17,9 @@ from rig.core.store.opening import Convert, open_store
 from rig.core.store.records import ChangeSet
 
 if TYPE_CHECKING:
-    from rig.core.facts.advising import Advisor
+    from rig.core.basics.sides import Sides
+    from rig.core.facts.advising import Advisor, RunScript
+    from rig.core.git.proposal import ReadGit
 
 
 class Helpers(NamedTuple):
@@ -28,16 +30,18 @@ class Helpers(NamedTuple):
     convert: Convert
     # Gives a held change set as a diff.
     show: Callable[["Workspace", ChangeSet], str]
+    # These two help to make a proposal, which is then judged in full. The second names changes to leave out of it.
+    read_git: "ReadGit"
+    only_read: Callable[["Sides", "RunScript"], set[str]]
 
 
 class Workspace:
     def __init__(self, folder: Path, policy: str | None, helpers: Helpers, tell: Tell) -> None:
-        self.folder, self.tell, commands = folder.resolve(), tell, helpers.commands
-        self.advisor, self.show = helpers.advisor, helpers.show
+        self.folder, self.helpers, self.tell = folder.resolve(), helpers, tell
         if not self.folder.is_dir():
             raise UsageError(f"the workspace {self.folder} is not a folder.")
         self.repository = repository = Repository(self.folder)
-        self.policy, self._commands = load_layers(self.folder, repository.top, policy, commands), commands
+        self.policy = load_layers(self.folder, repository.top, policy, helpers.commands)
         # What `--policy` was, in a form that holds in any folder.
         self.policy_choice = (
             os.path.abspath(os.path.expanduser(policy)) if policy and policy not in ("guarded", "classic") else policy
@@ -62,7 +66,7 @@ class Workspace:
         """None if its files still say the same. Raises RigError for as long as one of them is wrong."""
         if all(stamp_of(file) == stamp for file, stamp in self.policy.stamps.items()):
             return None
-        newer = load_layers(self.folder, self.repository.top, self.policy_choice, self._commands)
+        newer = load_layers(self.folder, self.repository.top, self.policy_choice, self.helpers.commands)
         if newer.written_layers != self.policy.written_layers:
             return newer
         self.policy.stamps = newer.stamps
@@ -85,7 +89,9 @@ class Workspace:
         other.repository = copy.copy(self.repository)
         other.folder = other.repository.workspace = self.repository.absolute(folder)
         other.repository.folder = folder
-        other.policy = load_layers(other.folder, self.repository.top, self.policy_choice or policy, self._commands)
+        other.policy = load_layers(
+            other.folder, self.repository.top, self.policy_choice or policy, self.helpers.commands
+        )
         return other
 
     def close(self) -> None:

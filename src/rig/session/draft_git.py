@@ -9,11 +9,11 @@ from rig.core.basics.errors import GitError
 from rig.core.basics.repository import Repository
 from rig.core.git.folders import GitDirectories
 from rig.core.git.program import Git, Programs, new_repository
-from rig.core.git.proposal import read_proposal
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, Values, combined, tips
 from rig.core.sandbox.lasting import LINKED, OVER_REAL, WORK
 from rig.core.sandbox.reader import Reader
+from rig.session.git_reading import read_proposal
 from rig.session.merging.work import GitWork
 from rig.session.named.base import Base
 from rig.session.named.folder import NamedDraft

@@ -15,6 +15,9 @@ from rig.core.store.ledger import Written
 
 FAILED = Concern("advice.failed", "may lose work of yours: rig could not work out whether it does")
 
+# Runs a Python script in the sandbox. Its arguments are the places of each path before and after.
+RunScript = Callable[[str, Sequence[str]], list[str]]
+
 
 class Remembered(Protocol):
     """The reading half of the ledger."""
@@ -44,8 +47,7 @@ class Proposed(Struct, frozen=True):
     # The changes to files that are neither git's own nor rebuildable.
     changes: list[Change]
     arrivals: list[Arrival]
-    # Runs a Python script in the sandbox. Its arguments are the places of each path before and after.
-    run_script: Callable[[str, Sequence[str]], list[str]]
+    run_script: RunScript
     removed_so_far: int
     removal_limit: int
 

@@ -2,7 +2,8 @@
 
 values.py     what the values are, and which files hold them
 folders.py    which git directories a change set touches
-reading.py    how their values differ
+reading.py    has git list them
+proposal.py   what is proposed for them, and the checks on its form
 arrivals.py   the objects that come with that, checked away from the real repository
 history.py    what the user has in git already
 crossing.py   how values reach the real repository, under git's own locks

@@ -35,9 +35,6 @@ class GitDirectory:
             or (self.is_new and (name == "HEAD" or (is_folder(change.after) and _FRAME.fullmatch(name))))
         ]
 
-    def has_edited(self, pattern: str) -> bool:
-        return any(re.fullmatch(pattern, name) for name, change in self.changes.items() if change.edits)
-
 
 class GitDirectories:
     """Git takes any folder of the right shape for a git directory, whatever its name.
@@ -89,10 +86,12 @@ class GitDirectories:
             return Place(self._repository.relative(self._repository.git_folder), self._common, ".")
         for after in (True, False):
             folder = self.leads_to(child(work_tree, ".git"), after=after) or child(work_tree, ".git")
-            is_in_view = is_within(folder, ".") or is_within(folder, self._common)
-            if is_in_view and has_shape(self.sides, folder, after=after):
+            if self.is_in_view(folder) and has_shape(self.sides, folder, after=after):
                 return Place(folder, self._common_of(folder), work_tree)
         return None
+
+    def is_in_view(self, path: str) -> bool:
+        return is_within(path, ".") or is_within(path, self._common)
 
     def _common_of(self, folder: str) -> str:
         is_linked = any(self.sides.exists(child(folder, "commondir"), after=after) for after in (False, True))

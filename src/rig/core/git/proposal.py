@@ -1,24 +1,15 @@
-"""Reads what a view's private git directories have become, as values and packs."""
+"""What is proposed for git: values and packs. They are read or merged outside the core, so none is taken on trust."""
 
 import os
-import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from rig.core.basics.changes import child, is_file, names_in
-from rig.core.basics.errors import GitError
 from rig.core.basics.sides import Sides
-from rig.core.git.folders import GitDirectory
-from rig.core.git.program import Git, joined
-from rig.core.git.reading import read_index, read_refs
-from rig.core.git.values import HEAD, GitChange, Values, applied, difference
-
-_LOOSE_OBJECT = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})")
-_PACK_INDEX = re.compile(r"objects/pack/[^/]+\.idx")
-_OF_REFS = r"(?s)HEAD|packed-refs|config.*|(refs|reftable|logs)/.+"
+from rig.core.git.folders import GitDirectories, GitDirectory, has_shape
+from rig.core.git.program import Git
+from rig.core.git.values import GitChange
 
 # Takes a git directory, and whether to look at it after the call or before.
 GitAt = Callable[[str, bool], Git]
@@ -39,65 +30,24 @@ class GitProposal(Struct, frozen=True):
     doubts: set[str] = set()
 
 
-def read_change(
-    folder: GitDirectory, sides: Sides, git_at: GitAt, skipped: Collection[str], settled: list[GitChange]
-) -> GitChange | None:
-    """It has no moves if git only refreshed its index. None if git did nothing there.
-
-    `settled` is what has crossed from the same private directory already.
-    """
-    is_whole = folder.existed != folder.exists
-    has_index = is_whole or folder.has_edited("index")
-    if not has_index and not folder.has_edited(_OF_REFS):
-        return None
-
-    def values(*, after: bool) -> Values:
-        if not (folder.exists if after else folder.existed):
-            return {}
-        git, is_reftable = git_at(folder.path, after), sides.exists(child(folder.path, "reftable"), after=after)
-        refs = read_refs(git, folder.place, is_reftable=is_reftable).values
-        if HEAD not in refs:
-            raise GitError("HEAD names nothing")
-        return refs | read_index(git, names_in(folder.place.work_tree, skipped)) if has_index else refs
-
-    before = applied(values(after=False), (each for each in settled if each.place.folder == folder.path))
-    before = {name: value for name, value in before.items() if has_index or not name.startswith(":")}
-    change = difference(folder.place, before, values(after=True))
-    return replace(change, is_new=folder.is_new) if change.moves or has_index else None
+# Takes the git directories that a view has touched, the paths that rig had git skip there, what has crossed from them
+# already, and a folder for the packs.
+ReadGit = Callable[[list[GitDirectory], Sides, GitAt, Collection[str], list[GitChange], Path], GitProposal]
 
 
-def pack_new_objects(folder: GitDirectory, git_at: GitAt, file: Path) -> NewPack | None:
-    """All of them cross, named or not: a later call may use one, and a rebase keeps its autostash in no ref."""
-    git, ids = git_at(folder.path, True), set()
-    written = [name for name, change in folder.changes.items() if not change.before and is_file(change.after)]
-    if any(map(_PACK_INDEX.fullmatch, written)):
-        listing = ("cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)")
-        ids = set(git.lines(*listing)) - set(git_at(folder.path, False).lines(*listing) if folder.existed else ())
-    ids |= {found[1] + found[2] for found in map(_LOOSE_OBJECT.fullmatch, written) if found}
-    if not ids:
-        return None
-    made = git.programs.scratch / file.name
-    git.run("pack-objects", "-q", "--stdout", "--window=0", "--compression=1", given=joined(sorted(ids)), to=made)
-    os.rename(made, file)
-    return NewPack(file, sorted(ids), any(name.endswith(".promisor") for name in written))
+def checked(git: GitProposal, folders: GitDirectories) -> GitProposal:
+    """Where each change goes is worked out again. A repository is in doubt if anything for it is out of order."""
+    new = {each.path for each in folders.touched if each.is_new}
+    changes = [GitChange(folders.place(c.place.folder), c.moves, c.place.folder in new) for c in git.changes]
+    doubts = {common for common in git.packs if not _is_git_directory(common, folders, after=True)}
+    for change in changes:
+        is_there = _is_git_directory(change.place.folder, folders, after=not change.is_removal)
+        stays = change.is_removal and _is_git_directory(change.place.folder, folders, after=True)
+        if not is_there or stays or not change.is_well_formed():
+            doubts.add(change.place.common)
+    return GitProposal(changes, git.packs, git.doubts | doubts)
 
 
-def read_proposal(
-    folders: list[GitDirectory],
-    sides: Sides,
-    git_at: GitAt,
-    skipped: Collection[str],
-    settled: list[GitChange],
-    keep_in: Path | None,
-) -> GitProposal:
-    """`skipped` are the paths that rig had git skip. Packs are made if there is a folder to keep them in."""
-    proposal = GitProposal()
-    for folder in (each for each in folders if each.existed or each.exists):
-        try:
-            if change := read_change(folder, sides, git_at, skipped, settled):
-                proposal.changes.append(change)
-            if keep_in and (pack := pack_new_objects(folder, git_at, keep_in / f"{os.urandom(4).hex()}.pack")):
-                proposal.packs[folder.place.common] = pack
-        except GitError:
-            proposal.doubts.add(folder.place.common)
-    return proposal
+def _is_git_directory(path: str, folders: GitDirectories, *, after: bool) -> bool:
+    is_in_view = path == os.path.normpath(path) and not os.path.isabs(path) and folders.is_in_view(path)
+    return is_in_view and has_shape(folders.sides, path, after=after)

@@ -78,6 +78,8 @@ class GitChange(Struct, frozen=True):
     def is_well_formed(self) -> bool:
         """Git would write a ref of any name as a file, such as `hooks/x`, and so would it a symbolic ref's target."""
         refs = {name: move.new for name, move in self.moves.items() if is_ref(name)}
+        if (HEAD in self.moves or self.index()) and not {HEAD, COMMIT} <= self.moves.keys():
+            return False
         return all(_REF.fullmatch(name) and _TARGET.fullmatch(value) for name, value in refs.items())
 
     def path_of(self, name: str) -> str:
@@ -114,13 +116,6 @@ def tips(values: Mapping[str, str]) -> set[str]:
     """The objects that these refs and stashes name."""
     found = {value for name, value in values.items() if not name.startswith(":") and value.isalnum()}
     return found | {line.partition(" ")[0] for line in lines_of(values.get(STASHES, ""))}
-
-
-def difference(place: Place, before: Values, after: Values) -> GitChange:
-    names = {name for name, _ in before.items() ^ after.items()}
-    if any(name in (HEAD, COMMIT) or name.startswith(":") for name in names):
-        names |= {HEAD, COMMIT}
-    return GitChange(place, {name: Move(before.get(name, ""), after.get(name, "")) for name in sorted(names)})
 
 
 def moved(name: str, now: str, move: Move) -> str | None:

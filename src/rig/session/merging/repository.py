@@ -24,12 +24,12 @@ from rig.core.git.values import (
     Place,
     Values,
     Version,
-    difference,
     moved,
     staged,
     tips,
 )
 from rig.core.sandbox.reader import Reader
+from rig.session.git_reading import difference
 from rig.session.merging import index
 from rig.session.merging.commits import Commits
 from rig.session.merging.heads import BRANCH, Branches, Head, Ref, Settled, head_of, settle

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from rig.core.basics.changes import Entry, child, is_file, is_within, name_of, parent
 from rig.core.basics.errors import GitError
 from rig.core.git.reading import read_refs
-from rig.core.git.values import COMMIT, HEAD, GitChange, Place, Values, difference
+from rig.core.git.values import COMMIT, HEAD, GitChange, Place, Values
+from rig.session.git_reading import difference
 from rig.session.upgrade.git_copies import ScratchCopies
 from rig.session.upgrade.git_files import Touched
 from rig.session.upgrade.git_indexes import Indexes

@@ -1,11 +1,10 @@
 """What a change set does to SQLite databases. A database and its side files are one thing."""
 
-from collections.abc import Callable, Sequence
-
 from rig.core.basics.changes import is_file
 from rig.core.basics.errors import GitError
 from rig.core.basics.side_files import ENDINGS, main_file, with_side_files
 from rig.core.basics.sides import Sides
+from rig.core.facts.advising import RunScript
 
 # It runs in the sandbox. A database with a log is read from a copy, because reading one writes to it.
 _SCRIPT = """
@@ -27,9 +26,6 @@ for number, path in enumerate(sys.argv[1:]):
     except (OSError, sqlite3.Error):
         print(0, f"unreadable-{number}")
 """
-
-
-RunScript = Callable[[str, Sequence[str]], list[str]]
 
 
 def database_of(sides: Sides, path: str) -> str | None:
