@@ -197,7 +197,7 @@ def test_a_merged_redo_does_not_put_nothing_in_the_place_of_a_dropped_version(wo
     assert not (workspace / "flood").exists()
 
 
-@pytest.mark.parametrize("name", ["test_output_parser.py", "test_results.md", "report.html", "main.d"])
+@pytest.mark.parametrize("name", ["test_output_parser.py", "test_results.md", "report.html", "report.txt", "main.d"])
 def test_the_users_ignored_text_is_not_output_for_its_name_alone(workspace, name):
     repository(workspace, {".gitignore": "scratch/\n"})
     write(workspace, {f"scratch/{name}": MINE, "scratch/deps.d": "main.o: main.c main.h\n"})

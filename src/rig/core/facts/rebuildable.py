@@ -107,13 +107,13 @@ class _Read(Protocol):
 
 
 def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
-    """By its name, or by how it starts both before and after. Only programs, XML and make's `.d` files are read."""
+    """By its name, or by how it starts both before and after. Only programs and three kinds of text are read."""
     if is_folder(change.before) or is_folder(change.after):
         return False
     if _matches(change.path, plain.names):
         return True
     sides = {after: entry for after, entry in ((False, change.before), (True, change.after)) if entry}
-    if not change.path.endswith((".xml", ".d")) and not all(entry.mode & 0o100 for entry in sides.values()):
+    if not change.path.endswith((".xml", ".d", ".txt")) and not all(entry.mode & 0o100 for entry in sides.values()):
         return False
     return all(re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after)) for after in sides)
 
