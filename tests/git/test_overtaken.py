@@ -18,6 +18,12 @@ def dirty(workspace):
     return workspace
 
 
+def diverge(folder):
+    repository(folder, {"a": "a\n"})
+    sh(folder, "git switch -qc side; echo side > a; git commit -qam side; git switch -q -")
+    sh(folder, "echo main > a; git commit -qam main")
+
+
 def run_while(folder, command, users):
     """The user's command runs once the call has done its work, and before it is judged."""
     with Gate(folder) as gate:
@@ -81,9 +87,7 @@ def test_waiting_work_does_not_bring_back_a_commit_that_was_amended_away(workspa
 
 
 def test_an_undo_does_not_move_head_under_the_users_merge(workspace):
-    repository(workspace, {"a": "a\n"})
-    sh(workspace, "git switch -qc side; echo side > a; git commit -qam side; git switch -q -")
-    sh(workspace, "echo main > a; git commit -qam main")
+    diverge(workspace)
     with Gate(workspace) as gate:
         passes(gate, "echo agent > b; git add b; git commit -qm agent")
     sh(workspace, "! git merge side")
@@ -104,3 +108,61 @@ def test_a_stopped_am_cannot_leave_a_patch_that_nothing_has_judged(workspace):
     assert not (workspace / ".github").exists()
     sh(workspace, "! git am *.patch; git am --skip")
     assert (workspace / ".github/workflows/w.yml").exists()
+
+
+def test_nor_does_an_undo_of_several_move_head_under_the_users_merge(workspace):
+    diverge(workspace)
+    with Gate(workspace) as gate:
+        passes(gate, "echo agent > b; git add b; git commit -qm agent", "echo agent > c")
+    sh(workspace, "! git merge side")
+    assert attempt(workspace, "undo", "--all").code == 1 and "agent" in subjects(workspace)
+
+
+def test_the_agents_own_stopped_rebase_holds_up_no_undo(workspace):
+    diverge(workspace)
+    with Gate(workspace) as gate:
+        passes(gate, "git commit -q --allow-empty -m agent")
+        result = run(gate, f"git rebase side; {ASKS}")
+    rig(workspace, "review", "land", result.held)
+    for command in (["undo"], ["redo"], ["undo", "--all"]):
+        rig(workspace, *command)
+    assert not (workspace / ".git/rebase-merge").exists() and "agent" not in subjects(workspace)
+
+
+@pytest.mark.parametrize("amends", [True, False])
+def test_a_redo_of_several_does_not_bring_back_a_commit_that_was_amended_away(workspace, amends):
+    repository(workspace, {"a": "a\n"})
+    sh(workspace, "git switch -qc side; echo token > key; git add key; git commit -qm leak; git switch -q -")
+    with Gate(workspace) as gate:
+        passes(gate, "echo agent >> a; git commit -qam agent", "git merge -q -m merged side", "echo more >> a")
+    rig(workspace, "undo", "--all")
+    if amends:
+        sh(workspace, "git switch -q side; git commit -q --amend -m clean; git switch -q -")
+    attempt(workspace, "redo")
+    assert ("leak" in subjects(workspace)) != amends
+
+
+@pytest.mark.parametrize("commit", ["", more("git commit -qam two")])
+def test_merged_redos_do_not_take_the_agents_earlier_commit_for_the_users(workspace, commit):
+    repository(workspace, {"a": "1\n2\n3\n4\n"})
+    with Gate(workspace) as gate:
+        passes(gate, "echo one >> a; git commit -qam one", f"sed -i /one/d a; {commit}")
+    rig(workspace, "undo", "--all")
+    sh(workspace, "sed -i 1imine a; git commit -qam mine")
+    rig(workspace, "redo", "--merge")
+    rig(workspace, "redo", "--merge")
+    assert (workspace / "a").read_text() == "mine\n1\n2\n3\n4\n"
+
+
+@pytest.mark.parametrize("deletes", [True, False])
+def test_after_a_prune_an_undo_still_keeps_the_last_ref_to_the_users_commit(workspace, deletes):
+    diverge(workspace)
+    with Gate(workspace) as gate:
+        passes(
+            gate, "echo b > b; git add b; git commit -qm agent", "git branch copy side; git commit -q --amend -m new"
+        )
+    if deletes:
+        sh(workspace, "git branch -qD side")
+    sh(workspace, "git reflog expire --expire=all --all; git gc -q --prune=now")
+    assert attempt(workspace, "undo").code == deletes
+    assert "side" in sh(workspace, "git log --all --format=%s")

@@ -153,8 +153,7 @@ class Crossing:
     def stranded(self, changes: list[GitChange]) -> Iterator[tuple[str, list[str]]]:
         """For each repository, the commits that no ref would lead to."""
         for common, together in self._by_repository(changes):
-            # Git cannot tell once the user has pruned what comes back. What is let go is packed all the same.
-            with contextlib.suppress(GitError):
+            with contextlib.suppress(GitError):  # Something that comes back is missing, which stops the undo later.
                 yield common, self.git(common).lines("rev-list", "--stdin", given=self._let_go(common, together))
 
     def orphans(self, changes: list[GitChange]) -> Iterator[tuple[str, Path]]:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rig.core.basics.changes import Change, Entry, child, names_in, parent, parents
+from rig.core.basics.changes import Change, Entry, child, is_within, names_in, parent, parents
 from rig.core.basics.errors import EditedOutside, GitError, UnderWay
 from rig.core.basics.files import Files, blob_id_of_start
 from rig.core.basics.repository import Repository, git_folders
@@ -15,8 +15,9 @@ from rig.core.git import locks
 from rig.core.git.folders import begun_since
 from rig.core.git.history import read_tree, versions_in, versions_of
 from rig.core.git.program import Git
-from rig.core.git.values import COMMIT, HEAD, SUBMODULE, GitChange, Move, Pack, Place, combined, gaps, staged
+from rig.core.git.values import COMMIT, HEAD, SUBMODULE, GitChange, Move, Pack, Place, combined, gaps, staged, tips
 from rig.core.store.blobs import BLOCK, Blobs
+from rig.core.store.plan import Plan
 from rig.core.store.records import ChangeSet
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ class GitPart:
     def __init__(self, readers: GitReaders, real: Files, change_sets: list[ChangeSet], began: int) -> None:
         self._readers, self._real, self.began = readers, real, began
         self._places = [change.place for each in change_sets for change in (*each.git, *each.heads)]
-        self._places += [Place(pack.common, pack.common) for each in change_sets for pack in each.packs]
+        self._packs = [pack for each in change_sets for pack in each.packs]
+        self._places += [Place(pack.common, pack.common) for pack in self._packs]
         self._agreed = {branch for each in change_sets for branch in each.moved_under_others}
         # The git directories that these change sets make or remove.
         heads = {c.path for each in change_sets if each.git_folders for c in each.changes if not (c.before and c.after)}
@@ -135,10 +137,11 @@ class GitPart:
             if signs := [sign for place in places for sign in begun_since(self._real, place.folder, change_set.began)]:
                 raise UnderWay(signs)
 
-    def under_way_since(self, change_set: ChangeSet) -> list[str]:
+    def under_way_since(self, change_set: ChangeSet, landed: int, earlier: list[Plan]) -> list[str]:
         """An undo does not move a HEAD under a merge or a rebase that the user has begun since it landed."""
         folders = (each.place.folder for each in change_set.git if COMMIT in each.changed())
-        return [sign for folder in folders for sign in begun_since(self._real, folder, int(change_set.time * 1e9))]
+        signs = (sign for folder in folders for sign in begun_since(self._real, folder, landed))
+        return [sign for sign in signs if not any(is_within(step.path, sign) for p in earlier for step in p.steps)]
 
     def in_the_way(self, changes: list[GitChange], earlier: Sequence[GitChange] = ()) -> list[str]:
         """What keeps these changes from following the earlier ones."""
@@ -151,11 +154,11 @@ class GitPart:
         gone = [change.path_of(HEAD) for change in expected if not self._crossing.exists(change.place.folder)]
         return [*gaps(net, changes)] or gone or self._crossing.in_the_way(whole, leaving, self._agreed)
 
-    def committed_since(self, change_set: ChangeSet) -> list[str]:
+    def committed_since(self, change_set: ChangeSet, earlier: Sequence[GitChange] = ()) -> list[str]:
         """Those of its files that the user has committed since its `heads` were read."""
         found: list[str] = []
         for head in (each for each in change_set.heads if self._crossing.exists(each.place.folder)):
-            if not self.in_the_way([head]):
+            if not self.in_the_way([head], earlier):
                 continue
             git = self._crossing.git(head.place.folder)
             paths = names_in(head.place.work_tree, (change.path for change in change_set.own_work()))
@@ -166,14 +169,13 @@ class GitPart:
                 found += paths.values()
         return found
 
-    def bringing_back(self, change_set: ChangeSet) -> list[str]:
+    def bringing_back(self, change_set: ChangeSet, earlier: Sequence[GitChange] = ()) -> list[str]:
         """The repositories in which it stands on a commit that the user has since let go, as by an amend."""
         listing = ("rev-list", "-1", "--ignore-missing", "--stdin", "--not", "--all")
-        return [
-            child(common, "refs")
-            for common, ids in change_set.stands_on.items()
-            if ids and self._crossing.exists(common) and self._crossing.git(common).lines(*listing, given=ids)
-        ]
+        coming = [f"^{tip}" for each in earlier for tip in tips({name: m.new for name, m in each.moves.items()})]
+        below = {common: ids + coming for common, ids in change_set.stands_on.items() if ids}
+        commons = filter(self._crossing.exists, below)
+        return [child(each, "refs") for each in commons if self._crossing.git(each).lines(*listing, given=below[each])]
 
     def against_held(self, change_set: ChangeSet) -> list[str]:
         return self.in_the_way(change_set.git) + self.in_the_way(change_set.heads) + self.bringing_back(change_set)
@@ -184,7 +186,9 @@ class GitPart:
         """An undo lets go only of commits that a landing brought. The user may have deleted the ref that had others."""
         if not any(change.refs() for change in changes):
             return []
-        stranded = self._crossing.stranded(combined([*earlier, *changes]))
+        if self._crossing.lacking(net := combined([*earlier, *changes])):
+            self.prepare(self._packs, [], [])  # The user has pruned what comes back, and git needs it to tell.
+        stranded = self._crossing.stranded(net)
         return [child(common, "refs") for common, commits in stranded if set(commits) - brought(common)]
 
     def made_and_used(self, changes: list[GitChange], is_forward: bool) -> list[str]:

@@ -53,6 +53,9 @@ class Ledger:
         """A git directory has no content."""
         return self.written([(path, content)]).get((path, content), USERS).by != "user"
 
+    def landed_at(self, set_id: str) -> int:
+        return int(self._database.value("SELECT time FROM change_sets WHERE id = ?", set_id) * 1e9)
+
     def rigs_commits(self, common: str) -> set[str]:
         return set(self._database.column("SELECT id FROM commits WHERE repository = ?", os.fsencode(common)))
 

@@ -40,7 +40,7 @@ from rig.core.store.ledger import Ledger, RemovalCount
 from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
-from rig.core.store.undoing import all_together, as_undone, heads_after, not_kept, plan_each
+from rig.core.store.undoing import all_together, as_undone, not_kept, plan_each
 
 if TYPE_CHECKING:
     from rig.core.git.proposal import NewPack
@@ -160,8 +160,9 @@ class Store:
             announce()
             for change_set, plan in pairs:
                 self._save_what_stays_replaced(change_set, plan, git, steps)
-            heads = heads_after(plans, self.git.heads(all_together(change_sets[::-1]), real))
-            self._begin_and_carry_out("undoing", [as_undone(*pair, heads) for pair in pairs[::-1]], real, steps, git)
+            heads = self.git.heads(all_together(change_sets[::-1]), real)
+            undone = [as_undone(each, plans[:number], heads) for number, each in enumerate(change_sets, 1)]
+            self._begin_and_carry_out("undoing", undone[::-1], real, steps, git)
         return plans
 
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:

@@ -26,14 +26,11 @@ def plan_each(
         if is_undo:
             back = [change.reversed() for change in change_set.git]
             in_the_way = git.in_the_way(back, earlier) or git.stranding(back, earlier, ledger.rigs_commits)
-            plan = planner.backward(
-                change_set, in_the_way + lacking + ([] if plans else git.under_way_since(change_set))
-            )
+            under_way = git.under_way_since(change_set, ledger.landed_at(change_set.id), plans)
+            plan = planner.backward(change_set, in_the_way + lacking + under_way)
         else:
-            in_the_way = git.in_the_way(change_set.git, earlier) + git.committed_since(change_set)
-            plan = planner.forward(
-                change_set, in_the_way + lacking + ([] if earlier else git.bringing_back(change_set))
-            )
+            in_the_way = git.in_the_way(change_set.git, earlier) + git.committed_since(change_set, earlier)
+            plan = planner.forward(change_set, in_the_way + lacking + git.bringing_back(change_set, earlier))
         plans.append(replace(plan, not_kept=lacking, edited=[path for path in plan.edited if path not in dropped]))
     return plans
 
@@ -61,14 +58,15 @@ def all_together(change_sets: list[ChangeSet]) -> ChangeSet:
     )
 
 
-def heads_after(plans: list[Plan], heads: list[GitChange]) -> list[GitChange]:
+def _heads_after(plans: list[Plan], heads: list[GitChange]) -> list[GitChange]:
     moved = {c.place.folder: c.moves[COMMIT].new for each in plans for c in each.git if COMMIT in c.changed()}
     commits = {head.place: moved.get(head.place.folder, head.moves[COMMIT].old) for head in heads}
     return [GitChange(place, {COMMIT: Move(commit, commit)}) for place, commit in commits.items()]
 
 
-def as_undone(change_set: ChangeSet, plan: Plan, heads: list[GitChange]) -> ChangeSet:
-    """It becomes exactly what a redo has to put back."""
+def as_undone(change_set: ChangeSet, plans: list[Plan], heads: list[GitChange]) -> ChangeSet:
+    """It becomes exactly what a redo has to put back. Its own plan is the last, after those of the newer ones."""
+    plan = plans[-1]
     left_out = set(plan.edited)
     still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
     return replace(
@@ -77,5 +75,5 @@ def as_undone(change_set: ChangeSet, plan: Plan, heads: list[GitChange]) -> Chan
         git=change_set.git if plan.git else [],
         removals=max(0, change_set.removals - still_removed),
         clashes=[],
-        heads=heads,
+        heads=_heads_after(plans, heads),
     )
