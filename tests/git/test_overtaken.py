@@ -166,3 +166,11 @@ def test_after_a_prune_an_undo_still_keeps_the_last_ref_to_the_users_commit(work
     sh(workspace, "git reflog expire --expire=all --all; git gc -q --prune=now")
     assert attempt(workspace, "undo").code == deletes
     assert "side" in sh(workspace, "git log --all --format=%s")
+
+
+def test_a_stopped_am_cannot_leave_even_its_only_patch(workspace):
+    repository(workspace, {"a": "a\n"})
+    sh(workspace, f"echo 1 > a; {ASKS}; git add -A; git commit -qm one; git format-patch -q -1; git reset -q --hard @~")
+    with Gate(workspace) as gate:
+        assert run(gate, "echo other > a; git am *.patch; git checkout -q a").held
+    assert not (workspace / ".git/rebase-apply").exists()

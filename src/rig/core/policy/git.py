@@ -11,7 +11,7 @@ _INERT_FILES = re.compile(
     r"""
     [A-Z]+_[A-Z_]+ | config(\.worktree)? | description | locked | info/(exclude|sparse-checkout) | hooks/[\w-]+\.sample
     | (rr-cache|sequencer|lost-found|lfs(?!/objects/))/.+ | rebase-merge/(?!(?i:strategy)$).+
-    | rebase-apply/(0001|(?!\d+$).+)  # Further patches are in no commit yet, so nothing has judged them.
+    | rebase-apply/(?!(\d+|patch)$).+  # Patches are in no commit yet, so nothing has judged them.
     """,
     re.VERBOSE | re.DOTALL,
 )
