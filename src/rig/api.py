@@ -24,6 +24,7 @@ from rig.session.git_reading import read_proposal
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
+from rig.session.watch.presence import RunningAgent, present
 from rig.tools.commands import CommandRules
 from rig.tools.table import noting_unused
 from rig.tools.toolbox import Toolbox
@@ -124,7 +125,12 @@ class Gate:
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
         """For `rig wrap` alone: run another agent in the draft. It is no part of the public interface."""
-        return self._calls.host(call, guest, streams)
+        with self.present(os.path.basename(call.subject.split()[0].strip("'"))):
+            return self._calls.host(call, guest, streams)
+
+    def present(self, agent: str) -> contextlib.AbstractContextManager[None]:
+        """For rig's own commands alone: `rig watch` lists the agent as running while this lasts."""
+        return present(self.state, RunningAgent(agent, self.conversation, self.draft.name if self.draft else ""))
 
     def learn_secrets(self) -> None:
         self._calls.learn_secrets()

@@ -64,9 +64,8 @@ def test_every_refusal_names_a_next_step(rule):
         ("YES", "once"),
     ],
 )
-def test_only_a_bare_yes_allows_and_other_words_are_a_reason(monkeypatch, typed, answer):
-    monkeypatch.setattr(ask, "_prompt", lambda *_: typed)
-    assert ask._converse(rig.Question("rm a.txt", ())) == answer
+def test_only_a_bare_yes_allows_and_other_words_are_a_reason(typed, answer):
+    assert ask.converse(rig.Question("rm a.txt", ()), lambda *_: typed, {}) == answer
 
 
 def test_a_queued_line_outlives_a_trim_and_stays_queued_at_a_limit(model, workspace):

@@ -9,13 +9,15 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rig.cli.live import live
 from rig.cli.screen import counted, diff_lines, paint, quoted, size, wrapped
 from rig.core.basics.text import visible
 from rig.core.basics.types import Answer, Approver, Declined, Question, Verdict
 
+# Shows the rows and a prompt, and gives the line that is typed in reply, or None at the end of input.
+Prompt = Callable[[list[str], str], str | None]
 _watchers: list[Callable[[Question, Answer], None]] = []
 
 
@@ -54,7 +56,7 @@ def _ask(question: Question) -> Answer | Declined:
     answer: Answer | Declined = "no"
     try:
         with live.paused():
-            answer = _converse(question)
+            answer = converse(question, _prompt, {})
     except KeyboardInterrupt:
         answer = "no"
         sys.stderr.write("\n")
@@ -65,18 +67,20 @@ def _ask(question: Question) -> Answer | Declined:
     return answer
 
 
-def _converse(question: Question) -> Answer | Declined:
+def converse(question: Question, prompt: Prompt, meanings: Mapping[str, str]) -> Answer | Declined:
+    """`meanings` has other words for y and n, and further replies. Such a reply is a no, with itself as the comment."""
     has_details = bool(question.diff or any(verdict.paths for verdict in question.verdicts))
     keys = "y"
     if question.offers_always:
         keys += "/a"
     if has_details:
         keys += "/d"
+    keys += "".join(f"/{key}" for key in meanings if key not in ("y", "n"))
     while True:
-        last_screen = _page(_rows(question, has_details), "Enter shows more, n refuses:")
+        last_screen = _page(_rows(question, has_details, meanings), "Enter shows more, n refuses:", prompt)
         if isinstance(last_screen, str):
             return _no(last_screen)
-        typed = _prompt(last_screen, f"Allow? [{keys}/N]") or ""
+        typed = prompt(last_screen, f"Allow? [{keys}/N]") or ""
         reply = typed.lower()
         if reply in ("y", "yes"):
             return "once"
@@ -84,8 +88,8 @@ def _converse(question: Question) -> Answer | Declined:
             return "always"
         if reply not in ("d", "diff") or not has_details:
             return _no(typed)
-        last_screen = _page(_details(question), "Enter shows more, q goes back:")
-        if isinstance(last_screen, list) and _prompt(last_screen, "Enter goes back to the question:") is None:
+        last_screen = _page(_details(question), "Enter shows more, q goes back:", prompt)
+        if isinstance(last_screen, list) and prompt(last_screen, "Enter goes back to the question:") is None:
             return "no"
 
 
@@ -96,7 +100,7 @@ def _no(reply: str) -> Answer | Declined:
     return Declined(reply) if len(reply) > 3 else "no"
 
 
-def _rows(question: Question, has_details: bool) -> Iterator[str]:
+def _rows(question: Question, has_details: bool, meanings: Mapping[str, str]) -> Iterator[str]:
     yield ""
     yield paint("rig asks about:", bold=True)
     yield from quoted(question.subject)
@@ -110,13 +114,16 @@ def _rows(question: Question, has_details: bool) -> Iterator[str]:
     for remedy in question.remedies:
         yield from _item(" ", remedy)
     yield ""
-    yield from _item("y", "allow once")
+    yield from _item("y", meanings.get("y", "allow once"))
     if question.offers_always:
         covered = "; ".join(dict.fromkeys(_covered(verdict, question.subject) for verdict in question.verdicts))
         yield from _item("a", f"always allow, in this workspace: {covered}")
     if has_details:
         yield from _item("d", "show the paths and the diff" if question.diff else "show the paths")
-    yield from _item("n", "refuse, and hold the changes for `rig review`" if question.diff else "refuse")
+    refusal = "refuse, and hold the changes for `rig review`" if question.diff else "refuse"
+    for key, meaning in {"n": refusal, **meanings}.items():
+        if key != "y":
+            yield from _item(key, meaning)
     if _watchers:  # Only rig's own agent is watched, and otherwise there is no model to tell.
         yield from _item(" ", "To tell the model why, add a reason: n keep that file")
 
@@ -154,7 +161,7 @@ def _details(question: Question) -> Iterator[str]:
         yield from (paint(row, colour) for row in wrapped(line.expandtabs(4), "  | ", "  : "))
 
 
-def _page(rows: Iterable[str], more: str) -> list[str] | str:
+def _page(rows: Iterable[str], more: str, prompt: Prompt) -> list[str] | str:
     """Show every screen but the last, and return that one. If the person stops early, return what they typed."""
     rows = iter(rows)
     waiting: list[str] = []
@@ -168,7 +175,7 @@ def _page(rows: Iterable[str], more: str) -> list[str] | str:
         cut = min(height, len(waiting) - height)
         if cut < 3:  # Fewer rows would show only the heading, and nothing of what is asked.
             cut = min(height, 3)
-        if (reply := _prompt(waiting[:cut], more)) != "":
+        if (reply := prompt(waiting[:cut], more)) != "":
             return reply or ""
         del waiting[:cut]
 

@@ -186,7 +186,7 @@ def _verdict(record: JournalRecord) -> str:
     if record.decision == "allow":
         return verdict
     answer = "yes" if record.allowed else "no"
-    source = _ANSWERS.get(record.by, f"by {record.by}")
+    source = _ANSWERS.get(record.by, f"by {record.by}") + (f" in {record.through}" if record.through else "")
     return f"{verdict} -> {answer}, {source}" + (f": {record.comment}" if record.comment else "")
 
 

@@ -43,7 +43,8 @@ def command(policy: str | None, draft: str | None, workspace: str | None) -> Non
     # It has no approver even where there is a terminal, since that belongs to the client.
     with Gate(folder, policy=policy, bypass=bypass, tell=_tell_if_heard, draft=draft) as gate:
         announce(gate)
-        signal_number = mcp_server.serve(gate, pipes, bypass=bypass)
+        with gate.present("rig mcp"):
+            signal_number = mcp_server.serve(gate, pipes, bypass=bypass)
     sys.exit(128 + signal_number if signal_number else 0)
 
 

@@ -21,6 +21,7 @@ GROUPS = {
         "mcp": "Serve rig's tools to another agent, over MCP.",
     },
     "See what it did, and keep it or not": {
+        "watch": "Follow the agents' steps, and answer their questions.",
         "review": "Land or drop the drafts and held change sets that wait for you.",
         "diff": "Show what has changed in your files.",
         "undo": "Take back what the last command, edit or draft changed.",

@@ -91,6 +91,7 @@ def open_session(
         elif resume and not task:
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
         gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None, draft))
+        stack.enter_context(gate.present("rig's own agent"))
         for secret in client.secrets:
             gate.journal.secrets.learn(secret)
         lasting = os.path.abspath(os.path.expanduser(policy)) if policy and policy not in _BUILT_IN else policy

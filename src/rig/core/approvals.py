@@ -1,13 +1,17 @@
 """Turns one call's verdicts into a yes or a no, and journals who decided before anything happens."""
 
 import copy
+import socket
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Protocol, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rig.core import watching
 from rig.core.basics.repository import Repository
+from rig.core.basics.state import state_of
+from rig.core.basics.text import one_line
 from rig.core.basics.types import Answer, Approver, Call, Declined, Question, Verdict, strictest
 from rig.core.policy.rules import Policy
 from rig.core.store.ledger import Grant, Ledger
@@ -81,6 +85,23 @@ class Approvals:
         """For a background job, which cannot break into the terminal with a question."""
         other = copy.copy(self)
         other._deciders, other.comments = replace(self._deciders, approver=None), []
+        return other
+
+    def lacks_a_person(self, verdict: Verdict) -> bool:
+        """Whether it takes a yes, and nobody is at this rig's own terminal."""
+        has_decider = self._deciders.approver or self._deciders.bypass
+        return verdict.decision == "ask" and not has_decider and not self.is_granted(verdict)
+
+    def put_to_watcher(self, verdict: Verdict) -> socket.socket | None:
+        """The command is not what is asked about, and only says who asks, so it may be shortened."""
+        offers_always, lasting = self._deciders.can_remember([verdict]), tuple(self.for_question([verdict]))
+        question = Question(one_line(self.stored_subject()), (verdict,), None, False, offers_always, lasting)
+        return watching.put(state_of(self._repository.top), question)
+
+    def with_answer(self, answer: Answer) -> Self:
+        """For the one question that a person has answered in `rig watch`."""
+        other = copy.copy(self)
+        other._deciders = replace(self._deciders, approver=lambda question: answer)
         return other
 
     def stored_subject(self) -> str:

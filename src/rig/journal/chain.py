@@ -58,6 +58,7 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     reason: str = ""
     allowed: bool = False
     by: str = ""
+    through: str = ""
     comment: str = ""
     paths: list[str] = []
     host: str = ""

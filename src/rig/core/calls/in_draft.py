@@ -9,7 +9,7 @@ from rig.core.basics.files import Files
 from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.commands import FOLLOW_SECONDS, CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
-from rig.core.sandbox.connections import Access
+from rig.core.sandbox.connections import Access, Undecided
 from rig.core.sandbox.lasting import Copies, LastingView
 from rig.core.sandbox.loopback import Address
 from rig.core.sandbox.process import Process, Streams
@@ -65,7 +65,7 @@ class DraftRunner(CommandRunner):
         self._show_what_is_allowed(guest)
         self.catch_up(forgets=True)
 
-        def admit(host: str, port: int) -> Access:
+        def admit(host: str, port: int) -> Access | Undecided:
             with contextlib.suppress(RigError, OSError):  # What was allowed before then still holds, and no more.
                 self._policy.catch_up()
             return hosts.admit(host, port)

@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from rig.core.sandbox.proxy import Proxy
 
 Access = Literal["no", "public", "any"]
-Admit = Callable[[str, int], Access]
+# The rest of the proxy's room is kept for connections that need no answer.
+_MAX_WAITING = 128
+
+
+class Undecided(NamedTuple):
+    """A person has been asked in another terminal. The connection waits, and the command goes on."""
+
+    withdraw: Callable[[], None]
+
+
+Admit = Callable[[str, int], Access | Undecided]
 
 
 class _HostQuestion(NamedTuple):
@@ -28,6 +38,7 @@ class Connections:
         self._proxy_listener, self._loopback = proxy_listener, loopback
         self._proxy: Proxy | None = None
         self._questions: queue.SimpleQueue[_HostQuestion] = queue.SimpleQueue()
+        self._waiting: list[tuple[_HostQuestion, Undecided]] = []
         self.bell, self._ringer = socket.socketpair()
 
     @property
@@ -69,12 +80,31 @@ class Connections:
     def answer(self, admit: Admit) -> None:
         """Call it when the bell has rung."""
         self.bell.recv(1)
-        question = self._questions.get()
-        access: Access = "no"
+        self._put(self._questions.get(), admit)
+
+    def ask_again(self, admit: Admit) -> None:
+        for _ in range(len(self._waiting)):
+            self._put(self._waiting.pop(0)[0], admit)
+
+    def _put(self, question: _HostQuestion, admit: Admit) -> None:
+        access: Access | Undecided = "no"
         try:
             access = admit(question.host, question.port)
         finally:
-            question.answer.put(access)
+            if not isinstance(access, Undecided):
+                question.answer.put(access)
+            elif len(self._waiting) < _MAX_WAITING:
+                self._waiting.append((question, access))
+            else:
+                question.answer.put("no")
+                if all(question[:2] != other[:2] for other, _ in self._waiting):
+                    access.withdraw()
+
+    def stop_waiting(self) -> None:
+        while self._waiting:
+            question, undecided = self._waiting.pop(0)
+            question.answer.put("no")
+            undecided.withdraw()
 
     def close(self, *, with_mirrors: bool) -> None:
         if self._proxy:
@@ -91,3 +121,4 @@ class Connections:
             with contextlib.suppress(OSError):
                 while True:
                     listener.accept()[0].close()
+        self.stop_waiting()

@@ -144,6 +144,8 @@ class Process:
         for pipe in select.select(list(self._reading), [], [], 0)[0]:
             while self._read(pipe) and self.has_ended and select.select([pipe], [], [], 0)[0]:
                 pass
+        if self.has_ended:
+            self.connections.stop_waiting()
 
     def _step(self) -> None:
         poller, fed = select.poll(), self._input.wants()
@@ -173,7 +175,9 @@ class Process:
             self._pass_limit(self.time_limit)
         if time.monotonic() >= self._next_tick and not self.streams.converses:
             self._next_tick = time.monotonic() + _TICK_SECONDS
-            self._loopback.refresh(publish=self.publishes)
+            self.connections.ask_again(self.streams.admit)
+            if self.serves_mirrors or self.publishes:  # rig's own commands leave the ports as they are.
+                self._loopback.refresh(publish=self.publishes)
 
     def _hear_from_bay(self) -> None:
         message, descriptors, _, _ = socket.recv_fds(self.bay.control, 64, 3)
@@ -235,6 +239,6 @@ class Process:
                 self._hear_from_bay()
         finally:
             self._input.close()
-            self.connections.close(with_mirrors=self.serves_mirrors)
             for descriptor in (self._stdout, self._stderr, self._status, *(self.view or ())):
                 os.close(descriptor)
+            self.connections.close(with_mirrors=self.serves_mirrors)

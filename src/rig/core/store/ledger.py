@@ -115,8 +115,8 @@ class Ledger:
 
     def grant(self, grants: Iterable[Grant]) -> None:
         rows = [(grant.rule, os.fsencode(grant.scope), os.fsencode(grant.reason)) for grant in grants]
-        with self._database.transaction():
-            self._database.run_for_each("INSERT OR REPLACE INTO grants VALUES (?, ?, ?)", rows)
+        # In no transaction of its own: a job's thread may be the caller, and a landing's would become a part of it.
+        self._database.run_for_each("INSERT OR REPLACE INTO grants VALUES (?, ?, ?)", rows)
 
     def forget_grants(self) -> None:
         with self._database.transaction():

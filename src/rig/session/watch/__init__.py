@@ -1,0 +1,1 @@
+"""What `rig watch` follows: the running agents, the change sets, the journals and the open questions."""
