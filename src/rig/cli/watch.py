@@ -25,6 +25,7 @@ from rig.core.basics.types import Answer, Declined, Question
 from rig.core.store.records import ChangeSet
 from rig.core.watching import notify
 from rig.core.workspace import Workspace
+from rig.session.diff import Diff
 from rig.session.watch.following import ChangeSetFeed, Happening, JournalFeed
 from rig.session.watch.presence import RunningAgent, running_agents
 from rig.session.watch.seat import HostQuestion, Seat
@@ -216,7 +217,7 @@ class _Watch:
             if not self._change_sets.is_held(shown.id):
                 raise _Withdrawn
             try:
-                return self._workspace.show(self._workspace, shown)
+                return Diff(self._workspace, [shown]).unified()
             except RigError as error:
                 return f"There is no diff: {error}\n"
 
