@@ -21,7 +21,7 @@ from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
-from rig.core.sandbox.syscalls import syscall_filter
+from rig.core.sandbox.syscalls import rename_filter, syscall_filter
 from rig.core.sandbox.view import Mount, caches, trusted_bubblewrap, trusted_shell
 
 _FIRST_PROXY_PORT = 31280
@@ -100,7 +100,7 @@ class Sandbox:
         namespaces = "--unshare-all --unshare-user --as-pid-1 --uid 0 --gid 0 --cap-add ALL"
         keeper = [os.path.realpath(sys.executable), "-ISB", str(Path(__file__).with_name("keeper.py"))]
         limits = {name: getattr(self._limits, name) for name in ("seconds", "processes", "memory_mb", "disk_mb")}
-        self._control.send(marshal.dumps((str(scratch), limits, syscalls)))
+        self._control.send(marshal.dumps((str(scratch), limits, syscalls, rename_filter(os.uname().machine))))
         with theirs:
             self._keeper = subprocess.Popen(
                 [bwrap, *namespaces.split(), "--dev-bind", "/", "/", "--", *keeper],

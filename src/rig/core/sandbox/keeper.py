@@ -8,7 +8,7 @@ namespace of its own, which takes one command at a time. A background job keeps 
 - When rig dies, its socket closes, the keeper exits, and the kernel kills all that it started.
 - The network namespace has loopback alone. The only ways out are the sockets that the keeper hands to rig.
 
-It runs as a script, imports only the standard library, mounts.py and meter.py, and takes orders from rig alone.
+It runs as a script, imports only the standard library and three files beside it, and takes orders from rig alone.
 """
 
 import contextlib
@@ -23,11 +23,12 @@ import sys
 import time
 
 if __name__ != "__main__":
-    from rig.core.sandbox import meter, mounts
+    from rig.core.sandbox import meter, mounts, renamer
 else:
     sys.path.append(os.path.dirname(__file__))
     import meter  # type: ignore[import-not-found, no-redef]
     import mounts  # type: ignore[import-not-found, no-redef]
+    import renamer  # type: ignore[import-not-found, no-redef]
 
 CLONE_NEWNS, CLONE_NEWPID = 0x20000, 0x20000000
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 22, 2
@@ -35,12 +36,14 @@ POLL_SECONDS = 0.05
 # How long the rest of a command's processes get to end by themselves, before they count as a background job.
 GRACE_SECONDS = 0.2
 SIGNALS = {b"interrupt": signal.SIGINT, b"terminate": signal.SIGTERM}
+Filter = tuple[int, bytes]
 
 
-def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int]) -> None:
+def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int], renames: Filter) -> None:
     """In the forked child: mount what every command sees, wait for one, add its trees, and become bubblewrap."""
     try:
         try:
+            socket.send_fds(orders, [b"."], renamer.listen(*renames))
             mounts.check(mounts.libc.unshare(CLONE_NEWNS), "cannot make a mount namespace")
             mounts.mount("tmpfs", "root", "tmpfs", "mode=755")
             mounts.mount("dev", mounts.mount_point("/dev"))
@@ -109,11 +112,20 @@ def end_all() -> None:
             os.wait()
 
 
-def supervise(child: int, orders: socket.socket, control: socket.socket, alarm: int, measure: meter.Meter) -> str:
+def supervise(
+    child: int, orders: socket.socket, control: socket.socket, alarm: int, renames: list[int], measure: meter.Meter
+) -> str:
     """Wait until the command's processes have ended, or have to. Returns the limit that they passed, if any."""
-    job_from = float("inf")
+    job_from, poller = float("inf"), select.poll()
+    for descriptor in (alarm, control.fileno(), *renames):
+        poller.register(descriptor, select.POLLIN)
     while True:
-        ready = select.select([alarm, control.fileno()], [], [], POLL_SECONDS)[0]
+        ready = dict(poller.poll(POLL_SECONDS * 1000))
+        for listener in ready.keys() & renames:
+            if ready[listener] & select.POLLIN:
+                renamer.start(listener)
+            poller.unregister(listener)
+            os.close(renames.pop())
         if alarm in ready:
             os.read(alarm, 4096)
         try:
@@ -143,7 +155,7 @@ def supervise(child: int, orders: socket.socket, control: socket.socket, alarm: 
             return limit
 
 
-def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int]) -> None:
+def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int], renames: Filter) -> None:
     if os.getpid() != 1:
         sys.exit("a bay kills every process that it can see, so it must have a namespace of its own")
     # The inner bubblewrap may mount /proc only where one with nothing covered is already visible.
@@ -160,8 +172,9 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
         orders, theirs = socket.socketpair()
         child = os.fork()
         if not child:
-            start(theirs, view, limits)
+            start(theirs, view, limits, renames)
         theirs.close()
+        listeners = socket.recv_fds(orders, 1, 1)[1]
         message, descriptors = b"stop", list[int]()
         while message in (b"stop", b"pause", b"resume", *SIGNALS):  # These came too late for the last command.
             message, descriptors, _, _ = socket.recv_fds(control, 16, 5)
@@ -172,23 +185,25 @@ def serve_bay(control: socket.socket, view: mounts.Mounts, limits: dict[str, int
                 socket.send_fds(orders, [b"."], descriptors)
                 for descriptor in descriptors:
                     os.close(descriptor)
-                limit = supervise(child, orders, control, alarm, measure)
+                limit = supervise(child, orders, control, alarm, listeners, measure)
             end_all()
             if runs:
                 control.send(b"ended " + limit.encode())
+        for listener in listeners:
+            os.close(listener)
         mounts.remove_work()
         if not message:
             return
 
 
-def open_bay(control: int, view: mounts.Mounts, limits: dict[str, int]) -> None:
+def open_bay(control: int, view: mounts.Mounts, limits: dict[str, int], renames: Filter) -> None:
     if not os.fork():
         try:
             os.dup2(control, 0)
             os.close(control)
             mounts.check(mounts.libc.unshare(CLONE_NEWPID | CLONE_NEWNS), "cannot make a process namespace")
             if not os.fork():
-                serve_bay(socket.socket(fileno=0), view, limits)
+                serve_bay(socket.socket(fileno=0), view, limits, renames)
         finally:
             os._exit(0)
     os.close(control)
@@ -225,7 +240,7 @@ def try_overlay(scratch: str) -> None:
 
 def main() -> None:
     control = socket.socket(fileno=0)
-    scratch, limits, syscall_filter = marshal.loads(control.recv(1 << 16))
+    scratch, limits, syscall_filter, renames = marshal.loads(control.recv(1 << 16))
     try:
         on_disk = prepare(scratch, limits, syscall_filter)
     except OSError as error:
@@ -237,7 +252,7 @@ def main() -> None:
         if not message:
             os._exit(0)
         if len(descriptors) == 1:
-            open_bay(descriptors[0], marshal.loads(message), limits)
+            open_bay(descriptors[0], marshal.loads(message), limits, renames)
             continue
         try:
             wish, *details = marshal.loads(message)

@@ -13,6 +13,8 @@ class _CallNumbers(NamedTuple):
     architecture: int  # The kernel's AUDIT_ARCH value.
     socket: int
     keyring: tuple[int, ...]  # add_key, request_key and keyctl.
+    seccomp: int
+    renames: tuple[int, ...]  # Each way to rename, and the call with which git makes a hard link.
 
 
 class _Instruction(NamedTuple):
@@ -25,9 +27,9 @@ class _Instruction(NamedTuple):
 
 
 _NUMBERS = {
-    "x86_64": _CallNumbers(0xC000003E, socket=41, keyring=(248, 249, 250)),
-    "aarch64": _CallNumbers(0xC00000B7, socket=198, keyring=(217, 218, 219)),
-    "riscv64": _CallNumbers(0xC00000F3, socket=198, keyring=(217, 218, 219)),
+    "x86_64": _CallNumbers(0xC000003E, socket=41, keyring=(248, 249, 250), seccomp=317, renames=(82, 264, 316, 86)),
+    "aarch64": _CallNumbers(0xC00000B7, socket=198, keyring=(217, 218, 219), seccomp=277, renames=(38, 276, 37)),
+    "riscv64": _CallNumbers(0xC00000F3, socket=198, keyring=(217, 218, 219), seccomp=277, renames=(276, 37)),
 }
 _IO_URING_SETUP, _AF_VSOCK, _X32_CALLS = 425, 40, 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
@@ -35,6 +37,7 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 _ALLOW = _Instruction(_RETURN, 0x7FFF0000)
 _REFUSE = _Instruction(_RETURN, 0x00050000 | errno.ENOSYS)
+_NOTIFY = _Instruction(_RETURN, 0x7FC00000)
 
 
 def syscall_filter(machine: str) -> bytes | None:
@@ -50,7 +53,18 @@ def syscall_filter(machine: str) -> bytes | None:
     # Of the other calls, only one that opens a vsock is refused.
     steps += [_Instruction(_IF_EQUAL, numbers.socket, skip_if_true=1), _ALLOW]
     steps += [_Instruction(_LOAD, _FIRST_ARGUMENT), _Instruction(_IF_EQUAL, _AF_VSOCK, skip_if_false=1), _REFUSE]
-    steps.append(_ALLOW)
+    return _program([*steps, _ALLOW])
+
+
+def rename_filter(machine: str) -> tuple[int, bytes]:
+    """The call that installs it, and a program that has renames wait for renamer.py. A refusal by the first wins."""
+    steps = [_Instruction(_LOAD, _NUMBER)]
+    for number in _NUMBERS[machine].renames:
+        steps += [_Instruction(_IF_EQUAL, number, skip_if_false=1), _NOTIFY]
+    return _NUMBERS[machine].seccomp, _program([*steps, _ALLOW])
+
+
+def _program(steps: list[_Instruction]) -> bytes:
     return b"".join(
         struct.pack("HBBI", step.operation, step.skip_if_true, step.skip_if_false, step.value) for step in steps
     )
