@@ -42,7 +42,7 @@ def work(folder, *commands, name="night", policy=None):
 def output(gate, command):
     result = run(gate, command)
     assert (result.exit_code, result.refused) == (0, ()), f"{command}\n{result.output}"
-    return result.output.removesuffix(result.note).strip()
+    return result.output.removesuffix(f"[rig] {result.note}").strip()
 
 
 def land(folder, *arguments, name="night"):

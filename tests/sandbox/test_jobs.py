@@ -40,7 +40,8 @@ def port():
 
 
 def fetch(gate, port):
-    return run(gate, f"curl -s --retry 20 --retry-connrefused --retry-delay 1 localhost:{port}/page").output
+    result = run(gate, f"curl -s --retry 20 --retry-connrefused --retry-delay 1 localhost:{port}/page")
+    return result.output.partition("\n[rig] ")[0]  # A server that was slow to start has its port named here.
 
 
 def job(gate, number=1, **more):

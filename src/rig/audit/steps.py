@@ -26,7 +26,7 @@ FATES = (
     "dropped",
 )
 # The events that are no part of a call, and the word that each is shown with.
-_ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
+_ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started", "port": "port"}
 
 
 class Step(Struct):
@@ -102,16 +102,26 @@ class Step(Struct):
 
 def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
     step, workspace = None, ""
+    # A port can open in the middle of a call, and is listed after it.
+    ports: list[Step] = []
     for record, line in records:
         workspace = record.workspace or workspace
+        if record.event == "port":
+            ports.append(Step([record], [] if step else [line], workspace))
+            if step:  # The lines keep the order in which they are stored.
+                step.lines.append(line)
+            continue
         is_new = record.stage == "call" or record.event in _ACTS
         # Only a verdict leaves a step open. Any other record is the last of its step.
         if step and (is_new or step.records[-1].event != "verdict"):
             yield step
             step = None
         if step is None:
+            yield from ports
+            ports.clear()
             step = Step(records=[], lines=[], workspace=workspace)
         step.records.append(record)
         step.lines.append(line)
     if step:
         yield step
+    yield from ports

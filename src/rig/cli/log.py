@@ -74,7 +74,8 @@ def command(
             if not _passes_filters(step, start or step.workspace, paths, hosts, words):
                 continue
             if as_json:
-                click.echo("\n".join(visible(line.decode(errors="replace")) for line in step.lines))
+                for line in step.lines:
+                    click.echo(visible(line.decode(errors="replace")))
             else:
                 if last_shown is not chain:
                     if last_shown:
@@ -156,6 +157,8 @@ def _rows(step: Step) -> Iterator[str]:
 
 
 def _subject(record: JournalRecord) -> str:
+    if record.event == "port":
+        return record.reason
     if record.event != "start":
         return f"$ {record.subject}" if record.tool == "run" else record.subject
     if record.bypass:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 import click
+from msgspec.structs import replace
 
 from rig.cli import review_held, watch_lines
 from rig.cli.ask import converse, terminal_approver
@@ -22,6 +23,7 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Answer, Declined, Question
+from rig.core.sandbox.port_claims import is_this_machine
 from rig.core.store.records import ChangeSet
 from rig.core.watching import notify
 from rig.core.workspace import Workspace
@@ -64,6 +66,12 @@ def command(policy: str | None) -> None:
                 signal.signal(number, lambda number, _: watch.signals.append(number))
         with contextlib.suppress(KeyboardInterrupt, EndOfInput, BrokenPipeError, termios.error):
             watch.run()
+
+
+def _explained(question: Question) -> Question:
+    if any(is_this_machine(verdict.scope.rpartition(":")[0].strip("[]")) for verdict in question.verdicts):
+        return replace(question, remedies=("That is a port of your own machine.", *question.remedies))
+    return question
 
 
 class _Watch:
@@ -176,7 +184,7 @@ class _Watch:
         if not self._seat.is_taken or time.monotonic() < self._next_question:
             return False
         if asked := next(filter(HostQuestion.is_open, self._seat.questions), None):
-            answer = self._put(asked.question, _FOR_A_HOST, asked.is_open)
+            answer = self._put(_explained(asked.question), _FOR_A_HOST, asked.is_open)
             asked.answer("no" if isinstance(answer, Declined) else answer)
         elif self._held:
             self._ask_about_change(next(iter(self._held.values())))

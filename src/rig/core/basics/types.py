@@ -7,6 +7,8 @@ from msgspec import Struct
 
 Decision = Literal["allow", "ask", "deny"]
 Answer = Literal["no", "once", "always"]
+# What became of a port that listens in the sandbox. The last is of one connection to a published port.
+PortFate = Literal["published", "taken", "secret", "endpoint", "not web"]
 
 
 class Call(Struct, frozen=True):

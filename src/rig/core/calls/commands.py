@@ -20,6 +20,7 @@ from rig.core.calls.hosts import Hosts
 from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, OwnDraft
 from rig.core.calls.skipping import indexes_that_skip
 from rig.core.facts.outside import Start
+from rig.core.facts.secret_ports import SecretPorts
 from rig.core.facts.survey import Survey
 from rig.core.inspection import Inspector
 from rig.core.policy.allowances import Installs
@@ -96,6 +97,7 @@ class CommandRunner:
         view, environment = self._view_and_environment()
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch)
         self._cleanup.callback(self.sandbox.close)
+        self.sandbox.loopback.secret_ports = SecretPorts(repository, self._survey)
         lent = self._workspace.store.git.readers.lent
         lent.append(self.sandbox)
         self._cleanup.callback(lent.remove, self.sandbox)

@@ -22,10 +22,10 @@ class DraftRunner(CommandRunner):
         sandbox = self.require_sandbox()
         self.lasting = LastingView(sandbox, self._repository, self._home, shown_through, copies)
         self._cleanup.callback(self.lasting.close)
-        sandbox.loopback.is_mirrored = self._is_named
+        sandbox.loopback.mirrors_other_rigs = self._is_named
 
     def _is_named(self, address: Address) -> bool:
-        """Any other port is the draft's own to use, whoever listens on it outside."""
+        """Otherwise two drafts could not serve on one port."""
         return any(self._policy.names_host(host, address.port) for host in (address.host, "localhost"))
 
     def catch_up(self, *, forgets: bool = False) -> None:

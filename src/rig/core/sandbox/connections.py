@@ -4,6 +4,7 @@ import contextlib
 import queue
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from rig.core.sandbox.loopback import Address, Loopback
@@ -50,11 +51,14 @@ class Connections:
         """The hosts that were admitted, but whose address was refused, each with its port and the reason."""
         return self._proxy.blocked if self._proxy else []
 
-    def listeners(self, *, with_mirrors: bool) -> dict[socket.socket, Callable[[socket.socket], None]]:
+    def listeners(
+        self, *, with_mirrors: bool, with_published: bool
+    ) -> dict[socket.socket, Callable[[socket.socket], None]]:
         """Each listener, with what serves a connection to it."""
         mirrors, published = self._loopback.listeners()
         found = {self._proxy_listener: self._outward(None)}
-        found |= {listener: self._inward(address) for listener, address in published.items()}
+        if with_published:
+            found |= {listener: self._inward(address) for listener, address in published.items()}
         if with_mirrors:
             found |= {listener: self._outward(address) for listener, address in mirrors.items()}
         return found
@@ -69,7 +73,9 @@ class Connections:
         return lambda connection: self._started_proxy().serve(connection, target)
 
     def _inward(self, address: Address) -> Callable[[socket.socket], None]:
-        return lambda connection: self._started_proxy().join(connection, lambda: self._loopback.connect_inside(address))
+        connect = partial(self._loopback.connect_inside, address)
+        turned_away = partial(self._loopback.record, address.port, "not web")
+        return lambda connection: self._started_proxy().join(connection, connect, turned_away)
 
     def _decide(self, host: str, port: int) -> Access:
         question = _HostQuestion(host, port, queue.SimpleQueue())

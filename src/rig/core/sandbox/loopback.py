@@ -1,7 +1,8 @@
 """Joins the sandbox's loopback to the machine's, in both directions.
 
 Each port that listens on the machine's loopback is mirrored inside. A connection to a mirror goes to the proxy, and so
-gets a verdict like any other host. Each port that a job listens on can be published outside, for the user's browser.
+gets a verdict like any other host. Each port that a job listens on can be published outside, for the user's browser,
+unless the user's programs may expect something else there.
 """
 
 import contextlib
@@ -9,14 +10,16 @@ import ipaddress
 import socket
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from rig.core.sandbox.port_claims import claim_for_publishing
+from rig.core.basics.types import PortFate
+from rig.core.sandbox.port_claims import claim_for_publishing, published_ports
 
 # From sock_diag(7).
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _LAST_MESSAGES = 4, 20, 0x301, 1 << 10, (2, 3)
 _MAX_PORTS, _FIRST_UNPRIVILEGED = 200, 1024
+_LOCALHOST = ("127.0.0.1", "::1")
 # Makes a socket in the sandbox's network namespace, from a family, a type and a protocol.
 SocketMaker = Callable[[int, int, int], socket.socket]
 
@@ -38,32 +41,54 @@ class Loopback:
         self._claims: dict[int, socket.socket] = {}
         # The ports inside that are rig's own.
         self.proxy_ports: set[int] = set()
-        self.is_mirrored: Callable[[Address], bool] = lambda address: True
+        # Whether a port that another rig has published is mirrored, as the user's own are.
+        self.mirrors_other_rigs: Callable[[Address], bool] = lambda address: True
+        self.secret_ports: Callable[[], Collection[int]] = tuple
+        # It hears of a port before any connection to it is served, and again at each refresh.
+        self.record: Callable[[int, PortFate], None] = lambda port, fate: None
         self._diagnostics_inside: socket.socket | None = None
 
     def refresh(self, *, publish: bool) -> None:
         with self._lock, contextlib.suppress(OSError):
             with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as diagnostics:
                 outside = _listening(diagnostics) - self.published.keys()
-            _match(self.mirrors, set(filter(self.is_mirrored, outside)), self._socket_inside)
+            self._mirror(outside)
             inside: set[Address] = set()
             if publish:
                 if not self._diagnostics_inside:
                     self._diagnostics_inside = self._socket_inside(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
                 inside = {a for a in _listening(self._diagnostics_inside) - self.mirrors.keys() if self._may_publish(a)}
-            self._publish(inside)
+            self._publish(inside, taken={address.port for address in outside if address.host in _LOCALHOST})
 
-    def _publish(self, addresses: set[Address]) -> None:
-        ports = set(sorted({address.port for address in addresses})[:_MAX_PORTS])
-        for port in ports - self._claims.keys():
-            if claim := claim_for_publishing(port):
-                self._claims[port] = claim
-        _match(self.published, {each for each in addresses if each.port in ports & self._claims.keys()}, socket.socket)
-        for port in self._claims.keys() - ports:
-            self._claims.pop(port).close()
+    def _mirror(self, outside: set[Address]) -> None:
+        new = {each for each in outside - self.mirrors.keys() if not self.mirrors_other_rigs(each)}
+        of_other_rigs = published_ports() - self._claims.keys() if new else set()
+        _match(self.mirrors, outside - {each for each in new if each.port in of_other_rigs}, self._socket_inside)
+
+    def _publish(self, addresses: set[Address], taken: set[int]) -> None:
+        """A port that is `taken` at either of localhost's addresses is left alone at both: a browser may try either."""
+        ports = sorted({address.port for address in addresses})[:_MAX_PORTS]
+        secret = self.secret_ports() if ports else ()
+        fates = {
+            port: "secret" if port in secret else "taken" if port in taken else self._claim(port) for port in ports
+        }
+        wanted: set[Address] = set()
+        try:
+            for port, fate in fates.items():
+                self.record(port, fate)
+            wanted = {each for each in addresses if fates.get(each.port) == "published"}
+        finally:
+            _match(self.published, wanted, socket.socket)
+            for port in self._claims.keys() - {address.port for address in self.published}:
+                self._claims.pop(port).close()
+
+    def _claim(self, port: int) -> PortFate:
+        if port not in self._claims and (claim := claim_for_publishing(port)):
+            self._claims[port] = claim
+        return "published" if port in self._claims else "endpoint"
 
     def _may_publish(self, address: Address) -> bool:
-        is_plain = address.host in ("127.0.0.1", "::1") and address.port >= _FIRST_UNPRIVILEGED
+        is_plain = address.host in _LOCALHOST and address.port >= _FIRST_UNPRIVILEGED
         return is_plain and address.port not in self.proxy_ports
 
     def listeners(self) -> tuple[dict[socket.socket, Address], dict[socket.socket, Address]]:
@@ -83,7 +108,7 @@ class Loopback:
     def close(self) -> None:
         with self._lock:
             _match(self.mirrors, set(), self._socket_inside)
-            self._publish(set())
+            self._publish(set(), set())
             if self._diagnostics_inside:
                 self._diagnostics_inside.close()
 

@@ -9,6 +9,7 @@ of an abstract socket. Every rig that shares the ports sees it, and it ends with
 import contextlib
 import ipaddress
 import os
+import re
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,6 +24,11 @@ _endpoints: dict[int, socket.socket] = {}
 def claim_for_publishing(port: int) -> socket.socket | None:
     """Close it when the port is no longer published. None means that the port is a model endpoint's."""
     return _claim(_PUBLISHED, port, unless=_ENDPOINT)
+
+
+def published_ports() -> set[int]:
+    """Those of every rig."""
+    return set(map(int, re.findall(rf"@{_PUBLISHED}-(\d+)-".encode(), Path("/proc/net/unix").read_bytes())))
 
 
 def claim_endpoint(url: str, *, has_key: bool) -> None:

@@ -149,7 +149,7 @@ class Process:
 
     def _step(self) -> None:
         poller, fed = select.poll(), self._input.wants()
-        serving = self.connections.listeners(with_mirrors=self.serves_mirrors)
+        serving = self.connections.listeners(with_mirrors=self.serves_mirrors, with_published=self.publishes)
         listeners = {listener.fileno(): listener for listener in serving if listener.fileno() >= 0}
         bell, control = self.connections.bell.fileno(), self.bay.control.fileno()
         for descriptor in (*self._reading, *listeners, bell, control):

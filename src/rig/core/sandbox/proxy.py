@@ -16,6 +16,7 @@ from typing import Literal
 import h11
 
 from rig.core.sandbox.addresses import host_header, is_public, normal_host, split_authority, split_url
+from rig.core.sandbox.web_traffic import is_http, is_web, read_start
 
 Access = Literal["no", "public", "any"]  # "any": the host is named exactly, so it may be private.
 
@@ -26,6 +27,7 @@ READ_SIZE = 64 * 1024
 HEAD_SECONDS = 30.0
 CONNECT_SECONDS = 10.0  # For each address.
 LINGER_SECONDS = 2.0
+GREETING_SECONDS = 0.3
 
 _HOP_BY_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"}
 _BROKEN = (OSError, h11.ProtocolError)
@@ -88,14 +90,21 @@ class Proxy:
         """Take over a connection and return at once. Past the cap, it is closed unanswered."""
         self._start(connection, lambda: self._run(connection, target))
 
-    def join(self, connection: socket.socket, connect: Callable[[], socket.socket]) -> None:
-        """Pass a connection from the user's machine on to a server in the sandbox. Nothing is resolved or decided."""
+    def join(
+        self, connection: socket.socket, connect: Callable[[], socket.socket], turned_away: Callable[[], None]
+    ) -> None:
+        """Pass a web client on the user's machine on to a server in the sandbox, which never hears of any other."""
 
         def run() -> None:
             with suppress(OSError, RuntimeError), ExitStack() as stack:
                 stack.callback(self._slots.release)
                 stack.enter_context(self._own(connection)).setblocking(True)
-                _tunnel(connection, stack.enter_context(self._own(connect())))
+                if is_web(start := read_start(connection, HEAD_SECONDS)):
+                    server = stack.enter_context(self._own(connect()))
+                    server.sendall(start)
+                    _tunnel(connection, server)
+                elif start:
+                    turned_away()
 
         self._start(connection, run)
 
@@ -137,13 +146,16 @@ class Proxy:
         with suppress(*_BROKEN, _Refusal, ValueError, RuntimeError), ExitStack() as stack:
             stack.callback(self._slots.release)
             stack.enter_context(self._own(connection)).setblocking(True)
-            if target:
-                _tunnel(connection, self._open(normal_host(target[0]), target[1], stack))
-                return
             client = _Peer(connection, h11.SERVER)
             try:
+                if target:
+                    _tunnel(connection, self._open(normal_host(target[0]), target[1], stack))
+                    return
                 self._answer(client, stack)
             except _Refusal as refusal:
+                # A client that took a mirror for the server is told why only if it could read that.
+                if target and not (refusal.status == 403 and is_http(read_start(connection, GREETING_SECONDS))):
+                    return
                 client.refuse(refusal.status, refusal.message)
             except h11.RemoteProtocolError as error:
                 client.refuse(error.error_status_hint, "rig's proxy cannot read this request")

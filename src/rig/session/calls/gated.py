@@ -21,6 +21,7 @@ from rig.core.workspace import Workspace
 from rig.journal import Journal, JournalError
 from rig.session import remedies
 from rig.session.calls.approvals import CallApprovals
+from rig.session.calls.ports import PortNews
 from rig.tools.actions import FromMemory, JobUse, Push, SaveNotes
 from rig.tools.toolbox import Toolbox
 
@@ -58,7 +59,7 @@ class GatedCalls:
         if refused:
             raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
         self._is_unguarded = bypass or self._policy.name == "classic"
-        self._approver, self._bypass = approver, bypass
+        self._approver, self._bypass, self._ports = approver, bypass, PortNews(self.journal)
         # What became of the jobs that a change of policy has ended, until a call reports it.
         self._ended_jobs: list[Result] = []
         self._one_at_a_time = threading.Lock()
@@ -82,6 +83,7 @@ class GatedCalls:
 
     def submit(self, call: Call, streams: CallStreams) -> Result:
         with self._one_at_a_time:
+            self._ports.say_at_once(None if streams.merged else self._workspace.tell)
             obstacle = self._try_to_catch_up()
             approvals = self._approvals_for(call)
             news = [] if obstacle else self._settle_jobs()
@@ -92,7 +94,8 @@ class GatedCalls:
                 news += self._settle_jobs()
             for each in news:
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
-            return result
+            self._ports.say_at_once(None)
+            return noting(result, self._ports.note())
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
         """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""
@@ -106,7 +109,7 @@ class GatedCalls:
             return self._started().host(guest, approvals, streams)
 
         with self._one_at_a_time:
-            return self._recorded(approvals, perform)
+            return noting(self._recorded(approvals, perform), self._ports.note())
 
     def _approvals_for(self, call: Call) -> CallApprovals:
         workspace, draft = self._workspace, self._draft.name if self._draft else ""
@@ -295,6 +298,8 @@ class GatedCalls:
             survey = self.learn_secrets().survey
             with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
                 self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time, self._draft)
+            if sandbox := self._guarded.runner.sandbox:
+                sandbox.loopback.record = self._ports.record
         return self._guarded
 
     def _start_afresh(self) -> None:

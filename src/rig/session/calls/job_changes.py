@@ -51,10 +51,8 @@ class JobChanges:
         if self._must_stop(result):
             job.close("was stopped, because its changes were refused")
             return noting(result, f"What it left running {job.fate}.")
-        ports = ", ".join(f"localhost:{port}" for port in self._runner.ports())
-        listening = f" Jobs listen on {ports}." if ports else ""
         how = f"{JOB_TOOL}{job.number}) shows its output, and stop=true ends it."
-        return noting(result, f"What it left running goes on as job {job.number}.{listening}\n{how}")
+        return noting(result, f"What it left running goes on as job {job.number}.\n{how}")
 
     def settle(self, recorded: Recorder, *, why_all_end: str = "") -> list[Result]:
         news = []
