@@ -122,7 +122,10 @@ def test_bad_input_is_explained_and_stores_nothing(workspace, home, rig):
         (["disposable", ".env"], "would still ask"),
         (["readable", "~"], "too wide"),
         (["readable", "~/.ssh"], "secret"),
-        (["readable", "~/file"], "not a folder"),
+        (["readable", "~/.ssh/key"], "secret file"),
+        (["readable", "~/missing"], "does not exist"),
+        (["readable", "/dev/null"], "neither a file nor a folder"),
+        (["readable", "/etc/shadow"], "secret file"),
         (["readable", "."], "in the project"),
     ):
         assert message in rig("allow", *words, fails=True)

@@ -18,6 +18,7 @@ from rig.core.policy import globs, hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.devices import gpu_devices
+from rig.core.sandbox.view import SYSTEM_SECRETS, caches
 
 remove_option = click.option("--remove", is_flag=True, help="Take it back.")
 WHAT_AN_INDEX_RECEIVES = (
@@ -190,29 +191,43 @@ def disposable(path: str, remove: bool) -> None:
 @click.argument("path")
 @remove_option
 def readable(path: str, remove: bool) -> None:
-    """Let commands read PATH, a folder outside the project.
+    """Let commands read PATH, a file or folder outside the project.
 
-    Secret files near its top, such as .env, stay hidden.
+    A wrapped agent or a background job that is running has it within a second. Secret files near the top of a folder,
+    such as .env, stay hidden.
     """
     stored = _Stored(remove)
-    folder = Path(os.path.abspath(os.path.expanduser(path)))
-    if not remove and (problem := _why_not_readable(folder, stored)):
-        raise UsageError(f"{folder} {problem}.")
-    stored.change_list("readable", str(folder), remove)
-    stored.report(f"reading {folder}", remove)
+    given = Path(os.path.abspath(os.path.expanduser(path)))
+    if not remove and (problem := _why_not_readable(given, stored)):
+        raise UsageError(f"{given} {problem}.")
+    stored.change_list("readable", str(given), remove)
+    stored.report(f"reading {given}", remove)
+    trees = stored.repository.trees
+    if remove:
+        _say("A wrapped agent or a background job that is running can read it until it ends. Restart it to stop that.")
+    elif any(each.is_relative_to(given.resolve()) for each in [*trees, *map(Path, caches(trees, os.environ, []))]):
+        _say(
+            "This folder holds the project or a tool's cache, so a wrapped agent or a background job that is running "
+            "does not get it. Restart that, or allow the file or folder in it that is needed."
+        )
 
 
-def _why_not_readable(folder: Path, stored: _Stored) -> str:
-    real = folder.resolve()
+def _why_not_readable(path: Path, stored: _Stored) -> str:
+    if not os.path.exists(path):
+        return "does not exist"
+    real = path.resolve()
     private = (Path.home().resolve(), *map(Path, ("/tmp", "/var/tmp", "/run", "/dev", "/proc")))
-    if not folder.is_dir():
-        return "is not a folder" + (". Name the folder that holds it" if folder.exists() else "")
-    if passes_through(folder, stored.repository.trees):
-        return "is in the project, or is reached through it. Name a folder outside by its real path"
+    if not path.is_dir() and not path.is_file():
+        return "is neither a file nor a folder"
+    if passes_through(path, stored.repository.trees):
+        return "is in the project, or is reached through it. Name something outside by its real path"
     if any(each.is_relative_to(real) for each in private):
-        return "is too wide. Name a folder inside it"
+        return "is too wide. Name a file or folder inside it"
     if real.is_relative_to(state_root()) or real.is_relative_to("/proc") or real.is_relative_to("/dev"):
         return "is never shown to a command"
-    if stored.policy.is_secret(f"{str(real).lstrip('/')}/_"):
-        return "is a secret folder"
+    if path.is_dir():
+        return "is a secret folder" if stored.policy.is_secret(f"{str(real).lstrip('/')}/_") else ""
+    is_of_system = any(each.match(pattern) for each in (real, *real.parents) for pattern in SYSTEM_SECRETS.split())
+    if is_of_system or any(stored.policy.is_secret(str(each).lstrip("/")) for each in (path, real)):
+        return "is a secret file. If it holds no secret, allow a copy of it that has another name"
     return ""

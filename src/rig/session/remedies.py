@@ -126,6 +126,6 @@ def _readable(policy: Policy, file: Path) -> str:
     wide = (Path.home(), *map(Path, ("/tmp", "/var/tmp", "/run")))
     if not file.is_absolute() or file.parts[1:2] in (("proc",), ("dev",)) or policy.is_secret(str(file).lstrip("/")):
         return ""
-    if any(folder.is_relative_to(file.parent) for folder in wide):
+    if any(folder.is_relative_to(file) for folder in wide):
         return ""
-    return f"rig allow readable {quoted(str(file.parent))}  # for commands, such as cat"
+    return f"rig allow readable {quoted(str(file))}  # for commands, such as cat"

@@ -33,7 +33,7 @@ from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.remedy import SandboxError
-from rig.core.sandbox.view import Mount, host_view, is_shown, show_installation
+from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
 from rig.core.workspace import Workspace
 
 FOLLOW_SECONDS = 0.3
@@ -80,11 +80,25 @@ class CommandRunner:
         self.drafts = Drafts(self._repository, self._scratch)
         self._cleanup.callback(self.drafts.close)
 
+    def _host_view(self) -> list[Mount]:
+        policy, trees = self._policy, self._repository.trees
+        readable = [*policy.readable, *map(str, self._repository.borrowed_objects())]
+        environment = policy.environment(os.environ)
+        return host_view(trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+
+    def show_newly_readable(self, *guests: Process) -> None:
+        """Hand the jobs, and `guests`, what has become readable since they began. It is quick when nothing has."""
+        readable = [identity(Mount("file", path, [path])) for path in self._policy.readable]
+        for process in (*guests, *(job.process for job in self.jobs.open() if job.is_running)):
+            if process.readable != readable:
+                self.require_current()
+                self.require_sandbox().show_more(process, self._host_view())
+                process.readable = readable
+
     def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
         policy, repository = self._policy, self._repository
         environment = policy.environment(os.environ)
-        readable = [*policy.readable, *map(str, repository.borrowed_objects())]
-        view = host_view(repository.trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+        view = self._host_view()
         scripts = GitScripts(repository.trees, view, policy.is_secret)
         self._git_config = GitConfig(self.inspector.git_settings, scripts)
         self.view = view = [*view, *scripts.links()]
@@ -112,6 +126,7 @@ class CommandRunner:
     def _show_what_is_allowed(self, guest: Guest | None = None) -> None:
         sandbox, wanted = self.require_sandbox(), replace(self._policy.allowances, hosts=(), disposable=())
         self.require_current()
+        self.show_newly_readable()
         if wanted == self._shown and self._is_complete and not guest:
             return
         # Searching the shown folders for secrets is slow, so it is done again only after a change.
@@ -266,6 +281,8 @@ class CommandRunner:
                         if not self._closing.is_set():
                             self._stop_jobs_if_policy_changed()
                             self.bring_jobs_up_to_date()
+                            self._policy.catch_up()
+                            self.show_newly_readable()
                 finally:
                     self._idle.release()
 

@@ -92,6 +92,7 @@ class DraftRunner(CommandRunner):
             try:
                 self._policy.catch_up()
                 self.catch_up()
+                self.show_newly_readable(process)
             except SecretExposed:
                 raise
             except (RigError, OSError):

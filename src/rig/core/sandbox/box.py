@@ -22,7 +22,7 @@ from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import rename_filter, syscall_filter
-from rig.core.sandbox.view import Mount, caches, trusted_bubblewrap, trusted_shell
+from rig.core.sandbox.view import Mount, caches, identity, trusted_bubblewrap, trusted_shell
 
 _FIRST_PROXY_PORT = 31280
 # Where the sandbox shows the files that rig wrote for it.
@@ -213,7 +213,22 @@ class Sandbox:
             # The view that the bay has ready is out of date. The private folders may have been emptied, too.
             self._make_private_folders()
             self._bay.control.send(b"again")
-        return self._start_in(self._bay, argv, folder, trees, streams, environment)
+        shown = set(map(identity, self._view))
+        process = self._start_in(self._bay, argv, folder, trees, streams, environment)
+        process.shown = shown
+        return process
+
+    def show_more(self, process: Process, view: list[Mount]) -> None:
+        """Add what a running command lacks of a newer `host_view`, unless that would cover a folder that it writes."""
+        written = [*self.trees, *(Path(mount.target) for mount in self._view if mount.upper)]
+        for mount in view:
+            covers = any(folder.is_relative_to(mount.target) for folder in written)
+            if mount.kind != "hide" and not covers and identity(mount) not in process.shown:
+                process.shown.add(identity(mount))
+                hides = {Path(each.target) for each in (*view, *self._view) if each.kind == "hide"}
+                hides = {path for path in hides if path.is_relative_to(mount.target)}
+                more = [mount, *(Mount("hide", str(path)) for path in hides if hides.isdisjoint(path.parents))]
+                process.request(b"show " + marshal.dumps([tuple(each) for each in more]))
 
     @contextlib.contextmanager
     def clean(

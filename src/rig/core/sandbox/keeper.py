@@ -50,6 +50,7 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int], re
             mounts.mount("tmpfs", "root/dev/shm", "tmpfs", f"size={limits['memory_mb']}m")
             os.mkdir("root/proc")
             mounts.add_mounts(view)
+            mounts.share_root()
             os.makedirs(mounts.work_folder(), exist_ok=True)
             # Bubblewrap will read the variables from this. It has no name, and is in memory.
             options = os.open("root/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
@@ -74,6 +75,26 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int], re
         os.write(2, os.fsencode(str(getattr(error, "strerror", "") or error)))
     finally:
         os._exit(1)
+
+
+def command_view(orders: socket.socket) -> list[int]:
+    """The command's mount namespace and its trees. The message that has them stays, to be read again."""
+    received = orders.recvmsg(1, socket.CMSG_LEN(3 * 4), socket.MSG_PEEK)[1]
+    return [descriptor for _, _, data in received for descriptor in memoryview(data).cast("i")]
+
+
+def show_more(orders: socket.socket, more: bytes) -> None:
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        scratch = os.getcwd()
+        mounts.check(mounts.libc.setns(command_view(orders)[0], CLONE_NEWNS), "cannot reach the view")
+        mounts.check(mounts.libc.unshare(CLONE_NEWNS), "cannot make a mount namespace")
+        os.chdir(scratch)
+        mounts.add_while_running(marshal.loads(more))
+    finally:
+        os._exit(0)
 
 
 def set_backstops(limits: dict[str, int]) -> None:
@@ -135,19 +156,21 @@ def supervise(
         except ChildProcessError:
             return measure.exceeded_disk()
         if control.fileno() in ready:
-            request = control.recv(16)
+            request = control.recv(1 << 17)
             if request == b"pause":
                 signal_all(signal.SIGSTOP)
                 control.send(b"paused")
             elif request == b"resume":
                 signal_all(signal.SIGCONT)
+            elif request.startswith(b"show "):
+                show_more(orders, request.removeprefix(b"show "))
             elif request in SIGNALS:
                 pass_signal_on(SIGNALS[request], child)
             else:  # Anything else from rig, its death included, means stop.
                 return ""
         if time.monotonic() > job_from:
             job_from = float("inf")
-            view = socket.recv_fds(orders, 1, 3)[1]
+            view = command_view(orders)
             socket.send_fds(control, [b"job"], view)
             for descriptor in view:
                 os.close(descriptor)

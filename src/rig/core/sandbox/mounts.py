@@ -6,9 +6,10 @@ import os
 import stat
 
 libc = ctypes.CDLL(None, use_errno=True)
-MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_RECURSIVE_BIND = 0x2, 0x4, 0x20, 0x5000
+MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_RECURSIVE_BIND, MS_RECURSIVE_SHARED = 0x2, 0x4, 0x20, 0x5000, 0x104000
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, READ_ONLY, NO_DEVICES = 442, -100, 0x8000, 0x1, 0x4
 SYS_OPEN_TREE, SYS_MOVE_MOUNT, AT_EMPTY_PATH, OPEN_TREE_CLONE, FROM_DESCRIPTOR = 428, 429, 0x1000, 0x1, 0x4
+MNT_DETACH, UMOUNT_NOFOLLOW = 0x2, 0x8
 # (kind, target, sources, upper), as in view.py.
 Mounts = list[tuple[str, str, list[str], str]]
 
@@ -108,8 +109,8 @@ def adopt(place: str, namespace: int, *trees: int) -> int:
     return os.open(place, os.O_PATH)
 
 
-def restrict(path: str, attributes: int, *, recursive: bool = True) -> None:
-    change = (ctypes.c_uint64 * 4)(attributes)
+def restrict(path: str, attributes: int, *, recursive: bool = True, lift: int = 0) -> None:
+    change = (ctypes.c_uint64 * 4)(attributes, lift)
     size = ctypes.c_size_t(ctypes.sizeof(change))
     flags = AT_RECURSIVE if recursive else 0
     check(libc.syscall(SYS_MOUNT_SETATTR, AT_FDCWD, os.fsencode(path), flags, change, size), path)
@@ -127,8 +128,10 @@ def show_file(source: str, target: str) -> None:
     place = mount_point(target, folder=False)
     if os.path.islink(place):
         os.unlink(place)
+    elif os.path.isfile(place) and not os.lstat(place).st_nlink:  # It shows a file that the user has since replaced.
+        libc.umount2(os.fsencode(place), MNT_DETACH | UMOUNT_NOFOLLOW)
     if not os.path.lexists(place):
-        os.mknod(place)
+        os.mknod(place, stat.S_IFREG)  # It outlasts the mount, and must not pass for an empty file then.
     mount(source, f"/proc/self/fd/{os.open(place, os.O_PATH | os.O_NOFOLLOW)}")
 
 
@@ -185,6 +188,29 @@ def add_mounts(mounts: Mounts) -> None:
                 hide(target)
         elif kind == "show" and os.path.isdir(target):
             show(target)
+
+
+def share_root() -> None:
+    """What is mounted in it later reaches the command too. Nothing goes the other way."""
+    check(libc.mount(None, b"root", None, MS_RECURSIVE_SHARED, None), "cannot share the view")
+
+
+def add_while_running(mounts: Mounts) -> None:
+    """For a copy of a running command's mount namespace. A folder is made up aside, so that no secret ever shows."""
+    restrict("root", 0, recursive=False, lift=READ_ONLY)
+    mount("tmpfs", "probe", "tmpfs")
+    os.chdir("probe")
+    os.mkdir("root")
+    os.symlink("../empty", "empty")
+    os.symlink("../dev", "dev")
+    add_mounts([each for each in mounts if each[0] in ("show", "hide")])
+    os.chdir("..")
+    for kind, target, sources, upper in mounts:
+        with contextlib.suppress(OSError):  # The command may have blocked this one place.
+            if kind == "show":
+                mount(f"probe/root{target}", mount_point(target))
+            elif kind != "hide":
+                add_mounts([(kind, target, sources, upper)])
 
 
 def make_devices(more: list[str]) -> None:

@@ -103,6 +103,8 @@ class Process:
         # Set when the shell has ended and left processes running: descriptors of their mount namespace and their trees.
         self.view: list[int] | None = None
         self.is_paused = threading.Event()
+        # What it sees of the host, and what the policy called readable when that was last brought up to date.
+        self.shown, self.readable = set[object](), list[object]()
         # Whether it answers the mirrors of the machine's ports, and whether it publishes the sandbox's own.
         self.serves_mirrors, self.publishes = True, False
         self.time_limit, self.deadline = "seconds", time.monotonic() + limits.seconds

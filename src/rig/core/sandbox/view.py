@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rig.core.basics.repository import passes_through
+from rig.core.basics.repository import passes_through, stamp_of
 from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.toolchains import BROWSERS, DOWNLOADS, downloads, editable_sources, toolchains
 
@@ -32,8 +32,14 @@ class Mount(NamedTuple):
     upper: str = ""
 
 
+def identity(mount: Mount) -> object:
+    """A file that has been replaced has to be shown again."""
+    stamp = stamp_of(mount.sources[0]) if mount.kind == "file" else None
+    return mount.kind, mount.target, stamp and stamp[0]
+
+
 def is_shown(path: Path, view: Iterable[Mount]) -> bool:
-    return any(mount.kind in ("show", "link") and f"{path}/".startswith(f"{mount.target}/") for mount in view)
+    return any(mount.kind in ("show", "link", "file") and f"{path}/".startswith(f"{mount.target}/") for mount in view)
 
 
 def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
@@ -86,6 +92,14 @@ def host_view(
         # A folder that holds a private one, as /home does, is never shown.
         if path in system or not any(folder.is_relative_to(real) for folder in private):
             shown.setdefault(real, Mount("show", str(real)))
+            if real != path:
+                links[os.path.normpath(path)] = str(real)
+
+    for path in filter(os.path.isfile, projects):
+        real = path.resolve()
+        is_kept_out = any(map(real.is_relative_to, (state_root, Path("/proc"), Path("/dev"))))
+        if not is_kept_out and not any(is_secret(str(each).lstrip("/")) for each in (path, real)):
+            shown[real] = Mount("file", str(real), [str(real)])
             if real != path:
                 links[os.path.normpath(path)] = str(real)
 
