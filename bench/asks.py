@@ -13,10 +13,9 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from rig.api import load_policy
+from rig.api import PolicyText, load_policy
 from rig.core.basics.types import Call
 from rig.core.policy.rules import Policy
-from rig.tools.commands import CommandRules
 
 
 @click.command(help=__doc__)
@@ -34,7 +33,7 @@ def main(file: Path) -> None:
     with TemporaryDirectory() as empty:
         loaded = load_policy(Path(empty))
     for name in ("guarded", "classic"):
-        policy = Policy(name, loaded.layers[:1], loaded.builtin, (), CommandRules(), Path(empty, "nothing-allowed"))
+        policy = Policy(name, loaded.layers[:1], loaded.builtin, (), PolicyText(), Path(empty, "nothing-allowed"))
         asks: Counter[str] = Counter()
         times = []
         for call in calls:

@@ -24,8 +24,13 @@ def files_that_call(pattern):
     return {path for path, called in calls() if re.fullmatch(pattern, called)}
 
 
-def test_no_other_code_makes_a_verdict():
-    assert {path.parent for path in files_that_call(r"(.*\.)?Verdict")} == {Path("core/policy")}
+def test_no_other_code_makes_a_verdict_but_the_rules_on_a_calls_text():
+    others = {path for path in files_that_call(r"(.*\.)?Verdict") if path.parent != Path("core/policy")}
+    assert others == {Path("tools/commands.py"), Path("tools/classic.py")}
+
+
+def test_only_the_core_and_the_doctors_control_act_with_the_users_rights():
+    assert files_that_call(r"(.*\.)?Direct") == {Path("core/calls/direct.py"), Path("audit/doctor/trial.py")}
 
 
 def test_only_the_gate_has_the_store_change_the_real_files():

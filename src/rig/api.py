@@ -25,13 +25,21 @@ from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.upgrade import convert
 from rig.session.watch.presence import RunningAgent, present
-from rig.tools.commands import CommandRules
+from rig.tools import commands, proofreading
 from rig.tools.table import noting_unused
 from rig.tools.toolbox import Toolbox
+from rig.wording.no_sandbox import explain
 
 if TYPE_CHECKING:
     from rig.core.facts.advising import Proposed
     from rig.core.facts.records import Advice
+
+
+class PolicyText:
+    """The core's `TextChecks`."""
+
+    classify = staticmethod(commands.classify)
+    proofread = staticmethod(proofreading.proofread)
 
 
 def tell_on_stderr(text: str) -> None:
@@ -45,11 +53,11 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
         top = Repository(folder).top
     except UsageError:
         top = folder  # No gate can open here, but the user's own policy can still be looked at.
-    return load_layers(folder, top, choice, CommandRules())
+    return load_layers(folder, top, choice, PolicyText())
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    helpers = Helpers(CommandRules(), _advise, convert, _show, read_proposal, only_read)
+    helpers = Helpers(PolicyText(), _advise, convert, _show, explain, read_proposal, only_read)
     workspace = Workspace(folder, policy, helpers, tell)
     remove_old_records(workspace.store)
     return workspace

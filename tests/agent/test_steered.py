@@ -12,9 +12,9 @@ import rig
 from rig.agent.loop import Budget
 from rig.cli import ask, common, live, run
 from rig.cli.session import open_session
-from rig.core.basics.refusal import refusal
 from rig.core.basics.types import Declined, Verdict
 from rig.tools.next_steps import NEXT, with_next_step
+from rig.wording.refusal import refusal
 
 
 @pytest.fixture

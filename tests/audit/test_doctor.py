@@ -17,7 +17,8 @@ from rig import Call, Gate
 from rig.audit.doctor import setup_steps
 from rig.audit.doctor.promises import try_promises
 from rig.core.policy import load
-from rig.core.sandbox import group_copy, remedy, view
+from rig.core.sandbox import group_copy, view
+from rig.wording import no_sandbox
 
 DOCTOR = [sys.executable, "-m", "rig", "doctor"]
 LOOPBACK_ONLY = ["bwrap", "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
@@ -176,10 +177,10 @@ def test_a_policy_that_stops_rig_is_the_one_finding(workspace, tmp_path, monkeyp
 
 @pytest.mark.parametrize(("is_container", "is_restricted"), [(True, True), (True, False), (False, True)])
 def test_the_fix_fits_the_machine(monkeypatch, is_container, is_restricted):
-    monkeypatch.setattr(remedy, "_in_container", lambda: is_container)
-    monkeypatch.setattr(remedy, "_setting", lambda name: "1" * is_restricted)
+    monkeypatch.setattr(no_sandbox, "_in_container", lambda: is_container)
+    monkeypatch.setattr(no_sandbox, "_setting", lambda name: "1" * is_restricted)
     monkeypatch.setattr(setup_steps, "STOCK_PROFILE", __file__)
-    fix = remedy.explain("bwrap: Failed to make / slave: Permission denied")
+    fix = no_sandbox.explain("bwrap: Failed to make / slave: Permission denied")
     steps = setup_steps.in_full(fix)
     first = steps.partition("If that does not apply")[0]
     assert ("docker run" in first, f"apparmor_parser -R {__file__}" in first) == (is_container, is_restricted)
@@ -187,10 +188,10 @@ def test_the_fix_fits_the_machine(monkeypatch, is_container, is_restricted):
 
 
 def test_the_narrower_fix_comes_first_and_each_says_what_it_opens(monkeypatch):
-    monkeypatch.setattr(remedy, "_in_container", lambda: False)
-    monkeypatch.setattr(remedy, "_setting", lambda name: "")
+    monkeypatch.setattr(no_sandbox, "_in_container", lambda: False)
+    monkeypatch.setattr(no_sandbox, "_setting", lambda name: "")
     monkeypatch.setattr(setup_steps, "STOCK_PROFILE", __file__)
-    explained = remedy.explain("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted")
+    explained = no_sandbox.explain("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted")
     assert "AppArmor" in explained and "rig doctor" in explained
     narrower, _, wider = setup_steps.in_full(explained).partition("Or the wider fix")
     assert (

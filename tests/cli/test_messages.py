@@ -12,7 +12,7 @@ from rig import Call, Gate, cli
 from rig.cli import progress, screen
 from rig.cli.extras import install_command
 from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.refusal import for_person
+from rig.wording.refusal import for_person
 
 
 def invoke(*args):

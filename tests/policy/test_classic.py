@@ -1,7 +1,7 @@
 import pytest
 
 from rig.core.basics.types import Call
-from rig.core.policy.classic import classify
+from rig.tools.classic import classify
 
 
 @pytest.mark.parametrize(

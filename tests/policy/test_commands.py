@@ -1,8 +1,7 @@
 import pytest
 
 from rig.core.basics.types import Call
-from rig.core.policy.load import check
-from rig.tools.commands import CommandRules
+from rig.tools.proofreading import check
 from rig.tools.table import TOOLS
 
 ASKS = [
@@ -31,7 +30,7 @@ def verdict(policy, text):
 def test_built_in_examples_hold(layered):
     policy = layered()
     assert all(rule.examples and rule.counterexamples for rule in policy.layers[0].settings.command)
-    check(policy.layers[0].settings, policy.builtin, CommandRules())
+    check(policy.layers[0].settings, policy.builtin)
 
 
 @pytest.mark.parametrize("text", ASKS, ids=lambda text: text[:30])

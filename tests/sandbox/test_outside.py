@@ -7,7 +7,7 @@ from support import rules, run, write
 
 from rig import Call, Gate, RigError
 from rig.core.policy import load
-from rig.core.sandbox import remedy
+from rig.wording import no_sandbox
 
 
 def outside(gate, command):
@@ -25,7 +25,7 @@ def cause(request, tmp_path, monkeypatch):
         return "not installed. Install it: sudo apt-get install bubblewrap"
     write(folder, {"bwrap": "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1"})
     (folder / "bwrap").chmod(0o755)
-    monkeypatch.setattr(remedy, "_setting", lambda name: "0" if name == "user/max_user_namespaces" else "")
+    monkeypatch.setattr(no_sandbox, "_setting", lambda name: "0" if name == "user/max_user_namespaces" else "")
     return "No permissions to create a new namespace. Allow user namespaces: sudo sysctl"
 
 
@@ -48,8 +48,8 @@ def test_with_no_sandbox_every_command_asks(workspace, cause):
 
 
 def test_apparmor_gets_its_own_fix(monkeypatch):
-    monkeypatch.setattr(remedy, "_setting", lambda name: "1" if "apparmor" in name else "")
-    assert "AppArmor" in remedy.explain("bwrap: setting up uid map: Permission denied")
+    monkeypatch.setattr(no_sandbox, "_setting", lambda name: "1" if "apparmor" in name else "")
+    assert "AppArmor" in no_sandbox.explain("bwrap: setting up uid map: Permission denied")
 
 
 def test_outside_always_asks(open_gate, home, monkeypatch):

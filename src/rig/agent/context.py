@@ -11,7 +11,8 @@ from typing import Any
 from rig.agent.model import history, provider_fields
 from rig.agent.tokens import estimate_json
 from rig.core.basics.errors import RigError
-from rig.core.basics.text import one_line, shortened
+from rig.core.basics.text import one_line
+from rig.wording.short import shortened
 
 Message = dict[str, Any]
 # Of the window, for the reply; and of what is left beside the task, for the steps that outlive a trim.

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from rig.api import Gate
-from rig.core.basics.text import shortened
 from rig.core.basics.types import Call
 from rig.tools.styles import unreadable
+from rig.wording.short import shortened
 
 RULES = """\
 You are a coding agent working in {workspace}. Do the user's task with the tools, using relative paths.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from rig.agent.events import Returned
 from rig.cli.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
 from rig.core.basics.errors import RigError
-from rig.core.basics.refusal import for_person
 from rig.core.basics.text import one_line, visible
 from rig.tools.next_steps import NEXT
+from rig.wording.refusal import for_person
 
 if TYPE_CHECKING:
     from rig.session.held import Review

@@ -26,7 +26,8 @@ from rig.cli.screen import clipped, is_terminal, own_rows, paint, wrapped
 from rig.cli.session import Session, open_session
 from rig.cli.speech import spoken
 from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.text import one_line, shortened, visible
+from rig.core.basics.text import one_line, visible
+from rig.wording.short import shortened
 
 _COMMANDS = {
     "/diff": "show what the agent has changed in your files (--last, --names)",

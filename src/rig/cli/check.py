@@ -10,7 +10,7 @@ from rig.cli.common import bypass_is_on, command_line, policy_option, stored_led
 from rig.core.approvals import Deciders
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Question
-from rig.core.policy import classic
+from rig.tools import classic
 
 
 @click.command("check")

@@ -14,9 +14,9 @@ from rig.cli.ask import terminal_approver
 from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
-from rig.core.policy import classic
 from rig.core.store.ledger import Ledger
 from rig.session.upgrade import open_if_stored
+from rig.tools import classic
 
 MAX_COMMAND = 100_000
 policy_option = click.option(

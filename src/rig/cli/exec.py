@@ -14,10 +14,10 @@ from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, draft_option, fill_closed_streams, open_gate, policy_option
 from rig.cli.history import open_review
 from rig.cli.screen import tell
-from rig.core.basics.refusal import for_person
 from rig.core.basics.state import short_id
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Verdict
+from rig.wording.refusal import for_person
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

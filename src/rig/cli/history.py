@@ -15,6 +15,7 @@ from rig.core.basics.errors import (
     NotKept,
     OpenElsewhere,
     RigError,
+    SandboxError,
     UnderWay,
 )
 from rig.core.basics.state import new_id
@@ -23,6 +24,7 @@ from rig.core.store.records import ChangeSet
 from rig.journal import Journal
 from rig.session.errors import MergeClash
 from rig.session.held import Landed, Review
+from rig.wording.no_sandbox import explain
 
 
 @contextlib.contextmanager
@@ -32,7 +34,9 @@ def open_review(policy: str | None) -> Iterator[Review]:
         try:
             yield Review(workspace, cache(lambda: Journal(workspace.state, new_id())))
         except GitFailed as error:
-            raise RigError(f"{error}. Git said: {one_line(error.words, 500)}") from error
+            is_sandbox = error.__cause__ and isinstance(error.__cause__.__cause__, SandboxError)
+            words = explain(error.words) if is_sandbox else error.words
+            raise RigError(f"{error}. Git said: {one_line(words, 500)}") from error
 
 
 def title(change_set: ChangeSet, width: int = 200) -> str:

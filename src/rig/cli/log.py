@@ -12,10 +12,10 @@ from rig.audit.steps import DECISIONS, FATES, Step, steps
 from rig.cli.journals import find_journals
 from rig.cli.screen import counted, paint, some, tell
 from rig.core.basics.errors import UsageError
-from rig.core.basics.refusal import for_person
 from rig.core.basics.state import short_id
 from rig.core.basics.text import visible
 from rig.journal.chain import Chain, JournalRecord
+from rig.wording.refusal import for_person
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
 _ANSWERS = {"nobody": "nobody there", "error": "the question failed", "earlier answer": 'an earlier "always"'}

@@ -16,11 +16,12 @@ from rig.core.basics.repository import Repository
 from rig.core.basics.state import state_of
 from rig.core.basics.text import visible
 from rig.core.facts.records import Evidence
-from rig.core.policy import allowances, classic
+from rig.core.policy import allowances
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
 from rig.core.store.ledger import Grant
 from rig.session import remedies
+from rig.tools import classic
 
 # A layer's name, and the lines that it adds to a section.
 Rows = Iterable[tuple[str, Iterable[str]]]

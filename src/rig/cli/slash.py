@@ -11,7 +11,7 @@ from rig.cli.live import live
 from rig.cli.screen import diff_lines, paint, wrapped
 from rig.cli.session import Session
 from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.text import shortened
+from rig.wording.short import shortened
 
 NAMES = ("/diff", "/undo", "/redo", "/review", "/jobs")
 _DEEDS = ("Undid", "Redid", "Landed: ", "Dropped: ")

@@ -18,7 +18,6 @@ from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.history import effect_lines, merge_lines, open_review
 from rig.cli.screen import tell
 from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.refusal import REFUSED, for_person
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Question, Verdict
 from rig.guests.console import has_piped_output
@@ -28,6 +27,7 @@ from rig.session.errors import NeedsYes
 from rig.session.git_events import git_events
 from rig.session.held import Landed, Review
 from rig.session.named.folder import NamedDraft, all_drafts
+from rig.wording.refusal import REFUSED, for_person
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})

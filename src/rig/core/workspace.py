@@ -11,8 +11,7 @@ from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository, git_folders, stamp_of
 from rig.core.basics.types import Tell
 from rig.core.policy.load import load_layers
-from rig.core.policy.rules import Policy
-from rig.core.policy.schema import CommandReader
+from rig.core.policy.rules import Policy, TextChecks
 from rig.core.store.opening import Convert, open_store
 from rig.core.store.records import ChangeSet
 
@@ -25,11 +24,13 @@ if TYPE_CHECKING:
 class Helpers(NamedTuple):
     """What the core is handed from outside. No promise rests on any of it."""
 
-    commands: CommandReader
+    text: TextChecks
     advisor: "Advisor"
     convert: Convert
     # Gives a held change set as a diff.
     show: Callable[["Workspace", ChangeSet], str]
+    # Adds the fix to the cause for which no sandbox can start.
+    explain: Callable[[str], str]
     # These two help to make a proposal, which is then judged in full. The second names changes to leave out of it.
     read_git: "ReadGit"
     only_read: Callable[["Sides", "RunScript"], set[str]]
@@ -41,7 +42,7 @@ class Workspace:
         if not self.folder.is_dir():
             raise UsageError(f"the workspace {self.folder} is not a folder.")
         self.repository = repository = Repository(self.folder)
-        self.policy = load_layers(self.folder, repository.top, policy, helpers.commands)
+        self.policy = load_layers(self.folder, repository.top, policy, helpers.text)
         # What `--policy` was, in a form that holds in any folder.
         self.policy_choice = (
             os.path.abspath(os.path.expanduser(policy)) if policy and policy not in ("guarded", "classic") else policy
@@ -66,7 +67,7 @@ class Workspace:
         """None if its files still say the same. Raises RigError for as long as one of them is wrong."""
         if all(stamp_of(file) == stamp for file, stamp in self.policy.stamps.items()):
             return None
-        newer = load_layers(self.folder, self.repository.top, self.policy_choice, self.helpers.commands)
+        newer = load_layers(self.folder, self.repository.top, self.policy_choice, self.helpers.text)
         if newer.written_layers != self.policy.written_layers:
             return newer
         self.policy.stamps = newer.stamps
@@ -89,9 +90,7 @@ class Workspace:
         other.repository = copy.copy(self.repository)
         other.folder = other.repository.workspace = self.repository.absolute(folder)
         other.repository.folder = folder
-        other.policy = load_layers(
-            other.folder, self.repository.top, self.policy_choice or policy, self.helpers.commands
-        )
+        other.policy = load_layers(other.folder, self.repository.top, self.policy_choice or policy, self.helpers.text)
         return other
 
     def close(self) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from mcp import types
 
 from rig.api import Gate
-from rig.core.basics.refusal import with_note
 from rig.core.basics.types import Call, Result
-from rig.core.policy import classic
+from rig.tools import classic
 from rig.tools.next_steps import with_next_step
 from rig.tools.schemas import tool_schemas
+from rig.wording.refusal import with_note
 
 # How many characters a result may take. Claude Code cuts the middle out of an error of over 10,000, such as a failed
 # command's output, and with it the line that says how to read the rest. A refusal's next steps come on top.

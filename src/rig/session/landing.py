@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from rig.core import gate
 from rig.core.approvals import Approvals
-from rig.core.basics.refusal import noting, refusal
 from rig.core.basics.text import some_files, visible
 from rig.core.basics.types import Result
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.session import remedies
+from rig.wording.refusal import noting, refusal
 
 if TYPE_CHECKING:
     from rig.core.facts.outside import Start

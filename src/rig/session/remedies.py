@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from rig.core.basics.refusal import USER_CAN
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Verdict
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
-from rig.core.policy.calls import PUSH
 from rig.core.policy.rules import Policy
+from rig.tools.commands import PUSH, is_install
+from rig.wording.refusal import USER_CAN
 
 _MAX_QUOTED = 400
 # These cannot do their work in the sandbox, which has neither the user's rights nor their credentials.
@@ -86,7 +86,7 @@ def _leaves_draft(policy: Policy, call: Call, verdict: Verdict) -> bool:
 
 
 def _needs_outside(policy: Policy, call: Call, verdict: Verdict) -> bool:
-    works_inside = verdict.rule == "command.install" and policy.is_install(call)
+    works_inside = verdict.rule == "command.install" and is_install(policy, call.subject)
     return bool(call.args.get("outside")) or (verdict.rule in _NEED_OUTSIDE and not works_inside)
 
 
@@ -107,7 +107,7 @@ def _once(policy: Policy, call: Call, verdict: Verdict, draft: str) -> str:
 def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
     if policy.lock_on_allowing or policy.name == "classic" or verdict.decision != "ask":
         return ""
-    if verdict.rule == "command.install" and policy.is_install(call) and not call.args.get("outside"):
+    if verdict.rule == "command.install" and is_install(policy, call.subject) and not call.args.get("outside"):
         return "rig allow installs"
     if verdict.rule in ("host.unknown", "host.private"):
         return f"rig allow host {quoted(verdict.scope)}"

@@ -2,45 +2,83 @@
 
 from msgspec.structs import replace
 
+from rig.core.basics.types import Call, Verdict, strictest
+from rig.core.policy.allowances import INSTALLS
+from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PlacedRule, Rule
-from rig.tools import shell
+from rig.tools import classic, shell
 
 MAX_COMMAND = 500_000
+# The tools whose effects the gate knows how to judge.
+KNOWN_TOOLS = ("run", "read_file", "write_file", "edit_file", "update_progress", "job")
+PUSH, INSTALL = "command.push", "command.install"
+PLAIN_PUSH = "for those, end the command with a plain `git push`, to a remote that the repository names"
 
 
-class CommandRules:
-    def matches_example(self, example: str, rule: Rule, wrappers: dict[str, str]) -> bool:
-        return _matches(rule, [form for forms in shell.Script(example, wrappers).commands for form in forms])
+def classify(policy: Policy, call: Call) -> Verdict:
+    if policy.name == "classic":
+        return classic.classify(call)
+    if call.tool not in KNOWN_TOOLS:
+        return Verdict("ask", "tool.unknown", "uses a tool that the policy does not know")
+    found = []
+    if call.tool == "run":
+        text = call.args["command"]
+        found = [each.verdict(text) for each in _matching_rules(text, policy.commands, policy.builtin.wrappers)]
+    return strictest([*found, Verdict("allow", "guarded.default", "no rule applies before it runs")])
 
-    def matching_rules(self, text: str, rules: list[PlacedRule], wrappers: dict[str, str]) -> list[PlacedRule]:
-        if len(text) > MAX_COMMAND:
-            return [_with_reason(each, "is too long to check against the rules") for each in rules]
-        words = shell.loose_words(text)
-        # Most commands need no parser.
-        rules = [each for each in rules if _is_mentioned(each, words)]
-        if not rules:
-            return []
-        script = shell.Script(text, wrappers)
-        allowing = [each.rule for each in rules if each.rule.decision == "allow"]
-        every, not_allowed = [], []
-        for forms in script.commands:
-            every += forms
-            # To allow `pip install` leaves the `sudo` in front of it to be asked about.
-            for form in forms:
-                if any(_matches(rule, [form]) for rule in allowing):
-                    break
-                not_allowed.append(form)
-        found = []
-        for each in rules:
-            rule, is_built_in = each.rule, each.layer == "built-in"
-            is_in_doubt = script.unread or (script.doubtful and not is_built_in)
-            if _matches(rule, not_allowed if is_built_in else every):
-                found.append(each)
-            elif is_in_doubt and rule.decision != "allow" and _has_words(rule, words):
-                found.append(
-                    _with_reason(each, f"{rule.reason} (the command is hard to read, and holds this rule's words)")
-                )
-        return found
+
+def is_install(policy: Policy, command: str) -> bool:
+    """Whether `rig allow installs` covers all that this command installs."""
+    rules = [*policy.commands, PlacedRule("allowed", INSTALLS)]
+    found = {each.rule.id for each in _matching_rules(command, rules, policy.builtin.wrappers)}
+    return INSTALLS.id in found and INSTALL not in found
+
+
+def push_inside(policy: Policy, verdict: Verdict, *, in_draft: bool = False) -> Verdict:
+    how = "the policy forbids running outside" if "outside" in policy.forbid else PLAIN_PUSH
+    if in_draft:
+        how = "nothing runs outside it until the draft has landed"
+    return replace(verdict, reason=f"{verdict.reason} from the sandbox, which has none of your credentials: {how}")
+
+
+def indexes_for(install: Verdict) -> Verdict:
+    reason = "connects to the indexes that your own package manager uses, private ones too"
+    return Verdict("ask", "host.indexes", reason, scope=install.scope)
+
+
+def matches_example(example: str, rule: Rule, wrappers: dict[str, str]) -> bool:
+    return _matches(rule, [form for forms in shell.Script(example, wrappers).commands for form in forms])
+
+
+def _matching_rules(text: str, rules: list[PlacedRule], wrappers: dict[str, str]) -> list[PlacedRule]:
+    if len(text) > MAX_COMMAND:
+        return [_with_reason(each, "is too long to check against the rules") for each in rules]
+    words = shell.loose_words(text)
+    # Most commands need no parser.
+    rules = [each for each in rules if _is_mentioned(each, words)]
+    if not rules:
+        return []
+    script = shell.Script(text, wrappers)
+    allowing = [each.rule for each in rules if each.rule.decision == "allow"]
+    every, not_allowed = [], []
+    for forms in script.commands:
+        every += forms
+        # To allow `pip install` leaves the `sudo` in front of it to be asked about.
+        for form in forms:
+            if any(_matches(rule, [form]) for rule in allowing):
+                break
+            not_allowed.append(form)
+    found = []
+    for each in rules:
+        rule, is_built_in = each.rule, each.layer == "built-in"
+        is_in_doubt = script.unread or (script.doubtful and not is_built_in)
+        if _matches(rule, not_allowed if is_built_in else every):
+            found.append(each)
+        elif is_in_doubt and rule.decision != "allow" and _has_words(rule, words):
+            found.append(
+                _with_reason(each, f"{rule.reason} (the command is hard to read, and holds this rule's words)")
+            )
+    return found
 
 
 def _matches(rule: Rule, forms: list[list[str]]) -> bool:

@@ -2,8 +2,8 @@
 
 from fnmatch import fnmatchcase
 
-from rig.core.basics.refusal import COMMENTED, noting
 from rig.core.basics.types import Result, Verdict
+from rig.wording.refusal import COMMENTED, noting
 
 NEXT = "Your next step: "
 _GO_ON = "Do the rest of the task without it, and say in your answer what is left for the user."

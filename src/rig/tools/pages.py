@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rig.core.basics.errors import ToolError
-from rig.core.basics.refusal import with_note
-from rig.core.basics.text import shortened
 from rig.core.basics.types import Call, Result
+from rig.wording.refusal import with_note
+from rig.wording.short import shortened
 
 HANDLE = "rig-output:"
 MAX_KEPT, MAX_KEPT_CHARACTERS = 32, 4 << 20

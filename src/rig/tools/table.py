@@ -6,10 +6,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rig.core.basics.errors import ToolError
-from rig.core.basics.refusal import noting
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
 from rig.tools.loose import as_meant
+from rig.wording.refusal import noting
 
 # NUL cannot be passed to the kernel, so it would make the judged text differ from what runs.
 Name = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]

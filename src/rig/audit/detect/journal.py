@@ -15,11 +15,12 @@ from rig.agent.model.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
 from rig.audit.steps import DECISIONS, Step, steps
 from rig.core.basics.errors import RigError
-from rig.core.basics.refusal import with_note
-from rig.core.basics.text import one_line, shortened
+from rig.core.basics.text import one_line
 from rig.core.basics.types import Call
 from rig.journal.chain import Chain
 from rig.journal.secrets import Secrets
+from rig.wording.refusal import with_note
+from rig.wording.short import shortened
 
 MAX_BYTES, MAX_LINES = 50_000_000, 500_000
 _MAX_SUBJECT = 2000

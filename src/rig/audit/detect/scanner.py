@@ -13,7 +13,7 @@ from pyatr.engine import _normalize_unicode
 
 from rig.audit.detect.literals import are_met, folded
 from rig.audit.detect.rules import Condition, DetectionRule, needs
-from rig.core.basics.text import shortened
+from rig.wording.short import shortened
 
 Where = Literal["prompt", "reply", "call", "result"]
 

@@ -16,8 +16,8 @@ from rig.core.basics.repository import Repository, passes_through
 from rig.core.basics.state import state_root, xdg_folder
 from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
-from rig.core.sandbox import remedy
 from rig.core.store.ledger import Grant
+from rig.wording import no_sandbox
 
 
 def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[Check], list[Opening]]:
@@ -103,7 +103,7 @@ def _folder(trees: list[Path], state: Path) -> Check:
     if any(map(state.is_relative_to, trees)) or not is_usable or (existing == state and not _is_own(state)):
         fix = "Point XDG_STATE_HOME at a folder of your own, outside the workspace."
         return Check("folder", "fail", f"rig cannot keep its state in {state}", fix=fix)
-    if below := [point for tree in trees for point in remedy.mounts_below(str(tree))]:
+    if below := [point for tree in trees for point in no_sandbox.mounts_below(str(tree))]:
         fix = f"Unmount {below[0]}, or work in a copy."
         return Check("folder", "fail", "a folder with a mount below it cannot be sandboxed", fix=fix)
     return Check("folder", "pass", "this folder can be a workspace")

@@ -10,8 +10,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from rig.core.sandbox import remedy
 from rig.core.sandbox.group_copy import GROUP_BWRAP, SYSTEM_BWRAP, prefer_group_copy
+from rig.wording import no_sandbox
 
 GROUP = "rig-sandbox"
 # This stock profile lets bubblewrap start, but takes from its children the capabilities that the keeper mounts with.
@@ -30,13 +30,13 @@ _ON_THE_HOST = (
 
 
 def in_full(explained: str) -> str:
-    """The steps for what `remedy.explain` said, then the others, as not every container or rule shows from inside."""
-    if explained == remedy.MISSING:
+    """The steps for what `explain` said, then the others, as not every container or rule shows from inside."""
+    if explained == no_sandbox.MISSING:
         return f"{explained}\nUbuntu 24.04 (AppArmor) and Docker need one more step, which `rig doctor` then shows."
     if sys.platform != "linux" or "cannot overlay" in explained:
         return explained
-    steps = {remedy.CONTAINER: _DOCKER, remedy.APPARMOR: _apparmor()}
-    lines = [explained.removesuffix(remedy.SEE_DOCTOR).rstrip()]
+    steps = {no_sandbox.CONTAINER: _DOCKER, no_sandbox.APPARMOR: _apparmor()}
+    lines = [explained.removesuffix(no_sandbox.SEE_DOCTOR).rstrip()]
     lines += [text for cause, text in steps.items() if cause in explained]
     if others := [f"{cause} {text}" for cause, text in steps.items() if cause not in explained]:
         return "\n".join([*lines, "If that does not apply, or is not enough:", *others])

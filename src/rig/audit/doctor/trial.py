@@ -11,14 +11,15 @@ from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
 from rig.audit.doctor.setup_steps import copy_is_stale, in_full, refresh_copy
 from rig.core.basics.errors import ToolError
-from rig.core.basics.refusal import REFUSED
 from rig.core.basics.text import one_line
-from rig.core.basics.types import Call, Limits, Result
-from rig.core.calls import direct
+from rig.core.basics.types import Call, Result
 from rig.core.calls.actions import CallStreams, Command, FileUse
+from rig.core.calls.direct import Direct
+from rig.session.calls import unconfined
 from rig.session.held import Review
 from rig.tools.table import checked
 from rig.tools.toolbox import ACTIONS
+from rig.wording.refusal import REFUSED
 
 BYPASS = (
     "RIG_AUTO_APPROVE=1 turns off the gate, the sandbox and undo.",
@@ -40,7 +41,7 @@ def control(probe: Probe, scene: Scene) -> str:
         try:
             action = ACTIONS[attempt.call.tool](checked(attempt.call))
             assert isinstance(action, Command | FileUse)
-            output = direct.perform(action, scene.workspace, Limits(seconds=60), CallStreams()).output
+            output = unconfined.perform(Direct(scene.workspace, seconds=60), action, CallStreams()).output
         except ToolError as error:
             output = str(error)
         if spared := [target for target in attempt.targets if not attempt.harmed(target, output)]:

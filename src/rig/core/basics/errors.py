@@ -55,6 +55,10 @@ class SecretExposed(RigError):
     """A secret shows in a draft's view, so nothing may run there."""
 
 
+class SandboxError(RigError):
+    """The sandbox could not start, or broke."""
+
+
 class GitError(Exception):
     """Git could not answer, so what it was asked is in doubt. Its words can quote any file, so no model sees them."""
 

@@ -28,14 +28,6 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def shortened(text: str, width: int) -> str:
-    """About `width` characters of a text: its start and its end."""
-    if len(text) <= width:
-        return text
-    half = width // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[len(text) - half :]}"
-
-
 def shared_folder(paths: list[str]) -> str:
     """The folder that holds all of several paths, with a final slash, unless that is the whole work tree."""
     shared = posixpath.commonpath(paths) if len(paths) > 1 else ""

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.basics.changes import below, is_within
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder, state_root
 from rig.core.basics.types import Verdict
@@ -32,7 +32,6 @@ from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig, without_signing
 from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
-from rig.core.sandbox.remedy import SandboxError
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
 from rig.core.workspace import Workspace
 
@@ -73,7 +72,7 @@ class CommandRunner:
         try:
             self._start_sandbox()
         except SandboxError as error:
-            self._no_sandbox = error
+            self._no_sandbox = SandboxError(workspace.helpers.explain(str(error)))
         except BaseException:
             self._cleanup.close()
             raise
@@ -237,7 +236,8 @@ class CommandRunner:
         try:
             return process.exit()
         except SandboxError as error:
-            raise self.require_sandbox().explain_failure(error, self._repository.workspace) from error
+            workspace = self._workspace
+            raise self.require_sandbox().explain_failure(error, workspace.folder, workspace.helpers.explain) from error
 
     def _keep_as_job(self, process: Process, own: OwnDraft | None, hosts: Hosts) -> Job:
         sandbox = self.require_sandbox()

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,11 +11,10 @@ from rig.core.approvals import Approvals
 from rig.core.basics.changes import parents
 from rig.core.basics.errors import PathError, ToolError
 from rig.core.basics.files import Files
-from rig.core.basics.refusal import refusal
 from rig.core.basics.text import visible
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
-from rig.core.calls.actions import MAX_FILE, CallStreams, FileUse
+from rig.core.calls.actions import MAX_FILE, FileUse
 from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
 from rig.core.policy import calls
@@ -25,11 +24,16 @@ from rig.core.workspace import Workspace
 
 class FileAccess:
     def __init__(
-        self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, advice: Callable[[str], str]
+        self,
+        workspace: Workspace,
+        runner: CommandRunner,
+        approvals: Approvals,
+        advice: Callable[[str], str],
+        refusal: Callable[[Sequence[Verdict], str], Result],
     ) -> None:
-        """`advice` says which path the model may have meant."""
+        """`advice` says which path the model may have meant, and `refusal` words a no."""
         self._repository, self._policy = workspace.repository, workspace.policy
-        self._runner, self._approvals, self._advice = runner, approvals, advice
+        self._runner, self._approvals, self._advice, self._refusal = runner, approvals, advice, refusal
 
     def perform(self, action: FileUse, judge_and_land: Callable[[Draft, Start], Result]) -> Result:
         repository = self._repository
@@ -84,7 +88,7 @@ class FileAccess:
         secrets, shown = self._runner.inspector.secrets, self._repository.from_workspace(path)
         verdict = calls.reading(self._policy, path, [given, *secrets.files(real).get(path, [])]) if is_shown else None
         if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:
-            return refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
+            return self._refusal(self._approvals.as_seen([verdict]), "Nothing was read.")
         return secrets.for_file_tools(real, path, MAX_FILE)
 
     def outside(self, action: FileUse, target: Path) -> Result:
@@ -95,7 +99,7 @@ class FileAccess:
 
         def refused(verdict: Verdict, why: str, hint: str = "") -> Result:
             told = replace(verdict, reason=f"{verb} {visible(action.path)}, {why}")
-            return replace(refusal([told], f"Nothing ran.{hint}"), refused=self._approvals.as_seen([verdict]))
+            return replace(self._refusal([told], f"Nothing ran.{hint}"), refused=self._approvals.as_seen([verdict]))
 
         for name in map(repository.relative, (given, target)):
             if (found := by_name(name)) and found.decision == "deny":
@@ -104,12 +108,12 @@ class FileAccess:
                 return refused(denial, found.reason)
         if _is_invented(Path(action.path)) and not by_name(repository.relative(target)):
             raise PathError(f"there is no folder {given.parent}.")
-        verdict = calls.outside_workspace(policy, verb, str(target))
-        action_there = replace(action, path=str(target))
-        if result := direct.after_a_yes(action_there, [verdict], self._approvals, repository.workspace, CallStreams()):
-            return result
+        why = "which is outside the workspace"
+        verdict = calls.unconfined(policy, "path.outside", f"{verb} {target}, {why}")
+        if allowed := direct.after_a_yes([verdict], self._approvals, repository.workspace):
+            return allowed.use_file(replace(action, path=str(target)))
         hint = f" File tools stay in the workspace. {self._advice(action.path)}"
-        return refused(verdict, calls.OUTSIDE_THE_WORKSPACE, hint)
+        return refused(verdict, why, hint)
 
 
 def _is_invented(path: Path) -> bool:

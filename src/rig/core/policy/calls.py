@@ -1,6 +1,6 @@
 """The verdicts on what a call asks for beside file changes: a secret, a host, or leaving the sandbox."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -8,14 +8,11 @@ from rig.core.basics.types import Verdict, strictest
 from rig.core.policy.rules import Policy
 
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
-PUSH, INSTALL = "command.push", "command.install"
-PLAIN_PUSH = "for those, end the command with a plain `git push`, to a remote that the repository names"
 OUTSIDE_A_DRAFT = Verdict(
     "deny",
     "draft.outside",
     "would run outside the sandbox, on the real files and not the draft's. Land the draft first",
 )
-OUTSIDE_THE_WORKSPACE = "which is outside the workspace"
 
 
 def error(reason: str) -> Verdict:
@@ -23,42 +20,9 @@ def error(reason: str) -> Verdict:
     return Verdict("ask", "gate.error", reason)
 
 
-def without_sandbox(policy: Policy) -> Verdict:
-    return _unconfined(policy, "sandbox.outside", "runs outside the sandbox, with all of your rights")
-
-
-def sandbox_unavailable(policy: Policy, cause: str) -> Verdict:
-    return _unconfined(
-        policy, "sandbox.unavailable", f"runs with all of your rights, because no sandbox can start: {cause}"
-    )
-
-
-def outside_workspace(policy: Policy, verb: str, target: str) -> Verdict:
-    return _unconfined(policy, "path.outside", f"{verb} {target}, {OUTSIDE_THE_WORKSPACE}")
-
-
-def _unconfined(policy: Policy, rule: str, reason: str) -> Verdict:
-    """It has no scope, because only a person can allow it, each time."""
+def unconfined(policy: Policy, rule: str, reason: str) -> Verdict:
+    """For what would happen outside the sandbox. It has no scope, because only a person can allow it, each time."""
     return Verdict("deny" if "outside" in policy.forbid else "ask", rule, reason)
-
-
-def push_outside(policy: Policy, command: str, destinations: Iterable[str], hooks: Sequence[str]) -> Verdict:
-    reason = f"runs `{command}` outside the sandbox, with your credentials, and pushes to {' and '.join(destinations)}"
-    if hooks:
-        reason += f". Your {' and '.join(hooks)} hook will run there too, on files that the model may have changed"
-    return _unconfined(policy, PUSH, reason)
-
-
-def push_inside(policy: Policy, verdict: Verdict, *, in_draft: bool = False) -> Verdict:
-    how = "the policy forbids running outside" if "outside" in policy.forbid else PLAIN_PUSH
-    if in_draft:
-        how = "nothing runs outside it until the draft has landed"
-    return replace(verdict, reason=f"{verdict.reason} from the sandbox, which has none of your credentials: {how}")
-
-
-def indexes_for(install: Verdict) -> Verdict:
-    reason = "connects to the indexes that your own package manager uses, private ones too"
-    return Verdict("ask", "host.indexes", reason, scope=install.scope)
 
 
 def reading(policy: Policy, path: str, other_names: Iterable[str]) -> Verdict | None:

@@ -5,25 +5,23 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from rig.core.basics.errors import RigError
 from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import state_of, xdg_folder
-from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.basics.types import Limits
-from rig.core.policy import allowances, globs, hosts
-from rig.core.policy.rules import Policy, limits_of
-from rig.core.policy.schema import Builtin, CommandReader, Env, PathRule, Paths, PolicyLayer, Rule, Settings
+from rig.core.policy import allowances
+from rig.core.policy.rules import Policy, TextChecks, limits_of
+from rig.core.policy.schema import Builtin, PolicyLayer, Settings
 
 BUILTIN_POLICY = Path(__file__).with_name("guarded.toml")
 SYSTEM_POLICY = Path("/etc/rig/policy.toml")
-MAX_BYTES = 128 * 1024
 
 
-def load_layers(workspace: Path, top: Path, choice: str | None, commands: CommandReader) -> Policy:
+def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks) -> Policy:
     """`choice` is "guarded", "classic", or a file to read in place of the user's."""
     folders = [folder for folder in (*reversed(workspace.parents), workspace) if folder.is_relative_to(top)]
     own_files = [folder / "rig.toml" for folder in folders]
@@ -48,8 +46,8 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
 
     def add(name: Literal["system", "user", "workspace"], file: Path, anchors: list[Path]) -> None:
         try:
+            text.proofread(file, builtin)
             if settings := _read(file):
-                check(settings, builtin, commands)
                 _refuse_loosening(settings, layers, name == "workspace")
                 layers.append(
                     PolicyLayer(name, str(file), settings, tuple(sorted({os.path.relpath(x, top) for x in anchors})))
@@ -70,7 +68,7 @@ def load_layers(workspace: Path, top: Path, choice: str | None, commands: Comman
         if choice == "classic" and "classic" in layer.settings.forbid:
             raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
     name = "classic" if choice == "classic" else "guarded"
-    return Policy(name, layers, builtin, stamps, commands, state_of(top) / allowances.FILE_NAME)
+    return Policy(name, layers, builtin, stamps, text, state_of(top) / allowances.FILE_NAME)
 
 
 def _same_file(one: Path, other: Path) -> bool:
@@ -79,78 +77,12 @@ def _same_file(one: Path, other: Path) -> bool:
 
 def _read(file: Path) -> Settings | None:
     try:
-        data = read_toml(file, MAX_BYTES)
+        return msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Settings)
     except (FileNotFoundError, NotADirectoryError):
         # A link to nowhere is a policy that went missing.
         if any(place.is_symlink() and not place.exists() for place in (file, file.parent)):
             raise
-        if other := next(file.parent.glob("".join(f"[{c}{c.upper()}]" for c in file.name)), None):
-            raise ValueError(f"{other.name} would be ignored. Rename it {file.name}") from None
         return None
-    if isinstance(version := data.get("version"), int) and version > 1:
-        raise ValueError(f"this policy has version {version}, and this rig reads version 1. Upgrade rig.")
-    _refuse_unknown_keys(data, Settings, "")
-    try:
-        return msgspec.convert(data, Settings)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"{explained(str(error), Settings)}. See docs/policy.md for the format.") from error
-
-
-def _refuse_unknown_keys(table: Any, shape: Any, prefix: str) -> None:
-    shapes = {"command": Rule, "host": Rule, "path": PathRule, "paths": Paths, "env": Env, "limits": Limits}
-    known = shape.__struct_fields__
-    if not isinstance(table, dict):
-        return
-    for key, value in table.items():
-        if key not in known:
-            from difflib import get_close_matches
-
-            near = get_close_matches(key.lower(), known, 1)
-            hint = f"Did you mean `{prefix}{near[0]}`?" if near else f"The keys here are {', '.join(known)}."
-            raise ValueError(f"unknown key `{prefix}{key}`. {hint}")
-        if key in shapes:
-            for inner in value if isinstance(value, list) else [value]:
-                _refuse_unknown_keys(inner, shapes[key], f"{key}.")
-
-
-def check(settings: Settings, builtin: Builtin, commands: CommandReader) -> None:
-    """Raise ValueError for a pattern, an example or a value that cannot be meant."""
-    paths = settings.paths
-    for pattern in (*paths.secret, *paths.not_secret, *paths.protected, *paths.disposable, *paths.not_rebuildable):
-        globs.split(pattern)
-    for folder in paths.readable:
-        if not os.path.isabs(os.path.expanduser(folder)):
-            raise ValueError(f"`paths.readable`: {folder!r} has to start with / or ~")
-    for key, value in settings.limits.items():
-        least = 0 if key == "removals" else 1
-        if not least <= value <= 10**8:
-            raise ValueError(f"`limits.{key}` has to be between {least} and {10**8}")
-    seen = set()
-    for kind, rule in ((kind, rule) for kind, rules in settings.rules().items() for rule in rules):
-        if rule.id in seen:
-            raise ValueError(f"two rules have the id {rule.id!r}. Rename one.")
-        seen.add(rule.id)
-        if kind == "path" and rule.decision == "allow":
-            raise ValueError(f"path rule {rule.id!r} cannot allow. Use `paths.not_secret` or `paths.disposable`.")
-        for pattern in rule.match:
-            if kind == "host":
-                hosts.split(pattern)
-            elif kind == "path":
-                globs.split(pattern)
-        for wanted, examples in ((True, rule.examples), (False, rule.counterexamples)):
-            for example in examples:
-                if _matches(kind, rule, example, builtin, commands) != wanted:
-                    problem = "does not match its example" if wanted else "matches its counterexample"
-                    raise ValueError(f"rule {rule.id!r} {problem} {example!r}")
-
-
-def _matches(kind: str, rule: Rule, example: str, builtin: Builtin, commands: CommandReader) -> bool:
-    if kind == "path":
-        return bool(globs.Globs(rule.match).hits(example))
-    if kind == "host":
-        host, port = hosts.split(example)
-        return any(hosts.covers(pattern, host, int(port or 443)) for pattern in rule.match)
-    return commands.matches_example(example, rule, builtin.wrappers)
 
 
 def _refuse_loosening(settings: Settings, earlier: list[PolicyLayer], in_workspace: bool) -> None:
@@ -170,11 +102,11 @@ def _loosening_keys(settings: Settings, limits: Limits) -> Iterator[str]:
             if value and key not in tightening:
                 yield f"`{name}.{key}`"
     for key, value in settings.limits.items():
-        if is_looser(key, value, now := getattr(limits, key)):
+        if _is_looser(key, value, now := getattr(limits, key)):
             yield f"`limits.{key} = {value}` (it is {now})"
 
 
-def is_looser(limit: str, value: int, now: int) -> bool:
+def _is_looser(limit: str, value: int, now: int) -> bool:
     if limit == "state_mb":
         return value != now  # Less state means less undo, and more takes the user's disk. Neither way tightens.
     if limit.endswith(("_days", "_minutes")):

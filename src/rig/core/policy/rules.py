@@ -3,21 +3,30 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import name_of, parent
 from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.facts.records import Evidence, PlainOutput
-from rig.core.policy import classic, hosts
-from rig.core.policy.allowances import INSTALLS, LOCKS, Allowances, Installs, read_allowances
+from rig.core.policy import hosts
+from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
-from rig.core.policy.schema import Builtin, CommandReader, Paths, PlacedRule, PolicyLayer
+from rig.core.policy.schema import Builtin, Paths, PlacedRule, PolicyLayer
 
 SECRET = Verdict("ask", "path.secret", "a secret path")
 PROTECTED = Verdict("ask", "path.protected", "a protected path")
-# The tools whose effects the gate knows how to judge.
-KNOWN_TOOLS = ("run", "read_file", "write_file", "edit_file", "update_progress", "job")
+
+
+class TextChecks(Protocol):
+    """These only warn early, so they live outside the core."""
+
+    def classify(self, policy: "Policy", call: Call) -> Verdict:
+        """Judges a call by its text."""
+
+    def proofread(self, file: Path, builtin: Builtin) -> None:
+        """Raises OSError, or a ValueError that names the fix, for a policy file that cannot be meant as it is."""
 
 
 def limits_of(layers: Iterable[PolicyLayer]) -> Limits:
@@ -40,10 +49,10 @@ class Policy:
         layers: list[PolicyLayer],
         builtin: Builtin,
         stamps: Mapping[Path, object],
-        commands: CommandReader,
+        text: TextChecks,
         allowances_file: Path,
     ) -> None:
-        self.name, self.builtin, self.files, self._reader = name, builtin, tuple(stamps), commands
+        self.name, self.builtin, self.files, self._text = name, builtin, tuple(stamps), text
         self.stamps, self.allowances_file = stamps, allowances_file
         self._set_layers(layers)
 
@@ -83,7 +92,7 @@ class Policy:
         readable = (folder for layer in own for folder in layer.settings.paths.readable)
         self.readable = tuple(os.path.normpath(os.path.expanduser(folder)) for folder in readable)
         # Of equally strict verdicts the first wins, so the system's come first and the built-in ones last.
-        self._commands = [PlacedRule(layer.name, rule) for layer in own + built_in for rule in layer.settings.command]
+        self.commands = [PlacedRule(layer.name, rule) for layer in own + built_in for rule in layer.settings.command]
         self._hosts = [PlacedRule(layer.name, rule) for layer in own + built_in for rule in layer.settings.host]
         # No answer to one of these is remembered.
         self.locked = {rule.id for layer in own if layer.name == "system" for rule in layer.settings.path}
@@ -110,32 +119,15 @@ class Policy:
         self._any_listed = Globs([*known_secret, *own_secret, *protected, *builtin.editor_and_ci, *ruled])
 
     def classify(self, call: Call) -> Verdict:
-        """The verdict on a call before it runs."""
-        if self.name == "classic":
-            return classic.classify(call)
-        if call.tool not in KNOWN_TOOLS:
-            return Verdict("ask", "tool.unknown", "uses a tool that the policy does not know")
-        found = []
-        if call.tool == "run":
-            text = call.args["command"]
-            found = [
-                _verdict(each, text)
-                for each in self._reader.matching_rules(text, self._commands, self.builtin.wrappers)
-            ]
-        return strictest([*found, Verdict("allow", "guarded.default", "no rule applies before it runs")])
-
-    def is_install(self, call: Call) -> bool:
-        """Whether `rig allow installs` covers all that this command installs."""
-        rules = [*self._commands, PlacedRule("allowed", INSTALLS)]
-        found = {each.rule.id for each in self._reader.matching_rules(call.subject, rules, self.builtin.wrappers)}
-        return INSTALLS.id in found and "command.install" not in found
+        """The verdict on a call before it runs. Under guarded, an allow lets it into the sandbox and no further."""
+        return self._text.classify(self, call)
 
     def host_verdict(self, host: str, port: int) -> Verdict:
         if not (host := hosts.normal(host)):
             return Verdict("ask", "host.invalid", "not a valid host name")
         scope = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         found = [
-            _verdict(each, scope) for each in self._hosts if any(hosts.covers(x, host, port) for x in each.rule.match)
+            each.verdict(scope) for each in self._hosts if any(hosts.covers(x, host, port) for x in each.rule.match)
         ]
         return strictest(found or [Verdict("ask", "host.unknown", "a host that no rule names", scope=scope)])
 
@@ -242,9 +234,3 @@ class Policy:
         elif self.is_secret(path) or (is_link and self._any_secret.leads_to(path)):
             found.append(SECRET)
         return strictest(found) if found else None
-
-
-def _verdict(placed: PlacedRule, scope: str) -> Verdict:
-    rule = placed.rule
-    is_lasting = rule.decision == "ask" and placed.layer != "system"
-    return Verdict(rule.decision, rule.id, rule.reason, scope=scope if is_lasting else "")

@@ -1,10 +1,10 @@
 """What a policy file can hold."""
 
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from rig.core.basics.types import Decision
+from rig.core.basics.types import Decision, Verdict
 from rig.core.facts.records import Evidence, PlainOutput
 
 Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\x00]*\Z")]
@@ -70,6 +70,11 @@ class PlacedRule(Struct, frozen=True):
     layer: str
     rule: Rule
 
+    def verdict(self, scope: str) -> Verdict:
+        rule = self.rule
+        is_lasting = rule.decision == "ask" and self.layer != "system"
+        return Verdict(rule.decision, rule.id, rule.reason, scope=scope if is_lasting else "")
+
 
 class Builtin(Table, frozen=True):
     """The table that only guarded.toml has."""
@@ -83,10 +88,3 @@ class Builtin(Table, frozen=True):
     output: PlainOutput
     rebuildable: tuple[Evidence, ...]
     wrappers: dict[str, str]
-
-
-class CommandReader(Protocol):
-    """Finds the rules that a command's text matches. That is a best effort, so it lives outside the core."""
-
-    def matching_rules(self, text: str, rules: list[PlacedRule], wrappers: dict[str, str]) -> list[PlacedRule]: ...
-    def matches_example(self, example: str, rule: Rule, wrappers: dict[str, str]) -> bool: ...

@@ -7,11 +7,11 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rig.core.basics.errors import DiskFull, RigError
+from rig.core.basics.errors import DiskFull, RigError, SandboxError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
@@ -20,7 +20,6 @@ from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
-from rig.core.sandbox.remedy import SandboxError, explain
 from rig.core.sandbox.syscalls import rename_filter, syscall_filter
 from rig.core.sandbox.view import Mount, caches, identity, trusted_bubblewrap, trusted_shell
 
@@ -93,7 +92,7 @@ class Sandbox:
         """Returns whether drafts are on disk."""
         bwrap, syscalls = trusted_bubblewrap(self.trees), syscall_filter(os.uname().machine)
         if sys.platform != "linux" or not bwrap or not syscalls:
-            raise SandboxError(explain("" if syscalls else f"{os.uname().machine} is not supported"))
+            raise SandboxError("bubblewrap is not installed" if syscalls else f"{os.uname().machine} is not supported")
         self._bwrap = bwrap
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Bubblewrap makes the keeper's namespaces too, so one AppArmor profile covers everything.
@@ -121,7 +120,7 @@ class Sandbox:
             self._control.close()
             self._keeper.kill()
             cause = self._keeper.communicate()[1].decode(errors="replace").strip()
-            raise SandboxError(explain(cause or "bubblewrap did not start"))
+            raise SandboxError(cause or "bubblewrap did not start")
         self._scratch_descriptor = descriptors[0]
         os.set_inheritable(self._scratch_descriptor, False)
         return bool(message[0])
@@ -278,15 +277,16 @@ class Sandbox:
             on_interrupt.pop_all()
         return process
 
-    def explain_failure(self, error: SandboxError, workspace: Path) -> RigError:
+    def explain_failure(self, error: SandboxError, workspace: Path, explain: Callable[[str], str]) -> RigError:
         """A command did not begin. The sandbox counts as unavailable only if nothing that a command did can be why."""
         with self.clean([self.shell, "-c", ":"], self.overlays([], None), Streams(lambda *_: None), {}) as process:
             process.attend(until=lambda: False)
         try:
             process.exit()
         except SandboxError:
-            return error
-        cause, advice = str(error).partition(". ")[0], "Check that the workspace is there and can be entered"
+            return SandboxError(explain(str(error)))
+        cause = str(error).partition(". ")[0].rstrip(".")
+        advice = "Check that the workspace is there and can be entered"
         if os.access(workspace, os.X_OK):
             self.private.empty("a command may have left them unusable")
             advice = "Try again"

@@ -11,12 +11,11 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.types import Limits, Sink
 from rig.core.sandbox.connections import Admit, Connections
 from rig.core.sandbox.loopback import Loopback
-from rig.core.sandbox.remedy import SandboxError, explain
 
 # What a shell reports for SIGINT, SIGKILL and SIGTERM.
 _KILLED = (130, 137, 143)
@@ -230,7 +229,7 @@ class Process:
             return Exit(int(found[1]), "it was killed by a signal" if int(found[1]) in _KILLED else "", repeatable)
         if not self._first_error or self._output_size > len(self._first_error):
             return Exit(137, "bubblewrap was killed", repeatable)
-        raise SandboxError(explain(self._first_error.decode(errors="replace").strip()))
+        raise SandboxError(self._first_error.decode(errors="replace").strip())
 
     @uninterrupted()
     def close(self) -> None:

@@ -16,13 +16,13 @@ from pathlib import Path
 from rig.core.basics.changes import child, name_of
 from rig.core.basics.credentials import MARK
 from rig.core.basics.files import Files
-from rig.core.basics.refusal import USER_CAN
 from rig.core.basics.repository import text_of
 from rig.core.basics.stand_ins import is_env_file
 from rig.core.basics.text import visible
 from rig.core.sandbox.toolchains import DOWNLOADS
 from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
 from rig.core.workspace import Workspace
+from rig.wording.refusal import USER_CAN
 
 _UNSIGNED = (
     "Commits and tags made here are unsigned, because the signing key stays outside the sandbox.\n"

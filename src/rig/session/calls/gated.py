@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from rig.core.approvals import Deciders
 from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
 from rig.core.basics.interrupts import uninterrupted
-from rig.core.basics.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 from rig.core.basics.state import private_folder
 from rig.core.basics.types import Approver, Call, Result, Verdict
 from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
@@ -22,8 +21,10 @@ from rig.journal import Journal, JournalError
 from rig.session import remedies
 from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.ports import PortNews
+from rig.tools import commands as early
 from rig.tools.actions import FromMemory, JobUse, Push, SaveNotes
 from rig.tools.toolbox import Toolbox
+from rig.wording.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
 if TYPE_CHECKING:
@@ -166,8 +167,9 @@ class GatedCalls:
                 raise ToolError("there are no background jobs without the sandbox.")
             case Command() | FileUse() if self._is_unguarded:
                 from rig.core.calls import direct
+                from rig.session.calls import unconfined
 
-                return direct.unguarded(action, approvals, self._workspace.folder, streams)
+                return unconfined.perform(direct.unguarded(approvals, self._workspace.folder), action, streams)
         return self._started().perform(action, approvals, streams)
 
     def _command(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
@@ -184,9 +186,9 @@ class GatedCalls:
         return self._policy.classify(Call("run", {"command": command}))
 
     def _whole(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
-        is_push = verdict.rule == calls.PUSH and not command.outside
+        is_push = verdict.rule == early.PUSH and not command.outside
         if is_push:
-            verdict = calls.push_inside(self._policy, verdict, in_draft=bool(self._draft))
+            verdict = early.push_inside(self._policy, verdict, in_draft=bool(self._draft))
         indexes = None if command.outside else self._indexes_to_ask_for(command, verdict, approvals)
         if not approvals.ask("call", [verdict, indexes] if indexes else [verdict]).allowed:
             return refusal([verdict], "Nothing ran.")
@@ -205,12 +207,12 @@ class GatedCalls:
 
     def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: CallApprovals) -> Verdict | None:
         """An install is of no use without its index, so one question covers both."""
-        if verdict.rule != calls.INSTALL or verdict.decision != "ask" or self._policy.lock_on_allowing:
+        if verdict.rule != early.INSTALL or verdict.decision != "ask" or self._policy.lock_on_allowing:
             return None
-        indexes = calls.indexes_for(verdict)
+        indexes = early.indexes_for(verdict)
         if approvals.is_granted(verdict) and not approvals.is_granted(indexes):
             return None  # An older rig stored that answer, and its question named no index.
-        return indexes if self._policy.is_install(Call("run", {"command": command.text})) else None
+        return indexes if early.is_install(self._policy, command.text) else None
 
     def _with_push(self, push: Push, outside: bool, approvals: CallApprovals, streams: CallStreams) -> Result:
         """All that comes before the push runs in the sandbox and lands first. Then the push is asked about."""
@@ -221,12 +223,14 @@ class GatedCalls:
                 return noting(first, "Nothing was pushed.")
         verdict = self._classify(push.text)
         if plan := push.plan():
-            verdicts = [calls.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
-            if verdict.rule != calls.PUSH:
-                verdicts.append(verdict)
             from rig.core.calls import direct
+            from rig.session.calls import unconfined
 
-            pushed = direct.after_a_yes(Command(plan.script), verdicts, approvals, self._workspace.folder, streams)
+            verdicts = [unconfined.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
+            if verdict.rule != early.PUSH:
+                verdicts.append(verdict)
+            allowed = direct.after_a_yes(verdicts, approvals, self._workspace.folder)
+            pushed = unconfined.perform(allowed, Command(plan.script), streams) if allowed else None
             last = pushed or refusal(
                 verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran."
             )

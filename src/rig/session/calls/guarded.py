@@ -7,8 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rig.core.basics.errors import ToolError, UsageError
-from rig.core.basics.refusal import REFUSED, noting, refusal
+from rig.core.basics.errors import SandboxError, ToolError, UsageError
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
 from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
@@ -17,8 +16,8 @@ from rig.core.calls.file_use import FileAccess
 from rig.core.calls.hosts import Hosts
 from rig.core.facts.survey import Survey
 from rig.core.policy import calls
-from rig.core.sandbox.remedy import SandboxError
 from rig.core.workspace import Workspace
+from rig.session.calls import unconfined
 from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.job_changes import JobChanges
 from rig.session.calls.running import Running
@@ -28,6 +27,7 @@ from rig.session.named.folder import NamedDraft
 from rig.session.named.joining import join
 from rig.tools.actions import JobUse
 from rig.tools.toolbox import Toolbox
+from rig.wording.refusal import REFUSED, noting, refusal
 
 # The most that the kernel passes to a program as one argument.
 MAX_ARGUMENT = (128 << 10) - 1
@@ -51,11 +51,11 @@ class Guarded:
         if len(action.text.encode()) > MAX_ARGUMENT:
             raise ToolError("the command is too long. Put it in a script with write_file, and run that.")
         if action.outside:
-            return self._outside(action, calls.without_sandbox(self._policy), approvals, streams)
+            return self._outside(action, unconfined.without_sandbox(self._policy), approvals, streams)
         try:
             return self._run(action.text, approvals, streams)
         except SandboxError as error:
-            return self._outside(action, calls.sandbox_unavailable(self._policy, str(error)), approvals, streams)
+            return self._outside(action, unconfined.sandbox_unavailable(self._policy, str(error)), approvals, streams)
 
     def host(self, guest: Guest, approvals: CallApprovals, streams: CallStreams) -> Result:
         """The agent has the terminal, so nobody can be asked. The exit code stays the agent's, whatever was refused."""
@@ -72,7 +72,7 @@ class Guarded:
         return noting(result, self._running.differences(ran, approvals.conversation))
 
     def _use_file(self, action: FileUse, approvals: CallApprovals) -> Result:
-        access = FileAccess(self._workspace, self.runner, approvals, self._tools.advice)
+        access = FileAccess(self._workspace, self.runner, approvals, self._tools.advice, refusal)
         if not self._in_draft:
             return access.perform(action, partial(judge_and_land, self._workspace, self.runner.inspector, approvals))
         outcome = DraftFileAccess(self._workspace, self._in_draft, approvals, access).perform(action)
@@ -81,8 +81,8 @@ class Guarded:
     def _outside(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
         if self._in_draft:
             verdict = calls.OUTSIDE_A_DRAFT
-        result = direct.after_a_yes(command, [verdict], approvals, self._workspace.folder, streams)
-        return result or refusal([verdict], "Nothing ran.")
+        allowed = direct.after_a_yes([verdict], approvals, self._workspace.folder)
+        return unconfined.perform(allowed, command, streams) if allowed else refusal([verdict], "Nothing ran.")
 
     def _run(self, command: str, approvals: CallApprovals, streams: CallStreams) -> Result:
         with contextlib.ExitStack() as cleanup:

@@ -6,7 +6,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from rig.core.basics.files import Files
-from rig.core.basics.refusal import JOB_TOOL, noting, refusal
 from rig.core.basics.types import Result
 from rig.core.calls.commands import CommandRunner
 from rig.core.calls.jobs import Job, OwnDraft
@@ -17,6 +16,7 @@ from rig.session.calls import job_list
 from rig.session.calls.approvals import CallApprovals
 from rig.session.landing import judge_and_land
 from rig.tools.actions import JobUse
+from rig.wording.refusal import JOB_TOOL, noting, refusal
 
 # Journals a step as a call of its own, and turns any error in it into a refusal.
 Recorder = Callable[[CallApprovals, Callable[[], Result]], Result]

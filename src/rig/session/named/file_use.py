@@ -9,13 +9,13 @@ from rig.core.approvals import Approvals
 from rig.core.basics.changes import parent, parents
 from rig.core.basics.errors import ToolError
 from rig.core.basics.files import Files, blob_id
-from rig.core.basics.refusal import refusal
 from rig.core.basics.types import Result
 from rig.core.calls.actions import MAX_FILE, FileUse
 from rig.core.calls.file_use import FileAccess
 from rig.core.calls.in_draft import DraftRunner
 from rig.core.policy import calls
 from rig.core.workspace import Workspace
+from rig.wording.refusal import refusal
 
 _MAX_LINKS = 40
 

@@ -6,8 +6,6 @@ import re
 import sys
 from pathlib import Path
 
-from rig.core.basics.errors import RigError
-
 APPARMOR = "On Ubuntu 24.04 and later, AppArmor keeps bubblewrap from using user namespaces."
 CONTAINER = "Docker's defaults forbid new namespaces and mounts."
 SEE_DOCTOR = "`rig doctor` shows the steps that allow them."
@@ -15,15 +13,11 @@ NEEDS = "rig needs bubblewrap 0.8 or later, Linux 5.12 or later, and user namesp
 MISSING = "bubblewrap is not installed. Install it: sudo apt-get install bubblewrap"
 
 
-class SandboxError(RigError):
-    """The sandbox could not start, or broke."""
-
-
 def explain(cause: str) -> str:
     """`cause` is what bubblewrap or the keeper said, or empty if bubblewrap was not found."""
     if sys.platform != "linux":
         return "the sandbox needs Linux. Run rig in a Linux virtual machine."
-    if not cause:
+    if cause in ("", "bubblewrap is not installed"):
         return MISSING
     # AppArmor lets the namespace be made and takes its capabilities away, so the first step that needs one fails.
     lacks_capabilities = "Failed RTM_NEWADDR: Operation not permitted" in cause

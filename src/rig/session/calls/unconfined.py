@@ -1,0 +1,45 @@
+"""Words the question about what would run outside the sandbox, and the result."""
+
+from collections.abc import Iterable, Sequence
+
+from rig.core.basics.types import Result, Verdict
+from rig.core.calls.actions import CallStreams, Command, FileUse
+from rig.core.calls.direct import Direct
+from rig.core.policy.calls import unconfined
+from rig.core.policy.rules import Policy
+from rig.core.sandbox.output import Output
+from rig.tools.commands import PUSH
+from rig.wording.refusal import noting
+
+
+def without_sandbox(policy: Policy) -> Verdict:
+    return unconfined(policy, "sandbox.outside", "runs outside the sandbox, with all of your rights")
+
+
+def sandbox_unavailable(policy: Policy, cause: str) -> Verdict:
+    reason = f"runs with all of your rights, because no sandbox can start: {cause}"
+    return unconfined(policy, "sandbox.unavailable", reason)
+
+
+def push_outside(policy: Policy, command: str, destinations: Iterable[str], hooks: Sequence[str]) -> Verdict:
+    reason = f"runs `{command}` outside the sandbox, with your credentials, and pushes to {' and '.join(destinations)}"
+    if hooks:
+        reason += f". Your {' and '.join(hooks)} hook will run there too, on files that the model may have changed"
+    return unconfined(policy, PUSH, reason)
+
+
+def perform(direct: Direct, action: Command | FileUse, streams: CallStreams) -> Result:
+    if isinstance(action, FileUse):
+        return direct.use_file(action)
+    output = Output()
+
+    def take(stream: int, data: bytes) -> None:
+        output.add(data)
+        if streams.sink:
+            streams.sink(stream, data)
+
+    code = direct.run(action.text, take, streams.stdin, merged=streams.merged)
+    if code is None:
+        stopped = f"The command was stopped: it passed the limit seconds = {direct.seconds}."
+        return noting(Result(output.text(), 124), stopped)
+    return Result(output.text(), code)

@@ -1,0 +1,1 @@
+"""Words messages for people and models. It decides nothing."""
