@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 from cli.launch import rig_in
+from fake_model import FakeModel, call
+from guests.test_mcp_wire import Wire
 from support import run, sh, wait_for, write
 from watch.scene import FETCH, HOST_PROMPT, host_answers, records
 from wrap.scene import RIG
@@ -216,3 +218,31 @@ def test_what_the_agent_prints_or_types_answers_nothing(agent, watch, server, pr
     assert (server.requests, host_answers()) == ([], [])
     watcher.answers(HOST_PROMPT, "y")
     wait_for(lambda: server.requests)
+
+
+@more
+def test_an_unattended_run_is_listed_and_asks(watch, server, project):
+    watcher = watch()
+    with FakeModel([call("run", command=f"{FETCH} {server.url}/run")]) as model:
+        argv = [*RIG, "run", "--base-url", model.url, "--model", "scripted", "fetch it"]
+        with subprocess.Popen(argv, cwd=project, stdin=subprocess.DEVNULL):
+            watcher.shows("started  rig's own agent")
+            watcher.answers(HOST_PROMPT, "y")
+    watcher.shows("ended    rig's own agent")
+    assert [request[1] for request in server.requests] == ["/run"]
+
+
+@more
+def test_an_mcp_call_asks_and_cancelling_it_withdraws_the_question(watch, server, project):
+    watcher = watch()
+    with subprocess.Popen([*RIG, "mcp"], cwd=project, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        wire = Wire(process, {})
+        watcher.shows("started  rig mcp")
+        first = wire.start(f"{FETCH} {server.url}/1")
+        watcher.asks(HOST_PROMPT)
+        wire.cancel(first)
+        watcher.shows("withdrawn")
+        second = wire.start(f"{FETCH} {server.url}/2")
+        watcher.answers(HOST_PROMPT, "y")
+        wire.answer(second)
+    assert [request[1] for request in server.requests] == ["/2"]

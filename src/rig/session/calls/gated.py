@@ -96,7 +96,7 @@ class GatedCalls:
             for each in news:
                 result = noting(replace(result, changed=tuple(dict.fromkeys(result.changed + each.changed))), each.note)
             self._ports.say_at_once(None)
-            return noting(result, self._ports.note())
+            return noting(result, self._ports.note()) if approvals.call.tool in ("run", "job") else result
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
         """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""

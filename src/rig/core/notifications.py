@@ -1,0 +1,29 @@
+"""Tells the desktop that something waits. It is trusted because it starts a program outside the sandbox."""
+
+import html
+import os
+import subprocess
+from pathlib import Path
+
+from rig.core.basics.repository import passes_through
+from rig.core.basics.text import one_line
+from rig.core.sandbox.view import trusted_program
+
+_DESKTOP_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "HOME", "LANG")
+
+
+def notify(title: str, text: str, trees: list[Path]) -> subprocess.Popen[bytes] | None:
+    """`title` is rig's own words. In the text, notify-send would act on backslashes, and the desktop on markup."""
+    if not (program := trusted_program("notify-send", trees)):
+        return None
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not passes_through(Path(each), trees)]
+    environment = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
+    body = html.escape(one_line(text), quote=False).replace("\\", "\\\\")
+    return subprocess.Popen(
+        [program, "--app-name=rig", "--", title, body],
+        cwd="/",
+        env=environment | {"PATH": os.pathsep.join(folders)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
