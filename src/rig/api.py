@@ -33,6 +33,7 @@ from rig.wording.no_sandbox import explain
 if TYPE_CHECKING:
     from rig.core.facts.advising import Proposed
     from rig.core.facts.records import Advice
+    from rig.core.sandbox.fittings import Fittings
 
 
 class PolicyText:
@@ -57,7 +58,7 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    helpers = Helpers(PolicyText(), _advise, convert, _show, explain, read_proposal, only_read)
+    helpers = Helpers(PolicyText(), _advise, convert, _show, explain, _fittings, read_proposal, only_read)
     workspace = Workspace(folder, policy, helpers, tell)
     remove_old_records(workspace.store)
     return workspace
@@ -67,6 +68,12 @@ def _advise(proposed: "Proposed") -> "Advice":
     from rig.advice.advise import advise  # Late, as the sandbox is.
 
     return advise(proposed)
+
+
+def _fittings() -> "Fittings":
+    from rig.session.fittings import Fitter  # Late, as the sandbox is.
+
+    return Fitter()
 
 
 def _show(workspace: Workspace, change_set: ChangeSet) -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rig.core.basics.sides import Sides
     from rig.core.facts.advising import Advisor, RunScript
     from rig.core.git.proposal import ReadGit
+    from rig.core.sandbox.fittings import Fittings
 
 
 class Helpers(NamedTuple):
@@ -31,6 +32,7 @@ class Helpers(NamedTuple):
     show: Callable[["Workspace", ChangeSet], str]
     # Adds the fix to the cause for which no sandbox can start.
     explain: Callable[[str], str]
+    fittings: Callable[[], "Fittings"]
     # These two help to make a proposal, which is then judged in full. The second names changes to leave out of it.
     read_git: "ReadGit"
     only_read: Callable[["Sides", "RunScript"], set[str]]

@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.changes import below, is_within
 from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder, state_root
@@ -28,7 +27,7 @@ from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.drafts import Drafts
-from rig.core.sandbox.gitconfig import GIT_VARIABLES, GitConfig, without_signing
+from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
@@ -53,7 +52,7 @@ class CommandRunner:
     """`idle` is free while the gate has no call in hand. The sandbox's own home and /tmp are kept in `home`."""
 
     def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock, home: Path) -> None:
-        self._home = home
+        self._home, self._fittings = home, workspace.helpers.fittings()
         self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
         self._survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
         self._cleanup = contextlib.ExitStack()
@@ -102,20 +101,24 @@ class CommandRunner:
         self._git_config = GitConfig(self.inspector.git_settings, scripts)
         self.view = view = [*view, *scripts.links()]
         if self.sandbox:
-            self._git_config.write(self.sandbox.own)
+            self._write_own_files(self.sandbox)
         return view, environment
 
     def _start_sandbox(self) -> None:
-        policy, repository = self._policy, self._repository
+        policy, repository, additions = self._policy, self._repository, self._fittings.additions
         view, environment = self._view_and_environment()
-        self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch)
+        self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch, additions)
         self._cleanup.callback(self.sandbox.close)
         self.sandbox.loopback.secret_ports = SecretPorts(repository, self._survey)
         lent = self._workspace.store.git.readers.lent
         lent.append(self.sandbox)
         self._cleanup.callback(lent.remove, self.sandbox)
         self._scratch = self.sandbox.scratch
-        self._git_config.write(self.sandbox.own)
+        self._write_own_files(self.sandbox)
+
+    def _write_own_files(self, sandbox: Sandbox) -> None:
+        self._git_config.scripts.write(sandbox.own)
+        self._fittings.write(sandbox.own, self._git_config)
 
     def require_sandbox(self) -> Sandbox:
         if not self.sandbox:
@@ -195,12 +198,9 @@ class CommandRunner:
             return ran
 
     def _environment(self) -> dict[str, str]:
-        """Git is told to ignore the stand-ins of secrets, or `git add -A` would take up those that are untracked."""
-        sandbox, hidden = self.require_sandbox(), self.drafts.masks.secret_files
-        work_trees = self._survey.repositories | {"."}
-        self._git_config.ignore(sorted({below(p, top) for top in work_trees for p in hidden if is_within(p, top)}))
-        environment = sandbox.environment | sandbox.proxy_variables() | GIT_VARIABLES
-        return environment | without_signing() if self.signs() else environment
+        sandbox = self.require_sandbox()
+        self._fittings.ignore(self.drafts.masks.secret_files, self._survey.repositories | {"."})
+        return self._fittings.variables(sandbox.environment, sandbox.proxy_port(), signs=self.signs())
 
     def _attend(self, command: str, trees: list[Mount], hosts: Hosts, given: CallStreams) -> tuple[Process, Ran]:
         """Returns once the command has ended, or has become a job."""

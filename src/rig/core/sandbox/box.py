@@ -16,7 +16,6 @@ from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
-from rig.core.sandbox import clients
 from rig.core.sandbox.loopback import Address, Loopback, listen
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
@@ -27,13 +26,6 @@ _FIRST_PROXY_PORT = 31280
 # Where the sandbox shows the files that rig wrote for it.
 OWN = "/run/rig"
 INSTALL_FILES = f"{OWN}/installs"
-_DEFAULT_VARIABLES = {
-    # Checks for updates would put a question about a host in front of ordinary work.
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "npm_config_update_notifier": "false",
-    # Its cache is on another mount, which it would warn about.
-    "UV_LINK_MODE": "copy",
-}
 
 
 class Sandbox:
@@ -47,15 +39,15 @@ class Sandbox:
         limits: Limits,
         state: Path,
         scratch: Path,
+        additions: Callable[[Mapping[str, str], int], Mapping[str, str]] = lambda environment, port: {},
     ) -> None:
-        self.trees, self.shell, self._limits = trees, trusted_shell(trees), limits
+        self.trees, self.shell, self._limits, self._additions = trees, trusted_shell(trees), limits, additions
         self.private = PrivateFolders(state, limits.disk_mb)
         self.require_room()
         self.is_on_disk = on_disk = self._start_keeper(scratch)
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
-        (self.own / clients.NODE_SCRIPT.name).write_bytes(clients.NODE_SCRIPT.read_bytes())
         self.started_with, self.home = (view, environment), self.private.path / "home"
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
@@ -64,8 +56,7 @@ class Sandbox:
 
     def _arrange(self, view: list[Mount], environment: Mapping[str, str]) -> None:
         home = Path.home().resolve()
-        self.environment = {**_DEFAULT_VARIABLES, **environment, "HOME": str(home)}
-        self._java_files = clients.java_settings_files(view, environment)
+        self.environment = {**environment, "HOME": str(home)}
         self._view = [*view, Mount("own", OWN, ["own"])]
         private = {str(home): self.home, "/tmp": self.private.path / "tmp", "/var/tmp": self.private.path / "var-tmp"}
         self._view += [Mount("private", target, [str(folder)]) for target, folder in private.items() if target != "/"]
@@ -169,7 +160,7 @@ class Sandbox:
         os.close(self._ask_keeper("mount", [tuple(mount) for mount in mounts], True))
 
     def _replace_bay(self) -> None:
-        self.loopback.proxy_ports.discard(self._bay.proxy_listener.getsockname()[1])
+        self.loopback.proxy_ports.discard(self.proxy_port())
         self._bay.close()
         self._bay = self._open_bay(self._view)
 
@@ -180,17 +171,26 @@ class Sandbox:
             listener = listen(Address("127.0.0.1", 0), self._socket_inside)
         port = listener.getsockname()[1]
         self.loopback.proxy_ports.add(port)
-        view = [*view, *clients.java_mounts(self._java_files, port, self.scratch)]
+        view = [*view, *self._with_additions(port)]
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, self._keeper_lock:
             socket.send_fds(self._control, [marshal.dumps([tuple(mount) for mount in view])], [theirs.fileno()])
         return Bay(ours, listener)
 
+    def _with_additions(self, port: int) -> Iterator[Mount]:
+        """Copies that take the place of files which are in view anyway."""
+        shown, hidden = (tuple(f"{m.target}/" for m in self._view if m.kind == kind) for kind in ("show", "hide"))
+        for number, (path, text) in enumerate(self._additions(self.environment, port).items()):
+            file, name = Path(path).resolve(), f"added-{port}-{number}"
+            if f"{file}/".startswith(shown) and not f"{file}/".startswith(hidden):
+                (self.scratch / name).write_bytes(file.read_bytes() + text.encode())
+                yield Mount("file", str(file), [name])
+
     def leave_bay_to_job(self) -> None:
         self._bay = self._open_bay(self._view)
 
-    def proxy_variables(self) -> dict[str, str]:
-        return clients.proxy_variables(self._bay.proxy_listener.getsockname()[1], self.environment, OWN)
+    def proxy_port(self) -> int:
+        return int(self._bay.proxy_listener.getsockname()[1])
 
     def overlays(self, lowers: Sequence[Path], upper: Path | None, at: str = "") -> list[Mount]:
         """The trees, seen through layers. Without an upper layer they are read-only. `at` puts them somewhere else."""

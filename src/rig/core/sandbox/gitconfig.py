@@ -1,17 +1,15 @@
-"""The user's git settings, as the sandbox has them."""
+"""Picks those of the user's git settings that a command may see."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from rig.core.basics.credentials import MARK, hide_in_text, may_hold_credential
 from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.core.basics.repository import GitSetting, global_git_file
-from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitscripts import GitScripts
 
-GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
 _LEFT_OUT = re.compile(
     r"""
     # These hold credentials, or lead to a key or a connection that the sandbox does not have.
@@ -34,34 +32,23 @@ _KNOWN = re.compile(
 )
 _COMMAND = re.compile(r"alias\..+|.+\.(clean|smudge|process|textconv|command|external|driver|cmd)")
 _TEXT_FILES = ("commit.template", "blame.ignorerevsfile", "mailmap.file", "diff.orderfile")
-_SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
-_OWN_SETTINGS = {
-    # Maintenance in the background would be cut off half-way.
-    "gc.auto": "0",
-    "maintenance.auto": "false",
-    # Git cannot see the work trees outside the project, and would take them for deleted.
-    "gc.worktreepruneexpire": "never",
-    # In a sparse checkout, git would otherwise clear the mark that has it skip a secret's stand-in.
-    "sparse.expectfilesoutsideofpatterns": "true",
-    "safe.directory": "*",
-    "include.path": "/etc/gitconfig",
-    "core.excludesfile": f"{OWN}/gitignore",
-    "core.attributesfile": f"{OWN}/gitattributes",
-}
+SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 _REFUSAL = f"echo 'This git alias or filter holds a credential, so it is {MARK}.' >&2; false"
 
 
 class GitConfig:
-    """Made before the sandbox, whose view needs the links of `scripts`. Call `write` once that has started."""
+    """It adds the files that the shared settings name to `scripts`."""
 
     def __init__(self, settings: list[GitSetting], scripts: GitScripts) -> None:
-        self._scripts, self._folder = scripts, Path()
-        self._users_patterns = global_git_file(settings, "core.excludesfile", "ignore")
-        self._attributes = global_git_file(settings, "core.attributesfile", "attributes")
-        self._written: str | None = None
-        self._shared = [shared for each in settings if each.is_global for shared in self._share(each)]
+        self.scripts = scripts
+        self.ignored = global_git_file(settings, "core.excludesfile", "ignore")
+        self.attributes = global_git_file(settings, "core.attributesfile", "attributes")
+        shared = [pair for each in settings if each.is_global for pair in self._share(each)]
+        # A filter that has to fail stays required, whatever the user's settings say further down.
+        failing = {f"{key.rpartition('.')[0]}.required" for key, value in shared if value == _REFUSAL}
+        self.shared = [(key, "true" if key in failing else value) for key, value in shared]
         in_force = {each.key: each.value.lower() for each in settings}
-        self.signs = any(in_force.get(key) in ("true", "yes", "on", "1") for key in _SIGNING)
+        self.signs = any(in_force.get(key) in ("true", "yes", "on", "1") for key in SIGNING)
 
     def _share(self, setting: GitSetting) -> Iterator[tuple[str, str]]:
         key, value = setting.key, setting.value
@@ -74,14 +61,14 @@ class GitConfig:
             yield from self._share_command(setting)
         elif hide_in_text(value) == value and (not is_secret_name(key.rpartition(".")[2]) or is_plain(key, value)):
             if setting.may_name_files and key == "core.hookspath" and value.startswith(("/", "~")):
-                self._scripts.add_hooks(Path(os.path.expanduser(value)))
+                self.scripts.add_hooks(Path(os.path.expanduser(value)))
             elif setting.may_name_files and key in _TEXT_FILES:
-                self._scripts.add_text(Path(os.path.expanduser(value)))
+                self.scripts.add_text(Path(os.path.expanduser(value)))
             yield key, value
 
     def _share_command(self, setting: GitSetting) -> Iterator[tuple[str, str]]:
         key, is_safe = setting.key, not may_hold_credential(setting.value)
-        are_scripts_whole = self._scripts.add_named_by(setting.value) if is_safe and setting.may_name_files else True
+        are_scripts_whole = self.scripts.add_named_by(setting.value) if is_safe and setting.may_name_files else True
         if key.startswith("filter.") and not (is_safe and are_scripts_whole):
             # Git must stop here. Otherwise it would store the content unfiltered, or encrypted with the marker.
             yield key, _REFUSAL
@@ -90,41 +77,3 @@ class GitConfig:
             yield key, setting.value
         else:
             yield key, f"!{_REFUSAL}" if key.startswith("alias.") else _REFUSAL
-
-    def write(self, folder: Path) -> None:
-        self._folder = folder
-        # A filter that has to fail stays required, whatever the user's settings say further down.
-        failing = {f"{key.rpartition('.')[0]}.required" for key, value in self._shared if value == _REFUSAL}
-        shared = [(key, "true" if key in failing else value) for key, value in self._shared]
-        text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *shared))
-        (folder / "gitconfig").write_bytes(os.fsencode(text))
-        (folder / "gitattributes").write_bytes(os.fsencode(self._attributes))
-        self._scripts.write(folder)
-        self.ignore([])
-
-    def ignore(self, paths: Iterable[str]) -> None:
-        """Have git ignore these paths of a work tree, beside what the user's own patterns say."""
-        patterns = ("/" + re.sub(r"([^\w/])", r"\\\1", path).replace("\\\n", "?") for path in paths)
-        text = "\n".join([self._users_patterns, *patterns])
-        if text != self._written:
-            (self._folder / "gitignore").write_bytes(os.fsencode(text))
-            self._written = text
-
-
-def without_signing() -> dict[str, str]:
-    """Variables that switch signing off. Unlike a file of rig's, they outrank a repository's own settings."""
-    variables = {"GIT_CONFIG_COUNT": str(len(_SIGNING))}
-    for number, key in enumerate(_SIGNING):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
-    return variables
-
-
-def _section(key: str, value: str) -> str:
-    section, _, rest = key.partition(".")
-    subsection, _, name = rest.rpartition(".")
-    heading = f"[{section} {_quoted(subsection)}]" if subsection else f"[{section}]"
-    return f"{heading}\n{name} = {_quoted(value)}\n"
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

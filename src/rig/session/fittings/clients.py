@@ -8,8 +8,6 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from rig.core.sandbox.view import Mount
-
 NODE_SCRIPT = Path(__file__).with_name("node_proxy.cjs")
 _JAVA_HOMES = "/usr/lib/jvm /usr/lib64/jvm ~/.sdkman/candidates/java ~/.local/share/mise/installs/java"
 
@@ -34,24 +32,13 @@ def proxy_variables(port: int, environment: Mapping[str, str], own: str) -> dict
     return variables | {name: f"{environment.get(name, '')} {added}".strip() for name, added in options.items()}
 
 
-def java_settings_files(view: list[Mount], environment: Mapping[str, str]) -> list[str]:
-    """The file of network settings of each Java that the sandbox shows."""
+def java_additions(environment: Mapping[str, str], port: int) -> dict[str, str]:
+    """The lines to add to each Java's network settings. A variable would do too, but Java prints that it read it."""
     homes = [environment.get("JAVA_HOME", "")]
     if program := shutil.which("java", path=environment.get("PATH", "")):
         homes.append(os.path.dirname(os.path.dirname(os.path.realpath(program))))
     for folder in filter(os.path.isdir, map(os.path.expanduser, _JAVA_HOMES.split())):
         homes += map(str, Path(folder).glob("*"))
     places = (f"{home}/{place}/net.properties" for home in homes if home for place in ("conf", "lib", "jre/lib"))
-    shown = tuple(f"{mount.target}/" for mount in view if mount.kind == "show")
     files = {os.path.realpath(place) for place in places if os.path.isfile(place) and os.access(place, os.R_OK)}
-    return sorted(file for file in files if file.startswith(shown))
-
-
-def java_mounts(files: list[str], port: int, scratch: Path) -> list[Mount]:
-    """Those files with the proxy added. A variable would do too, but every Java would print that it has read it."""
-    mounts = []
-    for number, file in enumerate(files):
-        name = f"java-{port}-{number}.properties"
-        (scratch / name).write_bytes(Path(file).read_bytes() + "\n".join(["", *_java_properties(port), ""]).encode())
-        mounts.append(Mount("file", file, [name]))
-    return mounts
+    return dict.fromkeys(sorted(files), "\n".join(["", *_java_properties(port), ""]))
