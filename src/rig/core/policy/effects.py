@@ -35,7 +35,7 @@ def judge(policy: Policy, paths: PathJudge, facts: Facts) -> list[Verdict]:
     return [
         *(_about_paths(policy, verdict, group) for verdict, group in named.items()),
         *_recorded(paths, facts),
-        *git.judge(facts.changes, facts.git),
+        *git.judge(facts.changes, facts.git, policy.builtin.git),
         *(Verdict("ask", each.rule, each.reason, each.paths, each.scope) for each in concerns),
         *_obstacles(facts),
     ]

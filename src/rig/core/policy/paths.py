@@ -30,7 +30,7 @@ class PathJudge:
         if uses.checkouts and (checkout := next((p for p in (path, *parents(path)) if p in uses.checkouts), None)):
             # A checkout of this repository is judged by its own paths. Where agents keep theirs, by those alone.
             own_name = below(path, checkout) or "_"
-            names = [own_name] if self._policy.holds_checkouts(parent(checkout)) else [own_name, path]
+            names = [own_name] if parent(checkout) in self._policy.builtin.checkouts else [own_name, path]
         used = self._used_above(parent(path)) + ([path] if path in self._used else [])
         for place in used:
             names += [alias + path.removeprefix(place) for alias in uses.aliases.get(place, ())]

@@ -1,7 +1,7 @@
 """The layers put together, and their verdicts on a call, a host or a path's name."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import name_of, parent
 from rig.core.basics.types import Call, Limits, Verdict, strictest
-from rig.core.facts.records import Evidence, PlainOutput
 from rig.core.policy import hosts
 from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
-from rig.core.policy.schema import Builtin, Paths, PlacedRule, PolicyLayer
+from rig.core.policy.schema import Builtin, PlacedRule, PolicyLayer
 
 SECRET = Verdict("ask", "path.secret", "a secret path")
 PROTECTED = Verdict("ask", "path.protected", "a protected path")
@@ -40,6 +39,11 @@ def _anchored(patterns: Iterable[str], layer: PolicyLayer) -> list[str]:
     return list({from_folder(pattern, folder) for pattern in patterns for folder in layer.anchors})
 
 
+def _listed(layers: list[PolicyLayer], key: str) -> list[str]:
+    """The patterns under one key of `[paths]`."""
+    return [pattern for layer in layers for pattern in _anchored(getattr(layer.settings.paths, key), layer)]
+
+
 class Policy:
     """`layers` starts with the built-in one. `stamps` has all files that could have a say, as they were when read."""
 
@@ -53,16 +57,13 @@ class Policy:
         allowances_file: Path,
     ) -> None:
         self.name, self.builtin, self.files, self._text = name, builtin, tuple(stamps), text
-        self.stamps, self.allowances_file = stamps, allowances_file
-        self._set_layers(layers)
+        self.allowances_file = allowances_file
+        self.evidence, self.plain_output = builtin.rebuildable, builtin.output
+        self.take_over(layers, stamps)
 
-    def take_over(self, newer: "Policy") -> None:
+    def take_over(self, layers: list[PolicyLayer], stamps: Mapping[Path, object]) -> None:
         """Become the policy that the same files now give."""
-        self._set_layers(newer.written_layers)
-        self.stamps = newer.stamps
-
-    def _set_layers(self, layers: list[PolicyLayer]) -> None:
-        self.written_layers = layers
+        self.written_layers, self.stamps = layers, stamps
         # The policy file that forbids `rig allow`, if any does.
         self.lock_on_allowing = next((x.file for x in layers if not set(LOCKS).isdisjoint(x.settings.forbid)), "")
         self.allowances = self._stored_allowances()
@@ -97,23 +98,17 @@ class Policy:
         # No answer to one of these is remembered.
         self.locked = {rule.id for layer in own if layer.name == "system" for rule in layer.settings.path}
 
-        def patterns(some: list[PolicyLayer], key: Callable[[Paths], Sequence[str]]) -> list[str]:
-            return [pattern for layer in some for pattern in _anchored(key(layer.settings.paths), layer)]
-
         path_rules = [(rule, _anchored(rule.match, layer)) for layer in own for rule in layer.settings.path]
-        known_secret, own_secret = (
-            patterns(built_in, lambda paths: paths.secret),
-            patterns(own, lambda paths: paths.secret),
-        )
+        known_secret, own_secret = _listed(built_in, "secret"), _listed(own, "secret")
         own_secret += [pattern for rule, matches in path_rules if rule.access == "read" for pattern in matches]
-        protected = patterns(layers, lambda paths: paths.protected)
+        protected = _listed(layers, "protected")
         self._path_rules = [(rule, Globs(matches)) for rule, matches in path_rules]
         self._known_secret, self._own_secret = Globs(known_secret), Globs(own_secret)
         self._keys = Globs(builtin.keys)
         self._any_secret, self._public = Globs(known_secret + own_secret), Globs(builtin.public)
-        self._exempt = Globs(patterns(own, lambda paths: paths.not_secret), flags=0)
-        self._disposable = Globs(patterns(layers, lambda paths: paths.disposable), flags=0)
-        self._never_rebuildable = Globs(patterns(own, lambda paths: paths.not_rebuildable))
+        self._exempt = Globs(_listed(own, "not_secret"), flags=0)
+        self._disposable = Globs(_listed(layers, "disposable"), flags=0)
+        self._never_rebuildable = Globs(_listed(own, "not_rebuildable"))
         self._protected, self._editor_and_ci = Globs(protected), Globs(builtin.editor_and_ci)
         ruled = [pattern for _, matches in path_rules for pattern in matches]
         self._any_listed = Globs([*known_secret, *own_secret, *protected, *builtin.editor_and_ci, *ruled])
@@ -180,9 +175,6 @@ class Policy:
             and not self.is_secret(f"{parent(path)}/_")
         )
 
-    def holds_checkouts(self, folder: str) -> bool:
-        return folder in self.builtin.checkouts
-
     def _is_listed_secret(self, path: str) -> bool:
         if self._own_secret.hits(path):
             return True
@@ -195,14 +187,6 @@ class Policy:
 
     def is_protected_link(self, path: str) -> bool:
         return self.write_verdict(path, is_link=True) is not None
-
-    @property
-    def evidence(self) -> Sequence[Evidence]:
-        return self.builtin.rebuildable
-
-    @property
-    def plain_output(self) -> PlainOutput:
-        return self.builtin.output
 
     def disposable_folder(self, path: str) -> str | None:
         """The outermost part of the path that is listed as disposable."""

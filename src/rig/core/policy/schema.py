@@ -76,6 +76,18 @@ class PlacedRule(Struct, frozen=True):
         return Verdict(rule.decision, rule.id, rule.reason, scope=scope if is_lasting else "")
 
 
+class InertSetting(Table, frozen=True):
+    keys: tuple[str, ...]
+    values: tuple[str, ...] = ()
+    switch: bool = False
+
+
+class InertInGit(Table, frozen=True):
+    files: tuple[str, ...]
+    when_new: tuple[str, ...]
+    settings: tuple[InertSetting, ...]
+
+
 class Builtin(Table, frozen=True):
     """The table that only guarded.toml has."""
 
@@ -85,6 +97,7 @@ class Builtin(Table, frozen=True):
     copies: tuple[str, ...]
     keys: tuple[str, ...]
     checkouts: tuple[str, ...]
+    git: InertInGit
     output: PlainOutput
     rebuildable: tuple[Evidence, ...]
     wrappers: dict[str, str]

@@ -4,53 +4,24 @@ import contextlib
 import os
 import re
 import sys
+import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-IN_HOME = (
-    ".pyenv .nvm .rustup .cargo/bin .rbenv .asdf .volta .sdkman/candidates .bun/bin .conda/envs .local/lib "
-    ".local/share/uv/python .local/share/uv/tools .local/share/pipx/venvs .local/pipx/venvs "
-    ".local/share/mise/installs .local/share/virtualenvs .cache/pypoetry/virtualenvs "
-    "miniconda3 miniforge3 anaconda3 micromamba mambaforge"
-)
-ROOT_VARIABLES = (
-    "VIRTUAL_ENV CONDA_PREFIX MAMBA_ROOT_PREFIX PYENV_ROOT UV_PYTHON_INSTALL_DIR NVM_DIR VOLTA_HOME ASDF_DIR "
-    "ASDF_DATA_DIR RUSTUP_HOME JAVA_HOME MAVEN_HOME GOROOT RBENV_ROOT GEM_HOME DOTNET_ROOT CUDA_HOME"
-)
-LIBRARY_VARIABLES = "LD_LIBRARY_PATH LIBRARY_PATH CPATH PKG_CONFIG_PATH NODE_PATH GEM_PATH"
-# Where tools keep what they download, each with the variable that moves it. Browsers are shown read-only.
-BROWSERS = {
-    ".cache/ms-playwright": "PLAYWRIGHT_BROWSERS_PATH",
-    ".cache/puppeteer": "PUPPETEER_CACHE_DIR",
-    ".cache/Cypress": "CYPRESS_CACHE_FOLDER",
-}
-# Tools write to these in ordinary use, so they are copy-on-write. That kind of mount costs each call more.
-# The caches of pip, uv and npm are not here. They store requests as well, and so can hold a private index's password.
-DOWNLOADS = {
-    ".cache/huggingface/hub": "HF_HUB_CACHE",
-    ".cache/torch/hub": "",
-    ".gradle/caches/modules-2": "",
-    ".gradle/wrapper/dists": "",
-}
-# The variables that move a folder above those, nearest first.
-_DOWNLOAD_ROOTS = {
-    ".cache/huggingface": "HF_HOME",
-    ".cache/torch": "TORCH_HOME",
-    ".gradle": "GRADLE_USER_HOME",
-    ".cache": "XDG_CACHE_HOME",
-}
-# What marks a prefix as nothing but a toolchain: a virtual environment, conda, Homebrew, Go and Java.
-MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/jvm.cfg")
+_PLACES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+BROWSERS: dict[str, str] = _PLACES["browsers"]
+DOWNLOADS: dict[str, str] = _PLACES["downloads"]
 # Says whether a path exists, and no command could have changed where it leads.
 Trusted = Callable[[Path], bool]
 
 
 def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> list[Path]:
     programs = [Path(sys.base_prefix, "bin"), *map(Path, environment.get("PATH", "").split(":"))]
-    roots = [Path(environment.get(name, "")) for name in ROOT_VARIABLES.split()]
+    roots = [Path(environment.get(name, "")) for name in _PLACES["root_variables"]]
     programs += [root / "bin" for root in roots]
-    found = [*(home / name for name in IN_HOME.split()), *roots]
-    found += [Path(folder) for name in LIBRARY_VARIABLES.split() for folder in environment.get(name, "").split(":")]
+    found = [*(home / name for name in _PLACES["in_home"]), *roots]
+    for name in _PLACES["library_variables"]:
+        found += map(Path, environment.get(name, "").split(":"))
     seen: set[Path] = set()
     for folder in programs:  # The loop also visits the folders that it adds to this list.
         if folder not in seen and trusted(folder):
@@ -66,7 +37,7 @@ def downloads(folders: Mapping[str, str], home: Path, variables: Mapping[str, st
     for name, own_variable in folders.items():
         places = [
             Path(variables[variable] + name.removeprefix(folder))
-            for folder, variable in {name: own_variable, **_DOWNLOAD_ROOTS}.items()
+            for folder, variable in {name: own_variable, **_PLACES["download_roots"]}.items()
             if variables.get(variable) and f"{name}/".startswith(f"{folder}/")
         ]
         found[home / name] = next(filter(os.path.isdir, places), home / name)
@@ -89,7 +60,7 @@ def _prefix(folder: Path, home: Path) -> list[Path]:
 
 
 def _is_marked(prefix: Path) -> bool:
-    return any(os.path.exists(prefix / mark) for mark in MARKS)
+    return any(os.path.exists(prefix / mark) for mark in _PLACES["marks"])
 
 
 def _linked(folder: Path) -> set[Path]:

@@ -137,7 +137,7 @@ class GatedCalls:
     def _change_policy(self, newer: Policy) -> None:
         """The sandbox and its jobs were set up for the old policy, and may see what the new one hides."""
         try:
-            self._policy.take_over(newer)
+            self._policy.take_over(newer.written_layers, newer.stamps)
             if self._guarded:
                 self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
         finally:
