@@ -23,7 +23,9 @@ from rig.session.expiry import remove_old_records
 from rig.session.git_reading import read_proposal
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
+from rig.session.store_helpers import STORE_HELPERS
 from rig.session.upgrade import convert
+from rig.session.upgrade.moved import note_place
 from rig.session.watch.presence import RunningAgent, present
 from rig.tools import commands, proofreading
 from rig.tools.table import noting_unused
@@ -58,9 +60,16 @@ def load_policy(folder: Path, choice: str | None = None) -> Policy:
 
 
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
-    helpers = Helpers(PolicyText(), _advise, convert, _show, explain, _fittings, read_proposal, only_read)
+    helpers = Helpers(
+        PolicyText(), _advise, STORE_HELPERS, convert, _show, explain, _fittings, read_proposal, only_read
+    )
     workspace = Workspace(folder, policy, helpers, tell)
-    remove_old_records(workspace.store)
+    try:
+        note_place(workspace.store, workspace.repository.top)
+        remove_old_records(workspace.store)
+    except BaseException:
+        workspace.close()
+        raise
     return workspace
 
 

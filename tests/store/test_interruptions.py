@@ -17,6 +17,7 @@ from rig.core.basics.files import Files, blob_id
 from rig.core.basics.state import new_id
 from rig.core.store import transition
 from rig.core.store.records import ChangeSet
+from rig.session.undo_log import last_undo
 
 START = """echo old > edit; echo 2 > mode; mkdir folder ro; echo 3 > folder/f; echo 4 > file; echo 5 > gone
 chmod 555 ro; chmod 0 gone; touch -d @1000 edit mode folder/f file gone"""
@@ -111,7 +112,7 @@ class Scene:
 
     def redo(self, arm=lambda: None):
         with self.opened(self.workspace) as store:
-            change_sets = list(store.catalogue.each(store.catalogue.last_undo()))
+            change_sets = list(store.catalogue.each(last_undo(store)))
             arm()
             store.redo(change_sets, lambda: None)
             sys.setprofile(None)

@@ -213,13 +213,12 @@ def test_keep_edited_leaves_a_repository_with_later_commits_whole(workspace, und
     assert (workspace / "a").read_text() == "1"
 
 
-def test_undo_gives_back_its_share_of_the_count(workspace, opened, undo):
+def test_undo_gives_back_its_share_of_the_count(workspace, undo):
     repository(workspace, {f"f{n}": str(n) for n in range(10, 50)})
     assert once(workspace, "rm f1[0-4]", None).landed and once(workspace, "rm f2?", None).landed
     assert once(workspace, "rm f3?", None).held
     undo(workspace)
-    with opened(workspace) as store:
-        assert store.ledger.removals(60).count == 5
+    assert once(workspace, "rm f3? f4[0-5]", None).held
     assert once(workspace, "rm f3?", None).landed
 
 

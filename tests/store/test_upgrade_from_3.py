@@ -16,6 +16,7 @@ from store.releases import Released, shell
 from support import repository, rules, run, sh, snapshot, write
 
 from rig import Gate
+from rig.advice.memory import removed_lately
 from rig.audit.doctor.openings import remembered
 from rig.core.basics.errors import GitError
 from rig.core.basics.state import state_of, state_root
@@ -303,17 +304,18 @@ def test_an_undo_does_not_go_past_the_users_own_git_work(released, project, late
     assert picture(project) == before
 
 
-def test_the_ledger_is_remembered(released, project):
+def test_the_ledger_is_remembered(released, project, opened):
     write(project, {".gitignore": "build\n", "build/signed": "the user's", "tag": "theirs too", "plan": "my plan\n"})
     released.land(project, "echo made > made; echo more >> notes; mv tag build/CACHEDIR.TAG", COMMIT, answer="once")
     released.land(project, "rm plan", "rm b", answer="always")
     write(project, {"plan": "my new plan\n"})
     assert [grant.scope for grant in _as_the_doctor_sees(project)] == ["plan"]
     assert ask_store(project, "PRAGMA user_version") == [(3,)]
-    [removals] = ask_store(project, "SELECT removals, count_began_with FROM work_tree")
+    [(removals,)] = ask_store(project, "SELECT removals FROM work_tree")
 
     assert "plan" in quietly(project, "policy")
-    assert ask_store(project, "SELECT removals, count_began_with FROM work_tree") == [removals]
+    with opened(project) as store:
+        assert removed_lately(store.ledger, quiet_minutes=60) == removals
     assert not ask_store(project, "SELECT * FROM written WHERE by = 'foreground'")
     assert not ask_store(project, "SELECT * FROM uses WHERE rank IN (1, 2)")
     with Gate(project) as gate:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from rig.advice import memory, rules
 from rig.advice.commits import losses_in_git
 from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, losses_in_files
+from rig.advice.markers import replaced_by_markers
 from rig.advice.memory import FileContent
 from rig.advice.texts import TextReader
+from rig.advice.work_trees import changed_out_of_view, moved_under_others
 from rig.core.basics.changes import child, is_file
 from rig.core.basics.sides import Sides
 from rig.core.basics.text import shared_folder, some_files
@@ -43,9 +45,20 @@ def advise(proposed: Proposed) -> Advice:
             stand_ins += in_git.stand_ins
             descents += in_git.descents
         remarks += _remarks(arrival, texts)
-    concerns = [*_about_commits(dropped), *_about_paths(lost, known.sides), *_about_the_count(counted, proposed)]
+    under_others = {
+        each.common: moved_under_others(known.sides.real, each.common, each.changes, each.checked_out)
+        for each in proposed.arrivals
+    }
+    concerns = [
+        *_about_work_trees(under_others, proposed),
+        *_about_commits(dropped),
+        *_about_paths(lost, known.sides),
+        *_about_the_count(counted, proposed),
+        *_about_markers(proposed),
+    ]
     left = [FileContent(c.path, c.after.content) for c in proposed.changes if c.edits and c.after and is_file(c.after)]
-    return Advice(concerns, len(counted), memory.as_notes(descents, left, stand_ins), remarks)
+    branches = [branch for each in under_others.values() for branch in each]
+    return Advice(concerns, len(counted), memory.as_notes(descents, left, stand_ins), remarks, branches)
 
 
 def _places(arrival: Arrival, known: Known) -> list[Place]:
@@ -59,6 +72,21 @@ def _in_removed_repositories(known: Known) -> Iterator[tuple[str, list[str]]]:
         if folder.existed and not folder.exists and not folder.is_linked and known.ledger.is_rigs(folder.path):
             commits = known.history.git_at(folder.path).lines("rev-list", "--all")
             yield folder.path, list(set(commits) - known.ledger.rigs_commits(folder.path))
+
+
+def _about_work_trees(under_others: dict[str, list[str]], proposed: Proposed) -> Iterator[Concern]:
+    found = {root: f"the branch {each[0].removeprefix('refs/heads/')}" for root, each in under_others.items() if each}
+    for arrival in proposed.arrivals:
+        for folder in changed_out_of_view(proposed.known.sides, arrival):
+            found[folder] = f"what {folder} has checked out or staged"
+    for root, what in sorted(found.items()):
+        yield Concern("git.work-tree", f"changes {what}, which another work tree is using", (root,))
+
+
+def _about_markers(proposed: Proposed) -> Iterator[Concern]:
+    """No yes lands a change set with a verdict of this rule."""
+    if paths := tuple(replaced_by_markers(proposed)):
+        yield Concern("secret.stand-in", f"would put a stand-in in place of the secret in {paths[0]}", paths)
 
 
 def _about_commits(dropped: dict[str, list[str]]) -> Iterator[Concern]:
@@ -86,7 +114,8 @@ def _scope(rule: str, paths: list[str], sides: Sides) -> str:
 
 
 def _about_the_count(counted: list[str], proposed: Proposed) -> Iterator[Concern]:
-    paths, so_far, limit = sorted(counted), proposed.removed_so_far, proposed.removal_limit
+    paths, limit = sorted(counted), proposed.limits.removals
+    so_far = memory.removed_lately(proposed.known.ledger, proposed.limits.quiet_minutes) if paths else 0
     if rules.are_too_many(len(paths), so_far, limit):
         reason = f"removes {some_files(paths)}, making {len(paths) + so_far} removals, and more than {limit} need a yes"
         yield Concern("remove.many", reason, tuple(paths))

@@ -5,6 +5,8 @@ sources of content that came another way, what rig last left at a path, and whic
 """
 
 import json
+import math
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -66,6 +68,18 @@ def _sources_of_rigs(ledger: Remembered, contents: Collection[FileContent]) -> d
 def standing_for_users(ledger: Remembered, commits: Iterable[str]) -> set[str]:
     """Of rig's commits, those that took the place of one of the user's."""
     return set(ledger.notes(commits))
+
+
+def removed_lately(ledger: Remembered, quiet_minutes: int) -> int:
+    """How many files the landings have removed since the last yes, or the last quiet spell."""
+    count, until, last = 0, math.inf, time.time()
+    while landings := ledger.removals(since := last - quiet_minutes * 60, until):
+        for when, removals, had_a_yes in landings:
+            if had_a_yes:
+                return count
+            count, last = count + removals, when
+        until = since
+    return count
 
 
 def as_notes(descents: Iterable[Descent], left: Collection[FileContent], stand_ins: Iterable[str]) -> dict[str, str]:

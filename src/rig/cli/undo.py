@@ -11,6 +11,7 @@ from rig.cli.screen import counted, some
 from rig.core.basics.errors import Conflict, EditedOutside, NotKept, RigError
 from rig.session.git_events import git_events
 from rig.session.held import Review, Undone
+from rig.session.undo_log import forgotten
 
 _GIT_MOVED_ON = "You have used git since, such as to stage, commit, or change branches."
 
@@ -71,7 +72,7 @@ def _report(review: Review, outcome: list[Undone], everything: bool) -> Iterator
         roots = dict.fromkeys(undone.change_set.rebuildable.get(path, path) for path in undone.not_kept)
         names = some(list(map(review.workspace.repository.from_workspace, roots)), 20)
         yield f"  did not take back {names}: rig no longer has what was there before"
-    if everything and (count := review.workspace.store.catalogue.forgotten()):
+    if everything and (count := forgotten(review.workspace.store)):
         yield f"This is not all: rig no longer keeps {counted(count, 'earlier change set')}, which cannot be undone."
     if not outcome:
         yield "Nothing to undo."

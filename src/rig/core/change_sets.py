@@ -51,7 +51,7 @@ def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -
             if each.commits
         },
         recorded=sorted({path for each in arrivals for path in each.paths()}),
-        moved_under_others=[branch for each in arrivals for branch in each.moved_under_others],
+        moved_under_others=facts.advice.moved_under_others,
         remarks=facts.advice.remarks,
         verdicts=verdicts,
         barred=effects.why_barred(verdicts),

@@ -113,17 +113,14 @@ class Inspector:
             ordinary = [
                 c for c in changes if c.matters and c.path not in facts.rebuildable and c.path not in facts.git.names
             ]
-            limits = self._policy.limits
-            removed = self._store.ledger.removals(limits.quiet_minutes).count
-            proposed = Proposed(known, ordinary, arrivals, run_script, removed, limits.removals)
+            with_tokens = draft.masks.with_tokens
+            proposed = Proposed(known, ordinary, arrivals, run_script, secret_files, with_tokens, self._policy.limits)
             advice = advice_on(proposed, self._helpers.advisor)
         busy = open_elsewhere(real, changes)
         facts = replace(
             facts,
             advice=advice,
-            overwritten_secrets=overwritten_secrets(
-                known.sides, draft.stand_ins_seen(), secret_files, draft.masks.with_tokens
-            ),
+            overwritten_secrets=overwritten_secrets(known.sides, draft.stand_ins_seen(), secret_files),
             clashes=[c.path for c in changes if c.path in clashes]
             + [path for path in busy if path in facts.rebuildable],
             open_elsewhere=[path for path in busy if path not in facts.rebuildable],

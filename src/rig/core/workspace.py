@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository, git_folders, stamp_of
-from rig.core.basics.types import Tell
+from rig.core.basics.state import open_state
+from rig.core.basics.types import Limits, Tell
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy, TextChecks
-from rig.core.store.opening import Convert, open_store
 from rig.core.store.records import ChangeSet
+from rig.core.store.store import Store, StoreHelpers
 
 if TYPE_CHECKING:
     from rig.core.basics.sides import Sides
@@ -27,7 +28,9 @@ class Helpers(NamedTuple):
 
     text: TextChecks
     advisor: "Advisor"
-    convert: Convert
+    store: StoreHelpers
+    # Takes over what an earlier rig stored about a work tree, or what was stored before that tree moved.
+    convert: Callable[[Repository, Limits, Tell], None]
     # Gives a held change set as a diff.
     show: Callable[["Workspace", ChangeSet], str]
     # Adds the fix to the cause for which no sandbox can start.
@@ -51,8 +54,9 @@ class Workspace:
         )
         if self.policy.is_secret(f"{self.folder.name}/_") or self.policy.is_secret(f"{repository.folder}/_"):
             raise UsageError(f"{self.folder} is a secret folder. Change to a project's folder.")
-        self.store = open_store(repository, self.policy.limits, tell, helpers.convert)
-        self.state = self.store.state
+        helpers.convert(repository, self.policy.limits, tell)
+        self.state = open_state(repository.top, repository.trees)
+        self.store = Store(repository, self.state, self.policy.limits, tell, helpers.store)
         self._git_folders = git_folders(repository.top)
         # While this is open, no other folder can get the same inode.
         self._top = os.open(repository.top, getattr(os, "O_PATH", os.O_RDONLY))

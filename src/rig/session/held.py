@@ -17,6 +17,8 @@ from rig.core.store.plan import Planner
 from rig.core.store.records import ChangeSet, State
 from rig.core.workspace import Workspace
 from rig.journal import Journal
+from rig.session import undo_log
+from rig.session.cautions import GitCautions
 from rig.session.errors import MergeClash, NeedsYes
 from rig.session.named.base import note_undo_in_drafts
 
@@ -83,11 +85,12 @@ class Review:
         """Call `mark_undo_reported` once the person has been told."""
         catalogue = self._store.catalogue
         # An earlier undo may have ended without living to say so. Whoever repeats it does not mean to take back more.
-        outcome = [Undone(each, was_interrupted=True) for each in catalogue.each(catalogue.unreported())]
+        outcome = [Undone(each, was_interrupted=True) for each in catalogue.each(undo_log.unreported(self._store))]
         change_sets = self.next_to_undo(everything=everything) if everything or not outcome else []
         if change_sets:
             plans = self._decisions.undo(change_sets, keep_edited=keep_edited)
             note_undo_in_drafts(self.workspace.state, catalogue.state_of)
+            undo_log.save_staged_texts(self.workspace, change_sets, plans)
             outcome += [
                 Undone(each, plan.edited, False, plan.steps, not plan.git, plan.not_kept)
                 for each, plan in zip(change_sets, plans, strict=True)
@@ -99,7 +102,7 @@ class Review:
 
     def redo(self) -> list[ChangeSet]:
         catalogue = self._store.catalogue
-        change_sets = list(catalogue.each(catalogue.last_undo()))
+        change_sets = list(catalogue.each(undo_log.last_undo(self._store)))
         if change_sets:
             self._decisions.redo(change_sets)
             note_undo_in_drafts(self.workspace.state, catalogue.state_of)
@@ -108,7 +111,7 @@ class Review:
     def redo_merged(self, *, keep_both: bool) -> Landed | None:
         """Put back the oldest change set of the last undo, merged with what the user has done since."""
         catalogue = self._store.catalogue
-        change_sets = list(catalogue.each(catalogue.last_undo()))
+        change_sets = list(catalogue.each(undo_log.last_undo(self._store)))
         noticeable = [each for each in change_sets if each.is_noticeable()]
         landed = None
         if noticeable:
@@ -159,8 +162,13 @@ class Review:
     def would_clash(self, change_set: ChangeSet) -> MergeClash | None:
         """Where it disagrees with what the user has done since."""
         try:
-            with Files(self.workspace.repository.top) as real, self._store.git.part(real, [change_set]) as git:
-                edited = Planner(real).forward(change_set, git.against_held(change_set)).edited
+            with (
+                Files(self.workspace.repository.top) as real,
+                self._store.git.crossing(real, [change_set]) as git,
+                contextlib.closing(GitCautions(self._store, real)) as cautions,
+            ):
+                in_the_way = git.in_the_way(change_set.git) + cautions.against_held(change_set)
+                edited = Planner(real).forward(change_set, in_the_way).edited
         except GitError:
             return MergeClash([change.place.folder for change in change_set.git])
         if not edited:

@@ -1,12 +1,13 @@
 """What the advice is given. It lives outside the core, changes nothing, and can only add questions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from rig.core.basics.changes import Change
 from rig.core.basics.sides import Sides
+from rig.core.basics.types import Limits
 from rig.core.facts.records import Advice, Concern
 from rig.core.git.arrivals import Arrival
 from rig.core.git.folders import GitDirectories
@@ -26,6 +27,7 @@ class Remembered(Protocol):
     def is_rigs(self, path: str, content: str = "") -> bool: ...
     def rigs_commits(self, common: str) -> set[str]: ...
     def notes(self, keys: Iterable[str]) -> dict[str, str]: ...
+    def removals(self, since: float, until: float) -> list[tuple[float, int, bool]]: ...
 
 
 class KeptContent(Protocol):
@@ -48,8 +50,10 @@ class Proposed(Struct, frozen=True):
     changes: list[Change]
     arrivals: list[Arrival]
     run_script: RunScript
-    removed_so_far: int
-    removal_limit: int
+    # The secret files, and git's own files in which a token is hidden.
+    secrets: Collection[str]
+    with_tokens: Collection[str]
+    limits: Limits
 
 
 Advisor = Callable[[Proposed], Advice]

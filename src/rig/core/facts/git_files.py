@@ -1,8 +1,8 @@
-"""What a change set does to the files of git directories that cross as files, and to other work trees."""
+"""What a change set does to the files of git directories that cross as files."""
 
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from rig.core.basics.changes import Change, child, is_file, is_within, name_of, parent
 from rig.core.basics.credentials import hide_in_urls
@@ -48,7 +48,6 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
                 facts.new_settings.add(path)
     for arrival in arrivals:
         facts.changed_refs[arrival.common] = [name for change in arrival.changes for name in change.refs()]
-        facts.other_work_trees.update(_in_other_work_trees(known, arrival))
     return facts
 
 
@@ -96,13 +95,3 @@ def _may_go(known: Known, folder: GitDirectory, common: str) -> bool:
         pointer = known.folders.leads_to(child(folder.path, "gitdir"), after=False)
         return not is_within(pointer, ".") or not known.sides.exists(pointer, after=True)
     return known.ledger.is_rigs(folder.path)
-
-
-def _in_other_work_trees(known: Known, arrival: Arrival) -> Iterator[tuple[str, str]]:
-    if arrival.moved_under_others:
-        yield arrival.common, f"the branch {arrival.moved_under_others[0].removeprefix('refs/heads/')}"
-    for change in arrival.changes:
-        folder, stays = change.place.folder, HEAD in change.moves and change.moves[HEAD].new
-        # A bare repository has no index.
-        if stays and not change.place.work_tree and known.sides.exists(child(folder, "index"), after=False):
-            yield folder, f"what {folder} has checked out or staged"

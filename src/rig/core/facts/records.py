@@ -66,8 +66,6 @@ class GitFacts(Struct, frozen=True):
     removed: list[str] = []
     doubts: set[str] = set()
     changed_refs: dict[str, list[str]] = {}
-    # What changes of a work tree whose files do not follow: its HEAD, its index or a branch.
-    other_work_trees: dict[str, str] = {}
 
 
 class Concern(Struct, frozen=True):
@@ -87,6 +85,8 @@ class Advice(Struct, frozen=True):
     notes: dict[str, str] = {}
     # For the diff.
     remarks: list[str] = []
+    # The branches that it has asked about moving under another work tree.
+    moved_under_others: list[str] = []
 
 
 class Facts(Struct, frozen=True):

@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from rig.core.basics.changes import is_file
-from rig.core.basics.credentials import MARK, hide_in_git_file, is_log
+from rig.core.basics.credentials import MARK, hide_in_git_file
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
 from rig.core.basics.sides import Sides
@@ -18,8 +17,6 @@ from rig.core.facts.git_tokens import GitTokens
 from rig.core.facts.survey import Survey
 from rig.core.git.history import Tree, versions_of
 
-# A marker as a stand-in has it, or as a stored conversation does.
-_MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
 _TEST_KEY = re.compile(
     r"(?i)(.*/)?(tests?|__tests__|specs?|fixtures?|__fixtures__|test[_-]?data)/(.*/)?"
     r"([^/.][^/]*\.(pem|key|p12|pfx|p8|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)[^/]*)"
@@ -118,58 +115,15 @@ def _is_named_as_test_key(path: str) -> bool:
     return bool(_TEST_KEY.fullmatch(path)) and not _MEANT_FOR_REAL_USE.search(path)
 
 
-def overwritten_secrets(
-    sides: Sides, hidden: Mapping[str, str], secrets: Collection[str], with_tokens: Collection[str]
-) -> list[str]:
-    """The files whose real text would give way to what rig showed in its place. `hidden` has the stand-ins' ids."""
+def overwritten_secrets(sides: Sides, hidden: Mapping[str, str], secrets: Collection[str]) -> list[str]:
+    """The secret files whose real text would give way to their stand-ins. `hidden` has the stand-ins' ids."""
     found = []
-    for path, change in sides.changes.items():
-        if not change.before or not change.edits:
-            continue
-        if path in with_tokens and is_log(path):
-            continue  # Git only noted the token there. Nothing reads it back.
-        if path in with_tokens and change.after:
-            is_lost = _marker_replaces_token(sides, path)
-        elif path not in secrets and path not in with_tokens:
-            is_lost = is_file(change.after) and _marker_replaces_text(sides, path)
-        elif change.after:
+    for change in (c for c in sides.changes.values() if c.path in secrets and c.before and c.edits):
+        if change.after:
             # A command saw only the stand-in, so that is what it edited.
-            is_lost = path in hidden or MARK.encode() in sides.read(path, after=True)
+            is_lost = change.path in hidden or MARK.encode() in sides.read(change.path, after=True)
         else:
-            is_lost = any(each.after and each.after.content == hidden.get(path) for each in sides.changes.values())
+            is_lost = any(c.after and c.after.content == hidden.get(change.path) for c in sides.changes.values())
         if is_lost:
-            found.append(path)
+            found.append(change.path)
     return found
-
-
-def _marker_replaces_token(sides: Sides, path: str) -> bool:
-    """Whether a line with a token is gone, and a marker has come that the draft could not turn back into it."""
-    before, after = sides.read(path, after=False), sides.read(path, after=True)
-    untouched = set(hide_in_git_file(path, before).splitlines())
-    is_token_gone = not set(before.splitlines()) - untouched <= set(after.splitlines())
-    return is_token_gone and after.count(MARK.encode()) > before.count(MARK.encode())
-
-
-def _marker_replaces_text(sides: Sides, path: str) -> bool:
-    """Whether text that is gone comes back with a marker in place of a part of it."""
-    after = sides.read(path, MAX_READ, after=True)
-    if MARK.encode() not in after:
-        return False
-    old, new = _bare_lines(sides.read(path, MAX_READ, after=False)), _bare_lines(after)
-    gone = [line for line in old - new if MARK.encode() not in line]
-    for line in new - old:
-        start, *rest = _MARKER.split(line)
-        if rest:
-            # A name before the marker is enough to know the line by. What follows may have been edited, or the
-            # marker may stand for several lines, as it does for a private key.
-            end = b"" if re.search(rb"\w{3}.*[=:-]$", start) else rest[-1]
-            is_key = start.endswith(b"PRIVATEKEY-----")
-            shortest = len(start) if is_key else len(start + end) + 1
-            if any(each.startswith(start) and each.endswith(end) and len(each) >= shortest for each in gone):
-                return True
-    return False
-
-
-def _bare_lines(text: bytes) -> set[bytes]:
-    """Without spaces and quotes, which a rewrite often changes."""
-    return set(text.translate(None, b" \t\"'").splitlines())

@@ -6,6 +6,7 @@ reading.py    has git list them
 proposal.py   what is proposed for them, and the checks on its form
 arrivals.py   the objects that come with that, checked away from the real repository
 history.py    what the user has in git already
+comparing.py  whether a real repository's values are as expected, and what a change would let go
 crossing.py   how values reach the real repository, under git's own locks
 
 Git does all of the reading and writing, in the sandbox. rig parses none of its formats.

@@ -45,8 +45,8 @@ class Arrival(Struct, frozen=True):
     tips_after: set[str]
     # Those that no ref led to before, newest first.
     commits: list[Commit]
-    # The branches that move under a work tree whose files and index do not follow.
-    moved_under_others: list[str]
+    # The branches that some work tree has checked out now.
+    checked_out: set[str]
     refs_after: Values
     # The objects that its pack is said to hold.
     brought: set[str]
@@ -100,8 +100,7 @@ def arrival_of(real: Git, common: str, changes: list[GitChange], pack: NewPack |
     else:
         require_whole(objects, [*named, *blobs, *known], is_partial=False)
     commits = list(read_commits(objects, [*named, *brought, *known])) if named - before or brought else []
-    under_others = moved_under_others(changes, refs.checked_out | being_rebased(sides.real, common, changes))
-    return Arrival(common, changes, objects, before, after, commits, under_others, refs_after, set(brought))
+    return Arrival(common, changes, objects, before, after, commits, refs.checked_out, refs_after, set(brought))
 
 
 def _lasting_tips(values: Values) -> set[str]:
@@ -118,21 +117,6 @@ def require_whole(git: Git, revisions: list[str], *, is_partial: bool) -> None:
     """A partial clone may lack any file or folder, but no commit."""
     if any(not revision.startswith("^") for revision in revisions):
         git.lines("rev-list", "--quiet", "--stdin", *([] if is_partial else ["--objects"]), given=revisions)
-
-
-def being_rebased(real: Files, common: str, changes: list[GitChange]) -> set[str]:
-    """The branches that a rebase is waiting to move, in the work trees that these changes leave alone."""
-    linked = child(common, "worktrees")
-    folders = {common, *(real.children(linked) if real.is_folder(linked) else ())}
-    folders -= {change.place.folder for change in changes if HEAD in change.moves}
-    files = (f"{folder}/rebase-{kind}/head-name" for folder in folders for kind in ("merge", "apply"))
-    return {os.fsdecode(real.read(file, 4096)).strip() for file in files}
-
-
-def moved_under_others(changes: list[GitChange], in_use: set[str]) -> list[str]:
-    heads = [change.moves[HEAD] for change in changes if HEAD in change.moves]
-    left_behind = in_use - {value.removeprefix("ref: ") for move in heads for value in (move.old, move.new)}
-    return [name for change in changes for name in change.refs() if name in left_behind]
 
 
 def read_commits(git: Git, revisions: Iterable[str], *options: str) -> Iterator[Commit]:

@@ -3,9 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, TypeAlias
 
 from rig.core.basics.errors import GitError
+
+if TYPE_CHECKING:
+    from rig.core.sandbox.reader import Reader
 
 _PLAIN = (
     "--no-replace-objects --literal-pathspecs -c core.fsmonitor=false -c core.hooksPath=/dev/null "
@@ -19,27 +22,8 @@ RAW = ("--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=
 # Beyond this many paths, it is quicker to have git list them all.
 MAX_PATHSPECS = 200
 
-
-class Programs(Protocol):
-    """Runs one program after another in the sandbox, as sandbox/reader.py does."""
-
-    git: str | None
-
-    @property
-    def scratch(self) -> Path:
-        """A folder that they can write to, as rig finds it."""
-
-    def inside(self, file: Path) -> str: ...
-
-    def run(
-        self,
-        argv: Sequence[str],
-        given: bytes | Path = b"",
-        *,
-        variables: Mapping[str, str] = ...,
-        to: Path | None = None,
-        fine: Sequence[int] = (0,),
-    ) -> bytes: ...
+# Runs one program after another in the sandbox.
+Programs: TypeAlias = "Reader"
 
 
 class Git:
@@ -75,9 +59,6 @@ class Git:
 
     def on_index(self, file: str) -> "Git":
         return Git(self.programs, self.folder, {**self.variables, "GIT_INDEX_FILE": file})
-
-    def is_ancestor(self, commit: str, of: str) -> bool:
-        return not self.lines("rev-list", "-1", commit, f"^{of}", "--")
 
 
 def starting_no_program(git: Git, settings: Mapping[str, str]) -> Git:

@@ -27,8 +27,6 @@ def judge(changes: list[Change], facts: GitFacts, inert: InertInGit) -> list[Ver
         # With one of these, git gives out other content than a commit has.
         if replacing := [ref for ref in refs if ref.lower().startswith("refs/replace/")]:
             ask("git.protected", f"changes {replacing[0]}, which puts one object in the place of another", root)
-    for root, what in sorted(facts.other_work_trees.items()):
-        ask("git.work-tree", f"changes {what}, which another work tree is using", root)
     for file, settings in facts.changed_settings.items():
         is_new = file in facts.new_settings
         if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, is_new, inert)}):

@@ -71,9 +71,6 @@ class Catalogue:
             self._database.run(f"UPDATE work_tree SET forgotten = forgotten + ({landed})", set_id)
             self.remove(set_id)
 
-    def forgotten(self) -> int:
-        return int(self._database.value("SELECT forgotten FROM work_tree"))
-
     def remove(self, set_id: str) -> None:
         with self._database.transaction():
             self._blobs.release(set_id)
@@ -121,18 +118,6 @@ class Catalogue:
         )
         self._database.run("INSERT INTO records SELECT * FROM planned WHERE change_set = ?", set_id)
         self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
-
-    def last_undo(self) -> list[str]:
-        """The change sets that the latest undo took back, oldest first."""
-        return self._database.column(
-            "SELECT id FROM change_sets WHERE state = 'undone' AND undo_number = "
-            "(SELECT max(undo_number) FROM change_sets WHERE state = 'undone') ORDER BY turn"
-        )
-
-    def unreported(self) -> list[str]:
-        return self._database.column(
-            "SELECT id FROM change_sets WHERE state = 'undone' AND is_unreported ORDER BY turn DESC"
-        )
 
     def mark_reported(self) -> None:
         with self._database.transaction():

@@ -28,7 +28,6 @@ def _counted(table: str, size: str) -> str:
 TABLES = f"""
 CREATE TABLE work_tree (
     top BLOB, inode TEXT,                               -- Where it is, so that it can be known after a move.
-    removals INTEGER DEFAULT 0, removed_at REAL DEFAULT 0, count_began_with TEXT DEFAULT '',
     upgraded_at REAL DEFAULT 0, used_bytes INTEGER DEFAULT 0,
     forgotten INTEGER DEFAULT 0                         -- How many landed change sets can no longer be undone.
 );

@@ -1,7 +1,6 @@
 """The ledger: what rig remembers about a work tree from call to call."""
 
 import os
-import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -18,13 +17,6 @@ class Grant(Struct, frozen=True):
     rule: str
     scope: str
     reason: str
-
-
-class RemovalCount(Struct, frozen=True):
-    """Files that went without a question. It is named after the change set that began it."""
-
-    count: int = 0
-    began_with: str = ""
 
 
 class Written(Struct, frozen=True, gc=False):
@@ -52,9 +44,6 @@ class Ledger:
     def is_rigs(self, path: str, content: str = "") -> bool:
         """A git directory has no content."""
         return self.written([(path, content)]).get((path, content), USERS).by != "user"
-
-    def landed_at(self, set_id: str) -> int:
-        return int(self._database.value("SELECT time FROM change_sets WHERE id = ?", set_id) * 1e9)
 
     def rigs_commits(self, common: str) -> set[str]:
         return set(self._database.column("SELECT id FROM commits WHERE repository = ?", os.fsencode(common)))
@@ -92,19 +81,15 @@ class Ledger:
         run("INSERT OR IGNORE INTO commits VALUES (?, ?)", ids)
         run("INSERT OR REPLACE INTO notes VALUES (?, ?)", [tuple(map(os.fsencode, each)) for each in notes.items()])
 
-    def removals(self, quiet_minutes: int) -> RemovalCount:
-        [(count, when, began_with)] = self._database.run("SELECT removals, removed_at, count_began_with FROM work_tree")
-        if count and time.time() - when < quiet_minutes * 60:
-            return RemovalCount(count, began_with)
-        return RemovalCount()
-
-    def set_removals(self, removals: RemovalCount, when: float) -> None:
-        statement = "UPDATE work_tree SET removals = ?, count_began_with = ?, removed_at = ?"
-        self._database.run(statement, removals.count, removals.began_with, when)
-
-    def give_back_removals(self, share: RemovalCount) -> None:
-        statement = "UPDATE work_tree SET removals = max(0, removals - ?) WHERE count_began_with = ?"
-        self._database.run(statement, share.count, share.began_with)
+    def removals(self, since: float, until: float) -> list[tuple[float, int, bool]]:
+        """For the advice, newest first: when a landing removed files or had a yes, how many, and whether it had."""
+        return self._database.run(
+            "SELECT time, json_extract(json, '$.removals') AS count, json_extract(json, '$.resets_count') AS yes "
+            "FROM change_sets JOIN records ON change_set = id WHERE state = 'landed' AND time > ? AND time <= ? "
+            "AND CASE WHEN json_valid(json) THEN count OR yes END ORDER BY time DESC",
+            since,
+            until,
+        )
 
     def grants(self) -> list[Grant]:
         rows = self._database.run("SELECT * FROM grants")

@@ -5,7 +5,7 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rig.core.basics import disk
@@ -21,11 +21,11 @@ def file_for(repository: Repository) -> Path:
 
 
 @contextlib.contextmanager
-def holding(file: Path, tell: Tell) -> Iterator[int]:
+def holding(file: Path, tell: Tell, words_for_waiting: Callable[[int], str]) -> Iterator[int]:
     descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not _take_within(descriptor, _PATIENCE_SECONDS):
-            tell(f"Now waiting for another rig in this repository to finish its step.{_about_holder(descriptor)}")
+            tell(words_for_waiting(descriptor))
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor
     finally:
@@ -52,15 +52,3 @@ def _take_within(descriptor: int, seconds: float) -> bool:
         except BlockingIOError:
             time.sleep(0.005)
     return False
-
-
-def _about_holder(descriptor: int) -> str:
-    """proc_locks(5) gives the process that holds each lock, and then the device and inode of the file."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/locks").read_text().splitlines():
-            *_, process, file, _, _ = line.split()
-            if "->" not in line and file.endswith(f":{os.fstat(descriptor).st_ino}"):
-                is_stopped = "\nState:\tT" in Path(f"/proc/{process}/status").read_text()
-                advice = f", which is suspended: resume it with `fg` or `kill -CONT {process}`" if is_stopped else ""
-                return f" It is process {process}{advice}."
-    return ""

@@ -10,7 +10,6 @@ from rig.core.basics.changes import Change, below, is_within
 from rig.core.basics.types import Verdict
 from rig.core.git.values import JOTTINGS, GitChange, Pack
 
-VERSION = 3
 # The content of larger files is kept only where undo needs it.
 MAX_SHOWN = 1 << 20
 
@@ -19,7 +18,6 @@ State = Literal["held", "landed", "undone", "landing", "undoing", "redoing"]
 
 
 class ChangeSet(Struct, frozen=True, kw_only=True):
-    version: int = VERSION
     id: str
     time: float
     # When its work first saw the files, in nanoseconds. It is 0 for a job, which keeps up with them.
@@ -59,10 +57,8 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     # The paths that a tool can rebuild, each with the folder or file that makes it so, and the mere caches among those.
     rebuildable: dict[str, str] = {}
     caches: set[str] = set()
-    # How many files it adds to the count of removals, and the change set that began that count.
+    # How many files it adds to the advice's count of removals. A person's yes starts that count again.
     removals: int = 0
-    counted_in: str = ""
-    # A person's yes starts the count again.
     resets_count: bool = False
     # What the advice has to say of it, and wants to be reminded of once it has landed.
     remarks: list[str] = []

@@ -8,8 +8,9 @@ back, because its caller never heard that it landed, and an undo or a redo is co
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -29,14 +30,16 @@ from rig.core.basics.modes import restore_modes
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import has_room, is_disk_full, state_of
 from rig.core.basics.types import Limits, Tell
+from rig.core.git import locks
+from rig.core.git.crossing import Crossing
 from rig.core.git.values import Pack
 from rig.core.store import lock, transition
 from rig.core.store.blobs import Blobs, Rank
 from rig.core.store.catalogue import Catalogue, Damaged, Unfinished
 from rig.core.store.database import FILE_NAME, Database
-from rig.core.store.git_part import CLOCK_LAG, GitPart, GitReaders
+from rig.core.store.git_part import CLOCK_LAG, Cautions, GitReaders
 from rig.core.store.keeping import new_files, old_files, replaced_by
-from rig.core.store.ledger import Ledger, RemovalCount
+from rig.core.store.ledger import Ledger
 from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import MAX_SHOWN, ChangeSet, State
 from rig.core.store.retention import Retention
@@ -52,6 +55,14 @@ _BEFORE: dict[State, State] = {"landing": "held", "undoing": "landed", "redoing"
 class DraftSource(transition.ContentSource, Protocol):
     @property
     def files(self) -> Files: ...
+
+
+class StoreHelpers(NamedTuple):
+    """What the store is handed from outside the core. No promise rests on it."""
+
+    cautions: Callable[["Store", Files], Cautions]
+    # Takes the descriptor of the lock, and says whom rig is waiting for.
+    words_for_waiting: Callable[[int], str]
 
 
 class _StoredContent:
@@ -73,14 +84,15 @@ class _StoredContent:
 class Store:
     """Use it inside `with store.lock()`."""
 
-    def __init__(self, repository: Repository, state: Path, limits: Limits, tell: Tell) -> None:
+    def __init__(self, repository: Repository, state: Path, limits: Limits, tell: Tell, helpers: StoreHelpers) -> None:
         self._repository, self.state, self.limits, self._tell = repository, state, limits, tell
-        self._lock_file, self._is_locked = lock.file_for(repository), False
+        self._helpers, self._lock_file, self._is_locked = helpers, lock.file_for(repository), False
         self.database = Database(state)
         self.ledger, self.blobs = Ledger(self.database), Blobs(self.database, repository.top)
         self.catalogue = Catalogue(self.database, self.blobs, tell)
         self.retention = Retention(self.database, self.blobs, self.catalogue, state, limits, tell)
-        self.git, self._stored = GitReaders(repository, state, limits, self.blobs), _StoredContent(self.blobs)
+        self.git = GitReaders(repository, state, limits, self.blobs, partial(helpers.cautions, self))
+        self._stored = _StoredContent(self.blobs)
 
     def close(self) -> None:
         with contextlib.closing(self.database):
@@ -91,12 +103,13 @@ class Store:
         if self._is_locked:
             yield
             return
-        with lock.holding(self._lock_file, self._tell) as descriptor:
+        with lock.holding(self._lock_file, self._tell, self._helpers.words_for_waiting) as descriptor:
             restore_modes(self.state.parent)
             last = lock.last_user(descriptor)
             if last != self._repository.top:
                 if last and last.is_dir() and (state_of(last) / FILE_NAME).exists():
-                    with contextlib.closing(Store(Repository(last), state_of(last), self.limits, self._tell)) as other:
+                    other = Store(Repository(last), state_of(last), self.limits, self._tell, self._helpers)
+                    with contextlib.closing(other):
                         other.recover()
                 lock.set_last_user(descriptor, self.state, self._repository.top)
             self.recover()
@@ -123,12 +136,11 @@ class Store:
         # A rebuildable file that was changed outside is left as it is.
         steps = Planner(real).forward(change_set).steps if change_set.clashes else in_order(change_set.changes)
         with self._transition(real, [replace(change_set, packs=[Pack(common, "") for common in packs])]) as git:
-            git.require_nothing_under_way(change_set)
-            git.require_free(change_set.git)
-            if committed := git.committed_since(change_set):
-                raise EditedOutside(committed)
+            with self.git.cautions(real) as cautions:
+                if edited := cautions.against(None, change_set) or git.in_the_way(change_set.git):
+                    raise EditedOutside(edited)
             with self.database.transaction():
-                change_set = self._as_landed(self._with_packs(change_set, packs), steps)
+                change_set = replace(self._with_packs(change_set, packs), changes=steps, heads=[])
                 change_set = self._keep_replaced([change_set], real, steps, git, draft, "landing")[0]
                 self.catalogue.add(change_set, "held")
                 self._keep_from_draft(change_set, draft.files, _shown(change_set, new_files(steps)), Rank.SHOWN)
@@ -140,10 +152,11 @@ class Store:
     def land(self, change_set: ChangeSet, *, resets_count: bool) -> ChangeSet:
         """Land a held change set. Returns it as it landed."""
         with Files(self._repository.top) as real, self._transition(real, [change_set]) as git:
-            git.require_nothing_under_way(change_set)
-            plan = Planner(real).forward(change_set, git.against_held(change_set))
+            with self.git.cautions(real) as cautions:
+                in_the_way = cautions.against("held", change_set) + git.in_the_way(change_set.git)
+            plan = Planner(real).forward(change_set, in_the_way)
             self._check(real, plan.steps, plan.edited)
-            landed = self._as_landed(replace(change_set, resets_count=resets_count), plan.steps)
+            landed = replace(change_set, changes=plan.steps, heads=[], resets_count=resets_count)
             [landed] = self._begin_and_carry_out("landing", [landed], real, plan.steps, git)
         with contextlib.suppress(OSError, RigError), self.database.transaction():
             new, old = ({entry.content for entry in side(plan.steps).values()} for side in (new_files, old_files))
@@ -154,12 +167,13 @@ class Store:
     def undo(self, change_sets: list[ChangeSet], announce: Callable[[], None], *, keep_edited: bool) -> list[Plan]:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            plans = plan_each(change_sets, real, git, self.blobs, self.ledger, is_undo=True)
+            with self.git.cautions(real) as cautions:
+                plans = plan_each(change_sets, real, git, cautions, self.blobs, is_undo=True)
             pairs = list(zip(change_sets, plans, strict=True))
             steps = self._steps_of(real, pairs, may_leave_out=keep_edited)
             announce()
             for change_set, plan in pairs:
-                self._save_what_stays_replaced(change_set, plan, git, steps)
+                self._save_what_stays_replaced(change_set, plan)
             heads = self.git.heads(all_together(change_sets[::-1]), real)
             undone = [as_undone(each, plans[:number], heads) for number, each in enumerate(change_sets, 1)]
             self._begin_and_carry_out("undoing", undone[::-1], real, steps, git)
@@ -168,7 +182,8 @@ class Store:
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:
         """Put back several change sets, oldest first, as one step."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            plans = plan_each(change_sets, real, git, self.blobs, self.ledger, is_undo=False)
+            with self.git.cautions(real) as cautions:
+                plans = plan_each(change_sets, real, git, cautions, self.blobs, is_undo=False)
             pairs = list(zip(change_sets, plans, strict=True))
             steps = self._steps_of(real, pairs, may_leave_out=False)
             announce()
@@ -185,13 +200,12 @@ class Store:
         self._check(real, steps, [] if may_leave_out else list(dict.fromkeys(edited)))
         return steps
 
-    def _save_what_stays_replaced(self, change_set: ChangeSet, plan: Plan, git: GitPart, steps: list[Change]) -> None:
-        """What an undo leaves out is in no record afterwards, and what it takes out of the index is in no file."""
+    def _save_what_stays_replaced(self, change_set: ChangeSet, plan: Plan) -> None:
+        """What an undo leaves out is in no record afterwards."""
         left_out = {path for path in plan.edited if change_set.git_name(path) is None}
         old = old_files(change for change in change_set.changes if change.path in left_out)
         texts = [(path, self.blobs.blocks(each.content)) for path, each in old.items() if self.blobs.is_intact(each)]
-        only_staged = git.only_in_index(plan.git, {step.path for step in steps})
-        if folder := self.retention.save(change_set.id, [*texts, *((path, [text]) for path, text in only_staged)]):
+        if folder := self.retention.save(change_set.id, texts):
             self._tell(f"This undo puts some text back in no file. That text is saved in {folder}")
 
     def recover(self) -> None:
@@ -199,15 +213,17 @@ class Store:
             return
         whole = all_together(work.change_sets)
         try:
-            with Files(self._repository.top) as real, self.git.part(real, work.change_sets) as git:
+            with Files(self._repository.top) as real, self.git.crossing(real, work.change_sets) as git:
                 transition.remove_temporaries(real, whole.changes, whole.id)
-                git.clear_away(whole.git, work.began)
+                for change in whole.git:
+                    locks.clear_away(real, change, work.began)
                 planner, is_forward = Planner(real), work.state == "redoing"
                 wanted = whole.changes if is_forward else [change.reversed() for change in whole.changes]
                 lacking = [path for path in not_kept([whole], wanted, real, self.blobs) if path in whole.rebuildable]
                 values = whole.git if is_forward else [change.reversed() for change in whole.git]
                 plan = planner.forward if is_forward else planner.backward
-                steps = plan(whole, lacking + git.made_and_used(whole.git, is_forward), interrupted=True).steps
+                in_use = [] if is_forward else git.made_and_used(whole.git)
+                steps = plan(whole, lacking + in_use, interrupted=True).steps
                 self._check(real, steps, [])
                 git.prepare(whole.packs, values, steps)
                 git.lock()
@@ -233,7 +249,7 @@ class Store:
             self._end(work)
 
     def _begin_and_carry_out(
-        self, state: State, change_sets: list[ChangeSet], real: Files, steps: list[Change], git: GitPart
+        self, state: State, change_sets: list[ChangeSet], real: Files, steps: list[Change], git: Crossing
     ) -> list[ChangeSet]:
         with self.database.transaction():
             change_sets = self._keep_replaced(change_sets, real, steps, git, self._stored, state)
@@ -247,7 +263,7 @@ class Store:
         change_sets: list[ChangeSet],
         real: Files,
         steps: list[Change],
-        git: GitPart,
+        git: Crossing,
         source: transition.ContentSource,
         state: State,
     ) -> list[ChangeSet]:
@@ -274,7 +290,7 @@ class Store:
         ]
 
     def _carry_out(
-        self, work: Unfinished, real: Files, steps: list[Change], git: GitPart, source: transition.ContentSource
+        self, work: Unfinished, real: Files, steps: list[Change], git: Crossing, source: transition.ContentSource
     ) -> None:
         newest = work.change_sets[-1]
         try:
@@ -295,18 +311,18 @@ class Store:
             real.relock()
         self._end(work)
 
-    def _swap_in(self, real: Files, steps: list[Change], staged: dict[str, str], git: GitPart, message: str) -> None:
-        git.move_refs(message)
+    def _swap_in(self, real: Files, steps: list[Change], staged: dict[str, str], git: Crossing, message: str) -> None:
+        git.move_refs(git.changes, message)
         transition.swap_in(real, steps, staged)
         real.relock()
         git.finish(message)
 
     @contextlib.contextmanager
-    def _transition(self, real: Files, change_sets: list[ChangeSet]) -> Iterator[GitPart]:
+    def _transition(self, real: Files, change_sets: list[ChangeSet]) -> Iterator[Crossing]:
         """After an error or Ctrl-C, do at once what the next rig would do after a kill."""
         with self._explained():
             try:
-                with self.git.part(real, change_sets, time.time_ns() - CLOCK_LAG) as git:
+                with self.git.crossing(real, change_sets, time.time_ns() - CLOCK_LAG) as git:
                     yield git
             except BaseException as error:
                 restore_modes(self.state.parent)
@@ -347,31 +363,17 @@ class Store:
         try:
             with self.database.transaction():
                 if work.state == "undoing":
-                    self._end_undo(work.change_sets)
+                    self.catalogue.end_as_undone([change_set.id for change_set in work.change_sets])
                 else:
                     for change_set in work.change_sets:
-                        self._end_landing(change_set)
+                        self.ledger.learn(change_set)
+                        self.catalogue.end_as_landed(change_set)
         except RigError as error:
             if work.state == "landing":
                 raise
             cause = f"the disk is full at {self.state}" if isinstance(error, DiskFull) else str(error).rstrip(".")
             advice = "The next rig here will record it, so do not repeat the command"
             raise RigError(f"the files are back, but that is not recorded: {cause}. {advice}.") from error
-
-    def _end_landing(self, change_set: ChangeSet) -> None:
-        self.ledger.learn(change_set)
-        if change_set.resets_count:
-            self.ledger.set_removals(RemovalCount(), 0)
-        elif change_set.removals:
-            so_far = self.ledger.removals(self.limits.quiet_minutes)
-            total = RemovalCount(so_far.count + change_set.removals, so_far.began_with or change_set.counted_in)
-            self.ledger.set_removals(total, time.time())
-        self.catalogue.end_as_landed(change_set)
-
-    def _end_undo(self, change_sets: list[ChangeSet]) -> None:
-        for change_set in change_sets:
-            self.ledger.give_back_removals(RemovalCount(change_set.removals, change_set.counted_in))
-        self.catalogue.end_as_undone([change_set.id for change_set in change_sets])
 
     def _make_room(self, landed: ChangeSet) -> None:
         # It has landed, so nothing from here on may say that it has not.
@@ -388,10 +390,6 @@ class Store:
     def _keep_from_draft(self, change_set: ChangeSet, draft: Files, files: dict[str, Entry], rank: Rank) -> None:
         if changed := self.blobs.keep(change_set.id, draft, files, rank):
             raise RigError(f"{changed[0]} changed in the draft after it was judged")
-
-    def _as_landed(self, change_set: ChangeSet, steps: list[Change]) -> ChangeSet:
-        counted_in = self.ledger.removals(self.limits.quiet_minutes).began_with or change_set.id
-        return replace(change_set, changes=steps, counted_in=counted_in, heads=[])
 
     def _check(self, real: Files, steps: list[Change], edited: list[str]) -> None:
         """An undo can only go forward, so nothing starts unless it can finish."""

@@ -4,33 +4,35 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import Change, in_order, net_effect
 from rig.core.basics.files import Files
+from rig.core.git.crossing import Crossing
 from rig.core.git.values import COMMIT, GitChange, Move, combined
 from rig.core.store.blobs import Blobs
-from rig.core.store.git_part import GitPart
+from rig.core.store.git_part import Cautions
 from rig.core.store.keeping import new_files
-from rig.core.store.ledger import Ledger
 from rig.core.store.plan import Plan, Planner
 from rig.core.store.records import ChangeSet
 
 
 def plan_each(
-    change_sets: list[ChangeSet], real: Files, git: GitPart, blobs: Blobs, ledger: Ledger, *, is_undo: bool
+    change_sets: list[ChangeSet], real: Files, git: Crossing, cautions: Cautions, blobs: Blobs, *, is_undo: bool
 ) -> list[Plan]:
     """In the order in which they are taken back or put back."""
     planner, plans = Planner(real), list[Plan]()
     wanted = [change.reversed() if is_undo else change for each in change_sets for change in each.changes]
     dropped = not_kept(change_sets, wanted, real, blobs)
+    if is_undo:
+        back = [change.reversed() for each in change_sets for change in each.git if change.refs()]
+        git.bring_if_pruned([pack for each in change_sets for pack in each.packs], back)
     for change_set in change_sets:
         earlier = [change for plan in plans for change in plan.git]
         lacking = [change.path for change in change_set.changes if change.path in dropped]
         if is_undo:
             back = [change.reversed() for change in change_set.git]
-            in_the_way = git.in_the_way(back, earlier) or git.stranding(back, earlier, ledger.rigs_commits)
-            under_way = git.under_way_since(change_set, ledger.landed_at(change_set.id), plans)
-            plan = planner.backward(change_set, in_the_way + lacking + under_way)
+            in_the_way = git.in_the_way(back, earlier) or cautions.against("landed", change_set, plans)
+            plan = planner.backward(change_set, in_the_way + lacking)
         else:
-            in_the_way = git.in_the_way(change_set.git, earlier) + git.committed_since(change_set, earlier)
-            plan = planner.forward(change_set, in_the_way + lacking + git.bringing_back(change_set, earlier))
+            in_the_way = git.in_the_way(change_set.git, earlier) + cautions.against("undone", change_set, plans)
+            plan = planner.forward(change_set, in_the_way + lacking)
         plans.append(replace(plan, not_kept=lacking, edited=[path for path in plan.edited if path not in dropped]))
     return plans
 
@@ -67,13 +69,10 @@ def _heads_after(plans: list[Plan], heads: list[GitChange]) -> list[GitChange]:
 def as_undone(change_set: ChangeSet, plans: list[Plan], heads: list[GitChange]) -> ChangeSet:
     """It becomes exactly what a redo has to put back. Its own plan is the last, after those of the newer ones."""
     plan = plans[-1]
-    left_out = set(plan.edited)
-    still_removed = sum(1 for change in change_set.changes if not change.after and change.path in left_out)
     return replace(
         change_set,
         changes=in_order(step.reversed() for step in plan.steps),
         git=change_set.git if plan.git else [],
-        removals=max(0, change_set.removals - still_removed),
         clashes=[],
         heads=_heads_after(plans, heads),
     )

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from rig.core.git.arrivals import read_commits
-from rig.core.git.program import joined
+from rig.core.git.program import Git, joined
 from rig.core.git.values import Version
 from rig.session.merging.trees import IMPORT, Objects
 
@@ -42,7 +42,7 @@ class Commits:
 
     def _goes_on(self, old: str, new: str) -> bool:
         """Whether both are commits, and `new` has `old` in its history."""
-        return old.isalnum() and new.isalnum() and (old == new or self._objects.git.is_ancestor(old, new))
+        return old.isalnum() and new.isalnum() and (old == new or _is_ancestor(self._objects.git, old, new))
 
     def _reached(self, tips: Iterable[str], but_not_from: Iterable[str]) -> set[str]:
         revisions = [*tips, *(f"^{tip}" for tip in but_not_from)]
@@ -148,3 +148,7 @@ def _orders(commit: _Logged, tree: str, names: dict[str, str]) -> Iterator[str]:
     yield from (f"data {len(os.fsencode(commit.message))}", commit.message)
     yield from (f"from {first}", *(f"merge {other}" for other in others))
     yield from (f'M 040000 {tree} ""', "", f"get-mark {names[commit.id]}")
+
+
+def _is_ancestor(git: Git, commit: str, of: str) -> bool:
+    return not git.lines("rev-list", "-1", commit, f"^{of}", "--")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from rig.advice.work_trees import being_rebased
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
-from rig.core.git.arrivals import being_rebased
 from rig.core.git.history import Tree
 from rig.core.git.program import Git, joined
 from rig.core.git.proposal import NewPack

@@ -13,13 +13,13 @@ by_value.py      gives each change set git's values in place of git's files, wit
 import contextlib
 
 from rig.core.basics.repository import Repository
-from rig.core.basics.state import state_of, state_root
+from rig.core.basics.state import open_state, state_of, state_root
 from rig.core.basics.types import Limits, Tell
 from rig.core.store.database import FILE_NAME
-from rig.core.store.opening import open_store
 from rig.core.store.store import Store
+from rig.session.store_helpers import STORE_HELPERS
 from rig.session.upgrade import looking
-from rig.session.upgrade.moved import follow_move
+from rig.session.upgrade.moved import follow_move, note_place
 
 
 def convert(repository: Repository, limits: Limits, tell: Tell) -> None:
@@ -34,10 +34,16 @@ def convert(repository: Repository, limits: Limits, tell: Tell) -> None:
 def open_if_stored(repository: Repository, tell: Tell) -> Store | None:
     """For a command that only looks, and so should leave no state behind where there was none. Use only its ledger."""
     has_state = (state_of(repository.top) / FILE_NAME).exists() or any(state_root().glob(f"*/{looking.OLD_LEDGER}"))
-    return open_store(repository, Limits(), tell, _convert_for_ledger) if has_state else None
-
-
-def _convert_for_ledger(repository: Repository, limits: Limits, tell: Tell) -> None:
-    """The ledger is ready before git is needed. The change sets wait for a rig that can run git."""
+    if not has_state:
+        return None
+    # The ledger is ready before git is needed. The change sets wait for a rig that can run git.
     with contextlib.suppress(looking.GitCannotRun):
-        convert(repository, limits, tell)
+        convert(repository, Limits(), tell)
+    store = Store(repository, open_state(repository.top, repository.trees), Limits(), tell, STORE_HELPERS)
+    try:
+        with store.lock():
+            note_place(store, repository.top)
+    except BaseException:
+        store.close()
+        raise
+    return store

@@ -23,7 +23,7 @@ from rig.core.basics.state import private_folder, remove_tree, state_of
 from rig.core.basics.types import Tell, Verdict
 from rig.core.store.blobs import Rank
 from rig.core.store.keeping import new_files, old_files
-from rig.core.store.ledger import Grant, RemovalCount
+from rig.core.store.ledger import Grant
 from rig.core.store.records import State
 from rig.core.store.store import Store
 from rig.session.places import conversations_of
@@ -119,11 +119,6 @@ def _import_ledger(store: Store, repository: Repository, old: _OldState, known: 
     known.add_commits({commit: may_drop and commit not in stashes for commit, may_drop in old.facts["commit"].items()})
     known.add_origins({old.path(path): _origin(row) for path, row in old.facts["origin"].items()})
     store.ledger.grant(_grant(old, key, reason) for key, reason in old.facts["grant"].items())
-    count, when, began_with = old.facts["mark"].get("removed", [0, 0, ""])
-    so_far = store.ledger.removals(store.limits.quiet_minutes)
-    is_recent = time.time() - when < store.limits.quiet_minutes * 60
-    if count and is_recent and so_far.began_with != began_with:
-        store.ledger.set_removals(RemovalCount(so_far.count + count, began_with), when)
 
 
 def _origin(row: list[Any]) -> Origin:
@@ -201,7 +196,7 @@ def _change_set(record: dict[str, Any], old: _OldSet) -> OldChangeSet:
         rebuildable=caches,
         caches=set(caches.values()),
         removals=record["removals"],
-        counted_in=record["counted_in"],
+        resets_count=any(each.rule == "remove.many" for each in verdicts),
         learned=Learned(learned, {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}),
         earlier_origins={name: origin for name, origin in earlier.items() if origin},
     )

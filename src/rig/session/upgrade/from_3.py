@@ -23,7 +23,7 @@ from rig.session.upgrade import old_records
 from rig.session.upgrade.looking import OLD_BLOBS
 from rig.session.upgrade.origins import Origin, Recollection
 
-_OF_WORK_TREE = "top, inode, removals, removed_at, count_began_with, upgraded_at"
+_OF_WORK_TREE = "top, inode, upgraded_at"
 _OF_CHANGE_SET = "turn, time, undo_number, is_unreported"
 # Content is kept on behalf of a change set. This name stands in until the old uses are copied.
 _NOBODY = ""

@@ -1,15 +1,19 @@
 """Finds the state of a project that has moved."""
 
 import contextlib
+import fcntl
 import os
+from pathlib import Path
 
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import state_of, state_root
 from rig.core.basics.types import Tell
 from rig.core.store.database import FILE_NAME
-from rig.core.store.opening import identity_of
+from rig.core.store.store import Store
 from rig.session.upgrade.looking import UNFINISHED, look_into
 
+# From linux/fs.h.
+_GET_GENERATION = 0x80087601
 _HELD = "SELECT count(*) FROM change_sets WHERE state = 'held'"
 
 
@@ -41,3 +45,22 @@ def follow_move(repository: Repository, tell: Tell) -> None:
                 f"Work waits for {was}, which has gone. If this is that project, move it back and run `rig review`. "
                 f"It is in {state}"
             )
+
+
+def note_place(store: Store, top: Path) -> None:
+    """Note where the work tree is, so that it can be known after a move."""
+    place = [(os.fsencode(top), identity_of(top))]
+    if store.database.run("SELECT top, inode FROM work_tree") != place:
+        store.database.run_for_each("UPDATE work_tree SET top = ?, inode = ?", place)
+
+
+def identity_of(folder: Path) -> str:
+    """A new folder often gets the inode of one that was removed. Most file systems then give it another generation."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        inode = os.fstat(descriptor).st_ino
+        return f"{inode} {fcntl.ioctl(descriptor, _GET_GENERATION, bytes(8)).hex()}"
+    except OSError:
+        return str(inode)
+    finally:
+        os.close(descriptor)

@@ -72,7 +72,6 @@ class OldChangeSet(Struct, frozen=True, kw_only=True):
     rebuildable: dict[str, str] = {}
     caches: set[str] = set()
     removals: int = 0
-    counted_in: str = ""
     resets_count: bool = False
     # The paths inside git directories, each with its name there.
     git: dict[str, str] = {}
@@ -112,7 +111,6 @@ class OldChangeSet(Struct, frozen=True, kw_only=True):
             rebuildable=self.rebuildable,
             caches=self.caches,
             removals=self.removals,
-            counted_in=self.counted_in,
             resets_count=self.resets_count,
             notes=known.notes(),
         )

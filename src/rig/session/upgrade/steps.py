@@ -14,13 +14,14 @@ from rig.core.basics.state import is_disk_full, open_state, remove_tree, state_o
 from rig.core.basics.types import Limits, Tell
 from rig.core.store import lock
 from rig.core.store.store import Store
+from rig.session.store_helpers import STORE_HELPERS, words_for_waiting
 from rig.session.upgrade import by_value, from_1, from_3, looking
 
 
 def convert_under_lock(repository: Repository, limits: Limits, tell: Tell) -> None:
     state = open_state(repository.top, repository.trees)
     try:
-        with lock.holding(lock.file_for(repository), tell) as descriptor:
+        with lock.holding(lock.file_for(repository), tell, words_for_waiting) as descriptor:
             restore_modes(state.parent)
             # A work tree that was cut off may have left the git directory, which they share, half-way.
             last = lock.last_user(descriptor)
@@ -42,7 +43,7 @@ def _convert(repository: Repository, limits: Limits, tell: Tell) -> None:
     state = state_of(repository.top)
     from_3.convert_tables(repository, state, limits, tell)
     remove_tree(state / looking.OLD_BLOBS)
-    with contextlib.closing(Store(repository, state, limits, tell)) as store:
+    with contextlib.closing(Store(repository, state, limits, tell, STORE_HELPERS)) as store:
         from_1.import_folders(store, repository, tell)
         if store.database.value(looking.HAS_WAITING):
             by_value.convert_waiting(store, repository, tell)
