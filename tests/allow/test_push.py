@@ -7,6 +7,7 @@ from support import remedies, repository, rules, run, sh, write
 
 from rig import Call
 from rig.core.store.ledger import Grant
+from rig.session.grants import forget_grants
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_an_old_always_and_a_lock_keep_it_inside(workspace, open_gate, pushed, s
     gate.core.store.ledger.grant([Grant("command.push", push, "pushes to a remote")])
     assert "rig exec --outside -- 'git push origin main'" in run(gate, push).output
     assert (gate.asked, pushed()) == ([], [])
-    gate.core.store.ledger.forget_grants()
+    forget_grants(gate.core.store.database)
     system_policy('forbid = ["outside"]')
     locked = open_gate("once")
     assert "--outside" not in run(locked, push).output

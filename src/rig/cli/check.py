@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rig.api import load_policy
-from rig.cli.common import bypass_is_on, command_line, policy_option, stored_ledger
+from rig.cli.common import bypass_is_on, command_line, policy_option, stored_state
 from rig.core.approvals import Deciders
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Question
@@ -24,7 +24,8 @@ def command(words: tuple[str, ...], policy: str | None) -> None:
     """
     text, rules, bypass = command_line(words), load_policy(Path.cwd(), policy), bypass_is_on()
     verdict = rules.classify(Call("run", {"command": text}))
-    with stored_ledger() as ledger:
+    with stored_state() as store:
+        ledger = store.ledger if store else None
         deciders = Deciders(None, None if "always" in rules.forbid else ledger, bypass)
         allowed = deciders.decide(Question(text, (verdict,), offers_always=deciders.can_remember([verdict])))[0].allowed
     lines = [f"{verdict.decision}: {verdict.reason}", f"rule: {verdict.rule}"]

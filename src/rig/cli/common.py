@@ -14,7 +14,7 @@ from rig.cli.ask import terminal_approver
 from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
-from rig.core.store.ledger import Ledger
+from rig.core.store.store import Store
 from rig.session.upgrade import open_if_stored
 from rig.tools import classic
 
@@ -70,14 +70,14 @@ def announce(gate: Gate) -> None:
 
 
 @contextlib.contextmanager
-def stored_ledger() -> Iterator[Ledger | None]:
-    """The current work tree's ledger, if rig has stored anything. Opening it takes over an older rig's state too."""
+def stored_state() -> Iterator[Store | None]:
+    """The current work tree's store, if rig has stored anything. Opening it takes over an older rig's state too."""
     try:
         store = open_if_stored(Repository(Path.cwd().resolve()), tell)
     except UsageError:
         store = None  # No gate can open here either.
     try:
-        yield store.ledger if store else None
+        yield store
     finally:
         if store:
             store.close()

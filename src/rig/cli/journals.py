@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from rig.cli.common import stored_ledger
+from rig.cli.common import stored_state
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import state_of, state_root
@@ -27,7 +27,7 @@ def _own_state() -> list[Path]:
     folder = Path.cwd().resolve()
     with contextlib.suppress(RigError):  # A journal can be read even where no gate can open.
         if any(state_root().glob("*/ledger.sqlite")):
-            with stored_ledger():
+            with stored_state():
                 pass  # That has brought in the journals which an older rig kept for each subfolder.
         return list({state_of(Repository(folder).top), state_of(folder)})
     return [state_of(folder)]

@@ -9,7 +9,7 @@ import click
 from msgspec.structs import asdict
 
 from rig.api import load_policy
-from rig.cli.common import stored_ledger
+from rig.cli.common import stored_state
 from rig.cli.screen import counted, paint
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
@@ -21,6 +21,7 @@ from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
 from rig.core.store.ledger import Grant
 from rig.session import remedies
+from rig.session.grants import forget_grants, grants_in
 from rig.tools import classic
 
 # A layer's name, and the lines that it adds to a section.
@@ -35,10 +36,10 @@ def command(choice: str | None, forget: bool) -> None:
 
     What you have allowed is at the end. To allow more, see `rig allow --help`.
     """
-    with stored_ledger() as ledger:
-        grants = ledger.grants() if ledger else []
-        if forget and ledger:
-            ledger.forget_grants()
+    with stored_state() as store:
+        grants = grants_in(store.database) if store else []
+        if forget and store:
+            forget_grants(store.database)
     if forget:
         click.echo(f'Forgot {counted(len(grants), "answer")} of "always".')
         if _forget_allowances():

@@ -18,7 +18,7 @@ from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
 from rig.api import Gate
-from rig.cli.common import bypass_is_on, open_gate, stored_ledger
+from rig.cli.common import bypass_is_on, open_gate, stored_state
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import short_id, state_of
@@ -147,7 +147,7 @@ def _fate_in_journals(state: Path, change_set: str) -> str:
 def _earlier_conversation(task: str | None, draft: str | None) -> Conversation | None:
     """One that began in this folder comes first. Without a new task, any other of the work tree will do."""
     repository = Repository(Path.cwd().resolve())
-    with stored_ledger():  # This brings in the conversations that an older rig kept for each subfolder.
+    with stored_state():  # This brings in the conversations that an older rig kept for each subfolder.
         state = state_of(repository.top)
 
     def latest(files: Iterator[Path], task: str | None) -> Conversation | None:

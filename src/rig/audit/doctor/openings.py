@@ -16,8 +16,9 @@ from rig.core.policy import allowances, hosts
 from rig.core.policy.globs import Globs
 from rig.core.policy.rules import Policy
 from rig.core.store.database import FILE_NAME, Database
-from rig.core.store.ledger import Grant, Ledger
+from rig.core.store.ledger import Grant
 from rig.session import remedies
+from rig.session.grants import grants_in
 from rig.session.upgrade.from_1 import old_grants
 from rig.session.upgrade.looking import OLD_LEDGER
 
@@ -101,7 +102,7 @@ def remembered(workspace: Path, real_state: Path) -> list[Grant]:
     repository = Repository(workspace.resolve())
     # Every version of the store has had the same table of grants.
     with contextlib.closing(Database(copy(repository.top, FILE_NAME), oldest=1)) as database:
-        grants = Ledger(database).grants()
+        grants = grants_in(database)
     for folder in {repository.top, repository.workspace}:
         grants += old_grants(copy(folder, OLD_LEDGER), repository.relative(folder), repository.top)
     return grants

@@ -91,10 +91,6 @@ class Ledger:
             until,
         )
 
-    def grants(self) -> list[Grant]:
-        rows = self._database.run("SELECT * FROM grants")
-        return [Grant(rule, os.fsdecode(scope), os.fsdecode(reason)) for rule, scope, reason in rows]
-
     def is_granted(self, rule: str, scope: str) -> bool:
         return bool(self._database.run("SELECT 1 FROM grants WHERE rule = ? AND scope = ?", rule, os.fsencode(scope)))
 
@@ -102,10 +98,6 @@ class Ledger:
         rows = [(grant.rule, os.fsencode(grant.scope), os.fsencode(grant.reason)) for grant in grants]
         # In no transaction of its own: a job's thread may be the caller, and a landing's would become a part of it.
         self._database.run_for_each("INSERT OR REPLACE INTO grants VALUES (?, ?, ?)", rows)
-
-    def forget_grants(self) -> None:
-        with self._database.transaction():
-            self._database.run("DELETE FROM grants")
 
 
 def _key(path: str, content: str) -> bytes:
