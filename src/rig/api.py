@@ -21,6 +21,7 @@ from rig.core.workspace import Helpers, Workspace
 from rig.session.calls.gated import GatedCalls
 from rig.session.expiry import remove_old_records
 from rig.session.git_reading import read_proposal
+from rig.session.live.runs import recover_runs
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
 from rig.session.store_helpers import STORE_HELPERS
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from rig.core.facts.advising import Proposed
     from rig.core.facts.records import Advice
     from rig.core.sandbox.fittings import Fittings
+    from rig.session.live.wrapped import Ending
 
 
 class PolicyText:
@@ -70,6 +72,8 @@ def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on
     except BaseException:
         workspace.close()
         raise
+    remove_old_records(workspace.store)
+    recover_runs(workspace)
     return workspace
 
 
@@ -147,8 +151,8 @@ class Gate:
             self.draft.note(partial(note_call, self.journal.secrets.hide_in_command(call.subject), call, result))
         return self._tools.pages.fit(call, result, room)
 
-    def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
-        """For `rig wrap` alone: run another agent in the draft. It is no part of the public interface."""
+    def host(self, call: Call, guest: Guest, streams: CallStreams) -> "tuple[Result, Ending | None]":
+        """For `rig wrap` alone: run another agent. It is no part of the public interface."""
         with self.present(os.path.basename(call.subject.split()[0].strip("'"))):
             return self._calls.host(call, guest, streams)
 

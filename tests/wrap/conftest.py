@@ -4,7 +4,7 @@ from http.server import ThreadingHTTPServer
 
 import pytest
 from support import repository
-from wrap.scene import AGENTS, Upstream
+from wrap.scene import AGENTS, LiveAgent, Upstream
 
 
 @pytest.fixture
@@ -30,3 +30,17 @@ def server():
         threading.Thread(target=listening.serve_forever, args=(0.01,), daemon=True).start()
         yield listening
         listening.shutdown()
+
+
+@pytest.fixture
+def start(project):
+    """Starts a wrapped shell in the project, and ends it if the test does not."""
+    agents = []
+
+    def start(folder=project):
+        agents.append(LiveAgent(folder))
+        return agents[-1]
+
+    yield start
+    for agent in (each for each in agents if each.process.poll() is None):
+        agent.kill()

@@ -1,10 +1,6 @@
-"""`rig wrap`: run another agent on a draft, and land its work if the gate allows."""
+"""`rig wrap`: run another agent behind the gate, in the user's own tree or in a draft."""
 
 import contextlib
-import os
-import re
-import secrets
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,28 +8,23 @@ from pathlib import Path
 import click
 
 from rig.api import Gate
-from rig.cli import review_drafts
+from rig.cli import wrap_end
 from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
-from rig.cli.history import effect_lines, merge_lines, open_review
 from rig.cli.screen import tell
-from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
-from rig.core.basics.types import Question, Verdict
-from rig.guests.console import has_piped_output
 from rig.guests.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
-from rig.session.errors import NeedsYes
-from rig.session.git_events import git_events
-from rig.session.held import Landed, Review
-from rig.session.named.folder import NamedDraft, all_drafts
 from rig.wording.refusal import REFUSED, for_person
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- AGENT [ARGS]...", nargs=-1)
 @policy_option
-@click.option("--draft", metavar="NAME", help="Work in this draft, and leave the work there for `rig review`.")
+@click.option(
+    "--draft", metavar="NAME", help="Work in this draft, a private copy, and leave all of it for `rig review`."
+)
 @click.option(
     "--profile",
     metavar="NAME|FILE",
@@ -42,9 +33,9 @@ from rig.wording.refusal import REFUSED, for_person
 def command(words: tuple[str, ...], policy: str | None, draft: str | None, profile: str | None) -> None:
     """Run another agent, such as claude, codex, opencode, qwen or mini, behind the gate.
 
-    It works on a draft, a private copy of the project, and gets a stand-in for your API key. When it ends, its work
-    lands in your files if nothing of yours would be lost and nothing protected changes. Otherwise rig asks you, or
-    the work waits for `rig review`.
+    It works in your own tree: each step lands in your files within a second, and your edits reach it as fast. What
+    needs your yes waits, without holding up the rest. Answer in `rig watch`, at the end, or with `rig review`. The
+    agent gets a stand-in for your API key.
 
     \b
       rig wrap -- claude
@@ -58,32 +49,21 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
         raise UsageError("`rig wrap` needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
     fill_closed_streams()
     wrapped = Wrapped(words, profile, Repository(Path.cwd().resolve()).trees)
-    name = draft if draft is not None else f"{_stem(wrapped.name)}-{secrets.token_hex(3)}"
     with _kept_back() as tell_later:
-        gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=name)
+        gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
-            _introduce(wrapped, gate, name, is_named=draft is not None)
+            _introduce(wrapped, gate)
             tell_later.is_waiting = True
             run = wrapped.run(gate)
     _report(run)
     failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
     if draft is not None:
-        tell(f"The work stays in the draft {name}, and your files are as they were.")
-        tell(_how_to_review(name))
-        sys.exit(code)
-    was_cut_off = failed or bool(run.stopped_by) or run.was_killed
-    with open_review(policy) as review:
-        has_settled = _settle(review, NamedDraft(review.workspace.state, name), words[0], was_cut_off=was_cut_off)
-    if not has_settled:
-        tell(f"The work waits in the draft {name}, and your files are as they were.")
-        tell(_how_to_review(name))
-        tell(f"To carry on in it: rig wrap --draft {name} -- {shlex.quote(words[0])}")
-    sys.exit(code if has_settled else REFUSED)
-
-
-def _how_to_review(name: str) -> str:
-    return f"See it with `rig review show {name}`, and land it with `rig review land {name}`."
+        tell(f"The work stays in the draft {draft}, and your files are as they were.")
+        tell(f"See it with `rig review show {draft}`, and land it with `rig review land {draft}`.")
+    elif run.ending and not wrap_end.settle(run.ending, words[0], policy, may_ask=not run.stopped_by):
+        code = REFUSED
+    sys.exit(code)
 
 
 class _KeptBack:
@@ -109,14 +89,14 @@ def _kept_back() -> Iterator[_KeptBack]:
             tell(message)
 
 
-def _stem(agent: str) -> str:
-    return "-".join(re.findall(r"[A-Za-z0-9]+", agent))[:40] or "agent"
-
-
-def _introduce(wrapped: Wrapped, gate: Gate, name: str, *, is_named: bool) -> None:
+def _introduce(wrapped: Wrapped, gate: Gate) -> None:
     addresses = list(dict.fromkeys(route.address for route in wrapped.routing.routes))
     models = f" Its model requests go to {' and '.join(addresses)}." if addresses else ""
-    tell(f"{wrapped.name} works in the draft {name}, a private copy of the project.{models}")
+    if gate.draft:
+        tell(f"{wrapped.name} works in the draft {gate.draft.name}, a private copy of the project.{models}")
+    else:
+        tell(f"{wrapped.name} works in your own tree, and each step lands if the gate allows it.{models}")
+        tell("To follow it and answer its questions, run `rig watch` in a second terminal.")
     if not wrapped.has_profile:
         tell(
             f"There is no profile for {wrapped.name}, so it gets none of your settings or keys, and reaches no model.\n"
@@ -137,11 +117,6 @@ def _introduce(wrapped: Wrapped, gate: Gate, name: str, *, is_named: bool) -> No
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
     if wrapped.keeps_own_gate():
         tell(wrapped.profile.gate_advice, "yellow")
-    if not is_named:
-        with gate.core.store.lock():
-            earlier = [each for each in all_drafts(gate.state) if each.name.startswith(f"{_stem(wrapped.name)}-")]
-            if waiting := [each.name for each in earlier if not each.is_in_use()]:
-                tell(f"This draft does not have the earlier work that waits in {', '.join(waiting)}: see `rig review`.")
 
 
 def _report(run: WrappedRun) -> None:
@@ -158,62 +133,3 @@ def _report(run: WrappedRun) -> None:
         tell("If those are package indexes, `rig allow installs` allows them, also while an agent runs.")
     for remark in run.remarks:
         tell(remark, "yellow")
-
-
-def _settle(review: Review, draft: NamedDraft, agent: str, *, was_cut_off: bool) -> bool:
-    """Returns whether nothing is left to wait. The work of a run that was cut off may be half done, so it waits."""
-    reviewer, lock = review_drafts.reviewer(review, draft), review.workspace.store.lock
-    try:
-        with lock():
-            if not draft.exists():
-                tell("The draft was landed or dropped in the meantime.")
-            elif reviewer.drop_if_empty():
-                tell("It changed no file.")
-            elif was_cut_off:
-                return False
-            else:
-                _tell_landed(review, reviewer.land(only_if_allowed=True))
-        return True
-    except NeedsYes as error:
-        verdicts = error.verdicts
-    except (RigError, OSError) as error:
-        tell(f"Nothing landed: {error}.", "red")
-        return False
-    try:
-        if _is_approved(review, draft, agent, verdicts):
-            with lock():
-                _tell_landed(review, reviewer.land())
-            return True
-    except KeyboardInterrupt:
-        pass
-    except (RigError, OSError) as error:
-        tell(f"Nothing landed: {error}.", "red")
-    return False
-
-
-def _is_approved(review: Review, draft: NamedDraft, agent: str, verdicts: list[Verdict]) -> bool:
-    # Through a pipe, the agent could have set the terminal up to hide a part of the question.
-    if has_piped_output() or not (approver := terminal_approver()):
-        for verdict in verdicts:
-            tell(f"It needs your yes: it {verdict.reason} ({verdict.rule}).")
-        return False
-    reviewer, workspace = review_drafts.reviewer(review, draft), review.workspace
-
-    def diff() -> str:
-        with workspace.store.lock(), reviewer.preview() as preview:
-            return preview.diff.unified()
-
-    # The yes is to what is noted as shown here. If another terminal changes the draft meanwhile, it does not land.
-    with workspace.store.lock(), reviewer.preview(is_shown=True) as preview:
-        verdicts, lacks_room = preview.change_set.verdicts, preview.change_set.lacks_room
-    subject = f"the work of {os.path.basename(agent)}, which has ended, in the draft {draft.name}"
-    return approver(Question(subject, tuple(verdicts), diff, lacks_room)) in ("once", "always")
-
-
-def _tell_landed(review: Review, landed: Landed) -> None:
-    lines = [*effect_lines(landed.change_set), *merge_lines(review, landed)]
-    lines += [f"  git: {event}" for event in git_events(landed.change_set)]
-    if landed.change_set.changes or landed.change_set.git:
-        tell("\n".join(["The work has landed. `rig diff` shows it, and `rig undo` takes it back.", *lines]))
-    else:
-        tell("It changed no file.")

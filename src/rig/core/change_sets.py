@@ -37,10 +37,10 @@ def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -
     change_set = ChangeSet(
         id=new_id(),
         time=time.time(),
-        began=0 if start.is_of_job else start.began,
+        began=start.began,
         subject="",
         is_foreground=start.is_foreground,
-        is_routine=start.is_of_job and not inspected.git.changes and only_logs,
+        is_routine=start.is_of_step and not inspected.git.changes and only_logs,
         changes=facts.changes,
         git_folders=inspected.git_folders,
         git=inspected.git.changes,

@@ -48,7 +48,8 @@ def judge(
     inspected = inspector.inspect(draft, start, real, git)
     if not inspected:
         return None
-    return as_judged(inspected, effects.judge(workspace.policy, inspected.paths, inspected.facts), start)
+    verdicts = effects.judge(workspace.policy, inspected.paths, inspected.facts)
+    return as_judged(inspected, [*verdicts, effects.CUT_OFF] if start.is_cut_off else verdicts, start)
 
 
 def judge_and_land(

@@ -98,11 +98,11 @@ class Inspector:
         secret_files = self.secrets.files(real)
         uses = replace(self._guarded_paths.find(secret_files), secrets=set(secret_files), checkouts=folders.checkouts())
         paths = PathJudge(self._policy, uses, self._repository.folder, self._common)
-        clashes = start.clashes(folders.files, real, set() if start.is_of_job else self._survey.gone)
+        clashes = start.clashes(folders.files, real, self._survey.gone)
         changes = paths.worth_landing(folders.files, clashes)
         with draft.reader(self._readers) as reader:
             known = self._known(Sides(changes, real, draft.files), folders, reader, NOW)
-            git = checked(git or self._read_git(draft, start, folders, reader), folders)
+            git = checked(git or self._read_git(draft, folders, reader), folders)
             # A refreshed index is no change. But git's plumbing needs one after a file has been rewritten.
             is_rewritten = any(is_file(c.before) and is_file(c.after) and ".git/" not in c.path for c in changes)
             git = replace(git, changes=[change for change in git.changes if change.moves or is_rewritten])
@@ -159,13 +159,12 @@ class Inspector:
     def _git(self, reader: Reader, prefix: str, folder: str) -> Git:
         return Git(reader, f"{prefix}{self._repository.absolute(folder)}")
 
-    def _read_git(self, draft: Draft, start: Start, folders: GitDirectories, reader: Reader) -> GitProposal:
+    def _read_git(self, draft: Draft, folders: GitDirectories, reader: Reader) -> GitProposal:
         def git_at(folder: str, after: bool) -> Git:
             return self._git(reader, "" if after else START, folder)
 
-        settled = [change for change in start.git_so_far if change.place.folder in draft.private.folders]
         skipped = draft.private.skipped
-        return self._helpers.read_git(folders.touched, folders.sides, git_at, skipped, settled, draft.files.path)
+        return self._helpers.read_git(folders.touched, folders.sides, git_at, skipped, draft.files.path)
 
     def _arrivals(self, known: Known, git: GitProposal) -> Iterator[Arrival]:
         for common in sorted({*git.packs, *(change.place.common for change in git.changes)} - git.doubts):

@@ -55,6 +55,7 @@ class ModelRelay:
         self._listener: socket.socket | None = None
         self._client_lock = threading.Lock()
         self.problems: dict[str, str] = {}
+        self.before_request: Callable[[], None] = lambda: None
 
     def start(self, listener: socket.socket) -> None:
         self._listener = listener
@@ -118,6 +119,7 @@ class ModelRelay:
         import httpx2
 
         route, path, query = self._route_of(request)
+        self.before_request()
         base = urlsplit(route.url)
         asked = [pair for pair in query.split("&") if not is_secret_name(unquote(pair.partition("=")[0]))]
         url = base._replace(path=base.path.rstrip("/") + path, query="&".join(filter(None, (base.query, *asked))))

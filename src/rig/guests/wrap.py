@@ -1,14 +1,14 @@
-"""Runs another agent, unmodified, in a draft, with copies of its settings and a relay to its model."""
+"""Runs another agent, unmodified, in the sandbox, with copies of its settings and a relay to its model."""
 
 import contextlib
 import os
 import shlex
-import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -27,27 +27,25 @@ from rig.guests.relay import ModelRelay
 from rig.guests.scrub import Scrubber, real_keys
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
+if TYPE_CHECKING:
+    from rig.session.live.wrapped import Ending
+
 # What a full-screen program needs to know of the terminal and the user's editor.
 _TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION", "EDITOR", "VISUAL")
-_PASSED_A_LIMIT = 124
 
 
 class WrappedRun(Struct, frozen=True):
     result: Result
+    # None if it worked in a named draft, or rig itself failed.
+    ending: "Ending | None"
     # The signal that told rig to stop, if one did.
     stopped_by: int
     # What the user should know of the run.
     remarks: list[str]
 
-    @property
-    def was_killed(self) -> bool:
-        """By a limit or a signal. Ctrl-C is how a person leaves many agents, so that does not count."""
-        code = self.result.exit_code
-        return code == _PASSED_A_LIMIT or (128 < code < 160 and code != 128 + signal.SIGINT)
-
 
 class Wrapped:
-    """All that can be wrong with the program, the profile or the settings is found here, before a draft is made."""
+    """All that can be wrong with the program, the profile or the settings is found here, before anything starts."""
 
     def __init__(self, words: Sequence[str], choice: str | None, trees: Sequence[Path]) -> None:
         self.name, found = choose_profile(words[0], choice, trees)
@@ -67,7 +65,6 @@ class Wrapped:
         return bool(self.profile.gate_advice) and set(self.profile.gate_off).isdisjoint(arguments)
 
     def run(self, gate: Gate) -> WrappedRun:
-        assert gate.draft
         for key in real_keys(self.routing.secrets):
             gate.journal.secrets.learn(key)
         # A call is text, and an argument may be any bytes.
@@ -84,19 +81,21 @@ class Wrapped:
             _own_files(self.profile, gate.repository),
             _Attendant(console, relay if self.routing.routes else None),
         )
-        gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
+        if gate.draft:
+            gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
         with contextlib.closing(relay):
-            result = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
-        ending = "interrupted" if console.stopped_by else f"{self.name} exited with code {result.exit_code}"
-        gate.draft.note(partial(note_end, ending, ""))
-        gate.draft.note(partial(note_refusals, self.name, result))
+            result, ending = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
+        if gate.draft:
+            how = "interrupted" if console.stopped_by else f"{self.name} exited with code {result.exit_code}"
+            gate.draft.note(partial(note_end, how, ""))
+            gate.draft.note(partial(note_refusals, self.name, result))
         remarks = list(relay.problems.values())
         if hidden := list(dict.fromkeys(self._scrubber.hidden)):
             more = f" and {len(hidden) - 5} more" if len(hidden) > 5 else ""
             remarks.append(f"What looked like a secret was hidden from the agent in {', '.join(hidden[:5])}{more}.")
         if console.filter.has_tried_clipboard:
             remarks.append("The agent tried to use your clipboard, which rig does not pass on. Select text to copy it.")
-        return WrappedRun(result, console.stopped_by, remarks)
+        return WrappedRun(result, ending, console.stopped_by, remarks)
 
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
@@ -133,6 +132,10 @@ class _Attendant:
     def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
         if self._relay:
             self._relay.start(listen(RELAY_PORT))
+
+    def before_each_request(self, wait: Callable[[], None]) -> None:
+        if self._relay:
+            self._relay.before_request = wait
 
     def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
         return self._console.open(open_terminal)

@@ -48,7 +48,7 @@ class DraftGit:
     def _changes(self, folders: GitDirectories) -> tuple[list[GitChange], set[str]]:
         """Also returns the git directories that git could not read."""
         self._commons |= {each.path: each.place.common for each in folders.touched}
-        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, [], None)
+        found = read_proposal(folders.touched, folders.sides, self._git, self._setup.skipped, None)
         return [change for change in found.changes if change.moves], found.doubts
 
     def _places_at_start(self, folders: GitDirectories) -> list[Place]:

@@ -14,7 +14,7 @@ from rig.core.git.folders import GitDirectory
 from rig.core.git.program import joined
 from rig.core.git.proposal import GitAt, GitProposal, NewPack
 from rig.core.git.reading import read_index, read_refs
-from rig.core.git.values import COMMIT, HEAD, GitChange, Move, Place, Values, applied
+from rig.core.git.values import COMMIT, HEAD, GitChange, Move, Place, Values
 
 _LOOSE_OBJECT = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})")
 _PACK_INDEX = re.compile(r"objects/pack/[^/]+\.idx")
@@ -32,13 +32,8 @@ def _has_edited(folder: GitDirectory, pattern: str) -> bool:
     return any(re.fullmatch(pattern, name) for name, change in folder.changes.items() if change.edits)
 
 
-def read_change(
-    folder: GitDirectory, sides: Sides, git_at: GitAt, skipped: Collection[str], settled: list[GitChange]
-) -> GitChange | None:
-    """It has no moves if git only refreshed its index. None if git did nothing there.
-
-    `settled` is what has crossed from the same private directory already.
-    """
+def read_change(folder: GitDirectory, sides: Sides, git_at: GitAt, skipped: Collection[str]) -> GitChange | None:
+    """It has no moves if git only refreshed its index. None if git did nothing there."""
     is_whole = folder.existed != folder.exists
     has_index = is_whole or _has_edited(folder, "index")
     if not has_index and not _has_edited(folder, _OF_REFS):
@@ -53,7 +48,7 @@ def read_change(
             raise GitError("HEAD names nothing")
         return refs | read_index(git, names_in(folder.place.work_tree, skipped)) if has_index else refs
 
-    before = applied(values(after=False), (each for each in settled if each.place.folder == folder.path))
+    before = values(after=False)
     before = {name: value for name, value in before.items() if has_index or not name.startswith(":")}
     change = difference(folder.place, before, values(after=True))
     return replace(change, is_new=folder.is_new) if change.moves or has_index else None
@@ -80,14 +75,13 @@ def read_proposal(
     sides: Sides,
     git_at: GitAt,
     skipped: Collection[str],
-    settled: list[GitChange],
     keep_in: Path | None,
 ) -> GitProposal:
     """`skipped` are the paths that rig had git skip. Packs are made if there is a folder to keep them in."""
     proposal = GitProposal()
     for folder in (each for each in folders if each.existed or each.exists):
         try:
-            if change := read_change(folder, sides, git_at, skipped, settled):
+            if change := read_change(folder, sides, git_at, skipped):
                 proposal.changes.append(change)
             if keep_in and (pack := pack_new_objects(folder, git_at, keep_in / f"{os.urandom(4).hex()}.pack")):
                 proposal.packs[folder.place.common] = pack

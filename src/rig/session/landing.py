@@ -35,6 +35,10 @@ def judge_and_land(
     is_named: bool = False,
 ) -> Result:
     outcome = gate.judge_and_land(workspace, inspector, approvals, draft, start, git, is_named=is_named)
+    return worded(workspace, approvals, outcome)
+
+
+def worded(workspace: Workspace, approvals: Approvals, outcome: gate.Decided | None) -> Result:
     if not outcome:
         return Result("")
     fate, change_set, verdicts = outcome

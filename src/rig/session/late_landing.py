@@ -47,7 +47,7 @@ class LateLanding(Struct, frozen=True):
     result: Result
 
 
-class _Held:
+class HeldWork:
     """A stored change set, as work to merge."""
 
     def __init__(self, workspace: Workspace, change_set: ChangeSet, reader: Reader) -> None:
@@ -106,7 +106,7 @@ def merged_draft(
             start = runner.start(real)
             start.began = work.began
             draft = cleanup.enter_context(runner.new_draft(real))
-            draft.saw_stand_ins = not isinstance(work.versions, _Held)
+            draft.saw_stand_ins = not isinstance(work.versions, HeldWork)
             merge = Merge(work, reader, real, draft)
             merge.run(spare, runner.inspector.secrets.files(real), _outputs(workspace, work))
         yield Proposal(draft, start, merge.git, merge.merged)
@@ -148,7 +148,7 @@ def require_all_kept(merged: Merged, workspace: Workspace, *, keeps_both: bool) 
 @contextlib.contextmanager
 def _merged(workspace: Workspace, change_set: ChangeSet, spare: str) -> Iterator[tuple[CommandRunner, Proposal]]:
     with open_runner(workspace) as runner, contextlib.closing(workspace.store.git.readers.on_real_files()) as reader:
-        work = _Held(workspace, change_set, reader).work()
+        work = HeldWork(workspace, change_set, reader).work()
         require_nothing_under_way(workspace, work.began)
         with merged_draft(workspace, runner, reader, work, spare) as proposal:
             yield runner, proposal

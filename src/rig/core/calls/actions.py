@@ -39,6 +39,9 @@ class Attendant(Protocol):
     def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
         """`listen` opens a port of the sandbox's loopback."""
 
+    def before_each_request(self, wait: Callable[[], None]) -> None:
+        """From now on it calls this before it passes a model request on."""
+
     def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
         """The descriptor to give the agent for each of its three streams that is not to be a pipe."""
 
@@ -47,7 +50,7 @@ class Attendant(Protocol):
 
 
 class Guest(Struct, frozen=True):
-    """Another agent's whole run, in a named draft. No tool can ask for this."""
+    """Another agent's whole run. No tool can ask for this."""
 
     argv: list[str]
     # The folder that is its home. Unlike the sandbox's own, it is never emptied.

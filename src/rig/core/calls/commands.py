@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +11,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.errors import RigError, SandboxError
+from rig.core.basics.errors import RigError, SandboxError, SecretExposed
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder, state_root
 from rig.core.basics.types import Verdict
 from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.hosts import Hosts
-from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, OwnDraft
+from rig.core.calls.jobs import MAX_JOBS, Job, Jobs, attended
 from rig.core.calls.skipping import indexes_that_skip
 from rig.core.facts.outside import Start
 from rig.core.facts.secret_ports import SecretPorts
@@ -24,11 +25,13 @@ from rig.core.facts.survey import Survey
 from rig.core.inspection import Inspector
 from rig.core.policy.allowances import Installs
 from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.connections import Access, Undecided
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.drafts import Drafts
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
+from rig.core.sandbox.live import LiveView, View
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
@@ -38,7 +41,7 @@ FOLLOW_SECONDS = 0.3
 
 
 class Ran(Struct):
-    """A command that has returned. It has no `draft` if it was stopped, or ran in a named one."""
+    """A command that has returned. It has no `draft` if it was stopped, became a job, or ran in a named one."""
 
     exit: Exit
     output: str
@@ -54,12 +57,13 @@ class CommandRunner:
     def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock, home: Path) -> None:
         self._home, self._fittings = home, workspace.helpers.fittings()
         self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
-        self._survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
+        self.survey, self._idle, self.inspector = survey, idle, Inspector(workspace, survey)
         self._cleanup = contextlib.ExitStack()
         self._scratch = self.own_folder = self._cleanup.enter_context(scratch_folder(workspace.state))
         self.jobs, self._closing = Jobs(), threading.Event()
-        # It is told the jobs' ports whenever they may have changed.
-        self.on_jobs_change: Callable[[list[int]], None] = lambda ports: None
+        # It is called whenever the jobs, their ports or the real files may have changed.
+        self.on_jobs_change: Callable[[], None] = lambda: None
+        self._guests_view: LiveView | None = None
         # What the sandbox was last set up for. It starts with the policy's folders and variables, and no more.
         self._layers, self._shown = (
             self._policy.written_layers,
@@ -109,7 +113,7 @@ class CommandRunner:
         view, environment = self._view_and_environment()
         self.sandbox = Sandbox(repository.trees, view, environment, policy.limits, self._home, self._scratch, additions)
         self._cleanup.callback(self.sandbox.close)
-        self.sandbox.loopback.secret_ports = SecretPorts(repository, self._survey)
+        self.sandbox.loopback.secret_ports = SecretPorts(repository, self.survey)
         lent = self._workspace.store.git.readers.lent
         lent.append(self.sandbox)
         self._cleanup.callback(lent.remove, self.sandbox)
@@ -163,7 +167,7 @@ class CommandRunner:
         self.drafts.hide(self.inspector.secrets, real)
         return self.drafts.new()
 
-    def _draft_for_command(self, real: Files) -> Draft:
+    def draft_for_command(self, real: Files) -> Draft:
         # Under the lock, so that no other rig is half-way through moving the refs that it copies.
         with self._workspace.store.lock():
             self.drafts.hide(self.inspector.secrets, real)
@@ -179,15 +183,11 @@ class CommandRunner:
         sandbox, limit = self.require_sandbox(), self._policy.limits.disk_mb
         with contextlib.ExitStack() as unless_kept:
             with Files(self._repository.top) as real:
-                start, draft = self.start(real), unless_kept.enter_context(self._draft_for_command(real))
+                start, draft = self.start(real), unless_kept.enter_context(self.draft_for_command(real))
             process, ran = self._attend(command, draft.trees(sandbox), hosts, streams)
             if process.view is not None and not process.has_ended:
                 unless_kept.pop_all()
-                start.is_of_job = True
-                own = OwnDraft(self.drafts.leave_to_job(draft, process.view[1]), start)
-                ran.job = self._keep_as_job(process, own, hosts)
-                with ran.job.paused():
-                    ran.draft, ran.start = cleanup.enter_context(own.draft.copy()), start
+                ran.job, ran.start = self._keep_as_job(process, draft, hosts), start
                 return ran
             if not ran.exit.killed and draft.size() >= limit << 20:
                 ran.exit = Exit(124, f"it passed the limit disk_mb = {limit}")
@@ -197,9 +197,77 @@ class CommandRunner:
                 cleanup.push(unless_kept.pop_all())
             return ran
 
+    def view_for_guest(self, folder: Path | None) -> LiveView:
+        """What is written to it goes into `folder`, which outlasts this rig, or else into the scratch folder."""
+        with Files(self._repository.top) as real:
+            self.start(real)
+            draft = self.drafts.to_last(self.draft_for_command(real), folder)
+        self._guests_view = LiveView(self._repository, self.require_sandbox(), draft, None)
+        self._cleanup.callback(self._guests_view.close)
+        return self._guests_view
+
+    def hide_new_secrets(self) -> None:
+        """In each view that lasts. Raises SecretExposed if that cannot be done."""
+        views = [view for job in self.jobs.open() if job.is_running and (view := job.view)]
+        if views := [*views, *filter(None, [self._guests_view])]:
+            with self._workspace.store.lock(), Files(self._repository.top) as real:
+                self.survey.refresh(real)
+                for view in views:
+                    view.hide(self.drafts.hide(self.inspector.secrets, real))
+
+    def run_guest(
+        self, guest: Guest, hosts: Hosts, streams: CallStreams, view: View, meanwhile: Callable[[int], object]
+    ) -> Ran:
+        """When the agent ends, so does all that it left running.
+
+        `meanwhile` is called again and again. It should return soon, and at once if its descriptor can be read.
+        """
+        sandbox, attendant = self.require_sandbox(), guest.attendant
+        self._show_what_is_allowed(guest)
+        self.hide_new_secrets()
+
+        def admit(host: str, port: int) -> Access | Undecided:
+            with contextlib.suppress(RigError, OSError):  # What was allowed before then still holds, and no more.
+                self._policy.catch_up()
+            return hosts.admit(host, port)
+
+        attendant.serve_models(sandbox.listen)
+        sandbox.loopback.refresh(publish=False)
+        terminal = attendant.terminal(sandbox.open_terminal)
+        sink = streams.sink or (lambda stream, data: None)
+        process_streams = Streams(sink, streams.stdin, admit, is_guest=True, terminal=terminal)
+        environment, folder = self._environment() | guest.variables, self._repository.workspace
+        process = sandbox.start(guest.argv, folder, view.trees, process_streams, environment)
+        process.publishes = True
+        with attendant.attending(process.request), contextlib.closing(process), attended(process) as ended:
+            while not select.select([ended], [], [], 0)[0]:
+                self.keep_up()
+                with contextlib.suppress(RigError, OSError):
+                    self.show_newly_readable(process)
+                meanwhile(ended)
+        return Ran(self._exit(process), "", hosts.newly_refused(process.connections.blocked))
+
+    def keep_up(self) -> None:
+        """With `rig allow`, and with the secrets that appear among the real files."""
+        try:
+            self.hide_new_secrets()
+            self.take_up_policy()
+            self._policy.catch_up()
+        except SecretExposed:
+            raise
+        except (RigError, OSError):
+            pass  # The user may be half-way through a change, and the next round tries again.
+
+    def take_up_policy(self) -> None:
+        """For a wrapped agent, which is not stopped for a change of policy. It keeps what it sees of the machine."""
+        if newer := self._workspace.newer_policy():
+            self._policy.take_over(newer)
+            self._layers, self.inspector = self._policy.written_layers, Inspector(self._workspace, self.survey)
+            self.survey.start_again()
+
     def _environment(self) -> dict[str, str]:
         sandbox = self.require_sandbox()
-        self._fittings.ignore(self.drafts.masks.secret_files, self._survey.repositories | {"."})
+        self._fittings.ignore(self.drafts.masks.secret_files, self.survey.repositories | {"."})
         return self._fittings.variables(sandbox.environment, sandbox.proxy_port(), signs=self.signs())
 
     def _attend(self, command: str, trees: list[Mount], hosts: Hosts, given: CallStreams) -> tuple[Process, Ran]:
@@ -239,16 +307,18 @@ class CommandRunner:
             workspace = self._workspace
             raise self.require_sandbox().explain_failure(error, workspace.folder, workspace.helpers.explain) from error
 
-    def _keep_as_job(self, process: Process, own: OwnDraft | None, hosts: Hosts) -> Job:
+    def _keep_as_job(self, process: Process, draft: Draft | None, hosts: Hosts) -> Job:
         sandbox = self.require_sandbox()
-        job = Job(len(self.jobs.all) + 1, process, own, hosts, self._policy.limits.job_seconds)
+        job = Job(len(self.jobs.all) + 1, process, hosts, self._policy.limits.job_seconds)
         self.jobs.all.append(job)
         sandbox.leave_bay_to_job()
+        try:
+            job.view = LiveView(self._repository, sandbox, self.drafts.to_last(draft), process.view) if draft else None
+        except BaseException:
+            job.close("was stopped, because its call failed")
+            raise
         sandbox.loopback.refresh(publish=True)
         if job.number == 1:
-            if own:
-                with Files(self._repository.top) as real:
-                    self._survey.follow_edits(real)
             threading.Thread(target=self._follow_while_idle, daemon=True).start()
         return job
 
@@ -260,17 +330,12 @@ class CommandRunner:
     def bring_jobs_up_to_date(self) -> None:
         if not self.jobs.all or not self.sandbox:
             return
-        self._show_jobs_the_real_files()
+        try:
+            self.hide_new_secrets()
+        except SecretExposed as error:
+            self.stop_jobs(str(error))
         self.sandbox.loopback.refresh(publish=any(job.is_running for job in self.jobs.open()))
-        self.on_jobs_change(self.ports())
-
-    def _show_jobs_the_real_files(self) -> None:
-        with Files(self._repository.top) as real:
-            self._survey.refresh(real)
-            touched, self._survey.touched = self._survey.touched, set()
-            if touched and self.jobs.open():
-                stand_ins = self.inspector.secrets.stand_ins(real)
-                self.jobs.catch_up(touched, real, stand_ins, self._policy.builtin.dependencies)
+        self.on_jobs_change()
 
     def _follow_while_idle(self) -> None:
         """The user's own edits, and an undo from another terminal, reach a job between calls too."""
@@ -299,7 +364,7 @@ class CommandRunner:
             if job.is_running:
                 job.stopped_because = why
                 job.stop()
-        self.on_jobs_change([])
+        self.on_jobs_change()
 
     def close(self) -> None:
         self._closing.set()

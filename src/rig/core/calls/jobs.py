@@ -1,33 +1,26 @@
 """Background jobs: commands whose processes go on after their call has returned."""
 
 import contextlib
+import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from rig.core.approvals import Approvals
 from rig.core.basics.errors import RigError
-from rig.core.basics.files import Files
 from rig.core.calls.hosts import Hosts
-from rig.core.facts.outside import Start
-from rig.core.sandbox.live import LiveDraft
+from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Process
 
 MAX_JOBS = 8
 
 
-class OwnDraft(NamedTuple):
-    """Where a job's changes wait to be judged. A job in a named draft has none: it writes to that draft."""
-
-    draft: LiveDraft
-    start: Start
-
-
 class Job:
-    def __init__(self, number: int, process: Process, own: OwnDraft | None, hosts: Hosts, seconds: int) -> None:
-        self.number, self.process, self.own, self.hosts = number, process, own, hosts
+    def __init__(self, number: int, process: Process, hosts: Hosts, seconds: int) -> None:
+        self.number, self.process, self.hosts = number, process, hosts
+        # A job in a named draft has none of its own: it writes to that draft.
+        self.view: LiveView | None = None
         self.approvals: Approvals = hosts.approvals
         self.began = time.time()
         # Why it no longer runs, once that has been told.
@@ -84,8 +77,9 @@ class Job:
         with contextlib.suppress(RigError):
             self.process.close()
         self.process.bay.close()
-        if self.own:
-            self.own.draft.remove()
+        if self.view:
+            self.view.close()
+            self.view.draft.files.remove()
 
 
 class Jobs:
@@ -101,19 +95,28 @@ class Jobs:
         for job in self.open():
             job.process.serves_mirrors = to_jobs
 
-    def catch_up(
-        self, touched: set[str], real: Files, stand_ins: Mapping[str, bytes], dependencies: frozenset[str]
-    ) -> None:
-        """Bring what has changed among the real files into each job's view."""
-        paths = {each for path in touched for each in real.walk(path) if ".git" not in each.split("/")}
-        # Git's files are not kept up to date, but a token that has come into one has to be hidden.
-        paths |= {path for path in stand_ins if ".git" in path.split("/") and not path.startswith("../")}
-        quiet = {path for path in paths if not dependencies.isdisjoint(path.split("/"))}
-        times = {path: status.st_ctime_ns if (status := real.status(path)) else 0 for path in paths}
-        for job in self.open():
-            if not job.own or not job.is_running:
-                continue
-            if stale := [path for path in paths if job.own.start.in_step.get(path) != times[path]]:
-                with job.paused():
-                    done = job.own.draft.catch_up(stale, real, stand_ins, quiet)
-                job.own.start.in_step.update({path: times[path] for path in done})
+
+@contextlib.contextmanager
+def attended(process: Process) -> Iterator[int]:
+    """Attends a process in a thread of its own. Gives a descriptor that can be read once its shell has ended."""
+    ended, errors = os.eventfd(0), list[Exception]()
+
+    def attend() -> None:
+        try:
+            process.attend(until=lambda: process.view is not None)
+        except Exception as error:
+            errors.append(error)
+        os.eventfd_write(ended, 1)
+
+    thread = threading.Thread(target=attend, daemon=True)
+    thread.start()
+    try:
+        yield ended
+    except BaseException:
+        process.request(b"stop")
+        raise
+    finally:
+        thread.join()
+        os.close(ended)
+    if errors:
+        raise errors[0]

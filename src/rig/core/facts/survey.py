@@ -45,8 +45,8 @@ class Survey:
         self.repositories: set[str] = set()
         # The paths that went since the caller last reset this, or None if that is not known.
         self.gone: set[str] | None = None
-        # The paths that came, went or were edited, once `follow_edits` has been called.
-        self.touched: set[str] = set()
+        # Each gets the paths that come, go or are edited, with whether they came. "" stands for any path.
+        self.followers: list[dict[str, bool]] = []
         self.inodes: dict[str, int] = {}
         self._events = _ARRIVED | _GONE | _FOLDERS_ONLY
         self._folders: dict[int, str] = {}
@@ -66,15 +66,24 @@ class Survey:
     def follow_edits(self, real: Files) -> None:
         if not self._events & _EDITED:
             self._events |= _EDITED
-            self._visit(real, _Found(".", True, False))
+            if self._is_up_to_date:
+                self._visit(real, _Found(".", True, False))
+
+    def start_again(self) -> None:
+        self._is_up_to_date = False
+
+    def descriptors(self) -> list[int]:
+        """They can be read when there is news."""
+        return [self._watch.fileno()] if self._watch else []
 
     def refresh(self, real: Files) -> None:
         events = self._watch.read(timeout=0) if self._watch else []
         # An error on the way leaves a full walk to do.
         was_up_to_date, self._is_up_to_date = self._is_up_to_date, False
         named = [(child(self._folders[event.wd], event.name), event.mask) for event in events if event.name]
-        if self._events & _EDITED:
-            self.touched.update(path for path, _ in named)
+        for touched in self.followers:
+            for path, mask in named:
+                touched[path] = touched.get(path, False) or bool(mask & _ARRIVED)
         if was_up_to_date and not any(event.mask & _OVERFLOW for event in events):
             if self.gone is not None:
                 self.gone.update(path for path, mask in named if mask & _GONE)
@@ -83,6 +92,8 @@ class Survey:
                     self._visit(real, _Found(path, stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)))
         else:
             self.gone = None
+            for touched in self.followers:
+                touched[""] = True
             self._visit(real, _Found(".", True, False))
         for link in list(self.links):
             self._look_through(real, link)

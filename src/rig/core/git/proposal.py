@@ -32,7 +32,7 @@ class GitProposal(Struct, frozen=True):
 
 # Takes the git directories that a view has touched, the paths that rig had git skip there, what has crossed from them
 # already, and a folder for the packs.
-ReadGit = Callable[[list[GitDirectory], Sides, GitAt, Collection[str], list[GitChange], Path], GitProposal]
+ReadGit = Callable[[list[GitDirectory], Sides, GitAt, Collection[str], Path], GitProposal]
 
 
 def checked(git: GitProposal, folders: GitDirectories) -> GitProposal:

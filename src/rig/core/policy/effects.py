@@ -20,6 +20,7 @@ ALLOWED = Verdict("allow", "guarded.changes", "nothing of yours is lost, and not
 NO_ROOM = Verdict(
     "ask", "undo.no-room", "replaces more than rig has room to keep, so it or older changes may be beyond undo"
 )
+CUT_OFF = Verdict("ask", "run.cut-off", "is the last work of a run that was cut off, and so may be half done")
 _STAND_IN = "secret.stand-in"
 
 

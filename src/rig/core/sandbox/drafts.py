@@ -9,7 +9,6 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
-from rig.core.sandbox.live import LiveDraft
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.private_git import PrivateGit, Skipping, stamp_of_values
 
@@ -95,10 +94,13 @@ class Drafts:
             self.masks, self._masked = masks, masked
         return self.masks
 
-    def leave_to_job(self, draft: Draft, view: int) -> LiveDraft:
-        """`view` is a descriptor of the work tree as the job sees it."""
+    def to_last(self, draft: Draft, folder: Path | None = None) -> Draft:
+        """Its lower layers now stay until the sandbox ends. With a `folder`, what is written to it goes there."""
         self._in_use += [draft.masks, draft.private]
-        return LiveDraft(draft, view, lambda: self._new_with(draft.masks, draft.private))
+        if folder:
+            draft.files.remove()
+            draft.files = Layer(self._repository, folder, "work")
+        return draft
 
     def close(self) -> None:
         self.clear_away()

@@ -16,6 +16,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.live import View
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.view import Mount
 
@@ -34,13 +35,6 @@ def for_reading(repository: Repository, folder: Path) -> list[Mount]:
     return mounts
 
 
-class ViewFiles(Layer):
-    """The files as a command in the draft sees them."""
-
-    def __init__(self, repository: Repository, descriptor: int) -> None:
-        super().__init__(repository, Path("/proc/self/fd"), str(descriptor))
-
-
 class Copies(Protocol):
     """What is known of how the draft began."""
 
@@ -48,12 +42,11 @@ class Copies(Protocol):
     def note_hidden(self, stand_ins: dict[str, str]) -> None: ...
 
 
-class LastingView:
+class LastingView(View):
     def __init__(
         self, sandbox: Sandbox, repository: Repository, folder: Path, shown_through: list[str], copies: Copies
     ) -> None:
-        self._sandbox, self._repository, self._shown = sandbox, repository, set(shown_through)
-        self._folder, self._copies = folder, copies
+        self._sandbox, self._shown, self._copies = sandbox, set(shown_through), copies
         # The masks that are known to be in effect.
         self._checked_masks: Masks | None = None
         self._ways = {above for path in shown_through for above in parents(path)}
@@ -62,22 +55,13 @@ class LastingView:
         self._drawn: dict[str, str] = {}
         self._ever_secret: set[str] = set()
         mounts = []
-        self.trees: list[Mount] = []
         for number, (tree, root) in enumerate(zip(repository.trees, self._curtain.roots, strict=True)):
             lowers = [f"{folder}/objects/{number}"]
             if any(is_within(path, root) for path in shown_through):
                 lowers += [f"{self._curtain.path.name}/{number}", str(tree)]
             mounts.append(Mount("overlay", f"{_PLACE}/{number}", lowers, f"{folder}/work/{number}"))
-            self.trees.append(Mount("bind", str(tree), [f"{_PLACE}/{number}"]))
         self._mounts = mounts
-        self._descriptor = sandbox.mount_for_all(mounts)
-
-    def files(self) -> ViewFiles:
-        return ViewFiles(self._repository, self._descriptor)
-
-    def own_files(self) -> Layer:
-        """Only those that were copied or written, without the real ones that show through."""
-        return Layer(self._repository, self._folder, "work")
+        super().__init__(repository, _PLACE, sandbox.mount_for_all(mounts), folder / "work")
 
     def catch_up(self, real: Files, masks: Masks, stop_jobs: Callable[[str], None], *, forgets: bool) -> None:
         """Hide what has come among the real files, or become secret. Raises SecretExposed if that cannot be done."""
@@ -151,5 +135,5 @@ class LastingView:
         self._sandbox.refresh_mounts(self._mounts)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        super().close()
         self._curtain.remove()

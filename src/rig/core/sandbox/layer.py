@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from rig.core.basics.changes import Entry, parent
+from rig.core.basics.changes import Entry, parent, parents
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import remove_tree
@@ -134,6 +134,11 @@ class Layer(Files):
         with self.open_folder(path) as folder, contextlib.suppress(AttributeError):
             return _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
         return False
+
+    def covers(self, path: str) -> bool:
+        """Whether nothing below this layer shows at a path."""
+        above = (folder for folder in parents(path) if self.status(folder))
+        return bool(self.status(path)) or any(not self.is_folder(each) or self.is_opaque(each) for each in above)
 
     def make_opaque(self, path: str) -> None:
         with self.open_folder(path) as folder:

@@ -67,10 +67,11 @@ class PrivateGit:
         for index in (index for index in skipping.indexes if parent(index) in folders):
             with self.layer.create(index, real) as file:
                 file.write(skipping.indexes[index])
-        for folder in folders:
+        for folder in filter(real.is_folder, folders):
             for top in filter(real.is_folder, (child(folder, name) for name in _FOLDERS)):
                 _link_all(self.layer, real, top)
-            for path in (child(folder, name) for name in _FILES):
+            split = (path for path in real.children(folder) if "/sharedindex." in path)
+            for path in (*(child(folder, name) for name in _FILES), *split):
                 if path not in hidden and not self.layer.status(path):
                     _hold_still(self.layer, real, path)
         self.layer.relock()

@@ -30,6 +30,7 @@ from rig.wording.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 if TYPE_CHECKING:
     from rig.session.calls.guarded import Guarded
     from rig.session.calls.secret_values import SecretValues
+    from rig.session.live.wrapped import Ending
     from rig.session.named.folder import NamedDraft
 
 
@@ -98,19 +99,20 @@ class GatedCalls:
             self._ports.say_at_once(None)
             return noting(result, self._ports.note()) if approvals.call.tool in ("run", "job") else result
 
-    def host(self, call: Call, guest: Guest, streams: CallStreams) -> Result:
-        """Run another agent in the draft. `call` has its command line, for the early rules and the journal."""
+    def host(self, call: Call, guest: Guest, streams: CallStreams) -> "tuple[Result, Ending | None]":
+        """Run another agent. `call` has its command line, for the early rules and the journal."""
         approvals = self._approvals_for(call)
 
         def perform() -> Result:
-            self.learn_secrets()
+            self.learn_secrets(follows_edits=not self._draft)
             verdict = self._policy.classify(call)
             if not approvals.ask("call", [verdict]).allowed:
                 return refusal([verdict], "Nothing ran.")
             return self._started().host(guest, approvals, streams)
 
         with self._one_at_a_time:
-            return noting(self._recorded(approvals, perform), self._ports.note())
+            result = noting(self._recorded(approvals, perform), self._ports.note())
+            return result, self._guarded.ending if self._guarded else None
 
     def _approvals_for(self, call: Call) -> CallApprovals:
         workspace, draft = self._workspace, self._draft.name if self._draft else ""
@@ -287,12 +289,12 @@ class GatedCalls:
         ended, self._ended_jobs = self._ended_jobs, []
         return ended + (self._guarded.jobs.settle(self._recorded) if self._guarded else [])
 
-    def learn_secrets(self) -> "SecretValues":
+    def learn_secrets(self, *, follows_edits: bool = False) -> "SecretValues":
         """Catch up with the secret files, so that what is stored from now on leaves their values out."""
         from rig.session.calls.secret_values import SecretValues
 
         self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
-        self._secret_values.catch_up()
+        self._secret_values.catch_up(follows_edits=follows_edits)
         return self._secret_values
 
     def _started(self) -> "Guarded":

@@ -7,11 +7,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rig.core.basics.errors import SandboxError, ToolError, UsageError
+from rig.core.basics.errors import SandboxError, ToolError
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
 from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
-from rig.core.calls.commands import CommandRunner
+from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.file_use import FileAccess
 from rig.core.calls.hosts import Hosts
 from rig.core.facts.survey import Survey
@@ -22,8 +22,10 @@ from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.job_changes import JobChanges
 from rig.session.calls.running import Running
 from rig.session.landing import judge_and_land
+from rig.session.live.wrapped import Ending, WrappedView
 from rig.session.named.file_use import DraftFileAccess
 from rig.session.named.folder import NamedDraft
+from rig.session.named.ignored import untracked_patterns
 from rig.session.named.joining import join
 from rig.tools.actions import JobUse
 from rig.tools.toolbox import Toolbox
@@ -31,7 +33,7 @@ from rig.wording.refusal import REFUSED, noting, refusal
 
 # The most that the kernel passes to a program as one argument.
 MAX_ARGUMENT = (128 << 10) - 1
-_INTERRUPTED = 130
+_PASSED_A_LIMIT, _INTERRUPTED = 124, 130
 
 
 class Guarded:
@@ -42,6 +44,8 @@ class Guarded:
         self._draft, self._in_draft = draft, join(workspace, survey, idle, draft) if draft else None
         self.runner = self._in_draft or CommandRunner(workspace, survey, idle, workspace.state)
         self.jobs, self._running = JobChanges(workspace, self.runner), Running(workspace, self.runner)
+        # What became of a wrapped agent's work in the user's own tree.
+        self.ending: Ending | None = None
 
     def perform(self, action: Command | FileUse | JobUse, approvals: CallApprovals, streams: CallStreams) -> Result:
         if isinstance(action, JobUse):
@@ -59,17 +63,25 @@ class Guarded:
 
     def host(self, guest: Guest, approvals: CallApprovals, streams: CallStreams) -> Result:
         """The agent has the terminal, so nobody can be asked. The exit code stays the agent's, whatever was refused."""
-        if not self._in_draft or not self._draft:
-            raise UsageError("another agent can work only in a draft.")
         for address in guest.endpoints:
             approvals.ask("host", [calls.model_endpoint(address)], endpoint=address)
-        ran = self._running.run_guest(
-            self._in_draft, self._draft, guest, Hosts(self._policy, approvals.unattended(), guest.side_hosts), streams
-        )
+        hosts = Hosts(self._policy, approvals.unattended(), guest.side_hosts)
+        if self._in_draft and self._draft:
+            ran = self._running.run_guest(self._in_draft, self._draft, guest, hosts, streams)
+        else:
+            ran = self._host_in_own_tree(guest, hosts, streams)
         result = Result("", ran.exit.code, tuple(ran.refused_hosts))
         if ran.exit.killed and ran.exit.code != _INTERRUPTED:
             result = noting(result, f"The agent was stopped: {ran.exit.killed}.")
         return noting(result, self._running.differences(ran, approvals.conversation))
+
+    def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
+        own_files = sorted(untracked_patterns(self._workspace, guest.own_files))
+        with contextlib.closing(WrappedView(self._workspace, self.runner, hosts.approvals, own_files)) as wrapped:
+            guest.attendant.before_each_request(wrapped.pace.asks_model)
+            ran = self.runner.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
+            self.ending = wrapped.end(is_cut_off=ran.exit.code == _PASSED_A_LIMIT and bool(ran.exit.killed))
+        return ran
 
     def _use_file(self, action: FileUse, approvals: CallApprovals) -> Result:
         access = FileAccess(self._workspace, self.runner, approvals, self._tools.advice, refusal)
@@ -88,7 +100,7 @@ class Guarded:
         with contextlib.ExitStack() as cleanup:
             ran = self._running.run(command, Hosts(self._policy, approvals), streams, cleanup)
             if ran.job:
-                outcome = self.jobs.land_first(ran.job, ran.draft, approvals.unattended())
+                outcome = self.jobs.land_first(ran.job, ran.start, approvals.unattended())
             elif ran.draft and ran.start:
                 outcome = judge_and_land(self._workspace, self.runner.inspector, approvals, ran.draft, ran.start)
             elif self._in_draft:

@@ -1,19 +1,24 @@
 """Runs a command through the core, and makes up for the ways in which the sandbox differs from a shell."""
 
 import contextlib
+import select
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import child
 from rig.core.calls.actions import CallStreams, Guest
-from rig.core.calls.commands import CommandRunner, Ran
+from rig.core.calls.commands import FOLLOW_SECONDS, CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.in_draft import DraftRunner
 from rig.core.workspace import Workspace
 from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
+
+
+def _wait_a_while(ended: int) -> None:
+    select.select([ended], [], [], FOLLOW_SECONDS)
 
 
 class Running:
@@ -41,7 +46,8 @@ class Running:
             if missing := untracked_patterns(self._workspace, set(guest.own_files) - set(setup.own_files)):
                 draft.save_setup(replace(setup, own_files=setup.own_files + sorted(missing)))
         with self._watching_commits(runner):
-            return runner.run_guest(guest, hosts, streams)
+            runner.catch_up(forgets=True)
+            return runner.run_guest(guest, hosts, streams, runner.lasting, _wait_a_while)
 
     def differences(self, ran: Ran, conversation: str) -> str:
         """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""

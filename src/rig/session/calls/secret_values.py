@@ -20,9 +20,11 @@ class SecretValues:
         # The inode and the change time of each file that has been read.
         self._learnt: set[tuple[int, int]] = set()
 
-    def catch_up(self) -> None:
+    def catch_up(self, *, follows_edits: bool) -> None:
         repository = self._workspace.repository
         with self._workspace.store.lock(), Files(repository.top) as real:
+            if follows_edits:
+                self.survey.follow_edits(real)
             self.survey.refresh(real)
         # Nearest first, as only so many values are kept.
         for name in sorted(self.survey.secrets, key=len):

@@ -1,0 +1,65 @@
+"""Has inside/catch_up.py write the user's changes through a view. It runs in the sandbox, and so sees no secret."""
+
+import marshal
+import os
+import sys
+from collections.abc import Collection, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from rig.core.sandbox.draft import NOW, START, Draft
+from rig.core.sandbox.live import LiveView
+from rig.core.sandbox.private_git import PrivateGit
+from rig.core.workspace import Workspace
+from rig.session.live.written import Stamp
+
+
+class Order(NamedTuple):
+    # Each with whether the view's watchers should hear of it.
+    paths: Mapping[str, bool]
+    # The paths that hold work of the view's own. So may any that has changed there since this time.
+    left: Collection[str]
+    since: int
+    git_folders: Collection[str]
+    objects_since: int
+    settled: PrivateGit
+
+
+class CaughtUp(NamedTuple):
+    # What it left at each path. None if the view showed that already.
+    stamps: dict[str, Stamp | None]
+    # "same", "written" or "busy".
+    git: str
+
+
+@cache
+def _program() -> str:
+    return files("rig.inside").joinpath("catch_up.py").read_text(encoding="utf-8")
+
+
+def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) -> CaughtUp:
+    repository = workspace.repository
+
+    def place(path: str) -> str:
+        return os.path.normpath(f"{repository.top}/{path}")
+
+    given = {
+        "source": NOW,
+        "paths": [(place(path), order.paths[path]) for path in sorted(order.paths)],
+        "left": set(map(place, order.left)),
+        "since": order.since,
+        "git_folders": sorted(map(place, order.git_folders)),
+        "objects_since": order.objects_since,
+        "git": workspace.store.git.readers.git or "git",
+        "settled": START,
+    }
+    with view.writer(workspace.store.git.readers, source, order.settled) as writer:
+        argv = [os.path.realpath(sys.executable), "-ISB", "-X", "utf8", "-c", _program()]
+        git, *fields = os.fsdecode(writer.run(argv, marshal.dumps(given))).split("\0")[:-1]
+    inside = f"{repository.top}/"
+    paths = (
+        each.removeprefix(inside) if each.startswith(inside) else repository.relative(each) for each in fields[::2]
+    )
+    stamps = (None if each == "-" else tuple(map(int, each.split())) for each in fields[1::2])
+    return CaughtUp(dict(zip(paths, stamps, strict=True)), git)

@@ -1,0 +1,115 @@
+"""Takes one step of a view to the gate: as it is, or merged with what the user has changed meanwhile."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core import gate
+from rig.core.approvals import Approvals
+from rig.core.basics.changes import Change, Entry, is_file
+from rig.core.basics.files import Files, blob_id
+from rig.core.calls.commands import CommandRunner
+from rig.core.policy import effects
+from rig.core.sandbox.reader import Reader
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Workspace
+from rig.session.late_landing import HeldWork, merged_draft
+from rig.session.live.bases import Base, Bases
+from rig.session.live.behind import Behind
+from rig.session.merging.work import Work
+
+
+class Outcome(Struct, frozen=True):
+    # None if the step changes nothing.
+    decided: gate.Decided | None
+    # What the step would do by itself. It differs from what was decided if it had to be merged.
+    proposed: ChangeSet | None
+    was_merged: bool = False
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.decided or self.decided.fate == "landed"
+
+
+class _Step(HeldWork):
+    """It was judged against the user's files as they are. As work to merge, it starts from the bases."""
+
+    def __init__(self, workspace: Workspace, held: ChangeSet, reader: Reader, behind: Behind, bases: Bases) -> None:
+        super().__init__(workspace, held, reader)
+        self._behind, self._bases, self._texts = behind, bases, dict[str, bytes]()
+
+    def work(self) -> Work:
+        work = super().work()
+        with Files(self._workspace.repository.top) as real:
+            self._behind.refresh(real)
+            contested = {change.path for change in work.changes if self._behind.has(real, change.path)}
+            bases = self._bases.of(contested)
+            changes = [self._from_base(c, bases.get(c.path), real) if c.path in contested else c for c in work.changes]
+        baseless = {c.path for c in changes if c.path in contested and c.path not in bases and c in work.changes}
+        return replace(work, changes=[change for change in changes if change.matters], baseless=baseless)
+
+    def _from_base(self, change: Change, base: Base | None, real: Files) -> Change:
+        before, after = change.before, change.after
+        if before and after and is_file(before) and is_file(after) and before.content != after.content:
+            yours, agents = real.read(change.path), b"".join(self.content(change.path, after, after=True) or ())
+            is_as_judged = blob_id(yours) == before.content and blob_id(agents) == after.content
+            start = base.text if base else None
+            if is_as_judged and start is not None and yours.startswith(start) and not agents.startswith(yours):
+                # Git takes two additions at the end for a conflict. With no sandbox, each would simply be there.
+                if agents.startswith(start) and (start.endswith(b"\n") or not start) and yours.endswith(b"\n"):
+                    return Change(change.path, before, self._entry(yours + agents[len(start) :], after))
+            elif is_as_judged and yours and agents.startswith(yours) and not (start or b"").startswith(yours):
+                return Change(change.path, before, self._entry(agents, replace(after, mtime=after.mtime + 1)))
+        if not base:
+            return change
+        if base.text is None:
+            return Change(change.path, None, after)
+        mode = before.mode if before and is_file(before) and len(base.look) == 1 else base.look[0] & 0o7777
+        return Change(change.path, self._entry(base.text, Entry("file", mode)), after)
+
+    def _entry(self, text: bytes, like: Entry) -> Entry:
+        self._texts[blob := blob_id(text)] = text
+        return replace(like, content=blob, size=len(text))
+
+    def content(self, path: str, entry: Entry, *, after: bool) -> Iterable[bytes] | None:
+        if entry.content in self._texts:
+            return [self._texts[entry.content]]
+        return super().content(path, entry, after=after)
+
+    def added_by_user(self) -> Iterable[str]:
+        return sorted(self._behind.paths - self._bases.known.keys())
+
+
+class Landing:
+    def __init__(self, workspace: Workspace, runner: CommandRunner, behind: Behind, bases: Bases) -> None:
+        self._workspace, self._runner, self._behind, self._bases = workspace, runner, behind, bases
+
+    def settle(self, approvals: Approvals, decide: Callable[[], gate.Decided | None], *, may_merge: bool) -> Outcome:
+        """What does not land is held, unless there is no room for it."""
+        decided = decide()
+        if not decided:
+            return Outcome(None, None)
+        is_overtaken = any(verdict.rule == "clash.changed" for verdict in decided.verdicts)
+        if decided.fate != "held" or not is_overtaken or not may_merge:
+            return Outcome(decided, decided.change_set)
+        with self._workspace.store.lock():
+            return self._merged(decided, approvals.unattended())
+
+    def _merged(self, decided: gate.Decided, approvals: Approvals) -> Outcome:
+        workspace, held, store = self._workspace, decided.change_set, self._workspace.store
+        with contextlib.closing(store.git.readers.on_real_files()) as reader:
+            work = _Step(workspace, held, reader, self._behind, self._bases).work()
+            with merged_draft(workspace, self._runner, reader, work, "") as (draft, start, git, merged):
+                if merged.clashing:
+                    verdicts = [effects.clash(merged.clashing, is_open=False)]
+                    return Outcome(decided._replace(verdicts=verdicts), held)
+                start.is_of_step = True
+                land = partial(gate.judge_and_land, workspace, self._runner.inspector, approvals)
+                late = land(draft, start, git, is_named=True)
+        if late and late.fate != "landed":
+            return Outcome(decided._replace(verdicts=late.verdicts), held, was_merged=True)
+        store.retention.drop(held.id)
+        return Outcome(late, held, was_merged=True)

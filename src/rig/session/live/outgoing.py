@@ -1,0 +1,139 @@
+"""Takes a view's work to the gate, one step at a time, and notes what is settled by that."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+from rig.core import gate
+from rig.core.approvals import Approvals
+from rig.core.basics.files import Files
+from rig.core.calls.commands import CommandRunner
+from rig.core.facts.outside import Start
+from rig.core.git.folders import begun_since
+from rig.core.sandbox.draft import Draft
+from rig.core.sandbox.private_git import PrivateGit
+from rig.core.store.git_part import CLOCK_LAG
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Workspace
+from rig.session.live import snapshot
+from rig.session.live.bases import Base, Bases
+from rig.session.live.behind import Behind
+from rig.session.live.git_values import SettledGit
+from rig.session.live.landing import Landing, Outcome
+from rig.session.live.paths import is_in_git, is_object
+from rig.session.live.snapshot import Taken
+from rig.session.live.written import Written
+
+
+class Outgoing:
+    """The way out of a view, which needs only its top layer. `began` is when the view first saw the files."""
+
+    def __init__(
+        self, workspace: Workspace, runner: CommandRunner, written: Written, git: SettledGit, began: int
+    ) -> None:
+        self.workspace, self.runner, self.written, self.git = workspace, runner, written, git
+        self.bases = Bases(workspace, began)
+        with workspace.store.lock(), self.real() as real:
+            self.behind = Behind(runner.survey, self.bases, began, real)
+        self._landing = Landing(workspace, runner, self.behind, self.bases)
+        # A merge or a rebase that was under way by then is no reason to wait. It is the view's own, or its task.
+        self.began = began
+        # It is called once a step has been copied, so that the view's programs cannot add to it.
+        self.on_taken: Callable[[], None] = lambda: None
+        # The real paths that the user has changed, since the caller last emptied this.
+        self.touched: set[str] = set()
+
+    def real(self) -> Files:
+        return Files(self.workspace.repository.top)
+
+    def refresh(self, real: Files) -> None:
+        self.touched |= self.behind.refresh(real)
+
+    def git_folders(self) -> list[str]:
+        return self.runner.inspector.secrets.git_tokens.folders
+
+    def is_user_at_git(self, real: Files) -> bool:
+        """Whether they are part of the way through a merge or a rebase, or their git has the index."""
+        folder = self.workspace.repository.relative(self.workspace.repository.git_folder)
+        lock = real.status(f"{folder}/index.lock")
+        return bool(begun_since(real, folder, self.began) or (lock and lock.st_mtime_ns > self.began))
+
+    def copy_of_values(self) -> PrivateGit | None:
+        """As the view has them now."""
+        return None
+
+    @contextlib.contextmanager
+    def _step(self, paths: Collection[str], *, is_cut_off: bool) -> Iterator[tuple[Draft, Start, Taken]]:
+        """Raises Unsteady."""
+        with contextlib.ExitStack() as cleanup:
+            real = cleanup.enter_context(self.real())
+            with self.workspace.store.lock():
+                start = self.runner.start(real)
+                self.refresh(real)
+                draft = cleanup.enter_context(self.runner.new_draft(real))
+            start.time, start.began, start.is_behind = (
+                start.time - CLOCK_LAG,
+                self.began,
+                partial(self.behind.has, real),
+            )
+            start.is_of_step, start.is_cut_off, draft.private = True, is_cut_off, self.git.values
+            paths = snapshot.whole_of(paths, self.written, real)
+            self.behind.paths.update(self.bases.step_back([path for path in paths if self.written.stamp(path)]))
+            if has_git := any(map(is_in_git, paths)):
+                paths |= self.git.unlanded() & self.written.now.keys()
+            taken = snapshot.take(paths, self.written, self.bases, draft, real)
+            taken.git = self.copy_of_values() if has_git else None
+            try:
+                snapshot.require_steady(taken, self.written)
+                real.relock()
+                yield draft, start, taken
+            except BaseException:
+                self.discard(taken)
+                raise
+
+    def discard(self, taken: Taken) -> None:
+        if taken.git:
+            taken.git.remove()
+
+    def preview(self, paths: Collection[str]) -> ChangeSet | None:
+        """What these would do."""
+        with self._step(paths, is_cut_off=False) as (draft, start, taken), self.real() as real:
+            self.discard(taken)
+            judged = gate.judge(self.workspace, self.runner.inspector, draft, start, real, None)
+        return judged.change_set if judged else None
+
+    def attempt(
+        self, paths: Collection[str], approvals: Approvals, *, is_cut_off: bool = False
+    ) -> tuple[Outcome, Taken]:
+        """Land these, or hold them, as a whole. Raises Unsteady."""
+        with self._step(paths, is_cut_off=is_cut_off) as (draft, start, taken):
+            self.on_taken()
+            decide = partial(gate.judge_and_land, self.workspace, self.runner.inspector, approvals, draft, start)
+            outcome = self._landing.settle(approvals, decide, may_merge=not is_cut_off)
+        if outcome.is_settled:
+            self.settle(taken, outcome.proposed, is_exact=not outcome.was_merged)
+        if outcome.is_settled and outcome.decided and taken.git:
+            self.began = time.time_ns()
+        return outcome, taken
+
+    def settle(self, taken: Taken, proposed: ChangeSet | None, *, is_exact: bool) -> None:
+        """The step is no longer the view's work. Unless `is_exact`, the real files have something else in its place."""
+        self.written.settle(taken.stamps)
+        for change in proposed.changes if proposed else ():
+            if not change.after:
+                self.bases.note(change.path, Base(()))
+        for path, base in taken.bases.items():
+            self.bases.note(path, base)
+        if taken.git:
+            with self.written.open_layer() as layer:
+                self.git.settle(taken.git, layer, () if is_exact else filter(is_object, taken.stamps))
+        if not is_exact:
+            self.git.real_stamp = None
+            with self.real() as real:
+                self.behind.add(real, {change.path for change in proposed.changes} if proposed else set())
+
+    def close(self) -> None:
+        self.behind.close()
+        self.bases.close()
+        self.written.close()

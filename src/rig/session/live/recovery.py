@@ -1,0 +1,62 @@
+"""Holds the last work of a wrapped run whose rig did not live to do so."""
+
+import contextlib
+from functools import partial
+from pathlib import Path
+
+from rig.core.approvals import Approvals, Deciders
+from rig.core.basics.errors import RigError
+from rig.core.basics.types import Call
+from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.private_git import PrivateGit
+from rig.core.workspace import Workspace
+from rig.journal import Journal
+from rig.session.late_landing import open_runner
+from rig.session.live import runs
+from rig.session.live.git_values import SettledGit
+from rig.session.live.outgoing import Outgoing
+from rig.session.live.runs import Run, Settled
+from rig.session.live.steps import Steps
+from rig.session.live.written import Written
+
+
+def recover(workspace: Workspace, folder: Path) -> None:
+    """Call it inside `with store.lock()`."""
+    if found := runs.read_log(folder):
+        run, settled = found
+        _hold_the_rest(workspace.as_started(run.folder, run.policy), folder, run, settled)
+    runs.remove(folder)
+
+
+def _hold_the_rest(workspace: Workspace, folder: Path, run: Run, settled: Settled) -> None:
+    repository, store = workspace.repository, workspace.store
+    earlier = [
+        each for each in store.catalogue.each(store.catalogue.ids("held")) if each.conversation == run.conversation
+    ]
+    stamps = {path: stamp for path, stamp in settled.stamps.items() if stamp is not None}
+    written = Written(partial(Layer, repository, folder, "work"), stamps, listens=False)
+    written.look()
+    with contextlib.ExitStack() as cleanup:
+        values = PrivateGit()
+        if settled.git_layer:
+            values.layer = cleanup.enter_context(Layer(repository, folder, settled.git_layer))
+            values.folders, values.skipped = settled.git_folders, settled.skipped
+        runner = cleanup.enter_context(open_runner(workspace))
+        runner.require_sandbox()
+        git = SettledGit(repository, folder, values, ())
+        outgoing = Outgoing(workspace, runner, written, git, settled.known_until)
+        cleanup.callback(outgoing.close)
+        outgoing.began = settled.began
+        outgoing.behind.paths.update(settled.behind)
+        call, journal = Call("run", {"command": run.command}), Journal(workspace.state, run.conversation)
+        steps = Steps(
+            outgoing, Approvals(call, Deciders(None, None), journal, repository, workspace.policy), run.own_files
+        )
+        steps.step(steps.fresh(), is_last=True, is_cut_off=True)
+    if not all(each.is_held for each in steps.waiting):
+        raise RigError(f"it passes state_mb = {store.limits.state_mb}")
+    for change_set in earlier:  # What waited is part of what is held now.
+        store.retention.drop(change_set.id)
+    for each in steps.waiting:
+        name = store.catalogue.short_id(each.change_set.id)
+        workspace.tell(f"A wrapped agent's run was cut off. Its last work is held as {name}: `rig review show {name}`.")

@@ -1,0 +1,184 @@
+"""Lands what a wrapped agent has done and needs no yes. The rest stays in its view, and is held for review as well."""
+
+import fnmatch
+import time
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rig.core.approvals import Approvals
+from rig.core.basics.types import Verdict
+from rig.core.store.records import ChangeSet
+from rig.session.live import splitting
+from rig.session.live.landing import Outcome
+from rig.session.live.outgoing import Outgoing
+from rig.session.live.paths import holds_values, is_git_lock, is_in_git
+from rig.session.live.snapshot import Taken, Unsteady
+from rig.session.live.written import is_folder
+
+_RETRY_SECONDS = 1
+
+
+class Waiting(Struct):
+    change_set: ChangeSet
+    verdicts: list[Verdict]
+    taken: Taken
+    # False if the store had no room for it.
+    is_held: bool
+
+    def has_values(self) -> bool:
+        return any(map(holds_values, self.taken.stamps))
+
+
+class Steps:
+    """`own_files` are patterns for what the agent keeps for itself in the project. Those never land."""
+
+    def __init__(self, outgoing: Outgoing, approvals: Approvals, own_files: Collection[str]) -> None:
+        self._out, self._written, self._store = outgoing, outgoing.written, outgoing.workspace.store
+        self._approvals, self._own_files = approvals, [*own_files, *(f"{each}/*" for each in own_files)]
+        self.waiting: list[Waiting] = []
+        # The steps that have landed, without their files, and the paths of those.
+        self.landed: list[ChangeSet] = []
+        self.changed: set[str] = set()
+        self._is_last = self._is_cut_off = False
+        # The paths that could not be tried just now, each with when to try again.
+        self.put_off: dict[str, float] = {}
+
+    def own_files(self) -> set[str]:
+        return {path for pattern in self._own_files for path in fnmatch.filter(self._written.unsettled, pattern)}
+
+    def fresh(self) -> set[str]:
+        """The paths that have changed since they were last judged."""
+        stamps = {path: stamp for each in self.waiting for path, stamp in each.taken.stamps.items()}
+        paths = (self._written.unsettled - self.own_files()).union(stamps)
+        self.put_off = {path: until for path, until in self.put_off.items() if until > time.monotonic()}
+        changed = {path for path in paths if stamps.get(path) != self._written.stamp(path) and not is_git_lock(path)}
+        return (changed | {path for path in self._out.touched if path in stamps and not is_in_git(path)}).difference(
+            self.put_off
+        )
+
+    def left_in_git(self) -> set[str]:
+        """What is unsettled in git's directories, and no reason to keep the user's commits from the view."""
+        apart = (each for each in self.waiting if not each.has_values())
+        return self.own_files().union(*(each.taken.stamps for each in apart))
+
+    def hear_answers(self) -> None:
+        """Whether it was landed, merged or dropped, the real files have the last word on what waited."""
+        for each in [each for each in self.waiting if each.is_held]:
+            if self._store.catalogue.state_of(each.change_set.id) != "held":
+                self.waiting.remove(each)
+                self._out.settle(each.taken, each.change_set, is_exact=False)
+                if each.has_values():
+                    self._out.began = time.time_ns()
+
+    def step(self, paths: set[str], *, is_last: bool = False, is_cut_off: bool = False) -> None:
+        """Call it inside `with store.lock()`. What cannot land just now is put off, unless it is the last step."""
+        self.hear_answers()
+        self._is_last, self._is_cut_off = is_last, is_cut_off
+        try:
+            joined = self._joined(paths)
+        except Unsteady:
+            return
+        self._out.touched.clear()
+        whole = paths.union(*(each.taken.stamps for each in joined))
+        apart = {path for path in paths if not is_in_git(path)} if any(map(Waiting.has_values, joined)) else set()
+        earlier = len(self.waiting)
+        self._settle({path for path in whole if path in self._written.unsettled}, apart)
+        for old in joined:
+            self._supersede(old, self.waiting[earlier:])
+            earlier -= 1
+
+    def _joined(self, paths: set[str]) -> list[Waiting]:
+        """What waits, and has to be judged again along with these paths."""
+        has_git = any(map(holds_values, paths))
+        files = [path for path in paths if not is_in_git(path)]
+        joined = [
+            each
+            for each in self.waiting
+            if (has_git and each.has_values())
+            or not paths.isdisjoint(each.taken.stamps)
+            or splitting.touches(files, each.taken.stamps)
+            or splitting.touches(each.taken.stamps, self._written.removes_content(paths))
+        ]
+        others = [each for each in self.waiting if each not in joined]
+        if others and (has_git or not all(map(self._written.stamp, paths))):
+            whole = paths.union(*(each.taken.stamps for each in joined))
+            if new := self._out.preview(whole & self._written.unsettled):
+                joined += [each for each in others if _bears_on(new, each.change_set)]
+        return joined
+
+    def _settle(self, paths: set[str], apart: set[str], *, may_split: bool = True) -> None:
+        if not paths:
+            return
+        try:
+            outcome, taken = self._out.attempt(paths, self._approvals, is_cut_off=self._is_cut_off)
+        except Unsteady as unsteady:
+            if not paths.isdisjoint(unsteady.paths):
+                self._settle(paths.difference(unsteady.paths), apart, may_split=may_split)
+            return
+        if not outcome.decided or outcome.is_settled:
+            self._record(outcome)
+            return
+        change_set, verdicts, paths = outcome.decided.change_set, outcome.decided.verdicts, set(taken.stamps)
+        passing = [] if self._is_last else [each for each in verdicts if _will_pass(each, outcome)]
+        staying = splitting.staying(paths, change_set, passing or verdicts, self._written, apart)
+        rest = paths - staying if may_split and staying else set()
+        if not passing and not self._changes_anything(rest, change_set):
+            self.waiting.append(Waiting(change_set, verdicts, taken, outcome.decided.fate == "held"))
+            self._record(outcome)
+            return
+        self._forget(change_set, taken)
+        self._settle(rest, apart)
+        if passing:
+            self.put_off |= dict.fromkeys(paths - rest, time.monotonic() + _RETRY_SECONDS)
+        else:
+            self._settle(staying, apart, may_split=False)
+
+    def _changes_anything(self, paths: set[str], change_set: ChangeSet) -> bool:
+        changed = {change.path for change in change_set.changes}
+        return any(path in changed or not is_folder(self._written.stamp(path)) for path in paths)
+
+    def _forget(self, change_set: ChangeSet, taken: Taken) -> None:
+        self._out.discard(taken)
+        if self._store.catalogue.state_of(change_set.id) == "held":
+            self._store.retention.drop(change_set.id)
+
+    def _supersede(self, old: Waiting, new: list[Waiting]) -> None:
+        """If it comes to the same, it keeps its name, so that a question about it stays open."""
+        self.waiting.remove(old)
+        same = (
+            each for each in new if each.is_held == old.is_held and _effect(each.change_set) == _effect(old.change_set)
+        )
+        if twin := next(same, None):
+            twin.change_set, old.change_set = old.change_set, twin.change_set
+        self._forget(old.change_set, old.taken)
+
+    def _record(self, outcome: Outcome) -> None:
+        if decided := outcome.decided:
+            is_landed, name = decided.fate == "landed", decided.change_set.id
+            if is_landed and decided.change_set.is_noticeable():
+                self.changed.update(change.path for change in decided.change_set.own_work() if change.edits)
+                self.landed.append(replace(decided.change_set, changes=[], rebuildable={}))
+            self._approvals.record(
+                "step",
+                refused=[verdict.rule for verdict in decided.verdicts],
+                landed=name if is_landed else "",
+                held=name if decided.fate == "held" else "",
+            )
+
+
+def _will_pass(verdict: Verdict, outcome: Outcome) -> bool:
+    """Whether it is only for the moment: git is busy, a file is open, or the user has overtaken even the merge."""
+    return verdict.rule in ("clash.git", "clash.open") or (verdict.rule == "clash.changed" and outcome.was_merged)
+
+
+def _bears_on(new: ChangeSet, waiting: ChangeSet) -> bool:
+    """Whether it commits what waits, or removes the file that was moved to there."""
+    paths = {change.path for change in waiting.changes}
+    return not paths.isdisjoint(new.recorded) or bool(splitting.other_ends(new.changes, waiting.changes))
+
+
+def _effect(change_set: ChangeSet) -> object:
+    files = [change for change in change_set.changes if change.matters]
+    return files, [change for change in change_set.git if change.moves], change_set.verdicts

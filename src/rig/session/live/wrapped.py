@@ -1,0 +1,168 @@
+"""A wrapped run in the user's own tree: from its view, round by round, to what still waits at its end."""
+
+import contextlib
+import select
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from rig.core.approvals import Approvals
+from rig.core.basics.errors import GitError, RigError
+from rig.core.basics.files import Files
+from rig.core.calls.commands import CommandRunner
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Workspace
+from rig.journal import JournalError
+from rig.session.live import runs
+from rig.session.live.follower import Follower
+from rig.session.live.pacing import Pace
+from rig.session.live.paths import is_git_lock
+from rig.session.live.runs import Run, RunFolder
+from rig.session.live.steps import Steps
+
+_ROUND_SECONDS, _SETTLING_SECONDS, _AFTER_ERROR_SECONDS = 0.1, 0.02, 1
+# The agent's git is given this long to finish, and so is the user's before their files are shown without it.
+_GIT_SECONDS, _USERS_GIT_SECONDS = 10, 0.5
+_LARGE = 1 << 20
+
+
+class Ending(Struct):
+    conversation: str
+    # The steps that landed, and the paths that they changed, as the user writes them.
+    landed: list[ChangeSet] = []
+    paths: list[str] = []
+    waiting: list[ChangeSet] = []
+    # Why some of the work is neither of those, and the folder that has it.
+    obstacle: str = ""
+    kept_in: Path | None = None
+
+
+class WrappedView:
+    def __init__(self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, own_files: list[str]) -> None:
+        self._workspace, self._store, sandbox = workspace, workspace.store, runner.require_sandbox()
+        about = (approvals.stored_subject(), approvals.conversation, workspace.repository.folder)
+        with self._store.lock(), contextlib.ExitStack() as on_error:
+            self._folder = RunFolder(workspace.state, Run(runs.VERSION, *about, workspace.policy_choice, own_files))
+            on_error.callback(self._folder.close, removes=True)
+            # In a container the layers may have to be in memory, and then they end with rig.
+            self._is_on_disk, began = sandbox.is_on_disk, time.time_ns()
+            self.view = runner.view_for_guest(self._folder.path if sandbox.is_on_disk else None)
+            layers = self._folder.path if sandbox.is_on_disk else sandbox.scratch
+            self._follower = follower = Follower(workspace, runner, self.view, layers, began, listens=True)
+            self._note()
+            on_error.pop_all()
+        self._steps, self.pace = Steps(follower, approvals, own_files), Pace(follower.written.descriptors())
+        follower.on_taken = self.pace.step_taken
+        self._real_news = runner.survey.descriptors
+        now = time.monotonic()
+        self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
+        self._users_git_since, self._conversation, self._is_done = 0.0, approvals.conversation, False
+
+    def round(self, ended: int) -> None:
+        """Wait for news, but not for long, and deal with it."""
+        urgent = [ended, self.pace.bell]
+        ready = select.select([*urgent, *self._real_news()], [], [], max(_ROUND_SECONDS, self._pause))[0]
+        if ready and not set(urgent) & set(ready):
+            self._follower.runner.keep_up()  # A new secret is hidden at once. The rest can wait for its fellows.
+            ready = select.select(urgent, [], [], max(_SETTLING_SECONDS, self._pause))[0]
+        if ended in ready:
+            return
+        try:
+            self._deal_with_news()
+        except JournalError:
+            raise
+        except (RigError, OSError, GitError):
+            self._pause = _AFTER_ERROR_SECONDS  # It may pass. If not, the last step meets it too, and reports it.
+        finally:
+            self.pace.release()
+
+    def _deal_with_news(self) -> None:
+        follower, steps, began = self._follower, self._steps, time.monotonic()
+        self.pace.before_looking()
+        # The kernel does not tell of every write, such as one to mapped memory.
+        changed = follower.look(at_all=began > self._whole_look_due)
+        spent = time.monotonic() - began
+        self._pause = min(spent, 0.3)
+        if began > self._whole_look_due:
+            self._whole_look_due = began + max(2, 100 * spent)
+        with self._store.lock(), follower.real() as real:
+            self._require_same_terms()
+            steps.hear_answers()
+            follower.refresh(real)
+            fresh, is_user_at_git = steps.fresh(), follower.is_user_at_git(real)
+            self.pace.saw(len(changed), has_work=bool(fresh) and not is_user_at_git)
+            if self.pace.is_due() and not self._is_agent_at_git():
+                if ready := fresh - self._half_written(fresh, real):
+                    real.relock()
+                    steps.step(ready)
+                    follower.refresh(real)
+                self.pace.step_taken()
+            self.pace.release()
+            if not self._waits_for_users_git(real):
+                follower.catch_up(steps.left_in_git())
+            self._note()
+        if self._start_due and began > self._start_due:
+            self._start_due = 0
+            follower.bases.remember_the_start()
+
+    def _require_same_terms(self) -> None:
+        self._workspace.require_same_place()
+        self._follower.runner.take_up_policy()
+
+    def _is_agent_at_git(self) -> bool:
+        now = self._follower.written.now
+        locks = (now[path] for path in self._follower.written.unsettled if is_git_lock(path) and now.get(path))
+        return any(time.time_ns() - stamp[-1] < _GIT_SECONDS * 1e9 for stamp in locks)
+
+    def _waits_for_users_git(self, real: Files) -> bool:
+        """Their files and their commit have to arrive together."""
+        is_locked = any(real.status(f"{folder}/index.lock") for folder in self._follower.git_folders())
+        self._users_git_since = (self._users_git_since or time.monotonic()) if is_locked else 0
+        return is_locked and time.monotonic() < self._users_git_since + _USERS_GIT_SECONDS
+
+    def _half_written(self, paths: set[str], real: Files) -> set[str]:
+        """A file that is still open lands only if it is small, and no shorter than the real one, as a log is."""
+
+        def would_be_half(path: str) -> bool:
+            stamp, status = self._follower.written.stamp(path), real.status(path)
+            return len(stamp) > 2 and (stamp[1] > _LARGE or stamp[1] < (status.st_size if status else 0))
+
+        with self.view.own_files() as layer:
+            return {path for path in paths if would_be_half(path) and layer.is_open_for_writing(path)}
+
+    def _note(self) -> None:
+        if self._is_on_disk:
+            self._folder.note(self._follower)
+        self._follower.git.clear_away()
+
+    def end(self, *, is_cut_off: bool) -> Ending:
+        """Call it once no process is left in the view."""
+        ending, steps = Ending(self._conversation), self._steps
+        self.pace.close()
+        try:
+            with self._store.lock(), self._follower.real() as real:
+                self._require_same_terms()
+                self._follower.look(at_all=True)
+                steps.hear_answers()
+                self._follower.refresh(real)
+                steps.put_off.clear()
+                if fresh := steps.fresh():
+                    steps.step(fresh, is_last=True, is_cut_off=is_cut_off)
+                    self._follower.refresh(real)
+                self._note()
+            if not all(each.is_held for each in steps.waiting):
+                ending.obstacle = f"it passes state_mb = {self._store.limits.state_mb}"
+        except GitError:
+            ending.obstacle = "git cannot read it"
+        except (RigError, OSError) as error:
+            ending.obstacle = str(error).rstrip(".")
+        ending.landed, ending.waiting = steps.landed, [each.change_set for each in steps.waiting if each.is_held]
+        ending.paths = sorted(map(self._workspace.repository.from_workspace, steps.changed))
+        ending.kept_in = self._folder.path / "work/0" if ending.obstacle and self._is_on_disk else None
+        self._is_done = not ending.kept_in
+        return ending
+
+    def close(self) -> None:
+        self._follower.close()
+        self._folder.close(removes=self._is_done)
