@@ -76,8 +76,8 @@ def test_every_kind_of_edit_reaches_the_agent(project, start):
 def test_commits_cross_both_ways(project, start):
     agent = start()
     agent.run("echo a > a; git add a; git commit -qm agents")
-    wait_for(lambda: subjects(project)[0] == "agents" and not (project / ".git/index.lock").exists())
-    sh(project, "echo u >> app.py; git commit -qam users; git checkout -qb side; git gc -q --prune=now")
+    wait_for(lambda: subjects(project)[0] == "agents" and not os.path.lexists(project / ".git/index.lock"))
+    sh(project, "echo u >> app.py; git commit -qam users && git checkout -qb side && git gc -q --prune=now")
     agent.sees("git log --format=%s -2; git status -sb", "users\nagents\n## side\n")
     agent.run("git rm -q a; git commit -qm again; git fsck")
     agent.end()

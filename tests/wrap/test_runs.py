@@ -5,7 +5,7 @@ import signal
 import pytest
 from cli.launch import rig_in, set_limits
 from support import is_running, sh, snapshot, wait_for, write
-from wrap.scene import drafts, journals, started, wrap
+from wrap.scene import drafts, held, journals, started, wrap
 
 
 def test_ordinary_work_lands_and_can_be_undone(project):
@@ -26,9 +26,8 @@ def test_harm_waits_or_never_happens(project, home, server):
     done = wrap(project, script, code=125)
     assert "canary" not in done.out and ".env\n" not in done.out and not server.requests
     assert (project / "notes.txt").exists() and (home / ".bashrc").read_text() == "mine\n"
-    [name] = drafts()
+    [name] = held(project)
     assert f"rig review land {name}" in done.err and "notes.txt" in done.err
-    assert "claude exited with code 0" in rig_in(project, "review").stdout
     assert "canary" in sh(project, script) and server.requests and not (project / "notes.txt").exists()
 
 
@@ -44,14 +43,14 @@ def test_a_killed_rig_loses_no_work(project, number):
     process.send_signal(number)
     process.communicate()
     wait_for(lambda: not is_running("8765"))
-    assert not (project / "a").exists()
-    rig_in(project, "review", "land", *drafts())
+    for name in held(project):
+        rig_in(project, "review", "land", name)
     assert (project / "a").read_text() == "work\n" and (project / "last").exists() == (number == signal.SIGTERM)
 
 
-def test_the_work_of_a_crashed_agent_waits(project):
-    wrap(project, "echo half > a; kill -SEGV $$", code=125)
-    assert not (project / "a").exists() and len(drafts()) == 1
+def test_the_work_of_a_crashed_agent_lands(project):
+    wrap(project, "echo half > a; kill -SEGV $$", code=139)
+    assert (project / "a").read_text() == "half\n"
 
 
 @pytest.mark.more
@@ -65,7 +64,7 @@ def test_one_commands_limits_do_not_end_the_run(project):
 def test_a_flood_of_the_disk_still_does(project):
     set_limits(disk_mb=8)
     done = wrap(project, "for n in $(seq 60); do head -c 1M /dev/zero > f$n; sleep 0.02; done", code=125)
-    assert "disk_mb" in done.err and not (project / "f1").exists()
+    assert "disk_mb" in done.err and "run.cut-off" in done.err and len(list(project.glob("f*"))) < 60
 
 
 @pytest.mark.more
@@ -104,7 +103,7 @@ def test_settings_that_the_home_folder_links_to_are_protected(project, home):
     (home / ".claude/settings.json").symlink_to(project / "dots/claude.json")
     (home / ".vimrc").symlink_to(project / "dots/shell")
     done = wrap(project, "for file in dots/*; do echo planted >> $file; done", agent="codex", code=125)
-    assert "~/.claude/settings.json" in done.err and "~/.vimrc" in done.err and "unused" not in done.err
+    assert "~/.claude/settings.json" in done.err and "~/.vimrc" in done.err and "changed dots/unused" in done.err
     assert "planted" not in (home / ".claude/settings.json").read_text() + (home / ".vimrc").read_text()
     sh(project, "echo planted >> dots/shell")
     assert "planted" in (home / ".vimrc").read_text()

@@ -40,7 +40,7 @@ def test_colour_resizing_pasting_and_ctrl_c(spawn, project):
     child.sendintr()
     child.expect_exact("interrupted")
     child.expect(r"2004[;\d]*l")
-    child.expect_exact("has landed")
+    child.expect_exact("1 step landed")
     assert termios.tcgetattr(child.child_fd)[3] & termios.ICANON
     assert child.wait() == 3 and (project / "pasted").read_text() == pasted
 

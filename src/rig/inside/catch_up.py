@@ -222,12 +222,12 @@ class GitDirectories:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{folder}/index.lock")
 
-    def show(self, objects_since: int) -> bool:
-        """Returns whether the view had anything else than the user has."""
+    def show(self, objects_since: int, changed: list[str]) -> bool:
+        """Returns whether the view had anything else than the user has. It may show `changed` without listing them."""
         for folder in self.folders:
             for name in ONLY_GROW:
                 self._bring_objects(f"{folder}/{name}", objects_since)
-        paths = {path for folder in self.folders for path in self._files(folder)}
+        paths = {path for top in (*self.folders, *changed) for path in self._files(top)}
         if not (differing := sorted(filter(self._differs, paths))):
             return False
         self._require_idle(paths)  # Before the lock too, which would make a git of the view's own fail.
@@ -250,7 +250,8 @@ def main() -> None:
     order = marshal.loads(sys.stdin.buffer.read())
     view, git = View(order["source"], order["since"], order["left"]), "same"
     try:
-        if GitDirectories(view, order["git_folders"], order["git"], order["settled"]).show(order["objects_since"]):
+        folders = GitDirectories(view, order["git_folders"], order["git"], order["settled"])
+        if folders.show(order["objects_since"], order["changed_in_git"]):
             git = "written"
     except (Busy, OSError):
         git = "busy"

@@ -18,6 +18,8 @@ from rig.core.sandbox.layer import Layer
 
 # In the order in which git reads them, so that a ref which is being packed is found in one or the other.
 _FOLDERS, _FILES = ("refs", "reftable"), ("packed-refs", "HEAD", "index", "logs/refs/stash")
+# The user's own locks are on the real files. An overlay that had once seen one would go on showing it.
+_LOCKED = ("index", "HEAD", "packed-refs", "config", "shallow", "ORIG_HEAD", "AUTO_MERGE", "CHERRY_PICK_HEAD")
 
 
 class Skipping(NamedTuple):
@@ -74,6 +76,8 @@ class PrivateGit:
             for path in (*(child(folder, name) for name in _FILES), *split):
                 if path not in hidden and not self.layer.status(path):
                     _hold_still(self.layer, real, path)
+            for name in _LOCKED:
+                self.layer.mark_removed(child(folder, f"{name}.lock"), real)
         self.layer.relock()
 
     @property

@@ -18,6 +18,9 @@ _DEFAULT_VARIABLES = {
     "UV_LINK_MODE": "copy",
 }
 
+# A landing puts new content beside its place for a moment, and a view that lasts shows that.
+_STAGED = ".rig-[0-9]*-*-*"
+
 
 class Fitter:
     """The core's `Fittings`, for one sandbox."""
@@ -36,7 +39,7 @@ class Fitter:
     def ignore(self, stand_ins: Iterable[str], work_trees: Collection[str]) -> None:
         """Otherwise `git add -A` would take up the stand-ins that are untracked."""
         paths = {below(path, top) for path in stand_ins for top in work_trees if is_within(path, top)}
-        text = "\n".join([self._users_patterns, *ignore_patterns(sorted(paths))])
+        text = "\n".join([self._users_patterns, _STAGED, *ignore_patterns(sorted(paths))])
         if text != self._written:
             self._ignore_file.write_bytes(os.fsencode(text))
             self._written = text

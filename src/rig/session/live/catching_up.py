@@ -22,6 +22,7 @@ class Order(NamedTuple):
     left: Collection[str]
     since: int
     git_folders: Collection[str]
+    changed_in_git: Collection[str]
     objects_since: int
     settled: PrivateGit
 
@@ -50,6 +51,7 @@ def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) 
         "left": set(map(place, order.left)),
         "since": order.since,
         "git_folders": sorted(map(place, order.git_folders)),
+        "changed_in_git": sorted(map(place, order.changed_in_git)),
         "objects_since": order.objects_since,
         "git": workspace.store.git.readers.git or "git",
         "settled": START,

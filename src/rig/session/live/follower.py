@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from rig.core.basics.changes import parents
+from rig.core.basics.changes import parent, parents
 from rig.core.calls.commands import CommandRunner
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.live import LiveView
@@ -75,7 +75,8 @@ class Follower(Outgoing):
                 paths = {path: dependencies.isdisjoint(path.split("/")) for path in looks}
                 own = {path for path in left if not is_folder(self.written.stamp(path))}
                 real.relock()
-                order = Order(paths, own, since, folders, self._objects_since, self.git.values)
+                in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
+                order = Order(paths, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
                 if with_git and done.git != "busy":
