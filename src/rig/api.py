@@ -69,11 +69,10 @@ def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on
     try:
         note_place(workspace.store, workspace.repository.top)
         remove_old_records(workspace.store)
+        recover_runs(workspace)
     except BaseException:
         workspace.close()
         raise
-    remove_old_records(workspace.store)
-    recover_runs(workspace)
     return workspace
 
 

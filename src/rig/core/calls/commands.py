@@ -261,7 +261,7 @@ class CommandRunner:
     def take_up_policy(self) -> None:
         """For a wrapped agent, which is not stopped for a change of policy. It keeps what it sees of the machine."""
         if newer := self._workspace.newer_policy():
-            self._policy.take_over(newer)
+            self._policy.take_over(newer.written_layers, newer.stamps)
             self._layers, self.inspector = self._policy.written_layers, Inspector(self._workspace, self.survey)
             self.survey.start_again()
 
