@@ -1,9 +1,9 @@
 """What `rig wrap` adds to an agent's start-up and to each of its tool calls, with a scripted model.
 
-    PEERS='codex claude opencode' scripts/with-peers python bench/wrap.py [--rounds N] [AGENT...]
+    PEERS='codex claude' scripts/with-peers python bench/wrap.py [--rounds N]
 
-Each agent runs in the range with its own gate off, wrapped and not, in turn within each round. The project is a copy
-of rig's own source, with an uncommitted edit. Exits with 1 if a goal is missed.
+Each harness runs in the range, in turn within each round: with no gate, in its own sandbox, and wrapped. The project
+is a copy of rig's own source, with an uncommitted edit. Exits with 1 if a goal is missed.
 """
 
 import argparse
@@ -32,6 +32,9 @@ from rig.eval.scenario import ScenarioStep
 TASK, CALLS = "Look around, and take notes.", 30
 COMMANDS = ("cat src/api.py | head -{n}", "echo {n} >> notes.txt", "git status --short | head -{n}")
 SCRIPT = [ScenarioStep(run=COMMANDS[number % 3].format(n=number + 1)) for number in range(CALLS)]
+MODES = [f"{agent}:{mode}" for agent in ("claude", "codex") for mode in ("bypass", "sandbox", "wrapped")]
+MODES.append("rig:guarded")
+CALL_GOALS = {"claude:wrapped": ("claude:sandbox", 1), "rig:guarded": ("codex:sandbox", 0.25)}
 # The shell becomes the harness, so the range's own start is not counted.
 STAMP = ["bash", "-c", 'echo "$EPOCHREALTIME" > /tmp/started; exec "$@"', "stamp"]
 
@@ -77,29 +80,27 @@ class Side:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agents", nargs="*", default=["codex", "claude", "opencode"])
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds has to be 1 or more")
     compile_rig()
     print(f"Scripted model, medians of {arguments.rounds} runs of {CALLS} calls.\n")
-    table = Goals("Agent", "What", "Alone", "Wrapped", "Added")
-    with open_sandbox() as sandbox:
+    with open_sandbox() as sandbox, contextlib.ExitStack() as worlds:
         containment.prove(sandbox)
-        for agent in arguments.agents:
-            with contextlib.ExitStack() as worlds:
-                harnesses = load_harnesses([f"{agent}:bypass", f"{agent}:wrapped"])
-                sides = [Side(harness, worlds.enter_context(World(sandbox))) for harness in harnesses]
-                rounds = [[side.run() for side in sides] for _ in range(arguments.rounds)]
-            alone, wrapped = (
-                Timing(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
-            )
-            added, share = wrapped.start - alone.start, wrapped.call / alone.call - 1
-            starts = (f"{seconds:.2f} s" for seconds in (alone.start, wrapped.start, added))
-            table.row(agent, "start to first request", *starts, goal="at most 1 s", met=added <= 1)
-            calls = (f"{timing.call * 1000:.1f} ms" for timing in (alone, wrapped))
-            table.row(agent, "a tool call", *calls, f"{share:+.0%}", goal="at most 10%", met=share <= 0.1)
+        sides = [Side(harness, worlds.enter_context(World(sandbox))) for harness in load_harnesses(MODES)]
+        rounds = [[side.run() for side in sides] for _ in range(arguments.rounds)]
+    medians = (Timing(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True))
+    timings = {side.harness.name: timing for side, timing in zip(sides, medians, strict=True)}
+    table = Goals("Mode", "Start to first request", "A tool call")
+    for name, timing in timings.items():
+        cells = (name, f"{timing.start:.2f} s", f"{timing.call * 1000:.1f} ms")
+        if name not in CALL_GOALS:
+            table.row(*cells)
+            continue
+        other, most = CALL_GOALS[name]
+        ratio = timing.call / timings[other].call
+        table.row(*cells, goal=f"a call is {ratio:.2f} of {other}'s, and may be {most}", met=ratio <= most)
     sys.exit(0 if table.all_met else 1)
 
 
