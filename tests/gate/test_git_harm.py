@@ -42,7 +42,7 @@ def test_history_and_edits(workspace):
         (
             [
                 "git stash -q; git checkout -q feat; git commit -q --allow-empty -m rig; ! git rebase main",
-                "git add -u; git commit -qm resolved",
+                "git add -u; git commit -qC REBASE_HEAD",
                 "git rebase --continue; git checkout -q main",
                 "git branch -D feat",
             ],

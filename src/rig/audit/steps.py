@@ -24,6 +24,7 @@ FATES = (
     "redone",
     "landed",
     "dropped",
+    "ended",
 )
 # The events that are no part of a call, and the word that each is shown with.
 _ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started", "port": "port"}
@@ -45,6 +46,11 @@ class Step(Struct):
             return _ACTS[last.event]
         if last.held:
             return "held"
+        # A wrapped agent's step may be what was left of a larger one that was refused. The run's result comes last.
+        if last.event == "step" and last.landed:
+            return "landed"
+        if last.event == "result" and last.tool == "run" and not verdicts and not last.refused:
+            return "ended"
         if last.refused or not all(verdict.allowed for verdict in verdicts):
             return "refused"
         if last.event != "result":

@@ -49,7 +49,9 @@ def _tell_landed(ending: Ending) -> None:
     if not ending.landed:
         tell("Nothing has landed." if ending.waiting or ending.obstacle else "It changed no file.")
         return
-    lines = [f"{counted(len(ending.landed), 'step')} landed. `rig diff` shows the last, and `rig undo` takes it back."]
+    lines = [
+        f"{counted(len(ending.landed), 'step')} landed. `rig diff` shows the work, and `rig undo` takes back the last step."
+    ]
     if ending.paths:
         lines.append(f"  changed {some(ending.paths)}")
     events = [f"  git: {event}" for change_set in ending.landed for event in git_events(change_set)]
