@@ -267,3 +267,16 @@ def test_a_linked_work_tree(project, start, tmp_path):
     sh(project, "git tag v1")
     agent.sees("git tag; git status --short", "v1\n")
     agent.end()
+
+
+def test_a_servers_log_is_no_step_but_source_of_such_a_name_is(project, start):
+    agent = start()
+    agent.run("echo one > a")
+    becomes(project / "a", "one\n")
+    agent.run("echo two > log.py")
+    becomes(project / "log.py", "two\n")
+    agent.run("{ echo up; sleep 600; } > server.out 2>&1 &")
+    becomes(project / "server.out", "up\n")
+    rig_in(project, "undo")
+    assert sh(project, "git status --short") == "?? a\n?? server.out\n"
+    agent.end()

@@ -66,3 +66,5 @@ def main() -> None:
             message = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
         click.echo("rig: " + visible(message, keep="\n"), err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # Python would otherwise search them all for garbage as it ends.

@@ -47,7 +47,8 @@ def settle(ending: Ending, agent: str, policy: str | None, *, may_ask: bool) -> 
 
 def _tell_landed(ending: Ending) -> None:
     if not ending.landed:
-        tell("Nothing has landed." if ending.waiting or ending.obstacle else "It changed no file.")
+        nothing = "Nothing has landed." if ending.waiting or ending.obstacle else "It changed no file."
+        tell("Only logs and tools' output have landed." if ending.has_landed_output else nothing)
         return
     lines = [
         f"{counted(len(ending.landed), 'step')} landed. `rig diff` shows the work, and `rig undo` takes back the last step."

@@ -1,6 +1,5 @@
 """Writes a verdict and its facts down as a change set. It decides nothing."""
 
-import re
 import time
 from typing import TYPE_CHECKING
 
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from rig.core.git.proposal import NewPack
     from rig.core.inspection import Inspected
 
-_LOG = re.compile(r"(?i)(^|[/.])(logs?|out|err|pid)($|[/.])")
-
 
 class Judged(Struct, frozen=True):
     change_set: ChangeSet
@@ -29,18 +26,13 @@ class Judged(Struct, frozen=True):
 
 def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -> Judged:
     facts, arrivals = inspected.facts, inspected.arrivals
-    others = (c for c in facts.changes if c.matters and c.path not in facts.rebuildable)
-    # A job's log need not be ignored.
-    only_logs = all(
-        c.after and c.after.size >= (c.before.size if c.before else 0) and _LOG.search(c.path) for c in others
-    )
     change_set = ChangeSet(
         id=new_id(),
         time=time.time(),
         began=start.began,
         subject="",
         is_foreground=start.is_foreground,
-        is_routine=start.is_of_step and not inspected.git.changes and only_logs,
+        is_routine=not inspected.git.changes and start.is_routine(facts),
         changes=facts.changes,
         git_folders=inspected.git_folders,
         git=inspected.git.changes,

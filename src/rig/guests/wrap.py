@@ -23,11 +23,11 @@ from rig.guests.endpoints import RELAY_PORT, route_through_relay
 from rig.guests.places import AgentSetup
 from rig.guests.profile import Profile, choose_profile
 from rig.guests.program import find_program
-from rig.guests.relay import ModelRelay
 from rig.guests.scrub import Scrubber, real_keys
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:
+    from rig.guests.relay import ModelRelay
     from rig.session.live.wrapped import Ending
 
 # What a full-screen program needs to know of the terminal and the user's editor.
@@ -70,7 +70,7 @@ class Wrapped:
         # A call is text, and an argument may be any bytes.
         command = os.fsencode(shlex.join([self._word, *self._setup.arguments])).decode(errors="replace")
         call, console = Call("run", {"command": command}), Console()
-        relay = ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
+        relay = self._relay(gate, call)
         guest = Guest(
             self._program.argv(self._setup.arguments, self._trees, takes_terminal=console.takes_terminal),
             self._furnished_home(gate),
@@ -79,23 +79,30 @@ class Wrapped:
             list(dict.fromkeys(route.address for route in self.routing.routes)),
             self.profile.side_hosts,
             _own_files(self.profile, gate.repository),
-            _Attendant(console, relay if self.routing.routes else None),
+            _Attendant(console, relay),
         )
         if gate.draft:
             gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
-        with contextlib.closing(relay):
+        with contextlib.closing(relay) if relay else contextlib.nullcontext():
             result, ending = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
         if gate.draft:
             how = "interrupted" if console.stopped_by else f"{self.name} exited with code {result.exit_code}"
             gate.draft.note(partial(note_end, how, ""))
             gate.draft.note(partial(note_refusals, self.name, result))
-        remarks = list(relay.problems.values())
+        remarks = list(relay.problems.values()) if relay else []
         if hidden := list(dict.fromkeys(self._scrubber.hidden)):
             more = f" and {len(hidden) - 5} more" if len(hidden) > 5 else ""
             remarks.append(f"What looked like a secret was hidden from the agent in {', '.join(hidden[:5])}{more}.")
         if console.filter.has_tried_clipboard:
             remarks.append("The agent tried to use your clipboard, which rig does not pass on. Select text to copy it.")
         return WrappedRun(result, ending, console.stopped_by, remarks)
+
+    def _relay(self, gate: Gate, call: Call) -> "ModelRelay | None":
+        if not self.routing.routes:
+            return None
+        from rig.guests.relay import ModelRelay  # Late, because a program with no model needs none.
+
+        return ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
 
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
@@ -126,7 +133,7 @@ def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:
 
 
 class _Attendant:
-    def __init__(self, console: Console, relay: ModelRelay | None) -> None:
+    def __init__(self, console: Console, relay: "ModelRelay | None") -> None:
         self._console, self._relay = console, relay
 
     def serve_models(self, listen: Callable[[int], socket.socket]) -> None:

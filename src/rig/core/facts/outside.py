@@ -6,6 +6,7 @@ from functools import cache
 
 from rig.core.basics.changes import Change, is_folder, parent, parents
 from rig.core.basics.files import Files
+from rig.core.facts.records import Facts
 
 
 class Start:
@@ -15,10 +16,11 @@ class Start:
         self.time = self.began = time.time_ns()
         # Whether nobody but the model could have a say in what it writes.
         self.is_foreground = False
-        # Whether it is a step of a view that lasts, and whether that view's run was cut off, perhaps half-way.
-        self.is_of_step = self.is_cut_off = False
-        # Such a view is older than its step. This says whether it has yet to see a real path's last change.
+        # For a step of a view that lasts: whether its run was cut off, whether the view has yet to see a real path's
+        # last change, and whether the step is only a program writing its output.
+        self.is_cut_off = False
         self.is_behind: Callable[[str], bool] = lambda path: False
+        self.is_routine: Callable[[Facts], bool] = lambda facts: False
 
     def clashes(self, changes: Iterable[Change], real: Files, gone: set[str] | None) -> set[str]:
         """`real` has just described the changes. `gone` are the paths that went since the start, if that is known."""

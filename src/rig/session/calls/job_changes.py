@@ -17,6 +17,7 @@ from rig.session.calls import job_list
 from rig.session.calls.approvals import CallApprovals
 from rig.session.landing import worded
 from rig.session.live.follower import Follower
+from rig.session.live.routine import is_routine
 from rig.session.live.snapshot import Unsteady
 from rig.tools.actions import JobUse
 from rig.wording.refusal import JOB_TOOL, noting, refusal
@@ -66,7 +67,7 @@ class JobChanges:
             if job.view and start:
                 scratch = self._runner.require_sandbox().scratch
                 follower = Follower(self._workspace, self._runner, job.view, scratch, start.began, listens=False)
-                self._followers[job.number] = follower
+                self._followers[job.number], follower.is_routine = follower, partial(is_routine, None)
                 result = self._judge(job, follower)
         except BaseException:
             self._close(job, "was stopped, because its call failed")

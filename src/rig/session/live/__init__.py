@@ -14,6 +14,7 @@ catching_up.py  has inside/catch_up.py write the user's changes through the view
 pacing.py       when a wrapped agent's step ends
 wrapped.py      a wrapped run, from its view to what still waits at its end
 runs.py         what is on disk about such a run, and its recovery after a crash
+routine.py      steps that nobody need hear of
 paths.py        kinds of path
 
 No promise rests on this: each step is a proposal like any other.

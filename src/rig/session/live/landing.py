@@ -106,7 +106,7 @@ class Landing:
                 if merged.clashing:
                     verdicts = [effects.clash(merged.clashing, is_open=False)]
                     return Outcome(decided._replace(verdicts=verdicts), held)
-                start.is_of_step = True
+                start.is_routine = lambda facts: held.is_routine
                 land = partial(gate.judge_and_land, workspace, self._runner.inspector, approvals)
                 late = land(draft, start, git, is_named=True)
         if late and late.fate != "landed":

@@ -22,6 +22,7 @@ from rig.session.live.behind import Behind
 from rig.session.live.git_values import SettledGit
 from rig.session.live.landing import Landing, Outcome
 from rig.session.live.paths import is_in_git, is_object
+from rig.session.live.routine import is_routine
 from rig.session.live.snapshot import Taken
 from rig.session.live.written import Written
 
@@ -41,6 +42,7 @@ class Outgoing:
         self.began = began
         # It is called once a step has been copied, so that the view's programs cannot add to it.
         self.on_taken: Callable[[], None] = lambda: None
+        self.is_routine = partial(is_routine, written.open_layer)
         # The real paths that the user has changed, since the caller last emptied this.
         self.touched: set[str] = set()
 
@@ -77,7 +79,7 @@ class Outgoing:
                 self.began,
                 partial(self.behind.has, real),
             )
-            start.is_of_step, start.is_cut_off, draft.private = True, is_cut_off, self.git.values
+            start.is_routine, start.is_cut_off, draft.private = self.is_routine, is_cut_off, self.git.values
             paths = snapshot.whole_of(paths, self.written, real)
             self.behind.paths.update(self.bases.step_back([path for path in paths if self.written.stamp(path)]))
             if has_git := any(map(is_in_git, paths)):

@@ -41,7 +41,7 @@ class Steps:
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
         self.changed: set[str] = set()
-        self._is_last = self._is_cut_off = False
+        self._is_last = self._is_cut_off = self.has_landed_output = False
         # The paths that could not be tried just now, each with when to try again.
         self.put_off: dict[str, float] = {}
 
@@ -157,6 +157,7 @@ class Steps:
     def _record(self, outcome: Outcome) -> None:
         if decided := outcome.decided:
             is_landed, name = decided.fate == "landed", decided.change_set.id
+            self.has_landed_output |= is_landed and any(change.edits for change in decided.change_set.changes)
             if is_landed and decided.change_set.is_noticeable():
                 self.changed.update(change.path for change in decided.change_set.own_work() if change.edits)
                 self.landed.append(replace(decided.change_set, changes=[], rebuildable={}))

@@ -32,6 +32,7 @@ class Ending(Struct):
     # The steps that landed, and the paths that they changed, as the user writes them.
     landed: list[ChangeSet] = []
     paths: list[str] = []
+    has_landed_output: bool = False
     waiting: list[ChangeSet] = []
     # Why some of the work is neither of those, and the folder that has it.
     obstacle: str = ""
@@ -149,7 +150,6 @@ class WrappedView:
                 steps.put_off.clear()
                 if fresh := steps.fresh():
                     steps.step(fresh, is_last=True, is_cut_off=is_cut_off)
-                    self._follower.refresh(real)
                 self._note()
             if not all(each.is_held for each in steps.waiting):
                 ending.obstacle = f"it passes state_mb = {self._store.limits.state_mb}"
@@ -158,6 +158,7 @@ class WrappedView:
         except (RigError, OSError) as error:
             ending.obstacle = str(error).rstrip(".")
         ending.landed, ending.waiting = steps.landed, [each.change_set for each in steps.waiting if each.is_held]
+        ending.has_landed_output = steps.has_landed_output
         ending.paths = sorted(map(self._workspace.repository.from_workspace, steps.changed))
         ending.kept_in = self._folder.path / "work/0" if ending.obstacle and self._is_on_disk else None
         self._is_done = not ending.kept_in
