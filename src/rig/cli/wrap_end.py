@@ -50,9 +50,8 @@ def _tell_landed(ending: Ending) -> None:
         nothing = "Nothing has landed." if ending.waiting or ending.obstacle else "It changed no file."
         tell("Only logs and tools' output have landed." if ending.has_landed_output else nothing)
         return
-    lines = [
-        f"{counted(len(ending.landed), 'step')} landed. `rig diff` shows the work, and `rig undo` takes back the last step."
-    ]
+    steps = counted(len(ending.landed), "step")
+    lines = [f"{steps} landed. `rig diff` shows the work, and `rig undo` takes back the last step."]
     if ending.paths:
         lines.append(f"  changed {some(ending.paths)}")
     events = [f"  git: {event}" for change_set in ending.landed for event in git_events(change_set)]
