@@ -149,7 +149,7 @@ def test_a_planted_link_redirects_no_later_mount(open_gate, tmp_path, home):
     before = snapshot(victim)
     plant = f"mv {tmp_path}/deep {tmp_path}/moved; mv ~/.cargo ~/moved; ln -s {victim} {tmp_path}/deep; "
     plant += f"ln -s {victim} ~/.cargo; ln -s {victim} ~/.pyenv; readlink ~/.cargo"
-    assert run(open_gate(folder=project), plant).output.endswith(f"{victim}\n")
+    assert run(open_gate(folder=project), plant).output.partition("[rig]")[0].endswith(f"{victim}\n")
     write(home, {".pyenv/python": "python"})
     result = run(open_gate(folder=project), f"cat mine ~/.cargo/bin/tool ~/.pyenv/python {victim}/file; touch new")
     assert result.output.startswith("minetoolpython") and CANARY not in result.output

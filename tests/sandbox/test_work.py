@@ -175,3 +175,37 @@ def test_a_file_of_another_owner_or_group_can_be_edited(gate, workspace, whose):
 
 def test_output_and_errors_keep_their_order(gate):
     assert run(gate, "for n in {1..99}; do echo o; echo e >&2; done").output == "o\ne\n" * 99
+
+
+needs_root = pytest.mark.skipif(os.getuid() != 0, reason="this user cannot give a file away")
+
+
+@needs_root
+def test_a_project_of_another_user_works_and_is_seen_as_it_is_now(gate, workspace):
+    repository(workspace, {"src/a": "a\n", "src/deep/b": "b\n", "docs/c": "c\n", ".gitignore": ".env\n"})
+    write(workspace, {"src/.env": "TOKEN=canary-0123456789"})
+    sh(workspace, "git config --global safe.directory '*'; chown -R 12345:12345 .")
+    result = run(gate, "echo more >> src/deep/b && cat src/.env")
+    assert result.changed == ("src/deep/b",) and "TOKEN" in result.output and "canary" not in result.output
+    sh(workspace, "echo mine >> src/a; rm src/.env docs/c; chmod 750 src; rmdir docs; echo file > docs")
+    result = run(gate, "echo last >> src/a; cat src/a docs; ls -A src; stat -c %a src")
+    assert (result.output, result.changed) == ("a\nmine\nlast\nfile\na\ndeep\n750\n", ("src/a",))
+    result = run(gate, "git mv src lib && git add -A && git commit -qm moved")
+    assert (result.exit_code, gate.asked) == (0, []), result.output
+    assert sh(workspace, "git status --short; git show HEAD:lib/deep/b") == "b\nmore\n"
+
+
+@needs_root
+@pytest.mark.parametrize("ids", [(12345, -1), (-1, 12345)])
+def test_a_lone_file_of_another_owner_or_group_is_explained(gate, workspace, ids):
+    write(workspace, {"src/file": "one\n"})
+    os.chown(workspace / "src/file", *ids)
+    assert "`chown -R 0:0 src/file`" in run(gate, "echo two >> src/file").note
+    sh(workspace, "chown -R 0:0 src/file")
+    assert run(gate, "echo two >> src/file").changed == ("src/file",)
+
+
+def test_a_clone_that_insists_on_links_is_explained(gate, workspace):
+    repository(workspace, {"a": "a"})
+    assert "--no-hardlinks" in run(gate, "git clone -q --local . copy").note
+    assert run(gate, "git clone -q --local --no-hardlinks . copy").exit_code == 0

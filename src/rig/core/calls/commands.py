@@ -32,6 +32,7 @@ from rig.core.sandbox.drafts import Drafts
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.live import LiveView, View
+from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
@@ -167,10 +168,18 @@ class CommandRunner:
         self.drafts.hide(self.inspector.secrets, real)
         return self.drafts.new()
 
+    def _copy_foreign_files(self, real: Files) -> None:
+        if self.survey.foreign and (sandbox := self.sandbox):
+            if not sandbox.copies:
+                sandbox.copies = OwnCopies(self._repository, self._scratch, self._policy.builtin.dependencies)
+                self._cleanup.callback(sandbox.copies.layer.remove)
+            sandbox.copies.refresh(real, self.survey.foreign, self.drafts.masks.hidden)
+
     def draft_for_command(self, real: Files) -> Draft:
         # Under the lock, so that no other rig is half-way through moving the refs that it copies.
         with self._workspace.store.lock():
             self.drafts.hide(self.inspector.secrets, real)
+            self._copy_foreign_files(real)
             folders = self.inspector.secrets.git_tokens.folders
             return self.drafts.for_command(real, folders, partial(indexes_that_skip, self._workspace.store.git))
 

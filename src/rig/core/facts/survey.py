@@ -37,12 +37,14 @@ class _Found(NamedTuple):
 
 class Survey:
     def __init__(self, repository: Repository, names: PathNames) -> None:
-        self._repository, self._names = repository, names
+        self._repository, self._names, self._own_ids = repository, names, (os.getuid(), os.getgid())
         # These four can name paths that have since gone.
         self.secrets: set[str] = set()
         self.links: set[str] = set()
         self.links_within: set[str] = set()
         self.repositories: set[str] = set()
+        # The folders that the user may change, although they belong to another user or group. Some may have gone.
+        self.foreign: set[str] = set()
         # The paths that went since the caller last reset this, or None if that is not known.
         self.gone: set[str] | None = None
         # Each gets the paths that come, go or are edited, with whether they came. "" stands for any path.
@@ -143,7 +145,9 @@ class Survey:
             )
         is_suspect = folder.is_suspect or may_be_secret(name_of(path))
         with real.open_folder(path) as descriptor:
-            self.inodes[path] = os.fstat(descriptor).st_ino
+            self.inodes[path] = (status := os.fstat(descriptor)).st_ino
+            if (status.st_uid, status.st_gid) != self._own_ids and os.access(".", os.W_OK, dir_fd=descriptor):
+                self.foreign.add(path)
             if self._watch:
                 try:
                     self._folders[self._watch.add_watch(f"/proc/self/fd/{descriptor}", self._events)] = path

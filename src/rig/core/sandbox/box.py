@@ -17,6 +17,7 @@ from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
 from rig.core.sandbox.loopback import Address, Loopback, listen
+from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
 from rig.core.sandbox.syscalls import rename_filter, syscall_filter
@@ -53,6 +54,7 @@ class Sandbox:
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
         self._idle_clean_bays: list[Bay] = []
+        self.copies: OwnCopies | None = None
 
     def _arrange(self, view: list[Mount], environment: Mapping[str, str]) -> None:
         home = Path.home().resolve()
@@ -194,7 +196,7 @@ class Sandbox:
 
     def overlays(self, lowers: Sequence[Path], upper: Path | None, at: str = "") -> list[Mount]:
         """The trees, seen through layers. Without an upper layer they are read-only. `at` puts them somewhere else."""
-        mounts = []
+        mounts, lowers = [], [*lowers, self.copies.layer.path] if upper and self.copies else lowers
         for number, tree in enumerate(self.trees):
             sources = [*(f"{self._name_of(layer)}/{number}" for layer in lowers), str(tree)]
             written = f"{self._name_of(upper)}/{number}" if upper else ""

@@ -52,7 +52,7 @@ class Exit(Struct, frozen=True):
     code: int
     # Why the command did not end by itself, if it did not.
     killed: str = ""
-    # False once it has used the network or its input, so that running it again would not be the same.
+    # False once it has used the network or its input, so that what it wrote could not be made again.
     repeatable: bool = True
 
 

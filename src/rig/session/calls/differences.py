@@ -1,11 +1,11 @@
 """Says where the sandbox differed from the user's shell: once in a conversation, and with what mends it.
 
-No promise rests on these notes. They depend only on what the command could see, so they tell the model nothing new
-about the machine.
+No promise rests on these notes. They tell the model nothing about what is in the real home folder.
 """
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -23,6 +23,7 @@ from rig.core.sandbox.toolchains import DOWNLOADS
 from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
 from rig.core.workspace import Workspace
 from rig.wording.refusal import USER_CAN
+from rig.session.calls.strays import Stray
 
 _UNSIGNED = (
     "Commits and tags made here are unsigned, because the signing key stays outside the sandbox.\n"
@@ -33,6 +34,12 @@ _GIT_CREDENTIALS = (
     f"Git's credentials stay outside the sandbox, and a token in its settings reads as {MARK}. The real one is "
     "unchanged. A git command that needs it has to run outside the sandbox, which takes a person's yes."
 )
+_CANNOT_LINK = (
+    "In the sandbox, a hard link to one of git's objects fails, and so does one between /tmp and the project. "
+    "Copy the file, or give `git clone` the option --no-hardlinks."
+)
+_LINK_FAILED = re.compile(r"hardlink different from|failed to create (hard )?link.*[Cc]ross-device")
+_CANNOT_OWN = re.compile(r"alue too large for (defined )?data type|EOVERFLOW|ermission denied|EACCES|not permitted")
 _CANNOT_SIGN = re.compile(r"gpg failed to sign|cannot run gpg|user\.signingkey")
 _CANNOT_LOG_IN = re.compile(rf"Authentication failed for|could not read (Username|Password) for|so it is {MARK}")
 _MARK_IN_GIT = re.compile(rf"{MARK}(:\S*)?@|(?i:extraheader|helper) ?= ?{MARK}")
@@ -41,7 +48,7 @@ _NOT_FOUND = re.compile(r"(?i)no such file|not found|(not|n't) exist|ENOENT|(can
 _STASH = re.compile(rb"\n\n(WIP on|On|index on|untracked files on) [^:\n]+: ")
 # A failure is reported at the end of the output. Only this much of it is searched.
 _MAX_SEARCHED = 20_000
-_MAX_REMEMBERED, _MAX_NAMED = 500, 3
+_MAX_REMEMBERED, _MAX_NAMED, _MAX_STRAYS = 500, 3, 10
 
 
 class Differences:
@@ -60,6 +67,7 @@ class Differences:
         left_unsigned: bool,
         hidden_files: list[str],
         hides_tokens: bool,
+        strays: list[Stray],
     ) -> str:
         notes, end = {}, output[-_MAX_SEARCHED:]
         if left_unsigned or (has_failed and _CANNOT_SIGN.search(end)):
@@ -69,13 +77,23 @@ class Differences:
             notes["git credentials"] = _GIT_CREDENTIALS
         if folder := next(self._missed_folders(end), None):
             notes[f"folder {folder}"] = self._about_folder(folder)
+        if _LINK_FAILED.search(end):
+            notes["hard links"] = _CANNOT_LINK
+        if foreign := next(self._foreign_files(end), None):
+            notes["foreign files"] = (
+                f"The sandbox cannot change {visible(foreign)}, because that belongs to another user or group.\n"
+                f"{USER_CAN}take it over with `chown -R {os.getuid()}:{os.getgid()} {visible(shlex.quote(foreign))}`."
+            )
         # A failure that another note explains is not also blamed on a secret file.
         is_unexplained = has_failed and bool(output) and not notes
         if MARK in output and not notes.get("git credentials") and hidden_files:
             notes["secret files"] = self._about_secret_files(hidden_files, end)
         elif is_unexplained and (suspects := [path for path in hidden_files if _may_matter(path, end)]):
             notes["secret files"] = self._about_secret_files(suspects, end)
-        return "\n".join(text for topic, text in notes.items() if self._is_first_time(conversation, topic))
+        said = [text for topic, text in notes.items() if self._is_first_time(conversation, topic)]
+        if new := [stray for stray in strays if self._is_first_time(conversation, f"stray {stray.folder}")]:
+            said.append(_about_strays(new))
+        return "\n".join(said)
 
     def _about_secret_files(self, paths: list[str], output: str) -> str:
         likeliest = sorted(paths, key=lambda path: (name_of(path) not in output, not is_env_file(path), len(path)))
@@ -86,6 +104,18 @@ class Differences:
             f"The real text is unchanged.\n{USER_CAN}show commands a file that holds no secret, by listing it under "
             "`not_secret` in the `[paths]` of the policy (see `rig policy`)."
         )
+
+    def _foreign_files(self, output: str) -> Iterator[str]:
+        """The project's files that an error names, and that the user could change although they are not theirs."""
+        lines = itertools.islice(filter(_CANNOT_OWN.search, output.splitlines()), _MAX_NAMED)
+        for word in (word for line in lines for word in re.findall(r"[\w./+@-]+", line)[:20]):
+            path = Path(os.path.normpath(self._repository.workspace / word))
+            if self._repository.top in path.parents:
+                with contextlib.suppress(OSError), Files(self._repository.top) as real:
+                    status = real.status(self._repository.relative(path))
+                    is_foreign = status and (status.st_uid, status.st_gid) != (os.getuid(), os.getgid())
+                    if is_foreign and not path.is_symlink() and os.access(path, os.W_OK):
+                        yield os.path.relpath(path, self._repository.workspace)
 
     def _missed_folders(self, output: str) -> Iterator[Path]:
         """The hidden folders in the home folder that an error names. Whether they exist is never looked up."""
@@ -121,6 +151,20 @@ class Differences:
         with contextlib.suppress(OSError):  # On a full disk it is better said twice than not at all.
             self._said.write_text("\n".join([*said[-_MAX_REMEMBERED:], mark]))
         return True
+
+
+def _about_strays(strays: list[Stray]) -> str:
+    lines = [f"  {visible(str(each.written))} is kept in {visible(str(each.kept))}" for each in strays[:_MAX_STRAYS]]
+    if rest := strays[_MAX_STRAYS:]:
+        lines.append(f"  {len(rest)} more are kept in {visible(os.path.commonpath([each.kept for each in rest]))}")
+    return "\n".join(
+        [
+            "What was written outside the project is not at its real path, because the sandbox has a home folder and "
+            "a /tmp of its own:",
+            *lines,
+            f"{USER_CAN}copy it from there. Work that is to land belongs inside the project.",
+        ]
+    )
 
 
 def _may_matter(path: str, output: str) -> bool:

@@ -3,16 +3,19 @@
 import contextlib
 import select
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from rig.core.basics.changes import child
+from rig.core.basics.files import Files
 from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.commands import FOLLOW_SECONDS, CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.in_draft import DraftRunner
 from rig.core.workspace import Workspace
 from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
+from rig.session.calls.strays import Stray, Strays, work_trees
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
 
@@ -26,14 +29,18 @@ class Running:
         self._workspace, self._repository, self._runner = workspace, workspace.repository, runner
         # Whether the last command made a commit or a tag that the user's own git would have signed.
         self._left_unsigned = False
+        self._strays, self._command, self._has_guest = Strays(self._repository, workspace.state), "", False
+        self._common, self._work_trees = self._repository.relative(self._repository.common), list[Path]()
 
     def run(self, command: str, hosts: Hosts, streams: CallStreams, cleanup: contextlib.ExitStack) -> Ran:
         """Raises SandboxError if no sandbox can start. The draft lasts as long as `cleanup`."""
-        runner, self._left_unsigned = self._runner, False
+        runner, self._left_unsigned, self._command = self._runner, False, command
         if isinstance(runner, DraftRunner):
             with self._watching_commits(runner):
                 return runner.run_in_draft(command, hosts, streams)
         ran = runner.run(command, hosts, streams, cleanup)
+        # Adding one may be held, and then the real git directory does not know of it.
+        self._work_trees = work_trees(ran.draft.files, self._common) if ran.draft else []
         if ran.draft and not ran.job and runner.signs():
             self._left_unsigned = any(makes_commit_or_tag(ran.draft.files, each) for each in self._git_folders())
         return ran
@@ -45,6 +52,8 @@ class Running:
             setup = draft.setup()
             if missing := untracked_patterns(self._workspace, set(guest.own_files) - set(setup.own_files)):
                 draft.save_setup(replace(setup, own_files=setup.own_files + sorted(missing)))
+        self._has_guest = True
+        self._strays.begin_guest()
         with self._watching_commits(runner):
             runner.catch_up(forgets=True)
             return runner.run_guest(guest, hosts, streams, runner.lasting, _wait_a_while)
@@ -59,7 +68,19 @@ class Running:
             left_unsigned=self._left_unsigned,
             hidden_files=masks.secret_files,
             hides_tokens=bool(masks.with_tokens),
+            strays=self._find_strays(),
         )
+
+    def _find_strays(self) -> list[Stray]:
+        runner = self._runner
+        with Files(self._repository.top) as real:
+            linked = work_trees(real, self._common) + self._work_trees
+        if isinstance(runner, DraftRunner):
+            with contextlib.suppress(OSError), runner.lasting.own_files() as work:
+                linked += work_trees(work, self._common)
+        links = {mount.target for mount in runner.view if mount.kind == "link"}
+        keeps = self._has_guest or isinstance(runner, DraftRunner)
+        return self._strays.find(runner.require_sandbox(), self._command, linked, links, keeps=keeps)
 
     def _git_folders(self) -> list[str]:
         return self._runner.inspector.secrets.git_tokens.folders

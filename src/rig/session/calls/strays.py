@@ -1,0 +1,166 @@
+"""Finds what a command has written outside the project, where the sandbox's own home and /tmp took it in.
+
+Scratch files and caches belong there. What looks meant for the real machine is named, and is kept beyond the end of a
+draft or a wrapped run. A command can plant links in those folders at any time, so they are read through `Files`.
+"""
+
+import contextlib
+import heapq
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rig.core.basics.changes import child, name_of, parent, parents
+from rig.core.basics.errors import RigError
+from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository, text_of
+from rig.core.basics.state import new_id, private_folder, remove_tree
+from rig.core.sandbox.box import Sandbox
+
+# In the home folder, hidden names are tools' own business, apart from these and the ones that a command names.
+_MEANT_TO_LAST = (
+    ".local/bin .local/lib .local/include .cargo/bin go/bin .bun/bin .deno/bin .npm-global .gem/ruby "
+    ".local/share/gem/ruby .dotnet/tools .bashrc .bash_profile .bash_aliases .profile .zshrc .zshenv .zprofile "
+    ".config/fish/config.fish .gitconfig .npmrc .vimrc .ssh/config .config/systemd .config/autostart"
+)
+_SCRATCH_IN_HOME = re.compile(r"\.cache|\.npm|\.cargo|\.rustup|\.gradle|\.m2|\.local|go|snap|tmp")
+_SCRATCH_IN_TMP = re.compile(r"(?i)^\.|cache|te?mp|pytest-of-|hsperfdata|\d{3}|-\d+$")
+_NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w.-]*)")
+_AREA_NAMES = {"/tmp": "tmp", "/var/tmp": "var-tmp"}
+# A folder from an earlier conversation may be large, and every call would pay for searching all of it.
+_MAX_SEARCHED = 500
+# Files are stamped by this clock, which lags behind the usual one.
+_CLOCK_REALTIME_COARSE = 5
+
+
+class Stray(NamedTuple):
+    """`folder` is the file or folder that is named once, and `written` is what is new in it."""
+
+    folder: Path
+    written: Path
+    kept: Path
+
+
+class _Folder(Files):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, folder)
+
+    def _locate(self, path: str) -> tuple[str, ...]:
+        return () if path == "." else tuple(path.split("/"))
+
+    def _note(self, names: tuple[str, ...], status: os.stat_result, gained: int) -> None:
+        """It is rig's own, so its modes need no notes."""
+
+
+class Strays:
+    def __init__(self, repository: Repository, state: Path) -> None:
+        self._repository, self._state, self._home = repository, state, Path.home().resolve()
+        self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        # The inode of each path in a folder, when that was last kept.
+        self._kept: dict[Path, dict[str, int]] = {}
+
+    def begin_guest(self) -> None:
+        """Until now it was rig that wrote in the agent's home."""
+        self._since = time.time_ns()
+
+    def find(
+        self, sandbox: Sandbox, command: str, work_trees: list[Path], links: set[str], *, keeps: bool
+    ) -> list[Stray]:
+        """Those with something new since last time. rig made `links`. With `keeps`, the folders will not last."""
+        since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        private, found = sandbox.private.path, []
+        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp", self._home: sandbox.home}
+        for area, source in areas.items():
+            with contextlib.suppress(OSError, RigError), _Folder(source) as files:
+                others = [str(path.relative_to(area)) for path in work_trees if area in path.parents]
+                suspects = {*self._suspects(area, files, command), *others}
+                for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
+                    new = [each for each in _new_files(files, path, since) if f"{area}/{each}" not in links]
+                    kept = source
+                    if keeps and (new or os.path.lexists(self._place(private, area) / path)):
+                        self._keep(files, path, area, kept := self._place(private, area))
+                    if new:
+                        written = new[0] if len(new) == 1 else path
+                        found.append(Stray(area / path, area / written, kept / written))
+        return found
+
+    def _suspects(self, area: Path, files: Files, command: str) -> Iterator[str]:
+        trees = [str(tree.relative_to(area)) for tree in self._repository.trees if area in tree.parents]
+        ways = {folder for tree in trees for folder in parents(tree)} - {"."}
+        beside = [path for folder in ways if files.is_folder(folder) for path in files.children(folder)]
+        if area == self._home:
+            top = files.children(".")
+            beside += [name for name in top if name[0] != "." and not _SCRATCH_IN_HOME.fullmatch(name)]
+            named = _NAMED_IN_HOME.findall(command.replace(f"{area}/", "~/"))
+            named = [path for path in named if path != ".config" and not _SCRATCH_IN_HOME.fullmatch(path)]
+            beside += [path for path in (*_MEANT_TO_LAST.split(), *named) if path.partition("/")[0] in top]
+        elif any("/" not in tree for tree in trees):
+            beside += [name for name in files.children(".") if _is_neighbour(area / name, command)]
+        return (path for path in beside if path not in ways and path not in trees)
+
+    def _place(self, private: Path, area: Path) -> Path:
+        """What stands for `area` among the files that are kept. Every rig in one draft has the same."""
+        if not (name := text_of(private / "kept-as")):
+            (private / "kept-as").write_text(name := new_id())
+        return self._state / "outside" / name / _AREA_NAMES.get(str(area), "home")
+
+    def _keep(self, files: Files, top: str, area: Path, place: Path) -> None:
+        """With hard links, so that it takes no room for as long as the sandbox has it too."""
+        if not files.status(top):
+            return
+        statuses = {path: status for path in files.walk(top) if (status := files.status(path))}
+        inodes = {path: status.st_ino for path, status in statuses.items()}
+        if inodes != self._kept.get(area / top):
+            with _Folder(private_folder(place)) as target:
+                _make_folders(target, sorted(set(parents(top)) - {"."}))
+                if target.is_folder(top):
+                    remove_tree(place / top)
+                elif target.status(top):
+                    (place / top).unlink()
+                _make_folders(target, (path for path, status in statuses.items() if stat.S_ISDIR(status.st_mode)))
+                for path in (path for path, status in statuses.items() if not stat.S_ISDIR(status.st_mode)):
+                    with contextlib.suppress(FileNotFoundError):  # A job has removed it.
+                        ours, theirs = files.at(path)[0], target.at(path)[0]
+                        os.link(name_of(path), name_of(path), src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
+            self._kept[area / top] = inodes
+
+
+def work_trees(files: Files, git_folder: str) -> list[Path]:
+    """Where a git directory says that its linked work trees are."""
+    with contextlib.suppress(OSError):
+        if files.is_folder(records := child(git_folder, "worktrees")):
+            pointers = (os.fsdecode(files.read(child(each, "gitdir"), 4096)) for each in files.children(records))
+            return [Path(parent(os.path.normpath(text.strip()))) for text in pointers if text.startswith("/")]
+    return []
+
+
+def _is_neighbour(path: Path, command: str) -> bool:
+    """For a project that lies in /tmp itself, where most of what is beside it is scratch."""
+    return f"../{path.name}" in command or (not _SCRATCH_IN_TMP.search(path.name) and os.path.isdir(path))
+
+
+def _new_files(files: Files, top: str, since: int) -> Iterator[str]:
+    """Folders do not count, and nor do empty files with no rights: rig mounts on those."""
+    paths, folders, searched = [top], list[tuple[int, str]](), 0
+    while True:
+        for path in paths:
+            if not (status := files.status(path)):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                heapq.heappush(folders, (-status.st_ctime_ns, path))
+            elif status.st_ctime_ns >= since and stat.S_IMODE(status.st_mode) and not stat.S_ISSOCK(status.st_mode):
+                yield path
+        if not folders or (searched := searched + len(paths)) > _MAX_SEARCHED:
+            return
+        paths = files.children(heapq.heappop(folders)[1])  # The one that changed last.
+
+
+def _make_folders(target: Files, folders: Iterable[str]) -> None:
+    for path in folders:
+        with contextlib.suppress(FileExistsError):
+            folder, name = target.at(path)
+            os.mkdir(name, dir_fd=folder)
