@@ -187,9 +187,9 @@ def test_a_project_of_another_user_works_and_is_seen_as_it_is_now(gate, workspac
     sh(workspace, "git config --global safe.directory '*'; chown -R 12345:12345 .")
     result = run(gate, "echo more >> src/deep/b && cat src/.env")
     assert result.changed == ("src/deep/b",) and "TOKEN" in result.output and "canary" not in result.output
-    sh(workspace, "echo mine >> src/a; rm src/.env docs/c; chmod 750 src; rmdir docs; echo file > docs")
+    sh(workspace, "echo mine >> src/a; rm src/.env docs/c; chmod 775 src; rmdir docs; echo file > docs")
     result = run(gate, "echo last >> src/a; cat src/a docs; ls -A src; stat -c %a src")
-    assert (result.output, result.changed) == ("a\nmine\nlast\nfile\na\ndeep\n750\n", ("src/a",))
+    assert (result.output, result.changed) == ("a\nmine\nlast\nfile\na\ndeep\n775\n", ("src/a",))
     result = run(gate, "git mv src lib && git add -A && git commit -qm moved")
     assert (result.exit_code, gate.asked) == (0, []), result.output
     assert sh(workspace, "git status --short; git show HEAD:lib/deep/b") == "b\nmore\n"

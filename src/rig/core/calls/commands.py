@@ -32,8 +32,8 @@ from rig.core.sandbox.drafts import Drafts
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.live import LiveView, View
-from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.output import Output
+from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
 from rig.core.workspace import Workspace

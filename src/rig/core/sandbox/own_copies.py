@@ -10,7 +10,7 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from rig.core.basics.changes import child, name_of, parents
+from rig.core.basics.changes import child, parents
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer

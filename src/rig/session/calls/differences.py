@@ -22,8 +22,8 @@ from rig.core.basics.text import visible
 from rig.core.sandbox.toolchains import DOWNLOADS
 from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
 from rig.core.workspace import Workspace
-from rig.wording.refusal import USER_CAN
 from rig.session.calls.strays import Stray
+from rig.wording.refusal import USER_CAN
 
 _UNSIGNED = (
     "Commits and tags made here are unsigned, because the signing key stays outside the sandbox.\n"
