@@ -181,10 +181,11 @@ needs_root = pytest.mark.skipif(os.getuid() != 0, reason="this user cannot give 
 
 
 @needs_root
-def test_a_project_of_another_user_works_and_is_seen_as_it_is_now(gate, workspace):
+@pytest.mark.parametrize("give_away", ["chown -R 12345:12345 src docs", "chgrp -R 12345 ."])
+def test_a_project_of_others_works_and_is_seen_as_it_is_now(gate, workspace, give_away):
     repository(workspace, {"src/a": "a\n", "src/deep/b": "b\n", "docs/c": "c\n", ".gitignore": ".env\n"})
     write(workspace, {"src/.env": "TOKEN=canary-0123456789"})
-    sh(workspace, "git config --global safe.directory '*'; chown -R 12345:12345 .")
+    sh(workspace, give_away)
     result = run(gate, "echo more >> src/deep/b && cat src/.env")
     assert result.changed == ("src/deep/b",) and "TOKEN" in result.output and "canary" not in result.output
     sh(workspace, "echo mine >> src/a; rm src/.env docs/c; chmod 775 src; rmdir docs; echo file > docs")

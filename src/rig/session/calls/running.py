@@ -13,6 +13,7 @@ from rig.core.calls.actions import CallStreams, Guest
 from rig.core.calls.commands import FOLLOW_SECONDS, CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.in_draft import DraftRunner
+from rig.core.sandbox.live import View
 from rig.core.workspace import Workspace
 from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
 from rig.session.calls.strays import Stray, Strays, work_trees
@@ -52,11 +53,18 @@ class Running:
             setup = draft.setup()
             if missing := untracked_patterns(self._workspace, set(guest.own_files) - set(setup.own_files)):
                 draft.save_setup(replace(setup, own_files=setup.own_files + sorted(missing)))
-        self._has_guest = True
-        self._strays.begin_guest()
-        with self._watching_commits(runner):
+        with self._watching_commits(runner), self.watching_guest(runner.lasting):
             runner.catch_up(forgets=True)
             return runner.run_guest(guest, hosts, streams, runner.lasting, _wait_a_while)
+
+    @contextlib.contextmanager
+    def watching_guest(self, view: View) -> Iterator[None]:
+        """For what it writes outside the project."""
+        self._has_guest = True
+        self._strays.begin_guest()
+        yield
+        with contextlib.suppress(OSError), view.own_files() as work:
+            self._work_trees = work_trees(work, self._common)
 
     def differences(self, ran: Ran, conversation: str) -> str:
         """What rig has yet to say in this conversation about how the command's run differed from the user's shell."""
