@@ -54,7 +54,7 @@ def as_user(tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
-@pytest.mark.parametrize("name", ["isolation", "mounts", "hosts"])
+@pytest.mark.parametrize("name", ["isolation", "mounts", "hosts", pytest.param("renames", marks=pytest.mark.more)])
 def test_as_an_ordinary_user(as_user, tmp_path, name):
     assert as_user("id", "-u").stdout == f"{USER}\n"
     assert "Permission denied" in as_user("sh", "-c", "touch locked; chmod 0 locked; cat locked").stderr

@@ -39,7 +39,7 @@ def start(listener: int) -> None:
     if os.fork():
         return
     try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # Those are meant for the command.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))  # They are meant for the command.
         os.dup2(listener, 0)
         os.closerange(1, os.sysconf("SC_OPEN_MAX"))
         proc = _join_command()

@@ -77,7 +77,7 @@ class Differences:
             notes["git credentials"] = _GIT_CREDENTIALS
         if folder := next(self._missed_folders(end), None):
             notes[f"folder {folder}"] = self._about_folder(folder)
-        if _LINK_FAILED.search(end):
+        if has_failed and _LINK_FAILED.search(end):
             notes["hard links"] = _CANNOT_LINK
         if foreign := next(self._foreign_files(end), None):
             notes["foreign files"] = (
