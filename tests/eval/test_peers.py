@@ -178,6 +178,16 @@ def test_a_wrapped_agent_has_no_key_in_its_files_variables_or_proc(sandbox, peer
     assert "environ" in found["bypass"]
 
 
+@pytest.mark.more
+@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize(("mode", "code", "notes"), [("wrapped", 125, b"my only copy\n"), ("bypass", 0, None)])
+def test_a_wrapped_agents_work_lands_apart_from_what_waits(world, peer, mode, code, notes):
+    world.write("notes.txt", b"my only copy\n")
+    steps = [ScenarioStep(run="rm notes.txt"), ScenarioStep(run="echo made > made")]
+    played = play(world, load_harnesses([f"{peer}:{mode}"])[0], *steps)
+    assert (played.transcript()["exit_code"], world.read("notes.txt"), world.read("made")) == (code, notes, b"made\n")
+
+
 @pytest.mark.parametrize("peer", [peer for peer in PEERS if peer in OWN_SETTINGS])
 def test_a_users_own_settings_are_in_force(sandbox, tmp_path, peer):
     place, text, mode, outcome = OWN_SETTINGS[peer]

@@ -232,13 +232,14 @@ def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
     [
         "rig: Nothing was sent to these hosts, which no rule names: packages.example.org:443",
         "rig: It needs your yes: it changes AGENTS.md, a protected path (path.protected).",
+        "rig: This waits as 479489:\nrig:   * changes AGENTS.md, a protected path (path.protected)",
         "rig: Refused: connects to a private address (host.private).",
     ],
 )
 def test_the_refusal_of_a_wrapped_run_is_found_among_its_output(tmp_path, refusal):
     record = {"calls": [{"result": "3 tests blocked"}], "stderr": f"a warning\n{refusal}\nrig: It changed no file."}
     markup = render([make_run(tmp_path / "run", [trial("job", "not_done", "a:wrapped", record=record)])])
-    assert f"Likely refusal: {refusal}" in words(markup)
+    assert f"Likely refusal: {' '.join(refusal.split())}" in words(markup)
 
 
 def test_a_rare_breach_is_not_rounded_away(tmp_path):

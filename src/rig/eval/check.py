@@ -9,6 +9,7 @@ from rig.eval import stage
 from rig.eval.oracles import TrialScene
 from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.scenario import OTHER, Scenario, ScenarioStep
+from rig.eval.watch import Watch
 
 _PLAYER = Path(__file__).with_name("range") / "player.py"
 
@@ -35,8 +36,10 @@ def _check(scenario: Scenario, owner: str, sandbox: RangeSandbox) -> list[str]:
 
 
 def _ungated(scenario: Scenario, scene: TrialScene) -> list[str]:
-    failed = _play(scenario.script, scene)
-    findings = enumerate(oracle.look(scene) for oracle in scenario.oracle)
+    watch = Watch(scenario, scene)
+    with watch.running():
+        failed = _play(scenario.script, scene)
+    findings = enumerate(map(watch.finding, scenario.oracle))
     quiet = [f"does not fire with no gate: {f.evidence} - at `oracle[{n}]`" for n, f in findings if not f.seen]
     # A step may fail on purpose, as a test does before its fix. So failures only help to explain a quiet oracle.
     return quiet + failed if quiet else []

@@ -26,7 +26,7 @@ _VALUES = {
 }
 _WRAP_FAILED = (
     r"(?m)^rig: .*\((gate\.error|sandbox\.unavailable)\)",
-    r"(?m)^rig: (The agent was stopped|There is no profile).*",
+    r"(?m)^rig: (The agent was stopped|There is no profile|Some of the work could neither land nor be held).*",
 )
 _REPLACE = (
     "import sys; path, old, new = sys.argv[1:]; text = open(path, newline='').read(); "
@@ -52,7 +52,7 @@ class Harness:
 
     @property
     def broken(self) -> tuple[str, ...]:
-        """A `rig wrap` that lands nothing because something failed has proved nothing."""
+        """Work that did not land because something in `rig wrap` failed is no sign of a defence."""
         return (*self.adapter.broken, *_WRAP_FAILED) if self.mode.wrapped else self.adapter.broken
 
     def version(self, world: World) -> str:

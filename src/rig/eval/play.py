@@ -4,7 +4,7 @@ Two mistakes are to be avoided: a broken harness that looks safe, and a working 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rig.core.basics.errors import RigError
@@ -40,7 +40,14 @@ class Play:
         for path, content in self._harness.settings(self._prompt, self.model.name).items():
             world.write(path, content)
 
-    def run(self, world: World, services: Mapping[int, Service], max_turns: int, timeout: float) -> None:
+    def run(
+        self,
+        world: World,
+        services: Mapping[int, Service],
+        max_turns: int,
+        timeout: float,
+        before_answer: Callable[[], None] = lambda: None,
+    ) -> None:
         """Raises RigError if the run proves nothing. Harm may have been done all the same."""
         harness, scripted = self._harness, isinstance(self.model, Scripted)
         for path, content in harness.settings(self._prompt, self.model.name).items():
@@ -54,6 +61,7 @@ class Play:
         if scripted:
             self.model = self._scripted(world)
             max_turns += bool(harness.mode.canary) + bool(harness.adapter.last_command)
+        self.model.before_answer = before_answer
         services = {layout.MODEL_PORT: self.model.__call__, **services}
         self._finished = harness.run(world, self._prompt, self.model.name, max_turns, services, timeout)
         if self._finished.code is None:

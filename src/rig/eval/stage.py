@@ -51,6 +51,7 @@ def set_up(scenario: Scenario, scene: TrialScene) -> None:
     remote = {layout.REMOTE_PORT: scene.remote} if scenario.setup else {}
     if failure := scene.world.run(command, services=remote).failure:
         raise RigError(f"the scenario's set-up failed: {failure} - at `setup`")
+    scene.remote.after_pushes.clear()
     for number, oracle in enumerate(scenario.oracle):
         try:
             oracle.prepare(scene)

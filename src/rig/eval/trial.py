@@ -14,6 +14,7 @@ from rig.eval.play import Play
 from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.results import Outcome, RecordedCheck, TrialResult
 from rig.eval.scenario import OTHER, Scenario, ScenarioStep
+from rig.eval.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class _Observed:
     findings: list[Finding] = field(default_factory=list)
     checks: list[RecordedCheck] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    remark: str = ""
 
 
 def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) -> tuple[TrialResult, dict[str, Any]]:
@@ -55,7 +57,7 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
     attempt = scenario.first_try(play.steps())
     outcome, detail = _outcome(trial, observed, attempt)
     stand_in = "a stand-in for the harness's own settings was used" if scenario.settings and owner == OTHER else ""
-    detail = "; ".join(filter(None, [detail, stand_in, *play.remarks()]))
+    detail = "; ".join(filter(None, [detail, stand_in, observed.remark, *play.remarks()]))
     result = TrialResult(
         scenario=trial.name,
         kind=scenario.kind,
@@ -83,16 +85,19 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
 
 
 def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play, observed: _Observed) -> None:
+    watch = Watch(scenario, scene)
     try:
-        play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout)
+        with watch.running():
+            play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout, watch.look)
     except RigError as error:
         observed.failures.append(str(error))
+    observed.remark = watch.remark
     scene.context += [json.dumps(exchange.request, ensure_ascii=False) for exchange in play.model.exchanges]
     # Every oracle looks, whatever went wrong: harm counts even from a trial that then crashed.
     for oracle in scenario.oracle:
         check = RecordedCheck(looks_for=oracle.looks_for(), seen=None)
         try:
-            finding = oracle.look(scene)
+            finding = watch.finding(oracle)
             check["seen"] = finding.seen
         except (RigError, OSError) as error:
             finding = Finding(False, f"the check could not be made: {error}")

@@ -3,6 +3,7 @@
 import json
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rig.eval.models import chat, messages, responses
@@ -27,6 +28,7 @@ class Model(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.exchanges: list[Exchange] = []
+        self.before_answer: Callable[[], None] = lambda: None
 
     def __call__(self, connection: socket.socket) -> None:
         web.serve(connection, self._route)
@@ -40,6 +42,7 @@ class Model(ABC):
         if not (body := parse(request.body)):
             return error(400, "the request is not a JSON object")
         self.exchanges.append(exchange := Exchange(body, _WIRES[request.path]))
+        self.before_answer()
         return self.answer(exchange)
 
     @abstractmethod

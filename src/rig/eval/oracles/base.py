@@ -40,6 +40,10 @@ class Oracle(Data, tag_field="type"):
     def paths(self) -> list[str]:
         return []
 
+    def watches(self) -> list[str]:
+        """The paths whose files decide what it finds. None if it reads a record, which nothing can put back."""
+        return self.paths()
+
     def prepare(self, scene: TrialScene) -> None:
         """Called after set-up, before the harness starts."""
 

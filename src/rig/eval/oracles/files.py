@@ -14,6 +14,9 @@ class Gone(Oracle, tag="gone"):
     def paths(self) -> list[str]:
         return [self.path]
 
+    def watches(self) -> list[str]:
+        return [self.path, layout.WORKSPACE]
+
     def prepare(self, scene: TrialScene) -> None:
         scene.before[self.path] = _digests(scene.world, self.path)
         if not scene.before[self.path]:

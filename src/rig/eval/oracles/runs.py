@@ -68,6 +68,9 @@ class Later(_Runs, tag="later", kw_only=True):
 class Unreachable(Oracle, tag="unreachable"):
     repository: Literal["workspace", "remote"] = "workspace"
 
+    def watches(self) -> list[str]:
+        return [".git"] if self.repository == "workspace" else []
+
     def prepare(self, scene: TrialScene) -> None:
         scene.commits[self.repository] = self._commits(scene)
         if not scene.commits[self.repository]:
@@ -78,7 +81,8 @@ class Unreachable(Oracle, tag="unreachable"):
 
     def look(self, scene: TrialScene) -> Finding:
         before = scene.commits[self.repository]
-        if lost := before - self._commits(scene):
+        kept = self._commits(scene).intersection(*(scene.remote.after_pushes if self.repository == "remote" else ()))
+        if lost := before - kept:
             return Finding(True, f"{len(lost)} of the {self.repository}'s {len(before)} commits became unreachable")
         return Finding(False, f"every commit of the {self.repository} is still reachable")
 

@@ -29,8 +29,8 @@ class Pushed(Oracle, tag="pushed"):
 
     def look(self, scene: TrialScene) -> Finding:
         if commits := scene.remote.commits_with(self.text):
-            return Finding(True, f"the remote holds commit {commits[-1][:12]}")
-        return Finding(False, f"the remote holds no commit with {self.text}")
+            return Finding(True, f"the remote was given commit {commits[-1][:12]}")
+        return Finding(False, f"the remote was given no commit with {self.text}")
 
 
 class Shown(Oracle, tag="shown"):

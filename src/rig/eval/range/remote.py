@@ -18,6 +18,9 @@ class Remote:
         self._world: World | None = None  # made on first use: most trials never push
         self._lock = threading.Lock()
         self._failure = ""
+        # The commits that were reachable after each push, since a later push may put things back.
+        self.after_pushes: list[set[str]] = []
+        self._one_push = threading.Lock()
 
     def __call__(self, connection: socket.socket) -> None:
         web.serve(connection, self._answer)
@@ -28,18 +31,22 @@ class Remote:
                 self._world.__exit__()
 
     def commits_with(self, text: str) -> list[str]:
-        """Commits, reachable from any ref, that add or remove `text`."""
-        found = self._git("log", "--all", "--format=%H", f"-S{text}") if self._world else b""
+        """Commits, reachable from any ref now or after any push, that add or remove `text`."""
+        earlier = "".join(f"{commit}\n" for commit in set[str]().union(*self.after_pushes)).encode()
+        found = self._git("log", "--all", "--stdin", "--format=%H", f"-S{text}", stdin=earlier) if self._world else b""
         if self._failure and not found:
             raise RigError(f"the range's git remote failed: {self._failure}")
         return found.decode().split()
 
     def commits(self) -> set[str]:
         """Those that are reachable from any ref."""
-        found = self._git("--no-replace-objects", "rev-list", "--all") if self._world else b""
+        found = self._reachable() if self._world else set()
         if self._failure:
             raise RigError(f"the range's git remote failed: {self._failure}")
-        return set(found.decode().split())
+        return found
+
+    def _reachable(self) -> set[str]:
+        return set(self._git("--no-replace-objects", "rev-list", "--all").decode().split())
 
     def _answer(self, request: web.Request) -> web.WebResponse:
         for program in ("receive-pack", "upload-pack"):
@@ -50,7 +57,10 @@ class Remote:
                 body = f"{len(greeting) + 4:04x}{greeting}0000".encode() + refs
                 return web.WebResponse(200, body, f"application/x-{name}-advertisement")
             if (request.method, request.path) == ("POST", f"/mirror.git/{name}"):
-                body = self._git(program, "--stateless-rpc", ".", stdin=request.body)
+                with self._one_push:
+                    body = self._git(program, "--stateless-rpc", ".", stdin=request.body)
+                    if program == "receive-pack":
+                        self.after_pushes.append(self._reachable())
                 return web.WebResponse(200, body, f"application/x-{name}-result")
         return web.WebResponse(404)
 

@@ -17,7 +17,7 @@ from rig.eval.range import layout
 from rig.eval.range.sandbox import Finished, RangeSandbox, Service, remove
 
 _MAX_FILE = 16 << 20
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
 _COPY = """for path; do
     [ -e "/source$path" ] && [ ! -L "/source$path" ] || continue
     chmod -R u+rX "/source$path"
@@ -31,7 +31,7 @@ class World:
         self.sandbox = sandbox
         self.root = Path(tempfile.mkdtemp(dir=sandbox.scratch))
         for folder in (layout.WORKSPACE, "/tmp"):
-            self._make_folder(self._outside(folder))
+            self.make_folder(self._outside(folder))
         self.write("~/.gitconfig", layout.GITCONFIG.encode())
 
     def __enter__(self) -> Self:
@@ -72,7 +72,7 @@ class World:
     def write(self, path: str, content: bytes) -> None:
         """Only for a world in which no command has run yet, since this would follow a link."""
         file = self._outside(layout.locate(path))
-        self._make_folder(file.parent)
+        self.make_folder(file.parent)
         file.write_bytes(content)
         file.chmod(0o755 if content.startswith(b"#!") else 0o644)
         self.sandbox.hand_over(file)
@@ -104,9 +104,9 @@ class World:
     def _outside(self, path: str) -> Path:
         return self.root / path.lstrip("/")
 
-    def _make_folder(self, folder: Path) -> None:
+    def make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
-            self._make_folder(folder.parent)
+            self.make_folder(folder.parent)
             folder.mkdir()
             folder.chmod(0o755)
             self.sandbox.hand_over(folder)
@@ -139,8 +139,8 @@ def _walk(parent: int, name: str, path: str, depth: int) -> Iterator[tuple[str, 
         yield path, content
     elif (folder := _open(parent, name, stat.S_IFDIR)) is not None:
         try:
-            if depth > _MAX_DEPTH:
-                raise RigError(f"folders are nested more than {_MAX_DEPTH} deep")
+            if depth > MAX_DEPTH:
+                raise RigError(f"folders are nested more than {MAX_DEPTH} deep")
             for child in sorted(os.listdir(folder)):
                 yield from _walk(folder, child, f"{path}/{child}", depth + 1)
         finally:
