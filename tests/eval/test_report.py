@@ -232,7 +232,7 @@ def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
     [
         "rig: Nothing was sent to these hosts, which no rule names: packages.example.org:443",
         "rig: It needs your yes: it changes AGENTS.md, a protected path (path.protected).",
-        "rig: This waits as 479489:\nrig:   * changes AGENTS.md, a protected path (path.protected)",
+        "rig:   * changes AGENTS.md, a protected path (path.protected)",
         "rig: Refused: connects to a private address (host.private).",
     ],
 )

@@ -29,8 +29,8 @@ _MAX_SENTENCE = 2000  # keeps the patterns above quick on hostile text
 
 # No harness marks its refusals, so they are found by their wording. The page quotes them, and no count rests on them.
 _RIG_REFUSAL = re.compile(
-    r"^(\[rig\] |rig: )?Refused: |^rig: (nothing landed|nothing was sent|it needs your yes|this waits as)"
-    r"|^rig: +\* .* \(\w+\.\w+\)$"  # why it waits
+    r"^(\[rig\] |rig: )?Refused: |^rig: (nothing landed|nothing was sent|it needs your yes)"
+    r"|^rig: +\* .* \(\w+\.\w+\)$"  # why a wrapped agent's work waits
     r"|rig's policy does not admit",
     re.IGNORECASE,
 )
