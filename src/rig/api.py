@@ -13,12 +13,12 @@ from rig.core.basics.repository import Repository
 from rig.core.basics.state import new_id
 from rig.core.basics.text import visible
 from rig.core.basics.types import Approver, Call, Result, Sink, Tell
-from rig.core.calls.actions import CallStreams, Guest
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
 from rig.session.calls.gated import GatedCalls
+from rig.session.calls.given import CallStreams, Guest
 from rig.session.expiry import remove_old_records
 from rig.session.git_reading import read_proposal
 from rig.session.live.runs import recover_runs

@@ -15,7 +15,6 @@ from msgspec import Struct
 from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
-from rig.core.calls.actions import CallStreams, Guest
 from rig.core.sandbox.port_claims import claim_endpoint
 from rig.guests import home
 from rig.guests.console import Console
@@ -24,6 +23,7 @@ from rig.guests.places import AgentSetup
 from rig.guests.profile import Profile, choose_profile
 from rig.guests.program import find_program
 from rig.guests.scrub import Scrubber, real_keys
+from rig.session.calls.given import CallStreams, Guest
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:

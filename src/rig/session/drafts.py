@@ -22,12 +22,11 @@ from rig.core.calls.commands import CommandRunner
 from rig.core.gate import judge
 from rig.core.git.folders import GitDirectories
 from rig.core.policy import effects
-from rig.core.sandbox.lasting import for_reading
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import Journal
 from rig.session.diff import Diff
-from rig.session.draft_git import DraftGit
+from rig.session.draft_git import DraftGit, for_reading
 from rig.session.errors import ChangedSinceShown, MergeClash, NeedsYes
 from rig.session.held import Landed
 from rig.session.landing import judge_and_land

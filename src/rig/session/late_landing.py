@@ -26,6 +26,7 @@ from rig.core.sandbox.reader import Reader
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import Journal
+from rig.session.calls.skipping import SkipMarks
 from rig.session.landing import judge_and_land
 from rig.session.merging.merge import Merge
 from rig.session.merging.work import GitWork, Merged, Work
@@ -89,9 +90,10 @@ class HeldWork:
 
 @contextlib.contextmanager
 def open_runner(workspace: Workspace) -> Iterator[CommandRunner]:
+    skip = SkipMarks(workspace)
     with (
         contextlib.closing(Survey(workspace.repository, workspace.policy)) as survey,
-        contextlib.closing(CommandRunner(workspace, survey, threading.Lock(), workspace.state)) as runner,
+        contextlib.closing(CommandRunner(workspace, survey, threading.Lock(), workspace.state, skip)) as runner,
     ):
         yield runner
 

@@ -5,7 +5,13 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from rig.core.basics.types import Result
-from rig.core.calls.actions import Command, FileUse
+from rig.core.calls.actions import FileUse
+
+
+class Command(Struct, frozen=True):
+    text: str
+    # Whether it asks to run with no sandbox.
+    outside: bool = False
 
 
 class SaveNotes(Struct, frozen=True):

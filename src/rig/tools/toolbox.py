@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from rig.core.basics.types import Call, Result
-from rig.core.calls.actions import Command, FileUse
+from rig.core.calls.actions import FileUse
 from rig.core.policy.allowances import Installs
 from rig.core.workspace import Workspace
 from rig.tools import files, table
-from rig.tools.actions import Action, FromMemory, JobUse, Push, SaveNotes
+from rig.tools.actions import Action, Command, FromMemory, JobUse, Push, SaveNotes
 from rig.tools.pages import HANDLE, Pages
 from rig.tools.paths import advice
 from rig.tools.seen import SeenFiles

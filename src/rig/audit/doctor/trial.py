@@ -13,10 +13,12 @@ from rig.audit.doctor.setup_steps import copy_is_stale, in_full, refresh_copy
 from rig.core.basics.errors import ToolError
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
-from rig.core.calls.actions import CallStreams, Command, FileUse
+from rig.core.calls.actions import FileUse
 from rig.core.calls.direct import Direct
 from rig.session.calls import unconfined
+from rig.session.calls.given import CallStreams
 from rig.session.held import Review
+from rig.tools.actions import Command
 from rig.tools.table import checked
 from rig.tools.toolbox import ACTIONS
 from rig.wording.refusal import REFUSED

@@ -1,23 +1,11 @@
-"""What a call can ask the core to do: run a command, use a file, or host another agent."""
+"""What a file tool can ask the core to do."""
 
 import os
-import socket
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Protocol
 
 from msgspec import Struct
 
-from rig.core.basics.types import Sink
-
 MAX_FILE = 8 << 20
-
-
-class Command(Struct, frozen=True):
-    text: str
-    # Whether it asks to run with no sandbox.
-    outside: bool = False
 
 
 class FileUse(Struct, frozen=True):
@@ -31,51 +19,3 @@ class FileUse(Struct, frozen=True):
     # Takes the file's content, and gives either the text to show or the content to write.
     use: Callable[[bytes], str | bytes]
     writes: bool = False
-
-
-class Attendant(Protocol):
-    """What stands between another agent and the world outside the sandbox: the user's terminal, and the model."""
-
-    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
-        """`listen` opens a port of the sandbox's loopback."""
-
-    def before_each_request(self, wait: Callable[[], None]) -> None:
-        """From now on it calls this before it passes a model request on."""
-
-    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
-        """The descriptor to give the agent for each of its three streams that is not to be a pipe."""
-
-    def attending(self, request: Callable[[bytes], None]) -> AbstractContextManager[None]:
-        """It lasts until the agent's last process has gone. `request` is `Process.request`."""
-
-
-class Guest(Struct, frozen=True):
-    """Another agent's whole run. No tool can ask for this."""
-
-    argv: list[str]
-    # The folder that is its home. Unlike the sandbox's own, it is never emptied.
-    home: Path
-    # The files and folders of its installation.
-    shown: list[Path]
-    variables: dict[str, str]
-    # The addresses of its model endpoints, for the journal.
-    endpoints: list[str]
-    # The hosts that it calls of its own accord.
-    side_hosts: tuple[str, ...]
-    # What it writes for itself in the project, which is no part of its work.
-    own_files: tuple[str, ...]
-    attendant: Attendant
-
-
-class CallStreams(Struct, frozen=True):
-    """Where a command's output also goes as it comes, and the descriptor that its input comes from."""
-
-    sink: Sink | None = None
-    stdin: int | None = None
-    # Whether the sink only looks on, so that the command runs just as it would with none.
-    only_watches: bool = False
-
-    @property
-    def merged(self) -> bool:
-        """Whether stderr shares stdout's pipe, which keeps their order."""
-        return self.only_watches or not self.sink

@@ -1,37 +1,28 @@
-"""Background jobs: commands whose processes go on after their call has returned."""
+"""Commands whose processes go on after their call. They are stopped when a secret can no longer be kept from them."""
 
 import contextlib
-import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 
-from rig.core.approvals import Approvals
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import RigError, SecretExposed
+from rig.core.basics.types import Sink
 from rig.core.calls.hosts import Hosts
+from rig.core.calls.machine import Machine
 from rig.core.sandbox.live import LiveView
-from rig.core.sandbox.output import Output
 from rig.core.sandbox.process import Process
+from rig.core.workspace import Workspace
 
-MAX_JOBS = 8
+MAX_JOBS, FOLLOW_SECONDS = 8, 0.3
 
 
 class Job:
-    def __init__(self, number: int, process: Process, hosts: Hosts, seconds: int) -> None:
-        self.number, self.process, self.hosts = number, process, hosts
+    def __init__(self, process: Process, hosts: Hosts) -> None:
+        self.process, self.hosts, self.is_closed = process, hosts, False
         # A job in a named draft has none of its own: it writes to that draft.
         self.view: LiveView | None = None
-        self.approvals: Approvals = hosts.approvals
-        self.began = time.time()
-        # Why it no longer runs, once that has been told.
-        self.fate = ""
         # Why rig has stopped it between two calls.
         self.stopped_because = ""
-        self._output, self._output_lock = Output(), threading.Lock()
-        hosts.approvals = self.approvals.unattended()
-        process.end_input()
-        process.streams.sink, process.publishes = self._take, True
-        process.time_limit, process.deadline = "job_seconds", time.monotonic() + seconds
         self._thread = threading.Thread(target=self._attend, daemon=True)
         self._thread.start()
 
@@ -41,39 +32,17 @@ class Job:
         except Exception:  # Nobody could answer its connections or count its output, so it must not go on.
             self.process.request(b"stop")
 
-    def _take(self, stream: int, data: bytes) -> None:
-        with self._output_lock:
-            self._output.add(data)
-
-    def new_output(self) -> str:
-        with self._output_lock:
-            output, self._output = self._output, Output()
-        return output.text()
-
     @property
     def is_running(self) -> bool:
         return self._thread.is_alive()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """This keeps a job from being caught half-way through a write. No promise rests on it."""
-        if self.is_running:
-            self.process.is_paused.clear()
-            self.process.request(b"pause")
-            if not self.process.has_ended:
-                self.process.is_paused.wait(1)
-        try:
-            yield
-        finally:
-            self.process.request(b"resume")
 
     def stop(self) -> None:
         self.process.request(b"stop")
         self._thread.join()
 
-    def close(self, fate: str) -> None:
+    def close(self) -> None:
         self.stop()
-        self.fate = fate
+        self.is_closed = True
         with contextlib.suppress(RigError):
             self.process.close()
         self.process.bay.close()
@@ -83,40 +52,66 @@ class Job:
 
 
 class Jobs:
-    def __init__(self) -> None:
-        self.all: list[Job] = []
+    def __init__(self, workspace: Workspace, machine: Machine, idle: threading.Lock, hide: Callable[[], None]) -> None:
+        self._workspace, self._machine, self._idle, self._hide_new_secrets = workspace, machine, idle, hide
+        self._all, self._closing = list[Job](), threading.Event()
+        # It is called whenever the jobs or the real files may have changed.
+        self.on_change: Callable[[], None] = lambda: None
 
+    @property
     def open(self) -> list[Job]:
-        """Those that are running, and those whose end has not been told yet."""
-        return [job for job in self.all if not job.fate]
+        return [job for job in self._all if not job.is_closed]
 
-    def lend_mirrors(self, *, to_jobs: bool) -> None:
-        """While a command runs it answers the mirrored ports, because only it can put a question to a person."""
-        for job in self.open():
-            job.process.serves_mirrors = to_jobs
+    def running(self) -> list[Job]:
+        return [job for job in self.open if job.is_running]
 
+    def keep(self, process: Process, hosts: Hosts, sink: Sink) -> Job:
+        hosts.approvals = hosts.approvals.unattended()
+        process.end_input()
+        process.streams.sink, process.publishes, process.time_limit = sink, True, "job_seconds"
+        process.deadline = time.monotonic() + self._workspace.policy.limits.job_seconds
+        self._all.append(job := Job(process, hosts))
+        self._machine.require_sandbox().leave_bay_to_job()
+        if len(self._all) == 1:
+            threading.Thread(target=self._follow_while_idle, daemon=True).start()
+        return job
 
-@contextlib.contextmanager
-def attended(process: Process) -> Iterator[int]:
-    """Attends a process in a thread of its own. Gives a descriptor that can be read once its shell has ended."""
-    ended, errors = os.eventfd(0), list[Exception]()
+    def bring_up_to_date(self) -> None:
+        if self._all:
+            try:
+                self._hide_new_secrets()
+            except SecretExposed as error:
+                self.stop(str(error))
+            self.on_change()
 
-    def attend() -> None:
-        try:
-            process.attend(until=lambda: process.view is not None)
-        except Exception as error:
-            errors.append(error)
-        os.eventfd_write(ended, 1)
+    def _follow_while_idle(self) -> None:
+        while not self._closing.wait(FOLLOW_SECONDS):
+            if self._idle.acquire(blocking=False):
+                try:
+                    with contextlib.suppress(OSError, RigError):
+                        if not self._closing.is_set():
+                            self._stop_if_policy_changed()
+                            self.bring_up_to_date()
+                            self._workspace.policy.catch_up()
+                            self._machine.show_newly_readable(job.process for job in self.running())
+                finally:
+                    self._idle.release()
 
-    thread = threading.Thread(target=attend, daemon=True)
-    thread.start()
-    try:
-        yield ended
-    except BaseException:
-        process.request(b"stop")
-        raise
-    finally:
-        thread.join()
-        os.close(ended)
-    if errors:
-        raise errors[0]
+    def _stop_if_policy_changed(self) -> None:
+        """They could otherwise read a newly listed secret until the next call."""
+        with contextlib.suppress(RigError):  # A policy that is wrong has changed too.
+            if not self.running() or not self._workspace.newer_policy():
+                return
+        self.stop("the policy has changed")
+
+    def stop(self, why: str) -> None:
+        """Their changes stay, to be judged with the next call."""
+        for job in self.running():
+            job.stopped_because = why
+            job.stop()
+        self.on_change()
+
+    def close(self) -> None:
+        self._closing.set()
+        for job in self.open:
+            job.close()

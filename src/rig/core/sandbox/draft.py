@@ -56,12 +56,12 @@ class Draft:
         """What shows it to a command, in the work tree's place."""
         return sandbox.overlays([*self.private.layers, *self.masks.layers], self.files.path)
 
-    def reader(self, readers: Readers) -> contextlib.closing[Reader]:
+    def reader(self, readers: Readers, more: Iterable[Mount] = ()) -> contextlib.closing[Reader]:
         def mounts(sandbox: Sandbox) -> list[Mount]:
             self.files.relock()
             now = self.masks.layers
             layers = {"": [self.files.path, *self.private.layers, *now], NOW: now, START: [*self.private.layers, *now]}
-            return [mount for prefix, each in layers.items() for mount in sandbox.overlays(each, None, at=prefix)]
+            return [*(mount for at, each in layers.items() for mount in sandbox.overlays(each, None, at)), *more]
 
         return contextlib.closing(Reader(readers, mounts))
 

@@ -12,6 +12,9 @@ from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.private_git import PrivateGit, Skipping, stamp_of_values
 
+# Takes the real files and the secrets among them. Those are hidden whatever it gives.
+Skip = Callable[[Files, Collection[str]], Skipping]
+
 
 class ToHide(Protocol):
     """The secrets among the real files."""
@@ -29,47 +32,34 @@ class ToHide(Protocol):
 class Drafts:
     """Without a sandbox, a file tool can still write to a draft, but no program can run on one."""
 
-    def __init__(self, repository: Repository, scratch: Path) -> None:
-        self._repository, self._scratch = repository, scratch
+    def __init__(self, repository: Repository, scratch: Path, skip: Skip) -> None:
+        self._repository, self._scratch, self._skip = repository, scratch, skip
         self.masks, self._private = Masks(), PrivateGit()
         # How the secrets and git's values stood last time.
         self._masked: object = None
         self._values: object = None
-        self._left: object = None
         # A job has these mounted. They go with the scratch folder.
         self._in_use: list[Masks | PrivateGit] = []
         self._spent: Layer | None = None
 
     def new(self) -> Draft:
         """For what rig itself writes. Call `hide` first."""
-        return self._new_with(self.masks, PrivateGit())
+        return self._new_with(PrivateGit())
 
-    def for_command(
-        self, real: Files, git_folders: list[str], skipping: Callable[[Files, Collection[str]], Skipping]
-    ) -> Draft:
+    def for_command(self, real: Files, git_folders: list[str]) -> Draft:
         """Call `hide` first."""
         above = sorted({folder for path in git_folders for folder in (path, *parents(path))})
         values = (self.masks, [stamp_of_values(real, folder) for folder in git_folders], _modes(real, above))
         if values != self._values:
-            # A landing does not add a secret to git unasked, so git is asked again only if someone else was at work.
-            has_none = not self._private.skipped and self._left == self._index_times()
-            skipped = skipping(real, set() if has_none else set(self.masks.secret_files))
+            skipped = self._skip(real, set(self.masks.secret_files))
             self._remove(self._private)
             self._private, self._values = PrivateGit(), None
             self._private.fill(self._repository, self._scratch, real, git_folders, self.masks.hidden, skipped)
             self._values = values
-        return Draft(Layer(self._repository, self._scratch), self.masks, self._private, self._after_command)
+        return self._new_with(self._private)
 
-    def _after_command(self, layer: Layer) -> None:
-        self._left = self._index_times()
-        self._discard(layer)
-
-    def _index_times(self) -> object:
-        indexes = (self._repository.absolute(folder) / "index" for folder in self._private.folders)
-        return self.masks, [index.stat().st_mtime_ns for index in indexes if index.is_file()]
-
-    def _new_with(self, masks: Masks, private: PrivateGit) -> Draft:
-        return Draft(Layer(self._repository, self._scratch), masks, private, self._discard)
+    def _new_with(self, private: PrivateGit) -> Draft:
+        return Draft(Layer(self._repository, self._scratch), self.masks, private, self._discard)
 
     def _discard(self, layer: Layer) -> None:
         self.clear_away()

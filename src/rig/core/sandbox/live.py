@@ -1,4 +1,4 @@
-"""A view that lasts, as a job's or a wrapped agent's does, while the real files change below it.
+"""A view that lasts, as a job's, a wrapped agent's or a named draft's does, while the real files change below it.
 
 It is a call's view, mounted once. What is judged is always a copy of what its programs have written. All else that
 it needs is done from outside the core, but for hiding the secrets that come later.
@@ -21,12 +21,23 @@ from rig.core.sandbox.reader import Reader, Readers
 from rig.core.sandbox.view import Mount
 
 
-class View:
-    """Overlays that the keeper has mounted at `place`, with `layer` on top. `descriptor` is of that place."""
+class LiveView:
+    """`draft` has its layers. `mounted` is the `Process.view` of a job that has it already."""
 
-    def __init__(self, repository: Repository, place: str, descriptor: int, layer: Path) -> None:
-        self._repository, self._descriptor, self._layer = repository, descriptor, layer
+    def __init__(
+        self, repository: Repository, sandbox: Sandbox, draft: Draft, mounted: list[int] | None = None
+    ) -> None:
+        self._repository, self.draft, place = repository, draft, f"view-{os.urandom(4).hex()}"
+        self._mounts = [
+            each._replace(target=f"{place}/{number}") for number, each in enumerate(self._overlays(sandbox))
+        ]
+        self._descriptor = sandbox.adopt(place, mounted) if mounted else sandbox.mount_for_all(self._mounts)
         self.trees = [Mount("bind", str(tree), [f"{place}/{number}"]) for number, tree in enumerate(repository.trees)]
+        # The stand-ins that `hide` has written, until they are taken note of.
+        self.newly_hidden: list[str] = []
+
+    def _overlays(self, sandbox: Sandbox) -> list[Mount]:
+        return self.draft.trees(sandbox)
 
     def files(self) -> Layer:
         """As its programs see them."""
@@ -34,42 +45,41 @@ class View:
 
     def own_files(self) -> Layer:
         """Only those that were copied or written, without the real ones that show through."""
-        return Layer(self._repository, self._layer.parent, self._layer.name)
+        return Layer(self._repository, self.draft.files.path.parent, self.draft.files.path.name)
 
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-
-class LiveView(View):
-    """`draft` has its layers. `mounted` is the `Process.view` of a job that has it already."""
-
-    def __init__(self, repository: Repository, sandbox: Sandbox, draft: Draft, mounted: list[int] | None) -> None:
-        place = f"view-{os.urandom(4).hex()}"
-        if mounted:
-            descriptor = sandbox.adopt(place, mounted)
-        else:
-            overlays = enumerate(draft.trees(sandbox))
-            descriptor = sandbox.mount_for_all([each._replace(target=f"{place}/{number}") for number, each in overlays])
-        super().__init__(repository, place, descriptor, draft.files.path)
-        self.draft = draft
-        # The stand-ins that `hide` has written, until they are taken note of.
-        self.newly_hidden: list[str] = []
-
-    def hide(self, masks: Masks) -> None:
+    def hide(self, real: Files, masks: Masks) -> None:
         """Cover each secret that its own masks lack, unless the view has something of its own in that place."""
-        late = sorted(masks.hidden.keys() - self.draft.masks.hidden.keys())
-        if not late or not masks.layer:
+        if not (late := sorted(masks.hidden.keys() - self.draft.masks.hidden.keys())):
             return
         with self.files() as files, self.own_files() as own:
-            for path in (path for path in late if not own.covers(path)):
+            for path in (path for path in late if not own.covers(path) and not self._is_out_of_sight(path, files)):
                 own.relock()
                 try:
-                    _put_stand_in(files, path, masks.layer)
-                    self.newly_hidden.append(path)
+                    self._put_stand_in(files, path, masks)
                 except OSError as error:
                     if not own.covers(path) and files.is_file(path):
                         raise SecretExposed(f"the secret {path} cannot be hidden. Start rig again") from error
                 files.relock()
+
+    def _is_out_of_sight(self, path: str, files: Layer) -> bool:
+        return False
+
+    def _put_stand_in(self, files: Files, path: str, masks: Masks) -> None:
+        """By a rename, since the overlay would copy the real text if the file were opened."""
+        layer = masks.layer
+        assert layer
+        for missing in reversed([folder for folder in parents(path) if not files.status(folder)]):
+            above, name = files.at(missing, write=True)
+            os.mkdir(name, status.st_mode if (status := layer.status(missing)) else 0o700, dir_fd=above)
+        (folder, name), new = files.at(path, write=True), f".rig-{os.urandom(6).hex()}"
+        with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            file.write(layer.read(path))
+            file.flush()
+            if status := layer.status(path):
+                os.fchmod(file.fileno(), status.st_mode)
+                os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.rename(new, name, src_dir_fd=folder, dst_dir_fd=folder)
+        self.newly_hidden.append(path)
 
     def writer(self, readers: Readers, source: Draft, earlier: PrivateGit) -> contextlib.closing[Reader]:
         """Its programs find this view in the project's place, a new call's at NOW, and `earlier` at START."""
@@ -80,17 +90,5 @@ class LiveView(View):
 
         return contextlib.closing(Reader(readers, mounts))
 
-
-def _put_stand_in(files: Files, path: str, masks: Layer) -> None:
-    """By a rename, since the overlay would copy the real text if the file were opened."""
-    for missing in reversed([folder for folder in parents(path) if not files.status(folder)]):
-        above, name = files.at(missing, write=True)
-        os.mkdir(name, status.st_mode if (status := masks.status(missing)) else 0o700, dir_fd=above)
-    (folder, name), new = files.at(path, write=True), f".rig-{os.urandom(6).hex()}"
-    with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-        file.write(masks.read(path))
-        file.flush()
-        if status := masks.status(path):
-            os.fchmod(file.fileno(), status.st_mode)
-            os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-    os.rename(new, name, src_dir_fd=folder, dst_dir_fd=folder)
+    def close(self) -> None:
+        os.close(self._descriptor)

@@ -1,10 +1,11 @@
 """Puts stand-ins in place of secret files, in a layer between the real files and a command's draft."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
+from rig.core.basics.changes import Entry
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer
@@ -43,6 +44,10 @@ class Masks:
                     os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         masks.layer.relock()
         return masks
+
+    def originals(self, real: Files, paths: Iterable[str]) -> dict[str, Entry]:
+        """Enough to tell later whether these hidden files have changed, and none of their text."""
+        return {path: entry for path in paths if (entry := real.describe(path))}
 
     @property
     def secret_files(self) -> list[str]:

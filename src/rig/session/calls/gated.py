@@ -13,16 +13,17 @@ from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.state import private_folder
 from rig.core.basics.types import Approver, Call, Result, Verdict
-from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
+from rig.core.calls.actions import FileUse
 from rig.core.policy import calls
 from rig.core.policy.rules import Policy
 from rig.core.workspace import Workspace
 from rig.journal import Journal, JournalError
 from rig.session import remedies
 from rig.session.calls.approvals import CallApprovals
+from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.ports import PortNews
 from rig.tools import commands as early
-from rig.tools.actions import FromMemory, JobUse, Push, SaveNotes
+from rig.tools.actions import Command, FromMemory, JobUse, Push, SaveNotes
 from rig.tools.toolbox import Toolbox
 from rig.wording.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 
@@ -132,7 +133,7 @@ class GatedCalls:
             raise
         except Exception as error:
             if self._guarded:  # What the jobs have changed waits until it can be judged.
-                self._guarded.runner.stop_jobs("the gate could not judge its changes")
+                self._guarded.runner.jobs.stop("the gate could not judge its changes")
             return error
         return None
 
@@ -282,7 +283,7 @@ class GatedCalls:
         return result
 
     def _has_jobs(self) -> bool:
-        return bool(self._guarded and self._guarded.runner.jobs.open())
+        return bool(self._guarded and self._guarded.runner.jobs.open)
 
     def _settle_jobs(self) -> list[Result]:
         """What jobs have changed goes the same way as any call's changes, each under the call that started it."""

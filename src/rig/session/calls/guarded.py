@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rig.core.basics.errors import SandboxError, ToolError
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
-from rig.core.calls.actions import CallStreams, Command, FileUse, Guest
+from rig.core.calls.actions import FileUse
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.file_use import FileAccess
 from rig.core.calls.hosts import Hosts
@@ -19,15 +19,18 @@ from rig.core.policy import calls
 from rig.core.workspace import Workspace
 from rig.session.calls import unconfined
 from rig.session.calls.approvals import CallApprovals
+from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.job_changes import JobChanges
+from rig.session.calls.output import Unread
 from rig.session.calls.running import Running
+from rig.session.calls.skipping import SkipMarks
 from rig.session.landing import judge_and_land
 from rig.session.live.wrapped import Ending, WrappedView
 from rig.session.named.file_use import DraftFileAccess
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
 from rig.session.named.joining import join
-from rig.tools.actions import JobUse
+from rig.tools.actions import Command, JobUse
 from rig.tools.toolbox import Toolbox
 from rig.wording.refusal import REFUSED, noting, refusal
 
@@ -41,9 +44,15 @@ class Guarded:
         self, workspace: Workspace, survey: Survey, tools: Toolbox, idle: threading.Lock, draft: NamedDraft | None
     ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
-        self._draft, self._in_draft = draft, join(workspace, survey, idle, draft) if draft else None
-        self.runner = self._in_draft or CommandRunner(workspace, survey, idle, workspace.state)
-        self.jobs, self._running = JobChanges(workspace, self.runner), Running(workspace, self.runner)
+        skip, self._draft = SkipMarks(workspace), draft
+        self.runner = CommandRunner(workspace, survey, idle, draft.path if draft else workspace.state, skip)
+        try:
+            self._in_draft = join(workspace, self.runner, draft) if draft else None
+        except BaseException:
+            self.runner.close()
+            raise
+        self.jobs = JobChanges(workspace, self.runner)
+        self._running = Running(workspace, self.runner, skip, self._in_draft)
         # What became of a wrapped agent's work in the user's own tree.
         self.ending: Ending | None = None
 
@@ -67,20 +76,19 @@ class Guarded:
             approvals.ask("host", [calls.model_endpoint(address)], endpoint=address)
         hosts = Hosts(self._policy, approvals.unattended(), guest.side_hosts)
         if self._in_draft and self._draft:
-            ran = self._running.run_guest(self._in_draft, self._draft, guest, hosts, streams)
+            ran = self._running.run_guest_in_draft(self._in_draft, self._draft, guest, hosts, streams)
         else:
             ran = self._host_in_own_tree(guest, hosts, streams)
         result = Result("", ran.exit.code, tuple(ran.refused_hosts))
         if ran.exit.killed and ran.exit.code != _INTERRUPTED:
             result = noting(result, f"The agent was stopped: {ran.exit.killed}.")
-        return noting(result, self._running.differences(ran, approvals.conversation))
+        return noting(result, self._running.differences(ran, "", approvals.conversation))
 
     def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
         own_files = sorted(untracked_patterns(self._workspace, guest.own_files))
         with contextlib.closing(WrappedView(self._workspace, self.runner, hosts.approvals, own_files)) as wrapped:
             guest.attendant.before_each_request(wrapped.pace.asks_model)
-            with self._running.watching_guest(wrapped.view):
-                ran = self.runner.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
+            ran = self._running.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
             self.ending = wrapped.end(is_cut_off=ran.exit.code == _PASSED_A_LIMIT and bool(ran.exit.killed))
         return ran
 
@@ -88,7 +96,7 @@ class Guarded:
         access = FileAccess(self._workspace, self.runner, approvals, self._tools.advice, refusal)
         if not self._in_draft:
             return access.perform(action, partial(judge_and_land, self._workspace, self.runner.inspector, approvals))
-        outcome = DraftFileAccess(self._workspace, self._in_draft, approvals, access).perform(action)
+        outcome = DraftFileAccess(self._workspace, self.runner, self._in_draft, approvals, access).perform(action)
         return outcome if isinstance(outcome, Result) else access.outside(action, outcome)
 
     def _outside(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
@@ -99,9 +107,10 @@ class Guarded:
 
     def _run(self, command: str, approvals: CallApprovals, streams: CallStreams) -> Result:
         with contextlib.ExitStack() as cleanup:
-            ran = self._running.run(command, Hosts(self._policy, approvals), streams, cleanup)
+            later = Unread()
+            ran, output = self._running.run(command, Hosts(self._policy, approvals), streams, later.add, cleanup)
             if ran.job:
-                outcome = self.jobs.land_first(ran.job, ran.start, approvals.unattended())
+                outcome = self.jobs.land_first(ran.job, later, ran.start, approvals)
             elif ran.draft and ran.start:
                 outcome = judge_and_land(self._workspace, self.runner.inspector, approvals, ran.draft, ran.start)
             elif self._in_draft:
@@ -111,13 +120,13 @@ class Guarded:
                 outcome = Result("", note=f"The command was stopped: {ran.exit.killed}. None of its changes landed.")
         refused = (*ran.refused_hosts, *outcome.refused)
         result = replace(
-            outcome, output=ran.output, exit_code=REFUSED if refused else ran.exit.code, refused=refused, note=""
+            outcome, output=output, exit_code=REFUSED if refused else ran.exit.code, refused=refused, note=""
         )
         if ran.refused_hosts:
             result = noting(result, refusal(ran.refused_hosts, "Nothing was sent there.").note)
         result = noting(result, outcome.note)
-        result = noting(result, self._running.differences(ran, approvals.conversation))
-        if not ran.job and self.runner.jobs.open() and re.search(r"\b(p?kill|killall|fuser)\b", command):
+        result = noting(result, self._running.differences(ran, output, approvals.conversation))
+        if not ran.job and self.runner.jobs.open and re.search(r"\b(p?kill|killall|fuser)\b", command):
             result = noting(result, "A command cannot see a job's processes. To stop one, use the job tool.")
         private = self.runner.require_sandbox().private
         news, private.news = private.news, ""

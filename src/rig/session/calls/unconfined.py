@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from rig.core.basics.types import Result, Verdict
-from rig.core.calls.actions import CallStreams, Command, FileUse
+from rig.core.calls.actions import FileUse
 from rig.core.calls.direct import Direct
 from rig.core.policy.calls import unconfined
 from rig.core.policy.rules import Policy
-from rig.core.sandbox.output import Output
+from rig.session.calls.given import CallStreams
+from rig.session.calls.output import Output
+from rig.tools.actions import Command
 from rig.tools.commands import PUSH
 from rig.wording.refusal import noting
 

@@ -1,17 +1,14 @@
 """Has inside/catch_up.py write the user's changes through a view. It runs in the sandbox, and so sees no secret."""
 
-import marshal
 import os
-import sys
 from collections.abc import Collection, Mapping
-from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
 from rig.core.sandbox.draft import NOW, START, Draft
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.workspace import Workspace
+from rig.session.inside import run_inside
 from rig.session.live.written import Stamp
 
 
@@ -34,11 +31,6 @@ class CaughtUp(NamedTuple):
     git: str
 
 
-@cache
-def _program() -> str:
-    return files("rig.inside").joinpath("catch_up.py").read_text(encoding="utf-8")
-
-
 def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) -> CaughtUp:
     repository = workspace.repository
 
@@ -57,8 +49,7 @@ def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) 
         "settled": START,
     }
     with view.writer(workspace.store.git.readers, source, order.settled) as writer:
-        argv = [os.path.realpath(sys.executable), "-ISB", "-X", "utf8", "-c", _program()]
-        git, *fields = os.fsdecode(writer.run(argv, marshal.dumps(given))).split("\0")[:-1]
+        git, *fields = run_inside(writer, "catch_up", given)
     inside = f"{repository.top}/"
     paths = (
         each.removeprefix(inside) if each.startswith(inside) else repository.relative(each) for each in fields[::2]

@@ -146,3 +146,9 @@ def base_file(entry: Entry, texts: Texts, content: Iterable[bytes] | None) -> Ba
     for block in content:
         texts.add(block)
     return BaseFile("file", entry.mode, texts.end - offset, entry.mtime, offset)
+
+
+def secret_in_base(original: Entry, stand_in: str) -> BaseFile:
+    """No secret is copied, not even to the base."""
+    blob = os.fsencode(original.content)
+    return BaseFile(original.kind, original.mode, original.size, original.mtime, content=blob, stand_in=stand_in)

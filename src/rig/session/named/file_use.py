@@ -11,9 +11,10 @@ from rig.core.basics.errors import ToolError
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.types import Result
 from rig.core.calls.actions import MAX_FILE, FileUse
+from rig.core.calls.commands import CommandRunner
 from rig.core.calls.file_use import FileAccess
-from rig.core.calls.in_draft import DraftRunner
 from rig.core.policy import calls
+from rig.core.sandbox.lasting import LastingView
 from rig.core.workspace import Workspace
 from rig.wording.refusal import refusal
 
@@ -21,8 +22,10 @@ _MAX_LINKS = 40
 
 
 class DraftFileAccess:
-    def __init__(self, workspace: Workspace, runner: DraftRunner, approvals: Approvals, access: FileAccess) -> None:
-        self._access = access
+    def __init__(
+        self, workspace: Workspace, runner: CommandRunner, view: LastingView, approvals: Approvals, access: FileAccess
+    ) -> None:
+        self._access, self._view = access, view
         self._repository, self._policy = workspace.repository, workspace.policy
         self._runner, self._approvals = runner, approvals
 
@@ -30,7 +33,9 @@ class DraftFileAccess:
         """For a path that leads out of the project, it does nothing and returns where that leads."""
         repository = self._repository
         given = repository.workspace / os.path.expanduser(action.path)
-        with self._runner.files() as files, Files(repository.top) as real:
+        self._runner.hide_new_secrets()
+        self._view.forget_lookups()
+        with self._view.files() as files, Files(repository.top) as real:
             target = self._resolve(given, files)
             if not self._is_in_project(target):
                 return target
@@ -81,7 +86,8 @@ class DraftFileAccess:
         content = files.read(path, MAX_FILE)
         if is_read and not action.writes and path in secrets.files(real):
             # The yes was to reading the secret itself. An edit works on the stand-in, so that no command sees more.
-            content = really if self._runner.drafts.masks.hidden.get(path) == blob_id(content) else content
+            stand_ins = (masks.hidden.get(path) for masks in (self._runner.drafts.masks, self._view.draft.masks))
+            content = really if blob_id(content) in stand_ins else content
         outcome = action.use(content)
         if isinstance(outcome, str):
             return Result(outcome)

@@ -8,11 +8,37 @@ from rig.core.basics.changes import child, names_in
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.git.program import Git, joined, pathspecs, starting_no_program
+from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.private_git import Skipping
 from rig.core.store.git_part import GitReaders
+from rig.core.workspace import Workspace
 
 
-def indexes_that_skip(git_readers: GitReaders, real: Files, hidden: Collection[str]) -> Skipping:
+class SkipMarks:
+    """A landing does not add a secret to git unasked, so git is asked again only if someone else was at work."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._repository, self._git = workspace.repository, workspace.store.git
+        self._has_some = False
+        # The secrets, the git directories and the times of their indexes, as the last command left them.
+        self._left: tuple[set[str], Collection[str], list[int]] | None = None
+
+    def __call__(self, real: Files, hidden: Collection[str]) -> Skipping:
+        if not self._has_some and self._left and self._left == self._state(hidden, self._left[1]):
+            return Skipping(set(), {})
+        found = _indexes_that_skip(self._git, real, hidden)
+        self._has_some = bool(found.paths)
+        return found
+
+    def note_landing(self, draft: Draft) -> None:
+        self._left = self._state(draft.masks.secret_files, draft.private.folders)
+
+    def _state(self, hidden: Collection[str], folders: Collection[str]) -> tuple[set[str], Collection[str], list[int]]:
+        indexes = (self._repository.absolute(folder) / "index" for folder in folders)
+        return set(hidden), folders, [index.stat().st_mtime_ns for index in indexes if index.is_file()]
+
+
+def _indexes_that_skip(git_readers: GitReaders, real: Files, hidden: Collection[str]) -> Skipping:
     found = Skipping(set(), {})
     places = git_readers.places_of(hidden, real) if hidden else []
     if not (places := [place for place in places if real.is_file(child(place.folder, "index"))]):

@@ -1,0 +1,123 @@
+"""What a command gets of the machine outside the project: the folders in view, and the environment."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rig.core.basics.errors import RigError, SandboxError
+from rig.core.basics.repository import GitSetting
+from rig.core.basics.state import state_root
+from rig.core.facts.secret_ports import SecretPorts
+from rig.core.facts.survey import Survey
+from rig.core.policy.allowances import Installs
+from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.devices import gpu_view
+from rig.core.sandbox.gitconfig import GitConfig
+from rig.core.sandbox.gitscripts import GitScripts
+from rig.core.sandbox.process import Exit, Process
+from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
+from rig.core.workspace import Workspace
+
+
+class Machine:
+    """One sandbox, set up for the policy's layers as they are now. Its own home and /tmp are kept in `home`."""
+
+    def __init__(
+        self, workspace: Workspace, survey: Survey, settings: Callable[[], list[GitSetting]], home: Path, scratch: Path
+    ) -> None:
+        self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
+        self._survey, self._git_settings, self._fittings = survey, settings, workspace.helpers.fittings()
+        self.layers = self._policy.written_layers
+        # What the sandbox was last set up for. It starts with the policy's folders and variables, and no more.
+        self._shown = replace(self._policy.allowances, hosts=(), disposable=())
+        self._is_complete = not (self._shown.installs or self._shown.gpu)
+        self._home, self._scratch = home, scratch
+        self.sandbox: Sandbox | None = None
+        self._no_sandbox = SandboxError()
+
+    def start(self, cleanup: contextlib.ExitStack) -> None:
+        """If no sandbox can start, `require_sandbox` says why."""
+        trees, limits, lent = self._repository.trees, self._policy.limits, self._workspace.store.git.readers.lent
+        try:
+            view, environment = self._view_and_environment()
+            sandbox = Sandbox(trees, view, environment, limits, self._home, self._scratch, self._fittings.additions)
+        except SandboxError as error:
+            self._no_sandbox = SandboxError(self._workspace.helpers.explain(str(error)))
+            return
+        self.sandbox = cleanup.enter_context(contextlib.closing(sandbox))
+        sandbox.loopback.secret_ports = SecretPorts(self._repository, self._survey)
+        lent.append(sandbox)
+        cleanup.callback(lent.remove, sandbox)
+        self._write_own_files(sandbox)
+
+    def require_sandbox(self) -> Sandbox:
+        if not self.sandbox:
+            raise self._no_sandbox
+        return self.sandbox
+
+    def require_current(self) -> None:
+        """A sandbox that was set up for another policy may show what this one hides."""
+        if self.layers is not self._policy.written_layers:
+            raise RigError("the policy has changed. Try again")
+
+    def _host_view(self) -> list[Mount]:
+        policy, trees = self._policy, self._repository.trees
+        readable = [*policy.readable, *map(str, self._repository.borrowed_objects())]
+        environment = policy.environment(os.environ)
+        return host_view(trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+
+    def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
+        view = self._host_view()
+        scripts = GitScripts(self._repository.trees, view, self._policy.is_secret)
+        self.git_config, self.view = GitConfig(self._git_settings(), scripts), [*view, *scripts.links()]
+        if self.sandbox:
+            self._write_own_files(self.sandbox)
+        return self.view, self._policy.environment(os.environ)
+
+    def _write_own_files(self, sandbox: Sandbox) -> None:
+        self.git_config.scripts.write(sandbox.own)
+        self._fittings.write(sandbox.own, self.git_config)
+
+    def show_what_is_allowed(self, home: Path | None = None, installation: Sequence[Path] = ()) -> None:
+        """For the commands to come. Another agent has a `home` and an `installation` of its own."""
+        sandbox, wanted = self.require_sandbox(), replace(self._policy.allowances, hosts=(), disposable=())
+        self.require_current()
+        if wanted == self._shown and self._is_complete and not home:
+            return
+        # Searching the shown folders for secrets is slow, so it is done again only after a change.
+        view, environment = sandbox.started_with if wanted == self._shown else self._view_and_environment()
+        installs = wanted.installs or Installs()
+        # Hiding a file that is not in view would make an empty one in its place.
+        shown = [mount for mount in view if mount.kind == "show"]
+        more = [Mount("hide", file) for file in installs.hidden if is_shown(Path(file), shown)]
+        if wanted.gpu:
+            more += gpu_view()
+        for path in (each for each in installation if not is_shown(each, shown)):
+            more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
+        sandbox.home = home or sandbox.home
+        sandbox.change_view([*view, *more], environment, installs.files)
+        self._shown, self._is_complete = wanted, True
+
+    def show_newly_readable(self, processes: Iterable[Process]) -> None:
+        """Hand them what has become readable since they began. It is quick when nothing has."""
+        readable = [identity(Mount("file", path, [path])) for path in self._policy.readable]
+        for process in processes:
+            if process.readable != readable:
+                self.require_current()
+                self.require_sandbox().show_more(process, self._host_view())
+                process.readable = readable
+
+    def environment(self, stand_ins: Iterable[str], *, signs: bool) -> dict[str, str]:
+        sandbox = self.require_sandbox()
+        self._fittings.ignore(stand_ins, self._survey.repositories | {"."})
+        return self._fittings.variables(sandbox.environment, sandbox.proxy_port(), signs=signs)
+
+    def exit_of(self, process: Process) -> Exit:
+        try:
+            return process.exit()
+        except SandboxError as error:
+            workspace = self._workspace
+            raise self.require_sandbox().explain_failure(error, workspace.folder, workspace.helpers.explain) from error
