@@ -27,7 +27,9 @@ FATES = (
     "ended",
 )
 # The events that are no part of a call, and the word that each is shown with.
-_ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started", "port": "port"}
+_ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
+# These can come in the middle of a call, and are listed after it.
+_ASIDES = ("port", "paused")
 
 
 class Step(Struct):
@@ -42,8 +44,8 @@ class Step(Struct):
     @property
     def fate(self) -> str:
         last, verdicts = self.records[-1], self.verdicts
-        if last.event in _ACTS:
-            return _ACTS[last.event]
+        if last.event in (*_ACTS, *_ASIDES):
+            return _ACTS.get(last.event, last.event)
         if last.held:
             return "held"
         # A wrapped agent's step may be what was left of a larger one that was refused. The run's result comes last.
@@ -108,12 +110,11 @@ class Step(Struct):
 
 def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
     step, workspace = None, ""
-    # A port can open in the middle of a call, and is listed after it.
-    ports: list[Step] = []
+    asides: list[Step] = []
     for record, line in records:
         workspace = record.workspace or workspace
-        if record.event == "port":
-            ports.append(Step([record], [] if step else [line], workspace))
+        if record.event in _ASIDES:
+            asides.append(Step([record], [] if step else [line], workspace))
             if step:  # The lines keep the order in which they are stored.
                 step.lines.append(line)
             continue
@@ -123,11 +124,11 @@ def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
             yield step
             step = None
         if step is None:
-            yield from ports
-            ports.clear()
+            yield from asides
+            asides.clear()
             step = Step(records=[], lines=[], workspace=workspace)
         step.records.append(record)
         step.lines.append(line)
     if step:
         yield step
-    yield from ports
+    yield from asides

@@ -67,7 +67,9 @@ class View:
             for name in set(names_in(path)) - set(names_in(self.source + path)):
                 self.remove(f"{path}/{name}")
         is_announced = announce and wanted and stat.S_ISREG(wanted.st_mode) and wanted.st_size <= MAX_ANNOUNCED
-        if look(wanted) == look(seen) and not is_announced:
+        are_links = wanted and seen and stat.S_ISLNK(wanted.st_mode) and stat.S_ISLNK(seen.st_mode)
+        is_same = os.readlink(path) == os.readlink(self.source + path) if are_links else look(wanted) == look(seen)
+        if is_same and not is_announced:
             self.done.setdefault(path, NOT_WRITTEN)
             return
         if seen and not (wanted and stat.S_IFMT(wanted.st_mode) == stat.S_IFMT(seen.st_mode) != stat.S_IFLNK):
@@ -218,6 +220,12 @@ class GitDirectories:
             time.sleep(0.002)
         raise Busy
 
+    def _remove_users_locks(self, paths: set[str]) -> None:
+        """In a repository that is newer than the view they show through, and one that was seen stays for ever."""
+        for path in (path for path in paths if path.endswith(".lock") and status_of(path)):
+            with contextlib.suppress(Busy, OSError):
+                self.view.remove(path)
+
     def _unlock(self, folder: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{folder}/index.lock")
@@ -228,6 +236,7 @@ class GitDirectories:
             for name in ONLY_GROW:
                 self._bring_objects(f"{folder}/{name}", objects_since)
         paths = {path for top in (*self.folders, *changed) for path in self._files(top)}
+        self._remove_users_locks({*paths, *(f"{index}.lock" for index in self._indexes)})
         if not (differing := sorted(filter(self._differs, paths))):
             return False
         self._require_idle(paths)  # Before the lock too, which would make a git of the view's own fail.

@@ -134,7 +134,7 @@ class JobChanges:
         with contextlib.suppress(OSError, RigError):
             follower.look()
             with self._workspace.store.lock(), follower.real() as real:
-                return bool(follower.written.unsettled) and not follower.is_user_at_git(real)
+                return bool(follower.written.unsettled) and not follower.users_git(real)
         return True
 
     def _land_more(self, listed: ListedJob, follower: Follower) -> Result:

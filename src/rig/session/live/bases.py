@@ -105,8 +105,8 @@ class Bases:
             return []
         with contextlib.suppress(GitError):
             source = set(self._listed("--cached", "--others", *pathspecs(earlier))).intersection(earlier)
-            bases = self._at_start(path for path in source if not earlier[path])
-            bases |= {path: base for path in source if (base := earlier[path]) and base.text is not None}
+            found = earlier | self._at_start(path for path in source if not earlier[path])
+            bases = {path: base for path in source if (base := found[path]) and base.text is not None}
             for path, base in bases.items():
                 self._keep(path, base)
             return list(bases)
@@ -131,6 +131,7 @@ class Bases:
             self._index = index
 
     def _at_start(self, paths: Iterable[str]) -> dict[str, Base]:
+        """What git ignores counts as not having been there."""
         paths = set(paths)
         found = {path: base for path in paths if (base := self._edited.get(path)) and base.text is not None}
         if not self._index or not (paths := paths - self._edited.keys()):
@@ -140,7 +141,9 @@ class Bases:
             (index := reader.scratch / "index").write_bytes(self._index)
             git = Git(reader, str(self._workspace.repository.git_folder)).on_index(reader.inside(index))
             rows = (row.split(maxsplit=3) for row in git.fields("ls-files", "-zs", "--full-name", *pathspecs(paths)))
-            staged = {row[3]: row for row in rows if row[3] in paths and row[0].startswith("100") and row[2] == "0"}
+            listed = {row[3]: row for row in rows if row[3] in paths}
+            found |= dict.fromkeys(paths - listed.keys(), Base(()))
+            staged = {path: row for path, row in listed.items() if row[0].startswith("100") and row[2] == "0"}
             texts = dict(git.contents(row[1] for row in staged.values()))
             found |= {path: Base((int(row[0], 8),), texts[row[1]]) for path, row in staged.items() if row[1] in texts}
         return found

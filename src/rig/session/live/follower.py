@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rig.core.basics.changes import parent, parents
+from rig.core.basics.files import Files
 from rig.core.calls.commands import CommandRunner
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.live import LiveView
@@ -17,10 +18,15 @@ from rig.session.live.catching_up import CaughtUp, Order, catch_up
 from rig.session.live.git_values import SettledGit, last_change, stamp_of_all
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.paths import is_in_git
+from rig.session.live.patience import Patience
 from rig.session.live.written import Stamp, Written, is_folder
 
 # `git status` writes these. Whether that changed a value is found out under git's lock.
 _MAY_BE_ROUTINE = re.compile(r"/index(\.lock)?$")
+
+
+def _is_git_folder(files: Files, folder: str) -> bool:
+    return files.is_folder(f"{folder}/objects") or files.is_file(f"{folder}/commondir")
 
 
 class Follower(Outgoing):
@@ -33,6 +39,7 @@ class Follower(Outgoing):
         git.start_from(view.draft)
         super().__init__(workspace, runner, Written(view.own_files, listens=listens), git, began)
         self._view, self._objects_since = view, began - CLOCK_LAG
+        self._patience = Patience()
         with self.real() as real:
             roots = {root: real.status(root) for root in view.draft.files.roots}
             self.written.settle({root: (status.st_mode, 0) for root, status in roots.items() if status})
@@ -40,8 +47,10 @@ class Follower(Outgoing):
                 git.real_stamp = stamp_of_all(real, self.git_folders())
 
     def copy_of_values(self) -> PrivateGit:
+        heads = (path for path in self.written.unsettled if path.endswith("/HEAD") and is_in_git(path))
+        folders = {*map(parent, heads), *self.git_folders()}
         with self._view.files() as files:
-            return self.git.copy(files)
+            return self.git.copy(files, [folder for folder in folders if _is_git_folder(files, folder)])
 
     def look(self, *, at_all: bool = False) -> set[str]:
         """Returns the paths that the view's programs have changed since the last look."""
@@ -67,7 +76,7 @@ class Follower(Outgoing):
             at_work = (path for path in left if is_in_git(path) and not is_folder(self.written.stamp(path)))
             with_git = is_git_behind and all(path in left_in_git or _MAY_BE_ROUTINE.search(path) for path in at_work)
             looks = {path: look_of(real.status(path)) for path in self._free_paths(left)}
-            if not looks and not with_git:
+            if not (looks or with_git) or not self._patience.allows((stamp, looks, with_git, set(left))):
                 return False
             with self.runner.draft_for_command(real) as source:
                 folders = {*self.git.values.folders, *source.private.folders} if with_git else set()
@@ -80,7 +89,9 @@ class Follower(Outgoing):
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
                 if with_git and done.git != "busy":
-                    self._take_note_of_git(done, source, stamp, since)
+                    self._take_note_of_git(source, stamp, since)
+                if done.stamps or (with_git and done.git != "busy"):
+                    self._patience = Patience()
         return True
 
     def _is_of_git(self, path: str) -> bool:
@@ -107,8 +118,8 @@ class Follower(Outgoing):
                     self.bases.note(path, Base(looks[path]))
         self.behind.paths -= done.stamps.keys()
 
-    def _take_note_of_git(self, done: CaughtUp, source: Draft, stamp: object, since: int) -> None:
-        if done.git == "written" or set(source.private.folders) != set(self.git.values.folders):
-            self.git.start_from(source)
+    def _take_note_of_git(self, source: Draft, stamp: object, since: int) -> None:
+        """Even if nothing was written: the values of a repository that is newer than the view show through."""
+        self.git.start_from(source)
         self.git.real_stamp, self._objects_since = stamp, since
         self.behind.paths = {path for path in self.behind.paths if not self._is_of_git(path)}

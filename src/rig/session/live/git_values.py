@@ -20,11 +20,12 @@ class SettledGit:
         # Those that it no longer needs. They go once that is on record.
         self.spent: list[PrivateGit] = []
 
-    def copy(self, source: Files) -> PrivateGit:
-        """Of the same git directories, as `source` has them."""
+    def copy(self, source: Files, new_folders: Iterable[str] = ()) -> PrivateGit:
+        """Of the same git directories and of these, as `source` has them."""
+        folders = sorted({*self.values.folders, *new_folders})
         copy, skipping = PrivateGit(), Skipping(set(self.values.skipped), {})
         try:
-            copy.fill(self._repository, self._folder, source, self.values.folders, self._hidden, skipping)
+            copy.fill(self._repository, self._folder, source, folders, self._hidden, skipping)
         except BaseException:
             copy.remove()
             raise
@@ -43,7 +44,8 @@ class SettledGit:
         """`unlanded` are objects in `source` that the real repository may lack, as after a replay of their commits."""
         if values.layer:
             for path in (path for path in unlanded if source.is_file(path) and not values.layer.status(path)):
-                values.layer.link(path, source)
+                if status := source.status(path):  # A link would move its change time, and so make it new work.
+                    values.layer.copy(path, source, status)
             values.layer.relock()
         self._replace(values)
 

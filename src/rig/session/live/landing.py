@@ -48,7 +48,8 @@ class _Step(HeldWork):
             contested = {change.path for change in work.changes if self._behind.has(real, change.path)}
             bases = self._bases.of(contested)
             changes = [self._from_base(c, bases.get(c.path), real) if c.path in contested else c for c in work.changes]
-        baseless = {c.path for c in changes if c.path in contested and c.path not in bases and c in work.changes}
+        as_judged = (new for new, old in zip(changes, work.changes, strict=True) if new is old)
+        baseless = contested.intersection(change.path for change in as_judged)
         return replace(work, changes=[change for change in changes if change.matters], baseless=baseless)
 
     def _from_base(self, change: Change, base: Base | None, real: Files) -> Change:
@@ -63,7 +64,7 @@ class _Step(HeldWork):
                     return Change(change.path, before, self._entry(yours + agents[len(start) :], after))
             elif is_as_judged and yours and agents.startswith(yours) and not (start or b"").startswith(yours):
                 return Change(change.path, before, self._entry(agents, replace(after, mtime=after.mtime + 1)))
-        if not base:
+        if not base or (base.text is None and not after):
             return change
         if base.text is None:
             return Change(change.path, None, after)

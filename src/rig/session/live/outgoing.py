@@ -21,7 +21,7 @@ from rig.session.live.bases import Base, Bases
 from rig.session.live.behind import Behind
 from rig.session.live.git_values import SettledGit
 from rig.session.live.landing import Landing, Outcome
-from rig.session.live.paths import is_in_git, is_object
+from rig.session.live.paths import holds_values, is_in_git, is_object
 from rig.session.live.routine import is_routine
 from rig.session.live.snapshot import Taken
 from rig.session.live.written import Written
@@ -55,11 +55,11 @@ class Outgoing:
     def git_folders(self) -> list[str]:
         return self.runner.inspector.secrets.git_tokens.folders
 
-    def is_user_at_git(self, real: Files) -> bool:
-        """Whether they are part of the way through a merge or a rebase, or their git has the index."""
+    def users_git(self, real: Files) -> list[str]:
+        """The signs that they are part of the way through a merge or a rebase, or their git has the index."""
         folder = self.workspace.repository.relative(self.workspace.repository.git_folder)
-        lock = real.status(f"{folder}/index.lock")
-        return bool(begun_since(real, folder, self.began) or (lock and lock.st_mtime_ns > self.began))
+        status = real.status(lock := f"{folder}/index.lock")
+        return [lock] if status and status.st_mtime_ns > self.began else begun_since(real, folder, self.began)
 
     def copy_of_values(self) -> PrivateGit | None:
         """As the view has them now."""
@@ -82,10 +82,10 @@ class Outgoing:
             start.is_routine, start.is_cut_off, draft.private = self.is_routine, is_cut_off, self.git.values
             paths = snapshot.whole_of(paths, self.written, real)
             self.behind.paths.update(self.bases.step_back([path for path in paths if self.written.stamp(path)]))
-            if has_git := any(map(is_in_git, paths)):
+            if any(holds_values(path) and not path.endswith("/index") for path in paths):
                 paths |= self.git.unlanded() & self.written.now.keys()
             taken = snapshot.take(paths, self.written, self.bases, draft, real)
-            taken.git = self.copy_of_values() if has_git else None
+            taken.git = self.copy_of_values() if any(map(is_in_git, paths)) else None
             try:
                 snapshot.require_steady(taken, self.written)
                 real.relock()

@@ -52,7 +52,7 @@ def _hold_the_rest(workspace: Workspace, folder: Path, run: Run, settled: Settle
         steps = Steps(
             outgoing, Approvals(call, Deciders(None, None), journal, repository, workspace.policy), run.own_files
         )
-        steps.step(steps.fresh(), is_last=True, is_cut_off=True)
+        steps.step(steps.fresh(), is_cut_off=True)
     if not all(each.is_held for each in steps.waiting):
         raise RigError(f"it passes state_mb = {store.limits.state_mb}")
     for change_set in earlier:  # What waited is part of what is held now.

@@ -107,6 +107,10 @@ def _abandoned(state: Path) -> Iterator[Path]:
             yield folder
 
 
+def cause_of(error: Exception) -> str:
+    return "git cannot read it" if isinstance(error, GitError) else str(error).rstrip(".")
+
+
 def recover_runs(workspace: Workspace) -> None:
     if not any(workspace.state.glob("runs/*")):
         return
@@ -117,8 +121,7 @@ def recover_runs(workspace: Workspace) -> None:
             try:
                 recover(workspace, folder)
             except (RigError, OSError, GitError, msgspec.ValidationError) as error:
-                cause = "git cannot read it" if isinstance(error, GitError) else str(error).rstrip(".")
                 workspace.tell(
-                    f"Warning: a wrapped agent's last work cannot be held for review: {cause}. "
+                    f"Warning: a wrapped agent's last work cannot be held for review: {cause_of(error)}. "
                     f"Its files are in {folder / 'work/0'}. Remove {folder} once you no longer need them."
                 )

@@ -4,28 +4,41 @@ import fnmatch
 import time
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
+from rig.core.basics.files import Files
 from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
 from rig.session.live import splitting
 from rig.session.live.landing import Outcome
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.paths import holds_values, is_git_lock, is_in_git
+from rig.session.live.patience import Patience
 from rig.session.live.snapshot import Taken, Unsteady
 from rig.session.live.written import is_folder
 
-_RETRY_SECONDS = 1
 
-
-class Waiting(Struct):
+class Waiting(Struct, eq=False):
     change_set: ChangeSet
     verdicts: list[Verdict]
     taken: Taken
     # False if the store had no room for it.
     is_held: bool
+    # Whether the user has changed one of its paths since it was judged, or had overtaken even its merge.
+    is_stale: bool
+    patience: Patience = field(default_factory=Patience)
+
+    def may_land_now(self, real: Files) -> bool:
+        """Whether what stood in its way may have gone."""
+        in_git, opened = (self._paths_under(rule) for rule in ("clash.git", "clash.open"))
+        if any(map(real.status, in_git)) or any(map(real.is_open_for_writing, opened)):
+            return False
+        return bool(self.is_stale or in_git or opened)
+
+    def _paths_under(self, rule: str) -> list[str]:
+        return [path for verdict in self.verdicts if verdict.rule == rule for path in verdict.paths]
 
     def has_values(self) -> bool:
         return any(map(holds_values, self.taken.stamps))
@@ -41,9 +54,7 @@ class Steps:
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
         self.changed: set[str] = set()
-        self._is_last = self._is_cut_off = self.has_landed_output = False
-        # The paths that could not be tried just now, each with when to try again.
-        self.put_off: dict[str, float] = {}
+        self._is_cut_off = self.has_landed_output = False
 
     def own_files(self) -> set[str]:
         return {path for pattern in self._own_files for path in fnmatch.filter(self._written.unsettled, pattern)}
@@ -52,11 +63,15 @@ class Steps:
         """The paths that have changed since they were last judged."""
         stamps = {path: stamp for each in self.waiting for path, stamp in each.taken.stamps.items()}
         paths = (self._written.unsettled - self.own_files()).union(stamps)
-        self.put_off = {path: until for path, until in self.put_off.items() if until > time.monotonic()}
-        changed = {path for path in paths if stamps.get(path) != self._written.stamp(path) and not is_git_lock(path)}
-        return (changed | {path for path in self._out.touched if path in stamps and not is_in_git(path)}).difference(
-            self.put_off
-        )
+        return {path for path in paths if stamps.get(path) != self._written.stamp(path) and not is_git_lock(path)}
+
+    def to_retry(self, real: Files, *, is_last: bool = False) -> list[Waiting]:
+        """What waits, and may no longer have to."""
+        touched = {path for path in self._out.touched if not is_in_git(path)}
+        self._out.touched.clear()
+        for each in self.waiting:
+            each.is_stale |= not touched.isdisjoint(each.taken.stamps)
+        return [each for each in self.waiting if (is_last or each.patience.is_over()) and each.may_land_now(real)]
 
     def left_in_git(self) -> set[str]:
         """What is unsettled in git's directories, and no reason to keep the user's commits from the view."""
@@ -72,15 +87,13 @@ class Steps:
                 if each.has_values():
                     self._out.began = time.time_ns()
 
-    def step(self, paths: set[str], *, is_last: bool = False, is_cut_off: bool = False) -> None:
-        """Call it inside `with store.lock()`. What cannot land just now is put off, unless it is the last step."""
-        self.hear_answers()
-        self._is_last, self._is_cut_off = is_last, is_cut_off
+    def step(self, paths: set[str], retried: Collection[Waiting] = (), *, is_cut_off: bool = False) -> None:
+        """Call it inside `with store.lock()`, and after `hear_answers`."""
+        self._is_cut_off = is_cut_off
         try:
-            joined = self._joined(paths)
+            joined = self._joined(paths, retried)
         except Unsteady:
             return
-        self._out.touched.clear()
         whole = paths.union(*(each.taken.stamps for each in joined))
         apart = {path for path in paths if not is_in_git(path)} if any(map(Waiting.has_values, joined)) else set()
         earlier = len(self.waiting)
@@ -89,14 +102,15 @@ class Steps:
             self._supersede(old, self.waiting[earlier:])
             earlier -= 1
 
-    def _joined(self, paths: set[str]) -> list[Waiting]:
+    def _joined(self, paths: set[str], retried: Collection[Waiting]) -> list[Waiting]:
         """What waits, and has to be judged again along with these paths."""
         has_git = any(map(holds_values, paths))
         files = [path for path in paths if not is_in_git(path)]
         joined = [
             each
             for each in self.waiting
-            if (has_git and each.has_values())
+            if each in retried
+            or (has_git and each.has_values())
             or not paths.isdisjoint(each.taken.stamps)
             or splitting.touches(files, each.taken.stamps)
             or splitting.touches(each.taken.stamps, self._written.removes_content(paths))
@@ -121,19 +135,16 @@ class Steps:
             self._record(outcome)
             return
         change_set, verdicts, paths = outcome.decided.change_set, outcome.decided.verdicts, set(taken.stamps)
-        passing = [] if self._is_last else [each for each in verdicts if _will_pass(each, outcome)]
-        staying = splitting.staying(paths, change_set, passing or verdicts, self._written, apart)
+        staying = splitting.staying(paths, change_set, verdicts, self._written, apart)
         rest = paths - staying if may_split and staying else set()
-        if not passing and not self._changes_anything(rest, change_set):
-            self.waiting.append(Waiting(change_set, verdicts, taken, outcome.decided.fate == "held"))
+        if not self._changes_anything(rest, change_set):
+            is_overtaken = outcome.was_merged and any(verdict.rule == "clash.changed" for verdict in verdicts)
+            self.waiting.append(Waiting(change_set, verdicts, taken, outcome.decided.fate == "held", is_overtaken))
             self._record(outcome)
             return
         self._forget(change_set, taken)
         self._settle(rest, apart)
-        if passing:
-            self.put_off |= dict.fromkeys(paths - rest, time.monotonic() + _RETRY_SECONDS)
-        else:
-            self._settle(staying, apart, may_split=False)
+        self._settle(staying, apart, may_split=False)
 
     def _changes_anything(self, paths: set[str], change_set: ChangeSet) -> bool:
         changed = {change.path for change in change_set.changes}
@@ -147,6 +158,9 @@ class Steps:
     def _supersede(self, old: Waiting, new: list[Waiting]) -> None:
         """If it comes to the same, it keeps its name, so that a question about it stays open."""
         self.waiting.remove(old)
+        for each in (each for each in new if each.taken.stamps == old.taken.stamps):
+            each.patience = old.patience
+            each.patience.note_try()
         same = (
             each for each in new if each.is_held == old.is_held and _effect(each.change_set) == _effect(old.change_set)
         )
@@ -167,11 +181,6 @@ class Steps:
                 landed=name if is_landed else "",
                 held=name if decided.fate == "held" else "",
             )
-
-
-def _will_pass(verdict: Verdict, outcome: Outcome) -> bool:
-    """Whether it is only for the moment: git is busy, a file is open, or the user has overtaken even the merge."""
-    return verdict.rule in ("clash.git", "clash.open") or (verdict.rule == "clash.changed" and outcome.was_merged)
 
 
 def _bears_on(new: ChangeSet, waiting: ChangeSet) -> bool:

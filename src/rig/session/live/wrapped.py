@@ -1,6 +1,7 @@
 """A wrapped run in the user's own tree: from its view, round by round, to what still waits at its end."""
 
 import contextlib
+import math
 import select
 import time
 from pathlib import Path
@@ -24,7 +25,7 @@ from rig.session.live.steps import Steps
 _ROUND_SECONDS, _SETTLING_SECONDS, _AFTER_ERROR_SECONDS = 0.1, 0.02, 1
 # The agent's git is given this long to finish, and so is the user's before their files are shown without it.
 _GIT_SECONDS, _USERS_GIT_SECONDS = 10, 0.5
-_LARGE = 1 << 20
+_LARGE, _TOLD_AFTER_SECONDS = 1 << 20, 2
 
 
 class Ending(Struct):
@@ -58,7 +59,9 @@ class WrappedView:
         self._real_news = runner.survey.descriptors
         now = time.monotonic()
         self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
-        self._users_git_since, self._conversation, self._is_done = 0.0, approvals.conversation, False
+        self._users_git_since, self._approvals, self._is_done = 0.0, approvals, False
+        # Why nothing lands just now, and when to say so.
+        self._users_git, self._cause, self._tell_at = "", "", math.inf
 
     def round(self, ended: int) -> None:
         """Wait for news, but not for long, and deal with it."""
@@ -73,8 +76,11 @@ class WrappedView:
             self._deal_with_news()
         except JournalError:
             raise
-        except (RigError, OSError, GitError):
+        except (RigError, OSError, GitError) as error:
             self._pause = _AFTER_ERROR_SECONDS  # It may pass. If not, the last step meets it too, and reports it.
+            self._note_pause(runs.cause_of(error))
+        else:
+            self._note_pause(self._users_git)
         finally:
             self.pace.release()
 
@@ -91,12 +97,14 @@ class WrappedView:
             self._require_same_terms()
             steps.hear_answers()
             follower.refresh(real)
-            fresh, is_user_at_git = steps.fresh(), follower.is_user_at_git(real)
-            self.pace.saw(len(changed), has_work=bool(fresh) and not is_user_at_git)
+            fresh, retried = steps.fresh(), steps.to_retry(real)
+            users_git = follower.users_git(real) if fresh or retried else []
+            self._users_git = f"your git is at work ({users_git[0]})" if users_git else ""
+            self.pace.saw(len(changed), has_work=bool(fresh or retried) and not users_git)
             if self.pace.is_due() and not self._is_agent_at_git():
-                if ready := fresh - self._half_written(fresh, real):
+                if (ready := fresh - self._half_written(fresh, real)) or retried:
                     real.relock()
-                    steps.step(ready)
+                    steps.step(ready, retried)
                     follower.refresh(real)
                 self.pace.step_taken()
             self.pace.release()
@@ -106,6 +114,14 @@ class WrappedView:
         if self._start_due and began > self._start_due:
             self._start_due = 0
             follower.bases.remember_the_start()
+
+    def _note_pause(self, cause: str) -> None:
+        """`rig watch` is told once why nothing lands, if that lasts."""
+        if cause != self._cause:
+            self._cause, self._tell_at = cause, time.monotonic() + _TOLD_AFTER_SECONDS
+        elif cause and time.monotonic() > self._tell_at:
+            self._tell_at = math.inf
+            self._approvals.record("paused", reason=f"nothing lands for now: {cause}")
 
     def _require_same_terms(self) -> None:
         self._workspace.require_same_place()
@@ -139,7 +155,7 @@ class WrappedView:
 
     def end(self, *, is_cut_off: bool) -> Ending:
         """Call it once no process is left in the view."""
-        ending, steps = Ending(self._conversation), self._steps
+        ending, steps = Ending(self._approvals.conversation), self._steps
         self.pace.close()
         try:
             with self._store.lock(), self._follower.real() as real:
@@ -147,16 +163,12 @@ class WrappedView:
                 self._follower.look(at_all=True)
                 steps.hear_answers()
                 self._follower.refresh(real)
-                steps.put_off.clear()
-                if fresh := steps.fresh():
-                    steps.step(fresh, is_last=True, is_cut_off=is_cut_off)
+                steps.step(steps.fresh(), steps.to_retry(real, is_last=True), is_cut_off=is_cut_off)
                 self._note()
             if not all(each.is_held for each in steps.waiting):
                 ending.obstacle = f"it passes state_mb = {self._store.limits.state_mb}"
-        except GitError:
-            ending.obstacle = "git cannot read it"
-        except (RigError, OSError) as error:
-            ending.obstacle = str(error).rstrip(".")
+        except (RigError, OSError, GitError) as error:
+            ending.obstacle = runs.cause_of(error)
         ending.landed, ending.waiting = steps.landed, [each.change_set for each in steps.waiting if each.is_held]
         ending.has_landed_output = steps.has_landed_output
         ending.paths = sorted(map(self._workspace.repository.from_workspace, steps.changed))
