@@ -194,7 +194,7 @@ def test_nothing_is_lost_and_both_end_with_the_same(project, tmp_path, seed):
         killer.cancel()
         play.as_agent([(0, "wait"), (0, "true")])
         in_view, in_tree = play.settle()
-        assert in_view == in_tree
+        assert in_view.splitlines() == in_tree.splitlines(), set(in_view.splitlines()) ^ set(in_tree.splitlines())
         play.agent.end()
     finally:
         play.agent.process.kill()

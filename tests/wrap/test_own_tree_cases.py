@@ -11,7 +11,7 @@ from cli.launch import rig_in, set_limits
 from store.test_unprivileged import AS_USER
 from support import sh, wait_for, write
 from wrap.scene import held, journals
-from wrap.test_own_tree import becomes, subjects, waits
+from wrap.test_own_tree import at_once, becomes, both, subjects, waits
 
 pytestmark = pytest.mark.more
 COMMIT = "echo {0} > {0}; git add {0}; git commit -qm {0}"
@@ -181,6 +181,29 @@ def test_a_dropped_commit_does_not_come_back(project, start):
     agent.run(COMMIT.format("AGENTS.md"))
     rig_in(project, "review", "drop", *waits(project, ["AGENTS.md"]).values())
     agent.sees("git log --format=%s; git status --short", "first\n")
+    agent.end()
+
+
+def test_a_merge_does_not_pass_over_git_work_that_cannot_be_read(project, start):
+    agent = start()
+    broken = f"{COMMIT.format('agents')}; echo {'1' * 40} > .git/refs/heads/broken"
+    both(agent, project, f"echo agent >> app.py; {broken}", "echo user >> app.py")
+    wait_for(lambda: held(project), 20)
+    agent.run("rm .git/refs/heads/broken")
+    agent.end()
+    assert subjects(project)[0] == "agents" and (project / "app.py").read_text() == "x = 1\nuser\nagent\n"
+
+
+@pytest.mark.parametrize("then", ["mkdir lib", "true"])
+def test_a_folder_that_the_user_moves_is_only_in_its_new_place(project, start, then):
+    agent = start()
+    agent.run("echo b > lib/b.py; cat lib/a.py")
+    becomes(project / "lib/b.py", "b\n")
+    with at_once(agent):
+        sh(project, f"mv lib early; {then}")
+    agent.sees("grep -rs . lib early | sort", "early/a.py:a = 1\nearly/b.py:b\n")
+    sh(project, "echo c > early/c.py")
+    agent.sees("cat early/c.py lib/c.py 2> /dev/null", "c\n")
     agent.end()
 
 

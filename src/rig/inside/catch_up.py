@@ -8,6 +8,7 @@ git's directories, and then each path that it has dealt with, and what it left t
 """
 
 import contextlib
+import errno
 import fcntl
 import marshal
 import os
@@ -60,6 +61,40 @@ class View:
         self.source, self.since, self.left = source, since, left
         self.done: dict[str, str] = {}
         self.modes: dict[str, int] = {}
+
+    def show_all(self, paths: dict[str, bool], anew: list[str]) -> None:
+        """Each comes with whether to announce it. `anew` are the folders that have taken another's place.
+
+        A folder that the user has moved is stale under its new name for as long as the view has it under its old one.
+        If they have made another in its place, the view's has to be made anew too.
+        """
+        if stale := self._try_each(self._try_each(paths)):
+            for folder in (path for path in anew if path not in stale):
+                with contextlib.suppress(Busy, OSError):
+                    self.remove(folder)
+                self._try_each(dict.fromkeys(self._tree(folder), False))
+            self._try_each(stale)
+
+    def _tree(self, top: str) -> list[str]:
+        found = [top]
+        for path in found:
+            found += (f"{path}/{name}" for name in names_in(self.source + path))
+        return [path for path in found if path not in self.left]
+
+    def _try_each(self, paths: dict[str, bool]) -> dict[str, bool]:
+        """Returns those that are stale."""
+        stale = {}
+        for path, announce in paths.items():
+            try:
+                self.show(path, announce=announce)
+            except Busy:
+                self.done.pop(path, None)
+            except OSError as error:
+                if error.errno == errno.ESTALE:
+                    stale[path] = announce
+                else:  # It cannot be read or written, now or later.
+                    self.done.setdefault(path, NOT_WRITTEN)
+        return stale
 
     def show(self, path: str, *, announce: bool = False) -> None:
         wanted, seen = status_of(self.source + path), status_of(path)
@@ -264,13 +299,7 @@ def main() -> None:
             git = "written"
     except (Busy, OSError):
         git = "busy"
-    for path, announce in order["paths"]:
-        try:
-            view.show(path, announce=announce)
-        except Busy:
-            view.done.pop(path, None)
-        except OSError:  # It cannot be read or written, now or later.
-            view.done.setdefault(path, NOT_WRITTEN)
+    view.show_all(dict(order["paths"]), order["anew"])
     for folder, mode in view.modes.items():
         with contextlib.suppress(OSError):
             os.chmod(folder, mode)

@@ -3,6 +3,7 @@
 import contextlib
 import stat
 import time
+from itertools import filterfalse
 
 from rig.core.basics.files import Files
 from rig.core.facts.survey import Survey
@@ -17,8 +18,12 @@ class Behind:
     def __init__(self, survey: Survey, bases: Bases, began: int, real: Files) -> None:
         self._survey, self._bases, self._began = survey, bases, began
         self.paths: set[str] = set()
+        # The folders among them that may look as the last one there did, and yet lack its files.
+        self.replaced: set[str] = set()
         # Up to when the real files' changes are known.
         self.known_until = began
+        # What has come by the view's own landings since the last refresh.
+        self.made_by_view: set[str] = set()
         self._touched: dict[str, bool] = {}
         survey.followers.append(self._touched)
         survey.follow_edits(real)
@@ -32,10 +37,13 @@ class Behind:
         self._survey.refresh(real)
         found = self._search(real) if "" in self._touched else set()
         for path, has_come in self._touched.items():
-            if path:
-                found.update(self._tree(real, path) if has_come else [path])
-        new = {path for path in found if not holds_values(path) and not self._is_as_known(real, path)}
+            found.update(tree := self._tree(real, path) if path and has_come else [path])
+            if path and has_come and path not in self.made_by_view:
+                self.replaced.update(each for each in tree if each in self._bases.known and real.is_folder(each))
+        found = set(filterfalse(holds_values, found - {""}))
+        new = {path for path in found if path in self.replaced or not self._is_as_known(real, path)}
         self._touched.clear()
+        self.made_by_view.clear()
         self.paths |= new
         self.known_until = now
         return new

@@ -15,6 +15,8 @@ from rig.session.live.written import Stamp
 class Order(NamedTuple):
     # Each with whether the view's watchers should hear of it.
     paths: Mapping[str, bool]
+    # The folders among them that have taken another's place.
+    anew: Collection[str]
     # The paths that hold work of the view's own. So may any that has changed there since this time.
     left: Collection[str]
     since: int
@@ -40,6 +42,7 @@ def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) 
     given = {
         "source": NOW,
         "paths": [(place(path), order.paths[path]) for path in sorted(order.paths)],
+        "anew": sorted(map(place, order.anew)),
         "left": set(map(place, order.left)),
         "since": order.since,
         "git_folders": sorted(map(place, order.git_folders)),

@@ -85,7 +85,8 @@ class Follower(Outgoing):
                 own = {path for path in left if not is_folder(self.written.stamp(path))}
                 real.relock()
                 in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
-                order = Order(paths, own, since, folders, in_git, self._objects_since, self.git.values)
+                anew = self.behind.replaced & paths.keys()
+                order = Order(paths, anew, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
                 if with_git and done.git != "busy":
@@ -117,6 +118,7 @@ class Follower(Outgoing):
                 elif path in looks and self.bases.known.get(path, Base((0,))).look != looks[path]:
                     self.bases.note(path, Base(looks[path]))
         self.behind.paths -= done.stamps.keys()
+        self.behind.replaced &= self.behind.paths
 
     def _take_note_of_git(self, source: Draft, stamp: object, since: int) -> None:
         """Even if nothing was written: the values of a repository that is newer than the view show through."""

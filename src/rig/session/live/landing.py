@@ -93,8 +93,10 @@ class Landing:
         decided = decide()
         if not decided:
             return Outcome(None, None)
-        is_overtaken = any(verdict.rule == "clash.changed" for verdict in decided.verdicts)
-        if decided.fate != "held" or not is_overtaken or not may_merge:
+        rules = {verdict.rule for verdict in decided.verdicts}
+        # A merge starts from what is held. That lacks what git could not read, and does not know a stand-in.
+        is_sound = not decided.change_set.barred and "git.doubt" not in rules
+        if decided.fate != "held" or "clash.changed" not in rules or not is_sound or not may_merge:
             return Outcome(decided, decided.change_set)
         with self._workspace.store.lock():
             return self._merged(decided, approvals.unattended())

@@ -7,6 +7,7 @@ from functools import partial
 
 from rig.core import gate
 from rig.core.approvals import Approvals
+from rig.core.basics.changes import is_folder
 from rig.core.basics.files import Files
 from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
@@ -125,6 +126,8 @@ class Outgoing:
         for change in proposed.changes if proposed else ():
             if not change.after:
                 self.bases.note(change.path, Base(()))
+            elif is_exact and not is_folder(change.before):
+                self.behind.made_by_view.add(change.path)
         for path, base in taken.bases.items():
             self.bases.note(path, base)
         if taken.git:

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
+from rig.core.basics.errors import GitError, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
@@ -126,7 +127,7 @@ class Steps:
         if not paths:
             return
         try:
-            outcome, taken = self._out.attempt(paths, self._approvals, is_cut_off=self._is_cut_off)
+            outcome, taken = self._attempt(paths)
         except Unsteady as unsteady:
             if not paths.isdisjoint(unsteady.paths):
                 self._settle(paths.difference(unsteady.paths), apart, may_split=may_split)
@@ -145,6 +146,16 @@ class Steps:
         self._forget(change_set, taken)
         self._settle(rest, apart)
         self._settle(staying, apart, may_split=False)
+
+    def _attempt(self, paths: set[str]) -> tuple[Outcome, Taken]:
+        """What fails half-way is left held. But the view still has that work, and it is tried again from there."""
+        earlier = set(self._store.catalogue.ids("held"))
+        try:
+            return self._out.attempt(paths, self._approvals, is_cut_off=self._is_cut_off)
+        except (RigError, OSError, GitError):
+            for name in set(self._store.catalogue.ids("held")) - earlier:
+                self._store.retention.drop(name)
+            raise
 
     def _changes_anything(self, paths: set[str], change_set: ChangeSet) -> bool:
         changed = {change.path for change in change_set.changes}

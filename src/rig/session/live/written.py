@@ -63,7 +63,6 @@ class Written:
 
     def look(self, *, at_all: bool = False, keeps_news: bool = False) -> set[str]:
         """Returns the paths that have changed since the last look. With `keeps_news`, the next one returns them too."""
-        earlier, self._changed = self._changed, set()
         folders, came = set[str](), set[str]()
         for event in self._events.read(timeout=0) if self._events else ():
             at_all |= bool(event.mask & flags.Q_OVERFLOW)
@@ -81,8 +80,8 @@ class Written:
         if at_all:
             self.unsettled = {path for path in self.unsettled if self._is_unsettled(path)}
         changed, self._is_whole_due = self._changed, False
-        self._changed = earlier | changed if keeps_news else set()
-        return changed if keeps_news else earlier | changed
+        self._changed = set(changed) if keeps_news else set()
+        return changed
 
     def _list(self, layer: Layer, top: str, came: set[str] | None) -> None:
         """It goes down into the folders that are new, or into all if `came` is None."""
