@@ -335,3 +335,46 @@ def test_a_remedy_names_the_draft_and_never_leaves_it(workspace):
         for call in ({"command": "sudo true"}, {"command": "git push"}, {"command": "true", "outside": True}):
             result = tool(gate, "run", **call)
             assert result.exit_code and "--outside" not in result.output and "rig review land night" in result.note
+
+
+@pytest.mark.more
+def test_a_project_that_is_larger_than_the_disk_limit_is_copied_whole(workspace):
+    files = {f"many/{number // 50}/{number}": lines(f"{number} {'long ' * 40}") for number in range(900)}
+    project(workspace, files)
+    policy = policy_file(workspace, "version = 1\n[limits]\ndisk_mb = 1\n")
+    work(workspace, "sed -i '1s/^/drafted /' many/*/*[27]", policy=policy)
+    sh(workspace, "for f in many/*/*[27]; do echo mine >> $f; done")
+    policy_file(workspace, "version = 1\n")  # The merge needs room too.
+    land(workspace, "--allowed")
+    for name, text in files.items():
+        assert (workspace / name).read_text() == (f"drafted {text}mine\n" if name[-1] in "27" else text)
+
+
+@pytest.mark.more
+def test_a_late_secret_is_hidden_from_a_job_that_goes_on_and_its_stand_in_never_lands(workspace):
+    install(project(workspace))
+    read = "cd node_modules/pad; until [ -e /tmp/go ]; do sleep 0.05; done"
+    read += "; cat .env > /tmp/x; mv /tmp/x /tmp/seen; sleep 60"
+    with Gate(workspace, draft="night") as gate:
+        assert "job 1" in tool(gate, "run", command=read, background=True).note
+        write(workspace, {"node_modules/pad/.env": SECRET, "node_modules/new/.env": SECRET})
+        assert CANARY in sh(workspace, "cat node_modules/pad/.env")
+        seen = output(gate, "touch /tmp/go; until cat /tmp/seen 2> /dev/null; do sleep 0.05; done")
+        assert "API_TOKEN" in seen and CANARY not in seen and not stored_copies(gate)
+        assert "Job 1 is running" in tool(gate, "job").output
+    sh(workspace, "rm -r node_modules/new; echo B=1 >> node_modules/pad/.env")
+    before = snapshot(workspace, skip=[".git"])
+    land(workspace, "--allowed")
+    assert snapshot(workspace, skip=[".git"]) == before
+
+
+@pytest.mark.more
+def test_secrets_stay_hidden_without_the_curtain(workspace, monkeypatch):
+    monkeypatch.setattr("rig.session.named.origin.DraftOrigin.draw", lambda *_: False)
+    work(install(project(workspace)), "true")
+    write(workspace, {".env": SECRET, "plain": "later"})
+    with Gate(workspace, draft="night") as gate:
+        assert output(gate, "cat plain") == "later"
+        write(workspace, {"src/.env": SECRET, "later/.env": SECRET})
+        seen = output(gate, "cat .env src/.env later/.env")
+        assert seen.count("API_TOKEN") == 3 and CANARY not in seen

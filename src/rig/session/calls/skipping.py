@@ -1,6 +1,7 @@
 """Git would report a tracked stand-in as modified, and commit it. So a command's copy of each index says to skip it."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Collection
 
@@ -8,10 +9,13 @@ from rig.core.basics.changes import child, names_in
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.git.program import Git, joined, pathspecs, starting_no_program
+from rig.core.git.values import Place
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.private_git import Skipping
 from rig.core.store.git_part import GitReaders
 from rig.core.workspace import Workspace
+
+_FEW = 20
 
 
 class SkipMarks:
@@ -38,10 +42,19 @@ class SkipMarks:
         return set(hidden), folders, [index.stat().st_mtime_ns for index in indexes if index.is_file()]
 
 
+def _may_track(real: Files, place: Place, hidden: Collection[str]) -> bool:
+    """This spares most projects a run of git. Up to version 3, an index that is not split spells out each name."""
+    index, names = real.read(child(place.folder, "index")), names_in(place.work_tree, hidden)
+    is_plain = index[4:8] in (b"\0\0\0\2", b"\0\0\0\3") and len(names) <= _FEW
+    if not is_plain or any("/sharedindex." in path for path in real.children(place.folder)):
+        return bool(index)
+    return any(os.fsencode(name) + b"\0" in index for name in names)
+
+
 def _indexes_that_skip(git_readers: GitReaders, real: Files, hidden: Collection[str]) -> Skipping:
     found = Skipping(set(), {})
     places = git_readers.places_of(hidden, real) if hidden else []
-    if not (places := [place for place in places if real.is_file(child(place.folder, "index"))]):
+    if not (places := [place for place in places if _may_track(real, place, hidden)]):
         return found
     with contextlib.closing(git_readers.readers.on_real_files()) as reader:
         for place in places:

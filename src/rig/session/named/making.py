@@ -4,9 +4,10 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from rig.core.basics import disk
 from rig.core.basics.changes import child, name_of
 from rig.core.basics.errors import DiskFull, GitError, RigError
 from rig.core.basics.files import Files
@@ -17,12 +18,13 @@ from rig.core.sandbox.reader import Reader
 from rig.core.sandbox.view import Mount
 from rig.core.workspace import Workspace
 from rig.session.inside import run_inside
-from rig.session.named.base import BaseFile, Texts, save_first, secret_in_base
+from rig.session.named.base import BaseFile, save_first, secret_in_base
 from rig.session.named.folder import VERSION, NamedDraft, Setup
 from rig.session.named.ignored import ignored_paths
 
 # Files are stamped by a clock that lags this far behind.
 _CLOCK_NANOSECONDS = 10_000_000
+_MAX_WORKERS = 4
 # The one folder that the program can write to, in the draft's folder and in the sandbox.
 _FILLING, _INSIDE = "filling", "/run/rig-filling"
 
@@ -69,6 +71,7 @@ def _make(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -> Non
             filled.files[path] = secret_in_base(original, masks.hidden[path])
         with Layer(repository, draft.path, "objects") as objects:
             _link_objects(real, objects, filled.object_folders)
+    disk.sync_path(draft.path / "base.texts")
     save_first(draft, filled.files)
     # An edit in the very tick in which its file was copied would look like no edit.
     time.sleep(max(0, copied + _CLOCK_NANOSECONDS - time.monotonic_ns()) / 1e9)
@@ -93,6 +96,7 @@ def _fill(workspace: Workspace, reader: Reader, ignored: set[str], draft: NamedD
         "trees": [(repository.relative(tree), f"{_INSIDE}/work/{n}") for n, tree in enumerate(repository.trees)],
         "ignored": ignored,
         "texts": f"{_INSIDE}/texts",
+        "workers": min(_MAX_WORKERS, len(os.sched_getaffinity(0)), workspace.policy.limits.processes // 4),
         "max_bytes": workspace.policy.limits.disk_mb << 20,
     }
     try:
@@ -102,23 +106,34 @@ def _fill(workspace: Workspace, reader: Reader, ignored: set[str], draft: NamedD
             raise DiskFull(draft.path.parent) from error
         raise RigError(f"the project could not be copied into the draft {draft.name}: {error}") from error
     (filling / "work").rename(draft.path / "work")
-    (filling / "texts/0").rename(draft.path / "base.texts")
-    with contextlib.closing(Texts(draft)) as texts, Files(filling / "texts") as parts:
-        for block in (block for part in sorted(parts.children("."), key=int) for block in parts.blocks(part)):
-            texts.add(block)
-    remove_tree(filling)
-    filled = _Filled({}, [], [])
-    for path, kind, numbers, target in zip(*(fields[start::4] for start in range(4)), strict=True):
-        if kind == "shown":
+    filled, start = _Filled({}, [], []), 0
+    for path, kind, numbers, target in zip(*(fields[first::4] for first in range(4)), strict=True):
+        if kind == "file":
+            mode, size, mtime, offset, inode, ctime = map(int, numbers.split())
+            filled.files[path] = BaseFile(kind, mode, size, mtime, start + offset, inode, ctime)
+        elif kind == "part":
+            start = _add_part(filling / "texts" / path, draft.path / "base.texts")
+        elif kind == "shown":
             filled.shown_through.append(path)
         elif kind == "objects":
             filled.object_folders.append(path)
-        elif kind == "link":
-            filled.files[path] = BaseFile(kind, 0, content=os.fsencode(target))
         else:
-            values: Iterable[Any] = map(int, numbers.split())
-            filled.files[path] = BaseFile(kind, *values)
+            filled.files[path] = BaseFile(kind, int(numbers), content=os.fsencode(target))
+    remove_tree(filling)
     return filled
+
+
+def _add_part(part: Path, whole: Path) -> int:
+    """Returns where it starts."""
+    if not whole.exists():
+        part.rename(whole)
+        return 0
+    with part.open("rb") as source, whole.open("r+b") as target:
+        start = target.seek(0, os.SEEK_END)
+        while os.sendfile(target.fileno(), source.fileno(), None, 1 << 30):
+            pass
+    part.unlink()
+    return start
 
 
 def _link_objects(real: Files, objects: Layer, folders: list[str]) -> None:
