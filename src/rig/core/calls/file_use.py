@@ -1,6 +1,5 @@
-"""The file tools under the guarded policy. A write is a draft of one file."""
+"""What a file tool may read of the real files, and do outside the project. Its writes inside go through the gate."""
 
-import errno
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,17 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
-from rig.core.basics.changes import parents
-from rig.core.basics.errors import PathError, ToolError
+from rig.core.basics.errors import PathError, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls import direct
 from rig.core.calls.actions import MAX_FILE, FileUse
 from rig.core.calls.commands import CommandRunner
-from rig.core.facts.outside import Start
 from rig.core.policy import calls
-from rig.core.sandbox.draft import Draft
 from rig.core.workspace import Workspace
 
 
@@ -35,56 +31,11 @@ class FileAccess:
         self._repository, self._policy = workspace.repository, workspace.policy
         self._runner, self._approvals, self._advice, self._refusal = runner, approvals, advice, refusal
 
-    def perform(self, action: FileUse, judge_and_land: Callable[[Draft, Start], Result]) -> Result:
-        repository = self._repository
-        given = repository.workspace / os.path.expanduser(action.path)
-        # Links are resolved once, here. From then on the path is walked without following any.
-        target = Path(os.path.realpath(given))
-        try:
-            if not any(target.is_relative_to(tree) for tree in repository.trees):
-                return self.outside(action, target)
-            with Files(repository.top) as real:
-                start = self._runner.start(real)
-                start.is_foreground = True
-                paths = (repository.relative(given), repository.relative(target))
-                return self._inside(action, *paths, real, start, judge_and_land)
-        except OSError as error:
-            if error.errno == errno.ENAMETOOLONG:
-                raise ToolError("a name in the path is too long.") from error
-            raise
-
-    def _inside(
-        self,
-        action: FileUse,
-        given: str,
-        path: str,
-        real: Files,
-        start: Start,
-        judge_and_land: Callable[[Draft, Start], Result],
-    ) -> Result:
-        status, shown = real.status(path), self._repository.from_workspace(path)
-        content = self.read(real, path, given, is_shown=action.reads and not real.is_folder(path))
-        if isinstance(content, Result):
-            return content
-        action.check(status)
-        outcome = action.use(content)
-        if isinstance(outcome, str):
-            return Result(outcome)
-        nearest = next(filter(real.status, (path, *parents(path))))
-        if nearest != path and not real.is_folder(nearest):
-            raise ToolError(f"{self._repository.from_workspace(nearest)} is a file, so it cannot hold {shown}.")
-        if not os.access(self._repository.absolute(nearest), os.W_OK):
-            raise ToolError(f"{self._repository.from_workspace(nearest)} is read-only.")
-        with self._runner.new_draft(real) as draft:
-            with draft.files.create(path, real) as file:
-                file.write(outcome)
-            draft.saw_stand_ins = False
-            real.relock()
-            result = judge_and_land(draft, start)
-        return result if result.refused else replace(result, output=f"Wrote {shown}.")
-
-    def read(self, real: Files, path: str, given: str, *, is_shown: bool = True) -> bytes | Result:
+    def read(self, action: FileUse, real: Files, path: str, given: str) -> bytes | Result:
         """A real file's content, or a refusal. `given` is the path before its links were followed."""
+        if not any(self._repository.absolute(path).is_relative_to(tree) for tree in self._repository.trees):
+            raise RigError(f"{visible(given)} is outside the project")
+        is_shown = action.reads and not real.is_folder(path)
         secrets, shown = self._runner.inspector.secrets, self._repository.from_workspace(path)
         verdict = calls.reading(self._policy, path, [given, *secrets.files(real).get(path, [])]) if is_shown else None
         if verdict and not self._approvals.ask("read", [verdict], paths=[shown]).allowed:

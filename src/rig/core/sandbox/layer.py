@@ -5,11 +5,10 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from rig.core.basics.changes import Entry, parent, parents
+from rig.core.basics.changes import parent, parents
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import remove_tree
@@ -63,8 +62,11 @@ class Layer(Files):
             folder, name = self.at(path, write=True)
             os.mkdir(name, dir_fd=folder)
             if like.is_folder(path) and (entry := like.describe(path)):
-                # It takes effect at `relock`, because it may lock the folder.
-                self._unlocked[self._locate(path)] = stat.S_IFDIR | entry.mode
+                self.set_mode_at_relock(path, entry.mode)
+
+    def set_mode_at_relock(self, folder: str, mode: int) -> None:
+        """No sooner, because it may lock the folder."""
+        self._unlocked[self._locate(folder)] = stat.S_IFDIR | mode
 
     def create(self, path: str, like: Files) -> BinaryIO:
         """A new file, with the mode that it has in `like`, if it is there."""
@@ -104,24 +106,6 @@ class Layer(Files):
         except OSError:  # It is on another disk, or is someone else's.
             if status := source.status(path):
                 self.copy(path, source, status)
-
-    def put(self, path: str, entry: Entry, content: Iterable[bytes], like: Files) -> None:
-        """Make a path what an entry describes."""
-        self.add_folder(path if entry.kind == "folder" else parent(path), like)
-        if entry.kind == "folder":
-            self._unlocked[self._locate(path)] = stat.S_IFDIR | entry.mode
-            return
-        folder, name = self.at(path, write=True)
-        if entry.kind == "link":
-            os.symlink(entry.content, name, dir_fd=folder)
-        elif entry.kind == "file":
-            with self.create(path, like) as file:
-                file.writelines(content)
-                file.flush()
-                os.fchmod(file.fileno(), entry.mode)
-                os.utime(file.fileno(), ns=(entry.mtime, entry.mtime))
-        else:
-            os.mkfifo(name, entry.mode, dir_fd=folder)
 
     def mark_removed(self, path: str, like: Files) -> None:
         """An overlay marks a removal with a device that has the number 0."""

@@ -19,6 +19,7 @@ from rig.core.policy import calls
 from rig.core.workspace import Workspace
 from rig.session.calls import unconfined
 from rig.session.calls.approvals import CallApprovals
+from rig.session.calls.file_use import RealFileUse
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.job_changes import JobChanges
 from rig.session.calls.output import Unread
@@ -95,7 +96,8 @@ class Guarded:
     def _use_file(self, action: FileUse, approvals: CallApprovals) -> Result:
         access = FileAccess(self._workspace, self.runner, approvals, self._tools.advice, refusal)
         if not self._in_draft:
-            return access.perform(action, partial(judge_and_land, self._workspace, self.runner.inspector, approvals))
+            land = partial(judge_and_land, self._workspace, self.runner.inspector, approvals)
+            return RealFileUse(self._workspace.repository, self.runner, access, land).perform(action)
         outcome = DraftFileAccess(self._workspace, self.runner, self._in_draft, approvals, access).perform(action)
         return outcome if isinstance(outcome, Result) else access.outside(action, outcome)
 

@@ -5,6 +5,7 @@ where one side needs a file and the other a folder, the work's goes beside their
 """
 
 import itertools
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
@@ -77,7 +78,7 @@ def write_out(targets: Targets, now: Now, real: Files, draft: Draft) -> list[str
         if parent(path) not in removed:
             draft.files.mark_removed(path, real)
     for path in sorted(placed):
-        draft.files.put(path, *placed[path], real)
+        _put(draft, path, *placed[path], real)
     draft.files.relock()
     return [taken for _, _, taken in places if taken]
 
@@ -91,3 +92,23 @@ def _emptied_folders(targets: Targets, now: Now, real: Files, needed: set[str]) 
         if is_folder(now(path)) and all(each in gone or each in emptied for each in real.children(path)):
             emptied.add(path)
     return emptied
+
+
+def _put(draft: Draft, path: str, entry: Entry, content: Iterable[bytes], real: Files) -> None:
+    """Make a path what an entry describes."""
+    files = draft.files
+    files.add_folder(path if entry.kind == "folder" else parent(path), real)
+    if entry.kind == "folder":
+        files.set_mode_at_relock(path, entry.mode)
+        return
+    folder, name = files.at(path, write=True)
+    if entry.kind == "link":
+        os.symlink(entry.content, name, dir_fd=folder)
+    elif entry.kind == "file":
+        with files.create(path, real) as file:
+            file.writelines(content)
+            file.flush()
+            os.fchmod(file.fileno(), entry.mode)
+            os.utime(file.fileno(), ns=(entry.mtime, entry.mtime))
+    else:
+        os.mkfifo(name, entry.mode, dir_fd=folder)

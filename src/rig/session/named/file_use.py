@@ -76,7 +76,7 @@ class DraftFileAccess:
             self._runner.inspector.secrets,
         )
         is_read = action.reads and not files.is_folder(path)
-        really = self._access.read(real, path, given) if is_read else b""
+        really = self._access.read(action, real, path, given) if is_read else b""
         if isinstance(really, Result):
             return really
         if action.writes and (denial := calls.writing_in_draft(self._policy, path, given)):
