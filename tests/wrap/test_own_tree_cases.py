@@ -136,6 +136,16 @@ def test_many_commits_on_both_sides(project, start):
     assert len(set(subjects(project))) == 34 and sh(project, "git status --short") == ""
 
 
+def test_the_users_commits_do_not_make_the_agents_git_fail(project, start):
+    agent = start()
+    agent.send("until [ -e stop ]; do git add app.py; sleep 0.01; done")
+    retried = "until git commit -q --allow-empty -m u$n && git branch -f b$n; do sleep 0.05; done"
+    sh(project, f"for n in $(seq 25); do {retried}; sleep 0.3; done; touch stop")
+    assert agent.answer() == ("", 0)
+    agent.sees("git log --oneline | wc -l", "26\n")
+    agent.end()
+
+
 def test_a_file_that_the_user_has_open_waits_in_the_open_and_then_lands(project, start):
     agent = start()
     with (project / "app.py").open("a"):

@@ -16,11 +16,15 @@ import signal
 import stat
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
 # A file that the view shows already is written again, up to this size, so that its watchers hear of it.
 MAX_ANNOUNCED = 1 << 20
 # The parts of a git directory that are not compared, and those that only ever gain files.
 APART, ONLY_GROW = ("logs", "modules", "worktrees", "rr-cache"), ("objects", "lfs")
+# A git that has just started is given this long to take its lock first.
+HEAD_START_SECONDS = 0.05
 NOT_WRITTEN, REMOVED = "-", ""
 
 
@@ -52,6 +56,14 @@ def names_in(folder: str) -> list[str]:
 def content_of(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def retry(error: type[OSError], attempt: Callable[[], int]) -> int:
+    for _ in range(100):
+        with contextlib.suppress(error):
+            return attempt()
+        time.sleep(0.002)
+    return attempt()
 
 
 class View:
@@ -188,8 +200,14 @@ class GitDirectories:
         if look(status_of(index)) == look(status_of(prefix + index)):
             return True
         listing = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--stage", "-v"]
+        folder = common = os.path.dirname(index)
+        if status_of(f"{folder}/commondir"):
+            common = os.path.join(folder, os.fsdecode(content_of(f"{folder}/commondir")).rstrip("\n"))
+        variables = os.environ | {"GIT_COMMON_DIR": self.view.source + common}  # The view's settings may be leased.
         one, other = (
-            subprocess.run([self._git, f"--git-dir={os.path.dirname(each)}", *listing], capture_output=True)
+            subprocess.run(
+                [self._git, f"--git-dir={os.path.dirname(each)}", *listing], capture_output=True, env=variables
+            )
             for each in (index, prefix + index)
         )
         return (one.returncode, one.stdout) == (other.returncode, other.stdout)
@@ -237,8 +255,11 @@ class GitDirectories:
         self.view.note(path, status_of(path))
 
     def _is_recent(self, path: str) -> bool:
+        """Whether the view's own git has just written it. What the user's writes may show through."""
         seen = None if path.endswith("/index.lock") else status_of(path)
-        return seen is not None and not is_folder(seen) and seen.st_mtime_ns > self.view.since
+        if not seen or is_folder(seen) or seen.st_mtime_ns <= self.view.since:
+            return False
+        return look(seen) != look(status_of(self.view.source + path))
 
     def _require_idle(self, paths: set[str]) -> None:
         if any(map(self._is_recent, paths - self._indexes)):
@@ -246,14 +267,18 @@ class GitDirectories:
         if not all(self._is_same_index(index, self._settled) for index in self._indexes if status_of(index)):
             raise Busy
 
+    def _hold_back_git(self, cleanup: contextlib.ExitStack) -> None:
+        """A git that finds the index locked fails. But each first opens its settings, and waits if those are leased."""
+        for folder in self.folders:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(f"{folder}/config", os.O_RDONLY | os.O_NONBLOCK)
+                cleanup.callback(os.close, descriptor)
+                retry(BlockingIOError, partial(fcntl.fcntl, descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK))
+        time.sleep(HEAD_START_SECONDS)
+
     def _lock(self, folder: str, cleanup: contextlib.ExitStack) -> None:
-        for _ in range(100):
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(f"{folder}/index.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL))
-                cleanup.callback(self._unlock, folder)
-                return
-            time.sleep(0.002)
-        raise Busy
+        os.close(retry(FileExistsError, partial(os.open, f"{folder}/index.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL)))
+        cleanup.callback(self._unlock, folder)
 
     def _remove_users_locks(self, paths: set[str]) -> None:
         """In a repository that is newer than the view they show through, and one that was seen stays for ever."""
@@ -274,15 +299,11 @@ class GitDirectories:
         self._remove_users_locks({*paths, *(f"{index}.lock" for index in self._indexes)})
         if not (differing := sorted(filter(self._differs, paths))):
             return False
-        self._require_idle(paths)  # Before the lock too, which would make a git of the view's own fail.
-        indexes = [look(status_of(index)) for index in self._indexes]
         with contextlib.ExitStack() as cleanup:
+            self._hold_back_git(cleanup)
             for folder in filter(os.path.isdir, self.folders):
                 self._lock(folder, cleanup)
-            if indexes != [look(status_of(index)) for index in self._indexes]:
-                self._require_idle(paths)
-            elif any(self._is_recent(path) for path in paths - self._indexes):
-                raise Busy
+            self._require_idle(paths)
             # What is new comes before what goes, so that a ref which has been packed is always in one place.
             for path in sorted(differing, key=lambda path: not status_of(self.view.source + path)):
                 self._replace(path)
