@@ -173,7 +173,7 @@ def test_a_lock_that_the_users_git_left_is_named(project, start):
     (project / ".git/index.lock").unlink()
     becomes(project / "a", "a\n")
     agent.end()
-    assert "nothing lands for now" in rig_in(project, "log").stdout
+    assert "Nothing lands for now" in rig_in(project, "log").stdout
 
 
 def test_a_commit_waits_in_the_open_for_an_old_lock_and_then_lands(project, start):
@@ -183,6 +183,15 @@ def test_a_commit_waits_in_the_open_for_an_old_lock_and_then_lands(project, star
     wait_for(lambda: held(project) and "clash.git" in journals(), 30)
     (project / ".git/index.lock").unlink()
     wait_for(lambda: subjects(project)[0] == "agents", 20)
+    agent.end()
+
+
+def test_a_large_file_that_the_agent_has_open_is_named(project, start):
+    agent = start()
+    agent.run("exec 7> large; head -c 2M /dev/zero >&7")
+    wait_for(lambda: "large lands once the agent has closed it" in journals(), 20)
+    agent.run("exec 7>&-")
+    wait_for((project / "large").exists, 20)
     agent.end()
 
 
@@ -241,8 +250,11 @@ def test_read_only_folders(project, start):
     becomes(project / "lib/a.py", "a = 1\nb\n")
     sh(project, "chmod u+w lib made; echo u | tee lib/u made/u; chmod 444 lib/u lib/a.py; chmod 555 lib made")
     agent.sees("cat lib/u made/u; stat -c %a lib made lib/a.py", "u\nu\n555\n555\n444\n")
+    agent.run("mkdir shut; echo s | tee shut/s unreadable; chmod 0 shut unreadable")
+    wait_for((project / "unreadable").exists, 20)
+    assert is_at_rest(agent)
     agent.end()
-    assert sh(project, "stat -c %a lib made made/deep") == "555\n555\n555\n"
+    assert sh(project, "stat -c %a lib made made/deep shut unreadable") == "555\n555\n555\n0\n0\n"
 
 
 def test_the_project_is_renamed(project, start):
@@ -262,6 +274,7 @@ def test_a_full_store(project, start):
     agent.run("head -c 3M /dev/urandom > AGENTS.md; echo a > a")
     becomes(project / "a", "a\n")
     assert is_at_rest(agent)
+    assert "waits only in the agent's view" in journals()
     assert "state_mb" in agent.end(125)
     set_limits(state_mb=100)
     assert list(held(project).values()) == [["AGENTS.md"]]
@@ -271,7 +284,7 @@ def test_a_policy_that_is_wrong_for_a_while(project, start):
     agent = start()
     write(project.home(), {".config/rig/policy.toml": "[limits"})
     agent.run("echo a > a")
-    wait_for(lambda: "nothing lands for now" in journals(), 20)
+    wait_for(lambda: "Nothing lands for now" in journals(), 20)
     assert not (project / "a").exists() and "policy.toml" in journals()
     set_limits(removals=5)
     becomes(project / "a", "a\n")

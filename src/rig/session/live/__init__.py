@@ -13,6 +13,7 @@ splitting.py    parts what needs a yes from what does not
 catching_up.py  has inside/catch_up.py write the user's changes through the view
 pacing.py       when a wrapped agent's step ends
 patience.py     when to try again
+delays.py       says why work has yet to land
 wrapped.py      a wrapped run, from its view to what still waits at its end
 runs.py         what is on disk about such a run, and its recovery after a crash
 routine.py      steps that nobody need hear of

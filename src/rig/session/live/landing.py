@@ -47,29 +47,39 @@ class _Step(HeldWork):
             self._behind.refresh(real)
             contested = {change.path for change in work.changes if self._behind.has(real, change.path)}
             bases = self._bases.of(contested)
-            changes = [self._from_base(c, bases.get(c.path), real) if c.path in contested else c for c in work.changes]
-        as_judged = (new for new, old in zip(changes, work.changes, strict=True) if new is old)
-        baseless = contested.intersection(change.path for change in as_judged)
+            rebased = {c.path: self._from_base(c, bases.get(c.path), real) for c in work.changes if c.path in contested}
+        changes = [rebased.get(change.path) or change for change in work.changes]
+        baseless = {path for path, change in rebased.items() if not change}
         return replace(work, changes=[change for change in changes if change.matters], baseless=baseless)
 
-    def _from_base(self, change: Change, base: Base | None, real: Files) -> Change:
+    def _from_base(self, change: Change, base: Base | None, real: Files) -> Change | None:
+        """None if it is not known what the two sides started from."""
+        if joined := self._with_both_additions(change, base.text if base else None, real):
+            return joined
         before, after = change.before, change.after
-        if before and after and is_file(before) and is_file(after) and before.content != after.content:
-            yours, agents = real.read(change.path), b"".join(self.content(change.path, after, after=True) or ())
-            is_as_judged = blob_id(yours) == before.content and blob_id(agents) == after.content
-            start = base.text if base else None
-            if is_as_judged and start is not None and yours.startswith(start) and not agents.startswith(yours):
-                # Git takes two additions at the end for a conflict. With no sandbox, each would simply be there.
-                if agents.startswith(start) and (start.endswith(b"\n") or not start) and yours.endswith(b"\n"):
-                    return Change(change.path, before, self._entry(yours + agents[len(start) :], after))
-            elif is_as_judged and yours and agents.startswith(yours) and not (start or b"").startswith(yours):
-                return Change(change.path, before, self._entry(agents, replace(after, mtime=after.mtime + 1)))
-        if not base or (base.text is None and not after):
-            return change
-        if base.text is None:
-            return Change(change.path, None, after)
+        if not base or base.text is None:
+            return Change(change.path, None, after) if base and after else None
         mode = before.mode if before and is_file(before) and len(base.look) == 1 else base.look[0] & 0o7777
         return Change(change.path, self._entry(base.text, Entry("file", mode)), after)
+
+    def _with_both_additions(self, change: Change, start: bytes | None, real: Files) -> Change | None:
+        """Git takes two additions at the end for a conflict. With no sandbox, each would simply be there."""
+        before, after = change.before, change.after
+        if not (before and after and is_file(before) and is_file(after) and before.content != after.content):
+            return None
+        yours, agents = real.read(change.path), b"".join(self.content(change.path, after, after=True) or ())
+        if blob_id(yours) != before.content or blob_id(agents) != after.content:
+            return None
+        if agents.startswith(yours):
+            has_your_addition = not (start or b"").startswith(yours)
+            later = replace(after, mtime=after.mtime + 1)
+            return Change(change.path, before, self._entry(agents, later)) if has_your_addition else None
+        if start is None or not (yours.startswith(start) and agents.startswith(start)):
+            return None
+        are_whole_lines = yours.endswith(b"\n") and (start.endswith(b"\n") or not start)
+        return (
+            Change(change.path, before, self._entry(yours + agents[len(start) :], after)) if are_whole_lines else None
+        )
 
     def _entry(self, text: bytes, like: Entry) -> Entry:
         self._texts[blob := blob_id(text)] = text

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from rig.core.approvals import Approvals, Deciders
-from rig.core.basics.errors import RigError
 from rig.core.basics.types import Call
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.private_git import PrivateGit
@@ -52,9 +51,7 @@ def _hold_the_rest(workspace: Workspace, folder: Path, run: Run, settled: Settle
         steps = Steps(
             outgoing, Approvals(call, Deciders(None, None), journal, repository, workspace.policy), run.own_files
         )
-        steps.step(steps.fresh(), is_cut_off=True)
-    if not all(each.is_held for each in steps.waiting):
-        raise RigError(f"it passes state_mb = {store.limits.state_mb}")
+        steps.last_step(cleanup.enter_context(outgoing.real()), is_cut_off=True)
     for change_set in earlier:  # What waited is part of what is held now.
         store.retention.drop(change_set.id)
     for each in steps.waiting:

@@ -55,7 +55,7 @@ class Steps:
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
         self.changed: set[str] = set()
-        self._is_cut_off = self.has_landed_output = False
+        self._was_steady = self._is_cut_off = self.has_landed_output = False
 
     def own_files(self) -> set[str]:
         return {path for pattern in self._own_files for path in fnmatch.filter(self._written.unsettled, pattern)}
@@ -88,12 +88,13 @@ class Steps:
                 if each.has_values():
                     self._out.began = time.time_ns()
 
-    def step(self, paths: set[str], retried: Collection[Waiting] = (), *, is_cut_off: bool = False) -> None:
-        """Call it inside `with store.lock()`, and after `hear_answers`."""
-        self._is_cut_off = is_cut_off
+    def step(self, paths: set[str], retried: Collection[Waiting]) -> None:
+        """Call it inside `with store.lock()`, and after `hear_answers`. What changes meanwhile is left for the next."""
+        self._was_steady = True
         try:
             joined = self._joined(paths, retried)
         except Unsteady:
+            self._was_steady = False
             return
         whole = paths.union(*(each.taken.stamps for each in joined))
         apart = {path for path in paths if not is_in_git(path)} if any(map(Waiting.has_values, joined)) else set()
@@ -102,6 +103,18 @@ class Steps:
         for old in joined:
             self._supersede(old, self.waiting[earlier:])
             earlier -= 1
+
+    def last_step(self, real: Files, *, is_cut_off: bool) -> None:
+        """Raises RigError unless all of the work has landed or is held."""
+        self._is_cut_off = is_cut_off
+        self.step(self.fresh(), self.to_retry(real, is_last=True))
+        if obstacle := self.why_not_held() if self._was_steady else "it changed while it was read":
+            raise RigError(obstacle)
+
+    def why_not_held(self) -> str:
+        """Empty if all that waits can be reviewed."""
+        is_held = all(each.is_held for each in self.waiting)
+        return "" if is_held else f"it passes state_mb = {self._store.limits.state_mb}"
 
     def _joined(self, paths: set[str], retried: Collection[Waiting]) -> list[Waiting]:
         """What waits, and has to be judged again along with these paths."""
@@ -129,6 +142,7 @@ class Steps:
         try:
             outcome, taken = self._attempt(paths)
         except Unsteady as unsteady:
+            self._was_steady = False
             if not paths.isdisjoint(unsteady.paths):
                 self._settle(paths.difference(unsteady.paths), apart, may_split=may_split)
             return

@@ -1,7 +1,6 @@
 """A wrapped run in the user's own tree: from its view, round by round, to what still waits at its end."""
 
 import contextlib
-import math
 import select
 import time
 from pathlib import Path
@@ -16,6 +15,7 @@ from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import JournalError
 from rig.session.live import runs
+from rig.session.live.delays import Delays
 from rig.session.live.follower import Follower
 from rig.session.live.pacing import Pace
 from rig.session.live.paths import is_git_lock
@@ -25,7 +25,7 @@ from rig.session.live.steps import Steps
 _ROUND_SECONDS, _SETTLING_SECONDS, _AFTER_ERROR_SECONDS = 0.1, 0.02, 1
 # The agent's git is given this long to finish, and so is the user's before their files are shown without it.
 _GIT_SECONDS, _USERS_GIT_SECONDS = 10, 0.5
-_LARGE, _TOLD_AFTER_SECONDS = 1 << 20, 2
+_LARGE = 1 << 20
 
 
 class Ending(Struct):
@@ -59,9 +59,8 @@ class WrappedView:
         self._real_news = runner.survey.descriptors
         now = time.monotonic()
         self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
-        self._users_git_since, self._approvals, self._is_done = 0.0, approvals, False
-        # Why nothing lands just now, and when to say so.
-        self._users_git, self._cause, self._tell_at = "", "", math.inf
+        self._users_git_since, self._conversation, self._is_done = 0.0, approvals.conversation, False
+        self._delays, self._still_open = Delays(approvals), set[str]()
 
     def round(self, ended: int) -> None:
         """Wait for news, but not for long, and deal with it."""
@@ -78,9 +77,7 @@ class WrappedView:
             raise
         except (RigError, OSError, GitError) as error:
             self._pause = _AFTER_ERROR_SECONDS  # It may pass. If not, the last step meets it too, and reports it.
-            self._note_pause(runs.cause_of(error))
-        else:
-            self._note_pause(self._users_git)
+            self._delays.note([f"Nothing lands for now: {runs.cause_of(error)}."])
         finally:
             self.pace.release()
 
@@ -97,17 +94,7 @@ class WrappedView:
             self._require_same_terms()
             steps.hear_answers()
             follower.refresh(real)
-            fresh, retried = steps.fresh(), steps.to_retry(real)
-            users_git = follower.users_git(real) if fresh or retried else []
-            self._users_git = f"your git is at work ({users_git[0]})" if users_git else ""
-            self.pace.saw(len(changed), has_work=bool(fresh or retried) and not users_git)
-            if self.pace.is_due() and not self._is_agent_at_git():
-                if (ready := fresh - self._half_written(fresh, real)) or retried:
-                    real.relock()
-                    steps.step(ready, retried)
-                    follower.refresh(real)
-                self.pace.step_taken()
-            self.pace.release()
+            self._step_if_due(len(changed), real)
             if not self._waits_for_users_git(real):
                 follower.catch_up(steps.left_in_git())
             self._note()
@@ -115,13 +102,25 @@ class WrappedView:
             self._start_due = 0
             follower.bases.remember_the_start()
 
-    def _note_pause(self, cause: str) -> None:
-        """`rig watch` is told once why nothing lands, if that lasts."""
-        if cause != self._cause:
-            self._cause, self._tell_at = cause, time.monotonic() + _TOLD_AFTER_SECONDS
-        elif cause and time.monotonic() > self._tell_at:
-            self._tell_at = math.inf
-            self._approvals.record("paused", reason=f"nothing lands for now: {cause}")
+    def _step_if_due(self, changed: int, real: Files) -> None:
+        follower, steps = self._follower, self._steps
+        fresh, retried = steps.fresh(), steps.to_retry(real)
+        users_git = follower.users_git(real) if fresh or retried else []
+        self.pace.saw(changed, has_work=bool(fresh or retried) and not users_git)
+        if self.pace.is_due() and not self._is_agent_at_git():
+            self._still_open = self._half_written(fresh, real)
+            if (ready := fresh - self._still_open) or retried:
+                real.relock()
+                steps.step(ready, retried)
+                follower.refresh(real)
+            self.pace.step_taken()
+        self.pace.release()
+        shown = self._workspace.repository.from_workspace
+        reasons = [f"Nothing lands for now: your git is at work ({shown(sign)})." for sign in users_git[:1]]
+        reasons += [f"{shown(path)} lands once the agent has closed it." for path in self._still_open & fresh]
+        if obstacle := steps.why_not_held():
+            reasons.append(f"Some work waits only in the agent's view: {obstacle}.")
+        self._delays.note(reasons)
 
     def _require_same_terms(self) -> None:
         self._workspace.require_same_place()
@@ -155,7 +154,7 @@ class WrappedView:
 
     def end(self, *, is_cut_off: bool) -> Ending:
         """Call it once no process is left in the view."""
-        ending, steps = Ending(self._approvals.conversation), self._steps
+        ending, steps = Ending(self._conversation), self._steps
         self.pace.close()
         try:
             with self._store.lock(), self._follower.real() as real:
@@ -163,10 +162,10 @@ class WrappedView:
                 self._follower.look(at_all=True)
                 steps.hear_answers()
                 self._follower.refresh(real)
-                steps.step(steps.fresh(), steps.to_retry(real, is_last=True), is_cut_off=is_cut_off)
-                self._note()
-            if not all(each.is_held for each in steps.waiting):
-                ending.obstacle = f"it passes state_mb = {self._store.limits.state_mb}"
+                try:
+                    steps.last_step(real, is_cut_off=is_cut_off)
+                finally:
+                    self._note()
         except (RigError, OSError, GitError) as error:
             ending.obstacle = runs.cause_of(error)
         ending.landed, ending.waiting = steps.landed, [each.change_set for each in steps.waiting if each.is_held]
