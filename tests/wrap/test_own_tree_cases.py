@@ -226,6 +226,27 @@ def test_a_folder_that_the_user_moves_is_only_in_its_new_place(project, start, t
     agent.end()
 
 
+def test_a_folder_that_is_moved_while_work_in_it_waits(project, start):
+    agent = start()
+    agent.run("echo x > lib/AGENTS.md")
+    waits(project, ["lib/AGENTS.md"])
+    sh(project, "mv lib moved")
+    agent.sees("ls lib", "AGENTS.md\n")
+    sh(project, "echo c > moved/c.py; touch sign")
+    agent.sees("ls sign; cat lib/c.py 2> /dev/null", "sign\n")
+    rig_in(project, "review", "land", *held(project))
+    agent.sees("grep -rs . lib moved | sort", "lib/AGENTS.md:x\nmoved/a.py:a = 1\nmoved/c.py:c\n")
+
+
+def test_keep_both_keeps_an_edit_of_a_file_whose_removal_the_user_committed(project, start):
+    agent = start()
+    users = "git rm -q app.py; git commit -qm gone; echo new > new"
+    both(agent, project, "echo agent >> app.py; git add app.py", users)
+    agent.end(125)
+    rig_in(project, "review", "land", *held(project), "--keep-both")
+    assert (project / "app.py.rig-version").read_text() == "x = 1\nagent\n"
+
+
 def test_a_kill_of_rig_loses_no_stash(project, start):
     agent = start()
     agent.run(f"{COMMIT.format('AGENTS.md')}; for n in 1 2 3; do echo kept$n >> app.py; git stash -q; sleep 0.5; done")
@@ -253,6 +274,10 @@ def test_read_only_folders(project, start):
     agent.run("mkdir shut; echo s | tee shut/s unreadable; chmod 0 shut unreadable")
     wait_for((project / "unreadable").exists, 20)
     assert is_at_rest(agent)
+    [layer] = project.home().glob(".local/state/rig/*/runs/*/work/0")
+    last_read = (layer / "unreadable").stat().st_ctime_ns
+    time.sleep(1)
+    assert (layer / "unreadable").stat().st_ctime_ns == last_read
     agent.end()
     assert sh(project, "stat -c %a lib made made/deep shut unreadable") == "555\n555\n555\n0\n0\n"
 

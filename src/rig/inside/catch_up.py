@@ -75,13 +75,15 @@ class View:
         self.modes: dict[str, int] = {}
 
     def show_all(self, paths: dict[str, bool], anew: list[str]) -> None:
-        """Each comes with whether to announce it. `anew` are the folders that have taken another's place.
+        """Each comes with whether to announce it.
 
         A folder that the user has moved is stale under its new name for as long as the view has it under its old one.
-        If they have made another in its place, the view's has to be made anew too.
+        Where there is another in its place, among `anew`, the view's is therefore made anew too.
         """
         if stale := self._try_each(self._try_each(paths)):
             for folder in (path for path in anew if path not in stale):
+                if any(path.startswith(f"{folder}/") for path in self.left):
+                    continue
                 with contextlib.suppress(Busy, OSError):
                     self.remove(folder)
                 self._try_each(dict.fromkeys(self._tree(folder), False))

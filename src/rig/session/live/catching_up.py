@@ -15,7 +15,7 @@ from rig.session.live.written import Stamp
 class Order(NamedTuple):
     # Each with whether the view's watchers should hear of it.
     paths: Mapping[str, bool]
-    # The folders among them that have taken another's place.
+    # The folders to make anew if one of those is stale.
     anew: Collection[str]
     # The paths that hold work of the view's own. So may any that has changed there since this time.
     left: Collection[str]

@@ -85,7 +85,7 @@ class Follower(Outgoing):
                 own = {path for path in left if not is_folder(self.written.stamp(path))}
                 real.relock()
                 in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
-                anew = self.behind.replaced & paths.keys()
+                anew = self.behind.bound_elsewhere(paths)
                 order = Order(paths, anew, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)

@@ -70,9 +70,6 @@ def _copy(path: str, layer: Layer, copy: Layer, bases: Bases) -> tuple[Stamp, Ba
         copy.set_folder_mode(path, stat.S_IMODE(status.st_mode))
         return stamp, Base(look_of(status))
     copy.copy(path, layer, status)
-    is_unreadable = stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR
-    if is_unreadable and look_of(later := layer.status(path)) == look_of(status):
-        stamp = stamp_in(layer, path, later)  # It had to be unlocked, and that has moved its change time.
     return stamp, Base(look_of(status)) if is_in_git(path) else bases.read(copy, path, status)
 
 

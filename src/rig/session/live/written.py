@@ -9,6 +9,7 @@ from inotify_simple import INotify, flags
 
 from rig.core.basics.changes import child, parents
 from rig.core.basics.errors import RigError
+from rig.core.basics.modes import quiet_status
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH
 from rig.core.sandbox.layer import Layer
 
@@ -110,7 +111,7 @@ class Written:
             for name in os.listdir(descriptor):
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                     path = child(folder, name)
-                    found[path] = stamp_in(layer, path, os.lstat(name, dir_fd=descriptor))
+                    found[path] = stamp_in(layer, path, quiet_status(name, descriptor))
         return found
 
     def _note(self, path: str, stamp: Stamp) -> None:

@@ -64,7 +64,8 @@ class FileMerge:
         snapshots = Snapshots(self._work, self._disk, work_tree, rest)
         start = dict(snapshots.start)
         for name, change in snapshots.changes.items():
-            if change.path in self._work.baseless or change.path in of_databases:
+            has_content = is_leaf(change.before) or is_leaf(change.after)
+            if has_content and (change.path in self._work.baseless or change.path in of_databases):
                 start[name] = UNKNOWN
         edits = merge_late(work_tree.objects, start, snapshots, snapshots.agents, snapshots.committed())
 

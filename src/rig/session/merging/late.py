@@ -75,7 +75,10 @@ def merge_late(objects: Objects, start: Tree, users: UsersSide, agents: Tree, co
     known = _merged_as_commits(base, yours, moved.tree, committed)
     rest = merge_trees(objects, without(base, known), without(yours, known), without(moved.tree, known))
 
-    tree, conflicts = rest.tree | known, taken.conflicts | moved.conflicts | rest.conflicts
+    tree, conflicts = rest.tree | known, Conflicts()
+    # A merge that sets the agent's version aside leaves the next one without it.
+    for path, version in (*taken.conflicts.items(), *moved.conflicts.items(), *rest.conflicts.items()):
+        conflicts[path] = conflicts.get(path) or version
     changes = {path: tree.get(path) for path in {*tree, *yours} if tree.get(path) != yours.get(path)}
     overruled = [path for path in sorted(aside) if tree.get(path) != agents.get(path)]
     return Edits(changes, conflicts, overruled)
