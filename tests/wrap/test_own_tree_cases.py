@@ -247,6 +247,18 @@ def test_keep_both_keeps_an_edit_of_a_file_whose_removal_the_user_committed(proj
     assert (project / "app.py.rig-version").read_text() == "x = 1\nagent\n"
 
 
+@pytest.mark.parametrize("before", ["ls lib", "echo b > lib/b.py"])
+@pytest.mark.parametrize("pause", [0, 1])
+def test_a_folder_that_the_user_removes_and_makes_again_can_be_listed(project, start, before, pause):
+    agent = start()
+    agent.run(f"cat lib/a.py; {before}; sleep 1")
+    sh(project, f"rm -r lib; sleep {pause}; mkdir lib; echo c > lib/c.py")
+    agent.sees("ls lib", "c.py\n")
+    agent.run("echo d > lib/d.py")
+    agent.sees("ls lib", "c.py\nd.py\n")
+    agent.end()
+
+
 def test_a_kill_of_rig_loses_no_stash(project, start):
     agent = start()
     agent.run(f"{COMMIT.format('AGENTS.md')}; for n in 1 2 3; do echo kept$n >> app.py; git stash -q; sleep 0.5; done")
