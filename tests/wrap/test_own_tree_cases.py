@@ -232,9 +232,7 @@ def test_a_folder_that_is_moved_while_work_in_it_waits(project, start):
     waits(project, ["lib/AGENTS.md"])
     sh(project, "mv lib moved")
     agent.sees("ls lib", "AGENTS.md\n")
-    sh(project, "echo c > moved/c.py; touch sign")
-    agent.sees("ls sign; cat lib/c.py 2> /dev/null", "sign\n")
-    rig_in(project, "review", "land", *held(project))
+    sh(project, "echo c > moved/c.py")
     agent.sees("grep -rs . lib moved | sort", "lib/AGENTS.md:x\nmoved/a.py:a = 1\nmoved/c.py:c\n")
 
 
@@ -256,6 +254,17 @@ def test_a_folder_that_the_user_removes_and_makes_again_can_be_listed(project, s
     agent.sees("ls lib", "c.py\n")
     agent.run("echo d > lib/d.py")
     agent.sees("ls lib", "c.py\nd.py\n")
+    agent.end()
+
+
+def test_a_rebase_of_the_users_ends_in_the_view_too(project, start):
+    sh(project, "git checkout -qb side; echo s > app.py; git commit -qam s; git checkout -q -")
+    sh(project, "echo m > app.py; git commit -qam m")
+    agent = start()
+    sh(project, "git rebase side || true")
+    agent.sees("git --no-optional-locks status -s; ls .git | grep rebase-", "UU app.py\nrebase-merge\n")
+    sh(project, "git rebase --abort")
+    agent.sees("git status -sb; ls .git | grep rebase-", "## main\n")
     agent.end()
 
 

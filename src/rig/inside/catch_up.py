@@ -74,41 +74,17 @@ class View:
         self.done: dict[str, str] = {}
         self.modes: dict[str, int] = {}
 
-    def show_all(self, paths: dict[str, bool], anew: list[str]) -> None:
-        """Each comes with whether to announce it.
-
-        A folder that the user has moved is stale under its new name for as long as the view has it under its old one.
-        Where there is another in its place, among `anew`, the view's is therefore made anew too.
-        """
-        if stale := self._try_each(self._try_each(paths)):
-            for folder in (path for path in anew if path not in stale):
-                if any(path.startswith(f"{folder}/") for path in self.left):
-                    continue
-                with contextlib.suppress(Busy, OSError):
-                    self.remove(folder)
-                self._try_each(dict.fromkeys(self._tree(folder), False))
-            self._try_each(stale)
-
-    def _tree(self, top: str) -> list[str]:
-        found = [top]
-        for path in found:
-            found += (f"{path}/{name}" for name in names_in(self.source + path))
-        return [path for path in found if path not in self.left]
-
-    def _try_each(self, paths: dict[str, bool]) -> dict[str, bool]:
-        """Returns those that are stale."""
-        stale = {}
-        for path, announce in paths.items():
-            try:
-                self.show(path, announce=announce)
-            except Busy:
+    def try_to_show(self, path: str, *, announce: bool) -> None:
+        try:
+            self.show(path, announce=announce)
+        except Busy:
+            self.done.pop(path, None)
+        except OSError as error:
+            # These come of a folder that the user has moved or removed, and pass when rig has the view forget it.
+            if error.errno in (errno.ESTALE, errno.ENOENT):
                 self.done.pop(path, None)
-            except OSError as error:
-                if error.errno == errno.ESTALE:
-                    stale[path] = announce
-                else:  # It cannot be read or written, now or later.
-                    self.done.setdefault(path, NOT_WRITTEN)
-        return stale
+            else:  # It cannot be read or written, now or later.
+                self.done.setdefault(path, NOT_WRITTEN)
 
     def show(self, path: str, *, announce: bool = False) -> None:
         wanted, seen = status_of(self.source + path), status_of(path)
@@ -292,37 +268,40 @@ class GitDirectories:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{folder}/index.lock")
 
-    def show(self, objects_since: int, changed: list[str]) -> bool:
-        """Returns whether the view had anything else than the user has. It may show `changed` without listing them."""
+    def show(self, objects_since: int, changed: list[str]) -> str:
+        """Returns "same", "written" or "partly". The view may show `changed` without listing them."""
         for folder in self.folders:
             for name in ONLY_GROW:
                 self._bring_objects(f"{folder}/{name}", objects_since)
         paths = {path for top in (*self.folders, *changed) for path in self._files(top)}
         self._remove_users_locks({*paths, *(f"{index}.lock" for index in self._indexes)})
         if not (differing := sorted(filter(self._differs, paths))):
-            return False
+            return "same"
         with contextlib.ExitStack() as cleanup:
             self._hold_back_git(cleanup)
             for folder in filter(os.path.isdir, self.folders):
                 self._lock(folder, cleanup)
             self._require_idle(paths)
             # What is new comes before what goes, so that a ref which has been packed is always in one place.
-            for path in sorted(differing, key=lambda path: not status_of(self.view.source + path)):
+            going = [path for path in differing if not status_of(self.view.source + path)]
+            for path in sorted(set(differing) - set(going)):
                 self._replace(path)
-        return True
+            for path in going:
+                self.view.try_to_show(path, announce=False)
+        return "partly" if any(map(status_of, going)) else "written"
 
 
 def main() -> None:
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # It comes when someone waits for a file that is being written.
     order = marshal.loads(sys.stdin.buffer.read())
-    view, git = View(order["source"], order["since"], order["left"]), "same"
+    view = View(order["source"], order["since"], order["left"])
     try:
         folders = GitDirectories(view, order["git_folders"], order["git"], order["settled"])
-        if folders.show(order["objects_since"], order["changed_in_git"]):
-            git = "written"
+        git = folders.show(order["objects_since"], order["changed_in_git"])
     except (Busy, OSError):
         git = "busy"
-    view.show_all(dict(order["paths"]), order["anew"])
+    for path, announce in order["paths"]:
+        view.try_to_show(path, announce=announce)
     for folder, mode in view.modes.items():
         with contextlib.suppress(OSError):
             os.chmod(folder, mode)

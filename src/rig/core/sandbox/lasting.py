@@ -46,10 +46,6 @@ class LastingView(LiveView):
         overlays = zip(sandbox.overlays(lowers, self.draft.files.path), self._origin.shows_through, strict=True)
         return [each if shows else each._replace(sources=each.sources[:1]) for each, shows in overlays]
 
-    def forget_lookups(self) -> None:
-        """An overlay remembers what it has found. Since then the curtain, or another rig, may have changed that."""
-        self._sandbox.refresh_mounts(self._mounts)
-
     def _is_out_of_sight(self, path: str, files: Layer) -> bool:
         return self._origin.curtain.covers(path) and not files.is_file(path)
 

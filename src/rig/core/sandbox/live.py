@@ -28,6 +28,7 @@ class LiveView:
         self, repository: Repository, sandbox: Sandbox, draft: Draft, mounted: list[int] | None = None
     ) -> None:
         self._repository, self.draft, place = repository, draft, f"view-{os.urandom(4).hex()}"
+        self._sandbox = sandbox
         self._mounts = [
             each._replace(target=f"{place}/{number}") for number, each in enumerate(self._overlays(sandbox))
         ]
@@ -46,6 +47,10 @@ class LiveView:
     def own_files(self) -> Layer:
         """Only those that were copied or written, without the real ones that show through."""
         return Layer(self._repository, self.draft.files.path.parent, self.draft.files.path.name)
+
+    def forget_lookups(self) -> None:
+        """An overlay remembers what it has found below it, even once that has been moved or removed."""
+        self._sandbox.refresh_mounts(self._mounts)
 
     def hide(self, real: Files, masks: Masks) -> None:
         """Cover each secret that its own masks lack, unless the view has something of its own in that place."""

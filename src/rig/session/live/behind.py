@@ -3,10 +3,8 @@
 import contextlib
 import stat
 import time
-from collections.abc import Collection
 from itertools import filterfalse
 
-from rig.core.basics.changes import parents
 from rig.core.basics.files import Files
 from rig.core.facts.survey import Survey
 from rig.core.store.git_part import CLOCK_LAG
@@ -20,13 +18,10 @@ class Behind:
     def __init__(self, survey: Survey, bases: Bases, began: int, real: Files) -> None:
         self._survey, self._bases, self._began = survey, bases, began
         self.paths: set[str] = set()
-        # The folders among them that may look as the last one there did, and yet lack its files.
-        self.replaced: set[str] = set()
         # Up to when the real files' changes are known.
         self.known_until = began
         # What has come by the view's own landings since the last refresh.
         self.made_by_view: set[str] = set()
-        self._moved_from: dict[str, list[str]] = {}
         self._touched: dict[str, bool] = {}
         survey.followers.append(self._touched)
         survey.follow_edits(real)
@@ -39,35 +34,19 @@ class Behind:
         now = time.time_ns()
         self._survey.refresh(real)
         found = self._search(real) if "" in self._touched else set()
+        replaced = set[str]()
         for path in (path for path, has_come in self._touched.items() if has_come and path):
             found.update(tree := self._tree(real, path))
-            if path not in self.made_by_view and real.is_folder(path):
-                self._note_new_folder(real, tree)
+            if path not in self.made_by_view:  # A folder may look as the last one there did, and yet lack its files.
+                replaced.update(self._survey.inodes.keys() & tree)
         found |= self._touched.keys()
-        found |= {echo for path in found for echo in self._echoes(path) if not real.status(echo)}
         found = set(filterfalse(holds_values, found - {""}))
-        new = {path for path in found if path in self.replaced or not self._is_as_known(real, path)}
+        new = {path for path in found if path in replaced or not self._is_as_known(real, path)}
         self._touched.clear()
         self.made_by_view.clear()
         self.paths |= new
         self.known_until = now
         return new
-
-    def _note_new_folder(self, real: Files, tree: list[str]) -> None:
-        self.replaced.update(path for path in tree if path in self._bases.known and real.is_folder(path))
-        inodes, top = self._survey.inodes, tree[0]
-        if earlier := [path for path, inode in inodes.items() if inode == inodes.get(top) and path != top]:
-            self._moved_from[top] = earlier
-
-    def _echoes(self, path: str) -> list[str]:
-        """If the view has kept a folder that the user has moved, what they put in it shows under the old name too."""
-        above = [folder for folder in parents(path) if folder in self._moved_from] if self._moved_from else []
-        return [earlier + path.removeprefix(folder) for folder in above for earlier in self._moved_from[folder]]
-
-    def bound_elsewhere(self, paths: Collection[str]) -> set[str]:
-        """The folders which the view may have bound to one that is now among these."""
-        earlier = (self._moved_from[path] for path in self._moved_from if path in paths)
-        return self.replaced.intersection(paths).union(*earlier)
 
     def add(self, real: Files, paths: set[str]) -> None:
         self.paths.update(each for path in paths for each in self._tree(real, path) if not holds_values(each))

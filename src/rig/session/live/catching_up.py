@@ -15,8 +15,6 @@ from rig.session.live.written import Stamp
 class Order(NamedTuple):
     # Each with whether the view's watchers should hear of it.
     paths: Mapping[str, bool]
-    # The folders to make anew if one of those is stale.
-    anew: Collection[str]
     # The paths that hold work of the view's own. So may any that has changed there since this time.
     left: Collection[str]
     since: int
@@ -29,7 +27,7 @@ class Order(NamedTuple):
 class CaughtUp(NamedTuple):
     # What it left at each path. None if the view showed that already.
     stamps: dict[str, Stamp | None]
-    # "same", "written" or "busy".
+    # "same", "written", "busy", or "partly" if its values were written but a folder there would not go.
     git: str
 
 
@@ -42,7 +40,6 @@ def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) 
     given = {
         "source": NOW,
         "paths": [(place(path), order.paths[path]) for path in sorted(order.paths)],
-        "anew": sorted(map(place, order.anew)),
         "left": set(map(place, order.left)),
         "since": order.since,
         "git_folders": sorted(map(place, order.git_folders)),

@@ -8,7 +8,6 @@ from pathlib import Path
 from rig.core.basics.changes import parent, parents
 from rig.core.basics.files import Files
 from rig.core.calls.commands import CommandRunner
-from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.store.git_part import CLOCK_LAG
@@ -85,13 +84,18 @@ class Follower(Outgoing):
                 own = {path for path in left if not is_folder(self.written.stamp(path))}
                 real.relock()
                 in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
-                anew = self.behind.bound_elsewhere(paths)
-                order = Order(paths, anew, own, since, folders, in_git, self._objects_since, self.git.values)
+                order = Order(paths, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
+                # Only now, since a watcher hears of a removal only by way of what the view remembers.
+                if done.git in ("busy", "partly") or any(path in self.runner.survey.inodes for path in paths):
+                    self._view.forget_lookups()
                 if with_git and done.git != "busy":
-                    self._take_note_of_git(source, stamp, since)
-                if done.stamps or (with_git and done.git != "busy"):
+                    self.git.start_from(source)  # Even if it was the same: a newer repository's values show through.
+                if is_git_done := with_git and done.git in ("same", "written"):
+                    self.git.real_stamp, self._objects_since = stamp, since
+                    self.behind.paths = {path for path in self.behind.paths if not self._is_of_git(path)}
+                if done.stamps or is_git_done:
                     self._patience = Patience()
         return True
 
@@ -118,10 +122,3 @@ class Follower(Outgoing):
                 elif path in looks and self.bases.known.get(path, Base((0,))).look != looks[path]:
                     self.bases.note(path, Base(looks[path]))
         self.behind.paths -= done.stamps.keys()
-        self.behind.replaced &= self.behind.paths
-
-    def _take_note_of_git(self, source: Draft, stamp: object, since: int) -> None:
-        """Even if nothing was written: the values of a repository that is newer than the view show through."""
-        self.git.start_from(source)
-        self.git.real_stamp, self._objects_since = stamp, since
-        self.behind.paths = {path for path in self.behind.paths if not self._is_of_git(path)}
