@@ -1,6 +1,6 @@
 import pytest
 
-from rig.core.sandbox.addresses import host_header, is_public, normal_host, split_authority, split_url
+from rig.core.door.addresses import host_header, is_public, normal_host, split_authority, split_url
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rig.core.sandbox import proxy as module
-from rig.core.sandbox.addresses import normal_host
-from rig.core.sandbox.proxy import Proxy
+from rig.core.door import proxy as module
+from rig.core.door.addresses import normal_host
+from rig.core.door.proxy import Proxy
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 

@@ -18,7 +18,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
-from rig.core.sandbox import proxy as module
+from rig.core.door import proxy as module
 
 ADMITTED = ("good.example.org", 80)
 ADDRESS = ("192.0.2.1", 80)

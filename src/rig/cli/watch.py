@@ -23,8 +23,8 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Answer, Declined, Question
+from rig.core.door.port_claims import is_this_machine
 from rig.core.notifications import notify
-from rig.core.sandbox.port_claims import is_this_machine
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.session.diff import Diff

@@ -21,7 +21,7 @@ import h11
 
 from rig.core.basics.credentials import MARK
 from rig.core.basics.plain_settings import is_secret_name
-from rig.core.sandbox.port_claims import is_this_machine
+from rig.core.door.port_claims import is_this_machine
 from rig.guests.endpoints import Route
 from rig.guests.scrub import real_keys
 

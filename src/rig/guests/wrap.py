@@ -15,7 +15,7 @@ from msgspec import Struct
 from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
-from rig.core.sandbox.port_claims import claim_endpoint
+from rig.core.door.port_claims import claim_endpoint
 from rig.guests import home
 from rig.guests.console import Console
 from rig.guests.endpoints import RELAY_PORT, route_through_relay

@@ -15,7 +15,7 @@ import httpcore2
 from msgspec import Struct
 
 from rig.core.basics.errors import RigError
-from rig.core.sandbox.port_claims import is_this_machine
+from rig.core.door.port_claims import is_this_machine
 
 
 class ChosenProxy(Struct, frozen=True):

@@ -21,7 +21,7 @@ from rig.agent.model.response import Response
 from rig.agent.model.settings import ModelSettings
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
-from rig.core.sandbox.port_claims import claim_endpoint
+from rig.core.door.port_claims import claim_endpoint
 
 _CONNECT_SECONDS = 10
 # How long the end of a body may lag behind the end of its reply, before the connection is given up.

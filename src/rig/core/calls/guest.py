@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from rig.core.basics.errors import RigError
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
+from rig.core.door.connections import Access, Undecided
 from rig.core.policy.rules import Policy
-from rig.core.sandbox.connections import Access, Undecided
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
 

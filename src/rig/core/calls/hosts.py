@@ -6,9 +6,9 @@ from functools import partial
 from rig.core import watching
 from rig.core.approvals import Approvals
 from rig.core.basics.types import Answer, Verdict
+from rig.core.door.connections import Access, Undecided
 from rig.core.policy import calls, hosts
 from rig.core.policy.rules import Policy
-from rig.core.sandbox.connections import Access, Undecided
 
 MAX_ASKED = 20
 Place = tuple[str, int]

@@ -16,7 +16,7 @@ from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
-from rig.core.sandbox.loopback import Address, Loopback, listen
+from rig.core.door.loopback import Address, Loopback, listen
 from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams

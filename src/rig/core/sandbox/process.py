@@ -14,8 +14,8 @@ from msgspec import Struct
 from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.types import Limits, Sink
-from rig.core.sandbox.connections import Admit, Connections
-from rig.core.sandbox.loopback import Loopback
+from rig.core.door.connections import Admit, Connections
+from rig.core.door.loopback import Loopback
 
 # What a shell reports for SIGINT, SIGKILL and SIGTERM.
 _KILLED = (130, 137, 143)

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
 from rig.core.calls.commands import CommandRunner
+from rig.core.door.loopback import Address
 from rig.core.sandbox.lasting import LastingView
-from rig.core.sandbox.loopback import Address
 from rig.core.workspace import Workspace
 from rig.session.named.folder import NamedDraft
 from rig.session.named.making import make_draft

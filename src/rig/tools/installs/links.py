@@ -9,7 +9,7 @@ import ssl
 from ipaddress import ip_address
 from urllib.parse import urljoin, urlsplit
 
-from rig.core.sandbox.addresses import is_public
+from rig.core.door.addresses import is_public
 from rig.tools.installs.found import FoundSetup, UsersIndex, host_of
 
 SECONDS, MAX_BYTES, MAX_REDIRECTS, MAX_HOSTS = 10, 4 << 20, 5, 8

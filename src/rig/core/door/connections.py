@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from rig.core.sandbox.loopback import Address, Loopback
+from rig.core.door.loopback import Address, Loopback
 
 if TYPE_CHECKING:
-    from rig.core.sandbox.proxy import Proxy
+    from rig.core.door.proxy import Proxy
 
 Access = Literal["no", "public", "any"]
 # The rest of the proxy's room is kept for connections that need no answer.
@@ -64,7 +64,7 @@ class Connections:
         return found
 
     def _started_proxy(self) -> "Proxy":
-        from rig.core.sandbox.proxy import Proxy  # Late, because most commands never connect.
+        from rig.core.door.proxy import Proxy  # Late, because most commands never connect.
 
         self._proxy = self._proxy or Proxy(self._decide)
         return self._proxy

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from rig.core.basics.types import PortFate
-from rig.core.sandbox.port_claims import claim_for_publishing, published_ports
+from rig.core.door.port_claims import claim_for_publishing, published_ports
 
 # From sock_diag(7).
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _LAST_MESSAGES = 4, 20, 0x301, 1 << 10, (2, 3)

@@ -15,8 +15,8 @@ from typing import Literal
 
 import h11
 
-from rig.core.sandbox.addresses import host_header, is_public, normal_host, split_authority, split_url
-from rig.core.sandbox.web_traffic import is_http, is_web, read_start
+from rig.core.door.addresses import host_header, is_public, normal_host, split_authority, split_url
+from rig.core.door.web_traffic import is_http, is_web, read_start
 
 Access = Literal["no", "public", "any"]  # "any": the host is named exactly, so it may be private.
 
