@@ -96,7 +96,7 @@ def test_wrapping_is_suggested_and_the_suggestion_is_clean():
 
 
 def test_the_table_knows_which_profiles_are_built_in():
-    built_in = {path.stem for path in (ROOT / "src/rig/guests/profiles").glob("*.toml")}
+    built_in = {path.stem for path in (ROOT / "src/rig/core/guest/profiles").glob("*.toml")}
     assert {name for name, tool in TOOLS.items() if tool.has_profile} == built_in
 
 

@@ -11,12 +11,12 @@ from support import free_port, sh, wait_for, write
 from wrap.scene import KEY, journals, started, wrap
 
 from rig.core.basics.errors import RigError
-from rig.guests.endpoints import route_through_relay
-from rig.guests.places import AgentSetup
-from rig.guests.profile import choose_profile
-from rig.guests.program import find_program
-from rig.guests.relay import without
-from rig.guests.scrub import Scrubber
+from rig.core.guest.endpoints import route_through_relay
+from rig.core.guest.places import AgentSetup
+from rig.core.guest.profile import choose_profile
+from rig.core.guest.program import find_program
+from rig.core.guest.relay import without
+from rig.core.guest.scrub import Scrubber
 
 URL, OTHER = "http://models.example.org:8000/v1", "made-up-token-of-a-tool-77"
 SEARCH = "grep -rasc '{}' ~ /tmp /run/rig . /proc/[0-9]*/environ /proc/[0-9]*/cmdline | grep -v ':0$'; true"

@@ -7,7 +7,7 @@ import pytest
 from support import write
 from wrap.scene import RIG, drafts
 
-from rig.guests.escapes import EscapeFilter
+from rig.core.guest.escapes import EscapeFilter
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
-from rig.guests.profile import users_folder
+from rig.core.guest.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
 from rig.wording.refusal import REFUSED, for_person
 

@@ -9,9 +9,9 @@ from rig.cli.history import effect_lines, open_review
 from rig.cli.screen import counted, some, tell
 from rig.core.basics.errors import RigError
 from rig.core.basics.types import Question
+from rig.core.guest.console import has_piped_output
 from rig.core.policy import effects
 from rig.core.store.records import ChangeSet
-from rig.guests.console import has_piped_output
 from rig.session.git_events import git_events
 from rig.session.held import Review
 from rig.session.live.wrapped import Ending

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from rig.core.basics.errors import RigError
-from rig.tomlfile import explained, read_toml
+from rig.core.basics.tomlfile import explained, read_toml
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Other agents behind the gate: `rig wrap` with its profiles, and `rig mcp`."""
+"""Other agents behind the gate: `rig wrap` and `rig mcp`."""

@@ -16,18 +16,18 @@ from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
 from rig.core.door.port_claims import claim_endpoint
-from rig.guests import home
-from rig.guests.console import Console
-from rig.guests.endpoints import RELAY_PORT, route_through_relay
-from rig.guests.places import AgentSetup
-from rig.guests.profile import Profile, choose_profile
-from rig.guests.program import find_program
-from rig.guests.scrub import Scrubber, real_keys
+from rig.core.guest import home
+from rig.core.guest.console import Console
+from rig.core.guest.endpoints import RELAY_PORT, route_through_relay
+from rig.core.guest.places import AgentSetup
+from rig.core.guest.profile import Profile, choose_profile
+from rig.core.guest.program import find_program
+from rig.core.guest.scrub import Scrubber, real_keys
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:
-    from rig.guests.relay import ModelRelay
+    from rig.core.guest.relay import ModelRelay
     from rig.session.live.wrapped import Ending
 
 # What a full-screen program needs to know of the terminal and the user's editor.
@@ -100,7 +100,7 @@ class Wrapped:
     def _relay(self, gate: Gate, call: Call) -> "ModelRelay | None":
         if not self.routing.routes:
             return None
-        from rig.guests.relay import ModelRelay  # Late, because a program with no model needs none.
+        from rig.core.guest.relay import ModelRelay  # Late, because a program with no model needs none.
 
         return ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
 

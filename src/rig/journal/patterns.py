@@ -3,13 +3,8 @@
 They are kept as text, so that a start of rig compiles only those that it uses.
 """
 
-# How the name of a secret ends.
-NAME = (
-    r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|(?<![a-z])(?:pass|pw|auth|dsn)"
-    r"|(?<=[a-z0-9][_-])(?:key|pwd|pat|salt)|(?:api|access|secret|private)key)(?:[_-](?:base|value|\d{1,3}))?"
-)
-# A name that ends that way, or that holds "secret" and does not just say where one is kept.
-SECRET_NAME = rf"(?i){NAME}$|secret(?!.*(?:name|path|file|dir|backend|provider|manager)$)"
+from rig.core.basics.secret_names import NAME
+
 # Development defaults. They protect nothing, and hiding them would blank ordinary words in commands and code.
 PLACEHOLDER = (
     r"(?i)password|passwd|secret|change_?me|example|default|development|testing|localhost|docker|required|optional"

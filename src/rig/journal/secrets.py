@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from rig.journal.patterns import BY_FILE, IN_URL, NAME, PLACEHOLDER, PLACES, RANDOM, SECRET_NAME, SETTING, SHAPES
+from rig.core.basics.secret_names import NAME, SECRET_NAME
+from rig.journal.patterns import BY_FILE, IN_URL, PLACEHOLDER, PLACES, RANDOM, SETTING, SHAPES
 
 HIDDEN = "[hidden-by-rig]"
 # Words that only look random have a lower cap, so that one large file cannot crowd out another's password.

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.basics.types import Limits
 from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Builtin, Env, PathRule, Paths, Rule, Settings
-from rig.tomlfile import explained, read_toml
 from rig.tools import commands
 
 MAX_BYTES = 128 * 1024

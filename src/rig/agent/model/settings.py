@@ -14,7 +14,7 @@ from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository, passes_through
 from rig.core.basics.state import xdg_folder
 from rig.core.basics.text import one_line
-from rig.tomlfile import read_toml
+from rig.core.basics.tomlfile import read_toml
 
 VERSION = 1
 _MAX_BYTES = 64 * 1024

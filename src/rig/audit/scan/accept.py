@@ -9,7 +9,7 @@ import msgspec
 from rig.audit.scan import Audit
 from rig.audit.scan.switches import SWITCHES
 from rig.core.basics.errors import UsageError
-from rig.tomlfile import read_toml
+from rig.core.basics.tomlfile import read_toml
 
 
 class Acceptance(msgspec.Struct, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rig.core.basics import disk
 from rig.core.basics.errors import DiskFull, RigError
 
 # Where the system's own programs are. The user's PATH may lead into the workspace.
@@ -161,3 +162,21 @@ def folder_size(path: Path) -> int:
                         if entry.is_dir(follow_symlinks=False):
                             folders.append(entry.path)
     return size
+
+
+def write_whole(file: Path, content: bytes, *, sync: bool = True) -> None:
+    partial = file.with_name(f"{file.name}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as target:
+            target.write(content)
+            target.flush()
+            if sync:
+                disk.sync_file(target.fileno())
+        partial.rename(file)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        if is_disk_full(error):
+            raise DiskFull(file.parent) from error
+        raise
+    if sync:
+        disk.sync_path(file.parent)

@@ -18,7 +18,8 @@ from rig.core.basics import disk
 from rig.core.basics.changes import Entry
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import blob_id_of_start
-from rig.session.named.folder import NamedDraft, all_drafts, write_whole
+from rig.core.basics.state import write_whole
+from rig.session.named.folder import NamedDraft, all_drafts
 
 NOT_KEPT, _BLOCK = -1, 1 << 18
 _Record = TypeVar("_Record")

@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from rig.core.basics import disk
 from rig.core.basics.errors import DiskFull, RigError, UsageError
-from rig.core.basics.state import is_disk_full, locked, private_folder, remove_tree
+from rig.core.basics.state import locked, private_folder, remove_tree, write_whole
 
 VERSION = 1
 # A name must also do as part of a branch's name.
@@ -169,21 +169,3 @@ def all_drafts(state: Path) -> list[NamedDraft]:
         if draft.path.is_dir() and not draft.exists() and not draft.is_in_use():
             remove_tree(draft.path)
     return sorted(filter(NamedDraft.exists, drafts), key=lambda draft: (draft.path / "draft.json").stat().st_mtime_ns)
-
-
-def write_whole(file: Path, content: bytes, *, sync: bool = True) -> None:
-    partial = file.with_name(f"{file.name}.partial")
-    try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as target:
-            target.write(content)
-            target.flush()
-            if sync:
-                disk.sync_file(target.fileno())
-        partial.rename(file)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        if is_disk_full(error):
-            raise DiskFull(file.parent) from error
-        raise
-    if sync:
-        disk.sync_path(file.parent)

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.guests.documents import Document, Keys, parse, parse_assignment, read_text, real_path, require_outside
-from rig.guests.profile import Profile, SettingsFiles
+from rig.core.guest.documents import Document, Keys, parse, parse_assignment, read_text, real_path, require_outside
+from rig.core.guest.profile import Profile, SettingsFiles
 
 
 class SettingPlace(Struct, frozen=True):

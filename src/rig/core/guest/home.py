@@ -16,10 +16,9 @@ from rig.core.basics.changes import parents
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import passes_through
-from rig.core.basics.state import locked, private_folder
-from rig.guests.documents import real_path
-from rig.guests.profile import Profile
-from rig.session.named.folder import write_whole
+from rig.core.basics.state import locked, private_folder, write_whole
+from rig.core.guest.documents import real_path
+from rig.core.guest.profile import Profile
 
 VERSION = 1
 _MAX_COPIED_FILES, _MAX_COPIED_BYTES = 3000, 32 << 20

@@ -22,8 +22,8 @@ import h11
 from rig.core.basics.credentials import MARK
 from rig.core.basics.plain_settings import is_secret_name
 from rig.core.door.port_claims import is_this_machine
-from rig.guests.endpoints import Route
-from rig.guests.scrub import real_keys
+from rig.core.guest.endpoints import Route
+from rig.core.guest.scrub import real_keys
 
 if TYPE_CHECKING:
     import httpx2

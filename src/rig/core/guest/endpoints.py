@@ -6,10 +6,10 @@ from msgspec import Struct, field
 
 from rig.core.basics.errors import RigError
 from rig.core.basics.plain_settings import is_plain, is_secret_name
-from rig.guests.documents import Keys
-from rig.guests.places import AgentSetup, SettingPlace
-from rig.guests.profile import EndpointPlaces
-from rig.guests.random_words import is_random
+from rig.core.guest.documents import Keys
+from rig.core.guest.places import AgentSetup, SettingPlace
+from rig.core.guest.profile import EndpointPlaces
+from rig.core.guest.random_words import is_random
 
 # It is a port of the sandbox's own loopback. It never changes, so that the agent's saved settings stay right.
 RELAY_PORT = 31279

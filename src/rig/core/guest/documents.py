@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from rig.core.basics.errors import RigError
 from rig.core.basics.repository import passes_through
-from rig.guests.profile import Profile
+from rig.core.guest.profile import Profile
 
 _MAX_BYTES = 64 << 20
 # The way to a value: names in tables, and numbers in lists.

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from rig.core.basics.errors import RigError
 from rig.core.basics.repository import passes_through, text_of
+from rig.core.guest.profile import Profile
 from rig.core.sandbox.view import trusted_program, trusted_shell
-from rig.guests.profile import Profile
 
 # It is started by the name that the user has for it, which a version manager's shim goes by. Where the way from that
 # name to the program leads through a folder that the sandbox does not show, it is started by its real path.

@@ -16,7 +16,7 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 
-from rig.guests.escapes import EscapeFilter
+from rig.core.guest.escapes import EscapeFilter
 
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 # Ctrl-Z, as a terminal sends it in each of the ways in which a program can ask for keys.

@@ -12,8 +12,8 @@ from msgspec import Meta, Struct, field
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import passes_through
 from rig.core.basics.state import xdg_folder
+from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.policy import hosts
-from rig.tomlfile import explained, read_toml
 
 BUILT_IN = Path(__file__).with_name("profiles")
 _MAX_BYTES = 64 << 10

@@ -7,11 +7,11 @@ from typing import Any
 
 from rig.core.basics.credentials import MARK, hide_in_text
 from rig.core.basics.plain_settings import is_plain, is_secret_name
-from rig.guests.documents import Document, Keys, items
-from rig.guests.endpoints import Routing
-from rig.guests.places import AgentSetup, SettingPlace
-from rig.guests.random_words import hide_random_words
-from rig.journal.patterns import SECRET_NAME
+from rig.core.basics.secret_names import SECRET_NAME
+from rig.core.guest.documents import Document, Keys, items
+from rig.core.guest.endpoints import Routing
+from rig.core.guest.places import AgentSetup, SettingPlace
+from rig.core.guest.random_words import hide_random_words
 
 # In these tables anything may be a secret, whatever its name.
 _OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
