@@ -19,6 +19,7 @@ from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 from rig.core.door import proxy as module
+from rig.core.door.wire import MAX_HEAD, READ_SIZE
 
 ADMITTED = ("good.example.org", 80)
 ADDRESS = ("192.0.2.1", 80)
@@ -198,4 +199,4 @@ def test_split_writes_change_no_decision(data, cuts):
 @given(st.integers(0, len(GET) - 4), st.sampled_from([b"a", b"a.", b"0", b" ", b"\r\nX: y"]), st.integers(1, 200_000))
 def test_oversize(at, filler, size):
     seen = check([GET[:at] + filler * (size // len(filler)) + GET[at:]])
-    assert size < module.MAX_HEAD + module.READ_SIZE + 10 or not seen.asked
+    assert size < MAX_HEAD + READ_SIZE + 10 or not seen.asked

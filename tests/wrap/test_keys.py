@@ -11,11 +11,11 @@ from support import free_port, sh, wait_for, write
 from wrap.scene import KEY, journals, started, wrap
 
 from rig.core.basics.errors import RigError
-from rig.core.guest.endpoints import route_through_relay
+from rig.core.door.logins import without
+from rig.core.guest.endpoints import take_logins
 from rig.core.guest.places import AgentSetup
 from rig.core.guest.profile import choose_profile
 from rig.core.guest.program import find_program
-from rig.core.guest.relay import without
 from rig.core.guest.scrub import Scrubber
 
 URL, OTHER = "http://models.example.org:8000/v1", "made-up-token-of-a-tool-77"
@@ -110,7 +110,7 @@ def test_a_key_is_hidden_however_the_reply_is_cut_up(parts, size):
 
 def prepared(project, agent, arguments=()):
     setup = AgentSetup(choose_profile(agent, None, [project])[1], arguments, [project])
-    routing = route_through_relay(setup)
+    routing = take_logins(setup)
     Scrubber(setup, routing).scrub()
     documents = [document.text() for documents in setup.documents.values() for document in documents]
     return routing, json.dumps([setup.arguments, setup.variables, documents])
@@ -236,8 +236,8 @@ def test_each_agents_key_and_endpoint_are_found_and_replaced(project, home, monk
     route = routing.routes[0]
     [(stand_in, key)] = route.keys.items()
     assert route.url == url and key == KEY
-    assert stand_in in given and f"/{route.label}" in given
-    assert KEY not in given and OTHER not in given and RANDOM not in given and url not in given
+    assert stand_in in given
+    assert KEY not in given and OTHER not in given and RANDOM not in given
 
 
 def test_ordinary_settings_and_arguments_stay_as_they_are(project, home, monkeypatch):

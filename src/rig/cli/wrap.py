@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
+from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
 from rig.wording.refusal import REFUSED, for_person
@@ -106,17 +108,29 @@ def _introduce(wrapped: Wrapped, gate: Gate) -> None:
             "If it is claude, codex, opencode, qwen or mini under another name, say which with --profile.",
             "yellow",
         )
-    elif not addresses:
+    elif not addresses and not wrapped.routing.not_carried:
         places = [each for endpoint in wrapped.profile.endpoint for each in (*endpoint.keys, *endpoint.url)]
         variables = [place[1:] for place in dict.fromkeys(places) if place.startswith("$")][:3]
         other = f", or set one of {', '.join(variables)}" if variables else ""
         tell(f"No model endpoint or key was found. Set {wrapped.name} up without rig first{other}.", "yellow")
         if wrapped.profile.endpoint_advice:
             tell(wrapped.profile.endpoint_advice, "yellow")
+    for kind in wrapped.routing.not_carried:
+        tell(f"rig cannot carry {kind} into the sandbox, and puts no other login in its place.", "yellow")
+    for address, end in wrapped.routing.ends.items():
+        tell(_login_ends(wrapped.name, address, end))
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
     if wrapped.keeps_own_gate():
         tell(wrapped.profile.gate_advice, "yellow")
+
+
+def _login_ends(agent: str, address: str, end: float) -> str:
+    when = time.strftime("%a %d %b at %H:%M", time.localtime(min(max(end, 0), DISTANT)))
+    return (
+        f"Your login for {address} {'ended' if end < time.time() else 'ends'} on {when}. It cannot be renewed in the "
+        f"sandbox. When {agent} renews it without rig, this run takes up the new one."
+    )
 
 
 def _report(run: WrappedRun) -> None:

@@ -1,9 +1,7 @@
-"""Runs another agent, unmodified, in the sandbox, with copies of its settings and a relay to its model."""
+"""Runs another agent, unmodified, in the sandbox, with copies of its settings and stand-ins for its logins."""
 
-import contextlib
 import os
 import shlex
-import socket
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -15,19 +13,21 @@ from msgspec import Struct
 from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
+from rig.core.door.logins import real_keys
+from rig.core.door.models import ModelDoor
 from rig.core.door.port_claims import claim_endpoint
 from rig.core.guest import home
 from rig.core.guest.console import Console
-from rig.core.guest.endpoints import RELAY_PORT, route_through_relay
+from rig.core.guest.endpoints import read_again, take_logins
+from rig.core.guest.network import take_network
 from rig.core.guest.places import AgentSetup
 from rig.core.guest.profile import Profile, choose_profile
 from rig.core.guest.program import find_program
-from rig.core.guest.scrub import Scrubber, real_keys
+from rig.core.guest.scrub import Scrubber
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:
-    from rig.core.guest.relay import ModelRelay
     from rig.session.live.wrapped import Ending
 
 # What a full-screen program needs to know of the terminal and the user's editor.
@@ -53,9 +53,11 @@ class Wrapped:
         self._word, self._trees = words[0], trees
         self._program = find_program(words[0], found, trees)
         self._setup = AgentSetup(self.profile, words[1:], trees)
-        self.routing = route_through_relay(self._setup)
+        network, self.routing = take_network(self._setup), take_logins(self._setup)
+        again = partial(read_again, partial(AgentSetup, self.profile, words[1:], trees), self.routing)
+        self._door = ModelDoor(self.routing.routes, network, again)
         for route in self.routing.routes:
-            claim_endpoint(route.url, has_key=bool(real_keys(route.credentials)))
+            claim_endpoint(route.url, has_key=bool(real_keys(route.credentials)), variables=network)
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
         self._setup.add_defaults()
@@ -70,7 +72,10 @@ class Wrapped:
         # A call is text, and an argument may be any bytes.
         command = os.fsencode(shlex.join([self._word, *self._setup.arguments])).decode(errors="replace")
         call, console = Call("run", {"command": command}), Console()
-        relay = self._relay(gate, call)
+        self._door.on_unlisted, self._door.on_renewed = (
+            partial(_record_declined, gate, call),
+            gate.journal.secrets.learn,
+        )
         guest = Guest(
             self._program.argv(self._setup.arguments, self._trees, takes_terminal=console.takes_terminal),
             self._furnished_home(gate),
@@ -79,30 +84,23 @@ class Wrapped:
             list(dict.fromkeys(route.address for route in self.routing.routes)),
             self.profile.side_hosts,
             _own_files(self.profile, gate.repository),
-            _Attendant(console, relay),
+            _Attendant(console),
+            self._door,
         )
         if gate.draft:
             gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))
-        with contextlib.closing(relay) if relay else contextlib.nullcontext():
-            result, ending = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
+        result, ending = gate.host(call, guest, CallStreams(console.sink, None if console.takes_terminal else 0))
         if gate.draft:
             how = "interrupted" if console.stopped_by else f"{self.name} exited with code {result.exit_code}"
             gate.draft.note(partial(note_end, how, ""))
             gate.draft.note(partial(note_refusals, self.name, result))
-        remarks = list(relay.problems.values()) if relay else []
+        remarks = list(self._door.problems.values())
         if hidden := list(dict.fromkeys(self._scrubber.hidden)):
             more = f" and {len(hidden) - 5} more" if len(hidden) > 5 else ""
             remarks.append(f"What looked like a secret was hidden from the agent in {', '.join(hidden[:5])}{more}.")
         if console.filter.has_tried_clipboard:
             remarks.append("The agent tried to use your clipboard, which rig does not pass on. Select text to copy it.")
         return WrappedRun(result, ending, console.stopped_by, remarks)
-
-    def _relay(self, gate: Gate, call: Call) -> "ModelRelay | None":
-        if not self.routing.routes:
-            return None
-        from rig.core.guest.relay import ModelRelay  # Late, because a program with no model needs none.
-
-        return ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
 
     def _furnished_home(self, gate: Gate) -> Path:
         copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
@@ -133,16 +131,8 @@ def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:
 
 
 class _Attendant:
-    def __init__(self, console: Console, relay: "ModelRelay | None") -> None:
-        self._console, self._relay = console, relay
-
-    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
-        if self._relay:
-            self._relay.start(listen(RELAY_PORT))
-
-    def before_each_request(self, wait: Callable[[], None]) -> None:
-        if self._relay:
-            self._relay.before_request = wait
+    def __init__(self, console: Console) -> None:
+        self._console = console
 
     def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
         return self._console.open(open_terminal)

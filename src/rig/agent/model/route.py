@@ -6,52 +6,22 @@ start-up, for cookies, redirects and logins that rig must not use. So that is im
 
 import contextlib
 import importlib.util
-import ipaddress
 import os
 import ssl
 from urllib.parse import SplitResult
 
 import httpcore2
-from msgspec import Struct
 
 from rig.core.basics.errors import RigError
-from rig.core.door.port_claims import is_this_machine
-
-
-class ChosenProxy(Struct, frozen=True):
-    variable: str
-    # It may hold a password, so messages name the variable instead.
-    url: str
+from rig.core.door import onward
+from rig.core.door.onward import ChosenProxy
 
 
 def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
     """httpx2 can read the variables itself, but then fails on one that is not used, and ignores ranges in NO_PROXY."""
     host = (endpoint.hostname or "").rstrip(".")
     port = endpoint.port or (443 if endpoint.scheme == "https" else 80)
-    if is_this_machine(host):  # To a proxy, such an address would mean the proxy's own machine.
-        return None
-    if any(
-        _covers(entry, host, port) for entry in os.environ.get(_spelled("no"), "").lower().replace(",", " ").split()
-    ):
-        return None
-    for scheme in (endpoint.scheme, "all"):
-        variable = _spelled(scheme)
-        if url := os.environ.get(variable, "").strip():
-            return ChosenProxy(variable, url if "://" in url else f"http://{url}")
-    return None
-
-
-def _spelled(scheme: str) -> str:
-    """The variable in lower case wins, as with curl."""
-    return f"{scheme}_proxy" if f"{scheme}_proxy" in os.environ else f"{scheme.upper()}_PROXY"
-
-
-def _covers(entry: str, host: str, port: int) -> bool:
-    """An entry of NO_PROXY is `*`, a range of addresses, or a host or domain that may have a port."""
-    name = entry.removesuffix(f":{port}").strip("[]").lstrip("*.")
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
-    return entry == "*" or host == name or host.endswith(f".{name}")
+    return onward.proxy_for(endpoint.scheme, host, port, os.environ)
 
 
 def open_pool(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpcore2.ConnectionPool:

@@ -14,7 +14,10 @@ from rig.core.basics.errors import RigError
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.door.connections import Access, Undecided
+from rig.core.door.loopback import Address
+from rig.core.door.port_claims import is_this_machine
 from rig.core.policy.rules import Policy
+from rig.core.sandbox.box import OWN
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
 
@@ -42,8 +45,14 @@ def run_guest(
             policy.catch_up()
         return hosts.admit(host, port)
 
-    runner.require_sandbox().loopback.refresh(publish=False)
-    process = runner.launch(guest.argv, view.trees, replace(streams, admit=admit, is_guest=True), guest.variables)
+    sandbox, variables = runner.require_sandbox(), guest.variables
+    if streams.models:
+        local = [route.port for route in streams.models.routes if is_this_machine(route.host)]
+        sandbox.loopback.endpoints = {Address("127.0.0.1", port) for port in local}
+        files = streams.models.write_authorities(sandbox.own)
+        variables = variables | {name: f"{OWN}/{file}" for name, file in files.items()}
+    sandbox.loopback.refresh(publish=False)
+    process = runner.launch(guest.argv, view.trees, replace(streams, admit=admit, is_guest=True), variables)
     process.publishes = True
     with guest.attending(process.request), contextlib.closing(process), _attended(process) as ended:
         while not select.select([ended], [], [], 0)[0]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from rig.core.door.loopback import Address, Loopback
 
 if TYPE_CHECKING:
+    from rig.core.door.models import ModelDoor
     from rig.core.door.proxy import Proxy
 
 Access = Literal["no", "public", "any"]
@@ -35,8 +36,8 @@ class _HostQuestion(NamedTuple):
 class Connections:
     """Runs the proxy, and brings its questions to the thread that attends the command, where the terminal is."""
 
-    def __init__(self, proxy_listener: socket.socket, loopback: Loopback) -> None:
-        self._proxy_listener, self._loopback = proxy_listener, loopback
+    def __init__(self, proxy_listener: socket.socket, loopback: Loopback, models: "ModelDoor | None") -> None:
+        self._proxy_listener, self._loopback, self._models = proxy_listener, loopback, models
         self._proxy: Proxy | None = None
         self._questions: queue.SimpleQueue[_HostQuestion] = queue.SimpleQueue()
         self._waiting: list[tuple[_HostQuestion, Undecided]] = []
@@ -66,7 +67,7 @@ class Connections:
     def _started_proxy(self) -> "Proxy":
         from rig.core.door.proxy import Proxy  # Late, because most commands never connect.
 
-        self._proxy = self._proxy or Proxy(self._decide)
+        self._proxy = self._proxy or Proxy(self._decide, self._models)
         return self._proxy
 
     def _outward(self, target: Address | None) -> Callable[[socket.socket], None]:

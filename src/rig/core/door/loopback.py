@@ -41,6 +41,8 @@ class Loopback:
         self._claims: dict[int, socket.socket] = {}
         # The ports inside that are rig's own.
         self.proxy_ports: set[int] = set()
+        # The model endpoints. They are mirrored even while they are down, so that the door can say so.
+        self.endpoints: set[Address] = set()
         # Whether a port that another rig has published is mirrored, as the user's own are.
         self.mirrors_other_rigs: Callable[[Address], bool] = lambda address: True
         self.secret_ports: Callable[[], Collection[int]] = tuple
@@ -63,7 +65,8 @@ class Loopback:
     def _mirror(self, outside: set[Address]) -> None:
         new = {each for each in outside - self.mirrors.keys() if not self.mirrors_other_rigs(each)}
         of_other_rigs = published_ports() - self._claims.keys() if new else set()
-        _match(self.mirrors, outside - {each for each in new if each.port in of_other_rigs}, self._socket_inside)
+        wanted = outside - {each for each in new if each.port in of_other_rigs}
+        _match(self.mirrors, wanted | self.endpoints, self._socket_inside)
 
     def _publish(self, addresses: set[Address], taken: set[int]) -> None:
         """A port that is `taken` at either of localhost's addresses is left alone at both: a browser may try either."""

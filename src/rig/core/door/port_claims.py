@@ -11,6 +11,7 @@ import ipaddress
 import os
 import re
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,14 +32,14 @@ def published_ports() -> set[int]:
     return set(map(int, re.findall(rf"@{_PUBLISHED}-(\d+)-".encode(), Path("/proc/net/unix").read_bytes())))
 
 
-def claim_endpoint(url: str, *, has_key: bool) -> None:
+def claim_endpoint(url: str, *, has_key: bool, variables: Mapping[str, str] = os.environ) -> None:
     """With no key to lose, a model server that the user runs in a sandbox is welcome."""
     _claim_address(url, has_key)
     if url.lower().startswith("http:") and not is_this_machine(urlsplit(url).hostname or ""):
         # A proxy reads all of a request that is not encrypted.
         for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"):
             with contextlib.suppress(ValueError):  # Then no request can go through it.
-                _claim_address("//" + os.environ.get(name, "").rpartition("://")[2], has_key)
+                _claim_address("//" + variables.get(name, "").rpartition("://")[2], has_key)
 
 
 def _claim_address(url: str, has_key: bool) -> None:

@@ -42,7 +42,7 @@ class AgentSetup:
 
     def __init__(self, profile: Profile, arguments: Sequence[str], trees: Sequence[Path]) -> None:
         self.profile, self.arguments, self._trees = profile, list(arguments), trees
-        from_files = self._variables_in_files()
+        self.from_files = from_files = self._variables_in_files()
         self._users_variables = from_files | dict(os.environ)
         self.variables = {
             name: value
@@ -135,8 +135,10 @@ class AgentSetup:
             found = [self._expanded(text) for text in texts if isinstance(text, str)]
         return [value.strip() for value in found if value.strip()]
 
-    def is_true(self, place: SettingPlace) -> bool:
-        return any(document.get(place.keys) is True for document in self.documents.get(place.holder, ()))
+    def is_set(self, pattern: SettingPlace) -> bool:
+        places, documents = self.matching(pattern), self.documents.get(pattern.holder, ())
+        texts = [text for place in places for text in self.values(place)[:1] if text.lower() not in ("0", "false")]
+        return bool(texts) or any(document.get(place.keys) is True for place in places for document in documents)
 
     def add_defaults(self) -> None:
         for holder, settings in self.profile.settings.items():
@@ -174,6 +176,20 @@ class AgentSetup:
             for document in self.documents[place.holder]:
                 if isinstance(document.get(place.keys), str):
                     document.put(place.keys, value)
+
+    def remove(self, place: SettingPlace) -> None:
+        name = str(place.keys[0])
+        if place.holder == "-":
+            for number, _ in reversed(list(self._option(name))):
+                del self.arguments[number if self.arguments[number].startswith(f"{name}=") else number - 1 : number + 1]
+        elif place.holder == "$":
+            self.variables.pop(name, None)
+            if table := self._in_variable_table(name):
+                self.remove(table)
+        else:
+            for document in self.documents[place.holder]:
+                if isinstance(holder := document.get(place.keys[:-1]), dict):
+                    holder.pop(place.keys[-1], None)
 
     def add(self, place: SettingPlace, value: Any) -> None:
         """Put `value` at a place where the user has nothing."""

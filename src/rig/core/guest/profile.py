@@ -61,18 +61,40 @@ class SettingsFiles(ProfileTable, frozen=True):
 
 class EndpointPlaces(ProfileTable, frozen=True):
     name: Annotated[str, Meta(pattern=r"\A[\w-]+\Z")]
-    # With `*`, there is one endpoint for each name found. Each place that has an address gets the relay's.
-    url: Annotated[tuple[PlaceText, ...], Meta(min_length=1)]
-    # The address that the agent uses if no place gives one. It counts only if a key is found.
+    # The places that may hold its address. With `*`, there is one endpoint for each name found.
+    url: tuple[PlaceText, ...] = ()
+    # The address if no place gives one and a key is found. The agent has the `usual` one built in, and `{$NAME}` in it
+    # is a variable. A `default` one is given to the agent, in the first place.
+    usual: str = ""
     default: str = ""
-    # If it is given, the entry counts only where this place holds `true`.
+    # The entry counts only if this place is set, and none of those. A place is set by `true`, or by a text but 0.
     when: PlaceText | None = None
+    unless: tuple[PlaceText, ...] = ()
     keys: tuple[PlaceText, ...] = ()
     # The places that hold the name of a variable, which holds a key.
     key_variables: tuple[PlaceText, ...] = ()
-    # A variable that holds `Name: value` lines. The agent does not get it, and the relay adds those headers.
+    # A variable that holds `Name: value` lines. The agent does not get it, and the door adds those headers.
     header_variable: VariableName | None = None
     requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
+    more_requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = ()
+    # The parts of a login that the agent only reads. Their stand-ins are never swapped.
+    withheld: tuple[PlaceText, ...] = ()
+    # Where the time is at which the login ends, in milliseconds since 1970. The agent is given a distant one.
+    ends: PlaceText | None = None
+    # What the agent gets at these places, whatever the user has there.
+    gives: dict[PlaceText, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.url and not self.usual:
+            raise ValueError("an endpoint needs `url`, the places that may hold its address, or a `usual` address")
+
+
+class UncarriedLogin(ProfileTable, frozen=True):
+    """A kind of login that the door cannot carry. The user is told if `when` is set, and none of `unless`."""
+
+    when: PlaceText
+    kind: str
+    unless: tuple[PlaceText, ...] = ()
 
 
 class Profile(ProfileTable, frozen=True):
@@ -101,6 +123,11 @@ class Profile(ProfileTable, frozen=True):
     file_reference: str = ""
     plain: tuple[PlaceText, ...] = ()
     endpoint: tuple[EndpointPlaces, ...] = ()
+    cannot_carry: tuple[UncarriedLogin, ...] = ()
+    # Lists in which the agent remembers keys by their last 20 characters.
+    key_endings: tuple[PlaceText, ...] = ()
+    # Where its own settings name a proxy. Variables need no entry.
+    proxy: tuple[PlaceText, ...] = ()
     # What to tell a user for whom no endpoint is found.
     endpoint_advice: str = ""
     side_hosts: tuple[str, ...] = ()
@@ -121,7 +148,10 @@ class Profile(ProfileTable, frozen=True):
                 raise ValueError(f"{pattern!r} needs a group, for the name that it refers to")
         places = [*self.plain, self.variable_table or ""]
         places += [place for each in self.endpoint for place in (*each.url, *each.keys, *each.key_variables)]
-        places += [each.when or "" for each in self.endpoint]
+        for each in self.endpoint:
+            places += [each.when or "", each.ends or "", *each.unless, *each.withheld, *each.gives]
+        places += [place for kind in self.cannot_carry for place in (kind.when, *kind.unless)]
+        places += [*self.key_endings, *self.proxy]
         for place in places:
             if ":" in place and (name := place.partition(":")[0]) not in self.settings:
                 raise ValueError(f"{place!r} is in the settings {name!r}: add a table [settings.{name}] for them")

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from rig.core.basics.credentials import MARK, hide_in_text
 from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.core.basics.secret_names import SECRET_NAME
+from rig.core.door.logins import is_real_key, real_keys
 from rig.core.guest.documents import Document, Keys, items
 from rig.core.guest.endpoints import Routing
 from rig.core.guest.places import AgentSetup, SettingPlace
@@ -16,17 +16,6 @@ from rig.core.guest.random_words import hide_random_words
 # In these tables anything may be a secret, whatever its name.
 _OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
 _SIGNED_TOKEN = re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
-
-
-def is_real_key(value: str) -> bool:
-    """A local server is given a word such as `ollama` for its key. Hiding that everywhere would garble plain text."""
-    return len(value) >= 20 or (len(value) >= 8 and not re.fullmatch(r"[A-Za-z_ -]+", value))
-
-
-def real_keys(values: Iterable[str]) -> list[str]:
-    """Longest first, each also without a scheme such as `Bearer`."""
-    forms = {form for value in values for form in (value, value.split()[-1])}
-    return sorted(filter(is_real_key, forms), key=len, reverse=True)
 
 
 class Scrubber:

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -16,6 +17,9 @@ from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.types import Limits, Sink
 from rig.core.door.connections import Admit, Connections
 from rig.core.door.loopback import Loopback
+
+if TYPE_CHECKING:
+    from rig.core.door.models import ModelDoor
 
 # What a shell reports for SIGINT, SIGKILL and SIGTERM.
 _KILLED = (130, 137, 143)
@@ -46,6 +50,8 @@ class Streams(Struct):
     is_guest: bool = False
     # For some of the three streams: the sandbox's own terminal, to use in place of a pipe.
     terminal: dict[int, int] = {}
+    # For another agent: what serves its model endpoints.
+    models: "ModelDoor | None" = None
 
 
 class Exit(Struct, frozen=True):
@@ -117,7 +123,7 @@ class Process:
         if streams.merged:
             os.dup2(stdout, stderr, inheritable=False)
         self._reading = {self._stdout, self._stderr, self._status}
-        self._input, self.connections = _Input(feed, streams), Connections(bay.proxy_listener, loopback)
+        self._input, self.connections = _Input(feed, streams), Connections(bay.proxy_listener, loopback, streams.models)
         try:
             given = [streams.terminal.get(number, pipe) for number, pipe in enumerate((stdin, stdout, stderr))]
             socket.send_fds(bay.control, [b"run a guest" if streams.is_guest else b"run"], [*given, status, order])

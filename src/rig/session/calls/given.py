@@ -1,14 +1,16 @@
 """What the gate's callers hand in with a call: its streams, or another agent to host."""
 
-import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
 from rig.core.basics.types import Sink
+
+if TYPE_CHECKING:
+    from rig.core.door.models import ModelDoor
 
 
 class CallStreams(Struct, frozen=True):
@@ -26,13 +28,7 @@ class CallStreams(Struct, frozen=True):
 
 
 class Attendant(Protocol):
-    """What stands between another agent and the world outside the sandbox: the user's terminal, and the model."""
-
-    def serve_models(self, listen: Callable[[int], socket.socket]) -> None:
-        """`listen` opens a port of the sandbox's loopback."""
-
-    def before_each_request(self, wait: Callable[[], None]) -> None:
-        """From now on it calls this before it passes a model request on."""
+    """What stands between another agent and the user's terminal."""
 
     def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
         """The descriptor to give the agent for each of its three streams that is not to be a pipe."""
@@ -57,3 +53,4 @@ class Guest(Struct, frozen=True):
     # What it writes for itself in the project, which is no part of its work.
     own_files: tuple[str, ...]
     attendant: Attendant
+    models: "ModelDoor"

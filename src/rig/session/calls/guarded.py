@@ -87,7 +87,7 @@ class Guarded:
     def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
         own_files = sorted(untracked_patterns(self._workspace, guest.own_files))
         with contextlib.closing(WrappedView(self._workspace, self.runner, hosts.approvals, own_files)) as wrapped:
-            guest.attendant.before_each_request(wrapped.pace.asks_model)
+            guest.models.before_request = wrapped.pace.asks_model
             ran = self._running.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
             self.ending = wrapped.end(is_cut_off=ran.exit.code == _PASSED_A_LIMIT and bool(ran.exit.killed))
         return ran

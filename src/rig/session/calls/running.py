@@ -93,9 +93,10 @@ class Running:
     ) -> Ran:
         sandbox, attendant, self._has_guest = self._runner.require_sandbox(), guest.attendant, True
         self._strays.begin_guest()
-        attendant.serve_models(sandbox.listen)
         terminal = attendant.terminal(sandbox.open_terminal)
-        streams = Streams(given.sink or (lambda stream, data: None), given.stdin, terminal=terminal)
+        streams = Streams(
+            given.sink or (lambda stream, data: None), given.stdin, terminal=terminal, models=guest.models
+        )
         run = GuestRun(guest.argv, guest.variables, guest.home, guest.shown, attendant.attending, meanwhile)
         ran = run_guest(self._runner, self._workspace.policy, run, hosts, streams, view)
         with contextlib.suppress(OSError), view.own_files() as work:

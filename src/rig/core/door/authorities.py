@@ -1,0 +1,94 @@
+"""Certificates: the authorities that the user trusts, and a throwaway one with which the door ends TLS."""
+
+import contextlib
+import datetime
+import ipaddress
+import os
+import re
+import ssl
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+# Each names a file of authorities. Programs trust those of the first kind beside the system's, and the others instead.
+ADDING_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+REPLACING_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+AUTHORITY_VARIABLES = (*ADDING_VARIABLES, *REPLACING_VARIABLES)
+_SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
+
+
+def certificates_in(files: Iterable[str]) -> list[str]:
+    """Nothing else of a file is taken, since it may hold a private key too."""
+    found = []
+    for file in filter(os.path.isfile, dict.fromkeys(files)):
+        with contextlib.suppress(OSError), open(file, encoding="latin-1") as text:
+            found += _CERTIFICATE.findall(text.read(4 << 20))
+    return list(dict.fromkeys(found))
+
+
+def system_certificates() -> list[str]:
+    return certificates_in([*_SYSTEM_FILES, ssl.get_default_verify_paths().openssl_cafile])
+
+
+def trusted_certificates(variables: Mapping[str, str]) -> list[str]:
+    users = certificates_in(os.path.expanduser(variables.get(name, "")) for name in AUTHORITY_VARIABLES)
+    return list(dict.fromkeys([*system_certificates(), *users]))
+
+
+def client_context(certificates: Iterable[str], folder: str | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["http/1.1"])
+    for certificate in certificates:
+        with contextlib.suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=certificate)
+    context.load_verify_locations(capath=folder or ssl.get_default_verify_paths().openssl_capath)
+    return context
+
+
+def throwaway(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
+    """An authority's certificate, and a server for these hosts. The authority's key signs once, and is not kept."""
+    from cryptography import x509  # Late, because it takes 40 ms.
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    now, pem = datetime.datetime.now(datetime.UTC), serialization.Encoding.PEM
+    issuer = x509.Name.from_rfc4514_string(f"CN=rig {os.urandom(4).hex()}")
+
+    def signed(subject: x509.Name, public: ec.EllipticCurvePublicKey, *extensions: x509.ExtensionType) -> bytes:
+        start, end = now - datetime.timedelta(days=1), now + datetime.timedelta(days=365)
+        builder = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), start, end)
+        for extension in (*extensions, x509.SubjectKeyIdentifier.from_public_key(public)):
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        return builder.sign(signer, hashes.SHA256()).public_bytes(pem)
+
+    def named(host: str) -> x509.GeneralName:
+        with contextlib.suppress(ValueError):
+            return x509.IPAddress(ipaddress.ip_address(host))
+        return x509.DNSName(host)
+
+    signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    authority = signed(issuer, signer.public_key(), x509.BasicConstraints(True, 0), signs_certificates)
+    leaf = signed(
+        x509.Name.from_rfc4514_string("CN=rig's door"),
+        key.public_key(),
+        x509.SubjectAlternativeName(map(named, hosts)),
+        x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    with open(os.memfd_create("rig"), "wb", buffering=0) as in_memory:  # `ssl` takes a key only by a path.
+        in_memory.write(leaf + private)
+        context.load_cert_chain(f"/proc/self/fd/{in_memory.fileno()}")
+    return authority.decode(), context
+
+
+def write_for_sandbox(folder: Path, trusted: list[str], own: str) -> dict[str, str]:
+    """Returns each variable with the name of its file there. The shorter file saves each Node some time."""
+    system = set(system_certificates())
+    (folder / "authorities.pem").write_text("\n".join([*trusted, own]))
+    (folder / "more-authorities.pem").write_text("\n".join([*(each for each in trusted if each not in system), own]))
+    adding = dict.fromkeys(ADDING_VARIABLES, "more-authorities.pem")
+    return adding | dict.fromkeys(REPLACING_VARIABLES, "authorities.pem")
