@@ -68,8 +68,8 @@ def test_an_agent_cannot_take_the_endpoints_place(project, monkeypatch):
 
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{endpoint}")
-    listen = f"import socket; kept = [socket.create_server(('', p)) for p in ({endpoint}, {other})]; print(1); input()"
-    process = started(project, f'python3 -u -c "{listen}"')
+    listen = f"import socket; kept = socket.create_server(('', {other})); print(1); input()"
+    process = started(project, f'python3 -m http.server {endpoint} 2>/dev/null & python3 -u -c "{listen}"')
     wait_for(lambda: answers(other))  # This is the control: any other port is published.
     assert not answers(endpoint)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://localhost:{other}")

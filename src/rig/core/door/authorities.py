@@ -73,7 +73,7 @@ def throwaway(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
         x509.Name.from_rfc4514_string("CN=rig's door"),
         key.public_key(),
         x509.SubjectAlternativeName(map(named, hosts)),
-        x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]),
         x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -29,9 +29,8 @@ REQUEST_SECONDS, HANDSHAKE_SECONDS = 120.0, 30.0
 _NOT_PASSED_BACK = re.compile(rb"connection|keep-alive|transfer-encoding|content-length|set-cookie|location|alt-svc")
 
 Reach = Callable[[str, str, int, ExitStack], Reached]
-# Takes a request's headers, by their names in lower case, and its body. Returns the body to send, or raises `Declined`.
-# A body that it has changed is sent with no Content-Encoding.
-Screen = Callable[[Mapping[str, str], bytes], bytes]
+# Takes a request's headers and its body. Returns the body to send with those headers, or raises `Declined`.
+Screen = Callable[[list[tuple[bytes, bytes]], bytes], bytes]
 
 
 class ModelDoor:
@@ -52,6 +51,7 @@ class ModelDoor:
         self._unlisted, self._lock, self._slots = set[str](), threading.Lock(), threading.Semaphore(MAX_AT_ONCE)
         self._trusted = authorities.trusted_certificates(variables)
         hosts = {route.host for route in routes if route.scheme == "https"}
+        self._as_server: ssl.SSLContext | None
         self._authority, self._as_server = authorities.throwaway(hosts) if hosts else ("", None)
 
     def write_authorities(self, folder: Path) -> dict[str, str]:
@@ -113,12 +113,9 @@ class ModelDoor:
     def _pass_on(
         self, client: Peer, route: Route, method: str, target: str, headers: dict[str, str], reach: Reach
     ) -> None:
-        body = given = _body(client)
-        if method == "POST" or given:
-            body = self.screen(headers, given)
+        body = self.screen(_lines(headers), _body(client))
+        if method == "POST":
             self.before_request()
-        if body != given:
-            headers.pop("content-encoding", None)
         for may_renew in (True, False):
             sent = route.swapped(headers)
             with ExitStack() as stack:
@@ -155,7 +152,7 @@ class ModelDoor:
             stack.enter_context(_shut_when_left(client.sock, sock))
             if route.scheme == "https":
                 sock = stack.enter_context(_secured(sock, self._as_client, route.host))
-            lines = [(name.encode(), value.encode("latin-1")) for name, value in {**ours, **headers, **ours}.items()]
+            lines = _lines({**ours, **headers, **ours})
             if through:
                 target, lines = route.address + target, lines + through.headers()
             server = Peer(sock, h11.CLIENT)
@@ -206,6 +203,10 @@ def _secured(sock: socket.socket, context: ssl.SSLContext, server: str | None) -
         secured = context.wrap_socket(copy, server_side=server is None, server_hostname=server)
     secured.settimeout(None)
     return secured
+
+
+def _lines(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
 
 
 def _pieces(peer: Peer, deadline: float | None) -> Iterator[bytes]:

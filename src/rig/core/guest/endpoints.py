@@ -50,7 +50,7 @@ def take_logins(setup: AgentSetup) -> Routing:
 
 
 def read_again(read: Callable[[], AgentSetup], first: Routing, route: Route) -> dict[str, str]:
-    """The logins that its stand-ins now stand for. One that the user has since set up for another address is not taken."""
+    """The logins that its stand-ins now stand for. One that is now for another address is not taken."""
     with contextlib.suppress(RigError, OSError):  # A file may be half written.
         now = _find(read())
         keys = {now.places[s]: key for each in now.routes if each.url == route.url for s, key in each.keys.items()}

@@ -8,7 +8,7 @@ from typing import Any
 
 # The year 2100, in seconds since 1970. An agent does not try to renew a login that lasts until then.
 DISTANT = 4102444800
-_KIND = re.compile(r"sk-ant-[a-z]{3}\d\d-|")
+_KIND = re.compile(r"\Ask-ant-[a-z]{3}\d\d-")
 _SIGNED = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]+", re.ASCII)
 
 
@@ -24,7 +24,7 @@ def stand_in_for(login: str, label: str) -> str:
     """It is the same at each start, so that what the agent has saved about it stays right."""
     name = f"rig-stand-in-for-{label}"
     if not (claims := claims_in(login)):
-        return _KIND.findall(login)[0] + name
+        return "".join(_KIND.findall(login)) + name
     # These say whose account it is, and on which plan.
     kept = {key: value for key, value in claims.items() if key == "email" or key.startswith(("https://", "chatgpt_"))}
     parts = (json.dumps({"alg": "none", "typ": "JWT"}), json.dumps(kept | {"exp": DISTANT}), name)

@@ -131,11 +131,6 @@ class Sandbox:
     def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
         return socket.socket(family, kind, protocol, self._ask_keeper("socket", int(family), int(kind), protocol))
 
-    def listen(self, port: int) -> socket.socket:
-        """A port of the sandbox's loopback that rig itself answers."""
-        self.loopback.proxy_ports.add(port)
-        return listen(Address("127.0.0.1", port), self._socket_inside)
-
     def open_terminal(self) -> int:
         """The outer end of a new pseudo-terminal. It is the sandbox's own, and has no tie to the user's."""
         return self._ask_keeper("terminal")
