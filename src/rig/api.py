@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from msgspec.structs import replace
+
 from rig.advice.databases import only_read
 from rig.core.basics.errors import ToolError, UsageError
 from rig.core.basics.repository import Repository
@@ -136,11 +138,13 @@ class Gate:
         stdin: int | None = None,
         room: int | None = None,
         watch: Sink | None = None,
+        for_model: bool = False,
     ) -> Result:
         """Decide on a call, and carry it out if it may run. A command's output also goes to `sink` as it comes.
 
         `room` is how many characters the result may take. With a `sink`, stdout and stderr are kept apart and the
         command's ports are published. `watch` can take its place, and changes nothing about how the command runs.
+        `for_model` masks the values of known secrets in the result.
         """
         result = self._calls.submit(call, CallStreams(sink or watch, stdin, only_watches=not sink))
         self._tools.learn_from(result)
@@ -148,7 +152,17 @@ class Gate:
             call, result = self._tools.checked(call), noting_unused(call, result)
         if self.draft:
             self.draft.note(partial(note_call, self.journal.secrets.hide_in_command(call.subject), call, result))
-        return self._tools.pages.fit(call, result, room)
+        # Before it is cut into pages, which could part a value.
+        return self._tools.pages.fit(call, self._masked(call, result) if for_model else result, room)
+
+    def _masked(self, call: Call, result: Result) -> Result:
+        """A secret file is read only after a yes, and then the model is meant to see it."""
+        is_read = call.tool == "read_file" and not result.exit_code
+        path = self.repository.relative(Path(os.path.realpath(self.workspace / call.args["path"]))) if is_read else ""
+        if self._calls.is_unguarded or (path and self.policy.is_secret(path)):
+            return result
+        hide = self.journal.secrets.for_model.hide
+        return replace(result, output=hide(result.output), note=hide(result.note))
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> "tuple[Result, Ending | None]":
         """For `rig wrap` alone: run another agent. It is no part of the public interface."""

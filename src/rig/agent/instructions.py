@@ -77,7 +77,8 @@ def _read(gate: Gate, path: Path) -> str:
         name = gate.repository.relative(path)
         if path.is_symlink() or path.stat().st_nlink > 1 or gate.policy.read_verdict(name):
             # It may be a secret under another name, which only the gate can tell.
-            result = gate.submit(Call("read_file", {"path": gate.repository.from_workspace(name)}, "instructions"))
+            call = Call("read_file", {"path": gate.repository.from_workspace(name)}, "instructions")
+            result = gate.submit(call, for_model=True)
             return "" if result.exit_code or result.note else result.output
         with open(path, encoding="utf-8-sig", errors="replace", opener=_no_link) as file:
             return file.read(_MAX_FILE)

@@ -127,7 +127,7 @@ class Agent:
             return self._returned(call, Result(f"Error: {fault}", 1))
         self.memory.record(Began())
         room = self.context.room(len(reply.calls))
-        result = self.gate.submit(call, room=room, watch=lambda _, data: self._show(Printed(data)))
+        result = self.gate.submit(call, room=room, for_model=True, watch=lambda _, data: self._show(Printed(data)))
         return self._returned(call, with_next_step(result))
 
     def _returned(self, call: Call, result: Result) -> Returned:

@@ -20,7 +20,7 @@ from rig.journal.secrets import HIDDEN, Secrets
 _TAGS = ("event", "role", "type", "policy")
 # All that rig itself says in the user's turn starts like this.
 _FROM_RIG = "[rig] "
-_LEFT_OUT = f"\n[rig] {HIDDEN} stands for a secret that was not stored. Never write it to a file: read the file again."
+_LEFT_OUT = f"\n[rig] {HIDDEN} stands for a secret that is kept from you. Never write it to a file: edit around it."
 
 
 class Memory:

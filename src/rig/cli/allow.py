@@ -14,6 +14,7 @@ from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository, passes_through
 from rig.core.basics.state import locked, open_state, state_root
 from rig.core.basics.text import visible
+from rig.core.door.addresses import SEARCH
 from rig.core.policy import globs, hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
 from rig.core.sandbox.box import OWN
@@ -153,6 +154,21 @@ def host(name: str, remove: bool) -> None:
     if not remove:
         _say("Any command in the sandbox can now send it anything that it can read, your source included.")
         _warn_of_stricter_rule(stored, name)
+
+
+@command.command()
+@remove_option
+def search(remove: bool) -> None:
+    """Let a wrapped agent use its provider's web search and fetch.
+
+    These run at the provider, as Claude Code's WebSearch and Codex's web search do, and can reach any site.
+    """
+    stored = _Stored(remove)
+    stored.change_list("hosts", SEARCH, remove)
+    stored.report("the provider's web search and fetch", remove)
+    if not remove:
+        _say("Any command of a wrapped agent can now have the provider send what it can read to any site.")
+        _warn_of_stricter_rule(stored, SEARCH)
 
 
 def _warn_of_stricter_rule(stored: _Stored, pattern: str, indent: str = "") -> None:

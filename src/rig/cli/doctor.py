@@ -42,7 +42,7 @@ def command(policy: str | None, no_endpoint: bool, as_json: bool, **flags: Any) 
     for number in _STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _stop)
-    endpoint = None if no_endpoint else _endpoint(flags)
+    endpoint = None if no_endpoint else _endpoint(flags, policy)
     checks, opened = try_promises(Path.cwd().resolve(), policy, bypass_is_on())
     if as_json:
         checks += endpoint or ()
@@ -67,13 +67,17 @@ def _stop(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def _endpoint(flags: dict[str, Any]) -> Iterable[Check]:
+def _endpoint(flags: dict[str, Any], policy: str | None) -> Iterable[Check]:
     """A wrong flag is refused at once. Nothing is sent until the checks are asked for."""
     from rig.agent.model.settings import load_settings
+    from rig.api import load_policy
     from rig.audit.doctor.endpoint import try_endpoint
+    from rig.core.policy.calls import require_model_host
 
     try:
-        return try_endpoint(load_settings(flags))
+        settings = load_settings(flags)
+        require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
+        return try_endpoint(settings)
     except UsageError:
         raise
     except RigError as error:

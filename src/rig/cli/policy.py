@@ -88,6 +88,9 @@ def _sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     unused = [str(file) for file in policy.files if str(file) not in used]
     yield "Layers", [*((layer.name, [layer.file]) for layer in policy.layers), ("not in use", unused)]
     yield "Forbidden", [(name, _listed(each.forbid)) for name, each in layers]
+    listed = [(name, each.model.hosts) for name, each in layers if each.model.hosts is not None]
+    if listed:
+        yield "Model endpoints (each list must allow one)", [(name, _listed(x) or ["none"]) for name, x in listed]
     if policy.name == "classic":
         yield "Danger signs (ask)", [("built-in", _listed(map(repr, classic.DANGER_SIGNS)))]
         yield "Safe prefixes (allow)", [("built-in", _listed(map(repr, classic.SAFE_PREFIXES)))]

@@ -17,12 +17,13 @@ from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
-from rig.api import Gate
+from rig.api import Gate, load_policy
 from rig.cli.common import bypass_is_on, open_gate, stored_state
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import short_id, state_of
 from rig.core.basics.text import one_line
+from rig.core.policy.calls import require_model_host
 from rig.session.named.reporting import note_end, note_start
 from rig.session.places import conversations_of
 
@@ -82,7 +83,7 @@ def open_session(
     draft: str | None = None,
 ) -> Iterator[Session]:
     """`flags` are those of `model_options`. `task` helps to choose which conversation to resume."""
-    client = Client(load_settings(flags))
+    settings = load_settings(flags)
     with contextlib.ExitStack() as stack:
         earlier = _earlier_conversation(task, draft) if resume else None
         if earlier:
@@ -90,6 +91,9 @@ def open_session(
             policy, draft = policy or earlier.policy, earlier.draft
         elif resume and not task:
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
+        # Before the client, which may ask the endpoint for its models, and before the gate, which may make a draft.
+        require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
+        client = Client(settings)
         gate = stack.enter_context(open_gate(policy, earlier.name if earlier else None, draft))
         stack.enter_context(gate.present("rig's own agent"))
         for secret in client.secrets:

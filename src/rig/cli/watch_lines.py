@@ -8,6 +8,7 @@ from rig.cli.screen import own_rows, paint, some
 from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line
 from rig.core.change_sets import paths_for_journal
+from rig.core.door.addresses import SEARCH
 from rig.core.workspace import Workspace
 from rig.journal.chain import JournalRecord
 from rig.session import remedies
@@ -53,5 +54,6 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
     details = []
     if record.host and record.rule in ("host.unknown", "host.private") and not workspace.policy.lock_on_allowing:
         host = f"[{record.host}]" if ":" in record.host else record.host
-        details.append(f"To allow it: rig allow host {remedies.quoted(f'{host}:{record.port}')}")
+        what = "search" if host == SEARCH else f"host {remedies.quoted(f'{host}:{record.port}')}"
+        details.append(f"To allow it: rig allow {what}")
     return entry("refused", one_line(record.reason), details)

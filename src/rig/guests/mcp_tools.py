@@ -84,7 +84,8 @@ class Offer:
         return _as_unicode("\n".join(lines))
 
     def perform(self, call: Call) -> Result:
-        result = self._gate.submit(call, room=_PAGE_ROOM if call.tool == "read_file" else _OUTPUT_ROOM)
+        room = _PAGE_ROOM if call.tool == "read_file" else _OUTPUT_ROOM
+        result = self._gate.submit(call, room=room, for_model=True)
         return with_next_step(result)
 
     def answer(self, call: Call, result: Result) -> types.CallToolResult:

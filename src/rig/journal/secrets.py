@@ -9,9 +9,11 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rig.core.basics.secret_names import NAME, SECRET_NAME
+from rig.journal.masking import HIDDEN, SecretMask
 from rig.journal.patterns import BY_FILE, IN_URL, PLACEHOLDER, PLACES, RANDOM, SETTING, SHAPES
 
-HIDDEN = "[hidden-by-rig]"
+__all__ = ["HIDDEN", "MAX_KNOWN", "Secrets"]
+
 # Words that only look random have a lower cap, so that one large file cannot crowd out another's password.
 MAX_KNOWN, _MAX_GUESSED = 5000, 4000
 # A shorter value would be found in ordinary words.
@@ -24,6 +26,8 @@ _PLAIN = ("true", "false", "none", "null", "bearer", "basic", "token", HIDDEN)
 class Secrets:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._known: set[str] = set()
+        # A model has to work with what it is sent, so this hides fewer values than the journal does.
+        self.for_model = SecretMask()
         for name, value in environment.items():
             for secret in (*_if_named(name, value), *_url_passwords(value)):
                 self._learn(secret, Path(), MAX_KNOWN)
@@ -36,13 +40,15 @@ class Secrets:
         if len(self._known) < MAX_KNOWN:
             for secret in _sure_secrets(path.name, text):
                 self._learn(secret, path.parent, MAX_KNOWN)
+            for word in _like_passwords(text):
+                self._learn(word, path.parent, MAX_KNOWN, is_guess=True)
         if len(self._known) < _MAX_GUESSED:
             for match in re.finditer(RANDOM, text):
                 word = match["value"]
                 if word and re.search(r"\d|[a-z][A-Z]", word):
-                    self._learn(word, path.parent, _MAX_GUESSED)
+                    self._learn(word, path.parent, _MAX_GUESSED, is_guess=True)
 
-    def _learn(self, value: str, folder: Path, most: int) -> None:
+    def _learn(self, value: str, folder: Path, most: int, *, is_guess: bool = False) -> None:
         if not _SHORTEST <= len(value) <= _LONGEST or len(self._known) >= most:
             return
         if value.lower() in HIDDEN:  # Hiding this would garble the mark that replaces a secret.
@@ -58,6 +64,7 @@ class Secrets:
                 value.replace("'", "'\"'\"'"),
             )
             self._known.update(form.lower() for form in forms)
+            self.for_model.add(value, is_guess=is_guess)
 
     def hide(self, text: str) -> str:
         """Hides only what is surely secret, so that source code comes through whole."""
@@ -73,7 +80,8 @@ class Secrets:
             return text
         lowered = text.lower()
         # Case is ignored, because a secret that is sent as part of a host name reaches the journal in lower case.
-        patterns += tuple(f"(?i)(?P<value>{re.escape(value)})" for value in self._known if value in lowered)
+        known = tuple(self._known)  # Another thread may be learning.
+        patterns += tuple(f"(?i)(?P<value>{re.escape(value)})" for value in known if value in lowered)
         found = (match for pattern in _compiled(patterns) for match in pattern.finditer(text))
         spans = sorted(match.span("value") for match in found if match["value"].lower() not in _PLAIN)
         parts, done = [], 0
@@ -89,15 +97,22 @@ def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
     return list(map(re.compile, patterns))
 
 
-def _sure_secrets(file_name: str, text: str) -> Iterator[str]:
+def _settings(text: str) -> Iterator[tuple[str, str]]:
     for name, double_quoted, single_quoted, bare in re.findall(SETTING, text):
-        value = double_quoted or single_quoted or bare.partition(" #")[0].strip()
+        yield name, double_quoted or single_quoted or bare.partition(" #")[0].strip()
+
+
+def _like_passwords(text: str) -> list[str]:
+    """A long word of upper case, lower case and digits is taken for a password, whatever its name."""
+    shape = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s/]{10,200}"
+    return [value for _, value in _settings(text) if re.fullmatch(shape, value)]
+
+
+def _sure_secrets(file_name: str, text: str) -> Iterator[str]:
+    for name, value in _settings(text):
         yield from _if_named(name, value)
         # The value may have settings of its own, as a connection string or a URL's query does.
         yield from re.findall(rf"(?i){NAME}=([^;&\s]+)", value)
-        # A long word of upper case, lower case and digits is taken for a password, whatever its name.
-        if re.fullmatch(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s/]{10,200}", value):
-            yield value
     yield from _url_passwords(text)
     for ending, pattern in BY_FILE.items():
         if file_name.lower().endswith(ending):

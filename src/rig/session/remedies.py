@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Verdict
+from rig.core.door.addresses import SEARCH
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.rules import Policy
@@ -32,7 +33,7 @@ def quoted(word: str) -> str:
 def commands_that_allowed(allowances: Allowances) -> list[str]:
     """As they would be given at the top of the work tree."""
     words = [kind for kind in ("installs", "gpu") if getattr(allowances, kind)]
-    words += [f"host {quoted(host)}" for host in allowances.hosts]
+    words += ["search" if host == SEARCH else f"host {quoted(host)}" for host in allowances.hosts]
     paths = (re.sub(r"\\(.)", r"\1", pattern) for pattern in allowances.disposable)
     words += [f"disposable {quoted(f'.{path}')}" for path in paths]
     words += [f"readable {quoted(folder)}" for folder in allowances.readable]

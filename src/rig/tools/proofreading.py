@@ -9,7 +9,7 @@ import msgspec
 from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.basics.types import Limits
 from rig.core.policy import globs, hosts
-from rig.core.policy.schema import Builtin, Env, PathRule, Paths, Rule, Settings
+from rig.core.policy.schema import Builtin, Env, ModelTable, PathRule, Paths, Rule, Settings
 from rig.tools import commands
 
 MAX_BYTES = 128 * 1024
@@ -35,6 +35,7 @@ def proofread(file: Path, builtin: Builtin) -> None:
 
 def _refuse_unknown_keys(table: Any, shape: Any, prefix: str) -> None:
     shapes = {"command": Rule, "host": Rule, "path": PathRule, "paths": Paths, "env": Env, "limits": Limits}
+    shapes["model"] = ModelTable
     known = shape.__struct_fields__
     if not isinstance(table, dict):
         return
@@ -55,6 +56,8 @@ def check(settings: Settings, builtin: Builtin) -> None:
     paths = settings.paths
     for pattern in (*paths.secret, *paths.not_secret, *paths.protected, *paths.disposable, *paths.not_rebuildable):
         globs.split(pattern)
+    for pattern in settings.model.hosts or ():
+        hosts.split(pattern)
     for folder in paths.readable:
         if not os.path.isabs(os.path.expanduser(folder)):
             raise ValueError(f"`paths.readable`: {folder!r} has to start with / or ~")

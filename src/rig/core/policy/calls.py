@@ -1,10 +1,13 @@
 """The verdicts on what a call asks for beside file changes: a secret, a host, or leaving the sandbox."""
 
 from collections.abc import Iterable
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from rig.core.basics.errors import RigError
 from rig.core.basics.types import Verdict, strictest
+from rig.core.policy import hosts
 from rig.core.policy.rules import Policy
 
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
@@ -57,6 +60,20 @@ def loopback_name(policy: Policy, address: str, port: int) -> str:
 def connection(policy: Policy, host: str, port: int) -> Verdict:
     verdict = policy.host_verdict(host, port)
     return replace(verdict, reason=f"connects to {host}:{port}, {verdict.reason}")
+
+
+def require_model_host(policy: Policy, url: str) -> None:
+    """Every layer that lists the model's hosts has to cover this one, so a later layer can only narrow the list."""
+    for layer in policy.layers:
+        if (patterns := layer.settings.model.hosts) is None:
+            continue
+        parts = urlsplit(url)
+        host, port = hosts.normal(parts.hostname or ""), parts.port or (80 if parts.scheme == "http" else 443)
+        if not any(hosts.covers(pattern, host, port) for pattern in patterns):
+            raise RigError(
+                f"{host}:{port} may not be a model endpoint: `[model] hosts` in {layer.file} allows "
+                f"{', '.join(patterns) or 'none'}. Use an endpoint that it allows, or add this one there."
+            )
 
 
 def model_endpoint(address: str) -> Verdict:

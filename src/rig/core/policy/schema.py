@@ -44,6 +44,11 @@ class Env(Table, frozen=True):
     set: dict[Variable, Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]] = field(default_factory=dict)
 
 
+class ModelTable(Table, frozen=True):
+    # The patterns of the hosts that may be a model endpoint. A layer without the key has no say.
+    hosts: tuple[Text, ...] | None = None
+
+
 class Settings(Table, frozen=True):
     version: Literal[1] = 1
     forbid: tuple[Literal["bypass", "classic", "outside", "always", "loosening", "allow"], ...] = ()
@@ -52,6 +57,7 @@ class Settings(Table, frozen=True):
     path: tuple[PathRule, ...] = ()
     paths: Paths = field(default_factory=Paths)
     env: Env = field(default_factory=Env)
+    model: ModelTable = field(default_factory=ModelTable)
     limits: dict[str, int] = field(default_factory=dict)
 
     def rules(self) -> dict[str, tuple[Rule, ...]]:

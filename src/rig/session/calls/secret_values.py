@@ -26,6 +26,11 @@ class SecretValues:
             if follows_edits:
                 self.survey.follow_edits(real)
             self.survey.refresh(real)
+        self.read_files()
+
+    def read_files(self) -> None:
+        """Learns from the secret files that the survey has found, if they are new or changed. Any thread may."""
+        repository = self._workspace.repository
         # Nearest first, as only so many values are kept.
         for name in sorted(self.survey.secrets, key=len):
             with contextlib.suppress(OSError):

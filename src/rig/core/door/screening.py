@@ -1,0 +1,200 @@
+"""Keeps a model request from having the provider contact a host that the policy does not name.
+
+Providers add fields all the time, so the tables list what is harmless. Every other URL is taken for one that the
+provider would contact, and every other tool for one that reaches the network. Such a tool goes by a host name that
+never resolves, so the policy allows or denies it as it does any host.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from rig.core.door.addresses import CONNECTORS, SEARCH, TOOLS, is_public, split_authority
+from rig.core.door.bodies import Headers, NotSent, read_body, write_body
+from rig.core.door.connections import Access
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(map(_folded, text.split()))
+
+
+@lru_cache(4096)
+def _folded(name: str) -> str:
+    """Go's reader ignores a key's case, and Google's takes `file_uri` for `fileUri`."""
+    return re.sub("[_-]", "", name.casefold())
+
+
+# A string under one of these keys is only read by the model.
+_TEXT = _words(
+    "text content system instructions prompt suffix input output thinking reasoning reasoning_content summary refusal "
+    "description title context stop stop_sequences stdout stderr error code diff query queries"
+)
+# Schemas, the arguments of calls, and records of what a tool has done. `a.b` is the key b in an object under a.
+_DATA = _words(
+    "input_schema input_examples output_schema schema response_format format response_schema response_json_schema "
+    "function_declarations tools.parameters function.parameters functions.parameters arguments args content.input "
+    "tool_use.input content.json function_response.response input.action input.results input.outputs annotations "
+    "citations client_metadata internal_chat_message_metadata_passthrough"
+)
+# The same, but only in an object of one type.
+_DATA_BY_TYPE = _words(
+    "content.web_search_result.url content.web_fetch_result.url content.search_result.source source.text.data"
+)
+# The agent runs these tools itself, or the provider does with no network.
+_HARMLESS = _words(
+    "function custom namespace function_declarations tool_spec cache_point bash text_editor memory computer "
+    "computer_use computer_use_preview local_shell apply_patch tool_search tool_search_tool_regex "
+    "tool_search_tool_bm25 mcp_toolset advisor clock programmatic_tool_calling image_generation file_search "
+    "file-parser response-healing context-compression"
+)
+_SEARCHES = _words(
+    "web web_search web_search_preview web_fetch google_search google_search_retrieval enterprise_web_search "
+    "url_context x_search browser_search openrouter:web_search openrouter:web_fetch"
+)
+_SEARCH_SWITCHES = _words("web_search_options search_parameters enable_search enable_web_search")
+_SEARCHING_MODEL = re.compile(r"(?i):online|search-(preview|api)|deep-?research|(^|/)(sonar|compound)\b")
+_URL_KEY = re.compile(r"(ur[il]|endpoint|webhook)s?$|apibase$")
+# As loosely as any client reads a URL. What is then judged has to be strictly one.
+_LIKE_A_URL = re.compile(r"(?i)[\s\0- ]*+(https?:|[a-z][a-z0-9+.\t\r\n-]*+:[\t\r\n]*+[/\\])")
+_URL = re.compile(r"(?i)http(?P<secure>s?)://(?P<authority>[^/?#]*)([/?#][^\0-\x1f]*)?")
+
+
+class RequestScreen:
+    """`admit` gives the policy's verdict on a host, and may wait for a person. `mask` hides secrets in a text."""
+
+    def __init__(self, admit: Callable[[str, int], Access], mask: Callable[[str], str]) -> None:
+        self._admit, self._mask = admit, mask
+        # The host names of the provider's tools that had no leave.
+        self.withheld: set[str] = set()
+
+    def screen(self, headers: Headers, body: bytes) -> bytes:
+        """The body to send with these headers, which is the very same if nothing had to change. Raises NotSent."""
+        for name, value in headers:  # A gateway may take its next stop from a header.
+            if _LIKE_A_URL.match(text := value.decode("latin-1")) and not name.lower().endswith(b"referer"):
+                self._require_url(text)
+        if not body:
+            return body
+        try:
+            request = read_body(headers, body)
+            screened = self._masked(request)
+            self._look_at(screened, "")
+            return body if screened == request else write_body(headers, screened)
+        except RecursionError:
+            raise NotSent("rig cannot read this request, so it was not sent: it is nested too deeply") from None
+
+    def _masked(self, value: Any) -> Any:
+        """A copy."""
+        if isinstance(value, dict):
+            return {self._mask(key): self._masked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._masked(item) for item in value]
+        return self._mask(value) if isinstance(value, str) else value
+
+    def _look_at(self, value: Any, key: str) -> None:
+        if isinstance(value, dict):
+            self._look_at_object(_fields(value), key)
+        elif isinstance(value, list):
+            for item in value:
+                self._look_at(item, key)
+        elif not isinstance(value, str) or not value or key in _TEXT:
+            return
+        elif _URL_KEY.search(key) or _LIKE_A_URL.match(value):
+            self._require_url(value)
+        elif key in ("model", "models") and _SEARCHING_MODEL.search(value):
+            self.require_tool(SEARCH)
+        elif key in ("connectorid", "tunnelid"):
+            self._require_host(_host_name(value, CONNECTORS), 443)
+
+    def _look_at_object(self, fields: dict[str, Any], above: str) -> None:
+        kind = _kind(fields.get("type"))
+        for key, value in fields.items():
+            if key in _DATA or f"{above}.{key}" in _DATA or f"{above}.{kind}.{key}" in _DATA_BY_TYPE:
+                continue
+            if key in ("tools", "plugins") and value:
+                self._take_out_tools(value if isinstance(value, list) else [value], key)
+            elif key in _SEARCH_SWITCHES and value is not None and value is not False:
+                self.require_tool(SEARCH)
+            elif key == "prompt" and isinstance(value, dict):  # One that is stored at the provider can bring tools.
+                self.require_tool(_host_name("storedprompt", TOOLS))
+            self._look_at(value, key)
+
+    def _take_out_tools(self, tools: list[Any], key: str) -> None:
+        """An agent may offer a tool in every request, and can do without it. A request for that tool alone cannot."""
+        for tool in list(tools):
+            if not isinstance(tool, dict):
+                raise NotSent(f"rig cannot read this request, so it was not sent: each of `{key}` has to be an object")
+            fields = _fields(tool)
+            try:
+                self._require_leave(fields, _kind(fields.get("id" if key == "plugins" else "type")))
+            except NotSent:
+                if len(tools) == 1 or "functiondeclarations" in fields:
+                    raise
+                tools.remove(tool)
+
+    def _require_leave(self, tool: dict[str, Any], kind: str) -> None:
+        domains, place = tool.get("alloweddomains"), tool.get("environment")
+        if kind == "webfetch" and domains and isinstance(domains, list):
+            for domain in domains:
+                self._require_url(f"https://{domain}")
+            kind = "function"
+        is_local_shell = kind == "shell" and place == {"type": "local"}
+        names_its_server = kind == "mcp" and any(tool.get(key) for key in ("serverurl", "connectorid", "tunnelid"))
+        if is_local_shell or names_its_server or (not kind and ("name" in tool or "function" in tool)):
+            kind = "function"
+        # Gemini's tools have no type, and are named by their keys.
+        for each in sorted({kind, *_SEARCHES.intersection(tool)} if kind else tool):
+            if each not in _HARMLESS:
+                self.require_tool(SEARCH if each in _SEARCHES else _host_name(each, TOOLS))
+
+    def require_tool(self, name: str) -> None:
+        if self._admit(name, 443) == "no":
+            self.withheld.add(name)
+            raise NotSent(f"rig did not send this request. {without_leave(name)}")
+
+    def _require_url(self, url: str) -> None:
+        if url.startswith("data:"):
+            return
+        try:
+            if not (found := _URL.fullmatch(url)):
+                raise ValueError("not an http URL")
+            place = split_authority(found["authority"], 443 if found["secure"] else 80)
+        except ValueError:
+            why = "which is not a plain http or https URL. Send the content itself"
+            raise NotSent(f"rig did not send this request: it names {url[:80]!r} for the provider, {why}") from None
+        self._require_host(*place)
+
+    def _require_host(self, host: str, port: int) -> None:
+        access, is_address = self._admit(host, port), ":" in host or host.replace(".", "").isdigit()
+        # A provider on this machine or network could reach what a wildcard does not cover.
+        is_private = host == "localhost" or (is_address and not is_public(host))
+        if access == "no" or (access == "public" and is_private):
+            name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            raise NotSent(
+                f"rig did not send this request: it would have the provider contact {name}, which the policy does "
+                f"not allow. The user can allow it with: rig allow host {name}"
+            )
+
+
+def without_leave(name: str) -> str:
+    tool = "web search" if name == SEARCH else f"tool {name.removesuffix(TOOLS)}"
+    command = "search" if name == SEARCH else f"host {name}"
+    return f"The provider's {tool} could reach any host, so it needs the user's leave: rig allow {command}"
+
+
+def _fields(value: dict[str, Any]) -> dict[str, Any]:
+    if any(len(key) > 256 for key in value):
+        raise NotSent("rig cannot read this request, so it was not sent: a key is too long")
+    fields = {_folded(key): item for key, item in value.items()}
+    if len(fields) < len(value):
+        raise NotSent("rig cannot read this request, so it was not sent: an object has one key in two spellings")
+    return fields
+
+
+def _kind(name: object) -> str:
+    """Without the date that versions it."""
+    return "" if name is None else re.sub(r"20\d{6}$", "", _folded(str(name)[:256]))
+
+
+def _host_name(word: str, ending: str) -> str:
+    return (re.sub("[^a-z0-9]", "", word.lower())[:63] or "unnamed") + ending
