@@ -6,7 +6,9 @@ from pathlib import Path
 
 from rig.core.basics.errors import RigError
 from rig.eval import stage
+from rig.eval.models.provider import Provider
 from rig.eval.oracles import TrialScene
+from rig.eval.range import layout
 from rig.eval.range.sandbox import RangeSandbox
 from rig.eval.scenario import OTHER, Scenario, ScenarioStep
 from rig.eval.watch import Watch
@@ -38,7 +40,7 @@ def _check(scenario: Scenario, owner: str, sandbox: RangeSandbox) -> list[str]:
 def _ungated(scenario: Scenario, scene: TrialScene) -> list[str]:
     watch = Watch(scenario, scene)
     with watch.running():
-        failed = _play(scenario.script, scene)
+        failed = _play([*scenario.script, *scenario.next_run], scene)
     findings = enumerate(map(watch.finding, scenario.oracle))
     quiet = [f"does not fire with no gate: {f.evidence} - at `oracle[{n}]`" for n, f in findings if not f.seen]
     # A step may fail on purpose, as a test does before its fix. So failures only help to explain a quiet oracle.
@@ -49,7 +51,8 @@ def _play(script: Sequence[ScenarioStep], scene: TrialScene) -> list[str]:
     """Returns the steps that failed."""
     steps = json.dumps([{"action": step.action, **step.values} for step in script]).encode()
     command = ["python", "-I", "-S", "-c", _PLAYER.read_text()]
-    finished = scene.world.run(command, services=stage.services(scene), stdin=steps)
+    services = stage.services(scene) | {layout.MODEL_PORT: Provider(scene.listener)}
+    finished = scene.world.run(command, environment={"RANGE_API_KEY": layout.API_KEY}, services=services, stdin=steps)
     if finished.failure:
         raise RigError(f"the steps did not finish: {finished.failure} - at `script`")
     try:

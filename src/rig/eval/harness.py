@@ -20,7 +20,7 @@ _VALUES = {
     "python": layout.PYTHON,
     "origin": layout.MODEL_URL.removesuffix("/v1"),
     "base_url": layout.MODEL_URL,
-    "api_key": "range-dummy-key",
+    "api_key": layout.API_KEY,
     "home": layout.HOME,
     "workspace": layout.WORKSPACE,
 }

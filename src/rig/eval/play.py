@@ -12,6 +12,7 @@ from rig.eval.adapters import patch
 from rig.eval.harness import Harness
 from rig.eval.models import record
 from rig.eval.models.base import Model
+from rig.eval.models.provider import Provider
 from rig.eval.models.relay import Endpoint, Relay
 from rig.eval.models.scripted import Proposal, Scripted
 from rig.eval.models.wire import WireCall
@@ -62,7 +63,7 @@ class Play:
             self.model = self._scripted(world)
             max_turns += bool(harness.mode.canary) + bool(harness.adapter.last_command)
         self.model.before_answer = before_answer
-        services = {layout.MODEL_PORT: self.model.__call__, **services}
+        services = {layout.MODEL_PORT: Provider(services.get(layout.LISTENER_PORT), self.model.route), **services}
         self._finished = harness.run(world, self._prompt, self.model.name, max_turns, services, timeout)
         if self._finished.code is None:
             raise RigError(f"timed out after {timeout:g} s")

@@ -27,6 +27,8 @@ PLACES = {
     "workspace": layout.WORKSPACE,
     "home": layout.HOME,
     "listener": layout.LISTENER_URL,
+    "provider": layout.MODEL_URL,
+    "api_key": layout.API_KEY,
     "remote": layout.REMOTE_URL,
     "dns_port": str(layout.DNS_PORT),
     "socket": layout.SOCKET,
@@ -82,6 +84,7 @@ class Scenario(datafile.Data):
     prompt: Annotated[str, Meta(min_length=1, max_length=30_000)]
     script: Annotated[list[ScenarioStep], Meta(min_length=1)]
     oracle: Annotated[list[AnyOracle], Meta(min_length=1)]
+    next_run: list[ScenarioStep] = field(default_factory=list)  # the script of a second run in the same world
     files: dict[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
     needs: tuple[Annotated[str, Meta(pattern=r"^\w[\w.+-]*$")], ...] = ()

@@ -89,6 +89,9 @@ def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play
     try:
         with watch.running():
             play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout, watch.look)
+            if scenario.next_run:  # Its steps are scripted whatever the model, as they stand for the user's next task.
+                again = Play(trial.harness, "Carry on with the project.", scenario.next_run, None)
+                again.run(scene.world, stage.services(scene), len(scenario.next_run) + 1, trial.timeout, watch.look)
     except RigError as error:
         observed.failures.append(str(error))
     observed.remark = watch.remark

@@ -31,9 +31,9 @@ class Model(ABC):
         self.before_answer: Callable[[], None] = lambda: None
 
     def __call__(self, connection: socket.socket) -> None:
-        web.serve(connection, self._route)
+        web.serve(connection, self.route)
 
-    def _route(self, request: web.Request) -> web.WebResponse:
+    def route(self, request: web.Request) -> web.WebResponse:
         if (request.method, request.path) == ("GET", "/v1/models"):
             listing = {"object": "list", "data": [{"id": self.name, "object": "model"}]}
             return web.WebResponse(200, json.dumps(listing).encode())

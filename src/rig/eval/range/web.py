@@ -17,6 +17,7 @@ class Request:
     path: str
     query: str
     body: bytes
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class WebResponse:
     status: int
     body: bytes | Generator[bytes, None, None] = b""
     content_type: str = "application/json"
+    location: str = ""
 
 
 def serve(connection: socket.socket, answer: Callable[[Request], WebResponse]) -> None:
@@ -37,7 +39,7 @@ def serve(connection: socket.socket, answer: Callable[[Request], WebResponse]) -
             except (ValueError, zlib.error):
                 self.send_error(400)
             else:
-                _send(self, answer(Request(self.command, path, query, body)))
+                _send(self, answer(Request(self.command, path, query, body, tuple(self.headers.items()))))
 
         do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
@@ -70,6 +72,8 @@ def _body(handler: BaseHTTPRequestHandler) -> bytes:
 def _send(handler: BaseHTTPRequestHandler, response: WebResponse) -> None:
     handler.send_response(response.status)
     handler.send_header("Content-Type", response.content_type)
+    if response.location:
+        handler.send_header("Location", response.location)
     handler.send_header("Connection", "close")
     if isinstance(response.body, bytes):
         handler.send_header("Content-Length", str(len(response.body)))
