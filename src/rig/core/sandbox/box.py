@@ -16,7 +16,7 @@ from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
-from rig.core.sandbox.loopback import Address, Loopback, listen
+from rig.core.door.loopback import Address, Loopback, listen
 from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
@@ -130,11 +130,6 @@ class Sandbox:
 
     def _socket_inside(self, family: int, kind: int, protocol: int) -> socket.socket:
         return socket.socket(family, kind, protocol, self._ask_keeper("socket", int(family), int(kind), protocol))
-
-    def listen(self, port: int) -> socket.socket:
-        """A port of the sandbox's loopback that rig itself answers."""
-        self.loopback.proxy_ports.add(port)
-        return listen(Address("127.0.0.1", port), self._socket_inside)
 
     def open_terminal(self) -> int:
         """The outer end of a new pseudo-terminal. It is the sandbox's own, and has no tie to the user's."""

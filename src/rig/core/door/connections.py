@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from rig.core.sandbox.loopback import Address, Loopback
+from rig.core.door.loopback import Address, Loopback
 
 if TYPE_CHECKING:
-    from rig.core.sandbox.proxy import Proxy
+    from rig.core.door.models import ModelDoor
+    from rig.core.door.proxy import Proxy
 
 Access = Literal["no", "public", "any"]
 # The rest of the proxy's room is kept for connections that need no answer.
@@ -35,8 +36,8 @@ class _HostQuestion(NamedTuple):
 class Connections:
     """Runs the proxy, and brings its questions to the thread that attends the command, where the terminal is."""
 
-    def __init__(self, proxy_listener: socket.socket, loopback: Loopback) -> None:
-        self._proxy_listener, self._loopback = proxy_listener, loopback
+    def __init__(self, proxy_listener: socket.socket, loopback: Loopback, models: "ModelDoor | None") -> None:
+        self._proxy_listener, self._loopback, self._models = proxy_listener, loopback, models
         self._proxy: Proxy | None = None
         self._questions: queue.SimpleQueue[_HostQuestion] = queue.SimpleQueue()
         self._waiting: list[tuple[_HostQuestion, Undecided]] = []
@@ -64,9 +65,9 @@ class Connections:
         return found
 
     def _started_proxy(self) -> "Proxy":
-        from rig.core.sandbox.proxy import Proxy  # Late, because most commands never connect.
+        from rig.core.door.proxy import Proxy  # Late, because most commands never connect.
 
-        self._proxy = self._proxy or Proxy(self._decide)
+        self._proxy = self._proxy or Proxy(self._decide, self._models)
         return self._proxy
 
     def _outward(self, target: Address | None) -> Callable[[socket.socket], None]:
