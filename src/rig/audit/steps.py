@@ -1,7 +1,9 @@
 """Groups a journal's records into steps, one for each call or act of a person, and filters them."""
 
+import itertools
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from glob import escape
@@ -14,6 +16,7 @@ DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
 # How a step can end.
 FATES = (
     "allowed",
+    "reported",
     "approved",
     "bypassed",
     "refused",
@@ -30,12 +33,17 @@ FATES = (
 _ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
 # These can come in the middle of a call, and are listed after it.
 _ASIDES = ("port", "paused")
+# How many later calls may be reported before a call's changes are recorded, for the two to be shown as one.
+_MAX_OPEN = 50
 
 
 class Step(Struct):
     records: list[JournalRecord]
-    lines: list[bytes]
+    # The records as they are stored, by their place in the journal.
+    lines: dict[int, bytes]
     workspace: str
+    # Whether it is a part of a wrapped agent's run, and so can have no result of its own.
+    is_wrapped: bool = False
 
     @property
     def verdicts(self) -> list[JournalRecord]:
@@ -55,6 +63,10 @@ class Step(Struct):
             return "ended"
         if last.refused or not all(verdict.allowed for verdict in verdicts):
             return "refused"
+        if self.records[0].stage == "hook":
+            return "reported" if verdicts[0].decision == "allow" else "approved"
+        if self.is_wrapped and last.event == "verdict" and last.stage != "changes":
+            return "started" if self.records[0].stage == "call" else "allowed"
         if last.event != "result":
             return "stopped"
         if not verdicts or (last.exit_code and last.tool != "run"):
@@ -111,12 +123,18 @@ class Step(Struct):
 def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
     step, workspace = None, ""
     asides: list[Step] = []
-    for record, line in records:
+    numbered = enumerate(records)
+    for place, (record, line) in numbered:
         workspace = record.workspace or workspace
+        if record.stage == "hook":
+            if step:
+                step.is_wrapped = True
+                yield step
+            yield from asides
+            yield from _wrapped_steps(itertools.chain([(place, (record, line))], numbered), workspace)
+            return
         if record.event in _ASIDES:
-            asides.append(Step([record], [] if step else [line], workspace))
-            if step:  # The lines keep the order in which they are stored.
-                step.lines.append(line)
+            asides.append(Step([record], {place: line}, workspace))
             continue
         is_new = record.stage == "call" or record.event in _ACTS
         # Only a verdict leaves a step open. Any other record is the last of its step.
@@ -126,9 +144,32 @@ def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
         if step is None:
             yield from asides
             asides.clear()
-            step = Step(records=[], lines=[], workspace=workspace)
+            step = Step(records=[], lines={}, workspace=workspace)
         step.records.append(record)
-        step.lines.append(line)
+        step.lines[place] = line
     if step:
         yield step
     yield from asides
+
+
+def _wrapped_steps(numbered: Iterable[tuple[int, tuple[JournalRecord, bytes]]], workspace: str) -> Iterator[Step]:
+    """The rest of a run whose agent reports its calls. It goes on while a step lands, so their records mingle."""
+    recent = deque[Step]()
+    for place, (record, line) in numbered:
+        if not (step := next((each for each in reversed(recent) if _continues(record, each)), None)):
+            recent.append(step := Step([], {}, workspace, is_wrapped=True))
+        step.records.append(record)
+        step.lines[place] = line
+        if len(recent) > _MAX_OPEN:
+            yield recent.popleft()
+    yield from recent
+
+
+def _continues(record: JournalRecord, step: Step) -> bool:
+    """Changes are shown with their call if they have only one."""
+    last = step.records[-1]
+    if (record.call, record.subject) != (last.call, last.subject):
+        return False
+    if record.stage == "changes":
+        return last.stage in ("hook", "changes")
+    return record.event == "step" and last.stage == "changes"

@@ -70,12 +70,12 @@ def command(
     start = "" if everywhere or any(map(os.path.isfile, names)) else os.getcwd()
     last_shown = None
     for chain in chains:
+        lines: dict[int, bytes] = {}
         for step in steps(chain.records()):
             if not _passes_filters(step, start or step.workspace, paths, hosts, words):
                 continue
             if as_json:
-                for line in step.lines:
-                    click.echo(visible(line.decode(errors="replace")))
+                lines |= step.lines
             else:
                 if last_shown is not chain:
                     if last_shown:
@@ -83,6 +83,8 @@ def command(
                     click.echo(_heading(step))
                 click.echo("\n".join(_rows(step)))
             last_shown = chain
+        for place in sorted(lines):
+            click.echo(visible(lines[place].decode(errors="replace")))
         if chain.faults:
             tell(f"{chain.path} cannot be trusted: {chain.faults[0]}. See `rig log --verify`.", "red")
     if not last_shown:
@@ -179,7 +181,7 @@ def _details(step: Step) -> list[str]:
         details.append(f"held as {short_id(last.held)}")
     if last.exit_code and not last.refused:
         details.append(f"exit {last.exit_code}")
-    if last.event == "verdict":
+    if last.event == "verdict" and not step.is_wrapped:
         details.append("no result was recorded: rig was killed, or is still at it")
     return details
 

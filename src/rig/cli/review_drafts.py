@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
 from rig.core.basics.errors import Barred, Conflict, RigError
+from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line, visible
+from rig.journal.chain import Chain, JournalRecord
 from rig.session.drafts import DraftReview, Preview
 from rig.session.errors import ChangedSinceShown, MergeClash
 from rig.session.git_events import git_events
 from rig.session.held import Review
 from rig.session.named.folder import NamedDraft
+from rig.session.named.reporting import runs_tests
 
 _ENDINGS = {
     "done": "the agent said that it was done",
@@ -23,7 +26,7 @@ _ENDINGS = {
     "error": "it stopped with an error",
     "": "it was cut off",
 }
-_REFUSALS_LISTED = 3
+_REFUSALS_LISTED, _CALLS_LISTED, _CALLS_IN_FULL = 3, 3, 40
 
 
 def reviewer(review: Review, draft: NamedDraft) -> DraftReview:
@@ -57,7 +60,17 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
         add("ended", _ENDINGS.get(report.ended, one_line(report.ended)))
     if report.answer and in_full:
         add("answer", one_line(report.answer, width))
-    if report.last_test:
+    calls = _reported_calls(draft, report.wrapped)
+    shown = calls[-(_CALLS_IN_FULL if in_full else _CALLS_LISTED) :]
+    if len(shown) < len(calls):
+        journals = " ".join(dict.fromkeys(short_id(call.conversation) for call in calls))
+        add("calls", f"{len(calls) - len(shown)} before these. `rig log {visible(journals)}` has them all")
+    for call in shown:
+        add("call", one_line("$ " * (call.tool == "run") + call.subject.strip().replace("\n", " \\n "), width))
+    test = next((call for call in reversed(calls) if call.tool == "run" and runs_tests(call.subject)), None)
+    if test and not report.last_test:
+        add("tests", f"reported, with no result: {one_line(test.subject, width)}")
+    elif report.last_test:
         outcome = f"FAILED with exit code {report.last_test_code}" if report.last_test_code else "passed"
         add("tests", f"{outcome}: {one_line(report.last_test, width)}")
     else:
@@ -68,6 +81,13 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
     if len(listed) < len(report.refused):
         add("refused", f"and {len(report.refused) - len(listed)} more")
     return lines
+
+
+def _reported_calls(draft: NamedDraft, conversations: Sequence[str]) -> list[JournalRecord]:
+    """Those that wrapped agents were allowed to make. An old journal may have expired."""
+    journals = (draft.path.parent.parent / "journal" / f"{name}.jsonl" for name in conversations)
+    records = (record for path in journals if path.exists() for record, _ in Chain(path).records())
+    return [record for record in records if record.stage == "hook" and record.allowed]
 
 
 def outlook(review: Review, preview: Preview) -> list[str]:

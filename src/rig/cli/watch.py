@@ -37,6 +37,7 @@ _PAUSE_SECONDS = 1.5
 # A burst of questions makes one notification.
 _QUIET_SECONDS = 2
 _FOR_A_HOST = {"y": "allow until that agent or command ends"}
+_FOR_A_COMMAND = {"y": "run it in the agent's sandbox, this once"}
 _FOR_A_CHANGE = {"y": "land it", "n": "leave it waiting, for `rig review`", "drop": "throw it away for good"}
 _ROLES = {
     "answers": "The agents' questions come here. Ctrl-C ends it.",
@@ -55,8 +56,8 @@ def command(policy: str | None) -> None:
     """Follow this project's agents from a second terminal.
 
     It shows each step as it lands in your files, and asks you what a running agent cannot: whether a held change may
-    land, and whether it may reach a host or a port of your machine. While you watch, such a connection waits for your
-    answer. Otherwise it is refused at once.
+    land, whether a wrapped agent may run a command, and whether it may reach a host or a port of your machine. While
+    you watch, such a command or connection waits for your answer. Otherwise it is refused at once.
 
     Without a terminal it only shows, and does not count as watching.
     """
@@ -68,7 +69,14 @@ def command(policy: str | None) -> None:
             watch.run()
 
 
+def _is_about_host(question: Question) -> bool:
+    """Otherwise it is about a command, which is then its subject."""
+    return all(verdict.reason.startswith("connects to ") for verdict in question.verdicts)
+
+
 def _explained(question: Question) -> Question:
+    if not _is_about_host(question):
+        return question
     if any(is_this_machine(verdict.scope.rpartition(":")[0].strip("[]")) for verdict in question.verdicts):
         return replace(question, remedies=("That is a port of your own machine.", *question.remedies))
     return question
@@ -152,7 +160,9 @@ class _Watch:
         for asked in self._seat.new_questions():
             reason = "; ".join(verdict.reason for verdict in asked.question.verdicts)
             self._screen.show(entry("asks", one_line(reason)))
-            self._notify("rig: a connection waits for you", reason)
+            self._notify(
+                f"rig: a {'connection' if _is_about_host(asked.question) else 'command'} waits for you", reason
+            )
         for agent in (each for each in earlier if each not in self._agents):
             self._show_end(agent)
         self._held = {set_id: each for set_id, each in self._held.items() if self._change_sets.is_held(set_id)}
@@ -184,7 +194,8 @@ class _Watch:
         if not self._seat.is_taken or time.monotonic() < self._next_question:
             return False
         if asked := next(filter(HostQuestion.is_open, self._seat.questions), None):
-            answer = self._put(_explained(asked.question), _FOR_A_HOST, asked.is_open)
+            meanings = _FOR_A_HOST if _is_about_host(asked.question) else _FOR_A_COMMAND
+            answer = self._put(_explained(asked.question), meanings, asked.is_open)
             asked.answer("no" if isinstance(answer, Declined) else answer)
         elif self._held:
             self._ask_about_change(next(iter(self._held.values())))

@@ -46,6 +46,8 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
     """Most records say nothing that the change sets do not."""
     if record.event in ("port", "paused"):
         return entry(record.event, one_line(record.reason, 400))
+    if record.stage == "hook":
+        return _of_reported_call(record)
     if record.event != "verdict" or record.stage != "host" or record.decision == "allow":
         return []
     if record.allowed:
@@ -55,3 +57,10 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
         host = f"[{record.host}]" if ":" in record.host else record.host
         details.append(f"To allow it: rig allow host {remedies.quoted(f'{host}:{record.port}')}")
     return entry("refused", one_line(record.reason), details)
+
+
+def _of_reported_call(record: JournalRecord) -> list[str]:
+    subject = one_line("$ " * (record.tool == "run") + record.subject.strip().replace("\n", " \\n "))
+    if record.allowed:
+        return entry("reported", subject)
+    return entry("refused", subject, [f"{one_line(record.reason)} ({record.rule})"])

@@ -16,6 +16,7 @@ from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
 from rig.core.guest.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
+from rig.session.hooks.files import without_hook
 from rig.wording.refusal import REFUSED, for_person
 
 
@@ -115,6 +116,8 @@ def _introduce(wrapped: Wrapped, gate: Gate) -> None:
             tell(wrapped.profile.endpoint_advice, "yellow")
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
+    if not wrapped.hook:
+        tell(without_hook(wrapped.name, wrapped.profile.hook), "yellow")
     if wrapped.keeps_own_gate():
         tell(wrapped.profile.gate_advice, "yellow")
 

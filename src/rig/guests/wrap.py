@@ -24,6 +24,7 @@ from rig.core.guest.profile import Profile, choose_profile
 from rig.core.guest.program import find_program
 from rig.core.guest.scrub import Scrubber, real_keys
 from rig.session.calls.given import CallStreams, Guest
+from rig.session.hooks.files import choose_hook
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Wrapped:
     def __init__(self, words: Sequence[str], choice: str | None, trees: Sequence[Path]) -> None:
         self.name, found = choose_profile(words[0], choice, trees)
         self.has_profile, self.profile = found is not None, found or Profile(1)
+        self.hook = choose_hook(self.profile.hook)
         self._word, self._trees = words[0], trees
         self._program = find_program(words[0], found, trees)
         self._setup = AgentSetup(self.profile, words[1:], trees)
@@ -80,6 +82,7 @@ class Wrapped:
             self.profile.side_hosts,
             _own_files(self.profile, gate.repository),
             _Attendant(console, relay),
+            hook=self.hook,
         )
         if gate.draft:
             gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(command)))

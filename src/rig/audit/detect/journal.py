@@ -88,9 +88,12 @@ def _texts(path: Path, scan: JournalScan) -> Iterator[_Text]:
     # Ids repeat from turn to turn, so a call pairs with the first record like it that is not yet taken.
     unpaired: defaultdict[tuple[str, ...], deque[Spot]] = defaultdict(deque)
     try:
-        chain = Chain(_bounded(path))
+        chain, has_hook = Chain(_bounded(path)), False
         for step in steps(chain.records()):
-            if (first := step.records[0]).tool:
+            first = step.records[0]
+            has_hook |= first.stage == "hook"
+            # A wrapped agent's steps and hosts only repeat its calls.
+            if first.tool and (first.stage == "hook" or not has_hook):
                 unpaired[_key(first.call, first.tool, first.subject)].append(_place(step))
         if not chain.count:
             raise RigError("it holds no journal record. Name a journal, or the folder of an evaluation")

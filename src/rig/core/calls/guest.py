@@ -17,6 +17,7 @@ from rig.core.door.connections import Access, Undecided
 from rig.core.policy.rules import Policy
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
+from rig.core.sandbox.view import Mount
 
 
 class GuestRun(Struct, frozen=True):
@@ -28,6 +29,8 @@ class GuestRun(Struct, frozen=True):
     attending: Callable[[Callable[[bytes], None]], contextlib.AbstractContextManager[None]]
     # It is called again and again. It should return soon, and at once if its descriptor can be read.
     meanwhile: Callable[[int], object]
+    # Files of rig's own that it finds among the system's.
+    added: tuple[Mount, ...] = ()
 
 
 def run_guest(
@@ -43,7 +46,8 @@ def run_guest(
         return hosts.admit(host, port)
 
     runner.require_sandbox().loopback.refresh(publish=False)
-    process = runner.launch(guest.argv, view.trees, replace(streams, admit=admit, is_guest=True), guest.variables)
+    mounts = [*view.trees, *guest.added]
+    process = runner.launch(guest.argv, mounts, replace(streams, admit=admit, is_guest=True), guest.variables)
     process.publishes = True
     with guest.attending(process.request), contextlib.closing(process), _attended(process) as ended:
         while not select.select([ended], [], [], 0)[0]:

@@ -75,6 +75,23 @@ class EndpointPlaces(ProfileTable, frozen=True):
     requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
 
 
+class HookPlace(ProfileTable, frozen=True):
+    file: Annotated[str, Meta(pattern=r"\A/etc(/\w[\w.-]*){2,}\Z")]
+    # The variables with which the agent looks elsewhere, and the text for this place if it differs.
+    unless: tuple[VariableName, ...] = ()
+    text: str = ""
+
+
+class HookSettings(ProfileTable, frozen=True):
+    """Settings that have it report each tool call, through `{{command}}` or `{{plugin}}`. See docs/wrap.md."""
+
+    # They go in the first of these at which the machine has no file.
+    place: tuple[HookPlace, ...] = ()
+    text: str = ""
+    # The tools that run a command, each with the argument that holds it.
+    commands: dict[str, str] = field(default_factory=dict)
+
+
 class Profile(ProfileTable, frozen=True):
     version: Literal[1]
     # The programs that it is for, beside the one of its own name.
@@ -105,6 +122,7 @@ class Profile(ProfileTable, frozen=True):
     endpoint_advice: str = ""
     side_hosts: tuple[str, ...] = ()
     own_files: tuple[str, ...] = ()
+    hook: HookSettings = HookSettings()
     # What to tell a user who has given none of the arguments that switch the agent's own gate off.
     gate_off: tuple[str, ...] = ()
     gate_advice: str = ""

@@ -66,7 +66,8 @@ def start(orders: socket.socket, view: mounts.Mounts, limits: dict[str, int], re
         os.dup2(options, 4)
         mounts.add_mounts(trees)
         # If the command becomes a job, the keeper adopts these. Only now is the way to them sure.
-        views = [os.open(mounts.mount_point(target, unlock=False), os.O_PATH) for _, target, _, _ in trees[:2]]
+        targets = [target for kind, target, _, _ in trees[:2] if kind != "added"]
+        views = [os.open(mounts.mount_point(target, unlock=False), os.O_PATH) for target in targets]
         # The namespace keeps them mounted until the bay has said "ended", so rig need not wait for the unmounting.
         socket.send_fds(orders, [b"."], [os.open("/proc/self/ns/mnt", os.O_RDONLY), *views])
         mounts.restrict("root", mounts.READ_ONLY, recursive=False)

@@ -135,6 +135,28 @@ def show_file(source: str, target: str) -> None:
     mount(source, f"/proc/self/fd/{os.open(place, os.O_PATH | os.O_NOFOLLOW)}")
 
 
+def add_file(source: str, target: str) -> None:
+    """No mount point can be made in a read-only folder. So it is made anew in memory, of just what it shows already."""
+    folder = os.path.dirname(target)
+    while not os.path.isdir(f"root{folder}"):
+        folder = os.path.dirname(folder)
+    if not os.statvfs(f"root{folder}").f_flag & os.ST_RDONLY:
+        show_file(source, target)
+        return
+    old = mount_point(folder)
+    mount("tmpfs", old, "tmpfs", "mode=755")
+    new = mount_point(folder)
+    for entry in os.scandir(old):
+        place = f"{new}/{entry.name}"
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry), place)
+        else:
+            (os.mkdir if entry.is_dir() else os.mknod)(place)
+            mount(entry.path, place)
+    show_file(source, target)
+    restrict(new, READ_ONLY, recursive=False)
+
+
 def hide(target: str) -> None:
     mount("empty" if os.path.isdir(target) else "dev/null", mount_point(target, folder=False))
 
@@ -180,6 +202,8 @@ def add_mounts(mounts: Mounts) -> None:
         elif kind == "file":
             with contextlib.suppress(OSError):  # The file that it replaces may have gone.
                 show_file(sources[0], target)
+        elif kind == "added":
+            add_file(sources[0], target)
         elif kind == "link":
             with contextlib.suppress(OSError):
                 os.symlink(sources[0], mount_point(target, folder=False))

@@ -26,7 +26,7 @@ Test = Callable[[str], bool]
 class Mount(NamedTuple):
     """One step in building a view. The keeper says what each kind does."""
 
-    kind: Literal["show", "private", "empty", "own", "overlay", "bind", "link", "hide", "device", "file"]
+    kind: Literal["show", "private", "empty", "own", "overlay", "bind", "link", "hide", "device", "file", "added"]
     target: str
     sources: list[str] = []  # noqa: RUF012
     upper: str = ""

@@ -1,9 +1,11 @@
 """A call's approvals, with the commands that would spare the user a question or a refusal."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 from rig.core.approvals import Approvals, Deciders
-from rig.core.basics.types import Call, Verdict
+from rig.core.basics.types import Call, Question, Verdict
 from rig.core.workspace import Workspace
 from rig.journal import Journal
 from rig.session import remedies
@@ -15,6 +17,17 @@ class CallApprovals(Approvals):
         self._draft = draft
         # What the user would have to run after a refusal. It is less than the call once a part of that has run.
         self.left_to_run = call
+
+    def for_call(self, call: Call) -> Self:
+        """For one of the calls that a wrapped agent reports."""
+        other = copy.copy(self)
+        other.call = other.left_to_run = call
+        return other
+
+    def whole_question(self, verdict: Verdict) -> Question:
+        """For `rig watch`, where the command itself is what is asked about."""
+        offers_always, lasting = self._deciders.can_remember([verdict]), tuple(self.for_question([verdict]))
+        return Question(self.call.subject, (verdict,), offers_always=offers_always, remedies=lasting)
 
     def for_question(self, verdicts: Sequence[Verdict]) -> list[str]:
         return remedies.for_question(self.policy, self.call, verdicts)

@@ -4,11 +4,14 @@ import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
 from rig.core.basics.types import Sink
+
+if TYPE_CHECKING:
+    from rig.session.hooks.files import Hook
 
 
 class CallStreams(Struct, frozen=True):
@@ -57,3 +60,4 @@ class Guest(Struct, frozen=True):
     # What it writes for itself in the project, which is no part of its work.
     own_files: tuple[str, ...]
     attendant: Attendant
+    hook: "Hook | None" = None

@@ -24,12 +24,16 @@ from rig.session.calls.job_changes import JobChanges
 from rig.session.calls.output import Unread
 from rig.session.calls.running import Running
 from rig.session.calls.skipping import SkipMarks
+from rig.session.hooks.channel import Channel
+from rig.session.hooks.files import PORT
+from rig.session.hooks.ruling import Ruling
 from rig.session.landing import judge_and_land
 from rig.session.live.wrapped import Ending, WrappedView
 from rig.session.named.file_use import DraftFileAccess
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
 from rig.session.named.joining import join
+from rig.session.named.reporting import note_journal, note_reported_refusal
 from rig.tools.actions import Command, JobUse
 from rig.tools.toolbox import Toolbox
 from rig.wording.refusal import REFUSED, noting, refusal
@@ -37,6 +41,10 @@ from rig.wording.refusal import REFUSED, noting, refusal
 # The most that the kernel passes to a program as one argument.
 MAX_ARGUMENT = (128 << 10) - 1
 _PASSED_A_LIMIT, _INTERRUPTED = 124, 130
+_SILENT_HOOK = (
+    "The agent changed files but reported no call, so the journal has none, and no command rule was applied. "
+    "Check that its settings and arguments leave hooks on."
+)
 
 
 class Guarded:
@@ -75,20 +83,33 @@ class Guarded:
         for address in guest.endpoints:
             approvals.ask("host", [calls.model_endpoint(address)], endpoint=address)
         hosts = Hosts(self._policy, approvals.unattended(), guest.side_hosts)
+        ruling = Ruling(self._workspace, approvals.unattended(), guest.hook.commands if guest.hook else {})
         if self._in_draft and self._draft:
-            ran = self._running.run_guest_in_draft(self._in_draft, self._draft, guest, hosts, streams)
+            self._draft.note(partial(note_journal, approvals.conversation))
+            ruling.on_refused = partial(note_reported_refusal, self._draft)
+            with self._hearing(guest, ruling):
+                ran = self._running.run_guest_in_draft(self._in_draft, self._draft, guest, hosts, streams)
         else:
-            ran = self._host_in_own_tree(guest, hosts, streams)
-        result = Result("", ran.exit.code, tuple(ran.refused_hosts))
+            ran = self._host_in_own_tree(guest, hosts, streams, ruling)
+        result = noting(Result("", ran.exit.code, tuple(ran.refused_hosts)), ruling.summary())
+        if guest.hook and not ruling.count and self.ending and (self.ending.landed or self.ending.waiting):
+            result = noting(result, _SILENT_HOOK)
         if ran.exit.killed and ran.exit.code != _INTERRUPTED:
             result = noting(result, f"The agent was stopped: {ran.exit.killed}.")
         return noting(result, self._running.differences(ran, "", approvals.conversation))
 
-    def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams) -> Ran:
+    def _hearing(self, guest: Guest, ruling: Ruling) -> contextlib.AbstractContextManager[object]:
+        if not guest.hook:
+            return contextlib.nullcontext()
+        return contextlib.closing(Channel(self.runner.require_sandbox().listen(PORT), ruling.answer))
+
+    def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams, ruling: Ruling) -> Ran:
         own_files = sorted(untracked_patterns(self._workspace, guest.own_files))
         with contextlib.closing(WrappedView(self._workspace, self.runner, hosts.approvals, own_files)) as wrapped:
-            guest.attendant.before_each_request(wrapped.pace.asks_model)
-            ran = self._running.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
+            guest.attendant.before_each_request(wrapped.causes.asks_model)
+            ruling.before_call, ruling.on_allowed = wrapped.pace.asks_model, wrapped.causes.add
+            with self._hearing(guest, ruling):
+                ran = self._running.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
             self.ending = wrapped.end(is_cut_off=ran.exit.code == _PASSED_A_LIMIT and bool(ran.exit.killed))
         return ran
 

@@ -1,8 +1,9 @@
 """Lands what a wrapped agent has done and needs no yes. The rest stays in its view, and is held for review as well."""
 
+import copy
 import fnmatch
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from rig.core.approvals import Approvals
 from rig.core.basics.errors import GitError, RigError
 from rig.core.basics.files import Files
-from rig.core.basics.types import Verdict
+from rig.core.basics.types import Call, Verdict
 from rig.core.store.records import ChangeSet
+from rig.session.hooks.reports import as_one
 from rig.session.live import splitting
 from rig.session.live.landing import Outcome
 from rig.session.live.outgoing import Outgoing
@@ -19,6 +21,8 @@ from rig.session.live.paths import holds_values, is_git_lock, is_in_git
 from rig.session.live.patience import Patience
 from rig.session.live.snapshot import Taken, Unsteady
 from rig.session.live.written import is_folder
+
+_MAX_CALLS = 20
 
 
 class Waiting(Struct, eq=False):
@@ -29,6 +33,7 @@ class Waiting(Struct, eq=False):
     is_held: bool
     # Whether the user has changed one of its paths since it was judged, or had overtaken even its merge.
     is_stale: bool
+    calls: list[Call]
     patience: Patience = field(default_factory=Patience)
 
     def may_land_now(self, real: Files) -> bool:
@@ -50,7 +55,10 @@ class Steps:
 
     def __init__(self, outgoing: Outgoing, approvals: Approvals, own_files: Collection[str]) -> None:
         self._out, self._written, self._store = outgoing, outgoing.written, outgoing.workspace.store
-        self._approvals, self._own_files = approvals, [*own_files, *(f"{each}/*" for each in own_files)]
+        # Each step has its own call, which is the agent's command line only while it has reported none.
+        self._approvals, self._whole_run, self._calls = copy.copy(approvals), approvals.call, list[Call]()
+        self.causes: Callable[[], list[Call]] = list
+        self._own_files = [*own_files, *(f"{each}/*" for each in own_files)]
         self.waiting: list[Waiting] = []
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
@@ -97,6 +105,9 @@ class Steps:
             return
         whole = paths.union(*(each.taken.stamps for each in joined))
         apart = {path for path in paths if not is_in_git(path)} if any(map(Waiting.has_values, joined)) else set()
+        calls = [*(call for each in joined for call in each.calls), *(self.causes() if paths else ())]
+        self._calls = list({call.subject: call for call in calls}.values())[-_MAX_CALLS:]
+        self._approvals.call = as_one(self._calls) if self._calls else self._whole_run
         earlier = len(self.waiting)
         self._settle({path for path in whole if path in self._written.unsettled}, apart)
         for old in joined:
@@ -140,7 +151,8 @@ class Steps:
         rest = paths - staying if may_split and staying else set()
         if not self._changes_anything(rest, change_set):
             is_overtaken = outcome.was_merged and any(verdict.rule == "clash.changed" for verdict in verdicts)
-            self.waiting.append(Waiting(change_set, verdicts, taken, outcome.decided.fate == "held", is_overtaken))
+            is_held = outcome.decided.fate == "held"
+            self.waiting.append(Waiting(change_set, verdicts, taken, is_held, is_overtaken, self._calls))
             self._record(outcome)
             return
         self._forget(change_set, taken)

@@ -16,6 +16,7 @@ from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import JournalError
 from rig.session.live import runs
+from rig.session.live.causes import Causes
 from rig.session.live.follower import Follower
 from rig.session.live.pacing import Pace
 from rig.session.live.paths import is_git_lock
@@ -55,6 +56,8 @@ class WrappedView:
             self._note()
             on_error.pop_all()
         self._steps, self.pace = Steps(follower, approvals, own_files), Pace(follower.written.descriptors())
+        self.causes = Causes(self.pace)
+        self._steps.causes = self.causes.for_step
         follower.on_taken = self.pace.step_taken
         self._real_news = runner.survey.descriptors
         now = time.monotonic()

@@ -61,6 +61,8 @@ class Report(Struct):
     last_test: str = ""
     last_test_code: int = 0
     refused: list[str] = []
+    # The conversations of the wrapped agents that have worked in it. Their journals have the calls.
+    wrapped: list[str] = []
     # If a person has been shown the draft: a token for each thing in it that needed a yes.
     seen: list[str] | None = None
 

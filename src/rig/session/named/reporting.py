@@ -1,10 +1,11 @@
 """Notes in a draft's report what its reviewer will want to know."""
 
 import re
+from functools import partial
 
 from rig.core.basics.text import one_line
-from rig.core.basics.types import Call, Result
-from rig.session.named.folder import Report
+from rig.core.basics.types import Call, Result, Verdict
+from rig.session.named.folder import NamedDraft, Report
 
 _MAX_REFUSED, _MAX_LENGTH, _MAX_TEXT = 20, 300, 2000
 # A guess from the command's words, which only chooses what the review shows.
@@ -32,6 +33,18 @@ def note_refusals(subject: str, result: Result, report: Report) -> None:
         line = one_line(f"{subject}: {verdict.reason} ({verdict.rule})", 2 * _MAX_LENGTH)
         if line not in report.refused:
             report.refused = [*report.refused, line][-_MAX_REFUSED:]
+
+
+def note_reported_refusal(draft: NamedDraft, call: Call, verdict: Verdict) -> None:
+    draft.note(partial(note_refusals, one_line(call.subject, _MAX_LENGTH), Result("", refused=(verdict,))))
+
+
+def note_journal(conversation: str, report: Report) -> None:
+    report.wrapped = [*report.wrapped, conversation]
+
+
+def runs_tests(command: str) -> bool:
+    return bool(_RUNS_TESTS.search(one_line(command, _MAX_LENGTH)))
 
 
 def note_start(task: str, report: Report) -> None:

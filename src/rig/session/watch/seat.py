@@ -1,4 +1,4 @@
-"""The watcher's end of the socket on which agents ask about hosts. One watcher at a time has it."""
+"""The watcher's end of the socket on which agents ask about hosts and commands. One watcher at a time has it."""
 
 import contextlib
 import json
