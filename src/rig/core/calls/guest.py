@@ -20,6 +20,7 @@ from rig.core.policy.rules import Policy
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
+from rig.core.sandbox.view import Mount
 
 
 class GuestRun(Struct, frozen=True):
@@ -31,6 +32,8 @@ class GuestRun(Struct, frozen=True):
     attending: Callable[[Callable[[bytes], None]], contextlib.AbstractContextManager[None]]
     # It is called again and again. It should return soon, and at once if its descriptor can be read.
     meanwhile: Callable[[int], object]
+    # Files of rig's own that it finds among the system's.
+    added: tuple[Mount, ...] = ()
 
 
 def run_guest(
@@ -52,7 +55,8 @@ def run_guest(
         files = streams.models.write_authorities(sandbox.own)
         variables = variables | {name: f"{OWN}/{file}" for name, file in files.items()}
     sandbox.loopback.refresh(publish=False)
-    process = runner.launch(guest.argv, view.trees, replace(streams, admit=admit, is_guest=True), variables)
+    mounts = [*view.trees, *guest.added]
+    process = runner.launch(guest.argv, mounts, replace(streams, admit=admit, is_guest=True), variables)
     process.publishes = True
     with guest.attending(process.request), contextlib.closing(process), _attended(process) as ended:
         while not select.select([ended], [], [], 0)[0]:

@@ -11,6 +11,7 @@ from rig.core.basics.types import Sink
 
 if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
+    from rig.session.hooks.files import Hook
 
 
 class CallStreams(Struct, frozen=True):
@@ -54,3 +55,4 @@ class Guest(Struct, frozen=True):
     own_files: tuple[str, ...]
     attendant: Attendant
     models: "ModelDoor"
+    hook: "Hook | None" = None
