@@ -17,12 +17,13 @@ from rig.core.door.connections import Access, Undecided
 from rig.core.policy.rules import Policy
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
+from rig.core.sandbox.view import Mount
 
 
 class GuestRun(Struct, frozen=True):
     argv: list[str]
     variables: dict[str, str]
-    home: Path
+    home: list[Mount]
     installation: list[Path]
     # It lasts until the agent's last process has gone, and takes `Process.request`.
     attending: Callable[[Callable[[bytes], None]], contextlib.AbstractContextManager[None]]

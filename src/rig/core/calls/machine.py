@@ -81,11 +81,11 @@ class Machine:
         self.git_config.scripts.write(sandbox.own)
         self._fittings.write(sandbox.own, self.git_config)
 
-    def show_what_is_allowed(self, home: Path | None = None, installation: Sequence[Path] = ()) -> None:
-        """For the commands to come. Another agent has a `home` and an `installation` of its own."""
+    def show_what_is_allowed(self, home: Sequence[Mount] = (), installation: Sequence[Path] = ()) -> None:
+        """For the commands to come. Another agent has more in its `home`, and an `installation` of its own."""
         sandbox, wanted = self.require_sandbox(), replace(self._policy.allowances, hosts=(), disposable=())
         self.require_current()
-        if wanted == self._shown and self._is_complete and not home:
+        if wanted == self._shown and self._is_complete and not home and not installation:
             return
         # Searching the shown folders for secrets is slow, so it is done again only after a change.
         view, environment = sandbox.started_with if wanted == self._shown else self._view_and_environment()
@@ -97,7 +97,8 @@ class Machine:
             more += gpu_view()
         for path in (each for each in installation if not is_shown(each, shown)):
             more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
-        sandbox.home = home or sandbox.home
+        shown = [mount for mount in (*shown, *more) if mount.kind == "show"]
+        more += [mount for mount in home if mount.kind == "hide" or not is_shown(Path(mount.target), shown)]
         sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 

@@ -34,7 +34,8 @@ _SAFE = re.compile(
         | \] (?:
             [012]; [^\x00-\x1f\x7f-\x9f]*      # The title.
             | 8; [\w=:.-]* ; (?:(?:https?|file):[^\x00-\x20\x7f-\x9f]*)?
-            | 9; (?:4;[\d;]* | [^\d\x00-\x1f\x7f-\x9f] [^\x00-\x1f\x7f-\x9f]*)  # Progress, and a notification.
+            | 9; (?:4;[\d;]* | (?!\d+(?:;|\x07|\x1b)) [^\x00-\x1f\x7f-\x9f]+)  # Progress, and a notification.
+            | 777;notify; [^\x00-\x1f\x7f-\x9f]*  # A notification, in other terminals.
             | 12; \#[0-9a-fA-F]+ | 112         # The cursor's colour.
         ) (?:\x07|\x1b\\)
         | [()][0AB] | [78=>DEHMc]

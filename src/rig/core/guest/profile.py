@@ -51,8 +51,9 @@ class SettingsFiles(ProfileTable, frozen=True):
     assigning_options: tuple[str, ...] = ()
     # The options whose value takes the place of `*` in a file's name.
     named_by: tuple[str, ...] = ()
-    # If it is given, the agent gets only these keys.
+    # If it is given, the agent gets only these keys. Of the table `by_project`, it gets only this project's entries.
     only: tuple[str, ...] = ()
+    by_project: str = ""
     # Whether every text in them is hidden, apart from those at the profile's `plain` places.
     secret: bool = False
     # Settings for the agent to have where the user has chosen nothing.
@@ -75,6 +76,18 @@ class EndpointPlaces(ProfileTable, frozen=True):
     requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
 
 
+class HistoryPlace(ProfileTable, frozen=True):
+    """What lasts from run to run. It must be nothing that the agent takes settings or instructions from."""
+
+    path: InHome
+    # A folder also gets the user's own conversations. A file, or an SQLite database, has only those of wrapped runs.
+    kind: Literal["folder", "file", "database"] = "folder"
+    # If a folder is for all projects: the text near the start of a file which shows that it is about `{path}`.
+    marked_by: str = ""
+    # The tables of a database that are history. The others are emptied at each start.
+    tables: tuple[str, ...] = ()
+
+
 class Profile(ProfileTable, frozen=True):
     version: Literal[1]
     # The programs that it is for, beside the one of its own name.
@@ -83,9 +96,28 @@ class Profile(ProfileTable, frozen=True):
     # Further files and folders that its program needs.
     shows: tuple[str, ...] = ()
     settings: dict[str, SettingsFiles] = field(default_factory=dict)
-    # The user's files and folders to copy into its home as they are, and the text of further files to put there.
+    # The name of a file that marks the top folder of its installation.
+    installation_mark: str = ""
+    # The user's files and folders to copy into its home, and the text of files to put there if the user has none.
     copies: tuple[InHome, ...] = ()
     files: dict[InHome, str] = field(default_factory=dict)
+    # Folders that are too large to copy, such as plugins. It sees them copy-on-write.
+    overlays: tuple[InHome, ...] = ()
+    # What it reads in each folder above the project.
+    above: tuple[Annotated[str, Meta(pattern=r"\A(?!.*\.\.)[^/]")], ...] = ()
+    # How its instructions name a further file. The first group is the path.
+    import_reference: str = ""
+    # The names in its settings under which there are commands, whose scripts it gets, and paths, which it gets whole.
+    command_keys: tuple[str, ...] = ()
+    path_keys: tuple[str, ...] = ()
+    # Its own folders. What is in them and is not given is named at the start, unless it is `withheld`.
+    folders: tuple[InHome, ...] = ()
+    # Patterns for the names in those that no link or setting can lead to: logins, other projects, and its own state.
+    withheld: tuple[str, ...] = ()
+    # In these two, `{folder}` is where it starts and `{repository}` the main work tree, with `-` for all but letters
+    # and digits. It gets the user's `memory`, and what it writes there does not last.
+    history: tuple[HistoryPlace, ...] = ()
+    memory: tuple[InHome, ...] = ()
     # The variable with which the user may have moved each of these files and folders.
     moved: dict[InHome, VariableName] = field(default_factory=dict)
     # The variables to pass on, as patterns, and those to set.
@@ -112,7 +144,7 @@ class Profile(ProfileTable, frozen=True):
     def __post_init__(self) -> None:
         for host in self.side_hosts:
             hosts.split(host)
-        for pattern in filter(None, (self.variable_reference, self.file_reference)):
+        for pattern in filter(None, (self.variable_reference, self.file_reference, self.import_reference)):
             try:
                 groups = re.compile(pattern).groups
             except re.error as error:
@@ -164,6 +196,9 @@ def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
             raise ValueError(
                 "it is for a newer rig. Upgrade rig" if is_newer else "its first line must be `version = 1`"
             )
+        if "history" not in data and (built_in := BUILT_IN / file.name).is_file():
+            usual = read_toml(built_in, _MAX_BYTES)
+            data = {key: usual[key] for key in ("history", "memory") if key in usual} | data
         return msgspec.convert(data, Profile)
     except OSError as error:
         raise RigError(f"cannot read the profile {file}: {error.strerror}.") from error

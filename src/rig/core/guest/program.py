@@ -49,15 +49,18 @@ def find_program(name: str, profile: Profile | None, trees: Sequence[Path]) -> P
     found = next((path for path in programs if not passes_through(path, trees)), None)
     if found:
         more = [Path(path).expanduser() for path in (profile.shows if profile else ())]
-        needed = [path.resolve() for path in (*_installation(found.resolve()), *more) if path.exists()]
-        return Program(found, [path for path in dict.fromkeys(needed) if _may_show(path, trees)])
+        if profile and profile.installation_mark:
+            more += [each for each in found.resolve().parents[:2] if (each / profile.installation_mark).is_file()]
+        needed = [path.resolve() for path in (*installation(found.resolve()), *more) if path.exists()]
+        needed = [path for path in needed if may_show(path, trees)]
+        return Program(found, [path for path in dict.fromkeys(needed) if set(needed).isdisjoint(path.parents)])
     if profile or "/" not in name:
         advice = "Install it outside the project." if profile else "To run it all the same, give its path."
         raise RigError(f"{programs[0]} is in the workspace, where an agent could have changed it. {advice}")
     return Program(programs[0], [])
 
 
-def _installation(real: Path) -> Iterator[Path]:
+def installation(real: Path) -> Iterator[Path]:
     # The outermost, since npm puts a package's dependencies beside it.
     if packages := [folder for folder in real.parents if folder.name == "node_modules"]:
         yield packages[-1]
@@ -77,6 +80,6 @@ def _with_library(program: Path) -> Iterator[Path]:
         yield program.parent.parent / "lib"
 
 
-def _may_show(path: Path, trees: Sequence[Path]) -> bool:
+def may_show(path: Path, trees: Sequence[Path]) -> bool:
     holds_private = any(each.is_relative_to(path) for each in (Path.home().resolve(), Path("/tmp"), *trees))
     return not holds_private and not passes_through(path, trees)

@@ -43,13 +43,13 @@ class Sandbox:
         additions: Callable[[Mapping[str, str], int], Mapping[str, str]] = lambda environment, port: {},
     ) -> None:
         self.trees, self.shell, self._limits, self._additions = trees, trusted_shell(trees), limits, additions
-        self.private = PrivateFolders(state, limits.disk_mb)
+        self.private = PrivateFolders(state, scratch / "home", limits.disk_mb)
         self.require_room()
         self.is_on_disk = on_disk = self._start_keeper(scratch)
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
-        self.started_with, self.home = (view, environment), self.private.path / "home"
+        self.started_with, self.private.home = (view, environment), self.scratch / "home"
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)
@@ -60,8 +60,7 @@ class Sandbox:
         home = Path.home().resolve()
         self.environment = {**environment, "HOME": str(home)}
         self._view = [*view, Mount("own", OWN, ["own"])]
-        private = {str(home): self.home, "/tmp": self.private.path / "tmp", "/var/tmp": self.private.path / "var-tmp"}
-        self._view += [Mount("private", target, [str(folder)]) for target, folder in private.items() if target != "/"]
+        self._view += [Mount("private", at, [folder]) for at, folder in self.private.by_place().items() if at != "/"]
         for cache, source in caches(self.trees, environment, view).items():
             upper = (self.private.path if self.is_on_disk else Path()) / "caches" / cache.replace("/", "_")
             self._view.append(Mount("overlay", cache, [source], str(upper)))
@@ -300,6 +299,7 @@ class Sandbox:
             raise DiskFull(state)
 
     def _make_private_folders(self) -> None:
+        self.private.make_home()
         for mount in self._view:
             if mount.kind == "private" or mount.upper:
                 private_folder(self.scratch / (mount.upper or mount.sources[0]))

@@ -1,19 +1,43 @@
-"""The sandbox's own home, /tmp and caches. They last from call to call, until together they pass the disk limit."""
+"""The sandbox's own home, /tmp and caches. They last from call to call, until together they pass the disk limit.
 
+The home is one run's alone, because programs take their settings from there. It links to the caches, which last.
+"""
+
+import contextlib
 import os
 from pathlib import Path
 
 from rig.core.basics.state import folder_size, private_folder, remove_tree
+from rig.core.sandbox.toolchains import LASTING_CACHES
+
+CACHES = "/var/cache/rig"
 
 
 class PrivateFolders:
-    def __init__(self, state: Path, limit_mb: int) -> None:
-        self.path, self._limit_mb = state / "private", limit_mb
+    def __init__(self, state: Path, home: Path, limit_mb: int) -> None:
+        self.path, self.home, self._limit_mb = state / "private", home, limit_mb
         # Set when they were emptied, and cleared by whoever passes that on.
         self.news = ""
         self._written = 0
         self.empty_if_full()
         private_folder(self.path)
+
+    def by_place(self) -> dict[str, str]:
+        """The home is named from the scratch folder, which the keeper works in."""
+        shared = {"/tmp": "tmp", "/var/tmp": "var-tmp", CACHES: "home-caches"}
+        places = {place: str(self.path / name) for place, name in shared.items()}
+        return {str(Path.home().resolve()): self.home.name} | places
+
+    def make_home(self) -> None:
+        """Only a new home is written in. In one that a command has had, any name may be a link."""
+        caches, is_new = private_folder(self.path / "home-caches"), not self.home.exists()
+        for cache in LASTING_CACHES:
+            name = cache.lstrip(".").replace("/", "-")
+            with contextlib.suppress(OSError):
+                os.mkdir(caches / name)
+            if is_new:
+                private_folder((self.home / cache).parent)
+                os.symlink(f"{CACHES}/{name}", self.home / cache)
 
     def mark(self) -> int | None:
         """Changes when any rig empties them."""
@@ -31,9 +55,10 @@ class PrivateFolders:
 
     def empty_if_full(self) -> None:
         self._written = 0
-        if folder_size(self.path) > self._limit_mb << 20:
+        if folder_size(self.path) + folder_size(self.home) > self._limit_mb << 20:
             self.empty(f"together they passed the limit disk_mb = {self._limit_mb}")
 
     def empty(self, why: str) -> None:
         remove_tree(self.path)
+        remove_tree(self.home)
         self.news = f"The sandbox's own home and /tmp were emptied, because {why}. The workspace is not affected."

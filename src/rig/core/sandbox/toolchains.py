@@ -11,6 +11,7 @@ from pathlib import Path
 _PLACES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 BROWSERS: dict[str, str] = _PLACES["browsers"]
 DOWNLOADS: dict[str, str] = _PLACES["downloads"]
+LASTING_CACHES: list[str] = _PLACES["lasting_caches"]
 # Says whether a path exists, and no command could have changed where it leads.
 Trusted = Callable[[Path], bool]
 

@@ -134,11 +134,11 @@ def host_view(
     return mounts
 
 
-def show_installation(path: Path, may_be_secret: Test, is_secret: Test) -> list[Mount]:
+def show_installation(path: Path, may_be_secret: Test, is_secret: Test, levels: int = TOOLCHAIN_LEVELS) -> list[Mount]:
     """One more program or folder, with its secrets hidden as a toolchain's are."""
     if not path.is_dir():
         return [Mount("file", str(path), [str(path)])]
-    secrets = _secrets(str(path), path.name, TOOLCHAIN_LEVELS, may_be_secret, is_secret)
+    secrets = _secrets(str(path), path.name, levels, may_be_secret, is_secret)
     return [Mount("show", str(path)), *(Mount("hide", str(each)) for each in secrets if not each.is_symlink())]
 
 

@@ -4,11 +4,14 @@ import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
 from rig.core.basics.types import Sink
+
+if TYPE_CHECKING:
+    from rig.core.guest.home import AgentHome
 
 
 class CallStreams(Struct, frozen=True):
@@ -45,8 +48,7 @@ class Guest(Struct, frozen=True):
     """Another agent's whole run. No tool can ask for this."""
 
     argv: list[str]
-    # The folder that is its home. Unlike the sandbox's own, it is never emptied.
-    home: Path
+    home: "AgentHome"
     # The files and folders of its installation.
     shown: list[Path]
     variables: dict[str, str]

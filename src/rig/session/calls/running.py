@@ -92,11 +92,12 @@ class Running:
         self, guest: Guest, hosts: Hosts, given: CallStreams, view: LiveView, meanwhile: Callable[[int], object]
     ) -> Ran:
         sandbox, attendant, self._has_guest = self._runner.require_sandbox(), guest.attendant, True
-        self._strays.begin_guest()
+        home = guest.home.furnish(sandbox.scratch)
+        self._strays.begin_guest({place: sandbox.scratch / name for place, name in guest.home.memory.items()})
         attendant.serve_models(sandbox.listen)
         terminal = attendant.terminal(sandbox.open_terminal)
         streams = Streams(given.sink or (lambda stream, data: None), given.stdin, terminal=terminal)
-        run = GuestRun(guest.argv, guest.variables, guest.home, guest.shown, attendant.attending, meanwhile)
+        run = GuestRun(guest.argv, guest.variables, home, guest.shown, attendant.attending, meanwhile)
         ran = run_guest(self._runner, self._workspace.policy, run, hosts, streams, view)
         with contextlib.suppress(OSError), view.own_files() as work:
             self._work_trees = work_trees(work, self._common)

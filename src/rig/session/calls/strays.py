@@ -1,10 +1,12 @@
 """Finds what a command has written outside the project, where the sandbox's own home and /tmp took it in.
 
-Scratch files and caches belong there. What looks meant for the real machine is named, and is kept beyond the end of a
-draft or a wrapped run. A command can plant links in those folders at any time, so they are read through `Files`.
+Scratch files and caches belong there. What looks meant for the real machine is named, and is kept when its folder
+goes: the home with the run, and /tmp with a draft. A command can plant links in those folders at any time, so they are
+read through `Files`.
 """
 
 import contextlib
+import errno
 import heapq
 import os
 import re
@@ -20,6 +22,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
 from rig.core.basics.state import new_id, private_folder, remove_tree
 from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.toolchains import LASTING_CACHES
 
 # In the home folder, hidden names are tools' own business, apart from these and the ones that a command names.
 _MEANT_TO_LAST = (
@@ -62,18 +65,22 @@ class Strays:
         self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         # The inode of each path in a folder, when that was last kept.
         self._kept: dict[Path, dict[str, int]] = {}
+        # Each run has a home of its own, so what one wrote there never replaces what another did.
+        self._kept_home, self._memory = state / "outside" / new_id() / "home", dict[Path, Path]()
 
-    def begin_guest(self) -> None:
-        """Until now it was rig that wrote in the agent's home."""
-        self._since = time.time_ns()
+    def begin_guest(self, memory: dict[Path, Path]) -> None:
+        """Until now it was rig that wrote in the agent's home. `memory` has the folders of the agent's own notes."""
+        self._since, self._memory = time.time_ns(), memory
 
     def find(
         self, sandbox: Sandbox, command: str, work_trees: list[Path], links: set[str], *, keeps: bool
     ) -> list[Stray]:
-        """Those with something new since last time. rig made `links`. With `keeps`, the folders will not last."""
+        """Those with something new since last time. rig made `links`. With `keeps`, /tmp will not last either."""
         since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         private, found = sandbox.private.path, []
-        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp", self._home: sandbox.home}
+        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp"}
+        areas |= {self._home: sandbox.private.home} | self._memory
+        links = links | {f"{self._home}/{cache}" for cache in LASTING_CACHES}
         for area, source in areas.items():
             with contextlib.suppress(OSError, RigError), _Folder(source) as files:
                 others = [str(path.relative_to(area)) for path in work_trees if area in path.parents]
@@ -81,7 +88,8 @@ class Strays:
                 for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
                     new = [each for each in _new_files(files, path, since) if f"{area}/{each}" not in links]
                     kept = source
-                    if keeps and (new or os.path.lexists(self._place(private, area) / path)):
+                    will_go = keeps or str(area) not in _AREA_NAMES
+                    if will_go and (new or os.path.lexists(self._place(private, area) / path)):
                         self._keep(files, path, area, kept := self._place(private, area))
                     if new:
                         written = new[0] if len(new) == 1 else path
@@ -92,7 +100,9 @@ class Strays:
         trees = [str(tree.relative_to(area)) for tree in self._repository.trees if area in tree.parents]
         ways = {folder for tree in trees for folder in parents(tree)} - {"."}
         beside = [path for folder in ways if files.is_folder(folder) for path in files.children(folder)]
-        if area == self._home:
+        if area in self._memory:
+            beside += files.children(".")
+        elif area == self._home:
             top = files.children(".")
             beside += [name for name in top if name[0] != "." and not _SCRATCH_IN_HOME.fullmatch(name)]
             named = _NAMED_IN_HOME.findall(command.replace(f"{area}/", "~/"))
@@ -103,10 +113,12 @@ class Strays:
         return (path for path in beside if path not in ways and path not in trees)
 
     def _place(self, private: Path, area: Path) -> Path:
-        """What stands for `area` among the files that are kept. Every rig in one draft has the same."""
+        """What stands for `area` among the files that are kept. Every rig in one draft has the same /tmp."""
+        if str(area) not in _AREA_NAMES:
+            return self._kept_home / area.relative_to(self._home)
         if not (name := text_of(private / "kept-as")):
             (private / "kept-as").write_text(name := new_id())
-        return self._state / "outside" / name / _AREA_NAMES.get(str(area), "home")
+        return self._state / "outside" / name / _AREA_NAMES[str(area)]
 
     def _keep(self, files: Files, top: str, area: Path, place: Path) -> None:
         """With hard links, so that it takes no room for as long as the sandbox has it too."""
@@ -124,9 +136,20 @@ class Strays:
                 _make_folders(target, (path for path, status in statuses.items() if stat.S_ISDIR(status.st_mode)))
                 for path in (path for path, status in statuses.items() if not stat.S_ISDIR(status.st_mode)):
                     with contextlib.suppress(FileNotFoundError):  # A job has removed it.
-                        ours, theirs = files.at(path)[0], target.at(path)[0]
-                        os.link(name_of(path), name_of(path), src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
+                        _link_or_copy(files, target, path)
             self._kept[area / top] = inodes
+
+
+def _link_or_copy(files: Files, target: Files, path: str) -> None:
+    ours, theirs, name = files.at(path)[0], target.at(path)[0], name_of(path)
+    try:
+        os.link(name, name, src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # Where drafts are in memory, so is the home.
+            raise
+        if files.is_file(path):
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=theirs), "wb") as copy:
+                copy.writelines(files.blocks(path))
 
 
 def work_trees(files: Files, git_folder: str) -> list[Path]:

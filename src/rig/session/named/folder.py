@@ -5,7 +5,8 @@ report.json   what has happened in it, for the review
 work/         its files
 objects/      hard links to git's objects, which `git gc` outside cannot take away
 base*         what its files were at the start: see base.py
-private/      its own home and /tmp
+private/      its own /tmp and caches
+agents/       the history of the agents that were wrapped in it
 """
 
 import contextlib
@@ -137,6 +138,10 @@ class NamedDraft:
 
     def remove(self, fate: str) -> None:
         """It stops being a draft in one step, so that a kill cannot leave half of one."""
+        if fate == "landed" and (self.path / "agents").exists():
+            from rig.core.guest.history import keep_history  # Late, because most drafts have none.
+
+            keep_history(self.path, self.path.parents[1])
         with contextlib.suppress(OSError):
             self._fate_file.write_text(fate, encoding="utf-8")
         (self.path / "draft.json").unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""An agent's history in one project or draft, which is all that lasts of its home.
+
+agents/NAME/history/folders/*   each is mounted in the home, so a rig that is killed loses nothing
+agents/NAME/history/files/      the home has links to these
+agents/NAME/home/               a whole home, of version 1. Its history is moved out of it
+
+A run can plant links in them, and may be doing so now. So they are read and written without following any.
+"""
+
+import contextlib
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from rig.core.basics.changes import name_of, parents
+from rig.core.basics.files import Files
+from rig.core.basics.state import locked, new_id, private_folder
+from rig.core.guest.belongings import Belongings
+from rig.core.guest.profile import HistoryPlace
+from rig.core.sandbox.view import Mount
+
+FILES = "/var/lib/rig/history"
+# Of the conversations that were held elsewhere, it gets the newest. Each is copied once.
+MAX_COPIED_MB = 64
+_HEAD = 4096
+Scrub = Callable[[bytes], bytes]
+
+
+class History:
+    """`draft` is the folder of the named draft that it works in, if any."""
+
+    def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, scrub: Scrub) -> None:
+        own = Path("agents", re.sub(r"^\.|[^A-Za-z0-9._-]", "_", agent)[:64])
+        self.mounts, self.has_left_out = list[Mount](), False
+        if not given.profile.history:
+            return
+        lasting, store = state / own / "history", (draft or state) / own / "history"
+        with locked(private_folder(state / own) / "lock"):
+            for row in given.profile.history:
+                place = given.inside(row.path)
+                if row.kind == "folder":
+                    name = "folders/" + re.sub(r"\W", "_", row.path.replace("{folder}", given.subfolder))[-200:]
+                    self.mounts.append(Mount("private", str(place), [str(store / name)]))
+                else:
+                    name = f"files/{place.name}"
+                    self.mounts.append(Mount("link", str(place), [f"{FILES}/{place.name}"]))
+                _take_from_version_1(state / own, f"home/{place.relative_to(given.home)}", f"history/{name}", row)
+                if row.kind == "folder":
+                    self._add_conversations(given, row, lasting / name, private_folder(store / name), scrub)
+        self.mounts.append(Mount("private", FILES, [str(private_folder(store / "files"))]))
+
+    def _add_conversations(self, given: Belongings, row: HistoryPlace, lasting: Path, store: Path, scrub: Scrub) -> None:
+        mark = os.fsencode(row.marked_by.replace("{path}", json.dumps(str(given.workspace), ensure_ascii=False)[1:-1]))
+        memory = [given.inside(name) for name in given.profile.memory]
+
+        def belongs(source: Files, path: str) -> bool:
+            is_memory = any(map((given.inside(row.path) / path).is_relative_to, memory))
+            return not is_memory and (not mark or mark in source.read(path, _HEAD))
+
+        for source in {given.real(row.path).resolve(), lasting} - {store}:
+            self.has_left_out |= not _copy_newer(source, store, belongs, scrub, MAX_COPIED_MB << 20)
+
+
+def _take_from_version_1(folder: Path, old: str, new: str, row: HistoryPlace) -> None:
+    private_folder((folder / new).parent)
+    with contextlib.suppress(OSError), Files(folder) as source, Files(folder) as target:
+        if (source.is_folder(old) if row.kind == "folder" else source.is_file(old)) and not target.status(new):
+            for end in ("", "-wal") if row.kind == "database" else ("",):
+                _move(source, old + end, target, new + end)
+
+
+def keep_history(draft: Path, state: Path) -> None:
+    """For a draft that has landed. A database is set beside the project's, and joins it at the agent's next start."""
+    for history in draft.glob("agents/*/history"):
+        lasting, landed = state / history.relative_to(draft), f"landed-{new_id()}"
+        for folder in history.glob("folders/*"):
+            _copy_newer(folder, private_folder(lasting / "folders" / folder.name), lambda *_: True, bytes, 1 << 62)
+        with (
+            contextlib.suppress(OSError),
+            Files(history / "files") as source,
+            Files(private_folder(lasting / "files")) as target,
+        ):
+            for name in filter(source.is_file, source.children(".")):
+                if name.endswith(".jsonl"):
+                    _write(target, name, [target.read(name), source.read(name)], None)
+                else:
+                    _write(target, f"{landed}/{name}", source.blocks(name), None)
+
+
+def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], scrub: Scrub, room: int) -> bool:
+    """Returns whether there was room for all. The newest is copied whatever its size."""
+    with contextlib.suppress(OSError), Files(top) as source, Files(store) as target:
+        found = {path: status for path in source.walk(".") if (status := source.status(path))}
+        paths = [path for path, status in found.items() if stat.S_ISREG(status.st_mode) and belongs(source, path)]
+        for path in sorted(paths, key=lambda path: -found[path].st_mtime_ns):
+            if room < 0:
+                return False
+            room, there = room - found[path].st_size, target.status(path)
+            if not there or there.st_mtime_ns < found[path].st_mtime_ns:
+                with contextlib.suppress(OSError):  # A run has put something else in its way.
+                    _write(target, path, [scrub(source.read(path))], found[path].st_mtime_ns)
+    return True
+
+
+def _write(files: Files, path: str, blocks: Iterable[bytes], time: int | None) -> None:
+    for above in reversed([each for each in parents(path) if each != "." and not files.is_folder(each)]):
+        os.mkdir(name_of(above), 0o700, dir_fd=files.at(above, write=True)[0])
+    (folder, name), partial = files.at(path, write=True), f".rig-{os.urandom(6).hex()}"
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+        file.writelines(blocks)
+        file.flush()
+        if time is not None:
+            os.utime(file.fileno(), ns=(time, time))
+    os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _move(source: Files, old: str, target: Files, new: str) -> None:
+    ours, theirs = source.at(old, write=True)[0], target.at(new, write=True)[0]
+    os.rename(name_of(old), name_of(new), src_dir_fd=ours, dst_dir_fd=theirs)
