@@ -14,9 +14,12 @@ from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
+from rig.core.basics.text import visible
 from rig.core.guest.profile import users_folder
 from rig.guests.wrap import Wrapped, WrappedRun
 from rig.wording.refusal import REFUSED, for_person
+
+_MAX_NAMED = 12
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})
@@ -52,9 +55,10 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
+            home = wrapped.home(gate)
             _introduce(wrapped, gate)
             tell_later.is_waiting = True
-            run = wrapped.run(gate)
+            run = wrapped.run(gate, home)
     _report(run)
     failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
@@ -115,6 +119,17 @@ def _introduce(wrapped: Wrapped, gate: Gate) -> None:
             tell(wrapped.profile.endpoint_advice, "yellow")
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
+    if left_out := [visible(name) for name in wrapped.left_out]:
+        more = f" and {len(left_out) - _MAX_NAMED} more" if len(left_out) > _MAX_NAMED else ""
+        tell(
+            f"Of your set-up, {wrapped.name} does not get {', '.join(left_out[:_MAX_NAMED])}{more}. "
+            "To show a path that holds no secret, run `rig allow readable PATH`.",
+            "yellow",
+        )
+    if wrapped.profile.home_advice:
+        tell(wrapped.profile.home_advice)
+    if wrapped.has_profile and not wrapped.profile.history:
+        tell(f"The profile names no `history`, so nothing that {wrapped.name} saves in its home lasts beyond this run.")
     if wrapped.keeps_own_gate():
         tell(wrapped.profile.gate_advice, "yellow")
 

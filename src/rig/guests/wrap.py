@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -13,12 +14,15 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from rig.api import Gate
+from rig.core.basics.changes import name_of
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
 from rig.core.door.port_claims import claim_endpoint
-from rig.core.guest import home
+from rig.core.guest.belongings import Belongings
 from rig.core.guest.console import Console
 from rig.core.guest.endpoints import RELAY_PORT, route_through_relay
+from rig.core.guest.history import FILES, MAX_COPIED_MB, History
+from rig.core.guest.home import PATH_VARIABLE, AgentHome
 from rig.core.guest.places import AgentSetup
 from rig.core.guest.profile import Profile, choose_profile
 from rig.core.guest.program import find_program
@@ -59,12 +63,14 @@ class Wrapped:
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
         self._setup.add_defaults()
+        # What the agent does not get of the user's set-up.
+        self.left_out: list[str] = []
 
     def keeps_own_gate(self) -> bool:
         arguments = [part for argument in self._setup.arguments for part in argument.split("=", 1)]
         return bool(self.profile.gate_advice) and set(self.profile.gate_off).isdisjoint(arguments)
 
-    def run(self, gate: Gate) -> WrappedRun:
+    def run(self, gate: Gate, agents_home: AgentHome) -> WrappedRun:
         for key in real_keys(self.routing.secrets):
             gate.journal.secrets.learn(key)
         # A call is text, and an argument may be any bytes.
@@ -72,8 +78,8 @@ class Wrapped:
         call, console = Call("run", {"command": command}), Console()
         relay = self._relay(gate, call)
         guest = Guest(
-            self._program.argv(self._setup.arguments, self._trees, takes_terminal=console.takes_terminal),
-            self._furnished_home(gate),
+            self._argv(console),
+            agents_home,
             self._program.shown,
             self._variables(gate),
             list(dict.fromkeys(route.address for route in self.routing.routes)),
@@ -104,14 +110,26 @@ class Wrapped:
 
         return ModelRelay(self.routing.routes, partial(_record_declined, gate, call))
 
-    def _furnished_home(self, gate: Gate) -> Path:
-        copied = home.copies(self.profile, self._trees, gate.policy.is_secret, gate.core.tell)
-        contents = {name: text.encode() for name, text in self.profile.files.items()}
-        contents |= {name: self._scrubber.scrub_copy(name, content) for name, content in copied.items()}
-        settings = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
-        folder = home.AgentHome(gate.state, self.name)
-        folder.furnish(home.SHELL_PROFILES | contents, settings)
-        return folder.path
+    def home(self, gate: Gate) -> AgentHome:
+        """It also fills `left_out`."""
+        documents, scrubber = self._setup.documents, self._scrubber
+        settings = [(each.source, each.data) for kind in documents.values() for each in kind]
+        given = Belongings(self.profile, settings, gate.repository, gate.policy)
+        draft = gate.draft.path if gate.draft else None
+        history = History(self.name, given, gate.state, draft, real_keys(self.routing.secrets))
+        self.left_out = given.left_out()
+        if history.has_left_out:
+            self.left_out.insert(0, f"conversations beyond the newest {MAX_COPIED_MB} MB")
+        written = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
+        return AgentHome(given, history, written, scrubber.scrub_copy)
+
+    def _argv(self, console: Console) -> list[str]:
+        argv = self._program.argv(self._setup.arguments, self._trees, takes_terminal=console.takes_terminal)
+        for row in (each for each in self.profile.history if each.kind == "database"):
+            script = (Path(__file__).parents[1] / "inside/tidy_history.py").read_text("utf-8")
+            tidy = [os.path.realpath(sys.executable), script, f"{FILES}/{name_of(row.path)}", " ".join(row.tables)]
+            argv = [argv[0], "-c", '"$0" -ISc "$1" "$2" "$3" < /dev/null && shift 3 && exec "$@"', *tidy, *argv]
+        return argv
 
     def _variables(self, gate: Gate) -> dict[str, str]:
         ordinary, inside = gate.policy.environment(os.environ), str(Path.home().resolve())
@@ -124,7 +142,7 @@ class Wrapped:
             if os.environ.get(name):
                 variables[name] = inside + usual.removeprefix("~")
         variables |= {each.source: each.text() for each in self._setup.documents_of_kind("variable")}
-        return variables | {home.PATH_VARIABLE: ordinary.get("PATH", "")}
+        return variables | {PATH_VARIABLE: ordinary.get("PATH", "")}
 
 
 def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:

@@ -127,7 +127,7 @@ class Belongings:
 
     def _walk(self, place: Path, path: Path, root: Path, depth: int = 0) -> Iterator[tuple[Path, Path]]:
         """People link a folder of skills, or one skill, to where they keep it. A link inside a skill must stay in it."""
-        if depth > _MAX_DEPTH or path.name == ".git" or not os.path.exists(path):
+        if depth > _MAX_DEPTH or path.name == ".git" or (depth and place in self._seen) or not os.path.exists(path):
             return
         if depth > 1 and not path.resolve().is_relative_to(root):
             self._refused.append(path)
@@ -144,7 +144,9 @@ class Belongings:
     def _show(self, place: Path, real: Path) -> None:
         """At its real path, where its secrets can be hidden. What is written there goes with the run."""
         if not any(mount.kind == "overlay" and real.is_relative_to(mount.target) for mount in self.mounts):
-            shown, *hidden = show_installation(real, self._policy.may_be_secret, self._policy.is_secret, _SEARCHED_LEVELS)
+            shown, *hidden = show_installation(
+                real, self._policy.may_be_secret, self._policy.is_secret, _SEARCHED_LEVELS
+            )
             if real.is_dir():
                 shown = Mount("overlay", str(real), [str(real)], f"shown-{len(self.mounts)}")
                 hidden.append(Mount("hide", str(real / ".git")))

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rig.core.basics.changes import name_of, parents
+from rig.core.basics.credentials import MARK
 from rig.core.basics.files import Files
 from rig.core.basics.state import locked, new_id, private_folder
 from rig.core.guest.belongings import Belongings
@@ -26,15 +27,14 @@ FILES = "/var/lib/rig/history"
 # Of the conversations that were held elsewhere, it gets the newest. Each is copied once.
 MAX_COPIED_MB = 64
 _HEAD = 4096
-Scrub = Callable[[bytes], bytes]
 
 
 class History:
-    """`draft` is the folder of the named draft that it works in, if any."""
+    """`draft` is the folder of the named draft that it works in, if any. `keys` are hidden in the conversations it gets."""
 
-    def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, scrub: Scrub) -> None:
+    def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, keys: list[str]) -> None:
         own = Path("agents", re.sub(r"^\.|[^A-Za-z0-9._-]", "_", agent)[:64])
-        self.mounts, self.has_left_out = list[Mount](), False
+        self.mounts, self.has_left_out, self._keys = list[Mount](), False, keys
         if not given.profile.history:
             return
         lasting, store = state / own / "history", (draft or state) / own / "history"
@@ -49,10 +49,10 @@ class History:
                     self.mounts.append(Mount("link", str(place), [f"{FILES}/{place.name}"]))
                 _take_from_version_1(state / own, f"home/{place.relative_to(given.home)}", f"history/{name}", row)
                 if row.kind == "folder":
-                    self._add_conversations(given, row, lasting / name, private_folder(store / name), scrub)
+                    self._add_conversations(given, row, lasting / name, private_folder(store / name))
         self.mounts.append(Mount("private", FILES, [str(private_folder(store / "files"))]))
 
-    def _add_conversations(self, given: Belongings, row: HistoryPlace, lasting: Path, store: Path, scrub: Scrub) -> None:
+    def _add_conversations(self, given: Belongings, row: HistoryPlace, lasting: Path, store: Path) -> None:
         mark = os.fsencode(row.marked_by.replace("{path}", json.dumps(str(given.workspace), ensure_ascii=False)[1:-1]))
         memory = [given.inside(name) for name in given.profile.memory]
 
@@ -61,7 +61,7 @@ class History:
             return not is_memory and (not mark or mark in source.read(path, _HEAD))
 
         for source in {given.real(row.path).resolve(), lasting} - {store}:
-            self.has_left_out |= not _copy_newer(source, store, belongs, scrub, MAX_COPIED_MB << 20)
+            self.has_left_out |= not _copy_newer(source, store, belongs, self._keys, MAX_COPIED_MB << 20)
 
 
 def _take_from_version_1(folder: Path, old: str, new: str, row: HistoryPlace) -> None:
@@ -77,7 +77,7 @@ def keep_history(draft: Path, state: Path) -> None:
     for history in draft.glob("agents/*/history"):
         lasting, landed = state / history.relative_to(draft), f"landed-{new_id()}"
         for folder in history.glob("folders/*"):
-            _copy_newer(folder, private_folder(lasting / "folders" / folder.name), lambda *_: True, bytes, 1 << 62)
+            _copy_newer(folder, private_folder(lasting / "folders" / folder.name), lambda *_: True, [], 1 << 62)
         with (
             contextlib.suppress(OSError),
             Files(history / "files") as source,
@@ -90,7 +90,7 @@ def keep_history(draft: Path, state: Path) -> None:
                     _write(target, f"{landed}/{name}", source.blocks(name), None)
 
 
-def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], scrub: Scrub, room: int) -> bool:
+def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], keys: list[str], room: int) -> bool:
     """Returns whether there was room for all. The newest is copied whatever its size."""
     with contextlib.suppress(OSError), Files(top) as source, Files(store) as target:
         found = {path: status for path in source.walk(".") if (status := source.status(path))}
@@ -101,7 +101,10 @@ def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], s
             room, there = room - found[path].st_size, target.status(path)
             if not there or there.st_mtime_ns < found[path].st_mtime_ns:
                 with contextlib.suppress(OSError):  # A run has put something else in its way.
-                    _write(target, path, [scrub(source.read(path))], found[path].st_mtime_ns)
+                    content = source.read(path)
+                    for key in keys:
+                        content = content.replace(os.fsencode(key), MARK.encode())
+                    _write(target, path, [content], found[path].st_mtime_ns)
     return True
 
 

@@ -11,7 +11,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.guest.documents import Document, Keys, parse, parse_assignment, read_text, real_path, require_outside
+from rig.core.guest.documents import (
+    Document,
+    Keys,
+    items,
+    parse,
+    parse_assignment,
+    read_text,
+    real_path,
+    require_outside,
+)
 from rig.core.guest.profile import Profile, SettingsFiles
 
 
@@ -93,10 +102,19 @@ class AgentSetup:
             path = real_path(source, self.profile, self._trees)
             if (in_file := read_text(path)) is not None:
                 document = parse(source, settings.format, in_file, str(path))
+                projects = dict(items(document.data.get(settings.by_project)))
                 if settings.only:
                     document.data = {key: document.data[key] for key in settings.only if document.data.get(key)}
+                if projects:
+                    document.data[settings.by_project] = {
+                        folder: entry for folder, entry in projects.items() if self._is_this_project(str(folder))
+                    }
                 if document.data:
                     yield document
+
+    def _is_this_project(self, folder: str) -> bool:
+        """A linked work tree goes by its main one, which holds its git directory."""
+        return any(Path(folder).is_relative_to(tree) or Path(folder, ".git") == tree for tree in self._trees)
 
     def _option(self, option: str) -> Iterator[tuple[int, str]]:
         """Each value of an option, with the number of the argument that it ends."""

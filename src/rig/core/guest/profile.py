@@ -118,6 +118,8 @@ class Profile(ProfileTable, frozen=True):
     # and digits. It gets the user's `memory`, and what it writes there does not last.
     history: tuple[HistoryPlace, ...] = ()
     memory: tuple[InHome, ...] = ()
+    # What to tell the user at each start about what the agent does not get.
+    home_advice: str = ""
     # The variable with which the user may have moved each of these files and folders.
     moved: dict[InHome, VariableName] = field(default_factory=dict)
     # The variables to pass on, as patterns, and those to set.
