@@ -26,7 +26,7 @@ from rig.core.sandbox.view import Mount
 class GuestRun(Struct, frozen=True):
     argv: list[str]
     variables: dict[str, str]
-    home: Path
+    home: list[Mount]
     installation: list[Path]
     # It lasts until the agent's last process has gone, and takes `Process.request`.
     attending: Callable[[Callable[[bytes], None]], contextlib.AbstractContextManager[None]]

@@ -11,6 +11,7 @@ from rig.core.basics.types import Sink
 
 if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
+    from rig.core.guest.home import AgentHome
     from rig.session.hooks.files import Hook
 
 
@@ -42,8 +43,7 @@ class Guest(Struct, frozen=True):
     """Another agent's whole run. No tool can ask for this."""
 
     argv: list[str]
-    # The folder that is its home. Unlike the sandbox's own, it is never emptied.
-    home: Path
+    home: "AgentHome"
     # The files and folders of its installation.
     shown: list[Path]
     variables: dict[str, str]
