@@ -101,3 +101,9 @@ def test_a_wrapped_agent_is_handed_a_file(home, workspace, rig):
         assert agent.stdout.readline() == "ready\n"
         rig("allow", "readable", "~/Downloads/shot.png")
         assert agent.stdout.readline() == "picture\n"
+
+
+def test_a_name_that_is_not_utf8_is_refused_in_words(home, workspace):
+    (file := home / os.fsdecode(b"shot\xff.png")).touch()
+    done = subprocess.run([*RIG, "allow", "readable", file], cwd=workspace, capture_output=True, text=True)
+    assert done.returncode == 2 and "Rename it first" in done.stderr

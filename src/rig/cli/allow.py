@@ -49,6 +49,8 @@ class _Stored:
             write_allowances(file, self.now)
 
     def change_list(self, kind: str, value: str, remove: bool) -> None:
+        if value != value.encode(errors="replace").decode():
+            raise UsageError(f"{value} has a name that is not UTF-8, which rig cannot store. Rename it first.")
         with self.changing():
             values = getattr(self.now, kind)
             if remove and value not in values:
