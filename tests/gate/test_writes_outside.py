@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from cli.launch import rig_in
-from support import repository, run, sh, write
+from support import repository, run, sh, wait_for, write
 from wrap.scene import RIG
 
 from rig import Gate
@@ -101,3 +101,54 @@ def test_a_wrapped_run_names_it_at_its_end(workspace, home):
     found = kept(wrap(f"{MODULE}; mkdir ../lib; echo work > ../lib/new.txt; git worktree add -q /tmp/rig-w"))
     assert len(found) == 3 and sh(found.pop("/tmp/rig-w"), "cat a") == "a\n"
     assert [place.read_text() for place in found.values()] == ["work\n"] * 2
+
+
+@pytest.mark.more
+@pytest.mark.parametrize("end", ["land", "drop"])
+def test_what_no_call_has_seen_outlasts_a_draft_and_the_review_names_it(workspace, home, end):
+    repository(workspace, {"a": "a\n"})
+    late = "git worktree add -q /tmp/rig-w; echo work | tee /tmp/rig-w/b ~/notes; touch /tmp/done"
+    with Gate(workspace, draft="night") as gate:
+        run(gate, SCRATCH)
+        assert "outside" not in rig_in(workspace, "review").stdout
+        assert not kept(run(gate, f"(until [ -e /tmp/go ]; do sleep 0.02; done; {late}) > /dev/null 2>&1 &").note)
+        [tmp] = home.glob(".local/state/rig/*/drafts/night/private/tmp")
+        (tmp / "go").touch()
+        wait_for((tmp / "done").exists, 10)
+    if end == "land":
+        assert kept(rig_in(workspace, "review", "show", "night").stdout)
+    [place] = kept(rig_in(workspace, "review", end, "night").stdout).values()
+    assert not tmp.exists() and sh(place, "cat tmp/rig-w/b home/notes; ls tmp") == "work\nwork\nrig-w\n"
+
+
+@pytest.mark.parametrize("pointer", [r"/tmp/a\0b/.git", f"/tmp/{'a' * 300}/.git"], ids=["NUL", "too long"])
+def test_a_broken_work_tree_hides_no_other(workspace, pointer):
+    repository(workspace, {"a": "a\n"})
+    broken = f"mkdir .git/worktrees/x; printf '{pointer}' > .git/worktrees/x/gitdir"
+    with Gate(workspace, draft="night") as gate:
+        result = run(gate, f"git worktree add -q /tmp/rig-w; {broken}")
+    assert result.exit_code == 0 and list(kept(result.note)) == ["/tmp/rig-w"]
+
+
+@pytest.mark.more
+def test_a_link_that_is_handed_to_a_running_agent_is_not_named(workspace, home):
+    repository(workspace, {"a": "a\n"})
+    write(home, {"real/shot.png": "picture\n"})
+    (home / "shot.png").symlink_to("real/shot.png")
+    script = "echo ready; ln -s $PWD/a ~/own; timeout 20 sh -c 'until cat ~/shot.png; do sleep 0.02; done' 2> /dev/null"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*RIG, "wrap", "--", "sh", "-c", script], cwd=workspace, text=True, **pipes) as agent:
+        agent.stdout.readline()
+        rig_in(workspace, "allow", "readable", "~/shot.png")
+        assert agent.stdout.readline() == "picture\n"
+        assert list(kept(agent.communicate()[1])) == [f"{home}/own"]
+
+
+@pytest.mark.more
+def test_one_agents_home_does_not_replace_what_is_kept_of_anothers(workspace, home):
+    repository(workspace, {"a": "a\n"})
+    places = []
+    for shell in ("bash", "sh"):
+        done = rig_in(workspace, "wrap", "--", shell, "-c", f"mkdir ~/out; echo work > ~/out/by-{shell}")
+        places += kept(done.stderr).values()
+    assert [place.read_text() for place in places] == ["work\n"] * 2

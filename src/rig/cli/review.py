@@ -168,10 +168,11 @@ def _land(waiting: Review, found: Waiting, paths: Sequence[str], flags: dict[str
 
 def _drop(waiting: Review, found: Waiting, paths: Sequence[str]) -> list[str]:
     if isinstance(found, NamedDraft):
-        review_drafts.reviewer(waiting, found).drop(paths)
+        reviewed = review_drafts.reviewer(waiting, found)
+        reviewed.drop(paths)
         if paths:
             return [f"Dropped: those paths of the draft {found.name}", "  What its commits do to them will still land."]
-        return [f"Dropped: draft {found.name}"]
+        return [f"Dropped: draft {found.name}", *review_drafts.outside_lines(reviewed.kept_outside)]
     _require_whole(paths)
     waiting.drop(found)
     return [f"Dropped: {title(found)}"]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
@@ -75,6 +76,7 @@ def outlook(review: Review, preview: Preview) -> list[str]:
     change_set, paths = preview.change_set, preview.paths
     lines = [f"  changes: {counted(len(paths), 'path')}: {some(paths, 3)}" if paths else "  changes: no file"]
     lines += [f"  git:     {one_line(event, 200)}" for event in git_events(change_set)]
+    lines += outside_lines(preview.kept_outside)
     lines += effect_lines(change_set)
     if change_set.barred:
         lines.append(f"  ! cannot land: it {visible(change_set.barred)}")
@@ -89,10 +91,14 @@ def outlook(review: Review, preview: Preview) -> list[str]:
     return lines
 
 
+def outside_lines(kept: Path | None) -> list[str]:
+    return [f"  outside: what it wrote outside the project is kept in {visible(str(kept))}"] if kept else []
+
+
 def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bool, keep_both: bool) -> list[str]:
-    name = draft.name
+    name, reviewed = draft.name, reviewer(review, draft)
     try:
-        landed = reviewer(review, draft).land(paths, only_if_allowed=allowed, keep_both=keep_both)
+        landed = reviewed.land(paths, only_if_allowed=allowed, keep_both=keep_both)
     except Barred as error:
         raise RigError(f"{error}. `rig review drop {name} PATH` leaves that path out of it.") from error
     except ChangedSinceShown as error:
@@ -116,4 +122,4 @@ def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bo
         lines.append(
             "  The draft stays, with the rest of its work." if paths else "  The draft stays, as it is in use."
         )
-    return lines
+    return lines + outside_lines(reviewed.kept_outside)

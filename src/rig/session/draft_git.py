@@ -54,9 +54,6 @@ class DraftGit:
                     old_tips[place.common] = tips(self._refs_at_start(place.common, place.common))
         return GitWork(combined([*heads, *changes]), old_tips, self._objects, doubts)
 
-    def is_as_it_began(self, folders: GitDirectories) -> bool:
-        return not any(self._changes(folders))
-
     def _changes(self, folders: GitDirectories) -> tuple[list[GitChange], set[str]]:
         """Also returns the git directories that git could not read."""
         self._commons |= {each.path: each.place.common for each in folders.touched}

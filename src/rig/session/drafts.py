@@ -7,12 +7,13 @@ which no command can reach, and that goes to the gate.
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals, Deciders
-from rig.core.basics.changes import Change, is_file, is_within, name_of
+from rig.core.basics.changes import Change, is_file, is_within
 from rig.core.basics.errors import Barred, RigError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.sides import Sides
@@ -34,7 +35,8 @@ from rig.session.late_landing import Proposal, merged_draft, open_runner, requir
 from rig.session.merging.work import Work
 from rig.session.named.base import Base, Texts, base_file
 from rig.session.named.folder import NamedDraft, Report
-from rig.session.net import NetEffect, net_effect_of
+from rig.session.named.outside import keep_outside
+from rig.session.net import net_effect_of
 
 
 class Preview(Struct, frozen=True):
@@ -48,6 +50,7 @@ class Preview(Struct, frozen=True):
     said: list[str]
     # Why it has to wait, if the user is part of the way through a merge or a rebase.
     under_way: UnderWay | None
+    kept_outside: Path | None
 
 
 class _Content:
@@ -140,11 +143,18 @@ class DraftReview:
     def __init__(self, workspace: Workspace, journal: Callable[[], Journal], draft: NamedDraft) -> None:
         self._workspace, self._journal, self._draft = workspace, journal, draft
         self._subject = f"draft {draft.name}"
+        # The folder that keeps what was written outside the project, once the draft is removed.
+        self.kept_outside: Path | None = None
+
+    def _remove(self, fate: str) -> None:
+        self.kept_outside = keep_outside(self._workspace, self._draft)
+        self._draft.remove(fate)
 
     @contextlib.contextmanager
     def preview(self, paths: Sequence[str] = (), *, is_shown: bool = False) -> Iterator[Preview]:
         """`paths` narrow the diff alone. `is_shown` says that a person sees it, so that a later yes is to this."""
         workspace = self._workspace
+        kept = keep_outside(workspace, self._draft)
         with contextlib.ExitStack() as cleanup:
             work = _Work(workspace, self._draft, cleanup)
             draft, start, git, merged = work.merged(work.net.changes, keep_both=True)
@@ -160,7 +170,7 @@ class DraftReview:
                 self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
             packs = {common: pack.file for common, pack in judged.packs.items()} if judged else {}
             whole, part = (Diff(workspace, [change_set], each, content=content, packs=packs) for each in ((), paths))
-            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way)
+            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way, kept)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
         report.seen = sorted(work.questions(verdicts))
@@ -194,7 +204,7 @@ class DraftReview:
             if stays and not paths:
                 self._draft.note(_forget_what_was_seen)
         if not stays:
-            self._draft.remove("landed")
+            self._remove("landed")
         nothing = ChangeSet(id="", time=0, subject=self._subject, changes=[])
         landed = workspace.store.catalogue.load(result.landed) if result.landed else nothing
         return Landed(landed, merged.was_needed, merged.clashing, merged.said)
@@ -210,27 +220,6 @@ class DraftReview:
             return RigError(f"nothing landed: it {visible(reasons)}. Try again")
         return NeedsYes(verdicts) if only_if_allowed else ChangedSinceShown(verdicts)
 
-    def drop_if_empty(self) -> bool:
-        """This mostly needs no sandbox, and so is quicker than a landing that finds nothing to do."""
-        workspace, draft = self._workspace, self._draft
-        base = Base(draft, workspace.store.catalogue.state_of)
-        with net_effect_of(workspace.repository, draft, base) as net:
-            if draft.is_in_use() or any(name_of(change.path) != "index" for change in net.changes):
-                return False
-            if net.changes and not self._has_only_refreshed_indexes(base, net):
-                return False
-        draft.remove("landed")
-        return True
-
-    def _has_only_refreshed_indexes(self, base: Base, net: NetEffect) -> bool:
-        """`git status` writes the index anew, and only git can tell that it holds the same."""
-        repository, readers = self._workspace.repository, self._workspace.store.git.readers
-        mounts = for_reading(repository, self._draft.path)
-        with Files(repository.top) as real, contextlib.closing(readers.on_real_files(more=mounts)) as reader:
-            folders = GitDirectories(Sides(net.changes, real, net.files), repository, ())
-            net.relock()
-            return not folders.files and DraftGit(repository, self._draft, base, net, reader).is_as_it_began(folders)
-
     def drop(self, paths: Sequence[str] = ()) -> None:
         """With `paths`, the draft stays, and its changes to those will not land."""
         if not paths and self._draft.is_in_use():
@@ -238,7 +227,7 @@ class DraftReview:
         record = {"workspace": str(self._workspace.folder), "change_set": "", "subject": self._subject}
         if not paths:
             self._journal().write("drop", paths=[], **record)
-            self._draft.remove("dropped")
+            self._remove("dropped")
             return
         with contextlib.ExitStack() as cleanup:
             work = _Work(self._workspace, self._draft, cleanup)

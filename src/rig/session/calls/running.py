@@ -116,15 +116,14 @@ class Running:
         )
 
     def _find_strays(self) -> list[Stray]:
-        runner = self._runner
+        sandbox = self._runner.require_sandbox()
         with Files(self._repository.top) as real:
             linked = work_trees(real, self._common) + self._work_trees
         if self._named:
             with contextlib.suppress(OSError), self._named.own_files() as work:
                 linked += work_trees(work, self._common)
-        links = {mount.target for mount in runner.machine.view if mount.kind == "link"}
         keeps = self._has_guest or self._named is not None
-        return self._strays.find(runner.require_sandbox(), self._command, linked, links, keeps=keeps)
+        return self._strays.find(sandbox.private.path, sandbox.home, self._command, linked, keeps=keeps)
 
     def _git_folders(self) -> list[str]:
         return self._runner.inspector.secrets.git_tokens.folders

@@ -19,7 +19,7 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
 from rig.core.basics.state import new_id, private_folder, remove_tree
-from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.box import OWN
 
 # In the home folder, hidden names are tools' own business, apart from these and the ones that a command names.
 _MEANT_TO_LAST = (
@@ -30,7 +30,6 @@ _MEANT_TO_LAST = (
 _SCRATCH_IN_HOME = re.compile(r"\.cache|\.npm|\.cargo|\.rustup|\.gradle|\.m2|\.local|go|snap|tmp")
 _SCRATCH_IN_TMP = re.compile(r"(?i)^\.|cache|te?mp|pytest-of-|hsperfdata|\d{3}|-\d+$")
 _NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w.-]*)")
-_AREA_NAMES = {"/tmp": "tmp", "/var/tmp": "var-tmp"}
 # A folder from an earlier conversation may be large, and every call would pay for searching all of it.
 _MAX_SEARCHED = 500
 # Files are stamped by this clock, which lags behind the usual one.
@@ -67,26 +66,35 @@ class Strays:
         """Until now it was rig that wrote in the agent's home."""
         self._since = time.time_ns()
 
-    def find(
-        self, sandbox: Sandbox, command: str, work_trees: list[Path], links: set[str], *, keeps: bool
-    ) -> list[Stray]:
-        """Those with something new since last time. rig made `links`. With `keeps`, the folders will not last."""
+    def find(self, private: Path, home: Path, command: str, work_trees: list[Path], *, keeps: bool) -> list[Stray]:
+        """Those with something new since last time. With `keeps`, the sandbox's `private` folders will not last."""
         since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
-        private, found = sandbox.private.path, []
-        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp", self._home: sandbox.home}
+        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp", self._home: home}
+        found = []
         for area, source in areas.items():
             with contextlib.suppress(OSError, RigError), _Folder(source) as files:
                 others = [str(path.relative_to(area)) for path in work_trees if area in path.parents]
                 suspects = {*self._suspects(area, files, command), *others}
                 for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
-                    new = [each for each in _new_files(files, path, since) if f"{area}/{each}" not in links]
-                    kept = source
-                    if keeps and (new or os.path.lexists(self._place(private, area) / path)):
-                        self._keep(files, path, area, kept := self._place(private, area))
-                    if new:
-                        written = new[0] if len(new) == 1 else path
-                        found.append(Stray(area / path, area / written, kept / written))
+                    with contextlib.suppress(OSError, RigError):  # One that cannot be read must not hide the rest.
+                        new = [each for each in _new_files(files, path, since) if not _is_rigs_link(files, each, area)]
+                        kept = source
+                        if keeps and (new or os.path.lexists(self._place(private, source) / path)):
+                            self._keep(files, path, area, kept := self._place(private, source))
+                        if new:
+                            written = new[0] if len(new) == 1 else path
+                            found.append(Stray(area / path, area / written, kept / written))
         return found
+
+    def keep_all(self, private: Path, work_trees: list[Path]) -> None:
+        """Also what no call has seen, because a job wrote it later or rig was killed."""
+        self._since = 0
+        self.find(private, private / "home", "", work_trees, keeps=True)
+
+    def kept_from(self, private: Path) -> Path | None:
+        """The folder with all that is kept of these private folders, if anything is."""
+        name = text_of(private / "kept-as")
+        return folder if name and any((folder := self._state / "outside" / name).glob("*/*")) else None
 
     def _suspects(self, area: Path, files: Files, command: str) -> Iterator[str]:
         trees = [str(tree.relative_to(area)) for tree in self._repository.trees if area in tree.parents]
@@ -102,11 +110,13 @@ class Strays:
             beside += [name for name in files.children(".") if _is_neighbour(area / name, command)]
         return (path for path in beside if path not in ways and path not in trees)
 
-    def _place(self, private: Path, area: Path) -> Path:
-        """What stands for `area` among the files that are kept. Every rig in one draft has the same."""
+    def _place(self, private: Path, source: Path) -> Path:
+        """Where `source` is kept. Every rig in one draft has the same, but each wrapped agent has its own home."""
         if not (name := text_of(private / "kept-as")):
             (private / "kept-as").write_text(name := new_id())
-        return self._state / "outside" / name / _AREA_NAMES.get(str(area), "home")
+        return (
+            self._state / "outside" / name / (source.name if source.parent == private else f"{source.parent.name}-home")
+        )
 
     def _keep(self, files: Files, top: str, area: Path, place: Path) -> None:
         """With hard links, so that it takes no room for as long as the sandbox has it too."""
@@ -134,13 +144,23 @@ def work_trees(files: Files, git_folder: str) -> list[Path]:
     with contextlib.suppress(OSError):
         if files.is_folder(records := child(git_folder, "worktrees")):
             pointers = (os.fsdecode(files.read(child(each, "gitdir"), 4096)) for each in files.children(records))
-            return [Path(parent(os.path.normpath(text.strip()))) for text in pointers if text.startswith("/")]
+            paths = (text.strip() for text in pointers if text.startswith("/") and "\0" not in text)
+            return [Path(parent(os.path.normpath(path))) for path in paths]
     return []
 
 
 def _is_neighbour(path: Path, command: str) -> bool:
     """For a project that lies in /tmp itself, where most of what is beside it is scratch."""
     return f"../{path.name}" in command or (not _SCRATCH_IN_TMP.search(path.name) and os.path.isdir(path))
+
+
+def _is_rigs_link(files: Files, path: str, area: Path) -> bool:
+    """rig's links lead to its own files, or to where the same path leads on the real machine."""
+    if not (status := files.status(path)) or not stat.S_ISLNK(status.st_mode):
+        return False
+    folder, name = files.at(path)
+    target = os.readlink(name, dir_fd=folder)
+    return target.startswith(f"{OWN}/") or target == os.path.realpath(area / path)
 
 
 def _new_files(files: Files, top: str, since: int) -> Iterator[str]:
