@@ -114,9 +114,8 @@ class Strays:
         """Where `source` is kept. Every rig in one draft has the same, but each wrapped agent has its own home."""
         if not (name := text_of(private / "kept-as")):
             (private / "kept-as").write_text(name := new_id())
-        return (
-            self._state / "outside" / name / (source.name if source.parent == private else f"{source.parent.name}-home")
-        )
+        part = source.name if source.parent == private else f"{source.parent.name}-home"
+        return self._state / "outside" / name / part
 
     def _keep(self, files: Files, top: str, area: Path, place: Path) -> None:
         """With hard links, so that it takes no room for as long as the sandbox has it too."""
