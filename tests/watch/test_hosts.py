@@ -246,3 +246,16 @@ def test_an_mcp_call_asks_and_cancelling_it_withdraws_the_question(watch, server
         watcher.answers(HOST_PROMPT, "y")
         wire.answer(second)
     assert [request[1] for request in server.requests] == ["/2"]
+
+
+@pytest.mark.more
+def test_a_new_rule_that_denies_a_host_outranks_an_earlier_yes(home, server, watch, agent):
+    watcher, running = watch(), agent()
+    running.begin(f"{FETCH} {server.url}/first")
+    watcher.answers(HOST_PROMPT, "y")
+    assert "served" in running.output()
+    rule = f"id = 'mine'\nmatch = ['127.0.0.1:{server.server_port}']\ndecision = 'deny'\nreason = 'no'\n"
+    write(home, {".config/rig/policy.toml": f"version = 1\n[[host]]\n{rule}"})
+    wait_for(lambda: "served" not in running.run(f"{FETCH} {server.url}/meanwhile"), 5)
+    running.run(f"{FETCH} {server.url}/last")
+    assert "/last" not in [path for _, path, *_ in server.requests]

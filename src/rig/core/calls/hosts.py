@@ -34,8 +34,11 @@ class Hosts:
         self._allowances = policy.allowances
 
     def admit(self, host: str, port: int) -> Access | Undecided:
-        if self._allowances is not self._policy.allowances:  # A job outlasts a change that `rig allow` makes.
+        if self._allowances is not self._policy.allowances:  # A job or an agent outlasts a change of the policy.
             self._allowances = self._policy.allowances
+            self._approved = {
+                place for place in self._approved if calls.connection(self._policy, *place).decision != "deny"
+            }
             self._decided = {place: access for place, access in self._decided.items() if place in self._approved}
         place = calls.loopback_name(self._policy, host, port), port
         if place in self._decided:
