@@ -1,6 +1,8 @@
 """A wrapped agent in the user's own tree, in the projects and the circumstances that are less usual."""
 
+import contextlib
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -12,6 +14,8 @@ from store.test_unprivileged import AS_USER
 from support import sh, wait_for, write
 from wrap.scene import held, journals
 from wrap.test_own_tree import at_once, becomes, both, subjects, waits
+
+from rig.api import open_workspace
 
 pytestmark = pytest.mark.more
 COMMIT = "echo {0} > {0}; git add {0}; git commit -qm {0}"
@@ -224,6 +228,72 @@ def test_a_folder_that_the_user_moves_is_only_in_its_new_place(project, start, t
     sh(project, "echo c > early/c.py")
     agent.sees("cat early/c.py lib/c.py 2> /dev/null", "c\n")
     agent.end()
+
+
+def test_a_switch_of_branch_that_the_users_commit_overtakes_is_named(project, start):
+    sh(project, f"git checkout -qb side; {COMMIT.format('side')}; git checkout -q -")
+    agent = start()
+    both(agent, project, "git checkout -q side", COMMIT.format("users"))
+    agent.sees("git status -sb", "## main\n")
+    assert "You stay on main. It ended on side" in agent.end()
+    assert "You stay on main. It ended on side" in rig_in(project, "log").stdout
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_output_that_does_not_land_is_named(project, start, is_open):
+    write(project, {".gitignore": "node_modules\n", "package.json": "{}", "node_modules/.package-lock.json": "{}"})
+    write(project, {"node_modules/p/index.js": "start\n"})
+    sh(project, "git add -A; git commit -qm packages")
+    agent, file = start(), project / "node_modules/p/index.js"
+    with file.open("a" if is_open else "r"):
+        both(agent, project, f"echo agent > {file}", "true" if is_open else f"echo user > {file}")
+        said = agent.end()
+    assert "agent" not in file.read_text() and "You have both" in said and "node_modules" in said
+
+
+@pytest.mark.parametrize("mode", ["755", "600"])
+@pytest.mark.parametrize("edit", ["echo 'x = 2' > app.py", "echo agent >> app.py"])
+def test_a_merge_keeps_the_users_change_of_mode(project, start, mode, edit):
+    agent = start()
+    both(agent, project, edit, f"chmod {mode} app.py" + ("; echo user >> app.py" if ">>" in edit else ""))
+    agent.end()
+    assert sh(project, "stat -c %a app.py; cat app.py") in (f"{mode}\nx = 2\n", f"{mode}\nx = 1\nuser\nagent\n")
+
+
+def test_lines_that_the_user_removes_do_not_come_back_where_the_start_is_unknown(project, start):
+    sh(project, "rm -rf .git; echo last >> app.py")
+    agent = start()
+    both(agent, project, "echo agent >> app.py", "sed -i /last/d app.py")
+    agent.end(125)
+    assert (project / "app.py").read_text() == "x = 1\n"
+
+
+@pytest.mark.parametrize("move", ["git merge -q --ff-only side", "git cherry-pick side"])
+def test_a_commit_is_replayed_on_a_branch_that_moved_without_a_commit_of_the_users(project, start, move):
+    sh(project, f"git checkout -qb side; {COMMIT.format('side')}; git checkout -q -")
+    agent = start()
+    both(agent, project, COMMIT.format("agents"), move)
+    agent.end()
+    assert subjects(project) == ["agents", "side", "first"] and sh(project, "git status --short") == ""
+
+
+def test_a_clash_in_git_waits_with_its_reason(project, start):
+    agent = start()
+    both(agent, project, f"{COMMIT.format('agents')}; git tag v1", "git tag v1")
+    assert "refs/tags/v1, which was changed outside" in agent.end(125)
+
+
+def test_an_interrupted_last_step_says_where_the_work_is(project, start):
+    agent = start()
+    agent.run("true")
+    with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
+        agent.run("echo a > a")
+        agent.send("exit")
+        while agent.process.poll() is None:
+            agent.process.send_signal(signal.SIGINT)
+            time.sleep(0.3)
+    assert "`rig review` shows" in agent.process.communicate()[1]
+    assert list(held(project).values()) == [["a"]]
 
 
 def test_a_folder_that_is_moved_while_work_in_it_waits(project, start):

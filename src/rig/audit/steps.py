@@ -29,7 +29,7 @@ FATES = (
 # The events that are no part of a call, and the word that each is shown with.
 _ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
 # These can come in the middle of a call, and are listed after it.
-_ASIDES = ("port", "paused")
+_ASIDES = ("port", "paused", "merged")
 
 
 class Step(Struct):

@@ -157,7 +157,7 @@ def _rows(step: Step) -> Iterator[str]:
 
 
 def _subject(record: JournalRecord) -> str:
-    if record.event in ("port", "paused"):
+    if record.event in ("port", "paused", "merged"):
         return record.reason
     if record.event != "start":
         return f"$ {record.subject}" if record.tool == "run" else record.subject

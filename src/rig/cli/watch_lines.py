@@ -44,7 +44,7 @@ def of_change_set(workspace: Workspace, happening: Happening) -> list[str]:
 
 def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
     """Most records say nothing that the change sets do not."""
-    if record.event in ("port", "paused"):
+    if record.event in ("port", "paused", "merged"):
         return entry(record.event, one_line(record.reason, 400))
     if record.event != "verdict" or record.stage != "host" or record.decision == "allow":
         return []

@@ -8,6 +8,7 @@ from rig.cli.ask import terminal_approver
 from rig.cli.history import effect_lines, open_review
 from rig.cli.screen import counted, some, tell
 from rig.core.basics.errors import RigError
+from rig.core.basics.text import visible
 from rig.core.basics.types import Question
 from rig.core.policy import effects
 from rig.core.store.records import ChangeSet
@@ -22,6 +23,9 @@ _MAX_EVENTS = 10
 def settle(ending: Ending, agent: str, policy: str | None, *, may_ask: bool) -> bool:
     """Returns whether nothing is left to wait."""
     _tell_landed(ending)
+    if ending.remarks:
+        lines = (f"  {visible(remark)}" for remark in ending.remarks[-_MAX_EVENTS:])
+        tell("\n".join(["Where its work met yours:", *lines]))
     if ending.obstacle:
         where = f" Its files are in {ending.kept_in}, and the next rig here tries again." if ending.kept_in else ""
         tell(f"Some of the work could neither land nor be held: {ending.obstacle}.{where}", "red")
@@ -33,15 +37,16 @@ def settle(ending: Ending, agent: str, policy: str | None, *, may_ask: bool) -> 
         for change_set in ending.waiting:
             try:
                 if may_ask and _is_approved(review, change_set, agent):
-                    _land(review, change_set)
+                    _land(review, change_set.id)
             except KeyboardInterrupt:
                 may_ask = False
             except (RigError, OSError) as error:
                 tell(f"{error}", "red")
         with review.workspace.store.lock():
             held = [each for each in review.change_sets("held") if each.conversation == ending.conversation]
+            with_reasons = {each.id: each for each in ending.waiting}
             for change_set in held:
-                _tell_waiting(review, change_set)
+                _tell_waiting(review, with_reasons.get(change_set.id, change_set))
     return is_settled and not held
 
 
@@ -73,9 +78,9 @@ def _diff(review: Review, change_set: ChangeSet) -> str:
         return review.diff([change_set]).unified()
 
 
-def _land(review: Review, change_set: ChangeSet) -> None:
+def _land(review: Review, name: str) -> None:
     with review.workspace.store.lock():
-        if review.workspace.store.catalogue.state_of(change_set.id) == "held":
+        for change_set in (each for each in review.change_sets("held") if each.id == name):
             tell("\n".join(review_held.land(review, change_set, allowed=False, keep_both=False)))
 
 

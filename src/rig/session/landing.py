@@ -54,7 +54,12 @@ def worded(workspace: Workspace, approvals: Approvals, outcome: gate.Decided | N
 def _landed(workspace: Workspace, change_set: ChangeSet) -> Result:
     changed = (change.path for change in change_set.own_work() if change.edits or (change.before and change.after))
     result = Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=change_set.id)
-    if left := [path for path in change_set.clashes if change_set.rebuildable.get(path) not in change_set.caches]:
-        names = visible(some_files(list(map(workspace.repository.from_workspace, left))))
+    if names := left_out(workspace, change_set):
         return noting(result, f"Another program is writing {names}, so what this call wrote there did not land.")
     return result
+
+
+def left_out(workspace: Workspace, landed: ChangeSet) -> str:
+    """Names the output that stays as another program has it. A cache is not worth a word."""
+    left = [path for path in landed.clashes if landed.rebuildable.get(path) not in landed.caches]
+    return visible(some_files(list(map(workspace.repository.from_workspace, left)))) if left else ""

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rig.core.basics.errors import GitError, RigError
+from rig.core.basics.text import visible
 from rig.core.basics.types import Result
 from rig.core.calls.commands import CommandRunner
 from rig.core.calls.jobs import Job
@@ -153,4 +154,7 @@ class JobChanges:
                 return Result("")
         if not outcome.is_settled:
             follower.discard(taken)
-        return worded(self._workspace, listed.approvals, outcome.decided)
+        result = worded(self._workspace, listed.approvals, outcome.decided)
+        if outcome.remarks:
+            return noting(result, visible(f"It was merged with what changed meanwhile. {' '.join(outcome.remarks)}"))
+        return result

@@ -19,6 +19,7 @@ from rig.core.workspace import Workspace
 from rig.session.late_landing import HeldWork, merged_draft
 from rig.session.live.bases import Base, Bases
 from rig.session.live.behind import Behind
+from rig.session.merging.files import mode_of_both
 from rig.session.merging.work import Work
 
 
@@ -28,10 +29,21 @@ class Outcome(Struct, frozen=True):
     # What the step would do by itself. It differs from what was decided if it had to be merged.
     proposed: ChangeSet | None
     was_merged: bool = False
+    # What the user should know of a step that has landed in another form than the view had it.
+    remarks: list[str] = []
 
     @property
     def is_settled(self) -> bool:
         return not self.decided or self.decided.fate == "landed"
+
+
+def _mode_at_start(change: Change, base: Base) -> int:
+    """Git's index knows only whether a file can be run. The rest comes from a side that agrees with it on that."""
+    known = base.look[0] & 0o7777
+    modes = [entry.mode for entry in (change.after, change.before) if entry and is_file(entry)]
+    if len(base.look) > 1 or known in modes:
+        return known
+    return next((mode for mode in modes if mode & 0o100 == known & 0o100), known)
 
 
 class _Step(HeldWork):
@@ -54,19 +66,21 @@ class _Step(HeldWork):
 
     def _from_base(self, change: Change, base: Base | None, real: Files) -> Change | None:
         """None if it is not known what the two sides started from."""
-        if joined := self._with_both_additions(change, base.text if base else None, real):
+        if not base:
+            return None
+        if joined := self._with_both_additions(change, base, real):
             return joined
-        before, after = change.before, change.after
-        if not base or base.text is None:
-            return Change(change.path, None, after) if base and after else None
-        mode = before.mode if before and is_file(before) and len(base.look) == 1 else base.look[0] & 0o7777
-        return Change(change.path, self._entry(base.text, Entry("file", mode)), after)
+        if base.text is None:
+            return Change(change.path, None, change.after) if change.after else None
+        return Change(change.path, self._entry(base.text, Entry("file", _mode_at_start(change, base))), change.after)
 
-    def _with_both_additions(self, change: Change, start: bytes | None, real: Files) -> Change | None:
+    def _with_both_additions(self, change: Change, base: Base, real: Files) -> Change | None:
         """Git takes two additions at the end for a conflict. With no sandbox, each would simply be there."""
-        before, after = change.before, change.after
+        before, after, start = change.before, change.after, base.text
         if not (before and after and is_file(before) and is_file(after) and before.content != after.content):
             return None
+        if base.look:
+            after = replace(after, mode=mode_of_both(_mode_at_start(change, base), before.mode, after.mode))
         yours, agents = real.read(change.path), b"".join(self.content(change.path, after, after=True) or ())
         if blob_id(yours) != before.content or blob_id(agents) != after.content:
             return None
@@ -112,7 +126,11 @@ class Landing:
             return self._merged(decided, approvals.unattended())
 
     def _merged(self, decided: gate.Decided, approvals: Approvals) -> Outcome:
-        workspace, held, store = self._workspace, decided.change_set, self._workspace.store
+        workspace, store = self._workspace, self._workspace.store
+        if store.catalogue.state_of(decided.change_set.id) != "held":
+            return Outcome(decided._replace(fate="reviewed meanwhile"), decided.change_set)
+        # If the clash was found only while it landed, just the stored record names the packs with its commits.
+        held = replace(decided.change_set, packs=store.catalogue.load(decided.change_set.id).packs)
         with contextlib.closing(store.git.readers.on_real_files()) as reader:
             work = _Step(workspace, held, reader, self._behind, self._bases).work()
             with merged_draft(workspace, self._runner, reader, work, "") as (draft, start, git, merged):
@@ -125,4 +143,4 @@ class Landing:
         if late and late.fate != "landed":
             return Outcome(decided._replace(verdicts=late.verdicts), held, was_merged=True)
         store.retention.drop(held.id)
-        return Outcome(late, held, was_merged=True)
+        return Outcome(late, held, was_merged=True, remarks=merged.said)

@@ -12,6 +12,7 @@ from rig.core.basics.errors import GitError, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
+from rig.session.landing import left_out
 from rig.session.live import splitting
 from rig.session.live.landing import Outcome
 from rig.session.live.outgoing import Outgoing
@@ -55,6 +56,7 @@ class Steps:
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
         self.changed: set[str] = set()
+        self.remarks: list[str] = []
         self._was_steady = self._is_cut_off = self.has_landed_output = False
 
     def own_files(self) -> set[str]:
@@ -206,6 +208,15 @@ class Steps:
                 landed=name if is_landed else "",
                 held=name if decided.fate == "held" else "",
             )
+        for remark in self._remarks_on(outcome):
+            self._approvals.record("merged", reason=remark)
+            self.remarks.append(remark)
+
+    def _remarks_on(self, outcome: Outcome) -> list[str]:
+        landed = outcome.decided.change_set if outcome.decided and outcome.is_settled else None
+        if landed and (names := left_out(self._out.workspace, landed)):
+            return [*outcome.remarks, f"You have both written {names}, so yours stays. You may need to rebuild it."]
+        return outcome.remarks
 
 
 def _bears_on(new: ChangeSet, waiting: ChangeSet) -> bool:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.approvals import Approvals
 from rig.core.basics.errors import GitError, RigError
@@ -34,6 +35,8 @@ class Ending(Struct):
     landed: list[ChangeSet] = []
     paths: list[str] = []
     has_landed_output: bool = False
+    # How the steps that met the user's own work came to differ from what the agent did.
+    remarks: list[str] = []
     waiting: list[ChangeSet] = []
     # Why some of the work is neither of those, and the folder that has it.
     obstacle: str = ""
@@ -60,7 +63,7 @@ class WrappedView:
         now = time.monotonic()
         self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
         self._users_git_since, self._conversation, self._is_done = 0.0, approvals.conversation, False
-        self._delays, self._still_open = Delays(approvals), set[str]()
+        self._delays, self._still_open, self._has_ended = Delays(approvals), set[str](), False
 
     def round(self, ended: int) -> None:
         """Wait for news, but not for long, and deal with it."""
@@ -168,13 +171,18 @@ class WrappedView:
                     self._note()
         except (RigError, OSError, GitError) as error:
             ending.obstacle = runs.cause_of(error)
-        ending.landed, ending.waiting = steps.landed, [each.change_set for each in steps.waiting if each.is_held]
+        ending.landed, ending.remarks = steps.landed, list(dict.fromkeys(steps.remarks))
+        # A clash in git is found only once the rules have let a step pass.
+        held = (each for each in steps.waiting if each.is_held)
+        ending.waiting = [replace(each.change_set, verdicts=each.change_set.verdicts or each.verdicts) for each in held]
         ending.has_landed_output = steps.has_landed_output
         ending.paths = sorted(map(self._workspace.repository.from_workspace, steps.changed))
         ending.kept_in = self._folder.path / "work/0" if ending.obstacle and self._is_on_disk else None
-        self._is_done = not ending.kept_in
+        self._has_ended, self._is_done = True, not ending.kept_in
         return ending
 
     def close(self) -> None:
+        if self._is_on_disk and not self._has_ended:
+            self._workspace.tell("The run was cut off. `rig review` shows any of its work that had yet to land.")
         self._follower.close()
         self._folder.close(removes=self._is_done)

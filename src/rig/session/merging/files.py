@@ -164,8 +164,12 @@ def _merged_mode(change: Change | None, now: Entry | None) -> int | None:
     before, after = (change.before, change.after) if change else (None, None)
     if not (before and after and now and before.kind == after.kind == now.kind == "file"):
         return None
-    changed = before.mode ^ after.mode
-    return (now.mode & ~changed) | (after.mode & changed)
+    return mode_of_both(before.mode, now.mode, after.mode)
+
+
+def mode_of_both(start: int, yours: int, agents: int) -> int:
+    changed = start ^ agents
+    return (yours & ~changed) | (agents & changed)
 
 
 def _as_git_says(mode: int, merged: Version) -> int:
