@@ -247,3 +247,32 @@ def test_an_undo_leaves_a_jobs_log_alone(workspace):
         rig(workspace, "undo")
         assert "is running" in job(gate).output
     assert [(workspace / name).read_text() for name in ("page", "log")] == ["old\n", "earlier\nlater\n"]
+
+
+def test_a_job_that_ends_while_the_user_is_in_a_merge_loses_nothing(workspace):
+    repository(workspace, {"app.py": "start\n"})
+    sh(workspace, "git checkout -qb side; echo s > app.py; git commit -qam s; git checkout -q -")
+    sh(workspace, "echo m > app.py; git commit -qam m")
+    with Gate(workspace) as gate:
+        run(gate, on_signal("echo kept > made"))
+        sh(workspace, "git merge side || true")
+        signal_job(gate)
+        assert not (workspace / "made").exists()
+        note = job(gate, stop=True).note
+    sh(workspace, "git merge --abort")
+    assert "Held as " in note
+    rig(workspace, "review", "land", note.partition("Held as ")[2].partition(":")[0])
+    assert (workspace / "made").read_text() == "kept\n"
+
+
+def test_output_of_a_job_that_meets_the_users_is_named(workspace):
+    repository(workspace, {"app.py": "start\n", "package.json": "{}", ".gitignore": "node_modules\n"})
+    write(workspace, {"node_modules/.package-lock.json": "{}", "node_modules/p/index.js": "start\n"})
+    with Gate(workspace) as gate:
+        run(gate, "echo first > app.py; " + on_signal("echo job | tee -a app.py > node_modules/p/index.js"))
+        signs = gate.state / "private/tmp"
+        (signs / "go").touch()
+        wait_for((signs / "done").exists)
+        sh(workspace, "echo user | tee -a app.py > node_modules/p/index.js")
+        assert "You have both changed node_modules, so yours stays" in run(gate, "true").note
+    assert sh(workspace, "cat app.py node_modules/p/index.js") == "first\nuser\njob\nuser\n"

@@ -95,8 +95,10 @@ class JobChanges:
             job = listed.job
             has_ended, limit = not job.is_running, job.process.passed_limit()
             result, approvals = Result(""), listed.approvals.unattended()
+            is_last = bool(has_ended or job.stopped_because or listed.is_to_stop or why_all_end)
             # Nothing more lands from a job that passed a limit, as with any command.
-            if not limit and (follower := self._followers.get(listed.number)) and self._has_changed(follower):
+            follower = None if limit else self._followers.get(listed.number)
+            if follower and self._has_a_step(follower, is_last=is_last):
                 result = recorded(approvals, partial(self._land_more, listed, follower))
             if hosts := job.hosts.newly_refused(job.process.connections.blocked):
                 result = noting(
@@ -131,11 +133,12 @@ class JobChanges:
         """A job that has changed what it may not would go on with files that differ from the real ones."""
         return any(verdict.rule != "clash.open" for verdict in result.refused)
 
-    def _has_changed(self, follower: Follower) -> bool:
+    def _has_a_step(self, follower: Follower, *, is_last: bool) -> bool:
+        """It waits for the user's git, unless it would go with the view. Then the gate lands it or holds it."""
         with contextlib.suppress(OSError, RigError):
             follower.look()
             with self._workspace.store.lock(), follower.real() as real:
-                return bool(follower.written.unsettled) and not follower.users_git(real)
+                return bool(follower.written.unsettled) and (is_last or not follower.users_git(real))
         return True
 
     def _land_more(self, listed: ListedJob, follower: Follower) -> Result:
