@@ -164,7 +164,7 @@ class View:
         self.done[path] = " ".join(map(str, stamp))
 
 
-class GitDirectories:
+class GitInView:
     """They become the user's all together, or not at all. `settled` is the prefix of their last values."""
 
     def __init__(self, view: View, folders: list[str], git: str, settled: str) -> None:
@@ -296,7 +296,7 @@ def main() -> None:
     order = marshal.loads(sys.stdin.buffer.read())
     view = View(order["source"], order["since"], order["left"])
     try:
-        folders = GitDirectories(view, order["git_folders"], order["git"], order["settled"])
+        folders = GitInView(view, order["git_folders"], order["git"], order["settled"])
         git = folders.show(order["objects_since"], order["changed_in_git"])
     except (Busy, OSError):
         git = "busy"

@@ -15,7 +15,7 @@ from rig.core.sandbox.reader import Reader
 from rig.core.sandbox.view import Mount
 from rig.session.git_reading import read_proposal
 from rig.session.merging.work import GitWork
-from rig.session.named.base import Base
+from rig.session.named.base import DraftBase
 from rig.session.named.folder import NamedDraft
 from rig.session.net import NetEffect
 
@@ -35,7 +35,9 @@ def for_reading(repository: Repository, folder: Path) -> list[Mount]:
 class DraftGit:
     """`reader` has the mounts of `for_reading`."""
 
-    def __init__(self, repository: Repository, draft: NamedDraft, base: Base, net: NetEffect, reader: Reader) -> None:
+    def __init__(
+        self, repository: Repository, draft: NamedDraft, base: DraftBase, net: NetEffect, reader: Reader
+    ) -> None:
         self._repository, self._base, self._net, self._reader = repository, base, net, reader
         self._setup, self._as_it_began = draft.setup(), cache(self._write_out)
         self._refs_at_start = cache(self._read_refs_at_start)

@@ -33,7 +33,7 @@ from rig.session.held import Landed
 from rig.session.landing import judge_and_land
 from rig.session.late_landing import Proposal, merged_draft, open_runner, require_all_kept, require_nothing_under_way
 from rig.session.merging.work import Work
-from rig.session.named.base import Base, Texts, base_file
+from rig.session.named.base import DraftBase, Texts, base_file
 from rig.session.named.folder import NamedDraft, Report
 from rig.session.named.outside import keep_outside
 from rig.session.net import net_effect_of
@@ -73,7 +73,7 @@ class _Work:
     def __init__(self, workspace: Workspace, draft: NamedDraft, cleanup: contextlib.ExitStack) -> None:
         self._workspace, self._draft, repository = workspace, draft, workspace.repository
         self._setup, self.is_in_use = draft.setup(), draft.is_in_use()
-        self._base = Base(draft, workspace.store.catalogue.state_of)
+        self._base = DraftBase(draft, workspace.store.catalogue.state_of)
         self.judged_in = workspace.as_started(self._setup.folder, self._setup.policy)
         self.runner: CommandRunner = cleanup.enter_context(open_runner(self.judged_in))
         self.runner.require_sandbox()

@@ -33,7 +33,7 @@ from rig.core.basics.repository import Repository
 from rig.core.sandbox.draft import MAX_CHANGES, MAX_DEPTH, MAX_PATH, Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
-from rig.session.named.base import Base
+from rig.session.named.base import DraftBase
 from rig.session.named.folder import NamedDraft, Setup
 
 # The search for a file that the user has moved ends after this many new paths. They may have installed a lot.
@@ -42,7 +42,7 @@ _MAX_SEARCHED = 20_000
 
 @contextlib.contextmanager
 def net_effect_of(
-    repository: Repository, draft: NamedDraft, base: Base, spare: Draft | None = None
+    repository: Repository, draft: NamedDraft, base: DraftBase, spare: Draft | None = None
 ) -> Iterator["NetEffect"]:
     """`spare` is an empty draft with today's stand-ins. Without one, the result only tells whether there is work."""
     with Files(repository.top) as real, Layer(repository, draft.path, "work") as work:
@@ -54,7 +54,7 @@ class NetEffect:
     """With `snapshot`, each changed file is copied there first, because a command may still be writing to it."""
 
     def __init__(
-        self, setup: Setup, base: Base, work: Layer, real: Files, masks: Masks, snapshot: Layer | None
+        self, setup: Setup, base: DraftBase, work: Layer, real: Files, masks: Masks, snapshot: Layer | None
     ) -> None:
         self._setup, self._base, self._work, self._real, self._masks = setup, base, work, real, masks
         self._snapshot, self.files = snapshot, snapshot or work

@@ -13,7 +13,7 @@ from rig.core.basics.repository import passes_through
 SECONDS = 30
 
 
-class Machine:
+class UsersMachine:
     """The user's programs, variables and files, apart from those that a command could have changed."""
 
     def __init__(self, trees: list[Path]) -> None:

@@ -13,7 +13,7 @@ from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
 from rig.tools import shell
 from rig.tools.actions import Push, PushPlan
-from rig.tools.machine import Machine
+from rig.tools.machine import UsersMachine
 
 _WORD = r"[\w@%+=:,./^-][\w@%+=:,./^~-]*"
 _QUOTED = r"""'[\w@%+=:,./^~ -]+'|"[\w@%+=:,./^~ -]+\""""
@@ -69,7 +69,7 @@ def _stays_in(repository: Repository, moves: list[list[str]]) -> bool:
 
 def _plan(arguments: list[str], repository: Repository) -> PushPlan | None:
     """None if it does not go to one of the repository's remotes, or could run what a command has put there."""
-    machine = Machine(repository.trees)
+    machine = UsersMachine(repository.trees)
     machine.variables = {name: value for name, value in machine.variables.items() if name not in _OTHER_REPOSITORY}
     if not (program := machine.program("git")):
         return None
@@ -102,7 +102,7 @@ def _plan(arguments: list[str], repository: Repository) -> PushPlan | None:
     return PushPlan(script, tuple(re.sub(r"(?<=://)[^/]*@", "", url) for url in urls), tuple(hooks))
 
 
-def _is_elsewhere(url: str, repository: Repository, machine: Machine) -> bool:
+def _is_elsewhere(url: str, repository: Repository, machine: UsersMachine) -> bool:
     """A push to a folder runs that folder's hooks, and `ext::` runs the rest of the address."""
     if re.match(r"(ext|fd)::|file://.*%", url):
         return False

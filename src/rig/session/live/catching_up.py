@@ -12,7 +12,7 @@ from rig.session.inside import run_inside
 from rig.session.live.written import Stamp
 
 
-class Order(NamedTuple):
+class CatchUpOrder(NamedTuple):
     # Each with whether the view's watchers should hear of it.
     paths: Mapping[str, bool]
     # The paths that hold work of the view's own. So may any that has changed there since this time.
@@ -31,7 +31,7 @@ class CaughtUp(NamedTuple):
     git: str
 
 
-def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: Order) -> CaughtUp:
+def catch_up(workspace: Workspace, view: LiveView, source: Draft, order: CatchUpOrder) -> CaughtUp:
     repository = workspace.repository
 
     def place(path: str) -> str:

@@ -13,12 +13,12 @@ from rig.core.sandbox.private_git import PrivateGit
 from rig.core.store.git_part import CLOCK_LAG
 from rig.core.workspace import Workspace
 from rig.session.live.bases import Base, look_of
-from rig.session.live.catching_up import CaughtUp, Order, catch_up
+from rig.session.live.catching_up import CatchUpOrder, CaughtUp, catch_up
 from rig.session.live.git_values import SettledGit, last_change, stamp_of_all
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.paths import is_in_git
 from rig.session.live.patience import Patience
-from rig.session.live.written import Stamp, Written, is_folder
+from rig.session.live.written import Stamp, ViewWrites, is_folder
 
 # `git status` writes these. Whether that changed a value is found out under git's lock.
 _MAY_BE_ROUTINE = re.compile(r"/index(\.lock)?$")
@@ -36,7 +36,7 @@ class Follower(Outgoing):
     ) -> None:
         git = SettledGit(workspace.repository, folder, PrivateGit(), ())
         git.start_from(view.draft)
-        super().__init__(workspace, runner, Written(view.own_files, listens=listens), git, began)
+        super().__init__(workspace, runner, ViewWrites(view.own_files, listens=listens), git, began)
         self._view, self._objects_since = view, began - CLOCK_LAG
         self._patience = Patience()
         with self.real() as real:
@@ -84,7 +84,7 @@ class Follower(Outgoing):
                 own = {path for path in left if not is_folder(self.written.stamp(path))}
                 real.relock()
                 in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
-                order = Order(paths, own, since, folders, in_git, self._objects_since, self.git.values)
+                order = CatchUpOrder(paths, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
                 # Only now, since a watcher hears of a removal only by way of what the view remembers.

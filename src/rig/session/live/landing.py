@@ -23,7 +23,7 @@ from rig.session.merging.files import mode_of_both
 from rig.session.merging.work import Work
 
 
-class Outcome(Struct, frozen=True):
+class StepOutcome(Struct, frozen=True):
     # None if the step changes nothing.
     decided: gate.Decided | None
     # What the step would do by itself. It differs from what was decided if it had to be merged.
@@ -112,23 +112,25 @@ class Landing:
     def __init__(self, workspace: Workspace, runner: CommandRunner, behind: Behind, bases: Bases) -> None:
         self._workspace, self._runner, self._behind, self._bases = workspace, runner, behind, bases
 
-    def settle(self, approvals: Approvals, decide: Callable[[], gate.Decided | None], *, may_merge: bool) -> Outcome:
+    def settle(
+        self, approvals: Approvals, decide: Callable[[], gate.Decided | None], *, may_merge: bool
+    ) -> StepOutcome:
         """What does not land is held, unless there is no room for it."""
         decided = decide()
         if not decided:
-            return Outcome(None, None)
+            return StepOutcome(None, None)
         rules = {verdict.rule for verdict in decided.verdicts}
         # A merge starts from what is held. That lacks what git could not read, and does not know a stand-in.
         is_sound = not decided.change_set.barred and "git.doubt" not in rules
         if decided.fate != "held" or "clash.changed" not in rules or not is_sound or not may_merge:
-            return Outcome(decided, decided.change_set)
+            return StepOutcome(decided, decided.change_set)
         with self._workspace.store.lock():
             return self._merged(decided, approvals.unattended())
 
-    def _merged(self, decided: gate.Decided, approvals: Approvals) -> Outcome:
+    def _merged(self, decided: gate.Decided, approvals: Approvals) -> StepOutcome:
         workspace, store = self._workspace, self._workspace.store
         if store.catalogue.state_of(decided.change_set.id) != "held":
-            return Outcome(decided._replace(fate="reviewed meanwhile"), decided.change_set)
+            return StepOutcome(decided._replace(fate="reviewed meanwhile"), decided.change_set)
         # If the clash was found only while it landed, just the stored record names the packs with its commits.
         held = replace(decided.change_set, packs=store.catalogue.load(decided.change_set.id).packs)
         with contextlib.closing(store.git.readers.on_real_files()) as reader:
@@ -136,11 +138,11 @@ class Landing:
             with merged_draft(workspace, self._runner, reader, work, "") as (draft, start, git, merged):
                 if merged.clashing:
                     verdicts = [effects.clash(merged.clashing, is_open=False)]
-                    return Outcome(decided._replace(verdicts=verdicts), held)
+                    return StepOutcome(decided._replace(verdicts=verdicts), held)
                 start.is_routine = lambda facts: held.is_routine
                 land = partial(gate.judge_and_land, workspace, self._runner.inspector, approvals)
                 late = land(draft, start, git, is_named=True)
         if late and late.fate != "landed":
-            return Outcome(decided._replace(verdicts=late.verdicts), held, was_merged=True)
+            return StepOutcome(decided._replace(verdicts=late.verdicts), held, was_merged=True)
         store.retention.drop(held.id)
-        return Outcome(late, held, was_merged=True, remarks=merged.said)
+        return StepOutcome(late, held, was_merged=True, remarks=merged.said)

@@ -21,18 +21,18 @@ from rig.session.live import snapshot
 from rig.session.live.bases import Base, Bases
 from rig.session.live.behind import Behind
 from rig.session.live.git_values import SettledGit
-from rig.session.live.landing import Landing, Outcome
+from rig.session.live.landing import Landing, StepOutcome
 from rig.session.live.paths import holds_values, is_in_git, is_object
 from rig.session.live.routine import is_routine
 from rig.session.live.snapshot import Taken
-from rig.session.live.written import Written
+from rig.session.live.written import ViewWrites
 
 
 class Outgoing:
     """The way out of a view, which needs only its top layer. `began` is when the view first saw the files."""
 
     def __init__(
-        self, workspace: Workspace, runner: CommandRunner, written: Written, git: SettledGit, began: int
+        self, workspace: Workspace, runner: CommandRunner, written: ViewWrites, git: SettledGit, began: int
     ) -> None:
         self.workspace, self.runner, self.written, self.git = workspace, runner, written, git
         self.bases = Bases(workspace, began)
@@ -108,7 +108,7 @@ class Outgoing:
 
     def attempt(
         self, paths: Collection[str], approvals: Approvals, *, is_cut_off: bool = False
-    ) -> tuple[Outcome, Taken]:
+    ) -> tuple[StepOutcome, Taken]:
         """Land these, or hold them, as a whole. Raises Unsteady."""
         with self._step(paths, is_cut_off=is_cut_off) as (draft, start, taken):
             self.on_taken()

@@ -14,9 +14,9 @@ from rig.session.late_landing import open_runner
 from rig.session.live import runs
 from rig.session.live.git_values import SettledGit
 from rig.session.live.outgoing import Outgoing
-from rig.session.live.runs import Run, Settled
+from rig.session.live.runs import RunRecord, SettledPath
 from rig.session.live.steps import Steps
-from rig.session.live.written import Written
+from rig.session.live.written import ViewWrites
 
 
 def recover(workspace: Workspace, folder: Path) -> None:
@@ -27,13 +27,13 @@ def recover(workspace: Workspace, folder: Path) -> None:
     runs.remove(folder)
 
 
-def _hold_the_rest(workspace: Workspace, folder: Path, run: Run, settled: Settled) -> None:
+def _hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: SettledPath) -> None:
     repository, store = workspace.repository, workspace.store
     earlier = [
         each for each in store.catalogue.each(store.catalogue.ids("held")) if each.conversation == run.conversation
     ]
     stamps = {path: stamp for path, stamp in settled.stamps.items() if stamp is not None}
-    written = Written(partial(Layer, repository, folder, "work"), stamps, listens=False)
+    written = ViewWrites(partial(Layer, repository, folder, "work"), stamps, listens=False)
     written.look()
     with contextlib.ExitStack() as cleanup:
         values = PrivateGit()

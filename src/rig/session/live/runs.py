@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
-class Run(Struct, frozen=True):
+class RunRecord(Struct, frozen=True):
     version: int
     command: str
     conversation: str
@@ -37,7 +37,7 @@ class Run(Struct, frozen=True):
     own_files: list[str]
 
 
-class Settled(Struct):
+class SettledPath(Struct):
     """A stamp of None is for a path that is no longer on record."""
 
     stamps: dict[str, tuple[int, ...] | None] = {}
@@ -53,7 +53,7 @@ class Settled(Struct):
 class RunFolder:
     """Make it inside `with store.lock()`."""
 
-    def __init__(self, state: Path, run: Run) -> None:
+    def __init__(self, state: Path, run: RunRecord) -> None:
         self.path, self._cleanup = private_folder(state / "runs" / new_id()), contextlib.ExitStack()
         self._cleanup.enter_context(locked(self.path / "lock"))
         self._last: object = None
@@ -68,7 +68,7 @@ class RunFolder:
         behind, values, news = outgoing.behind, outgoing.git.values, outgoing.written.news
         if news or self._last != (values, behind.paths):
             git = (values.layer.path.name if values.layer else "", list(values.folders), list(values.skipped))
-            self._append(Settled(news, list(behind.paths), behind.known_until, outgoing.began, *git))
+            self._append(SettledPath(news, list(behind.paths), behind.known_until, outgoing.began, *git))
             self._last = (values, set(behind.paths))
             news.clear()
 
@@ -84,7 +84,7 @@ def remove(folder: Path) -> None:
     remove_tree(folder)
 
 
-def read_log(folder: Path) -> tuple[Run, Settled] | None:
+def read_log(folder: Path) -> tuple[RunRecord, SettledPath] | None:
     """None if its agent never began."""
     records = []
     for line in (folder / "log").read_bytes().splitlines() if (folder / "log").exists() else ():
@@ -94,11 +94,11 @@ def read_log(folder: Path) -> tuple[Run, Settled] | None:
         return None
     if records[0].get("version") != VERSION:
         raise RigError(f"{folder} was written by a newer rig. Upgrade rig")
-    settled = msgspec.convert(records[-1], Settled)
+    settled = msgspec.convert(records[-1], SettledPath)
     settled.stamps = {}
     for record in records[1:]:
-        settled.stamps |= msgspec.convert(record, Settled).stamps
-    return msgspec.convert(records[0], Run), settled
+        settled.stamps |= msgspec.convert(record, SettledPath).stamps
+    return msgspec.convert(records[0], RunRecord), settled
 
 
 def _abandoned(state: Path) -> Iterator[Path]:

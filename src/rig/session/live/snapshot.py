@@ -14,7 +14,7 @@ from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.private_git import PrivateGit
 from rig.session.live.bases import Base, Bases, look_of
 from rig.session.live.paths import is_git_lock, is_in_git
-from rig.session.live.written import REMOVED, Stamp, Written, is_folder, stamp_in
+from rig.session.live.written import REMOVED, Stamp, ViewWrites, is_folder, stamp_in
 
 
 class Unsteady(Exception):
@@ -31,7 +31,7 @@ class Taken(Struct):
     git: PrivateGit | None = None
 
 
-def whole_of(paths: Collection[str], written: Written, real: Files) -> set[str]:
+def whole_of(paths: Collection[str], written: ViewWrites, real: Files) -> set[str]:
     """With all that a database or a folder which was made anew cannot be judged without."""
     found = {path for path in paths if not is_git_lock(path)}
     mains = {main_file(path) for path in found if path.endswith(("-wal", "-shm", "-journal"))}
@@ -42,7 +42,7 @@ def whole_of(paths: Collection[str], written: Written, real: Files) -> set[str]:
     return found
 
 
-def take(paths: Collection[str], written: Written, bases: Bases, draft: Draft, real: Files) -> Taken:
+def take(paths: Collection[str], written: ViewWrites, bases: Bases, draft: Draft, real: Files) -> Taken:
     """Each stamp is from before its copy, so a file that changes meanwhile is in the next step too."""
     taken, copy = Taken(), draft.files
     with written.open_layer() as layer:
@@ -73,7 +73,7 @@ def _copy(path: str, layer: Layer, copy: Layer, bases: Bases) -> tuple[Stamp, Ba
     return stamp, Base(look_of(status)) if is_in_git(path) else bases.read(copy, path, status)
 
 
-def require_steady(taken: Taken, written: Written) -> None:
+def require_steady(taken: Taken, written: ViewWrites) -> None:
     """Call it once all is copied."""
     changed = written.look(keeps_news=True)
     if taken.git and any(map(is_in_git, changed)):

@@ -7,7 +7,7 @@ from rig.core.basics.side_files import with_side_files
 from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
 from rig.session.live.paths import holds_values, is_in_git
-from rig.session.live.written import Written, is_folder
+from rig.session.live.written import ViewWrites, is_folder
 
 
 def other_ends(changes: Iterable[Change], of: Iterable[Change]) -> set[str]:
@@ -28,7 +28,7 @@ def other_ends(changes: Iterable[Change], of: Iterable[Change]) -> set[str]:
 
 
 def staying(
-    paths: set[str], change_set: ChangeSet, verdicts: Sequence[Verdict], written: Written, apart: Collection[str]
+    paths: set[str], change_set: ChangeSet, verdicts: Sequence[Verdict], written: ViewWrites, apart: Collection[str]
 ) -> set[str]:
     """Those of the step's paths that have to wait. `apart` are those that have nothing to do with its work in git."""
     named = {path for verdict in verdicts for path in verdict.paths}
@@ -52,7 +52,7 @@ def staying(
     return found | _folders_left_empty(paths, found, written)
 
 
-def _with_their_kin(named: set[str], paths: set[str], written: Written) -> set[str]:
+def _with_their_kin(named: set[str], paths: set[str], written: ViewWrites) -> set[str]:
     """A folder goes or is replaced as a whole, and so does a database."""
     units = written.removes_content(paths)
     tops = {next((each for each in reversed([path, *parents(path)]) if each in units), path) for path in named}
@@ -61,7 +61,7 @@ def _with_their_kin(named: set[str], paths: set[str], written: Written) -> set[s
     return {path for path in paths if path in tops or not wide.isdisjoint(parents(path))}
 
 
-def _folders_left_empty(paths: set[str], found: set[str], written: Written) -> set[str]:
+def _folders_left_empty(paths: set[str], found: set[str], written: ViewWrites) -> set[str]:
     leaves = (path for path in paths - found if not is_folder(written.stamp(path)))
     needed = {folder for path in leaves for folder in parents(path)}
     return {folder for path in found for folder in parents(path) if folder in paths and folder not in needed}

@@ -14,7 +14,7 @@ from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
 from rig.session.landing import left_out
 from rig.session.live import splitting
-from rig.session.live.landing import Outcome
+from rig.session.live.landing import StepOutcome
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.paths import holds_values, is_git_lock, is_in_git
 from rig.session.live.patience import Patience
@@ -163,7 +163,7 @@ class Steps:
         self._settle(rest, apart)
         self._settle(staying, apart, may_split=False)
 
-    def _attempt(self, paths: set[str]) -> tuple[Outcome, Taken]:
+    def _attempt(self, paths: set[str]) -> tuple[StepOutcome, Taken]:
         """What fails half-way is left held. But the view still has that work, and it is tried again from there."""
         earlier = set(self._store.catalogue.ids("held"))
         try:
@@ -195,7 +195,7 @@ class Steps:
             twin.change_set, old.change_set = old.change_set, twin.change_set
         self._forget(old.change_set, old.taken)
 
-    def _record(self, outcome: Outcome) -> None:
+    def _record(self, outcome: StepOutcome) -> None:
         if decided := outcome.decided:
             is_landed, name = decided.fate == "landed", decided.change_set.id
             self.has_landed_output |= is_landed and any(change.edits for change in decided.change_set.changes)
@@ -212,7 +212,7 @@ class Steps:
             self._approvals.record("merged", reason=remark)
             self.remarks.append(remark)
 
-    def _remarks_on(self, outcome: Outcome) -> list[str]:
+    def _remarks_on(self, outcome: StepOutcome) -> list[str]:
         landed = outcome.decided.change_set if outcome.decided and outcome.is_settled else None
         if landed and (names := left_out(self._out.workspace, landed)):
             return [*outcome.remarks, f"You have both written {names}, so yours stays. You may need to rebuild it."]

@@ -20,7 +20,7 @@ from rig.session.live.delays import Delays
 from rig.session.live.follower import Follower
 from rig.session.live.pacing import Pace
 from rig.session.live.paths import is_git_lock
-from rig.session.live.runs import Run, RunFolder
+from rig.session.live.runs import RunFolder, RunRecord
 from rig.session.live.steps import Steps
 
 _ROUND_SECONDS, _SETTLING_SECONDS, _AFTER_ERROR_SECONDS = 0.1, 0.02, 1
@@ -48,7 +48,9 @@ class WrappedView:
         self._workspace, self._store, sandbox = workspace, workspace.store, runner.require_sandbox()
         about = (approvals.stored_subject(), approvals.conversation, workspace.repository.folder)
         with self._store.lock(), contextlib.ExitStack() as on_error:
-            self._folder = RunFolder(workspace.state, Run(runs.VERSION, *about, workspace.policy_choice, own_files))
+            self._folder = RunFolder(
+                workspace.state, RunRecord(runs.VERSION, *about, workspace.policy_choice, own_files)
+            )
             on_error.callback(self._folder.close, removes=True)
             # In a container the layers may have to be in memory, and then they end with rig.
             self._is_on_disk, began = sandbox.is_on_disk, time.time_ns()

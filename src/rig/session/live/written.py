@@ -32,7 +32,7 @@ def is_folder(stamp: Stamp) -> bool:
     return bool(stamp) and stat.S_ISDIR(stamp[0])
 
 
-class Written:
+class ViewWrites:
     """With `listens`, the kernel says which folders to look at again. Otherwise each look is at all of them."""
 
     def __init__(self, open_layer: Callable[[], Layer], settled: Mapping[str, Stamp] = {}, *, listens: bool) -> None:

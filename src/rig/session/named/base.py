@@ -43,7 +43,7 @@ class BaseFile(Struct, frozen=True, array_like=True, gc=False):
         return (copy.st_ino, copy.st_ctime_ns, copy.st_mtime_ns) == (self.inode, self.ctime, self.mtime)
 
 
-class _Step(Struct, frozen=True):
+class _Settling(Struct, frozen=True):
     # The change set in which these paths landed, if they did. None stands for a path that is gone.
     change_set: str
     files: dict[bytes, BaseFile | None]
@@ -83,8 +83,8 @@ def _read(draft: NamedDraft, name: str, kind: type[_Record]) -> _Record:
         raise draft.damaged(name) from None
 
 
-def _current_steps(draft: NamedDraft, state_of: StateOf) -> list[_Step]:
-    noted = _read(draft, "base.steps", list[_Step]) if (draft.path / "base.steps").exists() else []
+def _current_steps(draft: NamedDraft, state_of: StateOf) -> list[_Settling]:
+    noted = _read(draft, "base.steps", list[_Settling]) if (draft.path / "base.steps").exists() else []
     steps = [
         replace(step, is_undone=state == "undone") if (state := state_of(step.change_set)) else step for step in noted
     ]
@@ -100,7 +100,7 @@ def note_undo_in_drafts(state: Path, state_of: StateOf) -> None:
             _current_steps(draft, state_of)
 
 
-class Base:
+class DraftBase:
     """The paths of a landing that was undone count as the draft's work again."""
 
     def __init__(self, draft: NamedDraft, state_of: StateOf) -> None:
@@ -133,7 +133,7 @@ class Base:
                 yield block
 
     def advance(self, change_set: str, files: dict[str, BaseFile | None]) -> None:
-        self._steps.append(_Step(change_set, {os.fsencode(path): file for path, file in files.items()}))
+        self._steps.append(_Settling(change_set, {os.fsencode(path): file for path, file in files.items()}))
         self.files.update(files)
         write_whole(self._draft.path / "base.steps", msgspec.msgpack.encode(self._steps))
 

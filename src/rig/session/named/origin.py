@@ -11,7 +11,7 @@ from rig.core.basics.files import Files
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
 from rig.core.workspace import Workspace
-from rig.session.named.base import Base, BaseFile, secret_in_base
+from rig.session.named.base import BaseFile, DraftBase, secret_in_base
 from rig.session.named.folder import NamedDraft
 
 
@@ -50,13 +50,13 @@ class DraftOrigin:
         if not (new := set(paths) - self._known_secrets):
             return ()
         self._known_secrets |= new
-        base = Base(self._draft, self._state_of)
+        base = DraftBase(self._draft, self._state_of)
         known = ((path, base.entry(path), files.describe(path)) for path in new)
         return [path for path, was, now in known if was and now and was.content == now.content]
 
     def note_hidden(self, originals: dict[str, Entry], masks: Masks) -> None:
         """A stand-in that was written to the draft is none of its work, and nor are the folders on the way to it."""
-        base, noted = Base(self._draft, self._state_of), dict[str, BaseFile | None]()
+        base, noted = DraftBase(self._draft, self._state_of), dict[str, BaseFile | None]()
         for path, original in originals.items():
             copied, blob = base.files.get(path), masks.hidden[path]
             noted[path] = replace(copied, stand_in=blob) if copied else secret_in_base(original, blob)

@@ -30,7 +30,7 @@ from rig.session.places import conversations_of
 from rig.session.upgrade import old_records
 from rig.session.upgrade.looking import OLD_LEDGER
 from rig.session.upgrade.old_records import Learned, OldChange, OldChangeSet, OldEntry
-from rig.session.upgrade.origins import Origin, Recollection
+from rig.session.upgrade.origins import OldOrigin, Recollection
 
 _RECORDS = {"held": "record.json", "landing": "landed.json", "landed": "landed.json", "undoing": "undo.json"}
 _VERB = re.compile(r"(?:creates|changes|removes|reads|puts a link at) ")
@@ -121,13 +121,13 @@ def _import_ledger(store: Store, repository: Repository, old: _OldState, known: 
     store.ledger.grant(_grant(old, key, reason) for key, reason in old.facts["grant"].items())
 
 
-def _origin(row: list[Any]) -> Origin:
+def _origin(row: list[Any]) -> OldOrigin:
     """`edited` meant that git had not been asked yet. Such a file is still restorable if its first version is.
 
     Version 1 did not record which files it had moved, so none that it touched counts as evidence.
     """
     owner, content, *versions = row
-    return Origin("other" if owner == "edited" else owner, content, tuple(versions), placed_by_rig=True)
+    return OldOrigin("other" if owner == "edited" else owner, content, tuple(versions), placed_by_rig=True)
 
 
 def _grant(old: _OldState, key: str, reason: str) -> Grant:
@@ -174,7 +174,7 @@ def _change_set(record: dict[str, Any], old: _OldSet) -> OldChangeSet:
     if record["version"] != 1 or record["id"] != old.id:
         raise ValueError("it is not the record that belongs here")
 
-    def origins(updates: list[list[Any]]) -> dict[str, Origin | None]:
+    def origins(updates: list[list[Any]]) -> dict[str, OldOrigin | None]:
         return {path(key): _origin(row) if row else None for kind, key, row in updates if kind == "origin"}
 
     changes = [OldChange(path(c["path"]), _entry(c["before"]), _entry(c["after"])) for c in record["changes"]]

@@ -21,7 +21,7 @@ from rig.core.store.ledger import Ledger
 from rig.core.store.retention import Retention
 from rig.session.upgrade import old_records
 from rig.session.upgrade.looking import OLD_BLOBS
-from rig.session.upgrade.origins import Origin, Recollection
+from rig.session.upgrade.origins import OldOrigin, Recollection
 
 _OF_WORK_TREE = "top, inode, upgraded_at"
 _OF_CHANGE_SET = "turn, time, undo_number, is_unreported"
@@ -107,7 +107,7 @@ class _Copying:
         self._known.add_commits({commit: bool(may_drop) for commit, may_drop in run("SELECT * FROM old_commits")})
         rows = run("SELECT path, owner, content, versions, placed_by_rig FROM old_origins")
         for path, owner, content, versions, is_placed in rows:
-            origin = Origin(owner, os.fsdecode(content), tuple(versions.split()), bool(is_placed))
+            origin = OldOrigin(owner, os.fsdecode(content), tuple(versions.split()), bool(is_placed))
             self._known.add_origins({os.fsdecode(path): origin})
 
     def change_sets(self) -> None:

@@ -15,7 +15,7 @@ from rig.core.store.database import Database
 from rig.core.store.ledger import Ledger
 from rig.core.store.records import ChangeSet, State
 from rig.session.upgrade.looking import WAITING
-from rig.session.upgrade.origins import Origin, Recollection
+from rig.session.upgrade.origins import OldOrigin, Recollection
 
 # Version 1 did not always tell these git directories from the one that they lie in.
 _INNER_INDEX = re.compile(r"(modules/.+|worktrees/[^/]+)/index")
@@ -46,7 +46,7 @@ class OldChange(Struct, frozen=True, array_like=True):
 
 
 class Learned(Struct, frozen=True):
-    origins: dict[str, Origin | None] = {}
+    origins: dict[str, OldOrigin | None] = {}
     # The commits that rig made. One that it may not drop stands in for one of the user's.
     commits: dict[str, bool] = {}
 
@@ -81,7 +81,7 @@ class OldChangeSet(Struct, frozen=True, kw_only=True):
     # Text of the user's that it replaced, on disk or only in git.
     only_copies: list[OnlyCopy] = []
     learned: Learned = field(default_factory=Learned)
-    earlier_origins: dict[str, Origin] = {}
+    earlier_origins: dict[str, OldOrigin] = {}
 
     def git_folders(self) -> list[str]:
         folders = {path.removesuffix(name).rstrip("/") or "." for path, name in self.git.items()}

@@ -18,7 +18,7 @@ _SOME_TEXT = "0" * 40
 _CAUTION = {"rig": 0, "restorable": 1, "other": 2}
 
 
-class Origin(Struct, frozen=True, array_like=True):
+class OldOrigin(Struct, frozen=True, array_like=True):
     """The owner is rig, or the user: with their text in a commit, or with no other copy."""
 
     owner: Literal["rig", "restorable", "other"]
@@ -31,11 +31,11 @@ class Origin(Struct, frozen=True, array_like=True):
 class Recollection:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._origins: dict[FileContent, Origin] = {}
+        self._origins: dict[FileContent, OldOrigin] = {}
         # Each with whether rig may drop it.
         self._commits: dict[str, bool] = {}
 
-    def add_origins(self, origins: Mapping[str, Origin | None]) -> None:
+    def add_origins(self, origins: Mapping[str, OldOrigin | None]) -> None:
         for path, origin in origins.items():
             if origin:
                 version = FileContent(path, origin.content)
@@ -59,11 +59,11 @@ class Recollection:
         self._ledger.add(written, {common: self._commits}, self.notes())
 
 
-def _caution(origin: Origin) -> tuple[int, bool]:
+def _caution(origin: OldOrigin) -> tuple[int, bool]:
     return _CAUTION[origin.owner], origin.placed_by_rig
 
 
-def _written(path: str, origin: Origin) -> Written:
+def _written(path: str, origin: OldOrigin) -> Written:
     if origin.owner == "rig":
         return Written("background")
     if not origin.content or name_of(path) == ".git":  # A repository of the user's stays theirs wherever it is moved.

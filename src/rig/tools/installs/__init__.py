@@ -7,7 +7,7 @@ from pathlib import Path
 from rig.core.policy.allowances import Installs
 from rig.tools.installs import links, managers
 from rig.tools.installs.found import FoundSetup
-from rig.tools.machine import Machine
+from rig.tools.machine import UsersMachine
 
 MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
 
@@ -27,7 +27,7 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSe
             links.learn_download_hosts(index, setup)
         return setup
 
-    machine = Machine(trees)
+    machine = UsersMachine(trees)
     with ThreadPoolExecutor() as pool:
         return list(pool.map(ask, names))
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from rig.core.policy import hosts
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.machine import Machine
+from rig.tools.machine import UsersMachine
 
 Kind = Literal["python", "page", "npm", "cargo", "git"]
 # Some services put a token in the path. It is a long run of letters and digits, where a name would have words.
@@ -41,7 +41,7 @@ def host_of(url: str) -> str:
 class FoundSetup:
     """What one package manager needs in the sandbox. `notes` tell the user what will not work."""
 
-    def __init__(self, name: str, machine: Machine) -> None:
+    def __init__(self, name: str, machine: UsersMachine) -> None:
         self.name, self.machine = name, machine
         self.indexes: list[UsersIndex] = []
         self.folders: list[str] = []

@@ -15,7 +15,7 @@ from typing import Any
 
 from rig.core.sandbox.box import INSTALL_FILES
 from rig.tools.installs.found import FoundSetup, Kind
-from rig.tools.machine import Machine
+from rig.tools.machine import UsersMachine
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
 _PIP_PLAIN = (
@@ -34,21 +34,21 @@ _NPM_PLAIN = (
 _NO_PROGRAM = "It is not installed outside the workspace."
 
 
-def _system_folders(machine: Machine) -> list[Path]:
+def _system_folders(machine: UsersMachine) -> list[Path]:
     return [*map(Path, machine.variables.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
 
 
-def _user_folder(machine: Machine) -> Path:
+def _user_folder(machine: UsersMachine) -> Path:
     return Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
-def _refuse_links_into_workspace(machine: Machine, *files: Path) -> None:
+def _refuse_links_into_workspace(machine: UsersMachine, *files: Path) -> None:
     """The program would read these by itself, and a repository of dotfiles may be the workspace."""
     if any(os.path.exists(file) and not machine.is_trusted(file) for file in files):
         raise PermissionError
 
 
-def _pip_command(machine: Machine) -> list[str]:
+def _pip_command(machine: UsersMachine) -> list[str]:
     if program := machine.program("pip") or machine.program("pip3"):
         return [program]
     # A Python with no pip of its own still has the one that it puts into new virtual environments.
@@ -60,7 +60,7 @@ def _pip_command(machine: Machine) -> list[str]:
     )
 
 
-def _default_index_of_pip(machine: Machine) -> str:
+def _default_index_of_pip(machine: UsersMachine) -> str:
     """Its help gives the index that is in force, so it is asked with all settings switched off."""
     command = _pip_command(machine)
     text = machine.output([*command, "--isolated", "install", "--help"], PIP_CONFIG_FILE=os.devnull, COLUMNS="500")
@@ -259,7 +259,7 @@ def cargo(setup: FoundSetup) -> None:
     setup.hide_if_it_holds_credentials(file)
 
 
-def _default_index_of_cargo(machine: Machine, program: str) -> str:
+def _default_index_of_cargo(machine: UsersMachine, program: str) -> str:
     """Cargo names its index when it complains that it cannot connect to it."""
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder, "Cargo.toml")
