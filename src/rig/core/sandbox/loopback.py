@@ -128,7 +128,9 @@ def listen(address: Address, make: SocketMaker) -> socket.socket:
 
 def _match(listeners: dict[Address, socket.socket], wanted: set[Address], make: SocketMaker) -> None:
     for address in listeners.keys() - wanted:
-        listeners.pop(address).close()
+        with listeners.pop(address) as listener:
+            # Else it would listen on while another thread polls it, and be taken for a server of that side's own.
+            listener.shutdown(socket.SHUT_RDWR)
     for address in sorted(wanted - listeners.keys(), key=lambda address: address.port):
         if len(listeners) < _MAX_PORTS:
             with contextlib.suppress(OSError):  # Both sides use this port, and each keeps its own.
