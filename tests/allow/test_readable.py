@@ -107,3 +107,15 @@ def test_a_name_that_is_not_utf8_is_refused_in_words(home, workspace):
     (file := home / os.fsdecode(b"shot\xff.png")).touch()
     done = subprocess.run([*RIG, "allow", "readable", file], cwd=workspace, capture_output=True, text=True)
     assert done.returncode == 2 and "Rename it first" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "name", [".claude.json", ".claude.json.backup", ".local/share/opencode/auth.json", ".qwen/oauth_creds.json"]
+)
+def test_an_agents_login_is_not_shown(home, workspace, open_gate, name):
+    write(home, {name: SECRET, "plain": "shown"})
+    done = subprocess.run([*RIG, "allow", "readable", home / name], cwd=workspace, capture_output=True, text=True)
+    assert done.returncode == 2 and "is a secret file" in done.stderr
+    write(home, {".config/rig/policy.toml": f"version = 1\n[paths]\nreadable = ['~/{name}', '~/plain']\n"})
+    output = run(open_gate(), f"cat ~/plain ~/{name}").output
+    assert "shown" in output and "canary" not in output
