@@ -12,7 +12,6 @@ from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, Values, combined, tips
 from rig.core.sandbox.reader import Reader
-from rig.core.sandbox.view import Mount
 from rig.session.git_reading import read_proposal
 from rig.session.merging.work import GitWork
 from rig.session.named.base import DraftBase
@@ -23,12 +22,12 @@ from rig.session.net import NetEffect
 WORK, OVER_REAL, LINKED = "/run/rig-work", "/run/rig-over-real", "/run/rig-linked"
 
 
-def for_reading(repository: Repository, folder: Path) -> list[Mount]:
-    mounts = []
+def for_reading(repository: Repository, folder: Path) -> dict[str, list[str]]:
+    mounts: dict[str, list[str]] = {}
     for number, tree in enumerate(repository.trees):
         work, objects = (f"{folder}/{name}/{number}" for name in ("work", "objects"))
         layers = {WORK: [work, objects], OVER_REAL: [work, str(tree)], LINKED: [objects]}
-        mounts += [Mount("overlay", f"{prefix}{tree}", lowers) for prefix, lowers in layers.items()]
+        mounts |= {f"{prefix}{tree}": lowers for prefix, lowers in layers.items()}
     return mounts
 
 

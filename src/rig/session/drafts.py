@@ -88,7 +88,7 @@ class _Work:
         self._cleanup, self._git_digest = cleanup, ""
         readers = workspace.store.git.readers
         self._reader = cleanup.enter_context(
-            contextlib.closing(readers.on_real_files(more=for_reading(repository, draft.path)))
+            contextlib.closing(readers.on_real_files(layers=for_reading(repository, draft.path)))
         )
 
     def within(self, paths: Sequence[str]) -> list[Change]:

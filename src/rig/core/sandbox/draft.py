@@ -19,7 +19,7 @@ from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.private_git import PrivateGit
-from rig.core.sandbox.reader import Reader, Readers
+from rig.core.sandbox.reader import FILLING, Reader, Readers
 from rig.core.sandbox.view import Mount
 
 MAX_PATH, MAX_DEPTH, MAX_CHANGES = 2048, 200, 500_000
@@ -56,7 +56,10 @@ class Draft:
         """What shows it to a command, in the work tree's place."""
         return sandbox.overlays([*self.private.layers, *self.masks.layers], self.files.path)
 
-    def reader(self, readers: Readers, more: Iterable[Mount] = ()) -> contextlib.closing[Reader]:
+    def reader(self, readers: Readers, fills: str = "") -> contextlib.closing[Reader]:
+        """If it `fills` the named draft, it can write to a new folder of that draft, which it finds at FILLING."""
+        more = [Mount("bind", FILLING, [str(readers.new_filling(fills))])] if fills else []
+
         def mounts(sandbox: Sandbox) -> list[Mount]:
             self.files.relock()
             now = self.masks.layers

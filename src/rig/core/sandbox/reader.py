@@ -20,7 +20,7 @@ from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.process import Process, Streams
 from rig.core.sandbox.view import Mount, host_view, trusted_program
 
-_SCRATCH = "/run/rig-scratch"
+_SCRATCH, FILLING = "/run/rig-scratch", "/run/rig-filling"
 _VARIABLES = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": "/dev/null",
@@ -133,11 +133,20 @@ class Readers:
             self._cleanup.callback(self._own.close)
         return self._own
 
-    def on_real_files(self, writable: Iterable[str] = (), more: Iterable[Mount] = ()) -> Reader:
-        """They are read-only, apart from these git directories."""
+    def on_real_files(self, writable: Iterable[str] = (), layers: Mapping[str, list[str]] = {}) -> Reader:
+        """They are read-only, apart from these git directories. So are the `layers`, each stack at its own place."""
         mounts = [Mount("own", str(tree), [str(tree)]) for tree in self._repository.trees]
         mounts += [Mount("bind", str(folder), [str(folder)]) for folder in map(self._repository.absolute, writable)]
-        return Reader(self, lambda _: [*mounts, *more])
+        mounts += [Mount("overlay", place, lowers) for place, lowers in layers.items()]
+        return Reader(self, lambda _: mounts)
+
+    def new_filling(self, draft: str) -> Path:
+        """A new, empty folder in this named draft's own. So what a program writes there replaces nothing."""
+        folder = self._state.resolve() / "drafts" / draft
+        if folder.resolve() != folder or folder.name != draft:
+            raise RigError(f"{folder} is not a draft's own folder")
+        (folder / "filling").mkdir()
+        return folder / "filling"
 
     def close(self) -> None:
         self._own = None

@@ -14,8 +14,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.state import is_disk_full, remove_tree
 from rig.core.calls.commands import CommandRunner
 from rig.core.sandbox.layer import Layer
-from rig.core.sandbox.reader import Reader
-from rig.core.sandbox.view import Mount
+from rig.core.sandbox.reader import FILLING, Reader
 from rig.core.workspace import Workspace
 from rig.session.inside import run_inside
 from rig.session.named.base import BaseFile, save_first, secret_in_base
@@ -25,8 +24,8 @@ from rig.session.named.ignored import ignored_paths
 # Files are stamped by a clock that lags this far behind.
 _CLOCK_NANOSECONDS = 10_000_000
 _MAX_WORKERS = 4
-# The one folder that the program can write to, in the draft's folder and in the sandbox.
-_FILLING, _INSIDE = "filling", "/run/rig-filling"
+# The one folder that the program can write to, as the core makes it in the draft's folder.
+_FILLING = "filling"
 
 
 class _Filled(NamedTuple):
@@ -57,12 +56,9 @@ def _clear(draft: NamedDraft) -> None:
 
 def _make(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -> None:
     repository, made = workspace.repository, time.time_ns()
-    for name in ("work", "texts"):
-        (draft.path / _FILLING / name).mkdir(parents=True)
-    writable = [Mount("bind", _INSIDE, [str(draft.path / _FILLING)])]
     with Files(repository.top) as real:
         runner.start(real)
-        with runner.draft_to_read(real) as source, source.reader(workspace.store.git.readers, writable) as reader:
+        with runner.draft_to_read(real) as source, source.reader(workspace.store.git.readers, draft.name) as reader:
             masks, ignored = source.masks, _ignored(workspace, runner, reader, real)
             real.relock()
             filled = _fill(workspace, reader, ignored, draft)
@@ -91,11 +87,13 @@ def _ignored(workspace: Workspace, runner: CommandRunner, reader: Reader, real: 
 
 def _fill(workspace: Workspace, reader: Reader, ignored: set[str], draft: NamedDraft) -> _Filled:
     repository, filling = workspace.repository, draft.path / _FILLING
+    for name in ("work", "texts"):
+        (filling / name).mkdir()
     order = {
         "top": str(repository.top),
-        "trees": [(repository.relative(tree), f"{_INSIDE}/work/{n}") for n, tree in enumerate(repository.trees)],
+        "trees": [(repository.relative(tree), f"{FILLING}/work/{n}") for n, tree in enumerate(repository.trees)],
         "ignored": ignored,
-        "texts": f"{_INSIDE}/texts",
+        "texts": f"{FILLING}/texts",
         "workers": min(_MAX_WORKERS, len(os.sched_getaffinity(0)), workspace.policy.limits.processes // 4),
         "max_bytes": workspace.policy.limits.disk_mb << 20,
     }
