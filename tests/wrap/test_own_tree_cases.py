@@ -281,6 +281,8 @@ def test_a_clash_in_git_waits_with_its_reason(project, start):
     agent = start()
     both(agent, project, f"{COMMIT.format('agents')}; git tag v1", "git tag v1")
     assert "refs/tags/v1, which was changed outside" in agent.end(125)
+    listed = rig_in(project, "review").stdout
+    assert "refs/tags/v1, which was changed outside" in listed and "interrupted" not in listed
 
 
 def test_an_interrupted_last_step_says_where_the_work_is(project, start):
@@ -431,3 +433,22 @@ def test_two_wraps_at_once(project, start):
         agent.sees("git log --format=%s | sort; sort app.py", "first\none\ntwo\none\ntwo\nx = 1\n")
     for agent in agents.values():
         agent.end()
+
+
+@pytest.mark.parametrize(("edit", "left"), [("sed -i /last/d", "first\n"), ("truncate -s0", ""), ("rm", None)])
+def test_what_the_user_removes_from_an_ignored_file_does_not_come_back(project, start, edit, left):
+    write(project, {".gitignore": "notes.txt\n", "notes.txt": "first\nlast\n"})
+    agent, file = start(), project / "notes.txt"
+    both(agent, project, "echo agent >> notes.txt", f"{edit} notes.txt")
+    agent.end(125)
+    assert (file.read_text() if file.exists() else None) == left
+    assert list(held(project).values()) == [["notes.txt"]]
+
+
+def test_a_wrong_policy_is_no_obstacle_once_all_has_landed(project, start):
+    agent = start()
+    agent.run("echo a > a")
+    becomes(project / "a", "a\n")
+    write(project.home(), {".config/rig/policy.toml": "[limits"})
+    assert "neither land" not in agent.end()
+    assert not list(project.home().glob(".local/state/rig/*/runs/*"))

@@ -80,10 +80,11 @@ def judge_and_land(
                 change_set = replace(change_set, resets_count=approval.is_new_yes)
                 try:
                     return Decided("landed", store.land_at_once(change_set, real, draft, judged.packs), [])
-                except Conflict:
+                except Conflict as conflict:
                     if not is_named and not store.catalogue.state_of(change_set.id):
                         with contextlib.suppress(RigError):  # Some of its files may have left the draft by now.
-                            store.retention.keep_held(store.hold(change_set, real, draft.files, judged.packs).id)
+                            clashing = replace(change_set, verdicts=[effects.in_the_way(conflict)])
+                            store.retention.keep_held(store.hold(clashing, real, draft.files, judged.packs).id)
                     raise
             change_set = store.hold(change_set, real, draft.files, judged.packs)
         # A person may take hours to answer, so other rigs can go on meanwhile.

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from rig.core.basics.changes import child
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
-from rig.core.git.program import Git, pathspecs
+from rig.core.git.program import Git, joined, pathspecs
 from rig.core.workspace import Workspace
+from rig.session.live.paths import is_in_git
 
 _MAX_TEXT, _MAX_TEXTS, _MAX_UNREAD = 1 << 20, 64 << 20, 200
 Look = tuple[int, ...]
@@ -131,7 +132,7 @@ class Bases:
             self._index = index
 
     def _at_start(self, paths: Iterable[str]) -> dict[str, Base]:
-        """What git ignores counts as not having been there."""
+        """No copy is made of what git ignores, so it is not known how that was, or whether it was there."""
         paths = set(paths)
         found = {path: base for path in paths if (base := self._edited.get(path)) and base.text is not None}
         if not self._index or not (paths := paths - self._edited.keys()):
@@ -142,11 +143,19 @@ class Bases:
             git = Git(reader, str(self._workspace.repository.git_folder)).on_index(reader.inside(index))
             rows = (row.split(maxsplit=3) for row in git.fields("ls-files", "-zs", "--full-name", *pathspecs(paths)))
             listed = {row[3]: row for row in rows if row[3] in paths}
-            found |= dict.fromkeys(paths - listed.keys(), Base(()))
+            found |= dict.fromkeys(self._not_ignored(git, paths - listed.keys()), Base(()))
             staged = {path: row for path, row in listed.items() if row[0].startswith("100") and row[2] == "0"}
             texts = dict(git.contents(row[1] for row in staged.values()))
             found |= {path: Base((int(row[0], 8),), texts[row[1]]) for path, row in staged.items() if row[1] in texts}
         return found
+
+    def _not_ignored(self, git: Git, paths: set[str]) -> set[str]:
+        there = ("-C", str(self._workspace.repository.top), "--work-tree=.")
+        given = joined((f"./{path}" for path in paths if not is_in_git(path)), "\0")  # No name is read as magic.
+        with contextlib.suppress(GitError):
+            ignored = git.run(*there, "check-ignore", "-z", "--no-index", "--stdin", given=given, fine=(0, 1))
+            return paths - {path.removeprefix("./") for path in os.fsdecode(ignored).split("\0")}
+        return set()
 
     def of(self, paths: Collection[str]) -> dict[str, Base]:
         """Those that are known well enough for a merge."""

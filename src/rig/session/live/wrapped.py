@@ -163,9 +163,11 @@ class WrappedView:
         self.pace.close()
         try:
             with self._store.lock(), self._follower.real() as real:
-                self._require_same_terms()
+                self._workspace.require_same_place()
                 self._follower.look(at_all=True)
                 steps.hear_answers()
+                if steps.fresh() or steps.waiting:  # A policy that cannot be read matters only if there is work.
+                    self._follower.runner.take_up_policy()
                 self._follower.refresh(real)
                 try:
                     steps.last_step(real, is_cut_off=is_cut_off)
