@@ -12,10 +12,9 @@ from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.reading import read_refs
 from rig.core.git.values import COMMIT, HEAD, HOLDS_VALUES, GitChange, Move, Place, Values, combined, tips
 from rig.core.sandbox.reader import Reader
-from rig.core.sandbox.view import Mount
 from rig.session.git_reading import read_proposal
 from rig.session.merging.work import GitWork
-from rig.session.named.base import Base
+from rig.session.named.base import DraftBase
 from rig.session.named.folder import NamedDraft
 from rig.session.net import NetEffect
 
@@ -23,19 +22,21 @@ from rig.session.net import NetEffect
 WORK, OVER_REAL, LINKED = "/run/rig-work", "/run/rig-over-real", "/run/rig-linked"
 
 
-def for_reading(repository: Repository, folder: Path) -> list[Mount]:
-    mounts = []
+def for_reading(repository: Repository, folder: Path) -> dict[str, list[str]]:
+    mounts: dict[str, list[str]] = {}
     for number, tree in enumerate(repository.trees):
         work, objects = (f"{folder}/{name}/{number}" for name in ("work", "objects"))
         layers = {WORK: [work, objects], OVER_REAL: [work, str(tree)], LINKED: [objects]}
-        mounts += [Mount("overlay", f"{prefix}{tree}", lowers) for prefix, lowers in layers.items()]
+        mounts |= {f"{prefix}{tree}": lowers for prefix, lowers in layers.items()}
     return mounts
 
 
 class DraftGit:
     """`reader` has the mounts of `for_reading`."""
 
-    def __init__(self, repository: Repository, draft: NamedDraft, base: Base, net: NetEffect, reader: Reader) -> None:
+    def __init__(
+        self, repository: Repository, draft: NamedDraft, base: DraftBase, net: NetEffect, reader: Reader
+    ) -> None:
         self._repository, self._base, self._net, self._reader = repository, base, net, reader
         self._setup, self._as_it_began = draft.setup(), cache(self._write_out)
         self._refs_at_start = cache(self._read_refs_at_start)
@@ -53,9 +54,6 @@ class DraftGit:
                 if changes:
                     old_tips[place.common] = tips(self._refs_at_start(place.common, place.common))
         return GitWork(combined([*heads, *changes]), old_tips, self._objects, doubts)
-
-    def is_as_it_began(self, folders: GitDirectories) -> bool:
-        return not any(self._changes(folders))
 
     def _changes(self, folders: GitDirectories) -> tuple[list[GitChange], set[str]]:
         """Also returns the git directories that git could not read."""

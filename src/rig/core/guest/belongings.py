@@ -93,7 +93,7 @@ class Belongings:
         if is_allowed and (path != real or not root):
             is_allowed = not passes_through(path, self._trees)
         if is_allowed and not (root and real.is_relative_to(root)):
-            holds_private = any(Path(each).is_relative_to(real) for each in (*self._folders, *self._settings))
+            holds_private = any(each.is_relative_to(real) for each in [*self._folders, *map(Path, self._settings)])
             is_rigs = real.is_relative_to(state_root()) or state_root().is_relative_to(real)
             is_kernels = real.parts[1:2] in (("proc",), ("dev",), ("sys",), ("run",))
             is_private = holds_private or is_rigs or is_kernels or self._is_withheld(real)
@@ -126,7 +126,7 @@ class Belongings:
                     self._point_to_file(name, each.parent, source.resolve().parent)
 
     def _walk(self, place: Path, path: Path, root: Path, depth: int = 0) -> Iterator[tuple[Path, Path]]:
-        """People link a folder of skills, or one skill, to where they keep it. A link inside a skill must stay in it."""
+        """People link a folder of skills, or one skill, to where they keep it. A link in a skill must stay in it."""
         if depth > _MAX_DEPTH or path.name == ".git" or (depth and place in self._seen) or not os.path.exists(path):
             return
         if depth > 1 and not path.resolve().is_relative_to(root):

@@ -30,7 +30,7 @@ _HEAD = 4096
 
 
 class History:
-    """`draft` is the folder of the named draft that it works in, if any. `keys` are hidden in the conversations it gets."""
+    """`draft` is the folder of its named draft, if any. `keys` are hidden in the conversations it gets."""
 
     def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, keys: list[str]) -> None:
         own = Path("agents", re.sub(r"^\.|[^A-Za-z0-9._-]", "_", agent)[:64])
