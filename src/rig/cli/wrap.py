@@ -16,10 +16,11 @@ from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
+from rig.core.guest.agent import GuestAgent
 from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
-from rig.guests.wrap import Wrapped, WrappedRun
-from rig.session.hooks.files import without_hook
+from rig.guests.wrap import WrappedRun, run_wrapped
+from rig.session.hooks.files import choose_hook, without_hook
 from rig.wording.refusal import REFUSED, for_person
 
 _MAX_NAMED = 12
@@ -54,14 +55,15 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     if bypass_is_on() or policy == "classic":
         raise UsageError("`rig wrap` needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
     fill_closed_streams()
-    wrapped = Wrapped(words, profile, Repository(Path.cwd().resolve()).trees)
+    wrapped = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
+    hook = choose_hook(wrapped.profile.hook)
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
-            home = wrapped.home(gate)
-            _introduce(wrapped, gate)
+            home = wrapped.home(gate.repository, gate.policy, gate.state, gate.draft.path if gate.draft else None)
+            _introduce(wrapped, gate, home.left_out, has_hook=hook is not None)
             tell_later.is_waiting = True
-            run = wrapped.run(gate, home)
+            run = run_wrapped(gate, wrapped, home, hook)
     _report(run)
     failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
@@ -96,8 +98,8 @@ def _kept_back() -> Iterator[_KeptBack]:
             tell(message)
 
 
-def _introduce(wrapped: Wrapped, gate: Gate) -> None:
-    addresses = list(dict.fromkeys(route.address for route in wrapped.routing.routes))
+def _introduce(wrapped: GuestAgent, gate: Gate, left_out: list[str], *, has_hook: bool) -> None:
+    addresses = wrapped.addresses()
     models = f" Its model requests go to {' and '.join(addresses)}." if addresses else ""
     if gate.draft:
         tell(f"{wrapped.name} works in the draft {gate.draft.name}, a private copy of the project.{models}")
@@ -126,9 +128,9 @@ def _introduce(wrapped: Wrapped, gate: Gate) -> None:
         tell(_login_ends(wrapped.name, address, end))
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
-    if not wrapped.hook:
+    if not has_hook:
         tell(without_hook(wrapped.name, wrapped.profile.hook), "yellow")
-    if left_out := [visible(name) for name in wrapped.left_out]:
+    if left_out := [visible(name) for name in left_out]:
         more = f" and {len(left_out) - _MAX_NAMED} more" if len(left_out) > _MAX_NAMED else ""
         tell(
             f"Of your set-up, {wrapped.name} does not get {', '.join(left_out[:_MAX_NAMED])}{more}. "
@@ -139,7 +141,8 @@ def _introduce(wrapped: Wrapped, gate: Gate) -> None:
         tell(wrapped.profile.home_advice)
     if wrapped.has_profile and not wrapped.profile.history:
         tell(f"The profile names no `history`, so nothing that {wrapped.name} saves in its home lasts beyond this run.")
-    if wrapped.keeps_own_gate():
+    arguments = [part for argument in wrapped.arguments() for part in argument.split("=", 1)]
+    if wrapped.profile.gate_advice and set(wrapped.profile.gate_off).isdisjoint(arguments):
         tell(wrapped.profile.gate_advice, "yellow")
 
 

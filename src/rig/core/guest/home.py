@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rig.core.basics.state import private_folder
 from rig.core.guest.belongings import Belongings
-from rig.core.guest.history import History
+from rig.core.guest.history import MAX_COPIED_MB, History
 from rig.core.sandbox.view import Mount
 
 # A login shell reads the system's profile, which sets PATH anew.
@@ -25,6 +25,10 @@ class AgentHome:
         for place, source in given.copies.items():
             self._contents[place] = scrub(given.label(place), source.read_bytes())
         self._contents |= {given.inside(name): content for name, content in (SHELL_PROFILES | dict(written)).items()}
+        # What the agent does not get of the user's set-up.
+        self.left_out = given.left_out()
+        if history.has_left_out:
+            self.left_out.insert(0, f"conversations beyond the newest {MAX_COPIED_MB} MB")
         # The name in the scratch folder of each folder of memory, which has to cover what lasts around it.
         self.memory = {given.inside(name): f"memory-{number}" for number, name in enumerate(given.profile.memory)}
 
