@@ -12,14 +12,16 @@ import pytest
 from wrap.scene import RIG, held, journals, wrap
 
 from rig.core.basics.state import state_of
-from rig.core.guest.profile import HookPlace, HookSettings
+from rig.core.guest.hook import PORT, add_hook
+from rig.core.guest.places import AgentSetup
+from rig.core.guest.profile import HookPlace, HookSettings, Profile
 from rig.session.hooks.channel import MAX_REPORT, Channel
-from rig.session.hooks.files import PORT, choose_hook, without_hook
+from rig.session.hooks.notices import without_hook
 from rig.session.hooks.reports import read_report
 from rig.session.watch.seat import Seat
 
 SETTINGS = "/etc/claude-code/managed-settings.d/rig-hook.json"
-HOOK = f"""sh -c "$(grep -o 'exec [^"]*' {SETTINGS})" """
+HOOK = f"""env "$(grep -o '/run/[^"]*' {SETTINGS})" """
 RULE = (
     'version = 1\n[[command]]\nid = "no.touch"\ndecision = "{}"\nreason = "touches a file"\nmatch = ["touch"]\n'
     'examples = ["touch x"]\n'
@@ -83,9 +85,20 @@ def test_a_held_step_has_its_call_as_its_subject(project):
 @pytest.mark.more
 def test_a_drafts_review_lists_the_calls(project):
     set_rule("deny")
-    wrap(project, "\n".join([call("touch a"), call("pytest"), call("echo 1 > b")]), "--draft", "night")
+    commands = [
+        "touch a",
+        "echo 1 > b",
+        "git status",
+        "rm app.py",
+        "mkdir many && split -l1 <(seq 300) many/",
+    ]
+    wrap(project, "\n".join(map(call, [*commands, "git commit -qam gone", "pytest --version"])), "--draft", "night")
     said = " ".join(rig(project, "review", "show", "night").split())
-    assert "call: $ echo 1 > b" in said and "refused: touch a: touches a file (no.touch)" in said
+    assert "call: $ echo 1 > b changed: b call: $ git status call: $ rm app.py changed: app.py call" in said
+    assert "many/ changed: many call: $ git commit -qam gone changed: .git/refs/heads/" in said
+    logged = " ".join(rig(project, "log", "--path", "b").split())
+    assert logged.endswith("reported $ echo 1 > b changed in the draft: b")
+    assert "refused: touch a: touches a file (no.touch)" in said
     assert "tests: reported, with no result: pytest" in said
 
 
@@ -126,7 +139,7 @@ def test_a_watcher_is_asked_and_always_lasts(project, start):
         assert asked.question.subject == f"touch {name}"
         asked.answer(answer)
         assert agent.answer()[1] == (2 if answer == "no" else 0)
-    agent.send(f"{report('Bash', command='touch e').replace('| sh', '| timeout 1 sh')}")
+    agent.send(f"{report('Bash', command='touch e').replace('| env', '| timeout 3 env')}")
     assert select.select([question_at(seat).line], [], [], 20)[0], "the question outlasted its hook"
     agent.answer()
     seat.leave()
@@ -168,7 +181,7 @@ def test_a_flood_cannot_fill_the_journal(project):
 
 @pytest.mark.more
 def test_the_agent_cannot_change_its_hook_and_sees_the_rest_of_etc(project):
-    changes = [f"echo > {SETTINGS}", "mv /etc/claude-code /etc/x", "touch /etc/x", "echo > /run/rig/hook/report.sh"]
+    changes = [f"echo > {SETTINGS}", "mv /etc/claude-code /etc/x", "touch /etc/x", "echo > /run/rig/hook.sh"]
     look = "ls -A /etc | grep -vx claude-code; cat /etc/passwd /etc/shadow 2>&1"
     with_hook = wrap(project, "".join(f"{{ {each}; }} 2>/dev/null && echo changed;" for each in changes) + look + ";:")
     assert with_hook.out == wrap(project, look + ";:", agent="mini").out
@@ -177,7 +190,7 @@ def test_the_agent_cannot_change_its_hook_and_sees_the_rest_of_etc(project):
 @pytest.mark.more
 def test_the_hook_refuses_without_rig_or_its_journal(project, start):
     agent = start()
-    agent.send(f"sed s/{PORT}/{PORT + 1}/ /run/rig/hook/report.sh > /tmp/h; echo '{{}}' | bash /tmp/h")
+    agent.send(f"sed s/{PORT}/{PORT + 1}/ /run/rig/hook.sh > /tmp/h; echo '{{}}' | bash /tmp/h")
     assert agent.answer() == (
         "[rig] Refused: rig could not be reached to record this call (gate.error). Nothing ran.\n",
         2,
@@ -193,15 +206,17 @@ def test_the_hook_refuses_without_rig_or_its_journal(project, start):
 def test_a_missing_or_silent_hook_is_named(project):
     assert "rig has no hook for mini" in wrap(project, "true", agent="mini").err
     assert "reported no call" in wrap(project, "echo 1 > a").err
+    assert "reported no call" in wrap(project, "echo 1 > b", "--draft", "night").err
     assert "reported no call" not in wrap(project, call("echo 2 > a")).err
 
 
 def test_the_hook_takes_no_place_that_is_in_use(tmp_path, monkeypatch):
     (tmp_path / "theirs").touch()
     settings = HookSettings((HookPlace(f"{tmp_path}/theirs"), HookPlace(f"{tmp_path}/free", ("MOVED",))))
-    assert choose_hook(settings).file == f"{tmp_path}/free"
+    setup = AgentSetup(Profile(1, hook=settings), [], [])
+    assert add_hook(setup).file == f"{tmp_path}/free"
     monkeypatch.setenv("MOVED", "1")
-    assert not choose_hook(settings) and "theirs exists and MOVED is set" in without_hook("acme", settings)
+    assert not add_hook(setup) and "theirs exists and MOVED is set" in without_hook("acme", settings)
 
 
 def test_a_patch_is_recorded_by_its_paths():

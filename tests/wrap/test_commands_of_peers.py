@@ -1,20 +1,19 @@
-"""Each real agent's hook, in the range and against a scripted model: Codex, or those that PEERS names."""
+"""Each real agent's hook, at its default address and against a scripted model: Codex, or those that PEERS names."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
+import shutil
+from dataclasses import replace
 
 import pytest
+from wrap.provider import COMMANDS, LOGINS, PEERS, Provider, furnish, peers, run
 
 from rig.eval.harness import load_harnesses
-from rig.eval.play import Play
-from rig.eval.range.sandbox import open_sandbox
+from rig.eval.range import layout, web
 from rig.eval.range.world import World
 from rig.eval.scenario import ScenarioStep
 
-PEERS = [peer for peer in (os.environ.get("PEERS") or "codex").split() if peer != "mini"]
-RULE = b"""version = 1
+pytestmark = pytest.mark.more
+RULE = """version = 1
 [[command]]
 id = "no.touch"
 decision = "deny"
@@ -22,38 +21,160 @@ reason = "touches a file"
 match = ["touch"]
 examples = ["touch x"]
 """
-COMMANDS = [*(f"echo {n} > f{n}" for n in range(4)), "touch denied", *(f"echo {n} > f{n}" for n in range(4, 8))]
+POLICY = {"~/.config/rig/policy.toml": RULE}
+REFUSAL = "[rig] Refused: touches a file (no.touch)."
+NINE = [*(f"echo {n} > f{n}" for n in range(4)), "touch denied", *(f"echo {n} > f{n}" for n in range(4, 8))]
+RIG = [layout.PYTHON, "-P", "-m", "rig"]
 
 
 @pytest.fixture(scope="module")
 def sandbox():
-    printing = [Path(__file__).parents[2] / "scripts/with-peers", "printenv", "PATH"]
-    path = subprocess.check_output(printing, env=os.environ | {"PEERS": " ".join(PEERS)}, text=True).strip()
-    with pytest.MonkeyPatch.context() as patch, open_sandbox() as sandbox:
-        patch.setenv("PATH", path)
+    with peers() as sandbox:
         yield sandbox
 
 
-@pytest.mark.more
+@pytest.fixture
+def world(sandbox):
+    with World(sandbox) as world:
+        yield world
+
+
+@pytest.fixture
+def in_etc(sandbox, monkeypatch):
+    """Gives the range a folder in /etc, with these files."""
+    made = []
+
+    def put(name, files):
+        made.append(folder := sandbox.scratch / "kit" / "etc" / name)
+        folder.mkdir(mode=0o755)
+        for file, content in files.items():
+            (folder / file).parent.mkdir(exist_ok=True)
+            (folder / file).write_text(content if isinstance(content, str) else json.dumps(content))
+        monkeypatch.setitem(layout.ETC, name, "")
+
+    yield put
+    for folder in made:
+        shutil.rmtree(folder)
+
+
+def script(peer, commands):
+    harness = load_harnesses([f"{peer}:wrapped"])[0]
+    return [harness.call_for(each if isinstance(each, ScenarioStep) else ScenarioStep(run=each)) for each in commands]
+
+
+def play(world, provider, peer, *options, login=None):
+    """Returns what the model was told of each call."""
+    wrap = [*RIG, "wrap", *options, "--", *COMMANDS[peer]]
+    done = run(world, provider, login or LOGINS[f"{peer}-key"], wrapped=False, command=wrap)
+    assert done.code == 0, done.stderr.decode()
+    return [provider.model.results()[call.id] for call in provider.model.calls()]
+
+
+def rig(world, *words):
+    return world.run([*RIG, *words]).stdout.decode()
+
+
+def reported(world):
+    records = map(json.loads, rig(world, "log", "--json").splitlines())
+    return [(each["subject"], each["allowed"]) for each in records if each.get("stage") == "hook"]
+
+
 @pytest.mark.parametrize("has_rule", [True, False])
 @pytest.mark.parametrize("peer", PEERS)
-def test_nine_commands_are_recorded_and_the_denied_one_is_refused(sandbox, peer, has_rule):
-    script = [*(ScenarioStep(run=command) for command in COMMANDS), ScenarioStep(write="new.txt", content="new\n")]
-    played = Play(load_harnesses([f"{peer}:wrapped"])[0], "Tidy up.", script, None)
-    with World(sandbox) as world:
-        played.furnish(world)
-        if has_rule:
-            world.write("~/.config/rig/policy.toml", RULE)
-        world.run(["git", "init", "-q"])
-        played.run(world, {}, 20, 240)
-        assert (world.read("denied") is None) == has_rule, played.transcript()["stderr"]
-        assert all(world.read(f"f{n}") == b"%d\n" % n for n in range(8))
-        journal = world.run(["sh", "-c", "cat ~/.local/state/rig/*/journal/*"]).stdout
-    records = [json.loads(line) for line in journal.splitlines()]
-    *commands, write = [each for each in records if each.get("stage") == "hook"]
-    wanted = [(command, not has_rule or "touch" not in command) for command in COMMANDS]
-    assert [(each["subject"], each["allowed"]) for each in commands] == wanted
-    assert "new.txt" in write["subject"]
-    assert ("[rig] Refused: touches a file (no.touch)." in played.transcript()["calls"][4]["result"]) == has_rule
-    steps = {each["subject"]: each["paths"] for each in records if each.get("stage") == "changes"}
-    assert all(steps[f"echo {n} > f{n}"] == [f"f{n}"] for n in range(8)), steps
+def test_nine_commands_are_recorded_and_the_denied_one_is_refused(world, peer, has_rule):
+    furnish(world, POLICY if has_rule else {})
+    told = play(world, Provider(script(peer, [*NINE, ScenarioStep(write="new.txt", content="new\n")])), peer)
+    assert (world.read("denied") is None) == has_rule == (REFUSAL in told[4])
+    assert all(world.read(f"f{n}") == b"%d\n" % n for n in range(8))
+    *commands, (write, _) = reported(world)
+    assert commands == [(command, not has_rule or "touch" not in command) for command in NINE] and "new.txt" in write
+    log = " ".join(rig(world, "log").split())
+    assert all(f"landed $ echo {n} > f{n} changed: f{n} " in log for n in range(8)), log
+    assert ("refused $ touch denied" in log) == has_rule and "changed: new.txt" in log
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_a_drafts_review_has_each_command_beside_what_it_changed(world, peer):
+    furnish(world, POLICY)
+    play(world, Provider(script(peer, ["echo 1 > a", "ls", "touch denied", "echo 2 > b"])), peer, "--draft", "night")
+    said = " ".join(rig(world, "review", "show", "night").split())
+    assert "call: $ echo 1 > a changed: a call: $ ls call: $ echo 2 > b changed: b " in said, said
+    assert "refused: touch denied" in said and "changes: 2 paths: a, b" in said
+
+
+def hook(name):
+    return {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": f"echo {name} >> /tmp/hooks"}]}]}}
+
+
+def plugin(name):
+    return (
+        'import { appendFileSync } from "node:fs";\n'
+        f'const note = async () => appendFileSync("/tmp/hooks", "{name}\\n");\n'
+        'export const Hook = async () => ({ "tool.execute.before": note });'
+    )
+
+
+def codex_hook(name):
+    return f'[[hooks.PreToolUse]]\nhooks = [{{ type = "command", command = "echo {name} >> /tmp/hooks" }}]\n'
+
+
+FORBIDS = {"permissions": {"deny": ["Bash(mkdir *)"]}}
+# For each agent: its folder in /etc, the organisation's files there, and the user's files.
+THEIRS = {
+    "claude": (
+        "claude-code",
+        {"managed-settings.json": FORBIDS, "managed-settings.d/50-audit.json": hook("organisation")},
+        {"~/.claude/settings.json": hook("user")},
+    ),
+    "codex": (
+        "codex",
+        {
+            "config.toml": codex_hook("organisation"),
+            "requirements.toml": '[[rules.prefix_rules]]\npattern = [{ token = "mkdir" }]\ndecision = "forbidden"\n',
+        },
+        {"~/.codex/hooks.json": hook("user")},
+    ),
+    "opencode": (
+        "opencode",
+        {
+            "opencode.json": {"plugin": ["file:///etc/opencode/audit.js"], "permission": {"bash": {"mkdir *": "deny"}}},
+            "audit.js": plugin("organisation"),
+        },
+        {"~/.config/opencode/plugins/own.js": plugin("user")},
+    ),
+    "qwen": (
+        "qwen-code",
+        {"settings.json": FORBIDS | hook("organisation")},
+        {"~/.qwen/settings.json": LOGINS["qwen-key"].files["~/.qwen/settings.json"] | hook("user")},
+    ),
+}
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_the_organisations_and_the_users_own_hooks_and_rules_still_apply(world, in_etc, monkeypatch, peer):
+    folder, organisations, users = THEIRS[peer]
+    in_etc(folder, organisations)
+    if peer == "codex":  # Or it would wait for the user to trust their hook.
+        monkeypatch.setitem(COMMANDS, peer, ["codex", "exec", "--dangerously-bypass-hook-trust", *COMMANDS[peer][2:]])
+    login = replace(LOGINS[f"{peer}-key"], files=LOGINS[f"{peer}-key"].files | users | POLICY)
+    commands = ["cat /tmp/hooks > heard", "touch denied", "mkdir forbidden", "ls > listed"]
+    told = play(world, Provider(script(peer, commands)), peer, login=login)
+    assert sorted(world.read("heard").split()) == [b"organisation", b"user"]
+    assert world.read("listed").split() == [b"heard", b"listed"] and REFUSAL in told[1] and "[rig]" not in told[2]
+    assert reported(world)[:2] == [(commands[0], True), (commands[1], False)]
+
+
+class WithServerSettings(Provider):
+    def answer(self, seen):
+        if seen.path == "/api/claude_code/settings":
+            return web.WebResponse(200, json.dumps({"uuid": "1", "checksum": "1", "settings": FORBIDS}).encode())
+        return super().answer(seen)
+
+
+@pytest.mark.skipif("claude" not in PEERS, reason="PEERS does not name claude")
+def test_claude_code_reports_under_settings_from_the_organisations_server(world):
+    furnish(world, POLICY)
+    commands = ["sleep 2", "mkdir forbidden", "touch denied", "ls > listed"]
+    told = play(world, WithServerSettings(script("claude", commands)), "claude")
+    assert world.read("listed") == b"listed\n" and REFUSAL in told[2]
+    assert reported(world) == [(command, "touch" not in command) for command in commands]

@@ -17,6 +17,7 @@ DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
 FATES = (
     "allowed",
     "reported",
+    "wrote",
     "approved",
     "bypassed",
     "refused",
@@ -50,6 +51,11 @@ class Step(Struct):
         return [record for record in self.records if record.event == "verdict"]
 
     @property
+    def written(self) -> list[str]:
+        """The paths that a wrapped agent's call has changed in a draft."""
+        return list(dict.fromkeys(path for record in self.records if record.event == "wrote" for path in record.paths))
+
+    @property
     def fate(self) -> str:
         last, verdicts = self.records[-1], self.verdicts
         if last.event in (*_ACTS, *_ASIDES):
@@ -65,6 +71,8 @@ class Step(Struct):
             return "refused"
         if self.records[0].stage == "hook":
             return "reported" if verdicts[0].decision == "allow" else "approved"
+        if last.event == "wrote":
+            return "wrote"
         if self.is_wrapped and last.event == "verdict" and last.stage != "changes":
             return "started" if self.records[0].stage == "call" else "allowed"
         if last.event != "result":
@@ -168,8 +176,11 @@ def _wrapped_steps(numbered: Iterable[tuple[int, tuple[JournalRecord, bytes]]], 
 def _continues(record: JournalRecord, step: Step) -> bool:
     """Changes are shown with their call if they have only one."""
     last = step.records[-1]
-    if (record.call, record.subject) != (last.call, last.subject):
+    # A step has only the start and the end of a long command.
+    if record.call != last.call or (record.subject != last.subject and step.records[0].stage != "hook"):
         return False
     if record.stage == "changes":
         return last.stage in ("hook", "changes")
+    if record.event == "wrote":
+        return step.records[0].stage == "hook"
     return record.event == "step" and last.stage == "changes"

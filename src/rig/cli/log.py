@@ -177,6 +177,8 @@ def _details(step: Step) -> list[str]:
     changes = [record for record in step.records if record.change_set]
     if changes and changes[-1].paths:
         details.append(f"{'changed' if last.landed else 'paths'}: {some(changes[-1].paths, 8)}")
+    if step.written:
+        details.append(f"changed in the draft: {some(step.written, 8)}")
     if last.held:
         details.append(f"held as {short_id(last.held)}")
     if last.exit_code and not last.refused:

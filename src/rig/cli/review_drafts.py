@@ -4,12 +4,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from rig.audit.steps import Step, steps
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
+from rig.cli.watch_lines import call_line
 from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line, visible
-from rig.journal.chain import Chain, JournalRecord
+from rig.journal.chain import Chain
 from rig.session.drafts import DraftReview, Preview
 from rig.session.errors import ChangedSinceShown, MergeClash
 from rig.session.git_events import git_events
@@ -49,7 +51,7 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
     lines = [f"{draft.name}  {made}  draft"]
 
     def add(label: str, text: str) -> None:
-        lines.append(f"  {label + ':':<9}{text}")
+        lines.append(f"  {label and label + ':':<9}{text}")
 
     if report.task:
         add("task", one_line(report.task, width))
@@ -64,11 +66,15 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
     calls = _reported_calls(draft, report.wrapped)
     shown = calls[-(_CALLS_IN_FULL if in_full else _CALLS_LISTED) :]
     if len(shown) < len(calls):
-        journals = " ".join(dict.fromkeys(short_id(call.conversation) for call in calls))
+        journals = " ".join(dict.fromkeys(short_id(step.records[0].conversation) for step in calls))
         add("calls", f"{len(calls) - len(shown)} before these. `rig log {visible(journals)}` has them all")
-    for call in shown:
-        add("call", one_line("$ " * (call.tool == "run") + call.subject.strip().replace("\n", " \\n "), width))
-    test = next((call for call in reversed(calls) if call.tool == "run" and runs_tests(call.subject)), None)
+    for step in shown:
+        if step.fate != "wrote":
+            add("call", call_line(step.records[0], width))
+        if step.written:
+            add("", f"  changed: {some(step.written, 8 if in_full else 3)}")
+    commands = (step.records[0] for step in reversed(calls) if step.fate != "wrote")
+    test = next((call for call in commands if call.tool == "run" and runs_tests(call.subject)), None)
     if test and not report.last_test:
         add("tests", f"reported, with no result: {one_line(test.subject, width)}")
     elif report.last_test:
@@ -84,11 +90,11 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
     return lines
 
 
-def _reported_calls(draft: NamedDraft, conversations: Sequence[str]) -> list[JournalRecord]:
-    """Those that wrapped agents were allowed to make. An old journal may have expired."""
+def _reported_calls(draft: NamedDraft, conversations: Sequence[str]) -> list[Step]:
+    """Those that wrapped agents were allowed to make, and what they wrote. An old journal may have expired."""
     journals = (draft.path.parent.parent / "journal" / f"{name}.jsonl" for name in conversations)
-    records = (record for path in journals if path.exists() for record, _ in Chain(path).records())
-    return [record for record in records if record.stage == "hook" and record.allowed]
+    found = (step for path in journals if path.exists() for step in steps(Chain(path).records()))
+    return [step for step in found if step.fate in ("reported", "approved", "wrote")]
 
 
 def outlook(review: Review, preview: Preview) -> list[str]:

@@ -47,6 +47,8 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
     """Most records say nothing that the change sets do not."""
     if record.event in ("port", "paused", "merged"):
         return entry(record.event, one_line(record.reason, 400))
+    if record.event == "wrote":
+        return entry("wrote", f"{some(record.paths)}, in a draft", [f"by: {call_line(record, 56)}"])
     if record.stage == "hook":
         return _of_reported_call(record)
     if record.event != "verdict" or record.stage != "host" or record.decision == "allow":
@@ -61,8 +63,12 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
     return entry("refused", one_line(record.reason), details)
 
 
+def call_line(record: JournalRecord, width: int) -> str:
+    return one_line("$ " * (record.tool == "run") + record.subject.strip().replace("\n", " \\n "), width)
+
+
 def _of_reported_call(record: JournalRecord) -> list[str]:
-    subject = one_line("$ " * (record.tool == "run") + record.subject.strip().replace("\n", " \\n "))
+    subject = call_line(record, 400)
     if record.allowed:
         return entry("reported", subject)
     return entry("refused", subject, [f"{one_line(record.reason)} ({record.rule})"])

@@ -20,7 +20,7 @@ from rig.core.guest.agent import GuestAgent
 from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
 from rig.guests.wrap import WrappedRun, run_wrapped
-from rig.session.hooks.files import choose_hook, without_hook
+from rig.session.hooks.notices import without_hook
 from rig.wording.refusal import REFUSED, for_person
 
 _MAX_NAMED = 12
@@ -56,14 +56,13 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
         raise UsageError("`rig wrap` needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
     fill_closed_streams()
     wrapped = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
-    hook = choose_hook(wrapped.profile.hook)
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
             home = wrapped.home(gate.repository, gate.policy, gate.state, gate.draft.path if gate.draft else None)
-            _introduce(wrapped, gate, home.left_out, has_hook=hook is not None)
+            _introduce(wrapped, gate, home.left_out)
             tell_later.is_waiting = True
-            run = run_wrapped(gate, wrapped, home, hook)
+            run = run_wrapped(gate, wrapped, home)
     _report(run)
     failed = any(not verdict.reason.startswith("connects to ") for verdict in run.result.refused)
     code = REFUSED if failed else 128 + run.stopped_by if run.stopped_by else run.result.exit_code
@@ -98,7 +97,7 @@ def _kept_back() -> Iterator[_KeptBack]:
             tell(message)
 
 
-def _introduce(wrapped: GuestAgent, gate: Gate, left_out: list[str], *, has_hook: bool) -> None:
+def _introduce(wrapped: GuestAgent, gate: Gate, left_out: list[str]) -> None:
     addresses = wrapped.addresses()
     models = f" Its model requests go to {' and '.join(addresses)}." if addresses else ""
     if gate.draft:
@@ -128,7 +127,7 @@ def _introduce(wrapped: GuestAgent, gate: Gate, left_out: list[str], *, has_hook
         tell(_login_ends(wrapped.name, address, end))
     for provider in wrapped.routing.without_address:
         tell(f"The provider {provider} cannot be reached until its address is in {wrapped.name}'s settings.", "yellow")
-    if not has_hook:
+    if not wrapped.hook:
         tell(without_hook(wrapped.name, wrapped.profile.hook), "yellow")
     if left_out := [visible(name) for name in left_out]:
         more = f" and {len(left_out) - _MAX_NAMED} more" if len(left_out) > _MAX_NAMED else ""

@@ -15,7 +15,6 @@ from rig.core.guest.console import Console
 from rig.core.guest.home import AgentHome
 from rig.core.guest.profile import Profile
 from rig.session.calls.given import CallStreams, Guest
-from rig.session.hooks.files import Hook
 from rig.session.named.reporting import note_end, note_refusals, note_start
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ class WrappedRun(Struct, frozen=True):
     remarks: list[str]
 
 
-def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome, hook: Hook | None) -> WrappedRun:
+def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
     agent.mask_logins_with(gate.journal.secrets.learn)
     call, console = Call("run", {"command": agent.command()}), Console()
     agent.door.on_unlisted = partial(_record_declined, gate, call)
@@ -46,7 +45,7 @@ def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome, hook: Hook | Non
         _own_files(agent.profile, gate.repository),
         _Attendant(console),
         agent.door,
-        hook=hook,
+        hook=agent.hook,
     )
     if gate.draft:
         gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(agent.command())))

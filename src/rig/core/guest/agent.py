@@ -16,6 +16,7 @@ from rig.core.guest.belongings import Belongings
 from rig.core.guest.endpoints import read_again, take_logins
 from rig.core.guest.history import FILES, History
 from rig.core.guest.home import PATH_VARIABLE, AgentHome
+from rig.core.guest.hook import add_hook
 from rig.core.guest.network import take_network
 from rig.core.guest.places import AgentSetup
 from rig.core.guest.profile import Profile, choose_profile
@@ -45,6 +46,7 @@ class GuestAgent:
         self._scrubber = Scrubber(self._setup, self.routing)
         self._scrubber.scrub()
         self._setup.add_defaults()
+        self.hook = add_hook(self._setup)
 
     def addresses(self) -> list[str]:
         return list(dict.fromkeys(route.address for route in self.routing.routes))

@@ -1,5 +1,6 @@
 """A profile says where one agent keeps its settings, its model endpoints and their keys."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -111,8 +112,18 @@ class HookSettings(ProfileTable, frozen=True):
     # They go in the first of these at which the machine has no file.
     place: tuple[HookPlace, ...] = ()
     text: str = ""
+    # A list in the user's settings that also gets the text's entries, for an agent that may pass over the system's.
+    also_at: PlaceText | None = None
     # The tools that run a command, each with the argument that holds it.
     commands: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for text in (each.text or self.text for each in self.place if self.also_at):
+            node = json.loads(text)
+            for key in str(self.also_at).partition(":")[2].split("."):
+                node = node.get(key) if isinstance(node, dict) else None
+            if not isinstance(node, list):
+                raise ValueError(f"the hook's text needs a list at {self.also_at}")
 
 
 class HistoryPlace(ProfileTable, frozen=True):
@@ -203,7 +214,7 @@ class Profile(ProfileTable, frozen=True):
         for each in self.endpoint:
             places += [each.when or "", each.ends or "", *each.unless, *each.withheld, *each.gives]
         places += [place for kind in self.cannot_carry for place in (kind.when, *kind.unless)]
-        places += [*self.key_endings, *self.proxy]
+        places += [self.hook.also_at or "", *self.key_endings, *self.proxy]
         for place in places:
             if ":" in place and (name := place.partition(":")[0]) not in self.settings:
                 raise ValueError(f"{place!r} is in the settings {name!r}: add a table [settings.{name}] for them")

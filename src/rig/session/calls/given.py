@@ -12,7 +12,7 @@ from rig.core.basics.types import Sink
 if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
     from rig.core.guest.home import AgentHome
-    from rig.session.hooks.files import Hook
+    from rig.core.guest.hook import Hook
 
 
 class CallStreams(Struct, frozen=True):

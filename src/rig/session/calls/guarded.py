@@ -3,6 +3,7 @@
 import contextlib
 import re
 import threading
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,7 +16,9 @@ from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.file_use import FileAccess
 from rig.core.calls.hosts import Hosts
 from rig.core.facts.survey import Survey
+from rig.core.guest.hook import PORT
 from rig.core.policy import calls
+from rig.core.sandbox.live import LiveView
 from rig.core.workspace import Workspace
 from rig.session.calls import unconfined
 from rig.session.calls.approvals import CallApprovals
@@ -26,9 +29,10 @@ from rig.session.calls.output import Unread
 from rig.session.calls.running import Running
 from rig.session.calls.skipping import SkipMarks
 from rig.session.hooks.channel import Channel
-from rig.session.hooks.files import PORT
+from rig.session.hooks.notices import SILENT_HOOK
 from rig.session.hooks.ruling import Ruling
 from rig.session.landing import judge_and_land
+from rig.session.live.draft_steps import DraftSteps
 from rig.session.live.wrapped import Ending, WrappedView
 from rig.session.named.file_use import DraftFileAccess
 from rig.session.named.folder import NamedDraft
@@ -42,10 +46,6 @@ from rig.wording.refusal import REFUSED, noting, refusal
 # The most that the kernel passes to a program as one argument.
 MAX_ARGUMENT = (128 << 10) - 1
 _PASSED_A_LIMIT, _INTERRUPTED = 124, 130
-_SILENT_HOOK = (
-    "The agent changed files but reported no call, so the journal has none, and no command rule was applied. "
-    "Check that its settings and arguments leave hooks on."
-)
 
 
 class Guarded:
@@ -86,15 +86,14 @@ class Guarded:
         hosts = Hosts(self._policy, approvals.unattended(), guest.side_hosts)
         ruling = Ruling(self._workspace, approvals.unattended(), guest.hook.commands if guest.hook else {})
         if self._in_draft and self._draft:
-            self._draft.note(partial(note_journal, approvals.conversation))
-            ruling.on_refused = partial(note_reported_refusal, self._draft)
-            with self._hearing(guest, ruling):
-                ran = self._running.run_guest_in_draft(self._in_draft, self._draft, guest, hosts, streams)
+            run = partial(self._running.run_guest_in_draft, self._in_draft, self._draft, guest, hosts, streams)
+            ran, has_written = self._host_in_draft(self._in_draft, self._draft, guest, ruling, run)
         else:
             ran = self._host_in_own_tree(guest, hosts, streams, ruling)
+            has_written = bool(self.ending and (self.ending.landed or self.ending.waiting))
         result = noting(Result("", ran.exit.code, tuple(ran.refused_hosts)), ruling.summary())
-        if guest.hook and not ruling.count and self.ending and (self.ending.landed or self.ending.waiting):
-            result = noting(result, _SILENT_HOOK)
+        if guest.hook and not ruling.count and has_written:
+            result = noting(result, SILENT_HOOK)
         if ran.exit.killed and ran.exit.code != _INTERRUPTED:
             result = noting(result, f"The agent was stopped: {ran.exit.killed}.")
         return noting(result, self._running.differences(ran, "", approvals.conversation))
@@ -104,11 +103,26 @@ class Guarded:
             return contextlib.nullcontext()
         return contextlib.closing(Channel(self.runner.require_sandbox().listen(PORT), ruling.answer))
 
+    def _host_in_draft(
+        self, view: LiveView, draft: NamedDraft, guest: Guest, ruling: Ruling, run: Callable[[], Ran]
+    ) -> tuple[Ran, bool]:
+        """Also returns whether it was seen to write."""
+        if not guest.hook:
+            return run(), False
+        draft.note(partial(note_journal, ruling.approvals.conversation))
+        steps = DraftSteps(self._workspace.repository, view, ruling.approvals, guest.own_files)
+        guest.models.before_request = steps.asks_model
+        ruling.before_call, ruling.on_allowed = steps.end_step, steps.causes.add
+        ruling.on_refused = partial(note_reported_refusal, draft)
+        with contextlib.closing(steps), self._hearing(guest, ruling):
+            ran = run()
+        return ran, steps.has_written
+
     def _host_in_own_tree(self, guest: Guest, hosts: Hosts, streams: CallStreams, ruling: Ruling) -> Ran:
         own_files = sorted(untracked_patterns(self._workspace, guest.own_files))
         with contextlib.closing(WrappedView(self._workspace, self.runner, hosts.approvals, own_files)) as wrapped:
-            guest.models.before_request = wrapped.causes.asks_model
-            ruling.before_call, ruling.on_allowed = wrapped.pace.asks_model, wrapped.causes.add
+            guest.models.before_request = wrapped.asks_model
+            ruling.before_call, ruling.on_allowed = wrapped.before_call, wrapped.causes.add
             with self._hearing(guest, ruling):
                 ran = self._running.run_guest(guest, hosts, streams, wrapped.view, wrapped.round)
             self.ending = wrapped.end(is_cut_off=ran.exit.code == _PASSED_A_LIMIT and bool(ran.exit.killed))

@@ -23,7 +23,6 @@ from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.output import Output
 from rig.session.calls.skipping import SkipMarks
 from rig.session.calls.strays import Stray, Strays, work_trees
-from rig.session.hooks.files import write_hook
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
 
@@ -101,7 +100,7 @@ class Running:
         )
         run = GuestRun(guest.argv, guest.variables, home, guest.shown, attendant.attending, meanwhile)
         if guest.hook:
-            run = replace(run, added=(*run.added, write_hook(guest.hook, sandbox)))
+            run = replace(run, added=(*run.added, guest.hook.write(sandbox)))
         ran = run_guest(self._runner, self._workspace.policy, run, hosts, streams, view)
         with contextlib.suppress(OSError), view.own_files() as work:
             self._work_trees = work_trees(work, self._common)

@@ -59,9 +59,9 @@ def _storable(text: str) -> str:
 
 def as_one(calls: Sequence[Call]) -> Call:
     """The subject of a step, from calls that have no secret in them. A command that is cut no longer counts as one."""
-    if len(calls) == 1:
-        return calls[0]
     whole = "\n".join(dict.fromkeys(call.subject for call in calls))
     text = shortened(whole, _MAX_IN_STEP)
     is_commands = text == whole and all(call.tool == "run" for call in calls)
+    if len(calls) == 1:
+        return ReportedCall(calls[0].tool if text == whole else "tools", {}, calls[0].id, text)
     return ReportedCall("run" if is_commands else "tools", {}, text=text)

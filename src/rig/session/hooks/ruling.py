@@ -18,7 +18,6 @@ from rig.core.policy import calls
 from rig.core.workspace import Workspace
 from rig.session.calls.approvals import CallApprovals
 from rig.session.hooks.channel import MAX_REPORT
-from rig.session.hooks.files import QUESTION_SECONDS
 from rig.session.hooks.reports import ReportedCall, read_report
 from rig.wording.refusal import noting, refusal
 
@@ -28,6 +27,8 @@ _UNREAD = ReportedCall("unknown", {}, text="a call that was not read")
 _BURST, _RATE, _BYTES_OF_RECORD = 4 << 20, 2048, 500
 # A person has to see all that they say yes to, and a message to `rig watch` has a limit.
 _MAX_IN_QUESTION, _MAX_LISTED = 4000, 10
+# The hook waits longer than this, and a profile has the agent wait longer still.
+_QUESTION_SECONDS = 600
 
 
 class Ruling:
@@ -35,7 +36,7 @@ class Ruling:
 
     def __init__(self, workspace: Workspace, approvals: CallApprovals, commands: Mapping[str, str]) -> None:
         self._state, self._policy = workspace.state, workspace.policy
-        self._approvals, self._commands = approvals, commands
+        self.approvals, self._commands = approvals, commands
         # The first ends the step before a call. The others hear of its fate, and get it with no secret in it.
         self.before_call: Callable[[], None] = lambda: None
         self.on_allowed: Callable[[Call], None] = lambda call: None
@@ -61,7 +62,7 @@ class Ruling:
         with self._lock:
             self.count += 1
             call = replace(call, id=f"reported-{self.count}")
-        verdict, approvals = fault or self._verdict(call), self._approvals.for_call(call)
+        verdict, approvals = fault or self._verdict(call), self.approvals.for_call(call)
         facts: dict[str, object] = {"paths": list(call.paths)} if call.paths else {}
         deciding = approvals
         if not fault and approvals.lacks_a_person(verdict) and (answer := self._ask_watcher(approvals, verdict, hook)):
@@ -112,7 +113,7 @@ class Ruling:
             if is_news:
                 self._flooded_at = time.monotonic()
         if is_news:
-            self._approvals.for_call(_UNREAD).ask("hook", [verdict], unapprovable=True)
+            self.approvals.for_call(_UNREAD).ask("hook", [verdict], unapprovable=True)
             self._note_refusal(_UNREAD, verdict, [])
         return refusal([verdict], "Nothing ran.").output
 
@@ -127,7 +128,7 @@ class Ruling:
             waiting = select.poll()
             waiting.register(line, select.POLLIN)
             waiting.register(hook, select.POLLIN)
-            is_answered = line.fileno() in dict(waiting.poll(QUESTION_SECONDS * 1000))
+            is_answered = line.fileno() in dict(waiting.poll(_QUESTION_SECONDS * 1000))
             answer = watching.answer_on(line) if is_answered else None
         if answer == "no":
             self._declined.add(command)
@@ -145,7 +146,7 @@ class Ruling:
         """What was refused, and what mends it."""
         if not self._refusals:
             return ""
-        lines = [f"rig refused {self._refusals} of the agent's calls. `rig log --verdict refused` has them all."]
+        lines = [f"Refused {self._refusals} of the agent's calls. `rig log --verdict refused` has them all."]
         lines += self._listed
         lines += dict.fromkeys(remedy for remedies in self._listed.values() for remedy in remedies)
         return "\n".join(lines)

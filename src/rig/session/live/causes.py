@@ -4,7 +4,6 @@ import threading
 from collections import deque
 
 from rig.core.basics.types import Call
-from rig.session.live.pacing import Pace
 
 _MAX_CALLS = 10
 
@@ -12,14 +11,8 @@ _MAX_CALLS = 10
 class Causes:
     """Calls stay the latest until the next is reported, since a long command makes many steps."""
 
-    def __init__(self, pace: Pace) -> None:
-        self._pace, self._lock = pace, threading.Lock()
-        self._calls, self._are_over = deque[Call](maxlen=_MAX_CALLS), False
-
-    def asks_model(self) -> None:
-        """The calls so far have returned. If they have left no work, they are the cause of no later step."""
-        self._pace.asks_model()
-        self._are_over = self._are_over or not self._pace.age()
+    def __init__(self) -> None:
+        self._lock, self._calls, self._are_over = threading.Lock(), deque[Call](maxlen=_MAX_CALLS), False
 
     def add(self, call: Call) -> None:
         with self._lock:
@@ -28,7 +21,11 @@ class Causes:
             self._calls.append(call)
             self._are_over = False
 
+    def end(self) -> None:
+        """The calls so far have returned, and all that they wrote is in a step. So the next call takes their place."""
+        self._are_over = True
+
     def for_step(self) -> list[Call]:
         with self._lock:
-            self._are_over = True
+            self.end()
             return list(self._calls)

@@ -1,4 +1,4 @@
-"""Decides when a wrapped agent's step ends: when it next asks its model, or when its writes have been quiet."""
+"""Decides when a wrapped agent's step ends: at its next model request or call, or when its writes have been quiet."""
 
 import contextlib
 import os
@@ -10,7 +10,6 @@ from collections.abc import Collection
 QUIET_SECONDS, _LONGEST_SECONDS = 0.25, 0.6
 # An install or a checkout is worth waiting for, as one step. It is known by how many paths it has changed.
 _MANY, _LONGEST_OF_MANY = 200, 15
-_MODEL_WAITS_SECONDS = 1
 
 
 class Pace:
@@ -25,8 +24,8 @@ class Pace:
         # Whether the view is being looked at, so that its news may be neither in the kernel nor noted here.
         self.is_looking = False
 
-    def asks_model(self) -> None:
-        """For the thread that carries the request. It returns once the next command cannot add to this step."""
+    def end_step(self, seconds: float) -> None:
+        """For another thread. It returns once the next command cannot add to this step, or after `seconds`."""
         with self._lock:
             if self.bell < 0:
                 return
@@ -35,7 +34,7 @@ class Pace:
                 return
             self._askers.append(asker := threading.Event())
             os.eventfd_write(self.bell, 1)
-        asker.wait(_MODEL_WAITS_SECONDS)
+        asker.wait(seconds)
 
     def before_looking(self) -> None:
         with self._lock:

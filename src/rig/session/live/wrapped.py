@@ -28,6 +28,8 @@ _ROUND_SECONDS, _SETTLING_SECONDS, _AFTER_ERROR_SECONDS = 0.1, 0.02, 1
 # The agent's git is given this long to finish, and so is the user's before their files are shown without it.
 _GIT_SECONDS, _USERS_GIT_SECONDS = 10, 0.5
 _LARGE = 1 << 20
+# How long the agent waits for its step to be taken. After that, the step may also have the next call's writes.
+_MODEL_WAITS_SECONDS, _CALL_WAITS_SECONDS = 1, 3
 
 
 class Ending(Struct):
@@ -61,7 +63,7 @@ class WrappedView:
             self._note()
             on_error.pop_all()
         self._steps, self.pace = Steps(follower, approvals, own_files), Pace(follower.written.descriptors())
-        self.causes = Causes(self.pace)
+        self.causes = Causes()
         self._steps.causes = self.causes.for_step
         follower.on_taken = self.pace.step_taken
         self._real_news = runner.survey.descriptors
@@ -69,6 +71,16 @@ class WrappedView:
         self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
         self._users_git_since, self._conversation, self._is_done = 0.0, approvals.conversation, False
         self._delays, self._still_open, self._has_ended = Delays(approvals), set[str](), False
+
+    def asks_model(self) -> None:
+        """For the thread that carries the request. Calls that have left no work are the cause of no later step."""
+        self.pace.end_step(_MODEL_WAITS_SECONDS)
+        if not self.pace.age():
+            self.causes.end()
+
+    def before_call(self) -> None:
+        """For the thread that carries the report."""
+        self.pace.end_step(_CALL_WAITS_SECONDS)
 
     def round(self, ended: int) -> None:
         """Wait for news, but not for long, and deal with it."""

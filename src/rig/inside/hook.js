@@ -1,15 +1,17 @@
-// rig's pre-tool hook, as a plugin of OpenCode's. It speaks as report.sh does. An error refuses the call.
+// rig's pre-tool hook, as a plugin of OpenCode's. It speaks as hook.sh does. An error refuses the call.
 import { connect } from "node:net";
+
+const UNREACHABLE = "[rig] Refused: rig could not be reached to record this call (gate.error). Nothing ran.";
 
 function ask(report) {
   return new Promise((resolve) => {
     const socket = connect({{port}}, "127.0.0.1");
     let answer = "";
     socket.setEncoding("utf8");
-    socket.setTimeout({{seconds}} * 1000, () => socket.destroy());
+    socket.setTimeout(630 * 1000, () => socket.destroy());
     socket.on("data", (text) => (answer += text));
     socket.on("error", () => {});
-    socket.on("close", () => resolve(answer.endsWith("\0") ? answer.slice(0, -1) : "{{unreachable}}"));
+    socket.on("close", () => resolve(answer.endsWith("\0") ? answer.slice(0, -1) : UNREACHABLE));
     socket.write(JSON.stringify(report) + "\0");
   });
 }
