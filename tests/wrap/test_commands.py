@@ -97,7 +97,7 @@ def test_a_drafts_review_lists_the_calls(project):
     assert "call: $ echo 1 > b changed: b call: $ git status call: $ rm app.py changed: app.py call" in said
     assert "many/ changed: many call: $ git commit -qam gone changed: .git/refs/heads/" in said
     logged = " ".join(rig(project, "log", "--path", "b").split())
-    assert logged.endswith("reported $ echo 1 > b changed in the draft: b")
+    assert "reported $ echo 1 > b changed in the draft: b " in logged
     assert "refused: touch a: touches a file (no.touch)" in said
     assert "tests: reported, with no result: pytest" in said
 
@@ -177,6 +177,28 @@ def test_a_flood_cannot_fill_the_journal(project):
     done = wrap(project, f"for n in $(seq 24); do {large} | {HOOK}; echo $?; done")
     assert done.out.split()[0] == "0" and done.out.split()[-1] == "2" and len(journals()) < 4 << 20
     assert journals().count('"reason": "calls are reported faster') == 1
+
+
+@pytest.mark.more
+def test_a_long_command_is_stored_whole_only_once(project):
+    command = f"echo 1 > a # {' '.join(map(str, range(15000)))} last"
+    wrap(project, 'eval "$(cat)"', given=f"{report('Bash', command=command)} && echo 1 > a".encode())
+    assert journals().count(" 7500 ") == 1 and "last changed: a" in " ".join(rig(project, "log").split())
+
+
+@pytest.mark.more
+def test_secrets_and_stray_bytes_are_in_no_record_of_a_call(project):
+    set_rule("deny")
+    (project / ".env").write_text("API_TOKEN=made-up-7c1e55aa90\n")
+    commands = ["echo 1 > CLAUDE.md # made-up-7c1e55aa90", "touch a # --password 7c1e55aa90x"]
+    stray = r"""printf '{"tool_name": "Bash", "tool_input": {"command": "echo \xff\xc2\x9b2J"}}'"""
+    given = "\n".join([*(f"{report('Bash', command=each)} && {each}" for each in commands), f"{stray} | {HOOK}"])
+    for options, code in ((("--draft", "night"), 0), ((), 125)):
+        wrap(project, 'eval "$(cat)"', *options, given=given.encode(), code=code)
+    said = rig(project, "log") + rig(project, "review") + rig(project, "review", "show", "night")
+    assert "echo 1 > CLAUDE.md # [hidden-by-rig]" in said and "echo \ufffd" in said and "\x9b" not in said
+    stored = (path for path in Path.home().glob(".local/state/rig/**/*") if path.is_file())
+    assert not [path for path in stored if b"7c1e55aa90" in path.read_bytes()]
 
 
 @pytest.mark.more
