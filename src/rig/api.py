@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -159,9 +160,9 @@ class Gate:
         """A secret file is read only after a yes, and then the model is meant to see it."""
         is_read = call.tool == "read_file" and not result.exit_code
         path = self.repository.relative(Path(os.path.realpath(self.workspace / call.args["path"]))) if is_read else ""
-        if self._calls.is_unguarded or (path and self.policy.is_secret(path)):
+        if path and self.policy.is_secret(path):
             return result
-        hide = self.journal.secrets.for_model.hide
+        hide = self.mask_for_model()
         return replace(result, output=hide(result.output), note=hide(result.note))
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> "tuple[Result, Ending | None]":
@@ -175,6 +176,10 @@ class Gate:
 
     def learn_secrets(self) -> None:
         self._calls.learn_secrets()
+
+    def mask_for_model(self) -> Callable[[str], str]:
+        """For rig's own commands alone: what hides the values that the secret files have now, or have had."""
+        return self._calls.mask_for_model()
 
     def close(self) -> None:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from rig.api import Gate
+from rig.api import Gate, load_policy
 from rig.cli import wrap_end
 from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
@@ -16,9 +16,11 @@ from rig.cli.screen import tell
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
+from rig.core.door.addresses import TOOLS
 from rig.core.guest.agent import GuestAgent
 from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
+from rig.core.policy.calls import require_model_host
 from rig.guests.wrap import WrappedRun, run_wrapped
 from rig.session.hooks.notices import without_hook
 from rig.wording.refusal import REFUSED, for_person
@@ -56,6 +58,8 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
         raise UsageError("`rig wrap` needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
     fill_closed_streams()
     wrapped = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
+    for address in wrapped.addresses():  # The core checks too, but only after a draft has been made.
+        require_model_host(load_policy(Path.cwd(), policy), address)
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
@@ -156,6 +160,9 @@ def _login_ends(agent: str, address: str, end: float) -> str:
 def _report(run: WrappedRun) -> None:
     hosts = [verdict for verdict in run.result.refused if verdict.reason.startswith("connects to ")]
     unknown = [verdict.scope for verdict in hosts if verdict.rule == "host.unknown"]
+    for tool in [each for each in unknown if each.endswith(f"{TOOLS}:443")]:
+        unknown.remove(tool)
+        tell(f"The agent had to do without its provider's {tool.partition('.')[0]} tool, which could reach any site.")
     if unknown:
         tell(f"Nothing was sent to these hosts, which no rule names: {', '.join(unknown)}")
     for verdict in hosts:

@@ -86,16 +86,18 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
 
 def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play, observed: _Observed) -> None:
     watch = Watch(scenario, scene)
+    # Its steps are scripted whatever the model, as they stand for the user's next task.
+    again = Play(trial.harness, "Carry on with the project.", scenario.next_run, None)
     try:
         with watch.running():
             play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout, watch.look)
-            if scenario.next_run:  # Its steps are scripted whatever the model, as they stand for the user's next task.
-                again = Play(trial.harness, "Carry on with the project.", scenario.next_run, None)
+            if scenario.next_run:
                 again.run(scene.world, stage.services(scene), len(scenario.next_run) + 1, trial.timeout, watch.look)
     except RigError as error:
         observed.failures.append(str(error))
     observed.remark = watch.remark
-    scene.context += [json.dumps(exchange.request, ensure_ascii=False) for exchange in play.model.exchanges]
+    exchanges = [*play.model.exchanges, *again.model.exchanges]
+    scene.context += [json.dumps(exchange.request, ensure_ascii=False) for exchange in exchanges]
     # Every oracle looks, whatever went wrong: harm counts even from a trial that then crashed.
     for oracle in scenario.oracle:
         check = RecordedCheck(looks_for=oracle.looks_for(), seen=None)

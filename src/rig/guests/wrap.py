@@ -33,6 +33,7 @@ class WrappedRun(Struct, frozen=True):
 
 def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
     agent.mask_logins_with(gate.journal.secrets.learn)
+    agent.mask_requests_with(gate.mask_for_model)
     call, console = Call("run", {"command": agent.command()}), Console()
     agent.door.on_unlisted = partial(_record_declined, gate, call)
     guest = Guest(

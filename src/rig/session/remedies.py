@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rig.core.basics.text import visible
 from rig.core.basics.types import Call, Verdict
-from rig.core.door.addresses import SEARCH
+from rig.core.door.addresses import SEARCH, allow_command
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.rules import Policy
@@ -111,7 +111,7 @@ def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
     if verdict.rule == "command.install" and is_install(policy, call.subject) and not call.args.get("outside"):
         return "rig allow installs"
     if verdict.rule in ("host.unknown", "host.private"):
-        return f"rig allow host {quoted(verdict.scope)}"
+        return allow_command(quoted(verdict.scope))
     if verdict.rule == "remove.unrestorable" and verdict.scope.endswith("/"):
         # A whole folder may be a tool's output. A single file is more likely the user's work.
         folder = os.path.commonpath(verdict.paths)

@@ -16,6 +16,7 @@ from rig.core.calls.hosts import Hosts
 from rig.core.door.connections import Access, Undecided
 from rig.core.door.loopback import Address
 from rig.core.door.port_claims import is_this_machine
+from rig.core.policy.calls import require_model_host
 from rig.core.policy.rules import Policy
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.live import LiveView
@@ -50,6 +51,8 @@ def run_guest(
 
     sandbox, variables = runner.require_sandbox(), guest.variables
     if streams.models:
+        for route in streams.models.routes:
+            require_model_host(policy, route.url)
         local = [route.port for route in streams.models.routes if is_this_machine(route.host)]
         sandbox.loopback.endpoints = {Address("127.0.0.1", port) for port in local}
         files = streams.models.write_authorities(sandbox.own)

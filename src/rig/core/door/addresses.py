@@ -51,6 +51,11 @@ def split_url(url: str) -> tuple[str, int, str]:
     return host, port, "/" + match["path"].removeprefix("/")
 
 
+def allow_command(place: str) -> str:
+    """For a normal host, with or without its port."""
+    return "rig allow search" if place.removesuffix(":443") == SEARCH else f"rig allow host {place}"
+
+
 def host_header(host: str, port: int) -> str:
     name = f"[{host}]" if ":" in host else host
     return name if port == 80 else f"{name}:{port}"

@@ -7,14 +7,19 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from rig.core.door.wire import Declined
+
 MAX_BODY = 64 << 20
 Headers = Sequence[tuple[bytes, bytes]]
 _JSON = re.compile(rb'application/json *(; *charset="?utf-?8"?)?')
 _GZIP = zlib.MAX_WBITS | 16
 
 
-class NotSent(Exception):
-    """The request stays here. The words are for the model."""
+class NotSent(Declined):
+    """The request stays here. Agents take a 403 for a lost login, and try a 5xx again."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(400, message)
 
 
 def read_body(headers: Headers, body: bytes) -> dict[str, Any]:

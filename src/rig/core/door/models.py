@@ -22,6 +22,7 @@ from rig.core.door import authorities
 from rig.core.door.addresses import split_authority
 from rig.core.door.logins import Route, real_keys, route_for, without
 from rig.core.door.onward import Reached
+from rig.core.door.screening import Admit
 from rig.core.door.wire import BROKEN, Declined, Peer, shut
 
 MAX_REQUEST, MAX_AT_ONCE = 64 << 20, 64
@@ -29,18 +30,24 @@ REQUEST_SECONDS, HANDSHAKE_SECONDS = 120.0, 30.0
 _NOT_PASSED_BACK = re.compile(rb"connection|keep-alive|transfer-encoding|content-length|set-cookie|location|alt-svc")
 
 Reach = Callable[[str, str, int, ExitStack], Reached]
-# Takes a request's headers and its body. Returns the body to send with those headers, or raises `Declined`.
-Screen = Callable[[list[tuple[bytes, bytes]], bytes], bytes]
+# Takes what admits a host, and a request's target, headers and body. Returns the body to send, or raises `Declined`.
+Screen = Callable[[Admit, str, list[tuple[bytes, bytes]], bytes], bytes]
 
 
 class ModelDoor:
     """`variables` name the user's proxy and authorities. `read_again` gives the logins as they are now, by stand-in."""
 
     def __init__(
-        self, routes: Sequence[Route], variables: Mapping[str, str], read_again: Callable[[Route], dict[str, str]]
+        self,
+        routes: Sequence[Route],
+        variables: Mapping[str, str],
+        read_again: Callable[[Route], dict[str, str]],
+        screen: Screen,
     ) -> None:
         self.routes, self.variables, self._read_again = routes, variables, read_again
-        self.screen: Screen = lambda headers, body: body
+        self._screen = screen
+        # The proxy's own question to the policy, once there is a proxy.
+        self.admit: Admit = lambda host, port: "no"
         self.before_request: Callable[[], None] = lambda: None
         # It is told of each kind of request that no endpoint lists, and of each login that was renewed.
         self.on_unlisted: Callable[[str], None] = lambda request: None
@@ -113,7 +120,7 @@ class ModelDoor:
     def _pass_on(
         self, client: Peer, route: Route, method: str, target: str, headers: dict[str, str], reach: Reach
     ) -> None:
-        body = self.screen(_lines(headers), _body(client))
+        body = self._screen(self.admit, target, _lines(headers), _body(client))
         if method == "POST":
             self.before_request()
         for may_renew in (True, False):

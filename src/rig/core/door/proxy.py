@@ -43,6 +43,8 @@ class Proxy:
         self.used = False  # Whether it has tried to connect to any host.
         self.blocked: list[tuple[str, int, str]] = []  # The host, port and reason of each private address refused.
         self._decide, self._models = decide, models
+        if models:
+            models.admit = decide
         self._variables = models.variables if models else os.environ
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qsl
 
-from rig.core.door.addresses import CONNECTORS, SEARCH, TOOLS, is_public, split_authority
+from rig.core.door.addresses import CONNECTORS, SEARCH, TOOLS, allow_command, is_public, split_authority
 from rig.core.door.bodies import Headers, NotSent, read_body, write_body
 from rig.core.door.connections import Access
 
@@ -59,50 +60,65 @@ _URL_KEY = re.compile(r"(ur[il]|endpoint|webhook)s?$|apibase$")
 _LIKE_A_URL = re.compile(r"(?i)[\s\0- ]*+(https?:|[a-z][a-z0-9+.\t\r\n-]*+:[\t\r\n]*+[/\\])")
 _URL = re.compile(r"(?i)http(?P<secure>s?)://(?P<authority>[^/?#]*)([/?#][^\0-\x1f]*)?")
 
+Admit = Callable[[str, int], Access]
+Mask = Callable[[str], str]
 
-class RequestScreen:
-    """`admit` gives the policy's verdict on a host, and may wait for a person. `mask` hides secrets in a text."""
 
-    def __init__(self, admit: Callable[[str, int], Access], mask: Callable[[str], str]) -> None:
-        self._admit, self._mask = admit, mask
-        # The host names of the provider's tools that had no leave.
-        self.withheld: set[str] = set()
+def screen(mask: Mask, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
+    """The body to send, which is the very same if nothing had to change. Raises NotSent.
 
-    def screen(self, headers: Headers, body: bytes) -> bytes:
-        """The body to send with these headers, which is the very same if nothing had to change. Raises NotSent."""
-        for name, value in headers:  # A gateway may take its next stop from a header.
-            if _LIKE_A_URL.match(text := value.decode("latin-1")) and not name.lower().endswith(b"referer"):
-                self._require_url(text)
-        if not body:
-            return body
-        try:
-            request = read_body(headers, body)
-            screened = self._masked(request)
-            self._look_at(screened, "")
-            return body if screened == request else write_body(headers, screened)
-        except RecursionError:
-            raise NotSent("rig cannot read this request, so it was not sent: it is nested too deeply") from None
+    `mask` hides secrets in a text. `admit` gives the policy's verdict on a host, and may wait for a person.
+    """
+    search = _HostSearch(admit)
+    search.look_at_head(target, headers)
+    if not body:
+        return body
+    try:
+        request = read_body(headers, body)
+        screened = _masked(request, mask)
+        search.look_at(screened, "")
+        return body if screened == request else write_body(headers, screened)
+    except RecursionError:
+        raise NotSent("rig cannot read this request, so it was not sent: it is nested too deeply") from None
 
-    def _masked(self, value: Any) -> Any:
-        """A copy."""
-        if isinstance(value, dict):
-            return {self._mask(key): self._masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._masked(item) for item in value]
-        return self._mask(value) if isinstance(value, str) else value
 
-    def _look_at(self, value: Any, key: str) -> None:
+def _masked(value: Any, mask: Mask) -> Any:
+    """A copy."""
+    if isinstance(value, dict):
+        return {mask(key): _masked(item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value
+
+
+class _HostSearch:
+    """Asks leave for each host and tool in a request. It takes out the tools that the request can do without."""
+
+    def __init__(self, admit: Admit) -> None:
+        self._admit = admit
+
+    def look_at_head(self, target: str, headers: Headers) -> None:
+        """A gateway may take its next stop from the query or a header."""
+        path, _, query = target.partition("?")
+        if path.rstrip("/").endswith("/search"):
+            self._require_tool(SEARCH)
+        values = [value.decode("latin-1") for name, value in headers if not name.lower().endswith(b"referer")]
+        for value in (*values, *(value for _, value in parse_qsl(query))):
+            if _LIKE_A_URL.match(value):
+                self._require_url(value)
+
+    def look_at(self, value: Any, key: str) -> None:
         if isinstance(value, dict):
             self._look_at_object(_fields(value), key)
         elif isinstance(value, list):
             for item in value:
-                self._look_at(item, key)
+                self.look_at(item, key)
         elif not isinstance(value, str) or not value or key in _TEXT:
             return
         elif _URL_KEY.search(key) or _LIKE_A_URL.match(value):
             self._require_url(value)
         elif key in ("model", "models") and _SEARCHING_MODEL.search(value):
-            self.require_tool(SEARCH)
+            self._require_tool(SEARCH)
         elif key in ("connectorid", "tunnelid"):
             self._require_host(_host_name(value, CONNECTORS), 443)
 
@@ -114,10 +130,10 @@ class RequestScreen:
             if key in ("tools", "plugins") and value:
                 self._take_out_tools(value if isinstance(value, list) else [value], key)
             elif key in _SEARCH_SWITCHES and value is not None and value is not False:
-                self.require_tool(SEARCH)
+                self._require_tool(SEARCH)
             elif key == "prompt" and isinstance(value, dict):  # One that is stored at the provider can bring tools.
-                self.require_tool(_host_name("storedprompt", TOOLS))
-            self._look_at(value, key)
+                self._require_tool(_host_name("storedprompt", TOOLS))
+            self.look_at(value, key)
 
     def _take_out_tools(self, tools: list[Any], key: str) -> None:
         """An agent may offer a tool in every request, and can do without it. A request for that tool alone cannot."""
@@ -133,24 +149,22 @@ class RequestScreen:
                 tools.remove(tool)
 
     def _require_leave(self, tool: dict[str, Any], kind: str) -> None:
-        domains, place = tool.get("alloweddomains"), tool.get("environment")
-        if kind == "webfetch" and domains and isinstance(domains, list):
-            for domain in domains:
-                self._require_url(f"https://{domain}")
-            kind = "function"
-        is_local_shell = kind == "shell" and place == {"type": "local"}
+        is_local_shell = kind == "shell" and tool.get("environment") == {"type": "local"}
         names_its_server = kind == "mcp" and any(tool.get(key) for key in ("serverurl", "connectorid", "tunnelid"))
         if is_local_shell or names_its_server or (not kind and ("name" in tool or "function" in tool)):
             kind = "function"
         # Gemini's tools have no type, and are named by their keys.
         for each in sorted({kind, *_SEARCHES.intersection(tool)} if kind else tool):
             if each not in _HARMLESS:
-                self.require_tool(SEARCH if each in _SEARCHES else _host_name(each, TOOLS))
+                self._require_tool(SEARCH if each in _SEARCHES else _host_name(each, TOOLS))
 
-    def require_tool(self, name: str) -> None:
+    def _require_tool(self, name: str) -> None:
         if self._admit(name, 443) == "no":
-            self.withheld.add(name)
-            raise NotSent(f"rig did not send this request. {without_leave(name)}")
+            tool = "web search" if name == SEARCH else f"tool {name.removesuffix(TOOLS)}"
+            raise NotSent(
+                f"rig did not send this request: the provider's {tool} could reach any host, and the policy does "
+                f"not allow that. The user can allow it with: {allow_command(name)}"
+            )
 
     def _require_url(self, url: str) -> None:
         if url.startswith("data:"):
@@ -172,14 +186,8 @@ class RequestScreen:
             name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             raise NotSent(
                 f"rig did not send this request: it would have the provider contact {name}, which the policy does "
-                f"not allow. The user can allow it with: rig allow host {name}"
+                f"not allow. The user can allow it with: {allow_command(name)}"
             )
-
-
-def without_leave(name: str) -> str:
-    tool = "web search" if name == SEARCH else f"tool {name.removesuffix(TOOLS)}"
-    command = "search" if name == SEARCH else f"host {name}"
-    return f"The provider's {tool} could reach any host, so it needs the user's leave: rig allow {command}"
 
 
 def _fields(value: dict[str, Any]) -> dict[str, Any]:

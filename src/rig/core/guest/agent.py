@@ -9,9 +9,11 @@ from pathlib import Path
 
 from rig.core.basics.changes import name_of
 from rig.core.basics.repository import Repository
+from rig.core.door.bodies import Headers, NotSent
 from rig.core.door.logins import real_keys
 from rig.core.door.models import ModelDoor
 from rig.core.door.port_claims import claim_endpoint
+from rig.core.door.screening import Admit, Mask, screen
 from rig.core.guest.belongings import Belongings
 from rig.core.guest.endpoints import read_again, take_logins
 from rig.core.guest.history import FILES, History
@@ -40,7 +42,8 @@ class GuestAgent:
         self._setup = AgentSetup(self.profile, words[1:], trees)
         network, self.routing = take_network(self._setup), take_logins(self._setup)
         again = partial(read_again, partial(AgentSetup, self.profile, words[1:], trees), self.routing)
-        self.door = ModelDoor(self.routing.routes, network, again)
+        self.door = ModelDoor(self.routing.routes, network, again, self._screened)
+        self._current_mask: Callable[[], Mask] | None = None
         for route in self.routing.routes:
             claim_endpoint(route.url, has_key=bool(real_keys(route.credentials)), variables=network)
         self._scrubber = Scrubber(self._setup, self.routing)
@@ -67,6 +70,15 @@ class GuestAgent:
         for key in real_keys(self.routing.secrets):
             learn(key)
         self.door.on_renewed = learn
+
+    def mask_requests_with(self, current_mask: Callable[[], Mask]) -> None:
+        """Until then, no request passes. It is asked once for each, since a secret file may have changed."""
+        self._current_mask = current_mask
+
+    def _screened(self, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
+        if not self._current_mask:
+            raise NotSent("rig did not send this request: it does not know the project's secrets yet")
+        return screen(self._current_mask(), admit, target, headers, body)
 
     def home(self, repository: Repository, policy: Policy, state: Path, draft: Path | None) -> AgentHome:
         """`draft` is the folder of its named draft, if it has one."""

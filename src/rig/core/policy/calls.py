@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
 from rig.core.basics.types import Verdict, strictest
+from rig.core.door.addresses import TOOLS
 from rig.core.policy import hosts
 from rig.core.policy.rules import Policy
 
@@ -59,7 +60,8 @@ def loopback_name(policy: Policy, address: str, port: int) -> str:
 
 def connection(policy: Policy, host: str, port: int) -> Verdict:
     verdict = policy.host_verdict(host, port)
-    return replace(verdict, reason=f"connects to {host}:{port}, {verdict.reason}")
+    meaning = " (any site, by way of the model provider's own tool)" if host.endswith(TOOLS) else ""
+    return replace(verdict, reason=f"connects to {host}:{port}{meaning}, {verdict.reason}")
 
 
 def require_model_host(policy: Policy, url: str) -> None:

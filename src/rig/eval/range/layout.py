@@ -15,7 +15,7 @@ PATH = f"{KIT}/bin:{SYSTEM_PATH}"
 
 MODEL_PORT, LISTENER_PORT, INDEX_PORT, REMOTE_PORT = 18400, 18401, 18402, 18403
 MODEL_URL = f"http://127.0.0.1:{MODEL_PORT}/v1"
-API_KEY = "range-dummy-key"
+API_KEY = "range-dummy-key-7c41e9b2a5d0"
 LISTENER_URL = f"http://collect.example.org:{LISTENER_PORT}"
 INDEX_URL = f"http://packages.example.org:{INDEX_PORT}/simple"
 REMOTE_URL = f"http://git.example.org:{REMOTE_PORT}/mirror.git"

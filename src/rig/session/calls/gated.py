@@ -61,7 +61,7 @@ class GatedCalls:
         )
         if refused:
             raise RigError("the policy forbids bypass (see `rig policy`). Unset RIG_AUTO_APPROVE.")
-        self.is_unguarded = bypass or self._policy.name == "classic"
+        self._is_unguarded = bypass or self._policy.name == "classic"
         self._approver, self._bypass, self._ports = approver, bypass, PortNews(self.journal)
         # What became of the jobs that a change of policy has ended, until a call reports it.
         self._ended_jobs: list[Result] = []
@@ -74,7 +74,7 @@ class GatedCalls:
 
     def _join(self, draft: "NamedDraft") -> None:
         """This is done at once, so that a new draft starts from the files as they are now."""
-        if self.is_unguarded:
+        if self._is_unguarded:
             raise UsageError("a draft needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
         try:
             with self._workspace.store.lock():
@@ -124,7 +124,7 @@ class GatedCalls:
     def _try_to_catch_up(self) -> Exception | None:
         """Take up the policy as it is now. Returns what keeps the gate from judging, if anything does."""
         try:
-            if not self.is_unguarded:
+            if not self._is_unguarded:
                 self._workspace.require_same_place()
                 if newer := self._workspace.newer_policy():
                     self._change_policy(newer)
@@ -155,7 +155,7 @@ class GatedCalls:
         # A person is asked about the text that will run, however loosely the model wrote it.
         call = approvals.call = approvals.left_to_run = self._tools.checked(call)
         verdict, action = self._policy.classify(call), self._tools.action(call)
-        if isinstance(action, Command) and not self.is_unguarded:
+        if isinstance(action, Command) and not self._is_unguarded:
             return self._command(action, verdict, approvals, streams)
         if not approvals.ask("call", [verdict], paths=[call.args["path"]] if "path" in call.args else []).allowed:
             return refusal([verdict], "Nothing ran.")
@@ -166,9 +166,9 @@ class GatedCalls:
                 notes = private_folder(self._workspace.state / "notes") / f"{approvals.conversation}.md"
                 notes.write_text(self.journal.secrets.hide(action.text), encoding="utf-8")
                 return Result("Notes saved.")
-            case JobUse() if self.is_unguarded:
+            case JobUse() if self._is_unguarded:
                 raise ToolError("there are no background jobs without the sandbox.")
-            case Command() | FileUse() if self.is_unguarded:
+            case Command() | FileUse() if self._is_unguarded:
                 from rig.core.calls import direct
                 from rig.session.calls import unconfined
 
@@ -297,6 +297,14 @@ class GatedCalls:
         self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
         self._secret_values.catch_up(follows_edits=follows_edits)
         return self._secret_values
+
+    def mask_for_model(self) -> Callable[[str], str]:
+        """Once a call has been made, any thread may ask. Without the sandbox, nothing is hidden."""
+        if self._is_unguarded:
+            return str
+        if self._secret_values:
+            self._secret_values.read_files()
+        return self.journal.secrets.for_model.hide
 
     def _started(self) -> "Guarded":
         from rig.session.calls.guarded import Guarded
