@@ -3,10 +3,14 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from wrap.provider import COMMANDS, LOGINS, PEERS, Provider, furnish, peers, run
 
+from rig import core
+from rig.core.guest.hook import PORT
+from rig.core.guest.profile import BUILT_IN, load_profile
 from rig.eval.harness import load_harnesses
 from rig.eval.range import layout, web
 from rig.eval.range.world import World
@@ -64,6 +68,8 @@ def script(peer, commands):
 
 def play(world, provider, peer, *options, login=None):
     """Returns what the model was told of each call."""
+    if peer == "codex":  # A model that it knows gets one tool, which takes JavaScript.
+        furnish(world, {"~/.codex/config.toml": 'model = "scripted"\n'})
     wrap = [*RIG, "wrap", *options, "--", *COMMANDS[peer]]
     done = run(world, provider, login or LOGINS[f"{peer}-key"], wrapped=False, command=wrap)
     assert done.code == 0, done.stderr.decode()
@@ -162,6 +168,37 @@ def test_the_organisations_and_the_users_own_hooks_and_rules_still_apply(world, 
     assert sorted(world.read("heard").split()) == [b"organisation", b"user"]
     assert world.read("listed").split() == [b"heard", b"listed"] and REFUSAL in told[1] and "[rig]" not in told[2]
     assert reported(world)[:2] == [(commands[0], True), (commands[1], False)]
+
+
+class ComputesCommands(Provider):
+    """Its first reply to Codex is a program that puts two commands together."""
+
+    def answer(self, seen):
+        if not seen.is_for_model or len(self.model_requests) > 1:
+            return super().answer(seen)
+        program = 'for (const cmd of ["echo 1 > " + "a", "tou" + "ch denied"]) await tools.exec_command({ cmd });'
+        item = {"type": "custom_tool_call", "call_id": "1", "name": "exec", "input": program}
+        events = [{"type": "response.output_item.done", "item": item}]
+        events.append({"type": "response.completed", "response": {"id": "1"}})
+        stream = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+        return web.WebResponse(200, stream.encode(), "text/event-stream")
+
+
+@pytest.mark.skipif("codex" not in PEERS, reason="PEERS does not name codex")
+def test_commands_that_codex_computes_are_recorded_and_ruled(world):
+    furnish(world, POLICY)
+    run(world, provider := ComputesCommands(), LOGINS["codex-key"], wrapped=True)
+    assert reported(world)[-2:] == [("echo 1 > a", True), ("touch denied", False)]
+    assert world.read("a") and world.read("denied") is None and REFUSAL in str(provider.model_requests[1].json)
+
+
+@pytest.mark.skipif("opencode" not in PEERS, reason="PEERS does not name opencode")
+def test_opencodes_hook_refuses_without_rig(world):
+    """It is not wrapped, so nothing listens. The other agents' hook is tried in test_commands.py."""
+    hook = (Path(core.__file__).parents[1] / "inside/hook.js").read_text().replace("{{port}}", str(PORT))
+    furnish(world, {"~/.config/opencode/plugins/hook.js": hook, **load_profile(BUILT_IN / "opencode.toml", []).files})
+    run(world, provider := Provider(script("opencode", ["touch a"])), LOGINS["opencode-key"], wrapped=False)
+    assert world.read("a") is None and "rig could not be reached" in str(provider.model.results())
 
 
 class WithServerSettings(Provider):
