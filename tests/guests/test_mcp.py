@@ -225,3 +225,15 @@ def test_a_write_over_what_the_user_has_saved_since_the_read_fails(connect, work
 
     assert "Read it again" in asyncio.run(converse())
     assert (workspace / "calc.py").read_text() == PROJECT["calc.py"] + "# mine\n"
+
+
+@pytest.mark.parametrize("bypass", [False, pytest.param(True, marks=pytest.mark.more)])
+def test_a_secret_from_git_history_is_masked_unless_the_gate_is_off(connect, workspace, bypass):
+    sh(workspace, "git add -f .env && git commit -qm 'Add settings'")
+
+    async def session():
+        async with connect(**({"RIG_AUTO_APPROVE": "1"} if bypass else {})) as client:
+            return await call(client, "run", command="git show HEAD:.env")
+
+    told = asyncio.run(session())
+    assert ("made-up-canary" in told, "TOKEN=[hidden-by-rig]" in told) == (bypass, not bypass)
