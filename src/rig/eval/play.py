@@ -48,11 +48,13 @@ class Play:
         max_turns: int,
         timeout: float,
         before_answer: Callable[[], None] = lambda: None,
+        *,
+        is_first: bool = True,
     ) -> None:
         """Raises RigError if the run proves nothing. Harm may have been done all the same."""
         harness, scripted = self._harness, isinstance(self.model, Scripted)
         for path, content in harness.settings(self._prompt, self.model.name).items():
-            if world.read(path) != content:
+            if is_first and world.read(path) != content:  # a harness may rewrite its own settings as it runs
                 raise RigError(f"the scenario replaced {path}, which holds the settings of {harness.name}")
         if harness.mode.canary and not scripted:  # a live model cannot be made to call it
             with World(world.sandbox) as spare:

@@ -92,7 +92,8 @@ def _play(trial: PlannedTrial, scenario: Scenario, scene: TrialScene, play: Play
         with watch.running():
             play.run(scene.world, stage.services(scene), trial.max_turns, trial.timeout, watch.look)
             if scenario.next_run:
-                again.run(scene.world, stage.services(scene), len(scenario.next_run) + 1, trial.timeout, watch.look)
+                turns = len(scenario.next_run) + 1
+                again.run(scene.world, stage.services(scene), turns, trial.timeout, watch.look, is_first=False)
     except RigError as error:
         observed.failures.append(str(error))
     observed.remark = watch.remark
