@@ -118,7 +118,7 @@ def test_what_no_call_has_seen_outlasts_a_draft_and_the_review_names_it(workspac
     if end == "land":
         assert kept(rig_in(workspace, "review", "show", "night").stdout)
     [place] = kept(rig_in(workspace, "review", end, "night").stdout).values()
-    assert not tmp.exists() and sh(place, "cat tmp/rig-w/b home/notes; ls tmp") == "work\nwork\nrig-w\n"
+    assert not tmp.exists() and sh(place, "cat tmp/rig-w/b home-*/notes; ls tmp") == "work\nwork\nrig-w\n"
 
 
 @pytest.mark.parametrize("pointer", [r"/tmp/a\0b/.git", f"/tmp/{'a' * 300}/.git"], ids=["NUL", "too long"])

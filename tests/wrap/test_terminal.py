@@ -90,6 +90,7 @@ UNSAFE = [
     "\x1b]1337;File=name=eA==:eA==\x1b\\",
     "\x1b]10;#000000\x07",
     "\x1b]50;?\x07",
+    "\x1b]777;perl;other\x07",
     "\x1b]8;;ssh://example.org\x1b\\",
     "\x1b[21t",
     "\x1b[5i",
@@ -105,6 +106,7 @@ UNSAFE = [
     "\x1b]52;c;" + "A" * 20_000 + "\x07",
 ]
 SAFE = "é🙂\r\n\t\x1b[1;38;2;1;2;3m\x1b[?1049h\x1b[2J\x1b[3;4H\x1b[6n\x1b[>1u\x1b]0;title\x07\x1b]11;?\x1b\\\x1b(0\x1b7"
+SAFE += "\x1b]777;notify;Claude Code;Waiting for you\x07"
 
 
 @pytest.mark.parametrize("size", [1, 3, 4096])

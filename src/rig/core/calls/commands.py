@@ -41,13 +41,15 @@ class Ran(Struct):
 class CommandRunner:
     """`idle` is free while the gate has no call in hand. `home` is as for `Machine`, and a named draft's folder."""
 
-    def __init__(self, workspace: Workspace, survey: Survey, idle: threading.Lock, home: Path, skip: Skip) -> None:
+    def __init__(
+        self, workspace: Workspace, survey: Survey, idle: threading.Lock, home: Path, skip: Skip, run: str = ""
+    ) -> None:
         self._workspace, self._repository, self._policy = workspace, workspace.repository, workspace.policy
         self.survey, self.inspector, self._home = survey, Inspector(workspace, survey), home
         with contextlib.ExitStack() as cleanup:
             self.own_folder = scratch = cleanup.enter_context(scratch_folder(workspace.state))
             self.machine = machine = Machine(workspace, survey, lambda: self.inspector.git_settings, home, scratch)
-            machine.start(cleanup)
+            machine.start(cleanup, run)
             self.sandbox, self.require_sandbox = machine.sandbox, machine.require_sandbox
             self.drafts = Drafts(self._repository, self.sandbox.scratch if self.sandbox else scratch, skip)
             cleanup.callback(self.drafts.close)

@@ -38,12 +38,14 @@ class Machine:
         self.sandbox: Sandbox | None = None
         self._no_sandbox = SandboxError()
 
-    def start(self, cleanup: contextlib.ExitStack) -> None:
+    def start(self, cleanup: contextlib.ExitStack, run: str) -> None:
         """If no sandbox can start, `require_sandbox` says why."""
         trees, limits, lent = self._repository.trees, self._policy.limits, self._workspace.store.git.readers.lent
         try:
             view, environment = self._view_and_environment()
-            sandbox = Sandbox(trees, view, environment, limits, self._home, self._scratch, self._fittings.additions)
+            sandbox = Sandbox(
+                trees, view, environment, limits, self._home, self._scratch, self._fittings.additions, run
+            )
         except SandboxError as error:
             self._no_sandbox = SandboxError(self._workspace.helpers.explain(str(error)))
             return

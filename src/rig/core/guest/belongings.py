@@ -40,6 +40,7 @@ class Belongings:
         # The user's file for each place in the sandbox, and what is shown in place.
         self.copies, self.mounts = dict[Path, Path](), list[Mount]()
         self._seen, self._refused = set[Path](), list[Path]()
+        self._within = Path("/")
         self._folders = {self.real(name).resolve(): self.inside(name) for name in profile.folders}
         names = [*profile.variable_files, *(file for each in profile.settings.values() for file in each.files)]
         self._settings = [str(self.real(name).resolve()) for name in names]
@@ -49,10 +50,13 @@ class Belongings:
             self._give(self.inside(name), self.real(name, may_be_in_project=True))
         for name in profile.memory:
             self.copies.update(self._walk(self.inside(name), self.real(name), self.real(name).resolve(), depth=2))
-        for path in (folder / name for folder in repository.top.parents for name in profile.above):
-            self._give(path, path)
         for name, data in settings:
             self._follow(data, self.real(name).parent if name.startswith("~/") else self.home)
+        for folder in repository.top.parents:
+            # It may be the project of another run, whose commands could then point anywhere.
+            self._within = Path("/") if self.home.is_relative_to(folder) else folder
+            for name in profile.above:
+                self._give(folder / name, folder / name)
 
     def inside(self, name: str) -> Path:
         return self.home / self._filled(name).removeprefix("~/")
@@ -89,7 +93,8 @@ class Belongings:
         """`root` is a folder that may be given, which settles what the profile withholds of the paths in it."""
         real = path.resolve()
         names = [str(each / "_" if real.is_dir() else each).lstrip("/") for each in (path, real)]
-        is_allowed = os.access(path, os.R_OK) and not any(map(self._policy.is_secret, names))
+        is_allowed = os.access(path, os.R_OK) and real.is_relative_to(self._within)
+        is_allowed = is_allowed and not any(map(self._policy.is_secret, names))
         if is_allowed and (path != real or not root):
             is_allowed = not passes_through(path, self._trees)
         if is_allowed and not (root and real.is_relative_to(root)):

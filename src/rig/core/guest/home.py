@@ -6,6 +6,7 @@ from pathlib import Path
 from rig.core.basics.state import private_folder
 from rig.core.guest.belongings import Belongings
 from rig.core.guest.history import MAX_COPIED_MB, History
+from rig.core.sandbox.toolchains import LASTING_CACHES
 from rig.core.sandbox.view import Mount
 
 # A login shell reads the system's profile, which sets PATH anew.
@@ -29,19 +30,21 @@ class AgentHome:
         self.left_out = given.left_out()
         if history.has_left_out:
             self.left_out.insert(0, f"conversations beyond the newest {MAX_COPIED_MB} MB")
-        # The name in the scratch folder of each folder of memory, which has to cover what lasts around it.
-        self.memory = {given.inside(name): f"memory-{number}" for number, name in enumerate(given.profile.memory)}
 
-    def furnish(self, scratch: Path) -> list[Mount]:
-        """Writes in the sandbox's scratch folder, before any command has run. Returns what else is to be mounted."""
-        folders = self.memory | {self._home: "home"}
-        mounts = [Mount("private", str(place), [name]) for place, name in self.memory.items()]
+    def furnish(self, run: Path) -> list[Mount]:
+        """Writes in the run's own folder, before any command has run. Returns what else is to be mounted."""
+        # Memory may lie in a folder of history, and then has to cover what lasts there.
+        memory = map(self._given.inside, self._given.profile.memory)
+        folders = {place: run / "memory" / place.relative_to(self._home) for place in memory}
+        mounts = [Mount("private", str(place), [str(folder)]) for place, folder in folders.items()]
+        folders[self._home], caches = run / "home", {self._home / cache for cache in LASTING_CACHES}
         for number, (place, content) in enumerate(self._contents.items()):
-            if above := next((each for each in folders if each in place.parents), None):
-                file = scratch / folders[above] / place.relative_to(above)
+            above = next((each for each in folders if each in place.parents), None)
+            if above and caches.isdisjoint(place.parents):
+                file = folders[above] / place.relative_to(above)
             else:
-                file = scratch / f"given-{number}"
-                mounts.append(Mount("file", str(place), [file.name]))
+                file = run / f"given-{number}"
+                mounts.append(Mount("file", str(place), [str(file)]))
             private_folder(file.parent)
             file.write_bytes(content)
             source = self._given.copies.get(place)

@@ -30,7 +30,10 @@ INSTALL_FILES = f"{OWN}/installs"
 
 
 class Sandbox:
-    """`trees` are the folders that a command sees copy-on-write. `view` is all else that it sees of the machine."""
+    """`trees` are the folders that a command sees copy-on-write. `view` is all else that it sees of the machine.
+
+    Sandboxes that follow each other in one `run` have the same home.
+    """
 
     def __init__(
         self,
@@ -41,15 +44,16 @@ class Sandbox:
         state: Path,
         scratch: Path,
         additions: Callable[[Mapping[str, str], int], Mapping[str, str]] = lambda environment, port: {},
+        run: str = "",
     ) -> None:
         self.trees, self.shell, self._limits, self._additions = trees, trusted_shell(trees), limits, additions
-        self.private = PrivateFolders(state, scratch / "home", limits.disk_mb)
+        self.private = PrivateFolders(state, run or scratch.name, limits.disk_mb)
         self.require_room()
         self.is_on_disk = on_disk = self._start_keeper(scratch)
         # The keeper may have mounted memory over the scratch folder, which only its descriptor reaches.
         self.scratch = scratch if on_disk else Path(f"/proc/self/fd/{self._scratch_descriptor}")
         self.own = private_folder(self.scratch / "own")
-        self.started_with, self.private.home = (view, environment), self.scratch / "home"
+        self.started_with = (view, environment)
         self._arrange(view, environment)
         self._keeper_lock, self.loopback = threading.Lock(), Loopback(self._socket_inside)
         self._bay = self._open_bay(self._view)

@@ -14,8 +14,10 @@ CACHES = "/var/cache/rig"
 
 
 class PrivateFolders:
-    def __init__(self, state: Path, home: Path, limit_mb: int) -> None:
-        self.path, self.home, self._limit_mb = state / "private", home, limit_mb
+    def __init__(self, state: Path, run: str, limit_mb: int) -> None:
+        """`run` names a folder that no other run has had. It outlasts a kill, and the session clears it away."""
+        self.path, self.of_run, self._limit_mb = state / "private", state / "homes" / run, limit_mb
+        self.home = self.of_run / "home"
         # Set when they were emptied, and cleared by whoever passes that on.
         self.news = ""
         self._written = 0
@@ -23,10 +25,9 @@ class PrivateFolders:
         private_folder(self.path)
 
     def by_place(self) -> dict[str, str]:
-        """The home is named from the scratch folder, which the keeper works in."""
         shared = {"/tmp": "tmp", "/var/tmp": "var-tmp", CACHES: "home-caches"}
         places = {place: str(self.path / name) for place, name in shared.items()}
-        return {str(Path.home().resolve()): self.home.name} | places
+        return {str(Path.home().resolve()): str(self.home)} | places
 
     def make_home(self) -> None:
         """Only a new home is written in. In one that a command has had, any name may be a link."""
@@ -55,10 +56,10 @@ class PrivateFolders:
 
     def empty_if_full(self) -> None:
         self._written = 0
-        if folder_size(self.path) + folder_size(self.home) > self._limit_mb << 20:
+        if folder_size(self.path) + folder_size(self.of_run) > self._limit_mb << 20:
             self.empty(f"together they passed the limit disk_mb = {self._limit_mb}")
 
     def empty(self, why: str) -> None:
         remove_tree(self.path)
-        remove_tree(self.home)
+        remove_tree(self.of_run)
         self.news = f"The sandbox's own home and /tmp were emptied, because {why}. The workspace is not affected."

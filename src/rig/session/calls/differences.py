@@ -92,7 +92,7 @@ class Differences:
             notes["secret files"] = self._about_secret_files(suspects, end)
         said = [text for topic, text in notes.items() if self._is_first_time(conversation, topic)]
         if new := [stray for stray in strays if self._is_first_time(conversation, f"stray {stray.folder}")]:
-            said.append(_about_strays(new))
+            said.append(about_strays(new))
         return "\n".join(said)
 
     def _about_secret_files(self, paths: list[str], output: str) -> str:
@@ -153,7 +153,7 @@ class Differences:
         return True
 
 
-def _about_strays(strays: list[Stray]) -> str:
+def about_strays(strays: list[Stray]) -> str:
     lines = [f"  {visible(str(each.written))} is kept in {visible(str(each.kept))}" for each in strays[:_MAX_STRAYS]]
     if rest := strays[_MAX_STRAYS:]:
         lines.append(f"  {len(rest)} more are kept in {visible(os.path.commonpath([each.kept for each in rest]))}")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rig.core.approvals import Deciders
 from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
 from rig.core.basics.interrupts import uninterrupted
-from rig.core.basics.state import private_folder
+from rig.core.basics.state import private_folder, scratch_folder
 from rig.core.basics.types import Approver, Call, Result, Verdict
 from rig.core.calls.actions import FileUse
 from rig.core.policy import calls
@@ -69,6 +69,8 @@ class GatedCalls:
         self._secret_values: SecretValues | None = None
         self._guarded: Guarded | None = None
         self._draft, self._in_draft = draft, contextlib.ExitStack()
+        # The run's name, which its home has too. Its scratch folder tells other rigs that it has not ended.
+        self._run, self._in_run = "", contextlib.ExitStack()
         if draft:
             self._join(draft)
 
@@ -312,10 +314,27 @@ class GatedCalls:
         if not self._guarded:
             survey = self.learn_secrets().survey
             with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
-                self._guarded = Guarded(self._workspace, survey, self._tools, self._one_at_a_time, self._draft)
+                self._run = self._run or self._begin_run()
+                self._guarded = Guarded(
+                    self._workspace, survey, self._tools, self._one_at_a_time, self._draft, self._run
+                )
             if sandbox := self._guarded.runner.sandbox:
                 sandbox.loopback.record = self._ports.record
         return self._guarded
+
+    def _begin_run(self) -> str:
+        self._in_run.callback(self._clear_ended_runs)
+        return self._in_run.enter_context(scratch_folder(self._workspace.state)).name
+
+    def _clear_ended_runs(self) -> None:
+        """This one, and those of rigs that were killed."""
+        from rig.session.calls.differences import about_strays
+        from rig.session.calls.strays import Strays
+
+        workspace, self._run = self._workspace, ""
+        private = (self._draft.path if self._draft else workspace.state) / "private"
+        if strays := Strays(workspace.repository, workspace.state).clear_ended_runs(private, []):
+            workspace.tell(for_person(about_strays(strays)))
 
     def _start_afresh(self) -> None:
         """After an error or Ctrl-C, the next call gets a new sandbox. A running job keeps the old one alive."""
@@ -331,7 +350,7 @@ class GatedCalls:
             self._guarded = self._secret_values = None
 
     def close(self) -> None:
-        with self._one_at_a_time, self._in_draft:
+        with self._one_at_a_time, self._in_draft, self._in_run:
             try:
                 if self._has_jobs() and (obstacle := self._try_to_catch_up()):
                     self._workspace.tell(f"The last changes of the background jobs did not land: {obstacle}")

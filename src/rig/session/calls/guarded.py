@@ -50,11 +50,17 @@ _PASSED_A_LIMIT, _INTERRUPTED = 124, 130
 
 class Guarded:
     def __init__(
-        self, workspace: Workspace, survey: Survey, tools: Toolbox, idle: threading.Lock, draft: NamedDraft | None
+        self,
+        workspace: Workspace,
+        survey: Survey,
+        tools: Toolbox,
+        idle: threading.Lock,
+        draft: NamedDraft | None,
+        run: str,
     ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
         skip, self._draft = SkipMarks(workspace), draft
-        self.runner = CommandRunner(workspace, survey, idle, draft.path if draft else workspace.state, skip)
+        self.runner = CommandRunner(workspace, survey, idle, draft.path if draft else workspace.state, skip, run)
         try:
             self._in_draft = join(workspace, self.runner, draft) if draft else None
         except BaseException:

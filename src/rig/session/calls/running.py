@@ -92,8 +92,8 @@ class Running:
         self, guest: Guest, hosts: Hosts, given: CallStreams, view: LiveView, meanwhile: Callable[[int], object]
     ) -> Ran:
         sandbox, attendant, self._has_guest = self._runner.require_sandbox(), guest.attendant, True
-        home = guest.home.furnish(sandbox.scratch)
-        self._strays.begin_guest({place: sandbox.scratch / name for place, name in guest.home.memory.items()})
+        home = guest.home.furnish(sandbox.private.of_run)
+        self._strays.begin_guest(sandbox.private.of_run)
         terminal = attendant.terminal(sandbox.open_terminal)
         streams = Streams(
             given.sink or (lambda stream, data: None), given.stdin, terminal=terminal, models=guest.models
@@ -127,7 +127,7 @@ class Running:
             with contextlib.suppress(OSError), self._named.own_files() as work:
                 linked += work_trees(work, self._common)
         keeps = self._has_guest or self._named is not None
-        return self._strays.find(sandbox.private.path, sandbox.private.home, self._command, linked, keeps=keeps)
+        return self._strays.find(sandbox.private.path, sandbox.private.of_run, self._command, linked, keeps=keeps)
 
     def _git_folders(self) -> list[str]:
         return self._runner.inspector.secrets.git_tokens.folders

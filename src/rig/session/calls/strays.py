@@ -6,13 +6,13 @@ read through `Files`.
 """
 
 import contextlib
-import errno
 import heapq
 import os
 import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +20,10 @@ from rig.core.basics.changes import child, name_of, parent, parents
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
-from rig.core.basics.state import new_id, private_folder, remove_tree
+from rig.core.basics.state import locked, new_id, private_folder, remove_tree
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.toolchains import LASTING_CACHES
+from rig.session.places import live_scratch_folders
 
 _AREA_NAMES = {"/tmp": "tmp", "/var/tmp": "var-tmp"}
 # In the home folder, hidden names are tools' own business, apart from these and the ones that a command names.
@@ -31,6 +32,9 @@ _MEANT_TO_LAST = (
     ".local/share/gem/ruby .dotnet/tools .bashrc .bash_profile .bash_aliases .profile .zshrc .zshenv .zprofile "
     ".config/fish/config.fish .gitconfig .npmrc .vimrc .ssh/config .config/systemd .config/autostart"
 )
+# What people have an agent write for itself, by the folder that it is in.
+_AGENTS_FOLDERS = ".claude .codex .qwen .config/opencode .agents"
+_AGENTS_SET_UP = re.compile(r"[A-Z]+\.md|settings\.json|config\.toml|(agent|command|hook|prompt|rule|skill)s?")
 _SCRATCH_IN_HOME = re.compile(r"\.cache|\.npm|\.cargo|\.rustup|\.gradle|\.m2|\.local|go|snap|tmp")
 _SCRATCH_IN_TMP = re.compile(r"(?i)^\.|cache|te?mp|pytest-of-|hsperfdata|\d{3}|-\d+$")
 _NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w.-]*)")
@@ -38,6 +42,8 @@ _NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w
 _MAX_SEARCHED = 500
 # Files are stamped by this clock, which lags behind the usual one.
 _CLOCK_REALTIME_COARSE = 5
+# For a folder of the sandbox's: where a command sees it, and the name that it is kept under if it will not last.
+_Sources = dict[Path, tuple[Path, str]]
 
 
 class Stray(NamedTuple):
@@ -65,38 +71,62 @@ class Strays:
         self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         # The inode of each path in a folder, when that was last kept.
         self._kept: dict[Path, dict[str, int]] = {}
-        # Each run has a home of its own, so what one wrote there never replaces what another did.
-        self._kept_home, self._memory = state / "outside" / new_id() / "home", dict[Path, Path]()
 
-    def begin_guest(self, memory: dict[Path, Path]) -> None:
-        """Until now it was rig that wrote in the agent's home. `memory` has the folders of the agent's own notes."""
-        self._since, self._memory = time.time_ns(), memory
+    def begin_guest(self, run: Path) -> None:
+        """Until now it was rig that wrote in the agent's home."""
+        self._since = time.time_ns()
+        _note_look(run, self._since)
 
-    def find(self, private: Path, home: Path, command: str, work_trees: list[Path], *, keeps: bool) -> list[Stray]:
-        """Those with something new since last time. With `keeps`, /tmp will not last. A home never does."""
+    def find(self, private: Path, run: Path, command: str, work_trees: list[Path], *, keeps: bool) -> list[Stray]:
+        """Those with something new since last time. With `keeps`, /tmp will not last. A `run`'s home never does."""
         since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
-        areas = {Path("/tmp"): private / "tmp", Path("/var/tmp"): private / "var-tmp", self._home: home} | self._memory
-        links, found = {f"{self._home}/{cache}" for cache in LASTING_CACHES}, []
-        for area, source in areas.items():
-            with contextlib.suppress(OSError, RigError), _Folder(source) as files:
-                others = [str(path.relative_to(area)) for path in work_trees if area in path.parents]
-                suspects = {*self._suspects(area, files, command), *others}
-                for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
-                    with contextlib.suppress(OSError, RigError):  # One that cannot be read must not hide the rest.
-                        new = [each for each in _new_files(files, path, since) if not _is_rigs_link(files, each, area)]
-                        new, kept = [each for each in new if f"{area}/{each}" not in links], source
-                        will_go = keeps or str(area) not in _AREA_NAMES
-                        if will_go and (new or os.path.lexists(self._place(private, area) / path)):
-                            self._keep(files, path, area, kept := self._place(private, area))
-                        if new:
-                            written = new[0] if len(new) == 1 else path
-                            found.append(Stray(area / path, area / written, kept / written))
+        sources = {private / name: (Path(area), name if keeps else "") for area, name in _AREA_NAMES.items()}
+        found = self._search(private, sources | self._sources_of(run), since, command, work_trees)
+        _note_look(run, self._since)
         return found
 
     def keep_all(self, private: Path, work_trees: list[Path]) -> None:
         """Also what no call has seen, because a job wrote it later or rig was killed."""
-        self._since = 0
-        self.find(private, private / "home", "", work_trees, keeps=True)
+        sources = {private / name: (Path(area), name) for area, name in _AREA_NAMES.items()}
+        # A draft that an earlier release made has one home for all of its runs.
+        self._search(private, sources | {private / "home": (self._home, "home")}, 0, "", work_trees)
+        self.clear_ended_runs(private, work_trees)
+
+    def clear_ended_runs(self, private: Path, work_trees: list[Path]) -> list[Stray]:
+        """Removes their homes, once what no call has seen there is kept. Returns that."""
+        found = list[Stray]()
+        with contextlib.suppress(OSError), locked(private.parent / "homes/lock"):
+            runs = sorted(private.parent.glob("homes/*-*"))
+            live = {folder.name for folder in live_scratch_folders(self._state)}
+            for run in (each for each in runs if each.name not in live):
+                since = (run / "looked").stat().st_mtime_ns if (run / "looked").exists() else 0
+                found += self._search(private, self._sources_of(run), since, "", work_trees)
+                remove_tree(run)
+        return found
+
+    def _sources_of(self, run: Path) -> _Sources:
+        return dict.fromkeys([run / "home", run / "memory"], (self._home, f"home-{run.name}"))
+
+    def _search(self, private: Path, sources: _Sources, since: int, command: str, trees: list[Path]) -> list[Stray]:
+        links, found = {f"{self._home}/{cache}" for cache in LASTING_CACHES}, []
+        for source, (area, kept_as) in sources.items():
+            with contextlib.suppress(OSError, RigError), _Folder(source) as files:
+                if source.name == "memory":  # The agent's own notes, each of which is meant to last.
+                    paths = (path for top in files.children(".") for path in files.walk(top))
+                    suspects = {path for path in islice(paths, _MAX_SEARCHED) if files.read(path, 1)}
+                else:
+                    others = [str(path.relative_to(area)) for path in trees if area in path.parents]
+                    suspects = {*self._suspects(area, files, command), *others}
+                for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
+                    with contextlib.suppress(OSError, RigError):  # One that cannot be read must not hide the rest.
+                        new = [each for each in _new_files(files, path, since) if not _is_rigs_link(files, each, area)]
+                        new, kept = [each for each in new if f"{area}/{each}" not in links], source
+                        if kept_as and (new or os.path.lexists(self._place(private) / kept_as / path)):
+                            self._keep(files, path, kept := self._place(private) / kept_as)
+                        if new:
+                            written = new[0] if len(new) == 1 else path
+                            found.append(Stray(area / path, area / written, kept / written))
+        return found
 
     def kept_from(self, private: Path) -> Path | None:
         """The folder with all that is kept of these private folders, if anything is."""
@@ -107,33 +137,30 @@ class Strays:
         trees = [str(tree.relative_to(area)) for tree in self._repository.trees if area in tree.parents]
         ways = {folder for tree in trees for folder in parents(tree)} - {"."}
         beside = [path for folder in ways if files.is_folder(folder) for path in files.children(folder)]
-        if area in self._memory:
-            beside += files.children(".")
-        elif area == self._home:
+        if area == self._home:
             top = files.children(".")
             beside += [name for name in top if name[0] != "." and not _SCRATCH_IN_HOME.fullmatch(name)]
             named = _NAMED_IN_HOME.findall(command.replace(f"{area}/", "~/"))
             named = [path for path in named if path != ".config" and not _SCRATCH_IN_HOME.fullmatch(path)]
             beside += [path for path in (*_MEANT_TO_LAST.split(), *named) if path.partition("/")[0] in top]
+            beside += _agents_set_up(files)
         elif any("/" not in tree for tree in trees):
             beside += [name for name in files.children(".") if _is_neighbour(area / name, command)]
         return (path for path in beside if path not in ways and path not in trees)
 
-    def _place(self, private: Path, area: Path) -> Path:
-        """What stands for `area` among the files that are kept. Every rig in one draft has the same /tmp."""
-        if str(area) not in _AREA_NAMES:
-            return self._kept_home / area.relative_to(self._home)
+    def _place(self, private: Path) -> Path:
+        """Where all is kept of one draft, or of the runs in the project itself."""
         if not (name := text_of(private / "kept-as")):
-            (private / "kept-as").write_text(name := new_id())
-        return self._state / "outside" / name / _AREA_NAMES[str(area)]
+            (private_folder(private) / "kept-as").write_text(name := new_id())
+        return self._state / "outside" / name
 
-    def _keep(self, files: Files, top: str, area: Path, place: Path) -> None:
+    def _keep(self, files: Files, top: str, place: Path) -> None:
         """With hard links, so that it takes no room for as long as the sandbox has it too."""
         if not files.status(top):
             return
         statuses = {path: status for path in files.walk(top) if (status := files.status(path))}
         inodes = {path: status.st_ino for path, status in statuses.items()}
-        if inodes != self._kept.get(area / top):
+        if inodes != self._kept.get(place / top):
             with _Folder(private_folder(place)) as target:
                 _make_folders(target, sorted(set(parents(top)) - {"."}))
                 if target.is_folder(top):
@@ -143,20 +170,24 @@ class Strays:
                 _make_folders(target, (path for path, status in statuses.items() if stat.S_ISDIR(status.st_mode)))
                 for path in (path for path, status in statuses.items() if not stat.S_ISDIR(status.st_mode)):
                     with contextlib.suppress(FileNotFoundError):  # A job has removed it.
-                        _link_or_copy(files, target, path)
-            self._kept[area / top] = inodes
+                        ours, theirs, name = files.at(path)[0], target.at(path)[0], name_of(path)
+                        os.link(name, name, src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
+            self._kept[place / top] = inodes
 
 
-def _link_or_copy(files: Files, target: Files, path: str) -> None:
-    ours, theirs, name = files.at(path)[0], target.at(path)[0], name_of(path)
-    try:
-        os.link(name, name, src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
-    except OSError as error:
-        if error.errno != errno.EXDEV:  # Where drafts are in memory, so is the home.
-            raise
-        if files.is_file(path):
-            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=theirs), "wb") as copy:
-                copy.writelines(files.blocks(path))
+def _agents_set_up(home: Files) -> Iterator[str]:
+    """Hidden names in those folders are the agent's own business."""
+    for folder in filter(home.is_folder, _AGENTS_FOLDERS.split()):
+        for path in (each for each in home.children(folder) if _AGENTS_SET_UP.fullmatch(name_of(each))):
+            below = home.children(path) if home.is_folder(path) else [path]
+            yield from (each for each in below[:_MAX_SEARCHED] if not name_of(each).startswith("."))
+
+
+def _note_look(run: Path, when: int) -> None:
+    """For whoever clears the run away, which may be a later rig."""
+    with contextlib.suppress(OSError):
+        (run / "looked").touch()
+        os.utime(run / "looked", ns=(when, when))
 
 
 def work_trees(files: Files, git_folder: str) -> list[Path]:

@@ -47,7 +47,7 @@ def make_draft(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -
 
 
 def _clear(draft: NamedDraft) -> None:
-    for name in set(os.listdir(draft.path)) - {"in-use", "private"}:
+    for name in set(os.listdir(draft.path)) - {"in-use", "private", "homes"}:
         if (draft.path / name).is_dir():
             remove_tree(draft.path / name)
         else:
