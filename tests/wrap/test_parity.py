@@ -117,7 +117,7 @@ enabled = true
     },
     "qwen": {
         "~/.qwen/settings.json": LOGINS["qwen-key"].files["~/.qwen/settings.json"]
-        | {"hooks": hooks("~/.qwen"), "mcpServers": {"notes": MCP}},
+        | {"$version": 4, "hooks": hooks("~/.qwen"), "mcpServers": {"notes": MCP}},
         "~/.qwen/QWEN.md": "MARK-own\n@./style.md\n",
         "~/.qwen/style.md": "MARK-import\n",
         "~/QWEN.md": "MARK-parent\n",

@@ -76,13 +76,14 @@ class Belongings:
 
     def left_out(self) -> list[str]:
         given = {each for place in self._seen for each in (place, *place.parents)}
+        refused = [path for path in self._refused if path not in self._seen]
         others = [
             real / name
             for real, inside in self._folders.items()
             for name in (sorted(os.listdir(real)) if os.path.isdir(real) else ())
             if inside / name not in given and not self._is_withheld(real / name)
         ]
-        return list(dict.fromkeys(map(self.label, (*self._refused, *others))))
+        return list(dict.fromkeys(map(self.label, (*refused, *others))))
 
     def _is_withheld(self, real: Path) -> bool:
         names = [real.relative_to(folder).parts[0] for folder in self._folders if folder in real.parents]
@@ -110,9 +111,9 @@ class Belongings:
     def _give(self, place: Path, path: Path, *, in_place: bool = False) -> None:
         if place in self._seen or place in self.copies or not os.path.exists(path):
             return
-        self._seen.add(place)
         if not self._may_give(path):
             return
+        self._seen.add(place)
         files, size = dict[Path, Path](), 0
         for each, source in () if in_place else self._walk(place, path, path.resolve()):
             files[each], size = source, size + source.stat().st_size

@@ -52,6 +52,7 @@ class Stray(NamedTuple):
     folder: Path
     written: Path
     kept: Path
+    was_kept: bool
 
 
 class _Folder(Files):
@@ -75,15 +76,13 @@ class Strays:
     def begin_guest(self, run: Path) -> None:
         """Until now it was rig that wrote in the agent's home."""
         self._since = time.time_ns()
-        _note_look(run, self._since)
+        (run / "began").write_text(str(self._since))  # For whoever clears the run away, which may be a later rig.
 
     def find(self, private: Path, run: Path, command: str, work_trees: list[Path], *, keeps: bool) -> list[Stray]:
         """Those with something new since last time. With `keeps`, /tmp will not last. A `run`'s home never does."""
         since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         sources = {private / name: (Path(area), name if keeps else "") for area, name in _AREA_NAMES.items()}
-        found = self._search(private, sources | self._sources_of(run), since, command, work_trees)
-        _note_look(run, self._since)
-        return found
+        return self._search(private, sources | self._sources_of(run), since, command, work_trees)
 
     def keep_all(self, private: Path, work_trees: list[Path]) -> None:
         """Also what no call has seen, because a job wrote it later or rig was killed."""
@@ -93,16 +92,16 @@ class Strays:
         self.clear_ended_runs(private, work_trees)
 
     def clear_ended_runs(self, private: Path, work_trees: list[Path]) -> list[Stray]:
-        """Removes their homes, once what no call has seen there is kept. Returns that."""
+        """Removes their homes, once what is meant to last there is kept. Returns what no call had named."""
         found = list[Stray]()
         with contextlib.suppress(OSError), locked(private.parent / "homes/lock"):
             runs = sorted(private.parent.glob("homes/*-*"))
             live = {folder.name for folder in live_scratch_folders(self._state)}
             for run in (each for each in runs if each.name not in live):
-                since = (run / "looked").stat().st_mtime_ns if (run / "looked").exists() else 0
+                since = int(text_of(run / "began") or 0)
                 found += self._search(private, self._sources_of(run), since, "", work_trees)
                 remove_tree(run)
-        return found
+        return [stray for stray in found if not stray.was_kept]
 
     def _sources_of(self, run: Path) -> _Sources:
         return dict.fromkeys([run / "home", run / "memory"], (self._home, f"home-{run.name}"))
@@ -121,11 +120,12 @@ class Strays:
                     with contextlib.suppress(OSError, RigError):  # One that cannot be read must not hide the rest.
                         new = [each for each in _new_files(files, path, since) if not _is_rigs_link(files, each, area)]
                         new, kept = [each for each in new if f"{area}/{each}" not in links], source
-                        if kept_as and (new or os.path.lexists(self._place(private) / kept_as / path)):
+                        was_kept = bool(kept_as) and os.path.lexists(self._place(private) / kept_as / path)
+                        if was_kept or (kept_as and new):
                             self._keep(files, path, kept := self._place(private) / kept_as)
                         if new:
                             written = new[0] if len(new) == 1 else path
-                            found.append(Stray(area / path, area / written, kept / written))
+                            found.append(Stray(area / path, area / written, kept / written, was_kept))
         return found
 
     def kept_from(self, private: Path) -> Path | None:
@@ -181,13 +181,6 @@ def _agents_set_up(home: Files) -> Iterator[str]:
         for path in (each for each in home.children(folder) if _AGENTS_SET_UP.fullmatch(name_of(each))):
             below = home.children(path) if home.is_folder(path) else [path]
             yield from (each for each in below[:_MAX_SEARCHED] if not name_of(each).startswith("."))
-
-
-def _note_look(run: Path, when: int) -> None:
-    """For whoever clears the run away, which may be a later rig."""
-    with contextlib.suppress(OSError):
-        (run / "looked").touch()
-        os.utime(run / "looked", ns=(when, when))
 
 
 def work_trees(files: Files, git_folder: str) -> list[Path]:
