@@ -6,6 +6,7 @@ FUZZ_EXAMPLES and FUZZ_SEED give a longer or another run.
 
 import os
 import re
+import select
 import socket
 import threading
 import time
@@ -41,7 +42,7 @@ def read_all(sock):
     return data
 
 
-def exchange(parts):
+def exchange(parts, door=None):
     """Send the parts through a new proxy. Returns all that was seen on every side of it."""
     seen = SimpleNamespace(asked=[], resolved=[], connected=[], upstream=b"", crashes=[])
     earlier = set(threading.enumerate())
@@ -82,11 +83,13 @@ def exchange(parts):
         client, theirs = socket.socketpair()
         with client:
             client.settimeout(60)
-            module.Proxy(decide).serve(theirs)
+            module.Proxy(decide, door).serve(theirs)
             with suppress(BrokenPipeError, ConnectionResetError):
                 for part in parts:
                     client.sendall(part)
                     time.sleep(0.0005 * (len(parts) > 1))  # So that the parts mostly come in reads of their own.
+                if door:  # It takes the end of input for a client that has given up.
+                    select.select([client], [], [], 0.2)
                 client.shutdown(socket.SHUT_WR)
             seen.answer = read_all(client)
         for thread in set(threading.enumerate()) - earlier:

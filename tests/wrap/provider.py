@@ -125,6 +125,8 @@ class Provider:
             return web.WebResponse(200, json.dumps({"accounts": [account], "default_account_id": ACCOUNT}).encode())
         if seen.path == "/api/web/domain_info":
             return web.WebResponse(200, b'{"can_fetch": true}')
+        if seen.host == "localhost" and seen.method == "GET":
+            return web.WebResponse(200, b'{"models": [{"name": "m"}], "data": [{"id": "m"}], "version": "0.20.0"}')
         if seen.host == "docs.example.org":
             return web.WebResponse(200, b"the manual", "text/plain")
         if not seen.is_for_model:
@@ -183,6 +185,8 @@ def _opencode(model, login=None, **more):
 
 _OPENCODES_CHATGPT = {"type": "oauth", "access": CHATGPT_TOKEN, "refresh": REFRESH, "expires": LATER * 1000}
 _OLLAMA = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": "http://localhost:11434/v1"}, "models": {"m": {}}}
+GATEWAY = "https://gateway.example.org/v1"
+OPENCODES_GATEWAY = _OLLAMA | {"options": {"baseURL": GATEWAY, "apiKey": KEY}}
 _GATEWAY = '[model_providers.g]\nname = "g"\nbase_url = "https://gateway.example.org/v1"\nenv_key = "GATEWAY"\n'
 
 
@@ -245,12 +249,18 @@ LOGINS = {
         {},
         _opencode("google/gemini-2.5-pro", {"google": {"type": "api", "key": KEY}}),
     ),
+    "opencode-gateway": Login(
+        "opencode", "gateway.example.org", KEY, {}, _opencode("g/m", provider={"g": OPENCODES_GATEWAY})
+    ),
     "opencode-ollama": Login("opencode", "localhost", "", {}, _opencode("ollama/m", provider={"ollama": _OLLAMA})),
     "qwen-key": Login(
         "qwen", "dashscope.aliyuncs.com", KEY, {"OPENAI_API_KEY": KEY}, _qwen("openai", "qwen3-coder-plus")
     ),
     "qwen-gemini": Login(
         "qwen", "generativelanguage.googleapis.com", KEY, {"GEMINI_API_KEY": KEY}, _qwen("gemini", "gemini-2.5-pro")
+    ),
+    "qwen-gateway": Login(
+        "qwen", "gateway.example.org", KEY, {"OPENAI_BASE_URL": GATEWAY, "OPENAI_API_KEY": KEY}, _qwen("openai", "m")
     ),
     "qwen-ollama": Login(
         "qwen",

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.repository import GitSetting
 from rig.core.basics.state import state_root
+from rig.core.door.authority_files import copy_for_sandbox
 from rig.core.facts.secret_ports import SecretPorts
 from rig.core.facts.survey import Survey
 from rig.core.policy.allowances import Installs
-from rig.core.sandbox.box import Sandbox
+from rig.core.sandbox.box import OWN, Sandbox
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
@@ -82,6 +83,7 @@ class Machine:
     def _write_own_files(self, sandbox: Sandbox) -> None:
         self.git_config.scripts.write(sandbox.own)
         self._fittings.write(sandbox.own, self.git_config)
+        self._authorities = {name: f"{OWN}/{file}" for name, file in copy_for_sandbox(sandbox.own, os.environ).items()}
 
     def show_what_is_allowed(self, home: Sequence[Mount] = (), installation: Sequence[Path] = ()) -> None:
         """For the commands to come. Another agent has more in its `home`, and an `installation` of its own."""
@@ -100,7 +102,10 @@ class Machine:
         for path in (each for each in installation if not is_shown(each, shown)):
             more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
         shown = [mount for mount in (*shown, *more) if mount.kind == "show"]
-        more += [mount for mount in home if mount.kind == "hide" or not is_shown(Path(mount.target), shown)]
+        for mount in home:
+            is_copy = mount.kind == "file" and not os.path.isabs(mount.sources[0])  # It may cover a hidden file.
+            if mount.kind == "hide" or is_copy or not is_shown(Path(mount.target), shown):
+                more.append(mount)
         sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 
@@ -116,7 +121,7 @@ class Machine:
     def environment(self, stand_ins: Iterable[str], *, signs: bool) -> dict[str, str]:
         sandbox = self.require_sandbox()
         self._fittings.ignore(stand_ins, self._survey.repositories | {"."})
-        return self._fittings.variables(sandbox.environment, sandbox.proxy_port(), signs=signs)
+        return self._fittings.variables(sandbox.environment | self._authorities, sandbox.proxy_port(), signs=signs)
 
     def exit_of(self, process: Process) -> Exit:
         try:

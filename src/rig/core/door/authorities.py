@@ -4,26 +4,13 @@ import contextlib
 import datetime
 import ipaddress
 import os
-import re
 import ssl
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-# Each names a file of authorities. Programs trust those of the first kind beside the system's, and the others instead.
-ADDING_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
-REPLACING_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
-AUTHORITY_VARIABLES = (*ADDING_VARIABLES, *REPLACING_VARIABLES)
+from rig.core.door.authority_files import ADDING_VARIABLES, AUTHORITY_VARIABLES, REPLACING_VARIABLES, certificates_in
+
 _SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
-
-
-def certificates_in(files: Iterable[str]) -> list[str]:
-    """Nothing else of a file is taken, since it may hold a private key too."""
-    found = []
-    for file in filter(os.path.isfile, dict.fromkeys(files)):
-        with contextlib.suppress(OSError), open(file, encoding="latin-1") as text:
-            found += _CERTIFICATE.findall(text.read(4 << 20))
-    return list(dict.fromkeys(found))
 
 
 def system_certificates() -> list[str]:

@@ -127,7 +127,7 @@ class ModelDoor:
             sent = route.swapped(headers)
             with ExitStack() as stack:
                 server, response = self._ask(client, route, method, target, sent, body, reach, stack)
-                if response.status_code == 401 and may_renew:
+                if response.status_code in (401, 403) and may_renew:  # A token that was revoked may get 403.
                     self._renew(route)
                     if route.swapped(headers) != sent:
                         continue

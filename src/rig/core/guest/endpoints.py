@@ -68,7 +68,7 @@ def _find(setup: AgentSetup) -> Routing:
                 continue
             routing.secrets.update(value for place in keys for value in setup.values(place))
             places = [SettingPlace.parse(text).filled(names) for text in endpoint.url]
-            route = _route(setup, endpoint, places, routing, has_key=bool(keys))
+            route = _route(setup, endpoint, places, routing, is_used=bool(keys or endpoint.when))
             if route := route or next((by_place[place] for place in places[:1] if place in by_place), None):
                 by_place |= dict.fromkeys(places[:1], route)
                 route.requests.extend((*endpoint.requests, *endpoint.more_requests))
@@ -89,20 +89,22 @@ def _find(setup: AgentSetup) -> Routing:
 
 def _applies(setup: AgentSetup, when: str | None, unless: tuple[str, ...], names: Keys = ()) -> bool:
     def is_set(text: str) -> bool:
-        return setup.is_set(SettingPlace.parse(text).filled(names))
+        where, _, wanted = text.partition("=")
+        place = SettingPlace.parse(where).filled(names)
+        return setup.values(place)[:1] == [wanted] if wanted else setup.is_set(place)
 
     return (not when or is_set(when)) and not any(map(is_set, unless))
 
 
 def _route(
-    setup: AgentSetup, endpoint: EndpointPlaces, places: list[SettingPlace], routing: Routing, *, has_key: bool
+    setup: AgentSetup, endpoint: EndpointPlaces, places: list[SettingPlace], routing: Routing, *, is_used: bool
 ) -> Route | None:
     def variable(found: re.Match[str]) -> str:
         return "".join(setup.values(SettingPlace.parse(found[1]))[:1])
 
     if given := [place for place in places if setup.values(place)]:
         url = setup.values(given[0])[0]
-    elif has_key and (url := re.sub(r"\{(\$\w+)\}", variable, endpoint.usual) or endpoint.default):
+    elif is_used and (url := re.sub(r"\{(\$\w+)\}", variable, endpoint.usual) or endpoint.default):
         given = [] if endpoint.usual else places[:1]
     else:
         return None

@@ -2,7 +2,7 @@
 
 import os
 
-from rig.core.door.authorities import AUTHORITY_VARIABLES
+from rig.core.door.authority_files import AUTHORITY_VARIABLES
 from rig.core.door.onward import PROXY_VARIABLES
 from rig.core.guest.places import AgentSetup, SettingPlace
 

@@ -1,6 +1,7 @@
 """The user's set-up of one agent: its arguments, variables and settings. Values are read and replaced by place."""
 
 import fnmatch
+import glob
 import io
 import os
 import re
@@ -43,7 +44,7 @@ class SettingPlace(Struct, frozen=True):
         return SettingPlace(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
 
     def label(self) -> str:
-        return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, self.keys))).strip("-")
+        return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, (self.holder, *self.keys)))).strip("-")
 
 
 class AgentSetup:
@@ -85,6 +86,7 @@ class AgentSetup:
         return found
 
     def _read(self, settings: SettingsFiles) -> Iterator[Document]:
+        yield from self._in_etc(settings.managed, settings.format)
         given = [found for option in settings.assigning_options for found in self._option(option)]
         yield from (parse_assignment(text) for _, text in sorted(given, reverse=True) if "=" in text)
         for option in settings.options:
@@ -111,6 +113,14 @@ class AgentSetup:
                     }
                 if document.data:
                     yield document
+        yield from self._in_etc(settings.system, settings.format)
+
+    def _in_etc(self, patterns: Sequence[str], format: str) -> Iterator[Document]:
+        """Of those that one pattern finds, the last by name wins. Each is known by the path that its links lead to."""
+        for path in (path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)):
+            require_outside(Path(path), self._trees)
+            if os.access(path, os.R_OK) and (text := read_text(Path(path))) is not None:
+                yield parse(os.path.realpath(path), format, text, path)
 
     def _is_this_project(self, folder: str) -> bool:
         """A linked work tree goes by its main one, which holds its git directory."""
@@ -154,6 +164,8 @@ class AgentSetup:
         return [value.strip() for value in found if value.strip()]
 
     def is_set(self, pattern: SettingPlace) -> bool:
+        if pattern.holder == "-":
+            return any(argument.partition("=")[0] == pattern.keys[0] for argument in self.arguments)
         places, documents = self.matching(pattern), self.documents.get(pattern.holder, ())
         texts = [text for place in places for text in self.values(place)[:1] if text.lower() not in ("0", "false")]
         return bool(texts) or any(document.get(place.keys) is True for place in places for document in documents)

@@ -20,6 +20,7 @@ BUILT_IN = Path(__file__).with_name("profiles")
 _MAX_BYTES = 64 << 10
 
 InHome = Annotated[str, Meta(pattern=r"\A~(/(?!\.\.?(/|\Z))[^/\x00]+)+\Z")]
+InEtc = Annotated[str, Meta(pattern=r"\A/etc(/[\w*][\w.*-]*)+\Z")]
 VariableName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 # Where a value is: `$VARIABLE`, `--option`, or `settings:a.b`, in which `*` stands for any one name.
 PlaceText = Annotated[str, Meta(pattern=r"\A(\$[A-Za-z_]\w*|--?[\w-]+|\w+:[^.]+(\.[^.]+)*)\Z")]
@@ -47,6 +48,9 @@ class SettingsFiles(ProfileTable, frozen=True):
     # A variable that holds such settings as its text.
     variable: VariableName | None = None
     files: tuple[InHome, ...] = ()
+    # An organisation's files: those that win over all else, and those that count last. `*` is for any name.
+    managed: tuple[InEtc, ...] = ()
+    system: tuple[InEtc, ...] = ()
     # The options that take such settings as their text, and those that take one as `a.b=VALUE`. They count first.
     options: tuple[str, ...] = ()
     assigning_options: tuple[str, ...] = ()
@@ -70,6 +74,7 @@ class EndpointPlaces(ProfileTable, frozen=True):
     usual: str = ""
     default: str = ""
     # The entry counts only if this place is set, and none of those. A place is set by `true`, or by a text but 0.
+    # `settings:a.b=TEXT` asks for that text. An entry with `when` has its `usual` address even with no key.
     when: PlaceText | None = None
     unless: tuple[PlaceText, ...] = ()
     keys: tuple[PlaceText, ...] = ()
@@ -260,6 +265,10 @@ def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
         if "history" not in data and (built_in := BUILT_IN / file.name).is_file():
             usual = read_toml(built_in, _MAX_BYTES)
             data = {key: usual[key] for key in ("history", "memory") if key in usual} | data
+            for name, theirs in usual.get("settings", {}).items() if isinstance(data.get("settings"), dict) else ():
+                in_etc = {key: theirs[key] for key in ("managed", "system") if key in theirs}
+                if in_etc and isinstance(own := data["settings"].get(name, {"format": theirs["format"]}), dict):
+                    data["settings"][name] = in_etc | own
         return msgspec.convert(data, Profile)
     except OSError as error:
         raise RigError(f"cannot read the profile {file}: {error.strerror}.") from error
