@@ -33,8 +33,8 @@ POST = b"POST http://good.example.org/base/v1/messages" + REST
 CONNECT = b"CONNECT good.example.org:80 HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
-def check(parts):
-    seen = exchange(parts, DOOR)
+def check(parts, patience=0.2):
+    seen = exchange(parts, DOOR, patience)
     assert KEY not in seen.answer and seen.connected in ([], [ADDRESS])
     assert not seen.asked or not seen.connected
     if seen.upstream:
@@ -66,7 +66,7 @@ REQUESTS = concatenated(st.sampled_from(STARTS), HEADS, joined(KEYS, 3), joined(
 
 
 def test_a_request_gets_the_key_and_a_wrong_one_would_be_seen():
-    seen = check([POST + POST.replace(b"messages", b"files")])
+    seen = check([POST + POST.replace(b"messages", b"files")], 60)
     assert seen.answer.startswith(b"HTTP/1.1 204") and KEY in seen.upstream
     for old, new in ((b"/messages", b"/files"), (b"x-api-key", b"x-note"), (KEY, b"other")):
         with pytest.raises(AssertionError):
@@ -107,8 +107,7 @@ def test_junk(data, edits):
 def test_split_writes_change_nothing(cuts):
     ends = sorted(cuts)
     parts = [POST[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True)]
-    split, whole = check(parts).upstream, check([POST]).upstream
-    assert split.startswith(whole) or whole.startswith(split)  # On a slow machine the client gives up early.
+    assert check(parts, 60).upstream == check([POST], 60).upstream != b""
 
 
 @fuzz

@@ -42,7 +42,7 @@ def read_all(sock):
     return data
 
 
-def exchange(parts, door=None):
+def exchange(parts, door=None, patience=0):
     """Send the parts through a new proxy. Returns all that was seen on every side of it."""
     seen = SimpleNamespace(asked=[], resolved=[], connected=[], upstream=b"", crashes=[])
     earlier = set(threading.enumerate())
@@ -88,8 +88,7 @@ def exchange(parts, door=None):
                 for part in parts:
                     client.sendall(part)
                     time.sleep(0.0005 * (len(parts) > 1))  # So that the parts mostly come in reads of their own.
-                if door:  # It takes the end of input for a client that has given up.
-                    select.select([client], [], [], 0.2)
+                select.select([client], [], [], patience)  # A door takes the end of input for a client that gave up.
                 client.shutdown(socket.SHUT_WR)
             seen.answer = read_all(client)
         for thread in set(threading.enumerate()) - earlier:
