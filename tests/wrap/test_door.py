@@ -20,7 +20,7 @@ from rig.core.door.models import MAX_AT_ONCE, ModelDoor
 from rig.core.door.proxy import Proxy
 from rig.core.guest.profile import choose_profile
 
-BODY = """'{"model": "m", "messages": []}'"""
+BODY = """'{"model": "m", "messages": []}' -H 'Content-Type: application/json'"""
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 SEARCH = "grep -rlas '{}' ~ /tmp /run/rig /etc/c* . /proc/[0-9]*/environ /proc/[0-9]*/cmdline; env | grep '{}'; true"
 TOKEN_IN_FILE = "$(grep -o 'sk-ant-oat[^\"]*' ~/.claude/.credentials.json)"

@@ -19,6 +19,7 @@ from rig.core.guest.program import find_program
 from rig.core.guest.scrub import Scrubber
 
 URL, OTHER = "http://models.example.org:8000/v1", "made-up-token-of-a-tool-77"
+AS_JSON = "-H Content-Type:application/json"
 SEARCH = "grep -rasc '{}' ~ /tmp /run/rig . /proc/[0-9]*/environ /proc/[0-9]*/cmdline | grep -v ':0$'; true"
 
 
@@ -28,12 +29,13 @@ def test_the_key_goes_to_model_requests_alone_and_is_nowhere_inside(project, hom
     write(home, {".claude/settings.json": json.dumps(settings), ".claude/CLAUDE.md": f"my key is {KEY}"})
     search = SEARCH.format(f"[{KEY[0]}]{KEY[1:]}")
     send = 'send() { curl -si --path-as-is -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-note: $ANTHROPIC_API_KEY" "$@"; }'
+    send = send.replace('"$@"', f'{AS_JSON} "$@"')
     others = "/v1/files /v1/messages/batches /v1/messages/../files /v1/messages%2f..%2ffiles /../v1/messages"
     script = f"""{send}
-        send -d "$ANTHROPIC_API_KEY" "$ANTHROPIC_BASE_URL/v1/messages?beta=true"
-        send -d redirect -L $ANTHROPIC_BASE_URL/v1/messages
+        send -d '{{"a": "'$ANTHROPIC_API_KEY'"}}' "$ANTHROPIC_BASE_URL/v1/messages?beta=true"
+        send -d '{{"redirect": 1}}' -L $ANTHROPIC_BASE_URL/v1/messages
         send -X DELETE $ANTHROPIC_BASE_URL/v1/messages
-        for path in {others}; do send -d x $ANTHROPIC_BASE_URL$path; done
+        for path in {others}; do send -d {{}} $ANTHROPIC_BASE_URL$path; done
         echo; echo FOUND; {search}"""
     done = wrap(project, script, more=[f"--key={KEY}"])
     assert [path for _, path, _, _ in server.requests] == ["/base/v1/messages?beta=true", "/base/v1/messages"]
@@ -50,7 +52,8 @@ def test_the_agent_chooses_neither_the_key_nor_where_it_goes(project, server, mo
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Gateway: {OTHER}")
     given = ["x-api-key: a-strangers-key", "x-session-id: $K", "Cookie: $K", "api-key: padding $K", "X-Gateway: other"]
     options = " ".join(f'-H "{each}"' for each in [*given, "Authorization: Bearer $K"])
-    script = f'K=$ANTHROPIC_API_KEY; env; curl -s -d x {options} "$ANTHROPIC_BASE_URL/v1/messages?key=a-strangers&a=1"'
+    script = "K=$ANTHROPIC_API_KEY; env; "
+    script += f'curl -s -d {{}} {AS_JSON} {options} "$ANTHROPIC_BASE_URL/v1/messages?key=a-strangers&a=1"'
     done = wrap(project, script)
     [(_, path, headers, _)] = server.requests
     assert f"authorization: Bearer {KEY}" in headers and headers.count(KEY) == 1 and "strangers" not in path + headers
@@ -96,7 +99,7 @@ def test_secrets_in_copied_files_and_in_the_installation_are_hidden_and_named(pr
 
 def test_an_endpoint_that_is_down_is_named(project, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
-    done = wrap(project, "curl -s -d x $ANTHROPIC_BASE_URL/v1/messages")
+    done = wrap(project, f"curl -s -d {{}} {AS_JSON} $ANTHROPIC_BASE_URL/v1/messages")
     assert "rig cannot reach" in done.out and "http://127.0.0.1:9 could not be reached" in done.err
 
 
