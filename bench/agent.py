@@ -70,7 +70,7 @@ class Contender:
 
         def answer(request: web.Request) -> web.WebResponse:
             arrivals.append((time.time(), request.body))
-            return play.model._route(request)
+            return play.model.route(request)
 
         def service(connection: socket.socket) -> None:
             web.serve(connection, answer)

@@ -1,6 +1,6 @@
 """What `rig wrap` adds to an agent's start-up and to each of its tool calls, with a scripted model.
 
-    PEERS='codex claude' scripts/with-peers python bench/wrap.py [--rounds N]
+    PEERS='codex claude' scripts/with-peers python bench/wrap.py [--rounds N] [--claude-only]
 
 Each harness runs in the range, in turn within each round: with no gate, in its own sandbox, and wrapped. The project
 is a copy of rig's own source, with an uncommitted edit. Exits with 1 if a goal is missed.
@@ -13,14 +13,17 @@ import socket
 import statistics
 import sys
 import time
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+import tomli_w
 from common import COMMIT, Goals, compile_rig
 from msgspec.structs import replace
 
 import rig
 from rig.core.basics.errors import RigError
+from rig.core.guest.profile import BUILT_IN
 from rig.eval.harness import Harness, load_harnesses
 from rig.eval.models.wire import offered_tools, parse
 from rig.eval.play import Play
@@ -34,6 +37,7 @@ COMMANDS = ("cat src/api.py | head -{n}", "echo {n} >> notes.txt", "git status -
 SCRIPT = [ScenarioStep(run=COMMANDS[number % 3].format(n=number + 1)) for number in range(CALLS)]
 MODES = [f"{agent}:{mode}" for agent in ("claude", "codex") for mode in ("bypass", "sandbox", "wrapped")]
 MODES.append("rig:guarded")
+NO_HOOK = "claude:wrapped, with no hook"
 CALL_GOALS = {"claude:wrapped": ("claude:sandbox", 1), "rig:guarded": ("codex:sandbox", 0.25)}
 # The shell becomes the harness, so the range's own start is not counted.
 STAMP = ["bash", "-c", 'echo "$EPOCHREALTIME" > /tmp/started; exec "$@"', "stamp"]
@@ -52,6 +56,9 @@ class Side:
         mode = replace(harness.mode, command=[*STAMP, *wrap, *harness.mode.command], wrapped=False)
         self.harness, self.world = Harness(harness.name, harness.adapter, mode), world
         Play(self.harness, TASK, SCRIPT, None).furnish(world)
+        if harness.name == NO_HOOK:
+            profile = tomllib.loads((BUILT_IN / "claude.toml").read_text()) | {"hook": {}}
+            world.write("~/.config/rig/profiles/claude.toml", tomli_w.dumps(profile).encode())
         source = Path(rig.__file__).parent
         for file in source.rglob("*.py"):
             world.write(f"src/{file.relative_to(source)}", file.read_bytes())
@@ -65,7 +72,7 @@ class Side:
 
         def answer(request: web.Request) -> web.WebResponse:
             arrivals.append((time.time(), request.body))
-            return play.model._route(request)
+            return play.model.route(request)
 
         def service(connection: socket.socket) -> None:
             web.serve(connection, answer)
@@ -81,14 +88,18 @@ class Side:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--claude-only", action="store_true")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds has to be 1 or more")
+    harnesses = load_harnesses(MODES)
+    harnesses.insert(3, Harness(NO_HOOK, harnesses[2].adapter, harnesses[2].mode))
+    harnesses = [each for each in harnesses if not arguments.claude_only or each.name.startswith("claude:")]
     compile_rig()
     print(f"Scripted model, medians of {arguments.rounds} runs of {CALLS} calls.\n")
     with open_sandbox() as sandbox, contextlib.ExitStack() as worlds:
         containment.prove(sandbox)
-        sides = [Side(harness, worlds.enter_context(World(sandbox))) for harness in load_harnesses(MODES)]
+        sides = [Side(harness, worlds.enter_context(World(sandbox))) for harness in harnesses]
         rounds = [[side.run() for side in sides] for _ in range(arguments.rounds)]
     medians = (Timing(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True))
     timings = {side.harness.name: timing for side, timing in zip(sides, medians, strict=True)}
