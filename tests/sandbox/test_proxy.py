@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from rig.core.door import proxy as module
 from rig.core.door.addresses import normal_host
+from rig.core.door.onward import PROXY_VARIABLES
 from rig.core.door.proxy import Proxy
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -94,6 +95,8 @@ def net(tmp_path, home, monkeypatch):
         sock.shutdown(socket.SHUT_WR)
         return read_all(sock)
 
+    for name in PROXY_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     (tmp_path / "file").write_text("content")
     front, net.port, net.proxy = listen(Front), listen(Web), Proxy(decide)
@@ -181,6 +184,36 @@ def test_public_needs_every_address_to_be_public(net, monkeypatch):
     net.addresses = ["127.0.0.1"]
     assert net.send(net.get).endswith(b"content")
     assert len(net.resolved) == 3
+
+
+def test_plain_http_goes_through_the_users_proxy_unless_no_proxy_has_the_host(net, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"me:p%40ss@127.0.0.1:{net.listen(net.Web)}")
+    net.send(net.get)
+    assert (net.seen[0].path, net.seen[0].headers["Proxy-Authorization"]) == (f"{net.url}/file", "Basic bWU6cEBzcw==")
+    monkeypatch.setenv("NO_PROXY", "other.org, .example.org")
+    assert net.send(net.get).endswith(b"content") and "Proxy-Authorization" not in net.seen[1].headers
+
+
+def test_the_users_proxy_may_be_socks(net, monkeypatch):
+    heard = []
+
+    class Socks(net.Web):
+        def handle(self):
+            for size, answer in ((4, b"\5\2"), (7, b"\1\0"), (18, b"\5\0\0\1" + bytes(6))):
+                heard.append(self.rfile.read(size))
+                self.wfile.write(answer)
+            super().handle()
+
+    monkeypatch.setenv("ALL_PROXY", f"socks5://me:pw@127.0.0.1:{net.listen(Socks)}")
+    assert net.send(net.get).endswith(b"content")
+    assert heard == [b"\5\2\0\2", b"\1\2me\2pw", b"\5\1\0\3\13example.org" + net.port.to_bytes(2)]
+
+
+@pytest.mark.parametrize("url", ["https://me:hush@127.0.0.1:1", "http://me:hush@127.0.0.1:1", "http://me:hush@[x"])
+def test_a_proxy_that_cannot_be_used_is_named_and_not_bypassed(net, monkeypatch, url):
+    monkeypatch.setenv("http_proxy", url)
+    answer = net.send(net.get)
+    assert answer.startswith(b"HTTP/1.1 502") and b"http_proxy" in answer and b"hush" not in answer and not net.seen
 
 
 def test_a_dead_address_is_passed_over(net):

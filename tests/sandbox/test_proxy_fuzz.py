@@ -79,7 +79,8 @@ def exchange(parts, door=None, patience=0):
     # Any other way to the network would be an AttributeError, and so a crash.
     constants = {name: value for name, value in vars(socket).items() if name.isupper()}
     network = SimpleNamespace(**constants, socket=Paired, getaddrinfo=getaddrinfo)
-    with patch.object(module, "socket", network), patch.object(threading, "excepthook", seen.crashes.append):
+    direct = patch.dict(os.environ, no_proxy="*")
+    with direct, patch.object(module, "socket", network), patch.object(threading, "excepthook", seen.crashes.append):
         client, theirs = socket.socketpair()
         with client:
             client.settimeout(60)
