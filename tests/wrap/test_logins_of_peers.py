@@ -1,6 +1,7 @@
 """Each real agent reaches a mock at its default address, with each kind of login: Codex, or those that PEERS names."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -116,13 +117,12 @@ MANAGED = {
 @pytest.mark.parametrize("wrapped", [True, False])
 @pytest.mark.parametrize("agent", cases(MANAGED))
 def test_an_organisations_gateway_works_and_its_token_is_hidden(world, agent, wrapped):
-    look = search(KEY).replace("/etc/c*", "/etc").replace("/tmp ", "") + "; echo looked"
+    look = search(KEY).replace("/etc/c*", "/etc").replace("/tmp ", "")
+    look = f"echo places=$( ({look}) | wc -l)"
     provider, login = Provider([SHELLS[agent](look)]), Login(agent, "gateway.example.org", KEY, {}, MANAGED[agent])
     network = {} if agent == "claude" else mock.NETWORK
     check_reached(provider, login, run(world, provider, login, wrapped=wrapped, network=network, before=WITH_ETC))
-    found = provider.model.results()["call_1"]
-    assert "looked" in found and (f"/etc/{agent}" in found) != wrapped
-    assert not wrapped or ("/proc/" not in found and layout.HOME not in found and "hidden-by-rig" not in found), found
+    assert (re.search(r"places=(\d+)", provider.model.results()["call_1"])[1] == "0") == wrapped
 
 
 def test_an_ordinary_command_cannot_read_an_organisations_token(world):

@@ -102,10 +102,7 @@ class Machine:
         for path in (each for each in installation if not is_shown(each, shown)):
             more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
         shown = [mount for mount in (*shown, *more) if mount.kind == "show"]
-        for mount in home:
-            is_copy = mount.kind == "file" and not os.path.isabs(mount.sources[0])  # It may cover a hidden file.
-            if mount.kind == "hide" or is_copy or not is_shown(Path(mount.target), shown):
-                more.append(mount)
+        more += [mount for mount in home if mount.kind in ("hide", "added") or not is_shown(Path(mount.target), shown)]
         sandbox.change_view([*view, *more], environment, installs.files)
         self._shown, self._is_complete = wanted, True
 

@@ -26,6 +26,8 @@ class AgentHome:
         for place, source in given.copies.items():
             self._contents[place] = scrub(given.label(place), source.read_bytes())
         self._contents |= {given.inside(name): content for name, content in (SHELL_PROFILES | dict(written)).items()}
+        # An organisation's settings. Each covers a hidden file, and the agent does not start without it.
+        self._in_system = {Path(name) for name in written if name.startswith("/")}
         # What the agent does not get of the user's set-up.
         self.left_out = given.left_out()
         if history.has_left_out:
@@ -44,7 +46,7 @@ class AgentHome:
                 file = folders[above] / place.relative_to(above)
             else:
                 file = run / f"given-{number}"
-                mounts.append(Mount("file", str(place), [str(file)]))
+                mounts.append(Mount("added" if place in self._in_system else "file", str(place), [str(file)]))
             private_folder(file.parent)
             file.write_bytes(content)
             source = self._given.copies.get(place)
