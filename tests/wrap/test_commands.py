@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 from wrap.scene import RIG, held, journals, wrap
 
+from rig.core.basics.errors import RigError
 from rig.core.basics.state import state_of
 from rig.core.guest.hook import PORT, add_hook
 from rig.core.guest.places import AgentSetup
-from rig.core.guest.profile import HookPlace, HookSettings, Profile
+from rig.core.guest.profile import HookPlace, HookSettings, Profile, load_profile
 from rig.session.hooks.channel import MAX_REPORT, Channel
 from rig.session.hooks.notices import without_hook
 from rig.session.hooks.reports import read_report
@@ -239,6 +240,16 @@ def test_the_hook_takes_no_place_that_is_in_use(tmp_path, monkeypatch):
     assert add_hook(setup).file == f"{tmp_path}/free"
     monkeypatch.setenv("MOVED", "1")
     assert not add_hook(setup) and "theirs exists and MOVED is set" in without_hook("acme", settings)
+
+
+@pytest.mark.parametrize(("also_at", "text"), [("$NAME", "{}"), ("own:hooks", "{}"), ("own:hooks", "not json")])
+def test_a_profile_with_a_bad_hook_is_refused_in_words(tmp_path, also_at, text):
+    (file := tmp_path / "acme.toml").write_text(
+        f'version = 1\n[settings.own]\nformat = "json"\n[hook]\nplace = [{{ file = "/etc/acme/hook" }}]\n'
+        f'also_at = "{also_at}"\ntext = "{text}"\n'
+    )
+    with pytest.raises(RigError, match="cannot be used"):
+        load_profile(file, [])
 
 
 def test_a_patch_is_recorded_by_its_paths():

@@ -209,7 +209,8 @@ class WithServerSettings(Provider):
 
 
 @pytest.mark.skipif("claude" not in PEERS, reason="PEERS does not name claude")
-def test_claude_code_reports_under_settings_from_the_organisations_server(world):
+def test_claude_code_reports_under_settings_from_the_organisations_server(world, in_etc):
+    in_etc("claude-code", {"managed-settings.json": hook("organisation")})
     furnish(world, POLICY)
     commands = ["sleep 2", "mkdir forbidden", "touch denied", "ls > listed"]
     told = play(world, WithServerSettings(script("claude", commands)), "claude")

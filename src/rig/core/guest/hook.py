@@ -42,8 +42,14 @@ def add_hook(setup: AgentSetup) -> Hook | None:
     text = (place.text or settings.text).replace("{{command}}", f"{OWN}/hook.sh")
     text = text.replace("{{plugin}}", f"file://{OWN}/hook.js")
     if settings.also_at:
-        also = SettingPlace.parse(settings.also_at)
-        entries = Document("", "json", json.loads(text)).get(also.keys)
-        theirs = next((each.get(also.keys) for each in setup.documents[also.holder] if each.kind == "file"), None)
-        setup.add(also, [*(theirs if isinstance(theirs, list) else ()), *entries])
+        _add_to_users_list(setup, SettingPlace.parse(settings.also_at), text)
     return Hook(place.file, text, settings.commands)
+
+
+def _add_to_users_list(setup: AgentSetup, place: SettingPlace, text: str) -> None:
+    files, documents = setup.profile.settings[place.holder], setup.documents[place.holder]
+    for file in files.files[:1]:
+        if not (users := next((each for each in documents if each.source == file), None)):
+            documents.append(users := Document(file, files.format, {}))
+        theirs, entries = users.get(place.keys), Document("", "json", json.loads(text)).get(place.keys)
+        users.put(place.keys, [*(theirs if isinstance(theirs, list) else ()), *entries])

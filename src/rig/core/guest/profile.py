@@ -118,7 +118,7 @@ class HookSettings(ProfileTable, frozen=True):
     place: tuple[HookPlace, ...] = ()
     text: str = ""
     # A list in the user's settings that also gets the text's entries, for an agent that may pass over the system's.
-    also_at: PlaceText | None = None
+    also_at: Annotated[str, Meta(pattern=r"\A\w+:\w+(\.\w+)*\Z")] | None = None
     # The tools that run a command, each with the argument that holds it.
     commands: dict[str, str] = field(default_factory=dict)
 
