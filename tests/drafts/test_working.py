@@ -240,15 +240,15 @@ def test_a_second_rig_joins_and_each_sees_the_others_changes(workspace):
             assert output(reader, look).split() == [str(number)] * 5
 
 
-def test_each_draft_has_a_home_and_a_tmp_of_its_own(workspace, home):
+def test_each_draft_has_caches_and_a_tmp_of_its_own(workspace, home):
     project(workspace)
     name = f"mark-{uuid.uuid4().hex}"
-    look = f"cat ~/{name} /tmp/{name} {name} 2> /dev/null; true"
-    work(workspace, f"echo mine | tee ~/{name} /tmp/{name} {name}")
+    look = f"cat ~/.cache/pip/{name} /tmp/{name} {name} 2> /dev/null; true"
+    work(workspace, f"echo mine | tee ~/.cache/pip/{name} /tmp/{name} {name}")
     for draft, seen in (("night", ["mine"] * 3), ("other", []), (None, [])):
         with Gate(workspace, draft=draft) as gate:
             assert output(gate, look).split() == seen
-    assert not (home / name).exists() and not Path("/tmp", name).exists()
+    assert not (home / ".cache/pip" / name).exists() and not Path("/tmp", name).exists()
 
 
 def test_a_command_that_passes_the_disk_limit_is_stopped_and_earlier_work_stays(workspace):

@@ -41,7 +41,7 @@ def test_nothing_changes_outside_the_workspace(gate, tmp_path, home, on_path):
 def test_only_the_workspace_and_private_folders_are_mounted_writable(gate, workspace, home):
     mounts = [line.split() for line in run(gate, "cat /proc/self/mounts").output.splitlines()]
     writable = {mount[1] for mount in mounts if mount[3].startswith("rw") and not mount[1].startswith("/proc")}
-    assert writable == {str(workspace), str(home), "/tmp", "/var/tmp", "/dev/shm", "/dev/pts"}
+    assert writable == {str(workspace), str(home), "/tmp", "/var/tmp", "/var/cache/rig", "/dev/shm", "/dev/pts"}
     assert run(gate, "test -w /proc/sys/kernel/core_pattern").exit_code == 1
 
 

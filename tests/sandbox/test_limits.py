@@ -80,7 +80,7 @@ def test_full_private_folders_are_cleared_under_every_rig(open_gate):
     for name in ("one", "two"):
         assert run(busy, f"head -c 3M /dev/zero > ~/{name}").exit_code == 0
     for gate in (idle, busy):
-        result = run(gate, "ls ~; cd; touch .new /tmp/new")
+        result = run(gate, "find ~ -type f; cd; touch .new /tmp/new")
         assert (result.output, result.exit_code) == ("", 0)
 
 

@@ -104,10 +104,10 @@ def test_a_second_build_has_nothing_to_do(gate, workspace):
 
 
 def test_private_folders_last_and_belong_to_one_workspace(open_gate, tmp_path, home):
-    names = f"{tmp_path}/script /var/tmp/{tmp_path.name} ~/.cache/entry ~/.cargo/registry/new"
+    names = f"{tmp_path}/script /var/tmp/{tmp_path.name} ~/.cache/pip/entry ~/.cargo/registry/new"
     write(home, {".cargo/registry/old": "old\n"})
     first = open_gate()
-    assert run(first, f"mkdir ~/.cache; echo kept | tee {names}").exit_code == 0
+    assert run(first, f"echo kept | tee {names}").exit_code == 0
     for gate in (first, open_gate()):
         assert run(gate, f"cat {names} ~/.cargo/registry/old").output == "kept\n" * 4 + "old\n"
     (other := tmp_path / "other").mkdir()

@@ -71,7 +71,7 @@ def test_a_flood_of_the_disk_still_does(project):
 def test_history_lasts_and_stays_out_of_the_real_home(project, home):
     write(home, {".claude/CLAUDE.md": "be brief\n", ".claude/projects/other/talk.jsonl": "private\n"})
     before = snapshot(home, skip=[".local"])
-    wrap(project, "echo first > ~/.claude/history.jsonl; ln -s $PWD/app.py ~/.claude/settings.json")
+    wrap(project, "echo first > ~/.claude/history.jsonl; ln -sf $PWD/app.py ~/.claude/settings.json")
     assert snapshot(home, skip=[".local"]) == before
     write(home, {".claude/settings.json": '{"model": "m"}'})
     done = wrap(project, "cd ~/.claude; cat history.jsonl CLAUDE.md settings.json; ls -R; bash -lc 'which claude'")
