@@ -148,6 +148,9 @@ def first_request(sandbox, peer, *, wrapped):
     login, provider, files = LOGINS[f"{peer}-key"], Provider(), SHARED | SETUPS[peer]
     with World(sandbox) as world:
         furnish(world, login.files | files)
+        if wrapped and peer == "codex":  # Or its web search is taken out.
+            world.run(["git", "init", "-q"])
+            assert not world.run([layout.PYTHON, "-P", "-m", "rig", "allow", "search"]).code
         done = run(world, provider, replace(login, files={}), wrapped=wrapped)
     assert provider.model_requests, done.stderr
     assert not re.search(rb"does not get|was hidden|is kept in", done.stderr), done.stderr
