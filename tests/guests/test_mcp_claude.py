@@ -33,7 +33,7 @@ def recipe_in(text):
     return shlex.split(re.search(r"claude --tools .*\\\n.*", text)[0].replace("\\\n", ""))
 
 
-RECIPE = recipe_in((TOP / "docs/wrap.md").read_text())
+RECIPE = recipe_in((TOP / "docs/mcp.md").read_text())
 
 
 def test_help_gives_the_tested_recipe():
