@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from cli.launch import rig_in, set_limits
@@ -290,10 +292,11 @@ def test_an_interrupted_last_step_says_where_the_work_is(project, start):
     agent.run("true")
     with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
         agent.run("echo a > a")
+        time.sleep(0.5)  # By now rig has met the lock, with the agent still running.
         agent.send("exit")
-        while agent.process.poll() is None:
-            agent.process.send_signal(signal.SIGINT)
-            time.sleep(0.3)
+        wait_for(lambda: re.search(rf"-> FLOCK .* {agent.process.pid} ", Path("/proc/locks").read_text()))
+        agent.process.send_signal(signal.SIGINT)
+        agent.process.wait(30)
     assert "`rig review` shows" in agent.process.communicate()[1]
     assert list(held(project).values()) == [["a"]]
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rig.core.basics import disk
+from rig.core.basics.errors import RigError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import private_folder, state_root
 from rig.core.basics.types import Tell
@@ -21,10 +22,12 @@ def file_for(repository: Repository) -> Path:
 
 
 @contextlib.contextmanager
-def holding(file: Path, tell: Tell, words_for_waiting: Callable[[int], str]) -> Iterator[int]:
+def holding(file: Path, tell: Tell, words_for_waiting: Callable[[int], str], *, waits: bool = True) -> Iterator[int]:
     descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not _take_within(descriptor, _PATIENCE_SECONDS):
+            if not waits:
+                raise RigError("another rig is at work in this repository")
             tell(words_for_waiting(descriptor))
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor

@@ -99,11 +99,11 @@ class Store:
             self.git.close()
 
     @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, *, waits: bool = True) -> Iterator[None]:
         if self._is_locked:
             yield
             return
-        with lock.holding(self._lock_file, self._tell, self._helpers.words_for_waiting) as descriptor:
+        with lock.holding(self._lock_file, self._tell, self._helpers.words_for_waiting, waits=waits) as descriptor:
             restore_modes(self.state.parent)
             last = lock.last_user(descriptor)
             if last != self._repository.top:

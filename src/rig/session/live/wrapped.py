@@ -95,7 +95,8 @@ class WrappedView:
         self._pause = min(spent, 0.3)
         if began > self._whole_look_due:
             self._whole_look_due = began + max(2, 100 * spent)
-        with self._store.lock(), follower.real() as real:
+        # While it waited for another rig, it would neither hide new secrets nor notice the agent's end.
+        with self._store.lock(waits=False), follower.real() as real:
             self._require_same_terms()
             steps.hear_answers()
             follower.refresh(real)
