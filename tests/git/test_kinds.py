@@ -162,6 +162,15 @@ def test_a_draft_lands_after_the_user_has_committed(tmp_path, kind, git):
         sh(folder, "git lfs fsck")
 
 
+@pytest.mark.parametrize("git", ["system"], indirect=True)
+def test_a_draft_brings_each_version_that_it_gave_to_lfs(tmp_path, git):
+    """The first is in no work tree, from which the user's `git status` could make it again."""
+    folder = build(tmp_path, "lfs")
+    work(folder, "for n in 1 2; do echo version $n > src/data.bin; git commit -qm $n src/data.bin; done")
+    land(folder, "--allowed")
+    assert sh(folder, "git show HEAD~:src/data.bin | git lfs smudge").strip() == "version 1"
+
+
 @pytest.mark.parametrize("git", ["system", more("new")], indirect=True)
 def test_a_first_commit_on_both_sides_loses_neither(tmp_path, git):
     folder = build(tmp_path, "unborn")

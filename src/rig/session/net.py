@@ -99,8 +99,9 @@ class NetEffect:
         in_work = set(self._children(self._work, path)) if is_folder(after) else set()
         covered = self._children(self._real, path) if shows and is_covered else []
         children = {*in_work, *self._at_start.get(path, ()), *covered}
-        if path in self._objects and is_folder(after):
-            children &= {child(path, "info")}  # Git itself finds the objects that the draft's refs and index need.
+        # Git itself finds the objects that the draft's refs and index need. LFS's cross as files.
+        if path in self._objects and is_folder(after) and not path.endswith("/lfs/objects"):
+            children &= {child(path, "info")}
         for each in sorted(children):
             self._visit(each, self._work.status(each) if each in in_work else None, shows=shows, is_covered=is_covered)
 
