@@ -140,8 +140,11 @@ def remove_tree(path: Path) -> None:
         pass
     except (OSError, RecursionError):
         # By name, because the parent may be reachable only through one of this process's descriptors.
-        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-            subprocess.run([*command, f"./{path.name}"], cwd=path.parent, capture_output=True, env={"PATH": _SYSTEM})
+        name = f"./{path.name}"
+        # Only folders are opened up, because a file here may be a hard link to one of the user's.
+        open_up = ["find", name, "-type", "d", "!", "-perm", "-700", "-execdir", "chmod", "u+rwx", "{}", ";"]
+        for command in (open_up, ["rm", "-rf", name]):
+            subprocess.run(command, cwd=path.parent, capture_output=True, env={"PATH": _SYSTEM})
 
 
 def folder_size(path: Path) -> int:
