@@ -66,6 +66,16 @@ def test_it_reaches_its_model(world, name):
 
 
 @pytest.mark.skipif("codex" not in PEERS, reason="needs Codex")
+def test_codex_starts_without_refusals_but_a_command_that_needs_the_same_host_is_reported(world):
+    said = run(world, Provider(), LOGINS["codex-key"], wrapped=True).stderr.decode()
+    assert "rig allow host" not in said and "failed to refresh" not in said
+    furnish(world, {"~/.codex/config.toml": 'model = "scripted"\n'})  # A model that it knows has other tools.
+    provider = Provider([SHELLS["codex"]("curl -s https://github.com")])
+    said = run(world, provider, LOGINS["codex-key"], wrapped=True).stderr.decode()
+    assert "rig allow host github.com" in said and "github.com" not in provider.tunnels
+
+
+@pytest.mark.skipif("codex" not in PEERS, reason="needs Codex")
 def test_codex_reaches_ollama_by_its_option(world):
     provider, login = Provider(), Login("codex", "localhost", "")
     command = ["codex", "exec", "--oss", "--local-provider", "ollama", "-m", "m", *COMMANDS["codex"][2:]]

@@ -47,6 +47,7 @@ def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
         _Attendant(console),
         agent.door,
         hook=agent.hook,
+        start_hosts=agent.profile.start_hosts,
     )
     if gate.draft:
         gate.draft.note(partial(note_start, gate.journal.secrets.hide_in_command(agent.command())))

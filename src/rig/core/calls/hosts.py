@@ -1,6 +1,7 @@
 """Answers the proxy's question: may this command reach this host?"""
 
 import socket
+from collections.abc import Callable
 from functools import partial
 
 from rig.core import watching
@@ -20,8 +21,9 @@ class Hosts:
     Where nobody is at the command's own terminal, the question goes to `rig watch`.
     """
 
-    def __init__(self, policy: Policy, approvals: Approvals, side_hosts: tuple[str, ...] = ()) -> None:
-        self._policy, self.approvals, self._side_hosts = policy, approvals, side_hosts
+    def __init__(self, policy: Policy, approvals: Approvals, side_hosts: Callable[[], tuple[str, ...]] = tuple) -> None:
+        self._policy, self.approvals = policy, approvals
+        self._current_side_hosts, self._side_hosts = side_hosts, side_hosts()
         self._decided: dict[Place, Access] = {}
         # What a person has answered, and what they have yet to.
         self._approved: set[Place] = set()
@@ -34,8 +36,9 @@ class Hosts:
         self._allowances = policy.allowances
 
     def admit(self, host: str, port: int) -> Access | Undecided:
-        if self._allowances is not self._policy.allowances:  # A job or an agent outlasts a change of the policy.
-            self._allowances = self._policy.allowances
+        # A job or an agent outlasts a change of the policy.
+        if self._allowances is not self._policy.allowances or self._side_hosts != self._current_side_hosts():
+            self._allowances, self._side_hosts = self._policy.allowances, self._current_side_hosts()
             self._approved = {
                 place for place in self._approved if calls.connection(self._policy, *place).decision != "deny"
             }

@@ -198,6 +198,8 @@ class Profile(ProfileTable, frozen=True):
     # What to tell a user for whom no endpoint is found.
     endpoint_advice: str = ""
     side_hosts: tuple[str, ...] = ()
+    # Those that it calls as it starts, and that its commands may need later. They are side hosts until its first call.
+    start_hosts: tuple[str, ...] = ()
     own_files: tuple[str, ...] = ()
     hook: HookSettings = HookSettings()
     # What to tell a user who has given none of the arguments that switch the agent's own gate off.
@@ -205,7 +207,7 @@ class Profile(ProfileTable, frozen=True):
     gate_advice: str = ""
 
     def __post_init__(self) -> None:
-        for host in self.side_hosts:
+        for host in (*self.side_hosts, *self.start_hosts):
             hosts.split(host)
         for pattern in filter(None, (self.variable_reference, self.file_reference, self.import_reference)):
             try:

@@ -56,3 +56,5 @@ class Guest(Struct, frozen=True):
     attendant: Attendant
     models: "ModelDoor"
     hook: "Hook | None" = None
+    # The hosts that count as side hosts until it reports a tool call.
+    start_hosts: tuple[str, ...] = ()

@@ -89,8 +89,12 @@ class Guarded:
         """The agent has the terminal, so nobody can be asked. The exit code stays the agent's, whatever was refused."""
         for address in guest.endpoints:
             approvals.ask("host", [calls.model_endpoint(address)], endpoint=address)
-        hosts = Hosts(self._policy, approvals.unattended(), guest.side_hosts)
         ruling = Ruling(self._workspace, approvals.unattended(), guest.hook.commands if guest.hook else {})
+
+        def side_hosts() -> tuple[str, ...]:
+            return guest.side_hosts + (guest.start_hosts if guest.hook and not ruling.count else ())
+
+        hosts = Hosts(self._policy, approvals.unattended(), side_hosts)
         if self._in_draft and self._draft:
             run = partial(self._running.run_guest_in_draft, self._in_draft, self._draft, guest, hosts, streams)
             ran, has_written = self._host_in_draft(self._in_draft, self._draft, guest, ruling, run)
