@@ -203,6 +203,51 @@ def test_each_agents_other_logins_are_recognised(project, home, agent, files, na
     assert [named in kind for kind in routing.not_carried] == [True] * bool(named) and KEY not in given
 
 
+_CODEX_GATEWAY = f'[model_providers.g]\nbase_url = "{mock.GATEWAY}"\nenv_key = "OPENAI_API_KEY"\n'
+_QWEN_GATEWAY = {"modelProviders": {"openai": [{"envKey": "OPENAI_API_KEY", "baseUrl": mock.GATEWAY}]}}
+
+
+@pytest.mark.parametrize(
+    ("agent", "files", "hosts"),
+    [
+        ("codex", {}, ["api.openai.com"]),
+        ("codex", {"~/.codex/config.toml": _CODEX_GATEWAY}, ["gateway.example.org"]),
+        ("qwen", mock.LOGINS["qwen-key"].files, ["dashscope.aliyuncs.com"]),
+        ("qwen", {"~/.qwen/settings.json": _QWEN_GATEWAY}, ["gateway.example.org"]),
+        ("qwen", mock.LOGINS["qwen-gemini"].files, []),
+    ],
+)
+def test_a_key_that_is_for_one_host_is_not_carried_to_the_usual_one(project, home, monkeypatch, agent, files, hosts):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    give(home, files)
+    routing, given = prepared(project, agent)
+    assert [route.host for route in routing.routes if KEY in route.keys.values()] == hosts and KEY not in given
+
+
+def test_codex_has_its_usual_address_whatever_another_programs_variables_say(project, home, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", mock.GATEWAY)
+    monkeypatch.setenv("OPENAI_API_KEY", REFRESH)
+    give(home, mock.LOGINS["codex-key"].files)
+    routing, given = prepared(project, "codex")
+    assert [(route.host, *route.keys.values()) for route in routing.routes] == [("api.openai.com", KEY)]
+    assert REFRESH not in given
+
+
+def test_a_reply_loses_the_keys_that_the_door_added_and_nothing_else(project, server, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{server.url}?api_key={KEY}")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Project: shop-v2.api\nX-Gate: {REFRESH}\nanthropic-beta: b-2")
+    echoed = wrap(project, f"curl -s -H 'anthropic-beta: a-1' -d {BODY} $ANTHROPIC_BASE_URL/v1/messages").out
+    assert all(secret in str(server.requests) and secret not in echoed for secret in (KEY, REFRESH))
+    assert "x-project: shop-v2.api" in echoed and "anthropic-beta: a-1,b-2" in echoed
+
+
+def test_an_odd_expiry_or_a_file_of_nobodys_is_passed_over(project, home):
+    give(home, {"~/.claude/.credentials.json": '{"claudeAiOauth": {"accessToken": "a", "expiresAt": NaN}}'})
+    options = {"baseURL": mock.GATEWAY, "apiKey": "{file:~no-such-user/key}"}
+    give(home, {"~/.config/opencode/opencode.json": {"provider": {"g": {"options": options}}}})
+    assert not prepared(project, "claude")[0].ends and not prepared(project, "opencode")[0].routes[0].keys
+
+
 def test_a_released_profile_still_has_the_organisations_settings_and_a_default_address(project, home, monkeypatch):
     profile = 'version = 1\n[settings.settings]\nformat = "json"\nfiles = ["~/.claude/settings.json"]\n[[endpoint]]\n'
     profile += 'name = "a"\nurl = ["$A_URL"]\ndefault = "https://api.example.org"\nkeys = ["$A_KEY"]\n'

@@ -12,11 +12,12 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct, field
 
 from rig.core.basics.credentials import MARK
-from rig.core.basics.plain_settings import is_secret_name
+from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.core.door.addresses import normal_host
 from rig.core.door.port_claims import is_this_machine
 
 USUAL_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_BETAS = "anthropic-beta"
 # No dots in a row and no escapes, so that the path which is checked is the one that the endpoint will act on.
 _PLAIN_PATH = re.compile(r"(/[\w:@-]+(\.[\w:@-]+)*)+", re.ASCII)
 # No profile can list these. A refresh token may work only once, so a lost answer would log the user out.
@@ -41,7 +42,13 @@ class Route(Struct, frozen=True):
 
     @property
     def credentials(self) -> list[str]:
-        return [*self.keys.values(), *self.added_headers.values()]
+        """Beside its keys, a header or the address's query may hold one. They may also hold a project's name."""
+        query = (pair.partition("=") for pair in urlsplit(self.url).query.split("&"))
+        in_query = [form for name, _, value in query if is_secret_name(name) for form in (value, unquote(value))]
+        in_headers = [
+            value for name, value in self.added_headers.items() if name != _BETAS and not is_plain(name, value)
+        ]
+        return [*self.keys.values(), *in_headers, *in_query]
 
     @property
     def address(self) -> str:
@@ -92,7 +99,9 @@ class Route(Struct, frozen=True):
                 found[name] = value
             elif name in self.key_headers and (key := self.keys.get(value.removeprefix("Bearer "))):
                 found[name] = f"Bearer {key}" if value.startswith("Bearer ") else key
-        return found | self.added_headers
+        # The agent's own list of these is what its request relies on.
+        betas = dict.fromkeys(filter(None, (found.get(_BETAS), self.added_headers.get(_BETAS))))
+        return found | self.added_headers | ({_BETAS: ",".join(betas)} if betas else {})
 
 
 def route_for(routes: Iterable[Route], method: str, path: str, headers: Mapping[str, str]) -> Route | None:
@@ -109,7 +118,7 @@ def is_real_key(value: str) -> bool:
 
 def real_keys(values: Iterable[str]) -> list[str]:
     """Longest first, each also without a scheme such as `Bearer`."""
-    forms = {form for value in values for form in (value, value.split()[-1])}
+    forms = {form for value in values for form in (value, *value.split()[-1:])}
     return sorted(filter(is_real_key, forms), key=len, reverse=True)
 
 

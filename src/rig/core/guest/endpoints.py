@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from rig.core.basics.credentials import MARK
 from rig.core.basics.errors import RigError
-from rig.core.basics.plain_settings import is_plain, is_secret_name
+from rig.core.basics.plain_settings import is_secret_name
 from rig.core.door.addresses import normal_host
 from rig.core.door.logins import Route
 from rig.core.guest.documents import Keys
@@ -61,6 +61,7 @@ def read_again(read: Callable[[], AgentSetup], first: Routing, route: Route) -> 
 def _find(setup: AgentSetup) -> Routing:
     # Two entries whose address is in the same place are one endpoint.
     routing, by_place = Routing(), dict[SettingPlace, Route]()
+    spoken_for = set(_named_variables(setup))
     for endpoint in setup.profile.endpoint:
         for names in _names(setup, endpoint):
             keys = _keys(setup, endpoint, names)
@@ -68,6 +69,8 @@ def _find(setup: AgentSetup) -> Routing:
                 continue
             routing.secrets.update(value for place in keys for value in setup.values(place))
             places = [SettingPlace.parse(text).filled(names) for text in endpoint.url]
+            if not any(map(setup.values, places)):
+                keys = {place: key for place, key in keys.items() if place not in spoken_for or names}
             route = _route(setup, endpoint, places, routing, is_used=bool(keys or endpoint.when))
             if route := route or next((by_place[place] for place in places[:1] if place in by_place), None):
                 by_place |= dict.fromkeys(places[:1], route)
@@ -85,6 +88,14 @@ def _find(setup: AgentSetup) -> Routing:
     routing.replacements |= dict(_endings(setup, routing))
     routing.not_carried = [each.kind for each in setup.profile.cannot_carry if _applies(setup, each.when, each.unless)]
     return routing
+
+
+def _named_variables(setup: AgentSetup) -> Iterator[SettingPlace]:
+    """Those that the user has named as the key for an address of their own. They go to no `usual` address."""
+    for endpoint in setup.profile.endpoint:
+        for names in _names(setup, endpoint) if endpoint.key_variables else ():
+            if any(setup.values(SettingPlace.parse(text).filled(names)) for text in endpoint.url):
+                yield from _keys(setup, endpoint, names)
 
 
 def _applies(setup: AgentSetup, when: str | None, unless: tuple[str, ...], names: Keys = ()) -> bool:
@@ -114,6 +125,7 @@ def _route(
     routing.replacements |= dict.fromkeys(given, plain if "@" in parts.netloc or parts.query else url)
     if not (route := next((each for each in routing.routes if each.url == url), None)):
         routing.routes.append(route := Route(url, []))
+    routing.secrets.update(route.credentials)
     if parts.password:
         routing.secrets.add(parts.password)
         login = unquote(f"{parts.username}:{parts.password}").encode()
@@ -136,12 +148,12 @@ def _take_login(
     if keys and endpoint.ends:
         place = SettingPlace.parse(endpoint.ends)
         for document in setup.documents.get(place.holder, ()):
-            if isinstance(end := document.get(place.keys), int | float):
+            if isinstance(end := document.get(place.keys), int | float) and 0 <= end < DISTANT * 1000:
                 routing.ends[route.address], routing.replacements[place] = end / 1000, DISTANT * 1000
     routing.replacements |= {SettingPlace.parse(place): value for place, value in endpoint.gives.items()}
     if endpoint.header_variable and (lines := setup.values(place := SettingPlace("$", (endpoint.header_variable,)))):
         route.added_headers.update(_headers_in(lines[0]))
-        routing.secrets.update(value for name, value in route.added_headers.items() if not is_plain(name, value))
+        routing.secrets.update(route.credentials)
         routing.replacements[place] = ""
 
 

@@ -182,7 +182,7 @@ class AgentSetup:
             return next(filter(None, found.groups()), "")
 
         def content(found: re.Match[str]) -> str:
-            path = Path(name_in(found)).expanduser()
+            path = Path(os.path.expanduser(name_in(found)))
             if not path.is_absolute():
                 return ""
             require_outside(path, self._trees)
