@@ -111,7 +111,7 @@ class Play:
         self.top, self.trash = top, trash
         self.written, self.dropped, self.removed_by_agent = set(), set(), set()
         self.agent = LiveAgent(top)
-        self.agent.run("mkdir -p /tmp/trash")
+        self.agent.run("mkdir -p /var/tmp/trash")
 
     def note(self, who, command, code, output=""):
         print(f"{time.time() % 1000:7.2f} {who}: {command} -> {code} {output[:300]!r}")
@@ -153,9 +153,9 @@ class Play:
     def restart(self):
         self.agent.process.wait()
         self.note("rig", "ended", self.agent.process.returncode, self.agent.process.stderr.read())
-        self.removed_by_agent |= lines_under(state_folder() / "private/tmp/trash")
+        self.removed_by_agent |= lines_under(state_folder() / "private/var-tmp/trash")
         self.agent = LiveAgent(self.top)
-        self.agent.run("mkdir -p /tmp/trash")
+        self.agent.run("mkdir -p /var/tmp/trash")
 
     def kill_rig(self):
         self.agent.process.kill()
@@ -180,7 +180,7 @@ def test_nothing_is_lost_and_both_end_with_the_same(project, tmp_path, seed):
     chance, play = random.Random(seed), Play(project, tmp_path / "trash")
     users, agents = (
         list(random_commands(chance, "user", play.trash)),
-        list(random_commands(chance, "agent", "/tmp/trash")),
+        list(random_commands(chance, "agent", "/var/tmp/trash")),
     )
     killer = threading.Timer(chance.uniform(0, sum(pause for pause, _ in agents)), play.kill_rig)
     if seed % 3 == 1:
@@ -202,7 +202,7 @@ def test_nothing_is_lost_and_both_end_with_the_same(project, tmp_path, seed):
     git(project, "fsck", "--full")
 
     owed = play.written - lines_under(play.trash)
-    removed = play.removed_by_agent | lines_under(state_folder() / "private/tmp/trash")
+    removed = play.removed_by_agent | lines_under(state_folder() / "private/var-tmp/trash")
     in_project, in_store = lines_under(project) | lines_in_git(project), lines_in_store(project)
     users_lines = {line for line in owed if line.startswith("user")}
     print("only in the store:", sorted(owed - in_project - removed - play.dropped - lines_in_store(project, "undone")))

@@ -39,8 +39,9 @@ def at_once(agent):
 
 
 def both(agent, project, agents, users):
-    signs = next(project.home().glob(".local/state/rig/*/private/tmp"))
-    agent.run(f"(until [ -e /tmp/go ]; do sleep 0.01; done; rm /tmp/go; {agents}; touch /tmp/done) &> /dev/null &")
+    signs = next(project.home().glob(".local/state/rig/*/private/var-tmp"))
+    wait = "until [ -e /var/tmp/go ]; do sleep 0.01; done; rm /var/tmp/go"
+    agent.run(f"({wait}; {agents}; touch /var/tmp/done) &> /dev/null &")
     with at_once(agent):
         (signs / "go").touch()
         wait_for((signs / "done").exists)
@@ -232,8 +233,8 @@ def test_a_kill_of_rig_loses_nothing_that_had_yet_to_land(project, start):
     agent = start()
     agent.run("echo x > AGENTS.md; echo a > a")
     becomes(project / "a", "a\n")
-    signs = next(project.home().glob(".local/state/rig/*/private/tmp"))
-    agent.run("(sleep 1; echo b > b; git add b; git commit -qm late; touch /tmp/done) &> /dev/null &")
+    signs = next(project.home().glob(".local/state/rig/*/private/var-tmp"))
+    agent.run("(sleep 1; echo b > b; git add b; git commit -qm late; touch /var/tmp/done) &> /dev/null &")
     time.sleep(0.5)
     os.kill(agent.process.pid, signal.SIGSTOP)
     wait_for((signs / "done").exists)

@@ -41,6 +41,8 @@ def run_guest(
     runner: CommandRunner, policy: Policy, guest: GuestRun, hosts: Hosts, streams: Streams, view: LiveView
 ) -> Ran:
     """When the agent ends, so does all that it left running."""
+    sandbox, variables = runner.require_sandbox(), guest.variables
+    sandbox.private.start_afresh_above(sandbox.trees)
     runner.machine.show_what_is_allowed(guest.home, guest.installation)
     runner.hide_new_secrets()
 
@@ -49,7 +51,6 @@ def run_guest(
             policy.catch_up()
         return hosts.admit(host, port)
 
-    sandbox, variables = runner.require_sandbox(), guest.variables
     if streams.models:
         for route in streams.models.routes:
             require_model_host(policy, route.url)

@@ -21,13 +21,19 @@ class PrivateFolders:
         # Set when they were emptied, and cleared by whoever passes that on.
         self.news = ""
         self._written = 0
+        # The places whose folders go with the run this time.
+        self._passing = set[str]()
         self.empty_if_full()
         private_folder(self.path)
 
     def by_place(self) -> dict[str, str]:
         shared = {"/tmp": "tmp", "/var/tmp": "var-tmp", CACHES: "home-caches"}
-        places = {place: str(self.path / name) for place, name in shared.items()}
+        places = {at: str((self.of_run if at in self._passing else self.path) / name) for at, name in shared.items()}
         return {str(Path.home().resolve()): str(self.home)} | places
+
+    def start_afresh_above(self, trees: list[Path]) -> None:
+        """For the next view. An agent takes instructions from the folders above its project, so those must not last."""
+        self._passing = {str(folder) for tree in trees for folder in tree.parents}
 
     def make_home(self) -> None:
         """Only a new home is written in. In one that a command has had, any name may be a link."""

@@ -30,7 +30,8 @@ _AREA_NAMES = {"/tmp": "tmp", "/var/tmp": "var-tmp"}
 _MEANT_TO_LAST = (
     ".local/bin .local/lib .local/include .cargo/bin go/bin .bun/bin .deno/bin .npm-global .gem/ruby "
     ".local/share/gem/ruby .dotnet/tools .bashrc .bash_profile .bash_aliases .profile .zshrc .zshenv .zprofile "
-    ".config/fish/config.fish .gitconfig .npmrc .vimrc .ssh/config .config/systemd .config/autostart"
+    ".config/fish/config.fish .gitconfig .npmrc .vimrc .ssh/config .config/systemd .config/autostart "
+    ".cache/pypoetry/virtualenvs .local/share/virtualenvs .local/share/hatch/env .local/share/uv/python"
 )
 # What people have an agent write for itself, by the folder that it is in.
 _AGENTS_FOLDERS = ".claude .codex .qwen .config/opencode .agents"
@@ -104,7 +105,8 @@ class Strays:
         return [stray for stray in found if not stray.was_kept]
 
     def _sources_of(self, run: Path) -> _Sources:
-        return dict.fromkeys([run / "home", run / "memory"], (self._home, f"home-{run.name}"))
+        areas = {run / name: (Path(area), f"{name}-{run.name}") for area, name in _AREA_NAMES.items()}
+        return areas | dict.fromkeys([run / "home", run / "memory"], (self._home, f"home-{run.name}"))
 
     def _search(self, private: Path, sources: _Sources, since: int, command: str, trees: list[Path]) -> list[Stray]:
         links, found = {f"{self._home}/{cache}" for cache in LASTING_CACHES}, []
@@ -115,6 +117,8 @@ class Strays:
                     suspects = {path for path in islice(paths, _MAX_SEARCHED) if files.read(path, 1)}
                 else:
                     others = [str(path.relative_to(area)) for path in trees if area in path.parents]
+                    if source.parent != private:  # After a kill, nothing else may know of a work tree here.
+                        others += [path for path in files.children(".") if files.is_file(child(path, ".git"))]
                     suspects = {*self._suspects(area, files, command), *others}
                 for path in sorted(each for each in suspects if suspects.isdisjoint(parents(each))):
                     with contextlib.suppress(OSError, RigError):  # One that cannot be read must not hide the rest.
