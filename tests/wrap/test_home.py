@@ -12,6 +12,7 @@ from support import repository, run, sh, snapshot, write
 from wrap.scene import KEY, started, wrap
 
 from rig import Gate
+from rig.core.guest.belongings import _as_name
 
 
 def slug(folder):
@@ -228,3 +229,70 @@ def test_a_home_of_the_last_release_gives_its_conversations_and_nothing_else(pro
             database.executescript("CREATE TABLE session AS SELECT 'canary-talk'")
             database.close()
         assert seen(wrap(project, sql("") if agent == "opencode" else EVERYTHING, agent=agent)) == {"talk"}
+
+
+def test_the_projects_secrets_are_hidden_in_earlier_conversations_and_memory(project, home):
+    mine, line = f".claude/projects/{slug(project)}", "DB_PASSWORD=canary-Zx81kq\n"
+    write(project, {".env": line})
+    write(home, {f"{mine}/a.jsonl": json.dumps([line, "canary-talk"]), f"{mine}/memory/a.md": "it is canary-Zx81kq"})
+    assert seen(wrap(project, EVERYTHING)) == {"talk"} and "Zx81kq" in sh(project, EVERYTHING)
+
+
+@pytest.mark.more
+def test_nothing_that_is_left_above_a_project_in_tmp_reaches_a_later_agent(project):
+    if not project.is_relative_to("/tmp"):
+        pytest.skip("the project is not in /tmp")
+    plant = "echo canary-$N | tee -a /tmp/CLAUDE.md ../.mcp.json /var/tmp/$N > /dev/null"
+    look = "cat /tmp/CLAUDE.md ../.mcp.json; :"
+    rig_in(project, "exec", "--", "bash", "-c", f"N=command; {plant}")
+    assert "canary-command" in rig_in(project, "exec", "--", "bash", "-c", look).stdout
+    assert seen(wrap(project, f"N=agent; {plant}; {look}")) == {"agent"}
+    assert not seen(wrap(project, look))
+    assert seen(wrap(project, "cat /var/tmp/*")) == {"command", "agent"}
+
+
+@pytest.mark.more
+def test_a_work_tree_in_tmp_outlasts_a_kill(project, home):
+    process = started(project, "git worktree add -q /tmp/w; echo canary-work > /tmp/w/new; echo ready; read")
+    process.kill()
+    process.communicate()
+    wrap(project, ":")
+    assert "canary-work" in sh(state_of(home), "grep -rh canary-work outside private; :")
+
+
+@pytest.mark.more
+def test_a_conversation_that_goes_on_in_several_places_keeps_every_turn(project, home):
+    talk = f"~/.claude/projects/{slug(project)}/a.jsonl"
+    write(home, {talk[2:]: "canary-first\n"})
+    wrap(project, f"echo a > a; echo canary-draft >> {talk}", "--draft", "night")
+    wrap(project, f"echo canary-wrapped >> {talk}")
+    sh(project, f"echo canary-plain >> {talk}")
+    rig_in(project, "review", "land", "night")
+    turns = wrap(project, f"cat {talk}").out.split()
+    assert turns == ["canary-first", "canary-wrapped", "canary-draft", "canary-plain"]
+
+
+@pytest.mark.more
+def test_a_file_of_holes_in_history_is_not_copied(project, home):
+    files = f"~/.claude/projects/{slug(project)}/a.jsonl ~/.claude/history.jsonl"
+    wrap(project, f"echo a > a; truncate -s 200M {files}", "--draft", "night")
+    rig_in(project, "review", "land", "night")
+    assert (project / "a").exists() and int(sh(state_of(home), "du -sm agents").split()[0]) < 5
+
+
+def test_a_long_or_unusual_path_has_the_name_that_claude_code_gives_it():
+    """The name is one that Claude Code 2.1.358 made."""
+    folder = Path(f"/tmp/R6-long.HgvH/{'a' * 120}/é😀{'b' * 100}")
+    assert _as_name(folder, 200) == f"-tmp-R6-long-HgvH-{'a' * 120}----{'b' * 58}-4uepw5"
+
+
+def test_a_long_path_keeps_its_conversations_and_a_loop_of_links_is_passed_over(project, home):
+    repository(deep := project.parent / ("a" * 200), {"a": "a\n"})
+    write(home, {f".claude/projects/{_as_name(deep, 200)}/a.jsonl": "canary-talk\n"})
+    (home / ".claude/rules").symlink_to("rules")
+    assert seen(wrap(deep, EVERYTHING)) == {"talk"}
+
+
+def test_an_environment_that_poetry_made_in_the_home_is_named(project):
+    script = "cd; mkdir -p .cache/pypoetry/virtualenvs/a; echo x > .cache/pypoetry/virtualenvs/a/pyvenv.cfg"
+    assert "pyvenv.cfg" in rig_in(project, "exec", "--", "bash", "-c", script).stderr

@@ -63,7 +63,9 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
-            home = wrapped.home(gate.repository, gate.policy, gate.state, gate.draft.path if gate.draft else None)
+            gate.learn_secrets()
+            folder = gate.draft.path if gate.draft else None
+            home = wrapped.home(gate.repository, gate.policy, gate.state, folder, gate.mask_for_model())
             _introduce(wrapped, gate, home.left_out)
             tell_later.is_waiting = True
             run = run_wrapped(gate, wrapped, home)

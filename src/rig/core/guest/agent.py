@@ -80,13 +80,18 @@ class GuestAgent:
             raise NotSent("rig did not send this request: it does not know the project's secrets yet")
         return screen(self._current_mask(), admit, target, headers, body)
 
-    def home(self, repository: Repository, policy: Policy, state: Path, draft: Path | None) -> AgentHome:
-        """`draft` is the folder of its named draft, if it has one."""
+    def home(self, repository: Repository, policy: Policy, state: Path, draft: Path | None, mask: Mask) -> AgentHome:
+        """`draft` is the folder of its named draft, if it has one. `mask` hides the values of the project's secrets."""
+
+        def hide(content: bytes) -> bytes:
+            """Without rig the agent could read the secret files, so its conversations and notes may quote them."""
+            return os.fsencode(mask(self._scrubber.without_keys(os.fsdecode(content))))
+
         settings = [(each.source, each.data) for kind in self._setup.documents.values() for each in kind]
         given = Belongings(self.profile, settings, repository, policy)
-        history = History(self.name, given, state, draft, real_keys(self.routing.secrets))
+        history = History(self.name, given, state, draft, hide)
         written = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
-        return AgentHome(given, history, written, self._scrubber.scrub_copy)
+        return AgentHome(given, history, written, lambda name, text: hide(self._scrubber.scrub_copy(name, text)))
 
     def argv(self, *, takes_terminal: bool) -> list[str]:
         argv = self.program.argv(self._setup.arguments, self._trees, takes_terminal=takes_terminal)

@@ -9,6 +9,7 @@ import fnmatch
 import json
 import os
 import re
+import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -68,7 +69,7 @@ class Belongings:
         common = self._repository.common
         main = common.parent if common.name == ".git" else self._repository.top
         for word, folder in {"{folder}": self._repository.workspace, "{repository}": main}.items():
-            name = name.replace(word, re.sub(r"[^A-Za-z0-9]", "-", str(folder))[:200])
+            name = name.replace(word, _as_name(folder, self.profile.longest_name))
         return name
 
     def label(self, path: Path) -> str:
@@ -223,3 +224,17 @@ class Belongings:
         for real, inside in self._folders.items():
             if real != inside and real in path.parents:
                 self._give(inside / path.relative_to(real), path, in_place=in_place)
+
+
+def _as_name(folder: Path, longest: int) -> str:
+    """As the agents make it, in JavaScript's UTF-16. One that is cut ends in Claude Code's hash of the path."""
+    units = memoryview(str(folder).encode("utf-16", "replace")).cast("H")[1:]
+    name, number, digits = re.sub(r"[^A-Za-z0-9]", "-", "".join(map(chr, units))), 0, ""
+    if len(name) <= longest:
+        return name
+    for unit in units:
+        number = (number * 31 + unit) % 2**32
+    number = min(number, 2**32 - number)
+    while number:
+        number, digits = number // 36, (string.digits + string.ascii_lowercase)[number % 36] + digits
+    return f"{name[:longest]}-{digits}"

@@ -115,7 +115,7 @@ def real_path(in_home: str, profile: Profile, trees: Sequence[Path]) -> Path:
 
 
 def require_outside(path: Path, trees: Sequence[Path]) -> None:
-    if passes_through(path, trees):
+    if trees and passes_through(path, trees):
         raise RigError(
             f"the agent's settings at {path} are in the workspace, where an agent could point your key at another "
             "host. Keep them outside the project."

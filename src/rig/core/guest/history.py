@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rig.core.basics.changes import name_of, parents
-from rig.core.basics.credentials import MARK
 from rig.core.basics.files import Files
 from rig.core.basics.state import locked, new_id, private_folder
 from rig.core.guest.belongings import Belongings
@@ -27,14 +26,15 @@ FILES = "/var/lib/rig/history"
 # Of the conversations that were held elsewhere, it gets the newest. Each is copied once.
 MAX_COPIED_MB = 64
 _HEAD = 4096
+Hide = Callable[[bytes], bytes]
 
 
 class History:
-    """`draft` is the folder of its named draft, if any. `keys` are hidden in the conversations it gets."""
+    """`draft` is the folder of its named draft, if any. `hide` takes the secrets out of the conversations it gets."""
 
-    def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, keys: list[str]) -> None:
+    def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, hide: Hide) -> None:
         own = Path("agents", re.sub(r"^\.|[^A-Za-z0-9._-]", "_", agent)[:64])
-        self.mounts, self.has_left_out, self._keys = list[Mount](), False, keys
+        self.mounts, self.has_left_out, self._hide = list[Mount](), False, hide
         if not given.profile.history:
             return
         lasting, store = state / own / "history", (draft or state) / own / "history"
@@ -61,7 +61,7 @@ class History:
             return not is_memory and (not mark or mark in source.read(path, _HEAD))
 
         for source in {given.real(row.path).resolve(), lasting} - {store}:
-            self.has_left_out |= not _copy_newer(source, store, belongs, self._keys, MAX_COPIED_MB << 20)
+            self.has_left_out |= not _copy_newer(source, store, belongs, self._hide, MAX_COPIED_MB << 20)
 
 
 def _take_from_version_1(folder: Path, old: str, new: str, row: HistoryPlace) -> None:
@@ -77,35 +77,55 @@ def keep_history(draft: Path, state: Path) -> None:
     for history in draft.glob("agents/*/history"):
         lasting, landed = state / history.relative_to(draft), f"landed-{new_id()}"
         for folder in history.glob("folders/*"):
-            _copy_newer(folder, private_folder(lasting / "folders" / folder.name), lambda *_: True, [], 1 << 62)
+            _copy_newer(folder, private_folder(lasting / "folders" / folder.name), lambda *_: True, bytes, 1 << 62)
         with (
             contextlib.suppress(OSError),
             Files(history / "files") as source,
             Files(private_folder(lasting / "files")) as target,
         ):
-            for name in filter(source.is_file, source.children(".")):
+            for name in (each for each in source.children(".") if _has_content(source.status(each))):
                 if name.endswith(".jsonl"):
-                    _write(target, name, [target.read(name), source.read(name)], None)
+                    _write(target, name, [_joined(_read(target, name), source.read(name))], None)
                 else:
                     _write(target, f"{landed}/{name}", source.blocks(name), None)
 
 
-def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], keys: list[str], room: int) -> bool:
+def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], hide: Hide, room: int) -> bool:
     """Returns whether there was room for all. The newest is copied whatever its size."""
     with contextlib.suppress(OSError), Files(top) as source, Files(store) as target:
         found = {path: status for path in source.walk(".") if (status := source.status(path))}
-        paths = [path for path, status in found.items() if stat.S_ISREG(status.st_mode) and belongs(source, path)]
+        paths = [path for path, status in found.items() if _has_content(status) and belongs(source, path)]
         for path in sorted(paths, key=lambda path: -found[path].st_mtime_ns):
             if room < 0:
                 return False
             room, there = room - found[path].st_size, target.status(path)
-            if not there or there.st_mtime_ns < found[path].st_mtime_ns:
-                with contextlib.suppress(OSError):  # A run has put something else in its way.
-                    content = source.read(path)
-                    for key in keys:
-                        content = content.replace(os.fsencode(key), MARK.encode())
-                    _write(target, path, [content], found[path].st_mtime_ns)
+            time, time_there = found[path].st_mtime_ns, there.st_mtime_ns if there else -1
+            with contextlib.suppress(OSError):  # A run has put something else in its way.
+                if path.endswith(".jsonl") and time != time_there:
+                    ours = _read(target, path)
+                    if (both := _joined(hide(ours), hide(source.read(path)))) != ours:
+                        _write(target, path, [both], max(time, time_there))
+                elif time > time_there:
+                    _write(target, path, [hide(source.read(path))], time)
     return True
+
+
+def _has_content(status: os.stat_result | None) -> bool:
+    """A run can make a file of any size that is all holes. Compression accounts for far less."""
+    return bool(status and stat.S_ISREG(status.st_mode) and status.st_size < (1 << 20) + 100 * 512 * status.st_blocks)
+
+
+def _read(files: Files, path: str) -> bytes:
+    return files.read(path) if _has_content(files.status(path)) else b""
+
+
+def _joined(ours: bytes, theirs: bytes) -> bytes:
+    """A conversation that went on in two places keeps the lines of both."""
+    if theirs.startswith(ours):
+        return theirs
+    known = set(ours.splitlines())
+    new = [line + b"\n" for line in theirs.splitlines() if line not in known]
+    return ours.removesuffix(b"\n") + b"\n" + b"".join(new) if new else ours
 
 
 def _write(files: Files, path: str, blocks: Iterable[bytes], time: int | None) -> None:

@@ -173,6 +173,8 @@ class Profile(ProfileTable, frozen=True):
     # and digits. It gets the user's `memory`, and what it writes there does not last.
     history: tuple[HistoryPlace, ...] = ()
     memory: tuple[InHome, ...] = ()
+    # Such a name is cut to this length, and then gets a hash.
+    longest_name: Annotated[int, Meta(ge=1, le=248)] = 248
     # What to tell the user at each start about what the agent does not get.
     home_advice: str = ""
     # The variable with which the user may have moved each of these files and folders.
@@ -266,7 +268,7 @@ def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
             )
         if "history" not in data and (built_in := BUILT_IN / file.name).is_file():
             usual = read_toml(built_in, _MAX_BYTES)
-            data = {key: usual[key] for key in ("history", "memory") if key in usual} | data
+            data = {key: usual[key] for key in ("history", "memory", "longest_name") if key in usual} | data
             for name, theirs in usual.get("settings", {}).items() if isinstance(data.get("settings"), dict) else ():
                 in_etc = {key: theirs[key] for key in ("managed", "system") if key in theirs}
                 if in_etc and isinstance(own := data["settings"].get(name, {"format": theirs["format"]}), dict):
