@@ -21,8 +21,8 @@ class Pace:
         self._heard: list[threading.Event] = []
         self._first = self._last = 0.0
         self._count = 0
-        # Whether the view is being looked at, so that its news may be neither in the kernel nor noted here.
-        self.is_looking = False
+        # Whether the view's news may be neither in the kernel nor noted here: during a look, and before the first.
+        self.is_looking = True
 
     def end_step(self, seconds: float) -> None:
         """For another thread. It returns once the next command cannot add to this step, or after `seconds`."""
