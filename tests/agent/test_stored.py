@@ -10,8 +10,8 @@ from support import wait_for
 from rig import RigError
 from rig.agent import conversation
 from rig.agent.conversation import Conversation
+from rig.core.basics.known_secrets import HIDDEN
 from rig.core.basics.state import locked
-from rig.journal.secrets import HIDDEN
 
 
 def stored(home):

@@ -2,7 +2,7 @@ import pytest
 from support import run, write
 
 from rig import Call, Gate
-from rig.journal.secrets import HIDDEN, Secrets
+from rig.core.basics.known_secrets import HIDDEN, Secrets
 
 VALUE = "tr0ub4dor-and-3"
 

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
+from rig.core.basics.masking import HIDDEN, SecretMask
 from rig.core.door.addresses import SEARCH
 from rig.core.door.bodies import NotSent, read_body, write_body
 from rig.core.door.screening import screen
-from rig.journal.masking import HIDDEN, SecretMask
 
 URL, HOST = "https://other.example/a?b=c", "other.example"
 JSON = [(b"content-type", b"application/json")]

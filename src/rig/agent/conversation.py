@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from rig.agent.events import Returned
 from rig.core.basics.errors import RigError
+from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.state import locked, private_folder
-from rig.journal.secrets import Secrets
 
 VERSION = 1
 

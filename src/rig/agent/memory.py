@@ -12,9 +12,9 @@ from rig.agent.events import Ended, Returned
 from rig.agent.model.reply import calls_of
 from rig.agent.model.thinking import encodable
 from rig.core.basics.errors import RigError
+from rig.core.basics.known_secrets import HIDDEN, Secrets
 from rig.core.basics.state import short_id
 from rig.core.basics.types import Call
-from rig.journal.secrets import HIDDEN, Secrets
 
 # The keys of an entry whose values are rig's own, and have to be read back as they are.
 _TAGS = ("event", "role", "type", "policy")

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from rig.core.basics import disk
 from rig.core.basics.errors import RigError
+from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.state import private_folder
 from rig.journal.chain import VERSION, hash_of, sealed
-from rig.journal.secrets import Secrets
 
 # These hold only rig's own words and names. Secrets are taken out of every other field.
 _OWN = {"workspace", "policy", "stage", "decision", "rule", "rules", "by", "refused", "change_set", "landed", "held"}

@@ -15,10 +15,10 @@ from rig.agent.model.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
 from rig.audit.steps import DECISIONS, Step, steps
 from rig.core.basics.errors import RigError
+from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call
 from rig.journal.chain import Chain
-from rig.journal.secrets import Secrets
 from rig.wording.refusal import with_note
 from rig.wording.short import shortened
 

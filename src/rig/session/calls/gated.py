@@ -29,8 +29,8 @@ from rig.wording.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
 if TYPE_CHECKING:
+    from rig.core.calls.secret_values import SecretValues
     from rig.session.calls.guarded import Guarded
-    from rig.session.calls.secret_values import SecretValues
     from rig.session.live.wrapped import Ending
     from rig.session.named.folder import NamedDraft
 
@@ -294,7 +294,7 @@ class GatedCalls:
 
     def learn_secrets(self, *, follows_edits: bool = False) -> "SecretValues":
         """Catch up with the secret files, so that what is stored from now on leaves their values out."""
-        from rig.session.calls.secret_values import SecretValues
+        from rig.core.calls.secret_values import SecretValues
 
         self._secret_values = self._secret_values or SecretValues(self._workspace, self.journal.secrets)
         self._secret_values.catch_up(follows_edits=follows_edits)

@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import quote
 
-from rig.journal.patterns import PLACEHOLDER
+from rig.core.basics.secret_patterns import PLACEHOLDER
 
 HIDDEN = "[hidden-by-rig]"
 _SHORTEST, _MAX_REMEMBERED = 8, 100_000

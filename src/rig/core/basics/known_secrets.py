@@ -8,9 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from rig.core.basics.masking import HIDDEN, SecretMask
 from rig.core.basics.secret_names import NAME, SECRET_NAME
-from rig.journal.masking import HIDDEN, SecretMask
-from rig.journal.patterns import BY_FILE, IN_URL, PLACEHOLDER, PLACES, RANDOM, SETTING, SHAPES
+from rig.core.basics.secret_patterns import BY_FILE, IN_URL, PLACEHOLDER, PLACES, RANDOM, SETTING, SHAPES
 
 __all__ = ["HIDDEN", "MAX_KNOWN", "Secrets"]
 

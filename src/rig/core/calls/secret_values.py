@@ -1,14 +1,14 @@
-"""Keeps up with a work tree's secret files, so that the journal knows which values to leave out."""
+"""Keeps up with a work tree's secret files, so that their values are left out of the journal and model requests."""
 
 import contextlib
 import os
 import stat
 
 from rig.core.basics.files import Files
+from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.stand_ins import stand_in
 from rig.core.facts.survey import Survey
 from rig.core.workspace import Workspace
-from rig.journal.secrets import Secrets
 
 _MAX_READ = 100_000
 
