@@ -10,6 +10,9 @@ import sqlite3
 import sys
 from pathlib import Path
 
+# These say nothing about what the file holds.
+_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM")
+
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -53,6 +56,11 @@ def main(file: Path, tables: list[str]) -> None:
             for each in landed:
                 add(database, each, tables)
     except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_PASSING):
+            sys.exit(
+                f"rig: the agent was not started, because its history cannot be checked now ({str(error)!a}). "
+                "End its other runs in this project, see that the disk has room, and try again."
+            )
         for part in list(file.parent.glob(f"{file.name}*")):
             part.rename(file.with_name(f"damaged-{os.urandom(3).hex()}-{part.name}"))
         print(f"rig: the agent's history cannot be read ({str(error)!a}), so it was set aside.", file=sys.stderr)
