@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import sqlite3
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support import repository, run, sh, snapshot, write
 from wrap.scene import KEY, started, wrap
 
 from rig import Gate
+from rig.core.guest.agent import _TIDY_HISTORY
 from rig.core.guest.belongings import _as_name
 
 
@@ -296,3 +298,47 @@ def test_a_long_path_keeps_its_conversations_and_a_loop_of_links_is_passed_over(
 def test_an_environment_that_poetry_made_in_the_home_is_named(project):
     script = "cd; mkdir -p .cache/pypoetry/virtualenvs/a; echo x > .cache/pypoetry/virtualenvs/a/pyvenv.cfg"
     assert "pyvenv.cfg" in rig_in(project, "exec", "--", "bash", "-c", script).stderr
+
+
+def test_a_turn_is_not_repeated_once_the_secret_in_it_has_been_replaced(project, home):
+    talk = f"~/.claude/projects/{slug(project)}/a.jsonl"
+    write(project, {".env": "DB_PASSWORD=canary-Zx81kq\n"})
+    write(home, {talk[2:]: '["first","canary-Zx81kq"]\n'})
+    wrap(project, f"echo second >> {talk}")
+    write(project, {".env": "DB_PASSWORD=canary-Pq72mv\n"})
+    assert wrap(project, f"cat {talk}").out.split() == ['["first","[hidden-by-rig]"]', "second"]
+
+
+@pytest.mark.more
+def test_an_agent_that_holds_its_conversation_open_loses_no_turn_when_another_starts(project, home, start):
+    talk = f"~/.claude/projects/{slug(project)}/a.jsonl"
+    write(home, {talk[2:]: "first\n"})
+    (agent := start()).run(f"exec 7>> {talk}")
+    sh(project, f"echo plain >> {talk}")
+    wrap(project, ":")
+    agent.run("echo late >&7")
+    agent.end()
+    assert wrap(project, f"cat {talk}").out.split() == ["first", "plain", "late"]
+
+
+def test_a_copied_script_in_which_a_projects_value_is_hidden_is_named(project, home):
+    write(project, {".env": "DB_PASSWORD=canary-Zx81kq\n"})
+    write(home, {".claude/CLAUDE.md": "Use canary-Zx81kq here.\n"})
+    done = wrap(project, "cat ~/.claude/CLAUDE.md")
+    assert not seen(done) and "hidden from the agent in ~/.claude/CLAUDE.md" in done.err
+
+
+def test_a_database_that_is_locked_is_not_taken_for_a_damaged_one(tmp_path, monkeypatch):
+    main = runpy.run_path(str(_TIDY_HISTORY))["main"]
+    connect, file = sqlite3.connect, tmp_path / "history/a.db"
+    monkeypatch.setattr(sqlite3, "connect", lambda *given, **more: connect(*given, **more | {"timeout": 0}))
+    file.parent.mkdir()
+    other = connect(file, isolation_level=None)
+    other.executescript("CREATE TABLE session (a); CREATE TABLE login (a); BEGIN EXCLUSIVE")
+    with pytest.raises(SystemExit, match="locked"):
+        main(file, ["session"])
+    other.close()
+    assert [each.name for each in file.parent.iterdir()] == ["a.db"]
+    file.write_text("no database" * 100)
+    main(file, ["session"])
+    assert [each.name[:8] for each in file.parent.iterdir()] == ["damaged-"]

@@ -91,7 +91,7 @@ class GuestAgent:
         given = Belongings(self.profile, settings, repository, policy)
         history = History(self.name, given, state, draft, hide)
         written = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
-        return AgentHome(given, history, written, lambda name, text: hide(self._scrubber.scrub_copy(name, text)))
+        return AgentHome(given, history, written, partial(self._scrubber.scrub_copy, mask))
 
     def argv(self, *, takes_terminal: bool) -> list[str]:
         argv = self.program.argv(self._setup.arguments, self._trees, takes_terminal=takes_terminal)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rig.core.basics.changes import name_of, parents
+from rig.core.basics.credentials import MARK
 from rig.core.basics.files import Files
 from rig.core.basics.state import locked, new_id, private_folder
 from rig.core.guest.belongings import Belongings
@@ -26,6 +27,7 @@ FILES = "/var/lib/rig/history"
 # Of the conversations that were held elsewhere, it gets the newest. Each is copied once.
 MAX_COPIED_MB = 64
 _HEAD = 4096
+_MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
 Hide = Callable[[bytes], bytes]
 
 
@@ -85,7 +87,7 @@ def keep_history(draft: Path, state: Path) -> None:
         ):
             for name in (each for each in source.children(".") if _has_content(source.status(each))):
                 if name.endswith(".jsonl"):
-                    _write(target, name, [_joined(_read(target, name), source.read(name))], None)
+                    _join(target, name, source.read(name), bytes, None)
                 else:
                     _write(target, f"{landed}/{name}", source.blocks(name), None)
 
@@ -102,9 +104,7 @@ def _copy_newer(top: Path, store: Path, belongs: Callable[[Files, str], bool], h
             time, time_there = found[path].st_mtime_ns, there.st_mtime_ns if there else -1
             with contextlib.suppress(OSError):  # A run has put something else in its way.
                 if path.endswith(".jsonl") and time != time_there:
-                    ours = _read(target, path)
-                    if (both := _joined(hide(ours), hide(source.read(path)))) != ours:
-                        _write(target, path, [both], max(time, time_there))
+                    _join(target, path, source.read(path), hide, max(time, time_there))
                 elif time > time_there:
                     _write(target, path, [hide(source.read(path))], time)
     return True
@@ -115,17 +115,38 @@ def _has_content(status: os.stat_result | None) -> bool:
     return bool(status and stat.S_ISREG(status.st_mode) and status.st_size < (1 << 20) + 100 * 512 * status.st_blocks)
 
 
-def _read(files: Files, path: str) -> bytes:
-    return files.read(path) if _has_content(files.status(path)) else b""
+def _join(files: Files, path: str, theirs: bytes, hide: Hide, time: int | None) -> None:
+    """A conversation that went on in two places keeps the lines of both. A running agent may have the file open."""
+    if not _has_content(files.status(path)):
+        _write(files, path, [hide(theirs)], time)
+    elif new := _missing(hide(files.read(path)), hide(theirs)):
+        folder, name = files.at(path, write=True)
+        with open(
+            os.open(name, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "wb"
+        ) as file:
+            file.write(new)
 
 
-def _joined(ours: bytes, theirs: bytes) -> bytes:
-    """A conversation that went on in two places keeps the lines of both."""
+def _missing(ours: bytes, theirs: bytes) -> bytes:
     if theirs.startswith(ours):
-        return theirs
+        return theirs[len(ours) :]
     known = set(ours.splitlines())
-    new = [line + b"\n" for line in theirs.splitlines() if line not in known]
-    return ours.removesuffix(b"\n") + b"\n" + b"".join(new) if new else ours
+    # A secret that was hidden in our copy may have been replaced since, and so be unknown now.
+    masked = [_MARKER.split(line) for line in known if MARK.encode() in line]
+    new = [line for line in theirs.splitlines() if line not in known and not any(_fits(line, each) for each in masked)]
+    return b"\n" * (not ours.endswith(b"\n")) + b"\n".join(new) + b"\n" if new else b""
+
+
+def _fits(line: bytes, parts: list[bytes]) -> bool:
+    """Whether it is these parts with anything between them. A run may have written them, so nothing backtracks."""
+    if not line.startswith(parts[0]):
+        return False
+    done = len(parts[0])
+    for part in parts[1:-1]:
+        if (found := line.find(part, done)) < 0:
+            return False
+        done = found + len(part)
+    return line.endswith(parts[-1], done)
 
 
 def _write(files: Files, path: str, blocks: Iterable[bytes], time: int | None) -> None:

@@ -8,6 +8,7 @@ from rig.core.basics.credentials import MARK, hide_in_text
 from rig.core.basics.plain_settings import is_plain, is_secret_name
 from rig.core.basics.secret_names import SECRET_NAME
 from rig.core.door.logins import is_real_key, real_keys
+from rig.core.door.screening import Mask
 from rig.core.guest.documents import Document, Keys, items
 from rig.core.guest.endpoints import Routing
 from rig.core.guest.places import AgentSetup, SettingPlace
@@ -38,12 +39,12 @@ class Scrubber:
         setup.write_back_arguments()
         setup.arguments = list(map(self.without_keys, setup.arguments))
 
-    def scrub_copy(self, name: str, content: bytes) -> bytes:
+    def scrub_copy(self, mask: Mask, name: str, content: bytes) -> bytes:
         """For a file such as a hook or a skill. What the agent downloaded into its cache is not the user's."""
         text = self.without_keys(os.fsdecode(content))
         if not name.startswith("~/.cache/") and "\0" not in text:
             text = self._noted(name, text, hide_in_text(text))
-        return os.fsencode(text)
+        return os.fsencode(self._noted(name, text, mask(text)))
 
     def _noted(self, name: str, value: str, scrubbed: str) -> str:
         if scrubbed != value:
