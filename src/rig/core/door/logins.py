@@ -44,7 +44,8 @@ class Route(Struct, frozen=True):
     def credentials(self) -> list[str]:
         """Beside its keys, a header or the address's query may hold one. They may also hold a project's name."""
         query = (pair.partition("=") for pair in urlsplit(self.url).query.split("&"))
-        in_query = [form for name, _, value in query if is_secret_name(name) for form in (value, unquote(value))]
+        keys = [value for name, _, value in query if is_secret_name(name) or _is_long_and_odd(name, value)]
+        in_query = [*keys, *map(unquote, keys)]
         in_headers = [
             value for name, value in self.added_headers.items() if name != _BETAS and not is_plain(name, value)
         ]
@@ -102,6 +103,11 @@ class Route(Struct, frozen=True):
         # The agent's own list of these is what its request relies on.
         betas = dict.fromkeys(filter(None, (found.get(_BETAS), self.added_headers.get(_BETAS))))
         return found | self.added_headers | ({_BETAS: ",".join(betas)} if betas else {})
+
+
+def _is_long_and_odd(name: str, value: str) -> bool:
+    """A version such as `2025-04-01-preview` is shorter."""
+    return len(value) >= 20 and not is_plain(name, value)
 
 
 def route_for(routes: Iterable[Route], method: str, path: str, headers: Mapping[str, str]) -> Route | None:
