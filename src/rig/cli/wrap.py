@@ -13,7 +13,7 @@ from rig.cli import wrap_end
 from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.screen import tell
-from rig.core.basics.errors import UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
 from rig.core.door.addresses import TOOLS
@@ -21,6 +21,7 @@ from rig.core.guest.agent import GuestAgent
 from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
 from rig.core.policy.calls import require_model_host
+from rig.core.policy.rules import Policy
 from rig.guests.wrap import WrappedRun, run_wrapped
 from rig.session.hooks.notices import without_hook
 from rig.wording.refusal import REFUSED, for_person
@@ -59,7 +60,7 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     fill_closed_streams()
     wrapped = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
     for address in wrapped.addresses():  # The core checks too, but only after a draft has been made.
-        require_model_host(load_policy(Path.cwd(), policy), address)
+        _require_allowed(load_policy(Path.cwd(), policy), wrapped, address)
     with _kept_back() as tell_later:
         gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
         with gate:
@@ -78,6 +79,16 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     elif run.ending and not wrap_end.settle(run.ending, words[0], policy, may_ask=not run.stopped_by):
         code = REFUSED
     sys.exit(code)
+
+
+def _require_allowed(policy: Policy, wrapped: GuestAgent, address: str) -> None:
+    try:
+        require_model_host(policy, address)
+    except RigError as error:
+        origins = visible(" and ".join(dict.fromkeys(wrapped.routing.origins[address])))
+        raise RigError(
+            f"{error}\n{wrapped.name} has this endpoint because of {origins}. If it needs none there, unset that."
+        ) from error
 
 
 class _KeptBack:

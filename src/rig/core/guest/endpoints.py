@@ -30,6 +30,8 @@ class Routing(Struct):
     # What the agent gets in the place of the user's values, and the place of each stand-in that the door swaps.
     replacements: dict[SettingPlace, Any] = {}
     places: dict[str, SettingPlace] = {}
+    # For each address, the places of the settings that brought it in.
+    origins: dict[str, list[str]] = {}
     # When the login for an address ends, in seconds since 1970.
     ends: dict[str, float] = {}
     # The kinds of login that the user has and the door cannot carry, and the providers with a key and no address.
@@ -73,6 +75,8 @@ def _find(setup: AgentSetup) -> Routing:
                 keys = {place: key for place, key in keys.items() if place not in spoken_for or names}
             route = _route(setup, endpoint, places, routing, is_used=bool(keys or endpoint.when))
             if route := route or next((by_place[place] for place in places[:1] if place in by_place), None):
+                origins = [*filter(setup.values, places)][:1] or [*keys] or filter(None, [endpoint.when])
+                routing.origins.setdefault(route.address, []).extend(map(str, origins))
                 by_place |= dict.fromkeys(places[:1], route)
                 route.requests.extend((*endpoint.requests, *endpoint.more_requests))
                 route.key_headers.update(_header_names(setup, endpoint, names))

@@ -43,6 +43,10 @@ class SettingPlace(Struct, frozen=True):
         left = list(names)
         return SettingPlace(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
 
+    def __str__(self) -> str:
+        """As a profile writes it."""
+        return {"$": "$", "-": ""}.get(self.holder, f"{self.holder}:") + ".".join(map(str, self.keys))
+
     def label(self) -> str:
         return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, (self.holder, *self.keys)))).strip("-")
 
