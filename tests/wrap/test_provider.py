@@ -7,7 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import repository
 from wrap.scene import KEY, RIG, drafts, journals, wrap
+
+from rig import Call, Gate
 
 SECRET = "made-up-8c1f0d27b94e66a3"
 IMAGE = {"messages": [{"content": [{"type": "image", "source": {"type": "url", "url": "https://pics.example/a"}}]}]}
@@ -105,3 +108,40 @@ def test_each_layers_model_hosts_must_cover_the_endpoint(project, endpoint, user
     endpoint.requests.clear()
     own = rig(project, "run", "--max-turns", "1", "hello", RIG_BASE_URL=f"{endpoint.url}/v1", RIG_MODEL="any")
     assert (bool(endpoint.requests), "`[model] hosts`" not in own.stderr) == (may, may), own.stderr
+
+
+def test_an_endpoint_that_the_policy_lacks_is_traced_to_its_variable(project, monkeypatch):
+    users_policy('[model]\nhosts = ["127.0.0.1"]\n')
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    said = wrap(project, ":", agent="codex", code=1).err
+    assert "because of $OPENAI_API_KEY." in said and KEY not in said
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.2:1")
+    assert "because of $ANTHROPIC_BASE_URL." in wrap(project, ":", code=1).err
+    monkeypatch.delenv("OPENAI_API_KEY")
+    wrap(project, ":", agent="codex")
+
+
+@pytest.mark.parametrize("path", ["app.py", "moved.py"])
+@pytest.mark.parametrize("is_wrapped", [True, False])
+def test_a_marker_that_a_model_writes_into_source_does_not_land_in_silence(project, path, is_wrapped):
+    repository(project, {"app.py": 'hashers = ["PBKDF2PasswordHasher"]\n'})
+    text = 'HASHERS = ("[hidden-by-rig]",)\n'
+    if is_wrapped:
+        assert "hidden-by-rig" in wrap(project, f"printf %s {shlex.quote(text)} > {path}", code=125).err
+    else:
+        with Gate(project) as gate:
+            result = gate.submit(Call("run", {"command": f"printf %s {shlex.quote(text)} > {path}"}))
+        assert [verdict.rule for verdict in result.refused] == ["edit.marker"]
+    assert not any("hidden-by-rig" in file.read_text() for file in project.glob("*.py"))
+
+
+def test_a_file_that_has_the_marker_already_may_be_edited_and_moved(project):
+    repository(project, {"notes.md": "rig writes [hidden-by-rig].\n"})
+    wrap(project, "echo more >> notes.md; mv notes.md moved.md")
+    assert (project / "moved.md").read_text().endswith("more\n")
+
+
+def test_a_reply_loses_a_key_that_the_address_has_under_any_name(project, endpoint, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{endpoint.url}?k={SECRET}&api-version=2025-04-01-preview")
+    echoed = wrap(project, post({})).out
+    assert SECRET in str(endpoint.requests) and SECRET not in echoed and "2025-04-01-preview" in echoed

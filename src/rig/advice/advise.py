@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from rig.advice import memory, rules
 from rig.advice.commits import losses_in_git
 from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, losses_in_files
-from rig.advice.markers import replaced_by_markers
+from rig.advice.markers import gaining_markers, replaced_by_markers
 from rig.advice.memory import FileContent
 from rig.advice.texts import TextReader
 from rig.advice.work_trees import changed_out_of_view, moved_under_others
 from rig.core.basics.changes import child, is_file
+from rig.core.basics.masking import HIDDEN
 from rig.core.basics.sides import Sides
 from rig.core.basics.text import shared_folder, some_files
 from rig.core.facts.advising import Known, Proposed
@@ -84,9 +85,12 @@ def _about_work_trees(under_others: dict[str, list[str]], proposed: Proposed) ->
 
 
 def _about_markers(proposed: Proposed) -> Iterator[Concern]:
-    """No yes lands a change set with a verdict of this rule."""
+    """No yes lands a change set with a verdict of the first rule."""
     if paths := tuple(replaced_by_markers(proposed)):
         yield Concern("secret.stand-in", f"would put a stand-in in place of the secret in {paths[0]}", paths)
+    elif paths := tuple(gaining_markers(proposed)):
+        reason = f"writes {HIDDEN}, which only stands for a value that rig masked, in {some_files(list(paths))}"
+        yield Concern("edit.marker", reason, paths, "\0".join(paths))
 
 
 def _about_commits(dropped: dict[str, list[str]]) -> Iterator[Concern]:

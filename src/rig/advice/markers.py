@@ -1,6 +1,6 @@
 """Text that rig hid behind a marker, and that a call would write back with the marker in its place.
 
-The core sees to secret files. This is for a token in git's own files, and for a secret in a stored conversation.
+The core sees to secret files. This is for a token in git's own files, and for a value that a model saw masked.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from rig.core.basics.changes import is_file
 from rig.core.basics.credentials import MARK, hide_in_git_file, is_log
 from rig.core.basics.files import blob_id
+from rig.core.basics.masking import HIDDEN
 from rig.core.basics.sides import Sides
 from rig.core.basics.stand_ins import MAX_READ
 from rig.core.facts.advising import Proposed
@@ -30,6 +31,18 @@ def replaced_by_markers(proposed: Proposed) -> Iterator[str]:
             is_lost = path not in proposed.secrets and is_file(change.after) and _marker_replaces_text(sides, path)
         if is_lost:
             yield path
+
+
+def gaining_markers(proposed: Proposed) -> list[str]:
+    """A model takes a masked value for the text itself, and may write it on any line of any file. A move gains none."""
+    sides, marker = proposed.known.sides, HIDDEN.encode()
+    paths = [c.path for c in proposed.changes if c.edits and c.path not in proposed.secrets]
+    after = {path: sides.read(path, MAX_READ, after=True).count(marker) for path in paths}
+    if not any(after.values()):
+        return []
+    before = {path: sides.read(path, MAX_READ, after=False).count(marker) for path in paths}
+    is_gain = sum(after.values()) > sum(before.values())
+    return sorted(path for path in paths if is_gain and after[path] > before[path])
 
 
 def _marker_replaces_token(sides: Sides, path: str) -> bool:
