@@ -120,9 +120,9 @@ def _join(files: Files, path: str, theirs: bytes, hide: Hide, time: int | None) 
     if not _has_content(files.status(path)):
         _write(files, path, [hide(theirs)], time)
     elif new := _missing(hide(files.read(path)), hide(theirs)):
-        folder, name = files.at(path, write=True)
+        (folder, name), flags = files.at(path, write=True), os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(
-            os.open(name, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "wb"
+            os.open(name, flags, dir_fd=folder), "wb"
         ) as file:
             file.write(new)
 
