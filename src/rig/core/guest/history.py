@@ -121,9 +121,7 @@ def _join(files: Files, path: str, theirs: bytes, hide: Hide, time: int | None) 
         _write(files, path, [hide(theirs)], time)
     elif new := _missing(hide(files.read(path)), hide(theirs)):
         (folder, name), flags = files.at(path, write=True), os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(
-            os.open(name, flags, dir_fd=folder), "wb"
-        ) as file:
+        with open(os.open(name, flags, dir_fd=folder), "wb") as file:
             file.write(new)
 
 
