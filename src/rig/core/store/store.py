@@ -229,14 +229,13 @@ class Store:
                 git.lock()
                 try:
                     staged = transition.stage_content(real, steps, self._stored, whole.id)
-                except OSError:
+                    self._swap_in(real, steps, staged, git, f"rig: put right after {work.state}")
+                except (OSError, GitError):
                     transition.remove_temporaries(real, steps, whole.id)
                     raise
-                self._swap_in(real, steps, staged, git, f"rig: put right after {work.state}")
                 transition.sync_folders(real, wanted)
         except (OSError, Conflict, GitError) as error:
-            is_full = isinstance(error, OSError) and is_disk_full(error)
-            cause = f"the disk is full at {self._repository.top}" if is_full else str(error)
+            cause = f"the disk is full at {self._repository.top}" if self._is_of_full_disk(error) else str(error)
             # Repeating an undo that has been finished meanwhile would take back one more change set.
             next_step = "take it back" if work.state == "landing" else "finish it, so do not repeat the command"
             raise RigError(
@@ -336,13 +335,19 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except GitError as error:
-            raise GitFailed(str(error)) from error
-        except OSError as error:
-            if is_disk_full(error):
+        except (GitError, OSError) as error:
+            if self._is_of_full_disk(error):
                 top = self._repository.top
                 raise DiskFull(top if has_room(self.state) else self.state) from error
+            if isinstance(error, GitError):
+                raise GitFailed(str(error)) from error
             raise RigError(f"cannot write the change set: {error}. Nothing was changed.") from error
+
+    def _is_of_full_disk(self, error: Exception) -> bool:
+        """Git does not always say why it could not write."""
+        if isinstance(error, GitError):
+            return not has_room(self._repository.common if self._repository.common.exists() else self._repository.top)
+        return isinstance(error, OSError) and is_disk_full(error)
 
     def _cancel(self, work: Unfinished) -> None:
         with self.database.transaction():
