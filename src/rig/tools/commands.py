@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.types import Call, Verdict, strictest
 from rig.core.policy.allowances import INSTALLS
+from rig.core.policy.calls import NO_RULE
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PlacedRule, Rule
 from rig.tools import classic, shell
@@ -24,7 +25,7 @@ def classify(policy: Policy, call: Call) -> Verdict:
     if call.tool == "run":
         text = call.args["command"]
         found = [each.verdict(text) for each in _matching_rules(text, policy.commands, policy.builtin.wrappers)]
-    return strictest([*found, Verdict("allow", "guarded.default", "no rule applies before it runs")])
+    return strictest([*found, NO_RULE])
 
 
 def is_install(policy: Policy, command: str) -> bool:

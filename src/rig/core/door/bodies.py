@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from rig.core.door.wire import Declined
+from rig.core.door.wire import TurnedDown
 
 MAX_BODY = 64 << 20
 Headers = Sequence[tuple[bytes, bytes]]
@@ -15,7 +15,7 @@ _JSON = re.compile(rb'application/json *(; *charset="?utf-?8"?)?')
 _GZIP = zlib.MAX_WBITS | 16
 
 
-class NotSent(Declined):
+class NotSent(TurnedDown):
     """The request stays here. Agents take a 403 for a lost login, and try a 5xx again."""
 
     def __init__(self, message: str) -> None:

@@ -23,14 +23,14 @@ from rig.core.door.addresses import split_authority
 from rig.core.door.logins import Route, real_keys, route_for, without
 from rig.core.door.onward import Reached
 from rig.core.door.screening import Admit
-from rig.core.door.wire import BROKEN, Declined, Peer, shut
+from rig.core.door.wire import BROKEN, Peer, TurnedDown, shut
 
 MAX_REQUEST, MAX_AT_ONCE = 64 << 20, 64
 REQUEST_SECONDS, HANDSHAKE_SECONDS = 120.0, 30.0
 _NOT_PASSED_BACK = re.compile(rb"connection|keep-alive|transfer-encoding|content-length|set-cookie|location|alt-svc")
 
 Reach = Callable[[str, str, int, ExitStack], Reached]
-# Takes what admits a host, and a request's target, headers and body. Returns the body to send, or raises `Declined`.
+# Takes what admits a host, and a request's target, headers and body. Returns the body to send, or raises `TurnedDown`.
 Screen = Callable[[Admit, str, list[tuple[bytes, bytes]], bytes], bytes]
 
 
@@ -95,10 +95,10 @@ class ModelDoor:
             route = self._route_of(method, path, headers, host, port)
             with self._slots:  # Each may hold a large body.
                 self._pass_on(client, route, method, route.target(path, query), headers, reach)
-        except Declined as declined:
+        except TurnedDown as declined:
             _decline(client, declined)
         except h11.RemoteProtocolError:
-            _decline(client, Declined(400, "rig's proxy cannot read this request"))
+            _decline(client, TurnedDown(400, "rig's proxy cannot read this request"))
 
     def _route_of(self, method: str, path: str, headers: Mapping[str, str], host: str, port: int) -> Route:
         here = [route for route in self.routes if route.is_at(host, port)]
@@ -107,15 +107,15 @@ class ModelDoor:
         except ValueError:
             named = "", 0
         if not here[0].is_at(*named):
-            raise Declined(421, "the Host header names another host than the connection does")
+            raise TurnedDown(421, "the Host header names another host than the connection does")
         if "upgrade" in headers:
-            raise Declined(426, "rig passes no WebSocket on to a model endpoint. Send the request over HTTP")
+            raise TurnedDown(426, "rig passes no WebSocket on to a model endpoint. Send the request over HTTP")
         if route := route_for(here, method, path, headers):
             return route
         if (what := f"{method[:20]} {path[:200]}") not in self._unlisted and len(self._unlisted) < 100:
             self._unlisted.add(what)
             self.on_unlisted(what)
-        raise Declined(404, "rig passes only model requests on to the endpoint, and this is not one")
+        raise TurnedDown(404, "rig passes only model requests on to the endpoint, and this is not one")
 
     def _pass_on(
         self, client: Peer, route: Route, method: str, target: str, headers: dict[str, str], reach: Reach
@@ -172,7 +172,7 @@ class ModelDoor:
             if isinstance(response, h11.Response):
                 return server, response
             raise ConnectionAbortedError
-        except Declined as declined:
+        except TurnedDown as declined:
             cause = declined.message
         except ssl.SSLCertVerificationError as error:
             cause = f"{error.verify_message}. For a private authority, name its certificate in SSL_CERT_FILE"
@@ -180,7 +180,7 @@ class ModelDoor:
             cause = f"the exchange failed ({type(error).__name__})"
         if not _has_left(client.sock, 0):
             self.problems[route.url] = f"The model endpoint {route.address} could not be reached: {cause}."
-        raise Declined(502, f"rig cannot reach {route.address}: {cause}")
+        raise TurnedDown(502, f"rig cannot reach {route.address}: {cause}")
 
     def _renew(self, route: Route) -> None:
         with self._lock:
@@ -192,7 +192,7 @@ class ModelDoor:
 
     def _pass_back(self, client: Peer, server: Peer, response: h11.Response) -> None:
         if any(name == b"content-encoding" and value != b"identity" for name, value in response.headers):
-            raise Declined(502, "the endpoint packed its reply, though rig asked it not to")
+            raise TurnedDown(502, "the endpoint packed its reply, though rig asked it not to")
         logins = [login.encode() for login in self._logins]
         headers = [(name, b"".join(without(logins, [value]))) for name, value in response.headers]
         headers = [(name, value) for name, value in headers if not _NOT_PASSED_BACK.fullmatch(name)]
@@ -228,7 +228,7 @@ def _body(client: Peer) -> bytes:
     for piece in _pieces(client, time.monotonic() + REQUEST_SECONDS):
         body += piece
         if len(body) > MAX_REQUEST:
-            raise Declined(413, f"rig passes on model requests of up to {MAX_REQUEST >> 20} MB")
+            raise TurnedDown(413, f"rig passes on model requests of up to {MAX_REQUEST >> 20} MB")
     return bytes(body)
 
 
@@ -255,7 +255,7 @@ def _shut_when_left(client: socket.socket, server: socket.socket) -> Iterator[No
         watcher.join()
 
 
-def _decline(client: Peer, declined: Declined) -> None:
+def _decline(client: Peer, declined: TurnedDown) -> None:
     """In the form that model clients show."""
     body = json.dumps({"type": "error", "error": {"type": "rig", "message": declined.message}}).encode()
     headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Connection", "close")]

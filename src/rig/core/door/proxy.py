@@ -19,7 +19,7 @@ import h11
 from rig.core.door.addresses import host_header, is_public, normal_host, split_authority, split_url
 from rig.core.door.onward import ChosenProxy, Reached, proxy_for
 from rig.core.door.web_traffic import is_http, is_web, read_start
-from rig.core.door.wire import BROKEN, READ_SIZE, Declined, Peer, passed_on, read, shut
+from rig.core.door.wire import BROKEN, READ_SIZE, Peer, TurnedDown, passed_on, read, shut
 
 if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
@@ -108,7 +108,7 @@ class Proxy:
                 sock.close()
 
     def _run(self, connection: socket.socket, target: tuple[str, int] | None) -> None:
-        with suppress(*BROKEN, Declined, ValueError, RuntimeError), ExitStack() as stack:
+        with suppress(*BROKEN, TurnedDown, ValueError, RuntimeError), ExitStack() as stack:
             stack.callback(self._slots.release)
             stack.enter_context(self._own(connection)).setblocking(True)
             client = Peer(connection, h11.SERVER)
@@ -120,7 +120,7 @@ class Proxy:
                 else:
                     _tunnel(connection, self._open(normal_host(target[0]), target[1], stack)[0])
                     return
-            except Declined as refusal:
+            except TurnedDown as refusal:
                 # A client that took a mirror for the server is told why only if it could read that.
                 if target and not (refusal.status == 403 and is_http(read_start(connection, GREETING_SECONDS))):
                     return
@@ -146,12 +146,12 @@ class Proxy:
             else:
                 host, port, path = split_url(request.target.decode())
         except ValueError:
-            raise Declined(400, "rig's proxy needs a plain http:// URL, or CONNECT host:port") from None
+            raise TurnedDown(400, "rig's proxy needs a plain http:// URL, or CONNECT host:port") from None
         if self._models and self._models.has(host, port):
             if request.method != b"CONNECT":
                 self._models.answer(client, request, path, host, port, self._reach_endpoint)
             elif client.http.trailing_data[0]:
-                raise Declined(400, "rig's proxy needs a client that waits for the answer to CONNECT")
+                raise TurnedDown(400, "rig's proxy needs a client that waits for the answer to CONNECT")
             else:
                 client.send(_ESTABLISHED)
                 self._models.serve(client.sock, host, port, self._reach_endpoint)
@@ -175,7 +175,7 @@ class Proxy:
         except BaseException:
             access = "no"
         if access not in ("public", "any"):
-            raise Declined(403, f"rig's policy does not admit {host} (port {port})")
+            raise TurnedDown(403, f"rig's policy does not admit {host} (port {port})")
         return self._reach(scheme, host, port, stack, access)
 
     def _reach_endpoint(self, scheme: str, host: str, port: int, stack: ExitStack) -> Reached:
@@ -193,11 +193,11 @@ class Proxy:
             with self._lock:
                 if (host, port, why) not in self.blocked and len(self.blocked) < MAX_BLOCKED:
                     self.blocked.append((host, port, why))
-            raise Declined(403, f"rig's policy does not admit {host} (port {port}): its address is not public")
+            raise TurnedDown(403, f"rig's policy does not admit {host} (port {port}): its address is not public")
         if through:
             return self._reach_through(through, scheme, host, port, stack)
         if not found:
-            raise Declined(502, f"rig's proxy cannot resolve {host}")
+            raise TurnedDown(502, f"rig's proxy cannot resolve {host}")
         return self._connect(found, f"{host} (port {port})", stack), None
 
     def _reach_through(self, through: ChosenProxy, scheme: str, host: str, port: int, stack: ExitStack) -> Reached:
@@ -205,7 +205,9 @@ class Proxy:
         try:
             sock = self._connect(_resolve(*through.address()), name, stack)
         except ValueError:
-            raise Declined(502, f"rig cannot use {name}. Write it as http://HOST:PORT or socks5://HOST:PORT") from None
+            raise TurnedDown(
+                502, f"rig cannot use {name}. Write it as http://HOST:PORT or socks5://HOST:PORT"
+            ) from None
         if scheme == "http" and not through.is_socks:
             return sock, through
         with suppress(OSError, OverflowError):
@@ -213,7 +215,7 @@ class Proxy:
             if through.open_tunnel(sock, host, port):
                 sock.settimeout(None)
                 return sock, None
-        raise Declined(502, f"{name} did not connect to {host} (port {port}). Check it, or add the host to NO_PROXY")
+        raise TurnedDown(502, f"{name} did not connect to {host} (port {port}). Check it, or add the host to NO_PROXY")
 
     def _connect(self, found: Sequence[tuple[Any, ...]], name: str, stack: ExitStack) -> socket.socket:
         for family, *_, address in found:
@@ -231,7 +233,7 @@ class Proxy:
                 sock.setblocking(True)
                 stack.push(attempt.pop_all())
                 return sock
-        raise Declined(502, f"rig's proxy cannot connect to {name}")
+        raise TurnedDown(502, f"rig's proxy cannot connect to {name}")
 
 
 def _resolve(host: str, port: int) -> Sequence[tuple[Any, ...]]:

@@ -14,7 +14,7 @@ BROKEN = (OSError, h11.ProtocolError)
 _HOP_BY_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"}
 
 
-class Declined(Exception):
+class TurnedDown(Exception):
     """The door answers by itself, with this status and these words."""
 
     def __init__(self, status: int, message: str) -> None:

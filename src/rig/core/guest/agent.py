@@ -16,7 +16,7 @@ from rig.core.door.port_claims import claim_endpoint
 from rig.core.door.screening import Admit, Mask, screen
 from rig.core.guest.belongings import Belongings
 from rig.core.guest.endpoints import read_again, take_logins
-from rig.core.guest.history import FILES, History
+from rig.core.guest.history import FILES, AgentHistory
 from rig.core.guest.home import PATH_VARIABLE, AgentHome
 from rig.core.guest.hook import add_hook
 from rig.core.guest.network import take_network
@@ -89,7 +89,7 @@ class GuestAgent:
 
         settings = [(each.source, each.data) for kind in self._setup.documents.values() for each in kind]
         given = Belongings(self.profile, settings, repository, policy)
-        history = History(self.name, given, state, draft, hide)
+        history = AgentHistory(self.name, given, state, draft, hide)
         written = {each.source: each.text().encode() for each in self._setup.documents_of_kind("file")}
         return AgentHome(given, history, written, partial(self._scrubber.scrub_copy, mask))
 

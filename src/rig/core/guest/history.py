@@ -31,7 +31,7 @@ _MARKER = re.compile(rb"\[?%b\]?" % MARK.encode())
 Hide = Callable[[bytes], bytes]
 
 
-class History:
+class AgentHistory:
     """`draft` is the folder of its named draft, if any. `hide` takes the secrets out of the conversations it gets."""
 
     def __init__(self, agent: str, given: Belongings, state: Path, draft: Path | None, hide: Hide) -> None:

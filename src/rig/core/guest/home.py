@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rig.core.basics.state import private_folder
 from rig.core.guest.belongings import Belongings
-from rig.core.guest.history import MAX_COPIED_MB, History
+from rig.core.guest.history import MAX_COPIED_MB, AgentHistory
 from rig.core.sandbox.toolchains import LASTING_CACHES
 from rig.core.sandbox.view import Mount
 
@@ -19,7 +19,11 @@ class AgentHome:
     """`written` has the files that rig makes for it, by their path from `~/`. `scrub` is for the user's files."""
 
     def __init__(
-        self, given: Belongings, history: History, written: Mapping[str, bytes], scrub: Callable[[str, bytes], bytes]
+        self,
+        given: Belongings,
+        history: AgentHistory,
+        written: Mapping[str, bytes],
+        scrub: Callable[[str, bytes], bytes],
     ) -> None:
         self._given, self._history, self._home = given, history, Path.home().resolve()
         self._contents = {given.inside(name): text.encode() for name, text in given.profile.files.items()}

@@ -11,6 +11,7 @@ from rig.core.door.addresses import TOOLS
 from rig.core.policy import hosts
 from rig.core.policy.rules import Policy
 
+NO_RULE = Verdict("allow", "guarded.default", "no rule applies before it runs")
 JOB_GOES_ON = Verdict("allow", "guarded.job", "a background job that this command started has changed files")
 OUTSIDE_A_DRAFT = Verdict(
     "deny",

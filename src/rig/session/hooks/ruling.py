@@ -21,7 +21,6 @@ from rig.session.hooks.channel import MAX_REPORT
 from rig.session.hooks.reports import ReportedCall, read_report
 from rig.wording.refusal import noting, refusal
 
-_NO_RULE = Verdict("allow", "guarded.default", "no rule applies before it runs")
 _UNREAD = ReportedCall("unknown", {}, text="a call that was not read")
 # Reports may add this many bytes to the journal at once, and this many a second in the long run.
 _BURST, _RATE, _BYTES_OF_RECORD = 4 << 20, 2048, 500
@@ -87,7 +86,7 @@ class Ruling:
     def _verdict(self, call: Call) -> Verdict:
         """Any other tool is judged by what it changes and where it connects."""
         if call.tool != "run":
-            return _NO_RULE
+            return calls.NO_RULE
         verdict = self._policy.classify(call)
         if verdict.decision == "ask":  # `rig allow` may have been run a moment ago.
             with contextlib.suppress(RigError, OSError):
