@@ -3,7 +3,7 @@ import socket
 import threading
 import time
 
-from rig.core.sandbox.loopback import Address, _match
+from rig.core.door.loopback import Address, _match
 from support import free_port
 
 
