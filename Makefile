@@ -60,7 +60,7 @@ test-peers:
 	@scripts/setup --dev $(TEST_PACKAGES) $(PEER_PACKAGES)
 	@scripts/check-bubblewrap
 	PEERS='codex claude opencode qwen mini' $(CAPPED) $(BIN)/pytest -n 2 tests/eval/test_peers.py tests/guests/test_mcp_claude.py $(ARGS)
-	PEERS='codex claude opencode qwen' $(CAPPED) $(BIN)/pytest -n 2 -m more tests/wrap/test_commands_of_peers.py tests/wrap/test_provider_of_peers.py tests/wrap/test_logins_of_peers.py $(ARGS)
+	PEERS='codex claude opencode qwen' $(CAPPED) $(BIN)/pytest -n 2 -m more tests/wrap/test_commands_of_peers.py tests/wrap/test_provider_of_peers.py tests/wrap/test_logins_of_peers.py tests/wrap/test_parity.py $(ARGS)
 
 test-old-bwrap:
 	@scripts/setup --dev $(TEST_PACKAGES)

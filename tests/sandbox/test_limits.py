@@ -79,6 +79,7 @@ def test_full_private_folders_are_cleared_under_every_rig(open_gate):
     assert run(idle, "true").exit_code == 0
     for name in ("one", "two"):
         assert run(busy, f"head -c 3M /dev/zero > ~/{name}").exit_code == 0
+        time.sleep(0.05)  # The meter counts what was written just before a command, since files' clock is coarse.
     for gate in (idle, busy):
         result = run(gate, "find ~ -type f; cd; touch .new /tmp/new")
         assert (result.output, result.exit_code) == ("", 0)

@@ -3,8 +3,9 @@ import socket
 import threading
 import time
 
-from rig.core.door.loopback import Address, _match
 from support import free_port
+
+from rig.core.door.loopback import Address, _match
 
 
 def test_a_port_that_is_given_up_stops_listening_while_another_thread_polls_it():

@@ -90,7 +90,8 @@ def test_state_is_owner_only(workspace):
     try:
         with Gate(workspace) as gate:
             assert run(gate, "echo x > a").landed and run(gate, "rm b").held
-            own = r"\( -name private -o -name scratch \) -prune"  # These hold commands' files, with their modes.
+            # These hold commands' files, with their modes.
+            own = r"\( -name private -o -name homes -o -name scratch \) -prune"
             assert sh(state_root(), f"find . -perm /077 -print -o {own}") == ""
     finally:
         os.umask(umask)
