@@ -457,3 +457,11 @@ def test_what_the_user_put_where_the_draft_needs_a_folder_stays(workspace, case)
     lands_and_is_undone(workspace, "--keep-both", "--allowed")
     assert snapshot(workspace, skip=[".git"]).items() >= users.items()
     assert (workspace / f"{folder}.rig-version" / file).read_text() == "draft\n"
+
+
+@pytest.mark.parametrize("name", ["link.txt", "link.xml"])
+def test_a_link_with_the_name_of_a_test_report_lands(workspace, name):
+    sh(workspace, "git init -q; echo a > a; git add a; git commit -qm a")
+    work(workspace, f"ln -s a {name}")
+    land(workspace, "--allowed")
+    assert (workspace / name).readlink().name == "a"

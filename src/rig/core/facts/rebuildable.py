@@ -113,6 +113,8 @@ def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
     if _matches(change.path, plain.names):
         return True
     sides = {after: entry for after, entry in ((False, change.before), (True, change.after)) if entry}
+    if not all(map(is_file, sides.values())):
+        return False
     if not change.path.endswith((".xml", ".d", ".txt")) and not all(entry.mode & 0o100 for entry in sides.values()):
         return False
     return all(re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after)) for after in sides)
