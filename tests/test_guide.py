@@ -22,7 +22,8 @@ KEY = "made-up-key-7be41c09a2d5"
 # The one thing that is not typed as it stands, since the test must not talk to a real server.
 OLLAMA = "http://localhost:11434/v1"
 STAND_IN_AGENT = """#!/bin/bash -e
-reply=$(curl -fsS -H "x-api-key: $ANTHROPIC_API_KEY" -d '{}' "$ANTHROPIC_BASE_URL/v1/messages")
+headers=(-H "x-api-key: $ANTHROPIC_API_KEY" -H "content-type: application/json")
+reply=$(curl -fsS "${headers[@]}" -d '{}' "$ANTHROPIC_BASE_URL/v1/messages")
 eval "$reply"
 """
 PROJECT = {

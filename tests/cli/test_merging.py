@@ -116,7 +116,8 @@ def test_a_held_file_does_not_replace_a_link_that_is_in_its_way(rig, workspace, 
 @pytest.mark.more
 def test_a_held_change_set_brings_its_stashes_and_drops_those_that_it_popped(rig, workspace, hold):
     stash = "for name in {}; do echo $name >> {}; git stash -q -m $name; done"
-    sh(workspace, stash.format("popped gone", "a"))
+    # Stashes that are made in one second share the commit of their index, which would tie the work to a dropped one.
+    sh(workspace, "export GIT_COMMITTER_DATE='@1000000000 +0000'; " + stash.format("popped gone", "a"))
     name = hold(f"{stash.format('one two', 'b')}; git stash pop -q 3")
     sh(workspace, f"git stash drop -q; {stash.format('newer', 'old/x')}")
     rig("review", "land", name)

@@ -394,8 +394,8 @@ def test_a_full_store(project, start):
     agent = start()
     agent.run("head -c 3M /dev/urandom > AGENTS.md; echo a > a")
     becomes(project / "a", "a\n")
+    wait_for(lambda: "waits only in the agent's view" in journals())
     assert is_at_rest(agent)
-    assert "waits only in the agent's view" in journals()
     assert "state_mb" in agent.end(125)
     set_limits(state_mb=100)
     assert list(held(project).values()) == [["AGENTS.md"]]
