@@ -6,6 +6,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 # The names under which rules speak of a model provider's own tools and connectors. None of them ever resolves.
 TOOLS, CONNECTORS = ".tool.invalid", ".connector.invalid"
 SEARCH = "search" + TOOLS
+# A connection to this name ends at rig itself, and asks for work with the repository's remotes.
+REMOTES = "remotes.rig.invalid"
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[^\]]*:[^\]]*)\]|(?P<host>[^:]*))(?::(?P<port>[0-9]{1,5}))?")

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import h11
 
-from rig.core.door.addresses import host_header, is_public, normal_host, split_authority, split_url
+from rig.core.door.addresses import REMOTES, host_header, is_public, normal_host, split_authority, split_url
 from rig.core.door.onward import ChosenProxy, Reached, proxy_for
 from rig.core.door.web_traffic import is_http, is_web, read_start
 from rig.core.door.wire import BROKEN, READ_SIZE, Peer, TurnedDown, passed_on, read, shut
@@ -39,10 +39,15 @@ _ESTABLISHED = h11.Response(status_code=200, reason="Connection established", he
 class Proxy:
     """Serves one command. `decide` may block, and is called from several threads at once."""
 
-    def __init__(self, decide: Callable[[str, int], Access], models: "ModelDoor | None" = None) -> None:
+    def __init__(
+        self,
+        decide: Callable[[str, int], Access],
+        models: "ModelDoor | None" = None,
+        remotes: Callable[[socket.socket], None] | None = None,
+    ) -> None:
         self.used = False  # Whether it has tried to connect to any host.
         self.blocked: list[tuple[str, int, str]] = []  # The host, port and reason of each private address refused.
-        self._decide, self._models = decide, models
+        self._decide, self._models, self._remotes = decide, models, remotes
         if models:
             models.admit = decide
         self._variables = models.variables if models else os.environ
@@ -147,7 +152,10 @@ class Proxy:
                 host, port, path = split_url(request.target.decode())
         except ValueError:
             raise TurnedDown(400, "rig's proxy needs a plain http:// URL, or CONNECT host:port") from None
-        if self._models and self._models.has(host, port):
+        if self._remotes and request.method == b"CONNECT" and host == REMOTES:
+            client.send(_ESTABLISHED)
+            self._remotes(client.sock)
+        elif self._models and self._models.has(host, port):
             if request.method != b"CONNECT":
                 self._models.answer(client, request, path, host, port, self._reach_endpoint)
             elif client.http.trailing_data[0]:

@@ -6,12 +6,13 @@ from typing import Literal
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
 from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
 
-FILE_NAME, VERSION = "allowed.json", 1
+FILE_NAME, VERSION = "allowed.json", 2
 # Each of these forbids `rig allow`, and sets aside what it has stored.
 LOCKS = ("allow", "always", "loosening")
 INSTALLS = Rule(
@@ -43,13 +44,18 @@ class Installs(Table, frozen=True):
 
 
 class Allowances(Table, frozen=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     installs: Installs | None = None
     gpu: bool = False
     hosts: tuple[Text, ...] = ()
     # Patterns, from the top of the work tree.
     disposable: tuple[Text, ...] = ()
     readable: tuple[Text, ...] = ()
+    # The variables whose real values commands get.
+    env: tuple[Variable, ...] = ()
+    # Whether commands may read from the repository's remotes, and the patterns of the branches that they may push.
+    fetch: bool = False
+    push: tuple[Text, ...] = ()
 
     def as_settings(self) -> Settings:
         """The same, as a policy file would say it. So a rule that asks or denies still wins over it."""
@@ -62,7 +68,7 @@ class Allowances(Table, frozen=True):
             command=(INSTALLS,) if self.installs else (),
             host=tuple(rules),
             paths=Paths(disposable=self.disposable, readable=self.readable + installs.folders),
-            env=Env(allow=GPU_VARIABLES if self.gpu else (), set=installs.variables),
+            env=Env(allow=self.env + (GPU_VARIABLES if self.gpu else ()), set=installs.variables),
         )
 
 
@@ -82,7 +88,7 @@ def read_allowances(file: Path) -> Allowances:
         version = data.get("version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > VERSION:
             raise RigError(f"{file} has version {version}, and this rig reads version {VERSION}. Upgrade rig.")
-        allowances = msgspec.convert(data, Allowances)
+        allowances = replace(msgspec.convert(data, Allowances), version=VERSION)
         for pattern in allowances.disposable:
             globs.split(pattern)
         for rule in allowances.as_settings().host:

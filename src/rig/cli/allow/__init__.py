@@ -1,0 +1,18 @@
+"""`rig allow`: allow something in this project from now on, with no policy file."""
+
+import click
+
+from rig.cli.allow import gpu, hosts, installs, paths
+
+
+@click.group("allow")
+def command() -> None:
+    """Allow something in this project from now on, so that rig stops asking about it.
+
+    It is stored outside the project, and an agent that is running has it from its next call. `rig policy` lists
+    it. To take it back, give the same command with --remove.
+    """
+
+
+for each in (gpu.gpu, hosts.host, hosts.search, installs.installs, paths.disposable, paths.readable):
+    command.add_command(each)
