@@ -11,9 +11,9 @@ from pathlib import Path
 
 from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import Repository
+from rig.core.basics.users_machine import UsersMachine
 from rig.tools import shell
 from rig.tools.actions import Push, PushPlan
-from rig.tools.machine import UsersMachine
 
 _WORD = r"[\w@%+=:,./^-][\w@%+=:,./^~-]*"
 _QUOTED = r"""'[\w@%+=:,./^~ -]+'|"[\w@%+=:,./^~ -]+\""""

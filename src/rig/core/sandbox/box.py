@@ -43,7 +43,7 @@ class Sandbox:
         limits: Limits,
         state: Path,
         scratch: Path,
-        additions: Callable[[Mapping[str, str], int], Mapping[str, str]] = lambda environment, port: {},
+        additions: Callable[[Mapping[str, str], int], Mapping[str, bytes]] = lambda environment, port: {},
         run: str = "",
     ) -> None:
         self.trees, self.shell, self._limits, self._additions = trees, trusted_shell(trees), limits, additions
@@ -185,10 +185,11 @@ class Sandbox:
     def _with_additions(self, port: int) -> Iterator[Mount]:
         """Copies that take the place of files which are in view anyway."""
         shown, hidden = (tuple(f"{m.target}/" for m in self._view if m.kind == kind) for kind in ("show", "hide"))
-        for number, (path, text) in enumerate(self._additions(self.environment, port).items()):
+        for number, (path, content) in enumerate(self._additions(self.environment, port).items()):
             file, name = Path(path).resolve(), f"added-{port}-{number}"
             if f"{file}/".startswith(shown) and not f"{file}/".startswith(hidden):
-                (self.scratch / name).write_bytes(file.read_bytes() + text.encode())
+                (self.scratch / name).write_bytes(content)
+                (self.scratch / name).chmod(file.stat().st_mode & 0o755 | 0o600)
                 yield Mount("file", str(file), [name])
 
     def leave_bay_to_job(self) -> None:

@@ -17,5 +17,5 @@ class Fittings(Protocol):
     def variables(self, allowed: Mapping[str, str], proxy_port: int, *, signs: bool) -> dict[str, str]:
         """A command's environment."""
 
-    def additions(self, allowed: Mapping[str, str], proxy_port: int, /) -> Mapping[str, str]:
-        """Text to add to the end of some of the machine's files."""
+    def additions(self, allowed: Mapping[str, str], proxy_port: int, /) -> Mapping[str, bytes]:
+        """What to show in the place of some of the machine's files."""

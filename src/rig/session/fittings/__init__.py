@@ -25,7 +25,9 @@ _STAGED = ".rig-[0-9]*-*-*"
 class Fitter:
     """The core's `Fittings`, for one sandbox."""
 
-    additions = staticmethod(clients.java_additions)
+    def additions(self, allowed: Mapping[str, str], proxy_port: int) -> dict[str, bytes]:
+        java = clients.java_additions(allowed, proxy_port)
+        return {file: Path(file).read_bytes() + lines.encode() for file, lines in java.items()}
 
     def write(self, own: Path, git: GitConfig) -> None:
         self._ignore_file, self._users_patterns = own / "gitignore", git.ignored

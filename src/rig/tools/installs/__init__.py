@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy.allowances import Installs
 from rig.tools.installs import links, managers
 from rig.tools.installs.found import FoundSetup
-from rig.tools.machine import UsersMachine
 
 MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
 

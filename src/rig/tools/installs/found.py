@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 from msgspec import Struct
 
+from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy import hosts
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.machine import UsersMachine
 
 Kind = Literal["python", "page", "npm", "cargo", "git"]
 # Some services put a token in the path. It is a long run of letters and digits, where a name would have words.

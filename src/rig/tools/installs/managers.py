@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from rig.core.basics.users_machine import UsersMachine
 from rig.core.sandbox.box import INSTALL_FILES
 from rig.tools.installs.found import FoundSetup, Kind
-from rig.tools.machine import UsersMachine
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
 _PIP_PLAIN = (

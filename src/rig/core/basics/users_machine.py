@@ -18,7 +18,7 @@ class UsersMachine:
 
     def __init__(self, trees: list[Path]) -> None:
         self._trees = trees
-        self.variables = {name: value for name, value in os.environ.items() if not self._names_workspace(value)}
+        self.variables = {name: value for name, value in os.environ.items() if not self.names_workspace(value)}
         for name in ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "PERL5LIB", "RUBYLIB"):
             if not all(map(os.path.isabs, self.variables.get(name, "/").split(":"))):
                 del self.variables[name]  # A relative folder is one in the workspace, for a program that runs there.
@@ -27,7 +27,7 @@ class UsersMachine:
         if "npm_lifecycle_event" in os.environ:  # `npm run` hands the project's own settings on as variables.
             self.variables = {name: value for name, value in self.variables.items() if not name.startswith("npm_")}
 
-    def _names_workspace(self, value: str) -> bool:
+    def names_workspace(self, value: str) -> bool:
         return any(not self.is_trusted(path) for path in re.findall(r"(?:^|[\s:=])(/[^\s:]*)", value)) or any(
             re.search(re.escape(str(tree)) + r"(?![\w.-])", value) for tree in self._trees
         )
