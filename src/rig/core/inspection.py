@@ -82,7 +82,8 @@ class Inspector:
             with contextlib.closing(self._readers.on_real_files()) as reader:
                 place = Place(self._repository.relative(self._repository.git_folder), self._common)
                 history = self._history(real, reader, "")
-                self.secrets.mark, self.secrets.baseline = history.baseline(place), history.baseline_tree(place)
+                self.secrets.baseline_id = history.baseline(place)
+                self.secrets.baseline = history.baseline_tree(place)
         return start
 
     def inspect(self, draft: Draft, start: Start, real: Files, git: GitProposal | None) -> Inspected | None:

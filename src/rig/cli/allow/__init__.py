@@ -2,7 +2,7 @@
 
 import click
 
-from rig.cli.allow import gpu, hosts, installs, paths
+from rig.cli.allow import env, gpu, hosts, installs, paths
 
 
 @click.group("allow")
@@ -14,5 +14,5 @@ def command() -> None:
     """
 
 
-for each in (gpu.gpu, hosts.host, hosts.search, installs.installs, paths.disposable, paths.readable):
+for each in (env.env, gpu.gpu, hosts.host, hosts.search, installs.installs, paths.disposable, paths.readable):
     command.add_command(each)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Collection
 
 from rig.core.basics.credentials import MARK
 from rig.core.basics.plain_settings import is_plain, is_plain_remark
@@ -19,11 +20,15 @@ _STATEMENT = re.compile(
 _MAY_SET_A_SECRET = re.compile(r"[=:]|[A-Za-z0-9+/_-]{20}")
 _DIRECTIVE = re.compile(r"\s*(use|layout|dotenv\w*|source_(up|env)\w*|PATH_add|watch_file|strict_env)( (?P<words>.*))?")
 _KEY_BLOCK = re.compile(r"-----BEGIN .*?(-----END |\Z)", re.DOTALL)
+_RUNS_ON = re.compile(r"\n[ \t#]*(export[ \t]+)?[A-Za-z_]\w*[ \t]*=(?![=\s]*(-----END|$))|\A([\"'`])(?s:.*)(?<!\3)\Z")
 _HEADING = f"# {MARK}: a stand-in for a secret file"
 
 
-def stand_in(path: str, content: bytes, *, hide_settings: bool = False) -> bytes | None:
-    """What a command sees in place of a secret file, or None if the file plainly holds no secret."""
+def stand_in(path: str, content: bytes, *, hide_settings: bool = False, allowed: Collection[str] = ()) -> bytes | None:
+    """What a command sees in place of a secret file, or None if the file plainly holds no secret.
+
+    In an env file, the `allowed` names keep their values.
+    """
     name, text = path.rpartition("/")[2].lower(), content.decode("utf-8-sig", errors="replace")
     blocks = set(re.findall(r"-----BEGIN ([A-Z0-9 ]+)-----", text))
     certificates = name.endswith(".pem") and blocks and blocks <= {"CERTIFICATE", "PUBLIC KEY"}
@@ -39,8 +44,22 @@ def stand_in(path: str, content: bytes, *, hide_settings: bool = False) -> bytes
     statements = list(_STATEMENT.finditer(_KEY_BLOCK.sub("?", text)))
     if is_whole and not blocks and not hide_settings and all(map(_hides_nothing, statements)):
         return None
-    lines = [_shown(statement, hide_settings) for statement in statements]
+    values = {name: value for name, value in assignments(text) if name in allowed}
+    lines = [
+        _line(each, values[each["name"]]) if each["name"] in values else _shown(each, hide_settings)
+        for each in statements
+    ]
     return "\n".join([_HEADING, *filter(None, lines), ""]).encode()
+
+
+def assignments(text: str) -> list[tuple[str, str]]:
+    """Each name with its value as it is written. A quote that was left open may have run into other secrets."""
+    found = (
+        (each["name"], each["value"].strip(), each["rest"].strip())
+        for each in _STATEMENT.finditer(text)
+        if each["name"]
+    )
+    return [(name, value) for name, value, rest in found if rest[:1] in ("", "#") and not _RUNS_ON.search(value)]
 
 
 def put_back_in_env_file(path: str, shown: bytes, edited: bytes, real: bytes) -> bytes | None:
@@ -51,11 +70,15 @@ def put_back_in_env_file(path: str, shown: bytes, edited: bytes, real: bytes) ->
     if not is_env_file(path) or _HEADING not in new or not (gone or added) or MARK in "".join([*gone, *added]):
         return None
     # An open quote could make a hidden value a part of another, or the end of one a name that is shown.
-    if any(line.count(quote) % 2 for line in added for quote in "\"'`") or (gone and _KEY_BLOCK.search(text)):
+    may_be_open = any(line.count(quote) % 2 or f"\\{quote}" in line for line in added for quote in "\"'`")
+    if may_be_open or (gone and _KEY_BLOCK.search(text)):
         return None
 
     def edit(statement: re.Match[str]) -> str:
-        if not gone[line := _shown(statement, hide_settings=False)]:
+        # A line that held the marker is never among those that are gone.
+        if not statement["name"] or not gone[line := _line(statement, statement["value"].strip())]:
+            line = _shown(statement, hide_settings=False)
+        if not gone[line]:
             return statement[0]
         gone[line] -= 1
         successors = [each for each in added if each.partition("=")[0] == line.partition("=")[0]]
@@ -81,7 +104,11 @@ def _shown(statement: re.Match[str], hide_settings: bool) -> str:
         is_shown = value.lower() in ("", "true", "false", "0", "1") or bool(is_port)
     else:
         is_shown = _has_plain_value(statement)
-    return f"{statement['export'] or ''}{name}={value if is_shown else MARK}"
+    return _line(statement, value if is_shown else MARK)
+
+
+def _line(assignment: re.Match[str], value: str) -> str:
+    return f"{assignment['export'] or ''}{assignment['name']}={value}"
 
 
 def _ends_base64(assignment: re.Match[str]) -> bool:

@@ -134,6 +134,8 @@ class CommandRunner:
     def launch(self, argv: Sequence[str], trees: list[Mount], streams: Streams, more: dict[str, str]) -> Process:
         """`more` are variables."""
         environment = self.machine.environment(self.drafts.masks.secret_files, signs=self.signs()) | more
+        # What an env file gives comes last of all, so that it has no say in what the sandbox shows.
+        environment = self.inspector.secrets.variables(environment) | environment
         return self.require_sandbox().start(argv, self._repository.workspace, trees, streams, environment)
 
     def run(self, command: str, hosts: Hosts, streams: Streams, as_job: Sink, cleanup: contextlib.ExitStack) -> Ran:

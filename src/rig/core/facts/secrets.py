@@ -12,6 +12,7 @@ from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
 from rig.core.basics.sides import Sides
 from rig.core.basics.stand_ins import MAX_READ, stand_in
+from rig.core.facts import env_files
 from rig.core.facts.advising import Remembered
 from rig.core.facts.git_tokens import GitTokens
 from rig.core.facts.survey import Survey
@@ -21,11 +22,9 @@ _TEST_KEY = re.compile(
     r"(?i)(.*/)?(tests?|__tests__|specs?|fixtures?|__fixtures__|test[_-]?data)/(.*/)?"
     r"([^/.][^/]*\.(pem|key|p12|pfx|p8|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)[^/]*)"
 )
-_MEANT_FOR_REAL_USE = re.compile(r"(?i)deploy|release|staging|(?<![a-z])(prod|production|live)(?![a-z])")
 
 
-class SecretNames(Protocol):
-    def is_named_secret(self, path: str) -> bool: ...
+class SecretNames(env_files.EnvRules, Protocol):
     def is_key(self, path: str) -> bool: ...
 
 
@@ -38,10 +37,20 @@ class SecretIndex:
         # The files of the user's own last commit. It is filled in only where `may_have_test_keys`.
         self.baseline: Tree = {}
         # The id of that commit.
-        self.mark: object = None
+        self.baseline_id: object = None
+        # The env files that have the allowed variables, as the last stand-ins show them.
+        self._env_files: dict[str, bytes] = {}
         # The secrets that have several hard links, and all of their paths. Finding those takes a full walk.
         self._linked_secrets: set[tuple[int, int, int]] = set()
         self._hard_links: set[str] = set()
+
+    @property
+    def mark(self) -> object:
+        return self.baseline_id, self._names.allowed_variables()
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The allowed ones that the env files give."""
+        return env_files.variables(self._env_files, self._names.allowed_variables(), environment)
 
     def files(self, real: Files) -> dict[str, list[str]]:
         """Each file in the work tree that holds a secret, with the secret names that lead to it."""
@@ -83,12 +92,14 @@ class SecretIndex:
 
     def stand_ins(self, real: Files) -> dict[str, bytes]:
         found = {path: hide_in_git_file(path, real.read(path)) for path in self.with_tokens(real)}
-        for path, names in self.files(real).items():
+        files = self.files(real)
+        self._env_files = env_files.as_shown(real, files, self._names)
+        for path, names in files.items():
             content, is_named = real.read(path, MAX_READ), any(map(self._names.is_named_secret, (path, *names)))
             if not is_named and self._is_test_key(real, path, names):
                 continue
             if shown := stand_in(path, content, hide_settings=is_named):
-                found[path] = shown
+                found[path] = self._env_files.get(path, shown)
         return found
 
     def with_tokens(self, real: Files) -> set[str]:
@@ -112,7 +123,7 @@ class SecretIndex:
 
 
 def _is_named_as_test_key(path: str) -> bool:
-    return bool(_TEST_KEY.fullmatch(path)) and not _MEANT_FOR_REAL_USE.search(path)
+    return bool(_TEST_KEY.fullmatch(path)) and not env_files.FOR_REAL_USE.search(path)
 
 
 def overwritten_secrets(sides: Sides, hidden: Mapping[str, str], secrets: Collection[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The layers put together, and their verdicts on a call, a host or a path's name."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from rig.core.basics.changes import name_of, parent
+from rig.core.basics.credentials import may_hold_credential
 from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.policy import hosts
 from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
@@ -143,7 +145,21 @@ class Policy:
             fixed = {name: value for name, value in table.set.items() if not any_of(tuple(denied)).match(name)} | fixed
             denied += table.deny
         deny = any_of(tuple(denied))
-        return {name: value for name, value in environ.items() if allow.match(name) and not deny.match(name)} | fixed
+        passed = (name for name in environ if allow.match(name) or self._is_plain_variable(name, environ[name]))
+        return {name: environ[name] for name in passed if not deny.match(name)} | fixed
+
+    def _is_plain_variable(self, name: str, value: str) -> bool:
+        rows = (row for row in self.builtin.variables if name in row.names or any(part in name for part in row.parts))
+        return any(re.fullmatch(row.value, value) for row in rows) and not may_hold_credential(f"command {value}")
+
+    def allowed_variables(self) -> list[str]:
+        """Those of `rig allow env` that no layer denies or sets."""
+        asked = dict.fromkeys(self.allowances.env, "\0")
+        return [name for name, value in self.environment(asked).items() if value == "\0"] if asked else []
+
+    def may_show_values(self, path: str) -> bool:
+        """Whether `rig allow env` holds for an env file: not for a backup, nor against a rule on reading."""
+        return self._original(path) == path and self.read_verdict(path) in (SECRET, None)
 
     def _original(self, path: str) -> str:
         """The file that this may be an editor's copy of, as `.env~`, `#.env#` and `..env.swp` are of `.env`."""

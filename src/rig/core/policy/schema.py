@@ -94,6 +94,14 @@ class InertInGit(Table, frozen=True):
     settings: tuple[InertSetting, ...]
 
 
+class PlainVariables(Table, frozen=True):
+    """Variables that pass, by their names or by a part of one, if the value fits and shows no sign of a credential."""
+
+    names: frozenset[str] = frozenset()
+    parts: tuple[str, ...] = ()
+    value: str = ".*"
+
+
 class Builtin(Table, frozen=True):
     """The table that only guarded.toml has."""
 
@@ -103,6 +111,7 @@ class Builtin(Table, frozen=True):
     copies: tuple[str, ...]
     keys: tuple[str, ...]
     checkouts: tuple[str, ...]
+    variables: tuple[PlainVariables, ...]
     git: InertInGit
     output: PlainOutput
     rebuildable: tuple[Evidence, ...]

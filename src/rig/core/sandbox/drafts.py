@@ -19,8 +19,9 @@ Skip = Callable[[Files, Collection[str]], Skipping]
 class ToHide(Protocol):
     """The secrets among the real files."""
 
-    # Changes when the same files may call for other stand-ins.
-    mark: object
+    @property
+    def mark(self) -> object:
+        """Changes when the same files may call for other stand-ins."""
 
     def files(self, real: Files) -> dict[str, list[str]]: ...
 

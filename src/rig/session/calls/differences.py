@@ -101,8 +101,8 @@ class Differences:
         more = f" and {len(paths) - len(names)} more" if len(paths) > len(names) else ""
         return (
             f"In the sandbox, what may be secret in {visible(', '.join(names))}{more} reads as {MARK}. "
-            f"The real text is unchanged.\n{USER_CAN}show commands a file that holds no secret, by listing it under "
-            "`not_secret` in the `[paths]` of the policy (see `rig policy`)."
+            f"The real text is unchanged.\n{USER_CAN}show commands an env file's variable with `rig allow env NAME`, "
+            "or a file that holds no secret by listing it under `not_secret` in the `[paths]` of the policy."
         )
 
     def _foreign_files(self, output: str) -> Iterator[str]:
