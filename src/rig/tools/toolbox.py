@@ -15,7 +15,14 @@ from rig.tools.paths import advice
 from rig.tools.seen import SeenFiles
 
 # The programs that go by each package manager's settings.
-_MANAGERS = {"pip": r"(?<!uv )pip", "uv": r"\buv\b", "npm": r"\b(p?npm|yarn|bun)\b", "cargo": r"\bcargo\b"}
+_MANAGERS = {
+    "pip": r"(?<!uv )pip",
+    "uv": r"\buv\b",
+    "npm": r"\b(p?npm|yarn|bun)\b",
+    "yarn": r"\byarn\b",
+    "cargo": r"\bcargo\b",
+    "go": r"\bgo\b",
+}
 
 
 def _run(call: Call) -> Action:

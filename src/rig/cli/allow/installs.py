@@ -17,7 +17,7 @@ WHAT_AN_INDEX_RECEIVES = (
 @click.command()
 @remove_option
 def installs(remove: bool) -> None:
-    """Let pip, uv, npm and cargo install packages into the project.
+    """Let pip, uv, npm, pnpm, Yarn, cargo and Go install packages into the project.
 
     They can reach the package indexes that your own settings name. Run this again when those change.
     """

@@ -25,6 +25,7 @@ INSTALLS = Rule(
         "uv pip install|sync",
         "npm|pnpm|yarn|bun install|i|ci|add|update|upgrade",
         "cargo add",
+        "go get",
     ),
 )
 

@@ -78,9 +78,9 @@ class Sandbox:
             file = self.own / "installs" / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
-        if "cargo/config.toml" in install_files:
-            # Cargo takes a mirror from no variable, but looks for settings in every folder above the project.
-            view = [*view, Mount("link", "/.cargo", [f"{INSTALL_FILES}/cargo"])]
+            top, _, below = name.partition("/")
+            if folder := {"root": "/", "home": f"{Path.home().resolve()}/", "cargo": "/.cargo/"}.get(top):
+                view = [*view, Mount("link", folder + below, [f"{INSTALL_FILES}/{name}"])]
         self._arrange(view, environment)
         self._replace_bay()
 

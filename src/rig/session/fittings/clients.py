@@ -1,4 +1,4 @@
-"""Leads programs to the proxy. Most read the usual variables, but Java and Node's `fetch` do not.
+"""Leads programs to the proxy. Most read the usual variables, but Java, Yarn and Node's `fetch` do not.
 
 No promise rests on this: a program that does not use the proxy reaches nothing.
 """
@@ -22,6 +22,8 @@ def proxy_variables(port: int, environment: Mapping[str, str], own: str) -> dict
     variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
     # A local web server would take HTTP_PROXY for a request's `Proxy` header, so that one has no upper-case twin.
     variables |= {name.upper(): variables[name] for name in ("https_proxy", "no_proxy")}
+    # Yarn 2 and later read only their own.
+    variables |= {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy}
     java = " ".join(f"-D{each}" for each in _java_properties(port))
     options = {
         "NODE_OPTIONS": f"--require {own}/{NODE_SCRIPT.name}",

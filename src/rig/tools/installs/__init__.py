@@ -6,10 +6,17 @@ from pathlib import Path
 
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy.allowances import Installs
-from rig.tools.installs import links, managers
+from rig.tools.installs import javascript, links, managers
 from rig.tools.installs.found import FoundSetup
 
-MANAGERS = {"pip": managers.pip, "uv": managers.uv, "npm": managers.npm, "cargo": managers.cargo}
+MANAGERS = {
+    "pip": managers.pip,
+    "uv": managers.uv,
+    "npm": javascript.npm,
+    "yarn": javascript.yarn,
+    "cargo": managers.cargo,
+    "go": managers.go,
+}
 
 
 def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSetup]:
@@ -19,7 +26,7 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSe
         setup = FoundSetup(name, machine)
         try:
             MANAGERS[name](setup)
-        except (OSError, ValueError, TypeError, AttributeError):
+        except (OSError, ValueError, TypeError, AttributeError, LookupError):
             # Half of its settings could send it to an index that the user does not use. The error may quote a token.
             setup = FoundSetup(name, machine)
             setup.notes.append(f"Its settings could not be read, so it is left out. Check that `{name}` works.")

@@ -12,7 +12,8 @@ from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy import hosts
 from rig.core.sandbox.box import INSTALL_FILES
 
-Kind = Literal["python", "page", "npm", "cargo", "git"]
+Kind = Literal["python", "page", "npm", "cargo", "go", "git", "plain"]
+NO_PROGRAM = "It is not installed outside the workspace."
 # Some services put a token in the path. It is a long run of letters and digits, where a name would have words.
 _TOKEN = re.compile(r"(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{16,}")
 _CREDENTIAL = re.compile(r"://[^/\s]*@|(?im:^[^#;\n]*(_auth\w*|_password|token)\s*=)")
@@ -50,6 +51,12 @@ class FoundSetup:
         self.hidden: list[str] = []
         self.notes: list[str] = []
         self.authorities: list[str] = []
+        self.user_folder = Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+    def refuse_links_into_workspace(self, *files: Path) -> None:
+        """The program would read these by itself, and a repository of dotfiles may be the workspace."""
+        if any(os.path.exists(file) and not self.machine.is_trusted(file) for file in files):
+            raise PermissionError
 
     def index(self, kind: Kind, address: str) -> str:
         """Take note of an index, and return its address as the sandbox may see it."""
@@ -66,7 +73,7 @@ class FoundSetup:
             self.needs_login(url)
         if not host_of(url):
             self.notes.append(f"{url} is not reached over HTTP, so it does not work in the sandbox.")
-        elif all(url != each.url for each in self.indexes):
+        elif all(url.rstrip("/") != each.url.rstrip("/") for each in self.indexes):
             self.indexes.append(UsersIndex(kind, url, [host_of(url)]))
         return prefix + url
 
@@ -92,7 +99,7 @@ class FoundSetup:
         self.folders += [folder for folder in map(os.path.normpath, found) if folder not in self.folders]
 
     def file(self, name: str, text: str) -> str:
-        """Give the sandbox a file, and return its path there."""
+        """Give the sandbox a file, and return its path there. One under `root/` or `home/` is in that place too."""
         self.files[name] = text
         return f"{INSTALL_FILES}/{name}"
 

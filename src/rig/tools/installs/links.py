@@ -62,6 +62,10 @@ class _Visit:
                     template += "/{crate}/{version}/download"
                 values = {"crate": "libc", "version": "0.2.150", "prefix": "li/bc", "lowerprefix": "li/bc"}
                 return [re.sub(r"\{([\w-]+)\}", lambda marker: values.get(marker[1], "0"), template)]
+            case "go":
+                return [f"{base}/golang.org/x/text/@v/v0.14.0.zip"]
+            case "plain":
+                return []
         raise ValueError("it is a git repository")
 
     def _admit(self, url: str) -> bool:

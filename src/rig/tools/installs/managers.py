@@ -1,4 +1,4 @@
-"""Asks pip, uv, npm and cargo where their indexes are. Even the default ones are learnt from the programs.
+"""Asks pip, uv, cargo and Go where their indexes are. Even the default ones are learnt from the programs.
 
 Only the settings that are listed here reach the sandbox, because any other might hold a credential.
 """
@@ -15,7 +15,7 @@ from typing import Any
 
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.installs.found import FoundSetup, Kind
+from rig.tools.installs.found import NO_PROGRAM, FoundSetup, Kind
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
 _PIP_PLAIN = (
@@ -27,25 +27,11 @@ _UV_PLAIN = (
     "index-strategy native-tls system-certs no-index allow-insecure-host insecure-host exclude-newer http-timeout "
     "no-build"
 )
-_NPM_PLAIN = (
-    "strict-ssl ignore-scripts legacy-peer-deps save-exact save-prefix engine-strict omit-lockfile-registry-resolved "
-    "replace-registry-host package-lock fund nodedir before min-release-age"
-)
-_NO_PROGRAM = "It is not installed outside the workspace."
+_GO_PLAIN = ("GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOINSECURE")
 
 
 def _system_folders(machine: UsersMachine) -> list[Path]:
     return [*map(Path, machine.variables.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
-
-
-def _user_folder(machine: UsersMachine) -> Path:
-    return Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _refuse_links_into_workspace(machine: UsersMachine, *files: Path) -> None:
-    """The program would read these by itself, and a repository of dotfiles may be the workspace."""
-    if any(os.path.exists(file) and not machine.is_trusted(file) for file in files):
-        raise PermissionError
 
 
 def _pip_command(machine: UsersMachine) -> list[str]:
@@ -73,9 +59,9 @@ def _default_index_of_pip(machine: UsersMachine) -> str:
 def pip(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (command := _pip_command(machine)):
-        setup.notes.append(_NO_PROGRAM)
+        setup.notes.append(NO_PROGRAM)
         return
-    _refuse_links_into_workspace(machine, _user_folder(machine) / "pip/pip.conf", Path.home() / ".pip/pip.conf")
+    setup.refuse_links_into_workspace(setup.user_folder / "pip/pip.conf", Path.home() / ".pip/pip.conf")
     listed = re.findall(r"(?m)^([\w:]+)\.([\w-]+)=(.*)$", machine.output([*command, "config", "list"]))
     settings = {
         key: ast.literal_eval(value)
@@ -110,7 +96,7 @@ def uv(setup: FoundSetup) -> None:
     """It has no command that lists its settings, so its files are read here. It may be in the project alone."""
     machine = setup.machine
     system = [folder / "uv/uv.toml" for folder in _system_folders(machine)]
-    files = [*[file for file in system if os.path.isfile(file)][:1], _user_folder(machine) / "uv/uv.toml"]
+    files = [*[file for file in system if os.path.isfile(file)][:1], setup.user_folder / "uv/uv.toml"]
     if chosen := machine.variables.get("UV_CONFIG_FILE"):
         files = [Path(chosen)]
     settings: dict[str, Any] = {}
@@ -188,37 +174,10 @@ def _as_toml(table: dict[str, Any]) -> str:
     return "".join(f"{written(key)} = {written(value)}\n" for key, value in table.items())
 
 
-def npm(setup: FoundSetup) -> None:
-    machine = setup.machine
-    if not (program := machine.program("npm")):
-        setup.notes.append(_NO_PROGRAM)
-        return
-    _refuse_links_into_workspace(machine, Path.home() / ".npmrc")
-    # Without `--global` it would look for a project's settings too.
-    command = [program, "config", "list", "--json", "--global", "--no-update-notifier", "--logs-max=0"]
-    settings = json.loads(machine.output(command))
-    # An audit would send the index the list of all that the project depends on, with every install.
-    lines = ["audit=false"]
-    for key, value in settings.items():
-        if re.fullmatch(r"(@[\w.-]+:)?registry", key):
-            lines.append(f"{key}={setup.index('npm', value)}")
-        elif key in _NPM_PLAIN.split() and value is not None:
-            lines.append(f"{key}={json.dumps(value)}")
-    if settings.get("cafile"):
-        lines.append(f"cafile={setup.authority(settings['cafile'])}")
-    setup.pass_authorities("NODE_EXTRA_CA_CERTS")
-    files = [settings.get("userconfig", ""), settings.get("globalconfig", "")]
-    for file in files:
-        for place in re.findall(r"(?m)^\s*//([\w.:-]+?)(?:/\S*)?:(?:_auth|_password|keyfile)", machine.text(file)):
-            setup.needs_login(place)
-    setup.variables["NPM_CONFIG_USERCONFIG"] = setup.file("npmrc", "\n".join([*lines, ""]))
-    setup.hide_if_it_holds_credentials(*files)
-
-
 def cargo(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (program := machine.program("cargo")):
-        setup.notes.append(_NO_PROGRAM)
+        setup.notes.append(NO_PROGRAM)
         return
     home = Path(machine.variables.get("CARGO_HOME") or Path.home() / ".cargo")
     file = home / "config" if os.path.isfile(home / "config") else home / "config.toml"
@@ -255,6 +214,7 @@ def cargo(setup: FoundSetup) -> None:
     setup.pass_authorities("CARGO_HTTP_CAINFO", "SSL_CERT_FILE")
     if "replace-with" not in kept["source"].get("crates-io", {}):
         index(_default_index_of_cargo(machine, program))
+    # Cargo takes a mirror from no variable, but looks for settings in every folder above the project.
     setup.file("cargo/config.toml", _as_toml(kept))
     setup.hide_if_it_holds_credentials(file)
 
@@ -276,3 +236,30 @@ def _default_index_of_cargo(machine: UsersMachine, program: str) -> str:
     if not found:
         raise ValueError
     return f"sparse+{found[1]}"
+
+
+def go(setup: FoundSetup) -> None:
+    machine = setup.machine
+    if not (program := machine.program("go")):
+        setup.notes.append(NO_PROGRAM)
+        return
+    setup.refuse_links_into_workspace(setup.user_folder / "go/env")
+    command = [program, "env", "-json", "GOENV", "GOPROXY", "GOSUMDB", *_GO_PLAIN]
+    settings = json.loads(machine.output(command, GOTOOLCHAIN="local"))
+
+    def proxy(entry: re.Match[str]) -> str:
+        if entry[0] in ("direct", "off"):
+            return entry[0]
+        return setup.index("go", entry[0] if "://" in entry[0] else f"https://{entry[0]}")
+
+    setup.variables["GOPROXY"] = re.sub(r"[^,|\s]+", proxy, settings["GOPROXY"])
+    # It is NAME[+KEY] [URL]. Go asks this database for checksums, unless a proxy offers to.
+    database, _, address = settings["GOSUMDB"].partition(" ")
+    if database not in ("", "off"):
+        noted = setup.index("plain", address.strip() or f"https://{database.partition('+')[0]}")
+        database += f" {noted}" if address else ""
+    setup.variables |= {"GOSUMDB": database} | {name: settings[name] for name in _GO_PLAIN if settings[name]}
+    if settings["GONOPROXY"] not in ("", "none"):
+        setup.notes.append(f"Go fetches {settings['GONOPROXY']} with git. That needs `rig allow host`.")
+    setup.pass_authorities("SSL_CERT_FILE")
+    setup.hide_if_it_holds_credentials(settings["GOENV"])
