@@ -6,9 +6,7 @@ import pexpect
 import pytest
 from support import repository, run, sh, snapshot, write
 
-from rig import Call, Gate, Result
-from rig.session.named.folder import Report
-from rig.session.named.reporting import note_call
+from rig import Gate
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -32,7 +30,6 @@ def test_the_list_says_how_each_draft_went_and_whether_it_would_land(rig, projec
     work(project, "clash", "sed -i 1s/.*/theirs/ a.py")
     sh(project, "sed -i 1s/.*/mine/ a.py")
     clean, ci, clash, _ = rig("review").stdout.decode().split("\n\n")
-    assert "FAILED with exit code" in clean
     assert "make test" in clean
     assert "the gate has no question" in clean
     assert "refused: sudo true" in ci
@@ -131,26 +128,6 @@ def test_diff_shows_one_conversation(rig, project):
     assert rig("diff", "--names", "--conversation", "one").stdout == b"A one\n"
     assert rig("diff", "--names", "--conversation", "last").stdout == b"A two\n"
     rig("diff", "--conversation", "three", code=1)
-
-
-@pytest.mark.parametrize(
-    ("command", "is_test"),
-    [
-        (".venv/bin/python -m pytest -q", True),
-        ("cd web && CI=1 npm run test", True),
-        ("uv run pytest | tail", True),
-        ("python manage.py test", True),
-        ("cargo build && cargo test --all", True),
-        ("./run_tests.sh", True),
-        ("cat tests/test_a.py", False),
-        ("pip install pytest", False),
-        ("git commit -m 'add tests'", False),
-    ],
-)
-def test_a_test_command_is_known_by_its_words(command, is_test):
-    report = Report()
-    note_call(command, Call("run", {"command": command}), Result("", 1), report)
-    assert (report.last_test, report.last_test_code) == ((command, 1) if is_test else ("", 0))
 
 
 def test_a_moved_file_gets_one_line_unless_it_will_be_run(rig, project):

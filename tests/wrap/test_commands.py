@@ -100,7 +100,7 @@ def test_a_drafts_review_lists_the_calls(project):
     logged = " ".join(rig(project, "log", "--path", "b").split())
     assert "reported $ echo 1 > b changed in the draft: b " in logged
     assert "refused: touch a: touches a file (no.touch)" in said
-    assert "tests: reported, with no result: pytest" in said
+    assert "call: $ pytest --version" in said
 
 
 @pytest.mark.more

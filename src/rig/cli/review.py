@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from rig.cli import review_drafts, review_held
+from rig.cli import review_check, review_drafts, review_held
 from rig.cli.ask import choice, terminal_approver
-from rig.cli.common import policy_option
+from rig.cli.common import fill_closed_streams, policy_option
 from rig.cli.history import open_review, title
 from rig.cli.patch import patch_of
 from rig.cli.screen import show_diff, some, tell
@@ -20,7 +21,7 @@ from rig.session.held import Review
 from rig.session.named.folder import NamedDraft, all_drafts
 
 _MIN_ID, _NEEDS_A_YES = 3, 3
-_ACTIONS = ("list", "show", "land", "drop", "each")
+_ACTIONS = ("list", "show", "check", "land", "drop", "each")
 _NOTHING_WAITS = "Nothing is held for review."
 Waiting = NamedDraft | ChangeSet
 
@@ -32,29 +33,36 @@ def _complete_action(_context: click.Context, _parameter: click.Parameter, start
 @click.command("review")
 @click.argument("action", metavar=f"[{'|'.join(_ACTIONS)}]", default="list", shell_complete=_complete_action)
 @click.argument("name", metavar="[NAME]", required=False)
-@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.argument("paths", metavar="[PATH... | -- COMMAND...]", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="With drop: every held change set. Drafts stay.")
 @click.option("--stat", is_flag=True, help="With show: a line for each file, in place of the diff.")
 @click.option("--patch", is_flag=True, help="With show: only a patch, which `git apply` takes.")
 @click.option("--allowed", is_flag=True, help="With land: only if it needs no yes. Otherwise exit with 3.")
 @click.option("--keep-both", is_flag=True, help="With land: where it conflicts with your edits, keep both sides.")
 @policy_option
-def command(policy: str | None, **given: object) -> None:
+def command(policy: str | None, **given: Any) -> None:
     """Look at the work that waits for you, and land it or drop it.
 
     Two things can wait. A draft is a private copy of the project that an agent has worked in. A held change set is
     what one command or edit would have changed, had it got your yes. Neither is in your files until you land it.
 
     \b
-      rig review             list what waits
-      rig review show NAME   see what it would change
-      rig review land NAME   say yes, and put it in your files
-      rig review drop NAME   throw it away
-      rig review each        go through all of it, one by one
+      rig review                    list what waits
+      rig review --all              the same for every project, from any folder
+      rig review show NAME          see what it would change
+      rig review check NAME -- CMD  run your tests on it, merged with your own work
+      rig review land NAME          say yes, and put it in your files
+      rig review drop NAME          throw it away
+      rig review each               go through all of it, one by one
 
     NAME is a draft's name or a held change set's id, as the list shows them. With PATH, show only those files, or
     land or drop only those files of a draft.
+
+    A check changes nothing, and exits with its command's code. The review then shows the result, and says when it
+    has gone stale.
     """
+    if given["action"] == "check":
+        sys.exit(_check(policy, **given))
     with open_review(policy) as waiting:
         try:
             review(waiting, **given)  # type: ignore[arg-type]
@@ -64,12 +72,25 @@ def command(policy: str | None, **given: object) -> None:
             sys.exit(_NEEDS_A_YES)
 
 
+def _check(policy: str | None, action: str, name: str | None, paths: Sequence[str], **flags: bool) -> int:
+    if name is None or not paths:
+        raise UsageError("name what to check, and give a command: `rig review check NAME -- make test`.")
+    _check_usage(action, name, flags)
+    fill_closed_streams()
+    with open_review(policy) as waiting:
+        with waiting.workspace.store.lock():
+            found = _find(waiting, name)
+        return review_check.run(waiting, name, found, paths)
+
+
 def review(
     waiting: Review, action: str = "list", name: str | None = None, paths: Sequence[str] = (), **flags: bool
 ) -> None:
     _check_usage(action, name, flags)
     workspace = waiting.workspace
     paths = [workspace.repository.relative(workspace.folder / path) for path in paths]
+    if action == "check":
+        raise UsageError("a check cannot run inside a conversation. Run it in another terminal.")
     if action == "each":
         _walk_through(waiting)
     elif action == "show" and name is not None:
@@ -147,7 +168,7 @@ def _show(waiting: Review, name: str, paths: Sequence[str], *, stat: bool = Fals
             lines, body = review_held.details(waiting, found), render(waiting.diff([found], paths))
         else:
             with review_drafts.reviewer(waiting, found).preview(paths, is_shown=True) as preview:
-                lines = [*review_drafts.story(found, in_full=True), *review_drafts.outlook(waiting, preview)]
+                lines = [*review_drafts.story(found, in_full=True), *review_drafts.outlook(waiting, found, preview)]
                 body = render(preview.diff)
     # After the lock, so that a pager does not hold up the gate.
     if isinstance(body, str):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rig.audit.steps import Step, steps
+from rig.cli import review_check
 from rig.cli.history import describe_conflict, effect_lines, merge_lines, what_to_mend
 from rig.cli.screen import counted, some
 from rig.cli.watch_lines import call_line
@@ -17,7 +18,6 @@ from rig.session.errors import ChangedSinceShown, MergeClash
 from rig.session.git_events import git_events
 from rig.session.held import Review
 from rig.session.named.folder import NamedDraft
-from rig.session.named.reporting import runs_tests
 
 _ENDINGS = {
     "done": "the agent said that it was done",
@@ -40,7 +40,7 @@ def summary(review: Review, draft: NamedDraft) -> list[str]:
     """One draft that cannot be read must not keep the others from being listed."""
     try:
         with reviewer(review, draft).preview() as preview:
-            return [*story(draft, in_full=False), *outlook(review, preview)]
+            return [*story(draft, in_full=False), *outlook(review, draft, preview, width=100)]
     except (RigError, OSError) as error:
         return [f"{draft.name}  draft", f"  ! {visible(str(error))}"]
 
@@ -73,15 +73,6 @@ def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
             add("call", call_line(step.records[0], width))
         if step.written:
             add("", f"  changed: {some(step.written, 8 if in_full else 3)}")
-    commands = (step.records[0] for step in reversed(calls) if step.fate != "wrote")
-    test = next((call for call in commands if call.tool == "run" and runs_tests(call.subject)), None)
-    if test and not report.last_test:
-        add("tests", f"reported, with no result: {one_line(test.subject, width)}")
-    elif report.last_test:
-        outcome = f"FAILED with exit code {report.last_test_code}" if report.last_test_code else "passed"
-        add("tests", f"{outcome}: {one_line(report.last_test, width)}")
-    else:
-        add("tests", "no test command was seen")
     listed = report.refused if in_full else report.refused[-_REFUSALS_LISTED:]
     for refusal in listed:
         add("refused", one_line(refusal, 2 * width))
@@ -97,12 +88,13 @@ def _reported_calls(draft: NamedDraft, conversations: Sequence[str]) -> list[Ste
     return [step for step in found if step.fate in ("reported", "approved", "wrote")]
 
 
-def outlook(review: Review, preview: Preview) -> list[str]:
+def outlook(review: Review, draft: NamedDraft, preview: Preview, width: int = 2000) -> list[str]:
     """What landing would do now."""
     change_set, paths = preview.change_set, preview.paths
     lines = [f"  changes: {counted(len(paths), 'path')}: {some(paths, 3)}" if paths else "  changes: no file"]
     lines += [f"  git:     {one_line(event, 200)}" for event in git_events(change_set)]
     lines += outside_lines(preview.kept_outside)
+    lines += review_check.lines(preview.checked, draft.name, width)
     lines += effect_lines(change_set)
     if change_set.barred:
         lines.append(f"  ! cannot land: it {visible(change_set.barred)}")
@@ -142,6 +134,8 @@ def land(review: Review, draft: NamedDraft, paths: Sequence[str], *, allowed: bo
         why = describe_conflict(review, conflict.paths, conflict.why)
         raise RigError(f"{why}.\nNothing landed, and the draft is kept. {fix}.") from conflict
     lines = [f"Landed: draft {name}", *effect_lines(landed.change_set), *merge_lines(review, landed)]
+    if reviewed.checked:
+        lines += review_check.lines(reviewed.checked, name)
     if not landed.change_set.changes and not landed.change_set.git:
         lines.append("  Your files had all of it already, so nothing changed.")
     if draft.exists():

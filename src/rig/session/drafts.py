@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals, Deciders
-from rig.core.basics.changes import Change, is_file, is_within
+from rig.core.basics.changes import Change, Entry, is_file, is_same, is_within
 from rig.core.basics.errors import Barred, RigError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.sides import Sides
@@ -22,10 +22,12 @@ from rig.core.basics.types import Answer, Call, Question, Verdict
 from rig.core.calls.commands import CommandRunner
 from rig.core.gate import judge
 from rig.core.git.folders import GitDirectories
+from rig.core.git.values import JOTTINGS
 from rig.core.policy import effects
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import Journal
+from rig.session.checks.records import Standing, file_of_draft, standing_of
 from rig.session.diff import Diff
 from rig.session.draft_git import DraftGit, for_reading
 from rig.session.errors import ChangedSinceShown, MergeClash, NeedsYes
@@ -51,6 +53,7 @@ class Preview(Struct, frozen=True):
     # Why it has to wait, if the user is part of the way through a merge or a rebase.
     under_way: UnderWay | None
     kept_outside: Path | None
+    checked: Standing | None
 
 
 class _Content:
@@ -70,12 +73,18 @@ class _Content:
 class _Work:
     """A draft's net effect, held still for as long as `cleanup` lasts."""
 
-    def __init__(self, workspace: Workspace, draft: NamedDraft, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        draft: NamedDraft,
+        cleanup: contextlib.ExitStack,
+        runner: CommandRunner | None = None,
+    ) -> None:
         self._workspace, self._draft, repository = workspace, draft, workspace.repository
         self._setup, self.is_in_use = draft.setup(), draft.is_in_use()
         self._base = DraftBase(draft, workspace.store.catalogue.state_of)
         self.judged_in = workspace.as_started(self._setup.folder, self._setup.policy)
-        self.runner: CommandRunner = cleanup.enter_context(open_runner(self.judged_in))
+        self.runner: CommandRunner = runner or cleanup.enter_context(open_runner(self.judged_in))
         self.runner.require_sandbox()
         with Files(repository.top) as real:
             self.runner.start(real)
@@ -86,6 +95,8 @@ class _Work:
             self._outputs = self.runner.inspector.rebuildable(self.net.changes, real, self.net.files)
         self.net.relock()
         self._cleanup, self._git_digest = cleanup, ""
+        # Of all that was last merged.
+        self.digest = ""
         readers = workspace.store.git.readers
         self._reader = cleanup.enter_context(
             contextlib.closing(readers.on_real_files(layers=for_reading(repository, draft.path)))
@@ -116,8 +127,21 @@ class _Work:
         self._git_digest = hashlib.sha256(ascii((git.changes, net.digest(own_files))).encode()).hexdigest()
         git_folders = [folder.path for folder in folders.touched]
         work = Work(folders.files, net, git, git_folders, *self._outputs, net.baseless, self._setup.made)
+        self.digest = self._digest_of(work)
         spare = f"rig/{self._draft.name}" if keep_both else ""
         return self._cleanup.enter_context(merged_draft(self._workspace, self.runner, self._reader, work, spare))
+
+    def _digest_of(self, work: Work) -> str:
+        """Caches and git's jottings are left out, so that running the tests in the draft does not change it."""
+        paths = [change.path for change in work.changes if work.rebuildable.get(change.path) not in work.caches]
+        files = self.net.digest(path for path in paths if work.git_name(path) not in JOTTINGS)
+        values = [(change.place.folder, sorted(change.changed().items())) for change in work.git.changes]
+        moved = sorted(ascii(each) for each in values if each[1])
+        return hashlib.sha256(ascii((self._setup.made, files, moved)).encode()).hexdigest()
+
+    def is_own(self, path: str, entry: Entry | None) -> bool:
+        """Whether the draft has just that at the path."""
+        return any(change.path == path and is_same(change.after, entry) for change in self.net.changes)
 
     def start_again_from(self, changes: list[Change], change_set: str) -> None:
         """From now on these changes are no longer the draft's work."""
@@ -139,12 +163,26 @@ class _Work:
         return {f"{v.rule} {path!a} {self.net.digest([path])} {git}" for v in verdicts for path in v.paths or ("",)}
 
 
+@contextlib.contextmanager
+def merged_with_real_files(
+    workspace: Workspace, draft: NamedDraft, runner: CommandRunner
+) -> Iterator[tuple[Proposal, str, Callable[[str, Entry | None], bool]]]:
+    """For a check: what landing would propose, with the draft's digest and its `is_own`."""
+    require_nothing_under_way(workspace, draft.setup().made)
+    with contextlib.ExitStack() as cleanup:
+        work = _Work(workspace, draft, cleanup, runner)
+        proposal = work.merged(work.net.changes, keep_both=False)
+        yield proposal, work.digest, work.is_own
+
+
 class DraftReview:
     def __init__(self, workspace: Workspace, journal: Callable[[], Journal], draft: NamedDraft) -> None:
         self._workspace, self._journal, self._draft = workspace, journal, draft
         self._subject = f"draft {draft.name}"
         # The folder that keeps what was written outside the project, once the draft is removed.
         self.kept_outside: Path | None = None
+        # How its check stood when all of it was landed.
+        self.checked: Standing | None = None
 
     def _remove(self, fate: str) -> None:
         self.kept_outside = keep_outside(self._workspace, self._draft)
@@ -170,7 +208,8 @@ class DraftReview:
                 self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
             packs = {common: pack.file for common, pack in judged.packs.items()} if judged else {}
             whole, part = (Diff(workspace, [change_set], each, content=content, packs=packs) for each in ((), paths))
-            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way, kept)
+            checked = standing_of(workspace, file_of_draft(self._draft), work.digest)
+            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way, kept, checked)
 
     def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
         report.seen = sorted(work.questions(verdicts))
@@ -194,6 +233,7 @@ class DraftReview:
             require_all_kept(merged, workspace, keeps_both=keep_both)
             if not keep_both and (conflict := merged.conflict()):
                 raise conflict
+            self.checked = None if paths else standing_of(workspace, file_of_draft(self._draft), work.digest)
             result = judge_and_land(work.judged_in, work.runner.inspector, approvals, draft, start, git, is_named=True)
             approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
             if result.refused:

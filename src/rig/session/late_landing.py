@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -89,11 +90,11 @@ class HeldWork:
 
 
 @contextlib.contextmanager
-def open_runner(workspace: Workspace) -> Iterator[CommandRunner]:
-    skip = SkipMarks(workspace)
+def open_runner(workspace: Workspace, home: Path | None = None) -> Iterator[CommandRunner]:
+    skip, home = SkipMarks(workspace), home or workspace.state
     with (
         contextlib.closing(Survey(workspace.repository, workspace.policy)) as survey,
-        contextlib.closing(CommandRunner(workspace, survey, threading.Lock(), workspace.state, skip)) as runner,
+        contextlib.closing(CommandRunner(workspace, survey, threading.Lock(), home, skip)) as runner,
     ):
         yield runner
 
@@ -148,16 +149,16 @@ def require_all_kept(merged: Merged, workspace: Workspace, *, keeps_both: bool) 
 
 
 @contextlib.contextmanager
-def _merged(workspace: Workspace, change_set: ChangeSet, spare: str) -> Iterator[tuple[CommandRunner, Proposal]]:
-    with open_runner(workspace) as runner, contextlib.closing(workspace.store.git.readers.on_real_files()) as reader:
+def merged_held(workspace: Workspace, runner: CommandRunner, change_set: ChangeSet, spare: str) -> Iterator[Proposal]:
+    with contextlib.closing(workspace.store.git.readers.on_real_files()) as reader:
         work = HeldWork(workspace, change_set, reader).work()
         require_nothing_under_way(workspace, work.began)
         with merged_draft(workspace, runner, reader, work, spare) as proposal:
-            yield runner, proposal
+            yield proposal
 
 
 def try_merging(workspace: Workspace, change_set: ChangeSet) -> Merged:
-    with _merged(workspace, change_set, "") as (_, proposal):
+    with open_runner(workspace) as runner, merged_held(workspace, runner, change_set, "") as proposal:
         return proposal.merged
 
 
@@ -175,7 +176,8 @@ def land_merged(workspace: Workspace, journal: Journal, change_set: ChangeSet, s
 
     call = Call("run", {"command": change_set.subject}) if change_set.by_command else Call(change_set.subject, {})
     approvals = Approvals(call, Deciders(earlier_yes, None), journal, workspace.repository, workspace.policy)
-    with _merged(workspace, change_set, spare_branch) as (runner, (draft, start, git, merged)):
+    with open_runner(workspace) as runner, merged_held(workspace, runner, change_set, spare_branch) as proposal:
+        draft, start, git, merged = proposal
         require_all_kept(merged, workspace, keeps_both=bool(spare_branch))
         if merged.clashing and not spare_branch:
             return LateLanding(merged, Result(""))

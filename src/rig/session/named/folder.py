@@ -2,6 +2,7 @@
 
 draft.json    how the draft was made. A folder without it is a draft that was never finished
 report.json   what has happened in it, for the review
+check.json    the result of its last check: see ../checks/records.py
 work/         its files
 objects/      hard links to git's objects, which `git gc` outside cannot take away
 base*         what its files were at the start: see base.py
@@ -59,8 +60,6 @@ class Report(Struct):
     ended: str = ""
     answer: str = ""
     last_command: str = ""
-    last_test: str = ""
-    last_test_code: int = 0
     refused: list[str] = []
     # The conversations of the wrapped agents that have worked in it. Their journals have the calls.
     wrapped: list[str] = []

@@ -1,0 +1,140 @@
+"""Runs a check, and records what became of it."""
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rig.core.approvals import Deciders
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.state import scratch_folder
+from rig.core.basics.text import one_line
+from rig.core.basics.types import Approver, Call, Sink, Verdict
+from rig.core.calls.commands import CommandRunner, Ran
+from rig.core.calls.hosts import Hosts
+from rig.core.calls.secret_values import SecretValues
+from rig.core.git.proposal import GitProposal
+from rig.core.sandbox.process import Streams
+from rig.core.store.records import ChangeSet
+from rig.core.workspace import Workspace
+from rig.journal import Journal
+from rig.session.calls.approvals import CallApprovals
+from rig.session.calls.differences import Differences
+from rig.session.calls.output import Output
+from rig.session.checks import merged_view, records
+from rig.session.checks.records import Check
+from rig.session.checks.users_work import digest_of_users_work
+from rig.session.drafts import merged_with_real_files
+from rig.session.late_landing import merged_held, open_runner
+from rig.session.named.folder import NamedDraft
+from rig.wording.refusal import REFUSED, refusal
+
+
+class Checked(NamedTuple):
+    check: Check
+    # What else rig has to say of the run.
+    notes: list[str]
+
+
+class Checker:
+    """For one check. Call it without the store's lock, which it holds only while it merges."""
+
+    def __init__(
+        self, workspace: Workspace, journal: Journal, waiting: NamedDraft | ChangeSet, approver: Approver | None
+    ) -> None:
+        self._journal, self._waiting, self._approver = journal, waiting, approver
+        if isinstance(waiting, NamedDraft):
+            self._file = records.file_of_draft(waiting)
+            workspace = workspace.as_started(workspace.repository.folder, waiting.setup().policy)
+        else:
+            self._file = records.file_of_held(workspace.state, waiting.id)
+        if workspace.policy.name == "classic":
+            raise UsageError("a check needs the guarded policy. Leave out --policy classic.")
+        self._workspace = workspace
+
+    def run(self, command: str, sink: Sink, stdin: int | None) -> Checked:
+        """Raises a Conflict if the two sides cannot be merged."""
+        workspace = self._workspace
+        secrets = SecretValues(workspace, self._journal.secrets)
+        with contextlib.closing(secrets.survey):
+            secrets.catch_up(follows_edits=False)
+        grants = None if "always" in workspace.policy.forbid else workspace.store.ledger
+        call, deciders = Call("run", {"command": command}), Deciders(self._approver, grants)
+        approvals = CallApprovals(call, deciders, self._journal, workspace, "")
+        with workspace.store.lock():
+            if isinstance(self._waiting, ChangeSet):
+                records.make_room_for_held(workspace)
+            # First of all, so that no earlier pass stands if rig is killed.
+            self._check = Check(
+                command=approvals.stored_subject(), folder=workspace.repository.folder, time=time.time()
+            )
+            self._record()
+        try:
+            refused, notes = self._run(approvals, sink, stdin)
+        except RigError as error:
+            self._record(outcome="not run", code=1, why=one_line(str(error), 300))
+            raise
+        check, rules = self._check, [verdict.rule for verdict in refused]
+        approvals.record("result", exit_code=check.code, refused=rules, reason=check.why, landed="", held="")
+        return Checked(check, list(filter(None, (*notes, *approvals.for_refusal(refused)))))
+
+    def _run(self, approvals: CallApprovals, sink: Sink, stdin: int | None) -> tuple[list[Verdict], list[str]]:
+        workspace, output = self._workspace, Output()
+        verdict = workspace.policy.classify(approvals.call)
+        if not approvals.ask("call", [verdict]).allowed:
+            self._record(outcome="not run", code=REFUSED, why=f"refused: {verdict.reason} ({verdict.rule})")
+            return [verdict], []
+
+        def take(stream: int, data: bytes) -> None:
+            output.add(data)
+            sink(stream, data)
+
+        workspace.store.git.close()  # From here on git runs in the check's own sandbox, which has the merged view.
+        with contextlib.ExitStack() as cleanup:
+            # Its home, /tmp and caches are new, so that nothing which the work left there has a say.
+            home = cleanup.enter_context(scratch_folder(workspace.state))
+            runner = cleanup.enter_context(open_runner(workspace, home))
+            runner.require_sandbox()
+            with workspace.store.lock():
+                merged_view.show(workspace, runner, self._merge(runner))
+            hosts, streams = Hosts(workspace.policy, approvals), Streams(take, stdin, merged=False)
+            ran = runner.run(approvals.call.subject, hosts, streams, lambda *_: None, cleanup)
+            notes = [refusal(ran.refused_hosts, "Nothing was sent there.").note] if ran.refused_hosts else []
+            notes.append(self._differences(runner, ran, output.text()))
+        self._record(outcome="stopped" if ran.exit.killed else "exited", code=ran.exit.code, why=ran.exit.killed)
+        return ran.refused_hosts, notes
+
+    def _merge(self, runner: CommandRunner) -> GitProposal:
+        workspace, waiting = self._workspace, self._waiting
+        # Before the merge, so that whatever the user changes from now on makes the result stale.
+        users_work = digest_of_users_work(workspace)
+        with contextlib.ExitStack() as cleanup:
+            if isinstance(waiting, NamedDraft):
+                proposal, work, is_own = cleanup.enter_context(merged_with_real_files(workspace, waiting, runner))
+            else:
+                proposal = cleanup.enter_context(merged_held(workspace, runner, waiting, ""))
+                work, is_own = waiting.id, lambda path, entry: False
+            self._record(work=work, users_work=users_work)
+            if conflict := proposal.merged.conflict():
+                raise conflict
+            merged_view.set_aside(runner, proposal, is_own)
+        return proposal.git
+
+    def _differences(self, runner: CommandRunner, ran: Ran, output: str) -> str:
+        masks = runner.drafts.masks
+        return Differences(self._workspace, runner.machine.view).note(
+            self._journal.conversation,
+            output,
+            has_failed=ran.exit.code != 0,
+            left_unsigned=False,
+            hidden_files=masks.secret_files,
+            hides_tokens=bool(masks.with_tokens),
+            strays=[],
+        )
+
+    def _record(self, **news: object) -> None:
+        self._check = replace(self._check, **news)
+        with self._workspace.store.lock():
+            if self._file.parent.exists():  # The draft may have been landed or dropped meanwhile.
+                records.write_check(self._file, self._check)
