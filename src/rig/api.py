@@ -27,6 +27,7 @@ from rig.session.git_reading import read_proposal
 from rig.session.live.runs import recover_runs
 from rig.session.named.folder import NamedDraft
 from rig.session.named.reporting import note_call
+from rig.session.sharing import share_own_allowances
 from rig.session.store_helpers import STORE_HELPERS
 from rig.session.upgrade import convert
 from rig.session.upgrade.moved import note_place
@@ -57,14 +58,20 @@ def tell_on_stderr(text: str) -> None:
 def load_policy(folder: Path, choice: str | None = None) -> Policy:
     """The policy that a gate in this folder would apply."""
     folder = folder.resolve()
-    try:
-        top = Repository(folder).top
-    except UsageError:
-        top = folder  # No gate can open here, but the user's own policy can still be looked at.
+    top = _top_of(folder)
+    share_own_allowances(top, tell_on_stderr)
     return load_layers(folder, top, choice, PolicyText())
 
 
+def _top_of(folder: Path) -> Path:
+    try:
+        return Repository(folder).top
+    except UsageError:
+        return folder  # No gate can open here, but the user's own policy can still be looked at.
+
+
 def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on_stderr) -> Workspace:
+    share_own_allowances(_top_of(folder.resolve()), tell)
     helpers = Helpers(
         PolicyText(), _advise, STORE_HELPERS, convert, _show, explain, _fittings, read_proposal, only_read
     )

@@ -13,7 +13,6 @@ from rig.cli.common import stored_state
 from rig.cli.screen import counted, paint
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
-from rig.core.basics.state import state_of
 from rig.core.basics.text import visible
 from rig.core.facts.records import Evidence
 from rig.core.policy import allowances
@@ -22,6 +21,7 @@ from rig.core.policy.schema import PathRule
 from rig.core.store.ledger import Grant
 from rig.session import remedies
 from rig.session.grants import forget_grants, grants_in
+from rig.session.sharing import forget_allowances, where_allowed
 from rig.tools import classic
 
 # A layer's name, and the lines that it adds to a section.
@@ -42,8 +42,9 @@ def command(choice: str | None, forget: bool) -> None:
             forget_grants(store.database)
     if forget:
         click.echo(f'Forgot {counted(len(grants), "answer")} of "always".')
-        if _forget_allowances():
-            click.echo("Forgot all that `rig allow` had allowed.")
+        with contextlib.suppress(UsageError):  # Nothing can be allowed where no gate can open.
+            if forget_allowances(top := Repository(Path.cwd().resolve()).top):
+                click.echo(visible(f"Forgot all that `rig allow` had allowed in {where_allowed(top)}."))
         return
     policy = load_policy(Path.cwd(), choice)
     click.echo(f"Policy: {policy.name}")
@@ -53,15 +54,6 @@ def command(choice: str | None, forget: bool) -> None:
         click.echo("\n" + paint(title, bold=True))
         lines = [f"  {layer:<10} {visible(line)}" for layer, texts in rows for line in texts]
         click.echo("\n".join(lines) or "  none")
-
-
-def _forget_allowances() -> bool:
-    """This reads nothing, so that it also clears a damaged file."""
-    try:
-        (state_of(Repository(Path.cwd().resolve()).top) / allowances.FILE_NAME).unlink()
-    except (FileNotFoundError, NotADirectoryError, UsageError):
-        return False
-    return True
 
 
 def _allowed(policy: Policy) -> tuple[str, Rows]:

@@ -10,19 +10,20 @@ import click
 from msgspec.structs import replace
 
 from rig.api import load_policy
+from rig.cli.screen import tell
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
-from rig.core.basics.state import locked, open_state
 from rig.core.basics.text import visible
 from rig.core.policy import hosts
 from rig.core.policy.allowances import Allowances, read_allowances, write_allowances
 from rig.core.sandbox.box import OWN
+from rig.session.sharing import lock_on_allowances, take_back_everywhere, where_allowed
 
 remove_option = click.option("--remove", is_flag=True, help="Take it back.")
 
 
 class Stored:
-    """The current work tree's allowances. Taking one back works under a lock too."""
+    """The current repository's allowances. Taking one back works under a lock too."""
 
     def __init__(self, remove: bool) -> None:
         if os.path.ismount(OWN):
@@ -34,10 +35,11 @@ class Stored:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        file = self.policy.allowances_file
-        with locked(open_state(self.repository.top, self.repository.trees) / "allowed.lock"):
-            self.now = read_allowances(file)
+        file, top = self.policy.allowances_file, self.repository.top
+        with lock_on_allowances(self.repository, tell):
+            self.now = before = read_allowances(file)
             yield
+            take_back_everywhere(top, before, self.now)
             write_allowances(file, self.now)
 
     def change_list(self, kind: str, value: str, remove: bool) -> None:
@@ -51,7 +53,7 @@ class Stored:
             self.now = replace(self.now, **{kind: others if remove else (*others, value)})
 
     def report(self, what: str, remove: bool) -> None:
-        say(f"{'No longer allowed' if remove else 'Allowed'} in {self.repository.top}: {what}.")
+        say(f"{'No longer allowed' if remove else 'Allowed'} in {where_allowed(self.repository.top)}: {what}.")
 
 
 def say(text: str, indent: str = "") -> None:

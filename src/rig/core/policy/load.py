@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from rig.core.basics.errors import RigError
-from rig.core.basics.repository import stamp_of
+from rig.core.basics.repository import git_folders, stamp_of, text_of
 from rig.core.basics.state import state_of, xdg_folder
 from rig.core.basics.types import Limits
 from rig.core.policy import allowances
@@ -68,7 +68,22 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
         if choice == "classic" and "classic" in layer.settings.forbid:
             raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
     name = "classic" if choice == "classic" else "guarded"
-    return Policy(name, layers, builtin, stamps, text, state_of(top) / allowances.FILE_NAME)
+    return Policy(name, layers, builtin, stamps, text, state_of(holder_of_allowances(top)) / allowances.FILE_NAME)
+
+
+def holder_of_allowances(top: Path) -> Path:
+    """For a linked work tree, its repository's main one, or the git directory if that names none. Otherwise itself.
+
+    Whoever can write a folder can make its `.git` name any repository. So each side has to name the other.
+    """
+    folders = git_folders(top)
+    own, common = folders.own, folders.common
+    is_linked = own.parent == common / "worktrees" and not common.is_relative_to(top)
+    if not is_linked or (own / text_of(own / "gitdir")).resolve() != top / ".git":
+        return top
+    of_submodule = re.findall(r"(?m)^\s*worktree = (.+)$", text_of(common / "config"))
+    mains = ((common / path).resolve() for path in (*of_submodule, ".."))
+    return next((main for main in mains if git_folders(main).own == common), common)
 
 
 def _same_file(one: Path, other: Path) -> bool:
