@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rig.cli import review_check, review_drafts, review_held
+from rig.cli import review_all, review_check, review_drafts, review_held
 from rig.cli.ask import choice, terminal_approver
 from rig.cli.common import fill_closed_streams, policy_option
 from rig.cli.history import open_review, title
@@ -34,7 +34,7 @@ def _complete_action(_context: click.Context, _parameter: click.Parameter, start
 @click.argument("action", metavar=f"[{'|'.join(_ACTIONS)}]", default="list", shell_complete=_complete_action)
 @click.argument("name", metavar="[NAME]", required=False)
 @click.argument("paths", metavar="[PATH... | -- COMMAND...]", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="With drop: every held change set. Drafts stay.")
+@click.option("--all", "everything", is_flag=True, help="List every project's. With drop: every held change set.")
 @click.option("--stat", is_flag=True, help="With show: a line for each file, in place of the diff.")
 @click.option("--patch", is_flag=True, help="With show: only a patch, which `git apply` takes.")
 @click.option("--allowed", is_flag=True, help="With land: only if it needs no yes. Otherwise exit with 3.")
@@ -63,9 +63,13 @@ def command(policy: str | None, **given: Any) -> None:
     """
     if given["action"] == "check":
         sys.exit(_check(policy, **given))
+    if given["action"] == "list" and given["everything"]:
+        _check_usage("list", given["name"], given)
+        click.echo("\n".join(review_all.listing()))
+        return
     with open_review(policy) as waiting:
         try:
-            review(waiting, **given)  # type: ignore[arg-type]
+            review(waiting, **given)
         except NeedsYes as error:
             tell(f"nothing landed, because {visible(str(error))}.")
             tell(f"See it with `rig review show {given['name']}`. To say yes, land it without --allowed.")
@@ -91,7 +95,9 @@ def review(
     paths = [workspace.repository.relative(workspace.folder / path) for path in paths]
     if action == "check":
         raise UsageError("a check cannot run inside a conversation. Run it in another terminal.")
-    if action == "each":
+    if action == "list" and flags.get("everything"):
+        click.echo("\n".join(review_all.listing()))
+    elif action == "each":
         _walk_through(waiting)
     elif action == "show" and name is not None:
         _show(waiting, name, paths, stat=flags.get("stat", False), patch=flags.get("patch", False))
@@ -114,8 +120,8 @@ def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
         raise UsageError(
             f"{action[:60]!r} is not one of {', '.join(_ACTIONS)}. A name comes after that: `rig review show NAME`."
         )
-    if flags.get("everything") and (action != "drop" or name is not None):
-        raise UsageError("--all goes only with drop, in place of a name: `rig review drop --all`.")
+    if flags.get("everything") and (action not in ("list", "drop") or name is not None):
+        raise UsageError("--all takes no name, and goes only by itself or with drop: `rig review drop --all`.")
     for flag, its_action in (("keep_both", "land"), ("allowed", "land"), ("stat", "show"), ("patch", "show")):
         if flags.get(flag) and action != its_action:
             option = "--" + flag.replace("_", "-")

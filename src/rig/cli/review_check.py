@@ -10,7 +10,7 @@ import click
 
 from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line
-from rig.cli.history import describe_conflict
+from rig.cli.history import describe_conflict, what_to_mend
 from rig.cli.passing_on import PassedOn, Stopped, stop_on_signals
 from rig.cli.screen import tell
 from rig.core.basics.errors import Conflict, RigError
@@ -18,6 +18,7 @@ from rig.core.basics.text import one_line
 from rig.core.store.records import ChangeSet
 from rig.session.checks.records import Check, Standing
 from rig.session.checks.running import Checker
+from rig.session.errors import MergeClash
 from rig.session.held import Review
 from rig.session.named.folder import NamedDraft
 from rig.wording.refusal import for_person
@@ -41,10 +42,8 @@ def run(review: Review, name: str, waiting: NamedDraft | ChangeSet, words: Seque
         return stopped.code
     except Conflict as conflict:
         why = describe_conflict(review, conflict.paths, conflict.why)
-        raise RigError(
-            f"the check did not run, because {name} is in conflict with your work. {why}.\n"
-            f"`rig review show {name}` has both sides."
-        ) from conflict
+        fix = f"`rig review show {name}` has both sides" if isinstance(conflict, MergeClash) else what_to_mend(conflict)
+        raise RigError(f"the check did not run, because of a conflict. {why}.\n{fix}.") from conflict
     output.end_line()
     for note in notes:
         tell(for_person(note))

@@ -45,22 +45,33 @@ def summary(review: Review, draft: NamedDraft) -> list[str]:
         return [f"{draft.name}  draft", f"  ! {visible(str(error))}"]
 
 
-def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
-    report, width = draft.report(), 2000 if in_full else 100
+def heading(draft: NamedDraft, width: int) -> list[str]:
+    """What it is for, and how it ended."""
+    report = draft.report()
     made = time.strftime("%Y-%m-%d %H:%M", time.localtime(draft.setup().made / 1e9))
     lines = [f"{draft.name}  {made}  draft"]
+    if report.task:
+        lines.append(_row("task", one_line(report.task, width)))
+    elif report.last_command:
+        lines.append(_row("command", one_line(report.last_command, width)))
+    if draft.is_in_use():
+        lines.append(_row("state", "an agent or a command is still working in it"))
+    elif report.task:
+        lines.append(_row("ended", _ENDINGS.get(report.ended, one_line(report.ended))))
+    return lines
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label and label + ':':<9}{text}"
+
+
+def story(draft: NamedDraft, *, in_full: bool) -> list[str]:
+    report, width = draft.report(), 2000 if in_full else 100
+    lines = heading(draft, width)
 
     def add(label: str, text: str) -> None:
-        lines.append(f"  {label and label + ':':<9}{text}")
+        lines.append(_row(label, text))
 
-    if report.task:
-        add("task", one_line(report.task, width))
-    elif report.last_command:
-        add("command", one_line(report.last_command, width))
-    if draft.is_in_use():
-        add("state", "an agent or a command is still working in it")
-    elif report.task:
-        add("ended", _ENDINGS.get(report.ended, one_line(report.ended)))
     if report.answer and in_full:
         add("answer", one_line(report.answer, width))
     calls = _reported_calls(draft, report.wrapped)

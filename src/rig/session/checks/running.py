@@ -75,6 +75,8 @@ class Checker:
         except RigError as error:
             self._record(outcome="not run", code=1, why=one_line(str(error), 300))
             raise
+        if self._check.users_work and self._check.users_work != digest_of_users_work(workspace):
+            notes.append("Your files changed while the check ran, so its result is stale already.")
         check, rules = self._check, [verdict.rule for verdict in refused]
         approvals.record("result", exit_code=check.code, refused=rules, reason=check.why, landed="", held="")
         return Checked(check, list(filter(None, (*notes, *approvals.for_refusal(refused)))))
