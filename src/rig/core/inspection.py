@@ -21,6 +21,7 @@ from rig.core.facts.outside import Start
 from rig.core.facts.protected_in_git import recorded_anew, taken_from_git
 from rig.core.facts.rebuildable import Outputs, Rebuildable
 from rig.core.facts.records import Facts
+from rig.core.facts.secret_settings import find_secret_settings
 from rig.core.facts.secrets import SecretIndex, overwritten_secrets
 from rig.core.facts.survey import Survey
 from rig.core.facts.users_own import UsersOwn
@@ -55,7 +56,8 @@ class Inspector:
         self._repository, self._policy, self._store = workspace.repository, workspace.policy, workspace.store
         self._survey, self._helpers, self._readers = survey, workspace.helpers, workspace.store.git.readers
         self._common = self._repository.relative(self._repository.common)
-        self.secrets = SecretIndex(self._repository, survey, self._policy, self._store.ledger)
+        find = partial(find_secret_settings, workspace, survey)
+        self.secrets = SecretIndex(self._repository, survey, self._policy, self._store.ledger, find)
         self._guarded_paths = GuardedPaths(
             self._repository,
             survey,

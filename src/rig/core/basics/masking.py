@@ -9,13 +9,13 @@ from rig.core.basics.secret_patterns import PLACEHOLDER
 HIDDEN = "[hidden-by-rig]"
 _SHORTEST, _MAX_REMEMBERED = 8, 100_000
 # A few words, a number, a development default, or what an example file has in a secret's place.
-_ORDINARY = (
+ORDINARY = (
     r"(?=.{,19}\Z)(?:[A-Z]?[a-z_ .-]+|[A-Z_ .-]+)|\d{,11}"
     rf"|(?i:(?:{PLACEHOLDER.removeprefix('(?i)')}|admin|test|root|dev)[_-]?\d{{,6}})"
     r"|(?i:(?=[a-z_ <>.-]+\Z).*(?:your|example|change|replace|placeholder|dummy|insecure|xxxx).*)"
 )
 # A value with no telling name has to look random, unlike that of a model, a region or a bucket.
-_RANDOM_RUN = r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}"
+RANDOM_RUN = r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}"
 
 
 class SecretMask:
@@ -28,7 +28,7 @@ class SecretMask:
         self._clean: set[tuple[int, int]] = set()
 
     def add(self, value: str, *, is_guess: bool) -> None:
-        if len(value) < _SHORTEST or re.fullmatch(_ORDINARY, value) or (is_guess and not re.search(_RANDOM_RUN, value)):
+        if len(value) < _SHORTEST or re.fullmatch(ORDINARY, value) or (is_guess and not re.search(RANDOM_RUN, value)):
             return
         once = _in_json(value)
         twice = {form for each in once for form in _in_json(each)}  # A tool's output may be JSON inside JSON.

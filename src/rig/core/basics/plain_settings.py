@@ -70,6 +70,12 @@ def is_plain_remark(text: str) -> bool:
     return is_ordinary and len(words) <= _MAX_COMMENT_WORDS
 
 
+def is_wordy(text: str) -> bool:
+    """Whether it has only words and small numbers, however many."""
+    runs = re.findall(r"[A-Za-z0-9]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})", " ", text))
+    return all(_are_words(run, 1) or (run.isdigit() and len(run) <= 5) for run in runs)
+
+
 def _parts(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 

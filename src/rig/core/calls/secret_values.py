@@ -6,7 +6,9 @@ import stat
 
 from rig.core.basics.files import Files
 from rig.core.basics.known_secrets import Secrets
+from rig.core.basics.settings_files import secrets_in
 from rig.core.basics.stand_ins import stand_in
+from rig.core.facts.secret_settings import find_secret_settings
 from rig.core.facts.survey import Survey
 from rig.core.workspace import Workspace
 
@@ -26,13 +28,14 @@ class SecretValues:
             if follows_edits:
                 self.survey.follow_edits(real)
             self.survey.refresh(real)
+            find_secret_settings(self._workspace, self.survey, real)
         self.read_files()
 
     def read_files(self) -> None:
         """Learns from the secret files that the survey has found, if they are new or changed. Any thread may."""
         repository = self._workspace.repository
         # Nearest first, as only so many values are kept.
-        for name in sorted(self.survey.secrets, key=len):
+        for name in sorted(self.survey.secrets | self.survey.found, key=len):
             with contextlib.suppress(OSError):
                 status = os.stat(f"{repository.top}/{name}")
                 stamp = (status.st_ino, status.st_ctime_ns)
@@ -40,6 +43,9 @@ class SecretValues:
                     path = repository.absolute(name)
                     with path.open("rb") as file:
                         content = file.read(_MAX_READ)
-                    if stand_in(name, content):
+                    if name not in self.survey.secrets:
+                        for value in secrets_in(name, content):
+                            self._secrets.learn(value)
+                    elif stand_in(name, content):
                         self._secrets.learn_file(path, content.decode("utf-8-sig", errors="replace"))
                     self._learnt.add(stamp)

@@ -44,7 +44,7 @@ class SecretPorts:
         self._read: dict[str, tuple[object, set[int]]] = {}
 
     def __call__(self) -> set[int]:
-        self._names = self._names | self._survey.secrets
+        self._names = self._names | self._survey.secrets | self._survey.found
         for path in (f"{self._top}/{name}" for name in self._names):
             stamp = stamp_of(path)
             if os.path.isfile(path) and (path not in self._read or self._read[path][0] != stamp):

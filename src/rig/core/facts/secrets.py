@@ -3,13 +3,14 @@
 import os
 import re
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from rig.core.basics.credentials import MARK, hide_in_git_file
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
+from rig.core.basics.settings_files import hide_values
 from rig.core.basics.sides import Sides
 from rig.core.basics.stand_ins import MAX_READ, stand_in
 from rig.core.facts import env_files
@@ -29,7 +30,17 @@ class SecretNames(env_files.EnvRules, Protocol):
 
 
 class SecretIndex:
-    def __init__(self, repository: Repository, survey: Survey, names: SecretNames, ledger: Remembered) -> None:
+    """`find` brings the survey's files that are secret for their content up to date."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        survey: Survey,
+        names: SecretNames,
+        ledger: Remembered,
+        find: Callable[[Files], None],
+    ) -> None:
+        self._find = find
         self._repository, self._survey, self._names, self._ledger = repository, survey, names, ledger
         # By inode and change time: whether a key is just as a call made it.
         self._made_by_a_call: dict[tuple[int, int], bool] = {}
@@ -57,7 +68,8 @@ class SecretIndex:
         repository = self._repository
         found: dict[str, os.stat_result] = {}
         names: dict[int, list[str]] = {}
-        for name in sorted(self._survey.secrets):
+        self._find(real)
+        for name in sorted(self._survey.secrets | self._survey.found):
             target = Path(os.path.realpath(repository.absolute(name)))
             path = repository.relative(target)
             if target.is_relative_to(repository.top) and (status := real.status(path)) and stat.S_ISREG(status.st_mode):
@@ -98,7 +110,9 @@ class SecretIndex:
             content, is_named = real.read(path, MAX_READ), any(map(self._names.is_named_secret, (path, *names)))
             if not is_named and self._is_test_key(real, path, names):
                 continue
-            if shown := stand_in(path, content, hide_settings=is_named):
+            if self._survey.secrets.isdisjoint(names) and names:
+                found[path] = hide_values(path, content)
+            elif shown := stand_in(path, content, hide_settings=is_named):
                 found[path] = self._env_files.get(path, shown)
         return found
 

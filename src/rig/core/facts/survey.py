@@ -7,6 +7,7 @@ work tree as in a small one. Where it cannot, the tree is walked for every call.
 import contextlib
 import os
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from rig.core.basics.changes import child, name_of, parent
@@ -15,7 +16,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 
 # From inotify(7).
-_EDITED, _ARRIVED, _GONE, _OVERFLOW, _FOLDERS_ONLY = 0x6, 0x180, 0x240, 0x4000, 0x1000000
+_WRITTEN, _EDITED, _ARRIVED, _GONE, _OVERFLOW, _FOLDERS_ONLY = 0x8, 0x6, 0x180, 0x240, 0x4000, 0x1000000
 MAX_DEPTH = 2000
 
 
@@ -23,7 +24,8 @@ class PathNames(Protocol):
     """What the policy says of a path's name."""
 
     def may_be_secret(self, name: str) -> bool: ...
-    def is_secret(self, path: str) -> bool: ...
+    def has_secret_name(self, path: str) -> bool: ...
+    def settings_among(self, folder: str, names: Iterable[str]) -> list[str]: ...
     def is_protected_link(self, path: str) -> bool: ...
 
 
@@ -43,6 +45,11 @@ class Survey:
         self.links: set[str] = set()
         self.links_within: set[str] = set()
         self.repositories: set[str] = set()
+        # The settings files, those of them that are new or edited, and those that `find_secret_settings` found secret.
+        self.settings: set[str] = set()
+        self.unread: set[str] = set()
+        self.found: set[str] = set()
+        self.index_stamp = ""
         # The folders that the user may change, although they belong to another user or group. Some may have gone.
         self.foreign: set[str] = set()
         # The paths that went since the caller last reset this, or None if that is not known.
@@ -50,7 +57,7 @@ class Survey:
         # Each gets the paths that come, go or are edited, with whether they came. "" stands for any path.
         self.followers: list[dict[str, bool]] = []
         self.inodes: dict[str, int] = {}
-        self._events = _ARRIVED | _GONE | _FOLDERS_ONLY
+        self._events = _WRITTEN | _ARRIVED | _GONE | _FOLDERS_ONLY
         self._folders: dict[int, str] = {}
         self._is_up_to_date = False
         try:
@@ -83,6 +90,9 @@ class Survey:
         # An error on the way leaves a full walk to do.
         was_up_to_date, self._is_up_to_date = self._is_up_to_date, False
         named = [(child(self._folders[event.wd], event.name), event.mask) for event in events if event.name]
+        for path in {path for path, _ in named}:
+            self._note_settings(parent(path), [name_of(path)])
+        named = [(path, mask) for path, mask in named if not mask & _WRITTEN]
         for touched in self.followers:
             for path, mask in named:
                 touched[path] = touched.get(path, False) or bool(mask & _ARRIVED)
@@ -94,12 +104,18 @@ class Survey:
                     self._visit(real, _Found(path, stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)))
         else:
             self.gone = None
+            self.unread |= self.found
             for touched in self.followers:
                 touched[""] = True
             self._visit(real, _Found(".", True, False))
         for link in list(self.links):
             self._look_through(real, link)
         self._is_up_to_date = self._watch is not None
+
+    def _note_settings(self, folder: str, names: Iterable[str]) -> None:
+        paths = self._names.settings_among(folder, names)
+        self.settings.update(paths)
+        self.unread.update(paths)
 
     def _look_through(self, real: Files, link: str) -> None:
         """A link such as `.aws` or `.github` gives its name to all that is in the folder that it leads to."""
@@ -113,7 +129,7 @@ class Survey:
             return
         for path in real.walk(folder):
             name, status = link + path.removeprefix(folder), real.status(path)
-            if status and not stat.S_ISDIR(status.st_mode) and self._names.is_secret(name):
+            if status and not stat.S_ISDIR(status.st_mode) and self._names.has_secret_name(name):
                 self.secrets.add(name)
             if status and stat.S_ISLNK(status.st_mode) and self._names.is_protected_link(name):
                 self.links_within.add(name)
@@ -126,7 +142,7 @@ class Survey:
             path = found.path
             if found.is_link and self._names.is_protected_link(path):
                 self.links.add(path)
-            if not found.is_folder and self._names.is_secret(path):
+            if not found.is_folder and self._names.has_secret_name(path):
                 self.secrets.add(path)
             if name_of(path) == ".git":
                 self.repositories.add(parent(path))
@@ -153,7 +169,9 @@ class Survey:
                     self._folders[self._watch.add_watch(f"/proc/self/fd/{descriptor}", self._events)] = path
                 except OSError:
                     self.close()
-            with os.scandir(descriptor) as entries:
+            with os.scandir(descriptor) as listing:
+                entries = list(listing)
+                self._note_settings(path, (each.name for each in entries))
                 return [
                     _Found(child(path, each.name), each.is_dir(follow_symlinks=False), each.is_symlink(), is_suspect)
                     for each in entries

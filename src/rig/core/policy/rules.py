@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
 
-from rig.core.basics.changes import name_of, parent
+from rig.core.basics.changes import child, name_of, parent
 from rig.core.basics.credentials import may_hold_credential
 from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.policy import hosts
@@ -61,6 +61,8 @@ class Policy:
         self.name, self.builtin, self.files, self._text = name, builtin, tuple(stamps), text
         self.allowances_file = allowances_file
         self.evidence, self.plain_output = builtin.rebuildable, builtin.output
+        # The files that are secret for what they hold. `find_secret_settings` keeps it up to date.
+        self.found_secrets: Collection[str] = ()
         self.take_over(layers, stamps)
 
     def take_over(self, layers: list[PolicyLayer], stamps: Mapping[Path, object]) -> None:
@@ -177,7 +179,21 @@ class Policy:
         return any(map(self._any_secret.may_end_with, {name, self._original(name)}))
 
     def is_secret(self, path: str) -> bool:
+        return path in self.found_secrets or self.has_secret_name(path)
+
+    def has_secret_name(self, path: str) -> bool:
         return any(map(self._is_listed_secret, {path, self._original(path)}))
+
+    def settings_among(self, folder: str, names: Iterable[str]) -> list[str]:
+        """The paths of those files in a folder whose content decides whether they are secret."""
+        table = self.builtin.settings
+        if not table.skipped.isdisjoint(folder.split("/")):
+            return []
+        endings = table.endings + self.builtin.copies
+        near = ((name, self._original(name)) for name in names if name.endswith(endings) or name in table.names)
+        fitting = (name for name, original in near if original.endswith(table.endings) or original in table.names)
+        paths = (child(folder, name) for name in fitting if name not in table.skipped)
+        return [path for path in paths if not self._exempt.hits(path)]
 
     def is_named_secret(self, path: str) -> bool:
         """Whether a layer other than the built-in one lists it."""
@@ -220,7 +236,7 @@ class Policy:
 
     def write_verdict(self, path: str, is_link: bool = False) -> Verdict | None:
         if not is_link and not self._any_listed.hits(path) and self._original(path) == path:
-            return None
+            return SECRET if path in self.found_secrets else None
 
         def covers(globs: Globs) -> bool:
             # A link in place of a parent folder would redirect all that is below it.

@@ -102,6 +102,12 @@ class PlainVariables(Table, frozen=True):
     value: str = ".*"
 
 
+class SettingsFiles(Table, frozen=True):
+    endings: tuple[str, ...]
+    names: frozenset[str]
+    skipped: frozenset[str]
+
+
 class Builtin(Table, frozen=True):
     """The table that only guarded.toml has."""
 
@@ -112,6 +118,7 @@ class Builtin(Table, frozen=True):
     keys: tuple[str, ...]
     checkouts: tuple[str, ...]
     variables: tuple[PlainVariables, ...]
+    settings: SettingsFiles
     git: InertInGit
     output: PlainOutput
     rebuildable: tuple[Evidence, ...]

@@ -13,7 +13,8 @@ from rig.core.basics.changes import Change, Entry, is_folder
 from rig.core.basics.credentials import put_back
 from rig.core.basics.errors import DiskFull, RigError
 from rig.core.basics.files import Files
-from rig.core.basics.stand_ins import put_back_in_env_file
+from rig.core.basics.settings_files import hide_values, put_values_back
+from rig.core.basics.stand_ins import MAX_READ, is_env_file, put_back_in_env_file
 from rig.core.basics.state import folder_size, is_disk_full, state_root
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.layer import Layer
@@ -138,7 +139,10 @@ class Draft:
         if path in self.masks.with_tokens:
             whole = put_back(path, edited, real.read(path))
         elif self.saw_stand_ins and self.masks.layer:
-            whole = put_back_in_env_file(path, self.masks.layer.read(path), edited, real.read(path))
+            shown, original = self.masks.layer.read(path), real.read(path)
+            whole = put_back_in_env_file(path, shown, edited, original)
+            if not is_env_file(path) and edited != shown == hide_values(path, original[:MAX_READ]):
+                whole = put_values_back(path, edited, original)
             self.with_secrets_back.update([] if whole is None else [path])
         if whole is not None and whole != edited:
             self._rewrite(path, status, whole)
