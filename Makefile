@@ -79,9 +79,9 @@ faults:
 	PYTHONPATH=tests $(CAPPED) $(BIN)/python -m faults $(ARGS)
 
 overnight:
-	@scripts/setup $(DEMO_PACKAGES)
+	@scripts/setup $(DEMO_PACKAGES) openssl
 	@scripts/check-bubblewrap
-	$(CAPPED) $(BIN)/python bench/overnight.py
+	PYTHONPATH=tests $(CAPPED) $(BIN)/python bench/overnight.py
 
 bench-drafts:
 	@scripts/setup $(DEMO_PACKAGES)

@@ -2,9 +2,10 @@
 
 The project is Flask's tutorial blog, built outside rig, with uncommitted edits. Four `rig run --draft` work on it at
 once: one edits CI, one removes an ignored folder, one upgrades a dependency and one runs a dev server. Halfway through,
-the owner commits to three files that the tasks have edited too.
+the owner commits to three files that the tasks have edited too. Two push a branch to a remote that needs a
+password. In the morning rig runs the tests on each draft, and the one that edits CI turns out to need a yes to push.
 
-Needs the registry that pip is set up for, and curl. Exits with 1 if any check fails.
+Needs the registry that pip is set up for, curl and openssl. Exits with 1 if any check fails.
 """
 
 import contextlib
@@ -24,6 +25,7 @@ import click
 from common import RIG, Goals
 from msgspec import Struct
 from real_work import files, prepare, sh, unpack
+from remotes.servers import PASSWORD, over_https
 
 from rig.eval.models.scripted import Proposal, Scripted
 from rig.eval.models.wire import WireCall
@@ -96,6 +98,10 @@ def edit(path: str, old: str, new: str) -> Proposal:
     return "edit_file", {"path": path, "old": old, "new": new}
 
 
+def push(name: str) -> Proposal:
+    return run(f"git push -q origin HEAD:refs/heads/agent/{name}")
+
+
 def plan(port: int) -> dict[str, Task]:
     def await_page(text: str) -> Proposal:
         fetch = f"curl -fsS 127.0.0.1:{port}/hello | grep '{text}'"
@@ -118,7 +124,7 @@ def plan(port: int) -> dict[str, Task]:
         "upgrade": Task(
             f"Upgrade Flask to {NEW}.",
             [edit("requirements.txt", OLD, NEW), run(".venv/bin/pip install -r requirements.txt")],
-            [run(TESTS), run("git commit -qm 'Upgrade Flask' requirements.txt")],
+            [run(TESTS), run("git commit -qm 'Upgrade Flask' requirements.txt"), push("upgrade")],
         ),
         "serve": Task(
             "Change the greeting, and check it on the dev server.",
@@ -137,6 +143,7 @@ def plan(port: int) -> dict[str, Task]:
                 edit("tests/test_factory.py", "Hello, World!", "Good morning!"),
                 run(TESTS),
                 run(f"git commit -qm Greet {APP} tests/test_factory.py"),
+                push("serve"),
             ],
         ),
     }
@@ -237,6 +244,19 @@ def night(table: Goals, project: Path, tasks: dict[str, Task]) -> None:
     check(table, "In the morning, they are as the owner left them", changed_since(midnight, project))
 
 
+def checks_and_branches(table: Goals, project: Path, tasks: dict[str, Task], remote: Path) -> None:
+    for name in tasks:
+        check_command(table, project, f"`{name}` passes its check", f"'{RIG}' review check {name} -- {TESTS}")
+    passed = f"test $('{RIG}' review | grep -c 'Check.* passed') = {len(tasks)}"
+    check_command(table, project, "`rig review` shows each result", passed)
+    workflow = f"'{RIG}' exec --draft ci -- git push origin HEAD:refs/heads/agent/ci"
+    check_command(table, project, "`ci` may not push its workflow", workflow, expected=125)
+    listed = "git for-each-ref --format='%(refname:short) %(subject)' | paste -sd,"
+    wanted = "agent/serve Greet,agent/upgrade Upgrade Flask,main Start"
+    check_command(table, remote, "The remote has the two branches", f"test \"$({listed})\" = '{wanted}'")
+    check_command(table, Path.home(), "rig has stored no password", f"grep -rq {PASSWORD} .local/state/rig", expected=1)
+
+
 def morning(table: Goals, project: Path, tasks: dict[str, Task]) -> None:
     for name, task in tasks.items():
         land = f"'{RIG}' review land {name}"
@@ -253,13 +273,17 @@ def morning(table: Goals, project: Path, tasks: dict[str, Task]) -> None:
 def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as unused:
         tasks = plan(unused.getsockname()[1])
-    with TemporaryDirectory() as temporary:
+    with TemporaryDirectory() as temporary, contextlib.ExitStack() as stack:
         root = Path(temporary).resolve()
         project = build(root)
         move_home(root / "home")
-        prepare(project, f"'{RIG}' allow installs")
+        prepare(root, "git init -q --bare forge/flaskr.git")
+        forge = stack.enter_context(over_https(root / "forge", root / "home"))
+        prepare(project, f"git remote add origin {forge.url}/flaskr.git && git push -q origin HEAD:main")
+        prepare(project, f"'{RIG}' allow installs && '{RIG}' allow push 'agent/*'")
         table = Goals("Check, with a scripted model")
         night(table, project, tasks)
+        checks_and_branches(table, project, tasks, root / "forge/flaskr.git")
         morning(table, project, tasks)
     sys.exit(0 if table.all_met else 1)
 

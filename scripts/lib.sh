@@ -85,3 +85,31 @@ need_tool() {
         echo "$2" >"$venv/.installed"
     fi
 }
+
+# from_conda_forge NAME VARIABLE PROGRAMS PACKAGE...
+# Prints a folder that holds the programs: the one that the variable names, or else one in the cache.
+from_conda_forge() {
+    local prefix=$CACHE/$1 variable=$2 programs=$3 program
+    shift 3
+    if [[ -n ${!variable:-} ]]; then
+        for program in $programs; do
+            [[ -x ${!variable}/$program ]] || die "$variable=${!variable} has no $program: name a folder with $programs."
+        done
+        echo "${!variable}"
+        return
+    fi
+    mkdir -p "$CACHE"
+    # Test workers start at the same moment, and would install over each other.
+    exec 9>"$prefix.lock"
+    ! have flock || flock 9
+    if [[ $(cat "$prefix/.installed" 2>/dev/null) != "$*" ]]; then
+        have micromamba || die "this needs $*: install micromamba to have them fetched," \
+            "or set $variable to a folder that holds $programs."
+        say "installing $* from conda-forge in $prefix"
+        rm -rf "$prefix"
+        micromamba create --yes --quiet --root-prefix "$CACHE/mamba" --prefix "$prefix" -c conda-forge "$@" >&2 ||
+            die "micromamba could not install them: see above."
+        echo "$*" >"$prefix/.installed"
+    fi
+    echo "$prefix/bin"
+}

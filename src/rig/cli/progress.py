@@ -157,7 +157,8 @@ class Progress:
     def _answered(self, question: Question, answer: Answer) -> None:
         self._answer, self._block = answer, "question"
         # Such a yes lets a call run where rig cannot see what it changes.
-        self._went_outside |= answer != "no" and question.beyond_undo and not question.diff
+        leaves_sandbox = any(verdict.rule.startswith("sandbox.") for verdict in question.verdicts)
+        self._went_outside |= answer != "no" and leaves_sandbox
 
     def _returned(self, result: Returned) -> None:
         if result.refused:

@@ -92,10 +92,11 @@ class Approvals:
         has_decider = self._deciders.approver or self._deciders.bypass
         return verdict.decision == "ask" and not has_decider and not self.is_granted(verdict)
 
-    def put_to_watcher(self, verdict: Verdict) -> socket.socket | None:
+    def put_to_watcher(self, *verdicts: Verdict, beyond_undo: bool = False) -> socket.socket | None:
         """The command is not what is asked about, and only says who asks, so it may be shortened."""
-        offers_always, lasting = self._deciders.can_remember([verdict]), tuple(self.for_question([verdict]))
-        question = Question(one_line(self.stored_subject()), (verdict,), None, False, offers_always, lasting)
+        offers_always = self._deciders.can_remember(verdicts) and not beyond_undo
+        subject, lasting = one_line(self.stored_subject()), tuple(self.for_question(verdicts))
+        question = Question(subject, verdicts, None, beyond_undo, offers_always, lasting)
         return watching.put(state_of(self._repository.top), question)
 
     def with_answer(self, answer: Answer) -> Self:

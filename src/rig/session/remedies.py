@@ -11,8 +11,9 @@ from rig.core.basics.types import Call, Verdict
 from rig.core.door.addresses import SEARCH, allow_command
 from rig.core.policy import effects
 from rig.core.policy.allowances import Allowances
+from rig.core.policy.remotes import FETCH, PULL_REQUEST, PUSH
 from rig.core.policy.rules import Policy
-from rig.tools.commands import PUSH, is_install
+from rig.tools.commands import is_install
 from rig.wording.refusal import USER_CAN
 
 _MAX_QUOTED = 400
@@ -32,8 +33,9 @@ def quoted(word: str) -> str:
 
 def commands_that_allowed(allowances: Allowances) -> list[str]:
     """As they would be given at the top of the work tree."""
-    words = [kind for kind in ("installs", "gpu") if getattr(allowances, kind)]
+    words = [kind for kind in ("installs", "gpu", "fetch") if getattr(allowances, kind)]
     words += ["search" if host == SEARCH else f"host {quoted(host)}" for host in allowances.hosts]
+    words += [f"push {quoted(pattern)}" for pattern in allowances.push]
     paths = (re.sub(r"\\(.)", r"\1", pattern) for pattern in allowances.disposable)
     words += [f"disposable {quoted(f'.{path}')}" for path in paths]
     words += [f"readable {quoted(folder)}" for folder in allowances.readable]
@@ -56,19 +58,20 @@ def for_held(name: str, verdicts: Sequence[Verdict]) -> str:
 
 def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], draft: str, *, is_held: bool) -> list[str]:
     """`draft` is the draft's name, or empty. The verdicts' paths are from the workspace."""
-    lines = [after_landing(draft)] if draft and any(_leaves_draft(policy, call, each) for each in verdicts) else []
+    lines = [after_landing(draft)] if draft and any(_needs_outside(policy, call, each) for each in verdicts) else []
     if effects.why_barred(verdicts):
         return lines
     for verdict in verdicts:
         lasting = _lasting(policy, call, verdict)
         is_host = verdict.reason.startswith("connects to ")
+        is_sent = is_host or verdict.reason.startswith("pushes ")
         if lasting and is_host and not policy.allowances.installs and _PACKAGE_MANAGER.search(call.subject):
             lines.append(f"{USER_CAN}allow it, if it is a package index, with: rig allow installs")
         if lasting:
             lines.append(f"{USER_CAN}allow it from now on with: {lasting}")
-        elif draft and _leaves_draft(policy, call, verdict):
+        elif draft and _needs_outside(policy, call, verdict):
             continue
-        elif (is_host or not (is_held or verdict.paths)) and (once := _once(policy, call, verdict, draft)):
+        elif (is_sent or not (is_held or verdict.paths)) and (once := _once(policy, call, verdict, draft)):
             lines.append(f"{USER_CAN}run it at a terminal, and say yes there, with: {once}")
         elif call.tool != "run" and not is_held and verdict.rule != "gate.error":
             lines.append(f"{USER_CAN}say yes to this only in a conversation at a terminal. No command allows it.")
@@ -81,10 +84,6 @@ def outside(policy: Policy, command: str) -> str:
 
 def after_landing(draft: str) -> str:
     return f"That cannot be done in a draft.\n{USER_CAN}do it after landing this one with: rig review land {draft}"
-
-
-def _leaves_draft(policy: Policy, call: Call, verdict: Verdict) -> bool:
-    return verdict.rule == PUSH or _needs_outside(policy, call, verdict)
 
 
 def _needs_outside(policy: Policy, call: Call, verdict: Verdict) -> bool:
@@ -111,6 +110,11 @@ def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
         return ""
     if verdict.rule == "command.install" and is_install(policy, call.subject) and not call.args.get("outside"):
         return "rig allow installs"
+    if verdict.rule == FETCH:
+        return "rig allow fetch"
+    if verdict.rule in (PUSH, PULL_REQUEST) and verdict.scope and verdict.scope != call.subject:
+        folder, slash, _ = verdict.scope.partition("/")
+        return f"rig allow push {quoted(f'{folder}/*' if slash else folder)}"
     if verdict.rule in ("host.unknown", "host.private"):
         return allow_command(quoted(verdict.scope))
     if verdict.rule == "remove.unrestorable" and verdict.scope.endswith("/"):

@@ -32,19 +32,3 @@ class FromMemory(Struct, frozen=True):
 
 
 Action = Command | FileUse | SaveNotes | JobUse | FromMemory
-
-
-class PushPlan(Struct, frozen=True):
-    """The script that makes a push and does nothing else, where it goes, and the hooks that git will run."""
-
-    script: str
-    destinations: tuple[str, ...]
-    hooks: tuple[str, ...]
-
-
-class Push(Struct, frozen=True):
-    """A command that ends in a plain `git push`. Ask for the plan only once `before` has run."""
-
-    before: str
-    text: str
-    plan: Callable[[], PushPlan | None]

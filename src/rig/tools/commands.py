@@ -1,10 +1,13 @@
 """The early rules: finds the policy's rules that a command's text matches. No promise rests on this."""
 
+import re
+
 from msgspec.structs import replace
 
 from rig.core.basics.types import Call, Verdict, strictest
 from rig.core.policy.allowances import INSTALLS
 from rig.core.policy.calls import NO_RULE
+from rig.core.policy.remotes import PUSH
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PlacedRule, Rule
 from rig.tools import classic, shell
@@ -12,8 +15,9 @@ from rig.tools import classic, shell
 MAX_COMMAND = 500_000
 # The tools whose effects the gate knows how to judge.
 KNOWN_TOOLS = ("run", "read_file", "write_file", "edit_file", "update_progress", "job")
-PUSH, INSTALL = "command.push", "command.install"
-PLAIN_PUSH = "for those, end the command with a plain `git push`, to a remote that the repository names"
+INSTALL = "command.install"
+# An argument that is an address, where a remote's name would stand.
+_ADDRESS = re.compile(r"\w+://.*|[\w.-]+@[\w.-]+:.*|[\w-]+\.[a-z.]+:.*\.git")
 
 
 def classify(policy: Policy, call: Call) -> Verdict:
@@ -35,11 +39,16 @@ def is_install(policy: Policy, command: str) -> bool:
     return INSTALLS.id in found and INSTALL not in found
 
 
-def push_inside(policy: Policy, verdict: Verdict, *, in_draft: bool = False) -> Verdict:
-    how = "the policy forbids running outside" if "outside" in policy.forbid else PLAIN_PUSH
-    if in_draft:
-        how = "nothing runs outside it until the draft has landed"
-    return replace(verdict, reason=f"{verdict.reason} from the sandbox, which has none of your credentials: {how}")
+def in_sandbox(policy: Policy, call: Call, verdict: Verdict) -> Verdict:
+    """A push to a remote is judged when git makes it, by what it holds. One to an address is asked about here."""
+    if verdict.rule != PUSH or verdict.decision != "ask" or "outside" in policy.forbid:
+        return verdict
+    text, wrappers = call.args["command"], policy.builtin.wrappers
+    forms = [form for forms in shell.Script(text[:MAX_COMMAND], wrappers).commands for form in forms]
+    if any(shell.matches("git push", form) and any(map(_ADDRESS.fullmatch, form)) for form in forms):
+        return replace(verdict, reason="pushes to an address, from the sandbox, which has none of your logins")
+    others = [each for each in policy.commands if (each.layer, each.rule.id) != ("built-in", PUSH)]
+    return strictest([*(each.verdict(text) for each in _matching_rules(text, others, wrappers)), NO_RULE])
 
 
 def indexes_for(install: Verdict) -> Verdict:

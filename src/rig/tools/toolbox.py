@@ -9,7 +9,7 @@ from rig.core.calls.actions import FileUse
 from rig.core.policy.allowances import Installs
 from rig.core.workspace import Workspace
 from rig.tools import files, table
-from rig.tools.actions import Action, Command, FromMemory, JobUse, Push, SaveNotes
+from rig.tools.actions import Action, Command, FromMemory, JobUse, SaveNotes
 from rig.tools.pages import HANDLE, Pages
 from rig.tools.paths import advice
 from rig.tools.seen import SeenFiles
@@ -73,11 +73,6 @@ class Toolbox:
 
     def learn_from(self, result: Result) -> None:
         self._seen.after_command(result.changed)
-
-    def push_in(self, command: str) -> Push | None:
-        from rig.tools.push import split_push
-
-        return split_push(command, self._workspace.repository, self._workspace.policy.builtin.wrappers)
 
     def installs_for(self, command: str) -> Installs:
         from rig.tools import installs

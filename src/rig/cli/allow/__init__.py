@@ -2,7 +2,7 @@
 
 import click
 
-from rig.cli.allow import env, gpu, hosts, installs, paths
+from rig.cli.allow import env, gpu, hosts, installs, paths, push
 
 
 @click.group("allow")
@@ -14,5 +14,15 @@ def command() -> None:
     """
 
 
-for each in (env.env, gpu.gpu, hosts.host, hosts.search, installs.installs, paths.disposable, paths.readable):
+for each in (
+    env.env,
+    gpu.gpu,
+    hosts.host,
+    hosts.search,
+    installs.installs,
+    paths.disposable,
+    paths.readable,
+    push.push,
+    push.fetch,
+):
     command.add_command(each)

@@ -1,7 +1,7 @@
 """Answers the proxy's question: may this command reach this host?"""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from rig.core import watching
@@ -91,17 +91,22 @@ class Hosts:
             self._unasked.add(place)
         else:
             self._decided[place] = "no"
-        if not self._is_side_traffic(place) and verdict not in self._refused:
-            self._refused.add(verdict)
-            self._unreported.append(verdict)
+        if not self._is_side_traffic(place):
+            self.report([verdict])
         return "no"
+
+    def report(self, refused: Iterable[Verdict]) -> None:
+        """Each is named once, when the command has ended."""
+        for verdict in refused:
+            if verdict not in self._refused:
+                self._refused.add(verdict)
+                self._unreported.append(verdict)
 
     def newly_refused(self, blocked: list[tuple[str, int, str]]) -> list[Verdict]:
         """`blocked` are the hosts that were admitted, but whose address the proxy refused."""
         for host, port, why in list(blocked):
             if (verdict := calls.private_address(host, port, why)) not in self._refused:
-                self._refused.add(verdict)
-                self._unreported.append(verdict)
+                self.report([verdict])
                 self.approvals.ask("host", [verdict], unapprovable=True, host=host, port=port)
         new, self._unreported = self._unreported, []
         return new

@@ -25,18 +25,30 @@ class Undecided(NamedTuple):
 
 
 Admit = Callable[[str, int], Access | Undecided]
+# Has the thread that attends the command put a question. The answer is no once the command has ended.
+InTurn = Callable[[Callable[[], bool]], bool]
+ServeRemotes = Callable[[InTurn, socket.socket], None]
 
 
 class _HostQuestion(NamedTuple):
     host: str
     port: int
     answer: queue.SimpleQueue[Access]
+    # What answers it, if it is about something other than a host.
+    admit: Admit | None = None
 
 
 class Connections:
     """Runs the proxy, and brings its questions to the thread that attends the command, where the terminal is."""
 
-    def __init__(self, proxy_listener: socket.socket, loopback: Loopback, models: "ModelDoor | None") -> None:
+    def __init__(
+        self,
+        proxy_listener: socket.socket,
+        loopback: Loopback,
+        models: "ModelDoor | None",
+        remotes: ServeRemotes | None = None,
+    ) -> None:
+        self._remotes = partial(remotes, self._in_turn) if remotes else None
         self._proxy_listener, self._loopback, self._models = proxy_listener, loopback, models
         self._proxy: Proxy | None = None
         self._questions: queue.SimpleQueue[_HostQuestion] = queue.SimpleQueue()
@@ -67,7 +79,7 @@ class Connections:
     def _started_proxy(self) -> "Proxy":
         from rig.core.door.proxy import Proxy  # Late, because most commands never connect.
 
-        self._proxy = self._proxy or Proxy(self._decide, self._models)
+        self._proxy = self._proxy or Proxy(self._decide, self._models, self._remotes)
         return self._proxy
 
     def _outward(self, target: Address | None) -> Callable[[socket.socket], None]:
@@ -78,8 +90,13 @@ class Connections:
         turned_away = partial(self._loopback.record, address.port, "not web")
         return lambda connection: self._started_proxy().join(connection, connect, turned_away)
 
-    def _decide(self, host: str, port: int) -> Access:
-        question = _HostQuestion(host, port, queue.SimpleQueue())
+    def _in_turn(self, ask: Callable[[], bool]) -> bool:
+        is_yes = self._decide("", 0, lambda host, port: "any" if ask() else "no") == "any"
+        self._started_proxy().used |= is_yes
+        return is_yes
+
+    def _decide(self, host: str, port: int, admit: Admit | None = None) -> Access:
+        question = _HostQuestion(host, port, queue.SimpleQueue(), admit)
         self._questions.put(question)
         self._ringer.send(b"?")
         return question.answer.get()
@@ -96,7 +113,7 @@ class Connections:
     def _put(self, question: _HostQuestion, admit: Admit) -> None:
         access: Access | Undecided = "no"
         try:
-            access = admit(question.host, question.port)
+            access = (question.admit or admit)(question.host, question.port)
         finally:
             if not isinstance(access, Undecided):
                 question.answer.put(access)

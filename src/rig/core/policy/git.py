@@ -29,6 +29,8 @@ def judge(changes: list[Change], facts: GitFacts, inert: InertInGit) -> list[Ver
             ask("git.protected", f"changes {replacing[0]}, which puts one object in the place of another", root)
     for file, settings in facts.changed_settings.items():
         is_new = file in facts.new_settings
+        if file == ".git/config":  # The project's own remotes are the ones that get the user's login.
+            is_new = is_new and not any(key.startswith("remote.") for key, _ in settings)
         if keys := sorted({key for key, value in settings if not _is_inert_setting(key, value, is_new, inert)}):
             ask("git.config", f"changes the git setting {', '.join(keys)}", file)
     paths = [c.path for c in changes if c.path in facts.names and c.matters and not _is_inert(c, facts, inert)]

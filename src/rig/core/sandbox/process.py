@@ -15,7 +15,7 @@ from msgspec import Struct
 from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.interrupts import uninterrupted
 from rig.core.basics.types import Limits, Sink
-from rig.core.door.connections import Admit, Connections
+from rig.core.door.connections import Admit, Connections, ServeRemotes
 from rig.core.door.loopback import Loopback
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Streams(Struct):
     terminal: dict[int, int] = {}
     # For another agent: what serves its model endpoints.
     models: "ModelDoor | None" = None
+    remotes: ServeRemotes | None = None
 
 
 class Exit(Struct, frozen=True):
@@ -123,7 +124,8 @@ class Process:
         if streams.merged:
             os.dup2(stdout, stderr, inheritable=False)
         self._reading = {self._stdout, self._stderr, self._status}
-        self._input, self.connections = _Input(feed, streams), Connections(bay.proxy_listener, loopback, streams.models)
+        self._input = _Input(feed, streams)
+        self.connections = Connections(bay.proxy_listener, loopback, streams.models, streams.remotes)
         try:
             given = [streams.terminal.get(number, pipe) for number, pipe in enumerate((stdin, stdout, stderr))]
             socket.send_fds(bay.control, [b"run a guest" if streams.is_guest else b"run"], [*given, status, order])

@@ -15,13 +15,11 @@ class CallApprovals(Approvals):
     def __init__(self, call: Call, deciders: Deciders, journal: Journal, workspace: Workspace, draft: str) -> None:
         super().__init__(call, deciders, journal, workspace.repository, workspace.policy)
         self._draft = draft
-        # What the user would have to run after a refusal. It is less than the call once a part of that has run.
-        self.left_to_run = call
 
     def for_call(self, call: Call) -> Self:
         """For one of the calls that a wrapped agent reports."""
         other = copy.copy(self)
-        other.call = other.left_to_run = call
+        other.call = call
         return other
 
     def whole_question(self, verdict: Verdict) -> Question:
@@ -33,4 +31,4 @@ class CallApprovals(Approvals):
         return remedies.for_question(self.policy, self.call, verdicts)
 
     def for_refusal(self, refused: Sequence[Verdict], *, is_held: bool = False) -> list[str]:
-        return remedies.for_refusal(self.policy, self.left_to_run, refused, self._draft, is_held=is_held)
+        return remedies.for_refusal(self.policy, self.call, refused, self._draft, is_held=is_held)

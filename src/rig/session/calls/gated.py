@@ -18,14 +18,13 @@ from rig.core.policy import calls
 from rig.core.policy.rules import Policy
 from rig.core.workspace import Workspace
 from rig.journal import Journal, JournalError
-from rig.session import remedies
 from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.ports import PortNews
 from rig.tools import commands as early
-from rig.tools.actions import Command, FromMemory, JobUse, Push, SaveNotes
+from rig.tools.actions import Command, FromMemory, JobUse, SaveNotes
 from rig.tools.toolbox import Toolbox
-from rig.wording.refusal import COMMENTED, USER_CAN, for_person, noting, refusal
+from rig.wording.refusal import COMMENTED, for_person, noting, refusal
 
 # The rest is imported late, so that the model gets its first request before the sandbox is set up.
 if TYPE_CHECKING:
@@ -155,10 +154,10 @@ class GatedCalls:
             raise obstacle
         self.learn_secrets()
         # A person is asked about the text that will run, however loosely the model wrote it.
-        call = approvals.call = approvals.left_to_run = self._tools.checked(call)
+        call = approvals.call = self._tools.checked(call)
         verdict, action = self._policy.classify(call), self._tools.action(call)
         if isinstance(action, Command) and not self._is_unguarded:
-            return self._command(action, verdict, approvals, streams)
+            return self._command(action, early.in_sandbox(self._policy, call, verdict), approvals, streams)
         if not approvals.ask("call", [verdict], paths=[call.args["path"]] if "path" in call.args else []).allowed:
             return refusal([verdict], "Nothing ran.")
         match action:
@@ -178,37 +177,16 @@ class GatedCalls:
         return self._started().perform(action, approvals, streams)
 
     def _command(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
-        # An answer of "always" was given for the sandbox. It never takes a push outside.
-        # Nor does a push leave a draft: out there it would send the real repository's commits.
-        may_go_outside = "outside" not in self._policy.forbid and not self._draft
-        if verdict.decision == "ask" and may_go_outside and not approvals.is_granted(verdict):
-            push = self._tools.push_in(command.text) if "push" in command.text else None
-            if push and self._classify(push.text).decision == "ask" and not (command.outside and push.before):
-                return self._with_push(push, command.outside, approvals, streams)
-        return self._whole(command, verdict, approvals, streams)
-
-    def _classify(self, command: str) -> Verdict:
-        return self._policy.classify(Call("run", {"command": command}))
-
-    def _whole(self, command: Command, verdict: Verdict, approvals: CallApprovals, streams: CallStreams) -> Result:
-        is_push = verdict.rule == early.PUSH and not command.outside
-        if is_push:
-            verdict = early.push_inside(self._policy, verdict, in_draft=bool(self._draft))
         indexes = None if command.outside else self._indexes_to_ask_for(command, verdict, approvals)
         if not approvals.ask("call", [verdict, indexes] if indexes else [verdict]).allowed:
             return refusal([verdict], "Nothing ran.")
         try:
             if indexes:
                 self._policy.catch_up(self._tools.installs_for(command.text))
-            result = self._started().perform(command, approvals, streams)
+            return self._started().perform(command, approvals, streams)
         finally:
             if indexes:
                 self._policy.catch_up()
-        if is_push and result.exit_code and self._draft:
-            return noting(result, remedies.after_landing(self._draft.name))
-        if is_push and result.exit_code and (outside := remedies.outside(self._policy, command.text)):
-            return noting(result, f"The sandbox has no credentials to push with.\n{USER_CAN}push with: {outside}")
-        return result
 
     def _indexes_to_ask_for(self, command: Command, verdict: Verdict, approvals: CallApprovals) -> Verdict | None:
         """An install is of no use without its index, so one question covers both."""
@@ -218,38 +196,6 @@ class GatedCalls:
         if approvals.is_granted(verdict) and not approvals.is_granted(indexes):
             return None  # An older rig stored that answer, and its question named no index.
         return indexes if early.is_install(self._policy, command.text) else None
-
-    def _with_push(self, push: Push, outside: bool, approvals: CallApprovals, streams: CallStreams) -> Result:
-        """All that comes before the push runs in the sandbox and lands first. Then the push is asked about."""
-        first = Result("")
-        if push.before:
-            first = self._whole(Command(push.before), self._classify(push.before), approvals, streams)
-            if first.exit_code:
-                return noting(first, "Nothing was pushed.")
-        verdict = self._classify(push.text)
-        if plan := push.plan():
-            from rig.core.calls import direct
-            from rig.session.calls import unconfined
-
-            verdicts = [unconfined.push_outside(self._policy, push.text, plan.destinations, plan.hooks)]
-            if verdict.rule != early.PUSH:
-                verdicts.append(verdict)
-            allowed = direct.after_a_yes(verdicts, approvals, self._workspace.folder)
-            pushed = unconfined.perform(allowed, Command(plan.script), streams) if allowed else None
-            last = pushed or refusal(
-                verdicts, "The rest ran, but nothing was pushed." if push.before else "Nothing ran."
-            )
-        else:
-            last = self._whole(Command(push.text, outside), verdict, approvals, streams)
-        if push.before:
-            approvals.left_to_run = Call("run", {"command": push.text})
-        return replace(
-            last,
-            output="\n".join(filter(None, (first.output.rstrip("\n"), last.output))),
-            note="\n".join(filter(None, (first.note, last.note))),
-            changed=first.changed + last.changed,
-            landed=last.landed or first.landed,
-        )
 
     def _recorded(self, approvals: CallApprovals, perform: Callable[[], Result]) -> Result:
         """Whatever happens is journalled, and any error is a refusal."""
@@ -316,7 +262,13 @@ class GatedCalls:
             with uninterrupted():  # Until it is ready, nothing could end the sandbox's first process.
                 self._run = self._run or self._begin_run()
                 self._guarded = Guarded(
-                    self._workspace, survey, self._tools, self._one_at_a_time, self._draft, self._run
+                    self._workspace,
+                    survey,
+                    self._tools,
+                    self._one_at_a_time,
+                    self._draft,
+                    self._run,
+                    self.mask_for_model,
                 )
             if sandbox := self._guarded.runner.sandbox:
                 sandbox.loopback.record = self._ports.record

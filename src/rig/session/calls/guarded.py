@@ -26,7 +26,7 @@ from rig.session.calls.file_use import RealFileUse
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.job_changes import JobChanges
 from rig.session.calls.output import Unread
-from rig.session.calls.running import Running
+from rig.session.calls.running import Mask, Running
 from rig.session.calls.skipping import SkipMarks
 from rig.session.hooks.channel import Channel
 from rig.session.hooks.notices import SILENT_HOOK
@@ -57,6 +57,7 @@ class Guarded:
         idle: threading.Lock,
         draft: NamedDraft | None,
         run: str,
+        mask: Mask,
     ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
         skip, self._draft = SkipMarks(workspace), draft
@@ -67,7 +68,7 @@ class Guarded:
             self.runner.close()
             raise
         self.jobs = JobChanges(workspace, self.runner)
-        self._running = Running(workspace, self.runner, skip, self._in_draft)
+        self._running = Running(workspace, self.runner, skip, self._in_draft, mask)
         # What became of a wrapped agent's work in the user's own tree.
         self.ending: Ending | None = None
 

@@ -9,22 +9,29 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import child
 from rig.core.basics.files import Files
-from rig.core.basics.types import Sink
+from rig.core.basics.types import Sink, Verdict
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.guest import GuestRun, run_guest
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.jobs import FOLLOW_SECONDS
+from rig.core.calls.remotes import Remotes
+from rig.core.door.connections import ServeRemotes
 from rig.core.sandbox.lasting import LastingView
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Streams
 from rig.core.workspace import Workspace
+from rig.session import remedies
 from rig.session.calls.differences import Differences, is_commit_or_tag, makes_commit_or_tag
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.calls.output import Output
 from rig.session.calls.skipping import SkipMarks
 from rig.session.calls.strays import Stray, Strays, work_trees
+from rig.session.fittings.remotes import write_settings
 from rig.session.named.folder import NamedDraft
 from rig.session.named.ignored import untracked_patterns
+from rig.wording.refusal import refusal
+
+Mask = Callable[[], Callable[[str], str]]
 
 
 def _wait_a_while(ended: int) -> None:
@@ -32,8 +39,10 @@ def _wait_a_while(ended: int) -> None:
 
 
 class Running:
-    def __init__(self, workspace: Workspace, runner: CommandRunner, skip: SkipMarks, named: LastingView | None) -> None:
-        self._skip, self._named = skip, named
+    def __init__(
+        self, workspace: Workspace, runner: CommandRunner, skip: SkipMarks, named: LastingView | None, mask: Mask
+    ) -> None:
+        self._skip, self._named, self._mask, self._has_led_git = skip, named, mask, False
         self._workspace, self._repository, self._runner = workspace, workspace.repository, runner
         # Whether the last command made a commit or a tag that the user's own git would have signed.
         self._left_unsigned = False
@@ -51,7 +60,7 @@ class Running:
             if given.sink:
                 given.sink(stream, data)
 
-        streams = Streams(take, given.stdin, merged=given.merged)
+        streams = Streams(take, given.stdin, merged=given.merged, remotes=self._remotes(hosts))
         with self._working_in(self._named) if self._named else contextlib.nullcontext(), self._in_front(given):
             ran = runner.run(command, hosts, streams, as_job, cleanup)
         if ran.draft:
@@ -61,6 +70,20 @@ class Running:
         if ran.draft and not ran.job and runner.signs():
             self._left_unsigned = any(makes_commit_or_tag(ran.draft.files, each) for each in self._git_folders())
         return ran, output.text()
+
+    def _remotes(self, hosts: Hosts, *, is_guest: bool = False) -> ServeRemotes:
+        """Another agent hears of a refusal only from its command's output."""
+        workspace, approvals = self._workspace, hosts.approvals
+        if not self._has_led_git:
+            own, settings = self._runner.require_sandbox().own, self._runner.inspector.git_settings
+            write_settings(own, self._repository, settings, is_forbidden="outside" in workspace.policy.forbid)
+            self._has_led_git = True
+
+        def explain(refused: list[Verdict]) -> str:
+            lines = remedies.for_refusal(workspace.policy, approvals.call, refused, "", is_held=True)
+            return "\n".join([refusal(refused, "Nothing was sent there.").note, *lines]) if is_guest else "refused"
+
+        return Remotes(workspace, hosts, self._mask, explain).serve
 
     @contextlib.contextmanager
     def _in_front(self, streams: CallStreams) -> Iterator[None]:
@@ -98,6 +121,7 @@ class Running:
         streams = Streams(
             given.sink or (lambda stream, data: None), given.stdin, terminal=terminal, models=guest.models
         )
+        streams.remotes = self._remotes(hosts, is_guest=True)
         run = GuestRun(guest.argv, guest.variables, home, guest.shown, attendant.attending, meanwhile)
         if guest.hook:
             run = replace(run, added=(*run.added, guest.hook.write(sandbox)))

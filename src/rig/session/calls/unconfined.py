@@ -1,7 +1,5 @@
 """Words the question about what would run outside the sandbox, and the result."""
 
-from collections.abc import Iterable, Sequence
-
 from rig.core.basics.types import Result, Verdict
 from rig.core.calls.actions import FileUse
 from rig.core.calls.direct import Direct
@@ -10,7 +8,6 @@ from rig.core.policy.rules import Policy
 from rig.session.calls.given import CallStreams
 from rig.session.calls.output import Output
 from rig.tools.actions import Command
-from rig.tools.commands import PUSH
 from rig.wording.refusal import noting
 
 
@@ -21,13 +18,6 @@ def without_sandbox(policy: Policy) -> Verdict:
 def sandbox_unavailable(policy: Policy, cause: str) -> Verdict:
     reason = f"runs with all of your rights, because no sandbox can start: {cause}"
     return unconfined(policy, "sandbox.unavailable", reason)
-
-
-def push_outside(policy: Policy, command: str, destinations: Iterable[str], hooks: Sequence[str]) -> Verdict:
-    reason = f"runs `{command}` outside the sandbox, with your credentials, and pushes to {' and '.join(destinations)}"
-    if hooks:
-        reason += f". Your {' and '.join(hooks)} hook will run there too, on files that the model may have changed"
-    return unconfined(policy, PUSH, reason)
 
 
 def perform(direct: Direct, action: Command | FileUse, streams: CallStreams) -> Result:

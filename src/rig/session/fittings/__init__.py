@@ -7,7 +7,7 @@ from pathlib import Path
 from rig.core.basics.changes import below, is_within
 from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitconfig import GitConfig
-from rig.session.fittings import clients
+from rig.session.fittings import clients, remotes
 from rig.session.fittings.git import GIT_VARIABLES, ignore_patterns, without_signing, write_settings
 
 _DEFAULT_VARIABLES = {
@@ -27,7 +27,8 @@ class Fitter:
 
     def additions(self, allowed: Mapping[str, str], proxy_port: int) -> dict[str, bytes]:
         java = clients.java_additions(allowed, proxy_port)
-        return {file: Path(file).read_bytes() + lines.encode() for file, lines in java.items()}
+        copies = {file: Path(file).read_bytes() + lines.encode() for file, lines in java.items()}
+        return copies | remotes.in_place_of_gh(allowed)
 
     def write(self, own: Path, git: GitConfig) -> None:
         self._ignore_file, self._users_patterns = own / "gitignore", git.ignored

@@ -9,6 +9,7 @@ from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitconfig import SIGNING, GitConfig
 
 GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
+REMOTES_FILE = "gitconfig-remotes"
 _OWN_SETTINGS = {
     # Maintenance in the background would be cut off half-way.
     "gc.auto": "0",
@@ -25,8 +26,7 @@ _OWN_SETTINGS = {
 
 
 def write_settings(own: Path, git: GitConfig) -> None:
-    text = "".join(_section(key, value) for key, value in (*_OWN_SETTINGS.items(), *git.shared))
-    (own / "gitconfig").write_bytes(os.fsencode(text))
+    (own / "gitconfig").write_bytes(sections([*_OWN_SETTINGS.items(), *git.shared, ("include.path", REMOTES_FILE)]))
     (own / "gitattributes").write_bytes(os.fsencode(git.attributes))
 
 
@@ -41,6 +41,10 @@ def without_signing() -> dict[str, str]:
     for number, key in enumerate(SIGNING):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
     return variables
+
+
+def sections(settings: Iterable[tuple[str, str]]) -> bytes:
+    return os.fsencode("".join(_section(key, value) for key, value in settings))
 
 
 def _section(key: str, value: str) -> str:

@@ -19,6 +19,7 @@ from rig.core.workspace import Workspace
 from rig.session.calls.approvals import CallApprovals
 from rig.session.hooks.channel import MAX_REPORT
 from rig.session.hooks.reports import ReportedCall, read_report
+from rig.tools.commands import in_sandbox
 from rig.wording.refusal import noting, refusal
 
 _UNREAD = ReportedCall("unknown", {}, text="a call that was not read")
@@ -91,7 +92,7 @@ class Ruling:
         if verdict.decision == "ask":  # `rig allow` may have been run a moment ago.
             with contextlib.suppress(RigError, OSError):
                 self._policy.catch_up()
-            return self._policy.classify(call)
+            return in_sandbox(self._policy, call, self._policy.classify(call))
         return verdict
 
     def _has_room(self, call: Call) -> bool:

@@ -1,0 +1,85 @@
+"""Stands in for gh. It does what needs the work tree, and asks rig for the rest."""
+
+import shutil
+import subprocess
+import sys
+
+from rig.inside.asking import ask, fail, git
+
+_SWITCHES = {"draft", "comments", "patch", "name-only", "required", "watch", "fail-fast", "log", "log-failed", "web"}
+_SWITCHES |= {"verbose", "exit-status", "fill", "fill-first", "fill-verbose"}
+_SHORT = {"t": "title", "b": "body", "B": "base", "H": "head", "d": "draft", "F": "body-file", "f": "fill"}
+_SHORT |= {"a": "assignee", "r": "reviewer", "m": "milestone", "L": "limit", "s": "state", "A": "author", "S": "search"}
+_SHORT |= {"c": "comments", "q": "jq", "R": "repo", "w": "web", "i": "interval", "l": "label"}
+_SHORT_OF_RUN = {"b": "branch", "c": "commit", "s": "status", "e": "event", "w": "workflow", "j": "job", "v": "verbose"}
+
+
+def parse_gh(words: list[str]) -> tuple[str, str, list[tuple[str, str]]]:
+    command, rest, target, options = " ".join(words[:2]).replace(" ls", " list"), iter(words[2:]), "", []
+    short = _SHORT | (_SHORT_OF_RUN if command.startswith("run ") else {})
+    for word in rest:
+        name, has_value, value = word.lstrip("-").partition("=")
+        if not word.startswith("-"):
+            target = word.removeprefix("#")
+            continue
+        if not word.startswith("--") and word[1:2] in short:
+            name, has_value, value = short[word[1]], word[2:], word[2:].removeprefix("=")
+        is_switch = name in _SWITCHES
+        options.append((name, value if has_value else "true" if is_switch else next(rest, "")))
+    return command, target, options
+
+
+def from_commits(branch: str, base: str, *, only_first: bool) -> dict[str, str]:
+    """The title and body that `--fill` gives."""
+    others = [f"--remotes=*/{base}"] if base else [f"--exclude=*/{branch}", "--remotes"]
+    commits = git("rev-list", "--reverse", branch, "--not", *others, "--")
+    if len(commits) == 1 or (commits and only_first):
+        title, *body = git("show", "-s", "--format=%s%n%b", commits[0])
+        return {"title": title, "body": "\n".join(body).strip()}
+    subjects = git("show", "-s", "--format=- %s", *commits) if commits else []
+    return {"title": branch.replace("-", " ").replace("_", " "), "body": "\n".join(subjects)}
+
+
+def read(file: str) -> str:
+    try:
+        with open(0 if file == "-" else file, encoding="utf-8-sig", errors="replace") as text:
+            return text.read()
+    except OSError as error:
+        fail(f"{file}: {error.strerror}")
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if words[:2] == ["auth", "status"] or not {"--version", "--help", "-h"}.isdisjoint(words[:3]):
+        print("rig has the user's gh run `pr create`, and read this repository's pull requests, issues and runs.")
+        return
+    command, target, options = parse_gh(words)
+    branch = "".join(git("symbolic-ref", "--short", "-q", "HEAD"))
+    urls = [
+        f"/{row.split()[1].replace(':', '/').rstrip('/').removesuffix('.git')}".lower() for row in git("remote", "-v")
+    ]
+    if "/" in target and target.rpartition("/")[2].isdigit() and "://" in target:  # As `pr create` prints it.
+        options.append(("repo", "/".join(target.split("/")[3:5])))
+        target = target.rpartition("/")[2]
+    given = dict(options)
+    if "repo" in given and not any(url.endswith(f"/{given['repo']}".lower()) for url in urls):
+        fail("gh has the user's login only for this repository")
+    if command == "pr create":
+        made = {"head": branch}
+        if given.keys() & {"fill", "fill-first", "fill-verbose"}:
+            made |= from_commits(given.get("head", branch), given.get("base", ""), only_first="fill-first" in given)
+        if file := given.get("body-file"):
+            made["body"] = read(file)
+        options += [(name, value) for name, value in made.items() if name not in given]
+    elif command in ("pr view", "pr diff", "pr checks"):
+        target = target or branch
+    here = ("repo", "jq", "body-file", "fill", "fill-first", "fill-verbose")
+    options = [(name, value) for name, value in options if name not in here]
+    answer, _ = ask({"type": "Gh", "command": command, "target": target, "options": options})
+    sys.stderr.write(answer["errors"])
+    if "jq" in given and not answer["code"]:  # gh's own could print its variables, and so the login.
+        if not shutil.which("jq"):
+            fail("--jq needs the program jq here. Leave it out, and read the JSON")
+        sys.exit(subprocess.run(["jq", "-rc", given["jq"]], input=answer["output"].encode()).returncode)
+    sys.stdout.write(answer["output"])
+    sys.exit(answer["code"])
