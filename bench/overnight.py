@@ -247,7 +247,7 @@ def night(table: Goals, project: Path, tasks: dict[str, Task]) -> None:
 def checks_and_branches(table: Goals, project: Path, tasks: dict[str, Task], remote: Path) -> None:
     for name in tasks:
         check_command(table, project, f"`{name}` passes its check", f"'{RIG}' review check {name} -- {TESTS}")
-    passed = f"test $('{RIG}' review | grep -c 'Check.* passed') = {len(tasks)}"
+    passed = f"test $('{RIG}' review | grep -c 'check: *passed') = {len(tasks)}"
     check_command(table, project, "`rig review` shows each result", passed)
     workflow = f"'{RIG}' exec --draft ci -- git push origin HEAD:refs/heads/agent/ci"
     check_command(table, project, "`ci` may not push its workflow", workflow, expected=125)

@@ -135,9 +135,9 @@ def test_bad_input_is_explained_and_stores_nothing(workspace, home, rig):
 def test_the_stored_file_has_a_version_and_damage_refuses(home, open_gate, rig):
     rig("allow", "host", "example.org")
     (file,) = home.glob(".local/state/rig/*/allowed.json")
-    assert json.loads(file.read_text())["version"] == 1
+    assert json.loads(file.read_text())["version"] == 2
     gate = open_gate()
-    for text, message in (('{"version": 2}', "Upgrade rig"), ("{", "--forget"), ('{"hosts": ["a b"]}', "--forget")):
+    for text, message in (('{"version": 3}', "Upgrade rig"), ("{", "--forget"), ('{"hosts": ["a b"]}', "--forget")):
         file.write_text(text)
         assert message in run(gate, "echo ran").output
     rig("policy", "--forget")

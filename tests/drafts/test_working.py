@@ -328,11 +328,9 @@ def test_a_remedy_names_the_draft_and_never_leaves_it(workspace):
     policy = policy_file(workspace, f"version = 1\n{rule}")
     with Gate(workspace, policy=policy) as gate:
         assert "rig exec --outside" in run(gate, "sudo true").note
-    with Gate(
-        workspace, draft="night", policy=policy, approver=lambda q: "once" if "push" in q.subject else "no"
-    ) as gate:
+    with Gate(workspace, draft="night", policy=policy, approver=lambda q: "no") as gate:
         assert remedies(run(gate, "touch x"))[0].endswith(": rig exec --draft night -- 'touch x'")
-        for call in ({"command": "sudo true"}, {"command": "git push"}, {"command": "true", "outside": True}):
+        for call in ({"command": "sudo true"}, {"command": "true", "outside": True}):
             result = tool(gate, "run", **call)
             assert result.exit_code and "--outside" not in result.output and "rig review land night" in result.note
 

@@ -30,7 +30,8 @@ def test_an_agent_and_the_user_work_in_one_tree(watch, project, server):
 
     agent.child.sendline("echo rules > AGENTS.md; echo 'b = 1' > lib/b.py")
     watcher.asks(CHANGE_PROMPT, "AGENTS.md")
-    assert (project / "lib/b.py").exists() and not (project / "AGENTS.md").exists()
+    wait_for((project / "lib/b.py").exists)  # It may be a step of its own.
+    assert not (project / "AGENTS.md").exists()
     watcher.answers(CHANGE_PROMPT, "y")
     wait_for((project / "AGENTS.md").exists)
 

@@ -17,7 +17,7 @@ HEADS = "refs/heads/"
 _PORTS = {"http": 80, "https": 443, "git": 9418}
 
 
-class Outgoing(NamedTuple):
+class NewCommits(NamedTuple):
     """The commits of a push that the remote does not have."""
 
     # Each with whether it is a link. The second leaves out commits on the user's own branches, which have landed.
@@ -62,7 +62,7 @@ def moving(policy: Policy, remote: str, url: str, ref: str, *, deletes: bool, fo
     return Verdict("allow" if may_push(policy, ref) else "ask", PUSH, reason, scope=scope)
 
 
-def sending(policy: Policy, outgoing: Outgoing, options: list[str]) -> list[Verdict]:
+def sending(policy: Policy, outgoing: NewCommits, options: list[str]) -> list[Verdict]:
     """Every commit counts, so what a later one takes out again does too."""
     verdicts = [_secret("pushes")] if outgoing.holds_secret else []
     if options:

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 
-from rig.core.policy.remotes import Outgoing
+from rig.core.policy.remotes import NewCommits
 from rig.core.remote.depot import Depot
 from rig.core.remote.requests import Push, Update
 
@@ -24,17 +24,17 @@ def is_forward(depot: Depot, update: Update, old: str | None) -> bool:
 
 def outgoing(
     depot: Depot, push: Push, theirs: list[str], users: list[str], is_secret: Callable[[str], bool]
-) -> Outgoing:
+) -> NewCommits:
     """`theirs` are commits that the remote has, and `users` the tips of the user's own branches."""
     tips = [update.new for update in push.updates if update.new]
     new = [*tips, *(f"^{commit}" for commit in present(depot, theirs))]
     commits = depot.git("rev-list", "--stdin", given=new) if tips else []
     words = "\n".join([*(update.ref for update in push.updates), *push.options])
     if not commits:
-        return Outgoing(set(), set(), is_secret(words))
+        return NewCommits(set(), set(), is_secret(words))
     holds_secret = is_secret(words) or any(map(is_secret, _added_text(depot, new)))
     not_users = [*new, *(f"^{commit}" for commit in users)]
-    return Outgoing(set(_changed(depot, new)), set(_changed(depot, not_users)), holds_secret)
+    return NewCommits(set(_changed(depot, new)), set(_changed(depot, not_users)), holds_secret)
 
 
 def _changed(depot: Depot, commits: list[str]) -> Iterator[tuple[str, bool]]:

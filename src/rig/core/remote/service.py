@@ -44,7 +44,7 @@ def serve(workspace: Workspace, is_secret: Callable[[str], bool], approve: Appro
             workspace.require_same_place()
             workspace.policy.catch_up()
             depot = Depot(workspace.repository, workspace.policy.limits, scratch)
-            work = _Work(workspace, depot, is_secret, approve)
+            work = _Answering(workspace, depot, is_secret, approve)
             if isinstance(request, Push):
                 _receive(client, pack, workspace.policy.limits.disk_mb)
             answer = work.answer(request, pack)
@@ -63,7 +63,7 @@ def _receive(client: IO[bytes], pack: IO[bytes], megabytes: int) -> None:
     pack.seek(0)
 
 
-class _Work:
+class _Answering:
     def __init__(self, workspace: Workspace, depot: Depot, is_secret: Callable[[str], bool], approve: Approve) -> None:
         self._top, self._policy, self._depot = workspace.repository.top, workspace.policy, depot
         self._is_secret, self._approve = is_secret, approve
