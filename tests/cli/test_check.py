@@ -250,3 +250,21 @@ def test_a_released_report_opens_and_its_guess_is_not_shown(rig, project, home):
     said = listed(rig)
     assert "mend it" in said
     assert "passed" not in said
+
+
+@pytest.mark.more
+def test_a_commit_in_a_submodule_is_there(rig, project, tmp_path):
+    repository(tmp_path / "lib", {"f": "1\n"})
+    sh(project, "git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib")
+    work(project, "cd lib; echo 2 > f; git commit -qam inner; cd ..; git commit -qam outer")
+    assert seen(rig, "git status -s; git log -1 --format=%s; git -C lib log -1 --format=%s") == "outer\ninner\n"
+    write(project, {"lib/other": ""})
+    assert "check:   stale" in listed(rig)
+
+
+@pytest.mark.more
+def test_make_rebuilds_what_the_user_built_since(rig, project):
+    write(project, {"Makefile": "out.log: a.py\n\t@cp a.py out.log\n"})
+    work(project, "echo theirs > a.py")
+    sh(project, "make")
+    assert seen(rig, "make && cat out.log") == "theirs\n"

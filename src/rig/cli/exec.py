@@ -10,7 +10,7 @@ import click
 from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line, draft_option, fill_closed_streams, open_gate, policy_option
 from rig.cli.history import open_review
-from rig.cli.passing_on import PassedOn, Stopped, stop_on_signals
+from rig.cli.passing_on import PassedOn, Signalled, stop_on_signals
 from rig.cli.screen import tell
 from rig.core.basics.state import short_id
 from rig.core.basics.types import Call, Verdict
@@ -46,7 +46,7 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, outsi
             if result.note:
                 output.end_line()
                 tell(for_person(result.note))
-    except Stopped as stopped:
+    except Signalled as stopped:
         with contextlib.suppress(OSError):
             _report_stop(stopped, policy, conversation, draft)
         sys.exit(stopped.code)
@@ -59,7 +59,7 @@ def _is_for_a_person(verdict: Verdict) -> bool:
     return verdict.decision == "ask" and verdict.rule not in ("gate.error", "host.private")
 
 
-def _report_stop(stopped: Stopped, policy: str | None, conversation: str, draft: str | None) -> None:
+def _report_stop(stopped: Signalled, policy: str | None, conversation: str, draft: str | None) -> None:
     """The signal may have come at any step, so the store says how far things got."""
     fate = "No change set landed."
     if conversation and draft:

@@ -13,7 +13,7 @@ from rig.core.basics.text import visible
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Stopped(BaseException):
+class Signalled(BaseException):
     """Not an Exception, which the gate would report as a refusal."""
 
     def __init__(self, number: int) -> None:
@@ -30,7 +30,7 @@ def stop_on_signals() -> None:
 def _stop(number: int, _frame: object = None) -> NoReturn:
     for each in _STOPPING:
         signal.signal(each, signal.SIG_IGN)  # A second Ctrl-C must not cut the clearing up short.
-    raise Stopped(number)
+    raise Signalled(number)
 
 
 class PassedOn:

@@ -8,7 +8,7 @@ from rig.cli.screen import counted
 from rig.core.basics.errors import RigError
 from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line, visible
-from rig.session.checks.records import Check, file_of_draft, file_of_held, read_check
+from rig.session.checks.records import CheckRecord, file_of_draft, file_of_held, read_check
 from rig.session.everywhere import Project, projects_with_news
 from rig.session.named.folder import NamedDraft
 
@@ -58,7 +58,7 @@ def _draft(draft: NamedDraft) -> list[str]:
         return [f"{draft.name}  draft", f"  ! {error}"]
 
 
-def _checked(check: Check | None) -> list[str]:
+def _checked(check: CheckRecord | None) -> list[str]:
     """Whether it still holds takes a look at the project, so this says only how it ended."""
     if not check:
         return []

@@ -11,12 +11,12 @@ import click
 from rig.cli.ask import terminal_approver
 from rig.cli.common import command_line
 from rig.cli.history import describe_conflict, what_to_mend
-from rig.cli.passing_on import PassedOn, Stopped, stop_on_signals
+from rig.cli.passing_on import PassedOn, Signalled, stop_on_signals
 from rig.cli.screen import tell
 from rig.core.basics.errors import Conflict, RigError
 from rig.core.basics.text import one_line
 from rig.core.store.records import ChangeSet
-from rig.session.checks.records import Check, Standing
+from rig.session.checks.records import CheckRecord, Standing
 from rig.session.checks.running import Checker
 from rig.session.errors import MergeClash
 from rig.session.held import Review
@@ -34,7 +34,7 @@ def run(review: Review, name: str, waiting: NamedDraft | ChangeSet, words: Seque
         stop_on_signals()
         check, notes = checker.run(command, output.write, None if os.isatty(0) else 0)
         output.flush()
-    except Stopped as stopped:
+    except Signalled as stopped:
         with contextlib.suppress(OSError):
             if os.isatty(2):
                 click.echo(err=True)
@@ -53,7 +53,7 @@ def run(review: Review, name: str, waiting: NamedDraft | ChangeSet, words: Seque
     return check.code
 
 
-def outcome(check: Check) -> str:
+def outcome(check: CheckRecord) -> str:
     return {
         "exited": f"FAILED with exit code {check.code}" if check.code else "passed",
         "stopped": f"STOPPED, because {one_line(check.why)}",
@@ -62,12 +62,12 @@ def outcome(check: Check) -> str:
     }[check.outcome]
 
 
-def command_of(check: Check, width: int) -> str:
+def command_of(check: CheckRecord, width: int) -> str:
     command = one_line(check.command.strip().replace("\n", " \\n "), width)
     return command if check.folder == "." else f"{command} (in {one_line(check.folder)})"
 
 
-def when(check: Check) -> str:
+def when(check: CheckRecord) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(check.time))
 
 
@@ -85,7 +85,7 @@ def lines(standing: Standing | None, name: str, width: int = 2000) -> list[str]:
     return [f"  check:   {outcome(check)}: {command}", *([f"           {caution}"] if caution else [])]
 
 
-def _about_pipes(check: Check) -> str:
+def _about_pipes(check: CheckRecord) -> str:
     if check.has_passed and _PIPE.search(check.command) and "pipefail" not in check.command:
         return "A pipeline has the exit code of its last command, unless you start with `set -o pipefail;`."
     return ""

@@ -13,7 +13,7 @@ from rig.session.checks.users_work import digest_of_users_work
 from rig.session.named.folder import NamedDraft
 
 
-class Check(Struct, frozen=True, kw_only=True):
+class CheckRecord(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     command: str
     # The folder that it ran in, from the top of the project.
@@ -36,7 +36,7 @@ class Check(Struct, frozen=True, kw_only=True):
 class Standing(NamedTuple):
     """A check, and which of its two sides have changed since."""
 
-    check: Check
+    check: CheckRecord
     work_has_changed: bool = False
     users_work_has_changed: bool = False
 
@@ -49,15 +49,15 @@ def file_of_held(state: Path, change_set: str) -> Path:
     return state / "checks" / f"{change_set}.json"
 
 
-def read_check(file: Path) -> Check | None:
+def read_check(file: Path) -> CheckRecord | None:
     """A record that cannot be read counts as none."""
     try:
-        return msgspec.convert(json.loads(file.read_bytes()), Check)
+        return msgspec.convert(json.loads(file.read_bytes()), CheckRecord)
     except (OSError, ValueError):
         return None
 
 
-def write_check(file: Path, check: Check) -> None:
+def write_check(file: Path, check: CheckRecord) -> None:
     # This is Python's json, because msgspec's refuses a folder's name that is not valid UTF-8.
     write_whole(file, json.dumps(msgspec.to_builtins(check)).encode())
 

@@ -14,7 +14,6 @@ from rig.core.basics.types import Approver, Call, Sink, Verdict
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.secret_values import SecretValues
-from rig.core.git.proposal import GitProposal
 from rig.core.sandbox.process import Streams
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
@@ -23,16 +22,16 @@ from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.differences import Differences
 from rig.session.calls.output import Output
 from rig.session.checks import merged_view, records
-from rig.session.checks.records import Check
+from rig.session.checks.records import CheckRecord
 from rig.session.checks.users_work import digest_of_users_work
 from rig.session.drafts import merged_with_real_files
-from rig.session.late_landing import merged_held, open_runner
+from rig.session.late_landing import Proposal, merged_held, open_runner
 from rig.session.named.folder import NamedDraft
 from rig.wording.refusal import REFUSED, refusal
 
 
 class Checked(NamedTuple):
-    check: Check
+    check: CheckRecord
     # What else rig has to say of the run.
     notes: list[str]
 
@@ -45,10 +44,10 @@ class Checker:
     ) -> None:
         self._journal, self._waiting, self._approver = journal, waiting, approver
         if isinstance(waiting, NamedDraft):
-            self._file = records.file_of_draft(waiting)
+            self._name, self._file = waiting.name, records.file_of_draft(waiting)
             workspace = workspace.as_started(workspace.repository.folder, waiting.setup().policy)
         else:
-            self._file = records.file_of_held(workspace.state, waiting.id)
+            self._name, self._file = waiting.id, records.file_of_held(workspace.state, waiting.id)
         if workspace.policy.name == "classic":
             raise UsageError("a check needs the guarded policy. Leave out --policy classic.")
         self._workspace = workspace
@@ -56,6 +55,8 @@ class Checker:
     def run(self, command: str, sink: Sink, stdin: int | None) -> Checked:
         """Raises a Conflict if the two sides cannot be merged."""
         workspace = self._workspace
+        started = {"workspace": str(workspace.folder), "policy": workspace.policy.name, "bypass": False, "refused": []}
+        self._journal.write("start", **started, check=self._name)
         secrets = SecretValues(workspace, self._journal.secrets)
         with contextlib.closing(secrets.survey):
             secrets.catch_up(follows_edits=False)
@@ -66,7 +67,7 @@ class Checker:
             if isinstance(self._waiting, ChangeSet):
                 records.make_room_for_held(workspace)
             # First of all, so that no earlier pass stands if rig is killed.
-            self._check = Check(
+            self._check = CheckRecord(
                 command=approvals.stored_subject(), folder=workspace.repository.folder, time=time.time()
             )
             self._record()
@@ -99,15 +100,17 @@ class Checker:
             runner = cleanup.enter_context(open_runner(workspace, home))
             runner.require_sandbox()
             with workspace.store.lock():
-                merged_view.show(workspace, runner, self._merge(runner))
+                proposal = self._merge(runner)
+                merged_view.show(workspace, runner, proposal.git)
             hosts, streams = Hosts(workspace.policy, approvals), Streams(take, stdin, merged=False)
             ran = runner.run(approvals.call.subject, hosts, streams, lambda *_: None, cleanup)
-            notes = [refusal(ran.refused_hosts, "Nothing was sent there.").note] if ran.refused_hosts else []
+            notes = list(proposal.merged.said)
+            notes += [refusal(ran.refused_hosts, "Nothing was sent there.").note] if ran.refused_hosts else []
             notes.append(self._differences(runner, ran, output.text()))
         self._record(outcome="stopped" if ran.exit.killed else "exited", code=ran.exit.code, why=ran.exit.killed)
         return ran.refused_hosts, notes
 
-    def _merge(self, runner: CommandRunner) -> GitProposal:
+    def _merge(self, runner: CommandRunner) -> Proposal:
         workspace, waiting = self._workspace, self._waiting
         # Before the merge, so that whatever the user changes from now on makes the result stale.
         users_work = digest_of_users_work(workspace)
@@ -121,7 +124,7 @@ class Checker:
             if conflict := proposal.merged.conflict():
                 raise conflict
             merged_view.set_aside(runner, proposal, is_own)
-        return proposal.git
+        return proposal
 
     def _differences(self, runner: CommandRunner, ran: Ran, output: str) -> str:
         masks = runner.drafts.masks
