@@ -8,8 +8,8 @@ from rig.core.basics.errors import RigError
 
 WHAT_AN_INDEX_RECEIVES = (
     "Any command in the sandbox can now send these hosts anything that it can read, your source included: in the "
-    "name of a package that it asks for, or as an upload with a token of its own. rig does not look inside the "
-    "connections. It passes on none of your credentials, and switches npm's audit off. A package's install scripts "
+    "name of a package that it asks for, or, where you have no login, as an upload with a token of its own. Your logins "
+    "stay outside the sandbox, and work only for reading. rig switches npm's audit off. A package's install scripts "
     "run in the sandbox, but what lands runs with your rights once you use it outside."
 )
 
@@ -30,6 +30,8 @@ def installs(remove: bool) -> None:
         for index in setup.indexes:
             downloads = f", with downloads from {', '.join(index.hosts[1:])}" if index.hosts[1:] else ""
             say(index.url + downloads, "  ")
+            for origin, login in index.logins.items():
+                say(f"Commands can read from {origin} with your login in {login.places[-1].source}.", "    ")
             for host in index.hosts:
                 warn_of_stricter_rule(stored, host, "  ")
         for line in (*setup.folders, *setup.notes):

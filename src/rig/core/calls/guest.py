@@ -18,7 +18,6 @@ from rig.core.door.loopback import Address
 from rig.core.door.port_claims import is_this_machine
 from rig.core.policy.calls import require_model_host
 from rig.core.policy.rules import Policy
-from rig.core.sandbox.box import OWN
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.process import Process, Streams
 from rig.core.sandbox.view import Mount
@@ -41,7 +40,7 @@ def run_guest(
     runner: CommandRunner, policy: Policy, guest: GuestRun, hosts: Hosts, streams: Streams, view: LiveView
 ) -> Ran:
     """When the agent ends, so does all that it left running."""
-    sandbox, variables = runner.require_sandbox(), guest.variables
+    sandbox = runner.require_sandbox()
     sandbox.private.start_afresh_above(sandbox.trees)
     runner.machine.show_what_is_allowed(guest.home, guest.installation)
     runner.hide_new_secrets()
@@ -49,6 +48,8 @@ def run_guest(
     def admit(host: str, port: int) -> Access | Undecided:
         with contextlib.suppress(RigError, OSError):  # What was allowed before then still holds, and no more.
             policy.catch_up()
+            if doors := runner.machine.doors():
+                doors.authorities()
         return hosts.admit(host, port)
 
     if streams.models:
@@ -56,11 +57,9 @@ def run_guest(
             require_model_host(policy, route.url)
         local = [route.port for route in streams.models.routes if is_this_machine(route.host)]
         sandbox.loopback.endpoints = {Address("127.0.0.1", port) for port in local}
-        files = streams.models.write_authorities(sandbox.own)
-        variables = variables | {name: f"{OWN}/{file}" for name, file in files.items()}
     sandbox.loopback.refresh(publish=False)
     mounts = [*view.trees, *guest.added]
-    process = runner.launch(guest.argv, mounts, replace(streams, admit=admit, is_guest=True), variables)
+    process = runner.launch(guest.argv, mounts, replace(streams, admit=admit, is_guest=True), guest.variables)
     process.publishes = True
     with guest.attending(process.request), contextlib.closing(process), _attended(process) as ended:
         while not select.select([ended], [], [], 0)[0]:

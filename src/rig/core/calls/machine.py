@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -22,6 +23,10 @@ from rig.core.sandbox.process import Exit, Process
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
 from rig.core.workspace import Workspace
 
+if TYPE_CHECKING:
+    from rig.core.calls.doors import Doors
+    from rig.core.door.models import ModelDoor
+
 
 class Machine:
     """One sandbox, set up for the policy's layers as they are now. Its own home and /tmp are kept in `home`."""
@@ -37,6 +42,7 @@ class Machine:
         self._is_complete = not (self._shown.installs or self._shown.gpu)
         self._home, self._scratch = home, scratch
         self.sandbox: Sandbox | None = None
+        self._doors: Doors | None = None
         self._no_sandbox = SandboxError()
 
     def start(self, cleanup: contextlib.ExitStack, run: str) -> None:
@@ -119,6 +125,14 @@ class Machine:
         sandbox = self.require_sandbox()
         self._fittings.ignore(stand_ins, self._survey.repositories | {"."})
         return self._fittings.variables(sandbox.environment | self._authorities, sandbox.proxy_port(), signs=signs)
+
+    def doors(self, models: "ModelDoor | None" = None) -> "Doors | None":
+        """None while no host has a login."""
+        if not self._doors and (models or self._policy.allowances.all_logins()):
+            from rig.core.calls.doors import Doors  # Late, because `ssl` is slow to import.
+
+            self._doors = Doors(self._policy, self.require_sandbox().own)
+        return self._doors
 
     def exit_of(self, process: Process) -> Exit:
         try:

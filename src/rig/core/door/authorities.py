@@ -8,7 +8,14 @@ import ssl
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from rig.core.door.authority_files import ADDING_VARIABLES, AUTHORITY_VARIABLES, REPLACING_VARIABLES, certificates_in
+from rig.core.door.authority_files import (
+    ADDING_VARIABLES,
+    AUTHORITY_VARIABLES,
+    CERTIFICATE,
+    INSTALLERS_VARIABLES,
+    REPLACING_VARIABLES,
+    certificates_in,
+)
 
 _SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
@@ -17,9 +24,9 @@ def system_certificates() -> list[str]:
     return certificates_in([*_SYSTEM_FILES, ssl.get_default_verify_paths().openssl_cafile])
 
 
-def trusted_certificates(variables: Mapping[str, str]) -> list[str]:
+def trusted_certificates(variables: Mapping[str, str], texts: Iterable[str] = ()) -> list[str]:
     users = certificates_in(os.path.expanduser(variables.get(name, "")) for name in AUTHORITY_VARIABLES)
-    return list(dict.fromkeys([*system_certificates(), *users]))
+    return list(dict.fromkeys([*system_certificates(), *users, *CERTIFICATE.findall("".join(texts))]))
 
 
 def client_context(certificates: Iterable[str], folder: str | None) -> ssl.SSLContext:
@@ -75,7 +82,9 @@ def throwaway(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
 def write_for_sandbox(folder: Path, trusted: list[str], own: str) -> dict[str, str]:
     """Returns each variable with the name of its file there. The shorter file saves each Node some time."""
     system = set(system_certificates())
-    (folder / "authorities.pem").write_text("\n".join([*trusted, own]))
-    (folder / "more-authorities.pem").write_text("\n".join([*(each for each in trusted if each not in system), own]))
+    more = [each for each in trusted if each not in system]
+    for name, certificates in (("authorities.pem", trusted), ("more-authorities.pem", more)):
+        (folder / "partial.pem").write_text("\n".join([*certificates, own]))
+        (folder / "partial.pem").rename(folder / name)  # A job may be reading it.
     adding = dict.fromkeys(ADDING_VARIABLES, "more-authorities.pem")
-    return adding | dict.fromkeys(REPLACING_VARIABLES, "authorities.pem")
+    return adding | dict.fromkeys((*REPLACING_VARIABLES, *INSTALLERS_VARIABLES), "authorities.pem")

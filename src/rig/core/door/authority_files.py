@@ -10,7 +10,10 @@ from pathlib import Path
 ADDING_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
 REPLACING_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 AUTHORITY_VARIABLES = (*ADDING_VARIABLES, *REPLACING_VARIABLES)
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
+INSTALLERS_VARIABLES = ("PIP_CERT", "CARGO_HTTP_CAINFO")
+# These slow each connection down, so they are set only to overrule a `cafile` in the settings of npm or Yarn.
+CAFILE_VARIABLES = ("npm_config_cafile", "YARN_HTTPS_CA_FILE_PATH")
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
 def certificates_in(files: Iterable[str]) -> list[str]:
@@ -18,14 +21,14 @@ def certificates_in(files: Iterable[str]) -> list[str]:
     found = []
     for file in filter(os.path.isfile, dict.fromkeys(files)):
         with contextlib.suppress(OSError), open(file, encoding="latin-1") as text:
-            found += _CERTIFICATE.findall(text.read(4 << 20))
+            found += CERTIFICATE.findall(text.read(4 << 20))
     return list(dict.fromkeys(found))
 
 
 def copy_for_sandbox(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """Returns each variable that the user has set, with the name of its copy in the folder."""
     copies = {}
-    for name in (*AUTHORITY_VARIABLES, "PIP_CERT", "CARGO_HTTP_CAINFO"):
+    for name in (*AUTHORITY_VARIABLES, *INSTALLERS_VARIABLES):
         if certificates := certificates_in([variables.get(name, "")]):
             copies[name] = f"{name.lower()}.pem"
             (folder / copies[name]).write_text("\n".join([*certificates, ""]))

@@ -21,7 +21,7 @@ _BETAS = "anthropic-beta"
 # No dots in a row and no escapes, so that the path which is checked is the one that the endpoint will act on.
 _PLAIN_PATH = re.compile(r"(/[\w:@-]+(\.[\w:@-]+)*)+", re.ASCII)
 # No profile can list these. A refresh token may work only once, so a lost answer would log the user out.
-_RENEWS_OR_REVOKES = re.compile(r"(?i)/(oauth2?|auth)/(.*/)?(token|refresh)$|/revo[ck]\w*$")
+RENEWS_OR_REVOKES = re.compile(r"(?i)/(oauth2?|auth)/(.*/)?(token|refresh)$|/revo[ck]\w*$")
 _NOT_PASSED_ON = re.compile(
     r"connection|host|keep-alive|te|trailer|transfer-encoding|upgrade|expect|content-length|accept-encoding|proxy-.*"
     r"|x-(http-)?method(-override)?|x-original-ur[il]|x-rewrite-url|(x-)?forwarded.*|(if-)?range"
@@ -76,7 +76,7 @@ class Route(Struct, frozen=True):
     def lists(self, method: str, path: str) -> bool:
         base = urlsplit(self.url).path.rstrip("/")
         below = path.removeprefix(base).removesuffix("/")
-        if not path.startswith(base) or not _PLAIN_PATH.fullmatch(below) or _RENEWS_OR_REVOKES.search(base + below):
+        if not path.startswith(base) or not _PLAIN_PATH.fullmatch(below) or RENEWS_OR_REVOKES.search(base + below):
             return False
         asked = [f"{method} {form}" for form in (below, re.sub(r"^/v1(beta)?(?=/)", "", below))]
         pairs = ((form, each) for form in asked for each in self.requests)

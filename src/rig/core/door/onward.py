@@ -4,7 +4,7 @@ import base64
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
@@ -68,6 +68,8 @@ class ChosenProxy(Struct, frozen=True):
 
 # A connection. With a proxy beside it, it ends at that proxy, which takes a plain HTTP request by its whole URL.
 Reached = tuple[socket.socket, ChosenProxy | None]
+# Makes one, from a scheme, a host and a port. It lasts as the stack does.
+Reach = Callable[[str, str, int, contextlib.ExitStack], Reached]
 
 
 def _take(sock: socket.socket, size: int) -> bytes:

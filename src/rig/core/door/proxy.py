@@ -1,8 +1,9 @@
 """The sandbox's one way out: an HTTP proxy and TCP forwarder that runs outside it.
 
-`Proxy._open` asks `decide` first, and `_reach` then resolves once and connects to an address that it checked. A
+`Proxy._admitted` asks `decide` first, and `_reach` then resolves once and connects to an address that it checked. A
 connection carries one request or one tunnel, so nothing rides on an earlier yes. What passes through a tunnel is not
-inspected. A wrapped agent's model endpoint never gets a tunnel: the `ModelDoor` reads each request to it.
+inspected. A wrapped agent's model endpoint never gets a tunnel: the `ModelDoor` reads each request to it. Nor
+does an admitted host for which the user has a login, which the `LoginDoor` serves.
 """
 
 import os
@@ -11,18 +12,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from select import POLLOUT, poll
 from typing import TYPE_CHECKING, Any, Literal
 
 import h11
 
 from rig.core.door.addresses import REMOTES, host_header, is_public, normal_host, split_authority, split_url
-from rig.core.door.onward import ChosenProxy, Reached, proxy_for
+from rig.core.door.onward import ChosenProxy, Reach, Reached, proxy_for
 from rig.core.door.web_traffic import is_http, is_web, read_start
 from rig.core.door.wire import BROKEN, READ_SIZE, Peer, TurnedDown, passed_on, read, shut
 
 if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
+    from rig.core.door.reading import LoginDoor
 
 Access = Literal["no", "public", "any"]  # "any": the host is named exactly, so it may be private.
 
@@ -44,10 +47,12 @@ class Proxy:
         decide: Callable[[str, int], Access],
         models: "ModelDoor | None" = None,
         remotes: Callable[[socket.socket], None] | None = None,
+        logins: "LoginDoor | None" = None,
     ) -> None:
         self.used = False  # Whether it has tried to connect to any host.
         self.blocked: list[tuple[str, int, str]] = []  # The host, port and reason of each private address refused.
         self._decide, self._models, self._remotes = decide, models, remotes
+        self._logins = models.beside if models else logins
         if models:
             models.admit = decide
         self._variables = models.variables if models else os.environ
@@ -121,10 +126,14 @@ class Proxy:
                 if not target:
                     self._answer(client, stack)
                 elif self._models and self._models.has(*target):
-                    self._models.serve(connection, *target, self._reach_endpoint)
+                    self._models.serve(connection, *target, partial(self._reach, access="any"))
                 else:
-                    _tunnel(connection, self._open(normal_host(target[0]), target[1], stack)[0])
-                    return
+                    host, port = normal_host(target[0]), target[1]
+                    reach = self._admitted(host, port)
+                    if not (self._logins and self._logins.has(host, port)):
+                        _tunnel(connection, reach("https", host, port, stack)[0])
+                        return
+                    self._logins.serve(connection, host, port, reach)
             except TurnedDown as refusal:
                 # A client that took a mirror for the server is told why only if it could read that.
                 if target and not (refusal.status == 403 and is_http(read_start(connection, GREETING_SECONDS))):
@@ -155,28 +164,35 @@ class Proxy:
         if self._remotes and request.method == b"CONNECT" and host == REMOTES:
             client.send(_ESTABLISHED)
             self._remotes(client.sock)
-        elif self._models and self._models.has(host, port):
-            if request.method != b"CONNECT":
-                self._models.answer(client, request, path, host, port, self._reach_endpoint)
-            elif client.http.trailing_data[0]:
+            return
+        door: ModelDoor | LoginDoor | None
+        reach: Reach
+        if self._models and self._models.has(host, port):
+            door, reach = self._models, partial(self._reach, access="any")  # The user's own settings name it.
+        else:
+            reach = self._admitted(host, port)
+            door = self._logins if self._logins and self._logins.has(host, port) else None
+        if door and request.method != b"CONNECT":
+            door.answer(client, request, path, host, port, reach)
+        elif door:
+            if client.http.trailing_data[0]:
                 raise TurnedDown(400, "rig's proxy needs a client that waits for the answer to CONNECT")
-            else:
-                client.send(_ESTABLISHED)
-                self._models.serve(client.sock, host, port, self._reach_endpoint)
+            client.send(_ESTABLISHED)
+            door.serve(client.sock, host, port, reach)
         elif request.method == b"CONNECT":
-            upstream, _ = self._open(host, port, stack)
+            upstream, _ = reach("https", host, port, stack)
             client.send(_ESTABLISHED)
             upstream.sendall(client.http.trailing_data[0])
             _tunnel(client.sock, upstream)
         else:
-            upstream, through = self._open(host, port, stack, "http")
+            upstream, through = reach("http", host, port, stack)
             server, name = Peer(upstream, h11.CLIENT), host_header(host, port)
             headers = [(b"Host", name.encode()), *passed_on(request), *(through.headers() if through else ())]
             target = f"http://{name}{path}" if through else path
             server.send(h11.Request(method=request.method, target=target, headers=headers))
             _exchange(client, server)
 
-    def _open(self, host: str, port: int, stack: ExitStack, scheme: str = "https") -> Reached:
+    def _admitted(self, host: str, port: int) -> Reach:
         self._check_open()
         try:
             access = self._decide(host, port)
@@ -184,11 +200,7 @@ class Proxy:
             access = "no"
         if access not in ("public", "any"):
             raise TurnedDown(403, f"rig's policy does not admit {host} (port {port})")
-        return self._reach(scheme, host, port, stack, access)
-
-    def _reach_endpoint(self, scheme: str, host: str, port: int, stack: ExitStack) -> Reached:
-        """The user's own settings name it."""
-        return self._reach(scheme, host, port, stack, "any")
+        return partial(self._reach, access=access)
 
     def _reach(self, scheme: str, host: str, port: int, stack: ExitStack, access: Access) -> Reached:
         self._check_open()

@@ -9,6 +9,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
+from rig.core.door.login_places import Login
 from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
 
@@ -42,6 +43,8 @@ class Installs(Table, frozen=True):
     files: dict[str, str] = field(default_factory=dict)
     # The system's settings files that hold a credential.
     hidden: tuple[Text, ...] = ()
+    # Where the indexes' logins are kept.
+    logins: tuple[Login, ...] = ()
 
 
 class Allowances(Table, frozen=True):
@@ -57,6 +60,11 @@ class Allowances(Table, frozen=True):
     # Whether commands may read from the repository's remotes, and the patterns of the branches that they may push.
     fetch: bool = False
     push: tuple[Text, ...] = ()
+    # From `rig allow login`.
+    logins: tuple[Login, ...] = ()
+
+    def all_logins(self) -> tuple[Login, ...]:
+        return self.logins + (self.installs.logins if self.installs else ())
 
     def as_settings(self) -> Settings:
         """The same, as a policy file would say it. So a rule that asks or denies still wins over it."""
@@ -65,11 +73,14 @@ class Allowances(Table, frozen=True):
             rules.append(Rule("allowed.host", "allow", "which you allowed with `rig allow host`", self.hosts))
         if installs.hosts:
             rules.append(Rule("allowed.index", "allow", "an index of your package managers", installs.hosts))
+        if places := tuple(dict.fromkeys(hosts.of_url(login.origin) for login in self.logins)):
+            rules.append(Rule("allowed.login", "allow", "which you let commands read with `rig allow login`", places))
+        variables = installs.variables | {login.variable: login.stand_in for login in self.logins}
         return Settings(
             command=(INSTALLS,) if self.installs else (),
             host=tuple(rules),
             paths=Paths(disposable=self.disposable, readable=self.readable + installs.folders),
-            env=Env(allow=self.env + (GPU_VARIABLES if self.gpu else ()), set=installs.variables),
+            env=Env(allow=self.env + (GPU_VARIABLES if self.gpu else ()), set=variables),
         )
 
 

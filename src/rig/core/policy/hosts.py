@@ -4,6 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from functools import cache
+from urllib.parse import urlsplit
 
 
 def normal(host: str) -> str:
@@ -37,3 +38,15 @@ def covers(pattern: str, host: str, port: int) -> bool:
         return True
     named = name in (host, "*") or (name.startswith("*.") and not address and host.endswith(name[1:]))
     return bool(named and host) and (ports in ("*", str(port)) if ports else port in (80, 443))
+
+
+def of_url(url: str) -> str:
+    """HOST:PORT, or nothing if this is no web address."""
+    try:
+        parts = urlsplit(url)
+        host, port = normal(parts.hostname or ""), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError:
+        return ""
+    if not host or parts.scheme not in ("http", "https"):
+        return ""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

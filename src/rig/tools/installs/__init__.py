@@ -1,5 +1,6 @@
 """Finds out what the user's own package managers need in order to work in the sandbox."""
 
+import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,6 +9,7 @@ from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy.allowances import Installs
 from rig.tools.installs import javascript, links, managers
 from rig.tools.installs.found import FoundSetup
+from rig.tools.installs.logins import logins_of
 
 MANAGERS = {
     "pip": managers.pip,
@@ -40,10 +42,15 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSe
 
 
 def combined(setups: list[FoundSetup]) -> Installs:
+    logins = logins_of(index for setup in setups for index in setup.indexes)
+    sources = [place.source for login in logins for place in login.places]
+    hidden = [file for setup in setups for file in setup.hidden]
+    hidden += [os.path.realpath(source) for source in sources if not source.startswith("$")]
     return Installs(
         hosts=tuple(dict.fromkeys(host for setup in setups for index in setup.indexes for host in index.hosts)),
         folders=tuple(dict.fromkeys(folder for setup in setups for folder in setup.folders)),
         variables={name: value for setup in setups for name, value in setup.variables.items()},
         files={name: text for setup in setups for name, text in setup.files.items()},
-        hidden=tuple(dict.fromkeys(file for setup in setups for file in setup.hidden)),
+        hidden=tuple(dict.fromkeys(hidden)),
+        logins=logins,
     )

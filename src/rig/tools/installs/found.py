@@ -1,5 +1,6 @@
-"""What was found out about a package manager, with the credentials taken out."""
+"""What was found out about a package manager, with the credentials taken out. Only their places are noted."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -9,13 +10,15 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 from msgspec import Struct
 
 from rig.core.basics.users_machine import UsersMachine
-from rig.core.policy import hosts
+from rig.core.door.addresses import normal_host
+from rig.core.door.login_places import Login, LoginPlace
+from rig.core.policy.hosts import of_url as host_of
 from rig.core.sandbox.box import INSTALL_FILES
 
 Kind = Literal["python", "page", "npm", "cargo", "go", "git", "plain"]
 NO_PROGRAM = "It is not installed outside the workspace."
 # Some services put a token in the path. It is a long run of letters and digits, where a name would have words.
-_TOKEN = re.compile(r"(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{16,}")
+TOKEN = re.compile(r"(?=[A-Za-z0-9]*[0-9])(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{16,}")
 _CREDENTIAL = re.compile(r"://[^/\s]*@|(?im:^[^#;\n]*(_auth\w*|_password|token)\s*=)")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----")
 
@@ -25,18 +28,28 @@ class UsersIndex(Struct):
     url: str
     # Its own host, and then those that it sends downloads to.
     hosts: list[str]
+    # Addresses from which its packages are downloaded.
+    downloads: list[str] = []
+    # By origin. Their paths are filled in once the downloads are known.
+    logins: dict[str, Login] = {}
 
 
-def host_of(url: str) -> str:
-    """HOST:PORT, or nothing if this is no web address."""
-    try:
-        parts = urlsplit(url)
-        host, port = hosts.normal(parts.hostname or ""), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
-    except ValueError:
-        return ""
-    if not host or parts.scheme not in ("http", "https"):
-        return ""
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def origin_of(url: str) -> str:
+    scheme = urlsplit(url).scheme
+    return f"{scheme}://{host_of(url)}".removesuffix(":443" if scheme == "https" else ":80")
+
+
+def kept_at(
+    sent_as: Literal["Basic", "Bearer", "plain"], *places: LoginPlace, named_by: tuple[LoginPlace, str] | None = None
+) -> Login | None:
+    """A login, if there is one in those places."""
+    login = Login("", (), places, sent_as, named_by)
+    return login if places[-1].read() and login.read() else None
+
+
+def naming(place: LoginPlace, address: str) -> tuple[LoginPlace, str]:
+    """A login's `named_by`, for a place that gives this address."""
+    return place, urlsplit(address).netloc.rpartition("@")[2]
 
 
 class FoundSetup:
@@ -51,6 +64,8 @@ class FoundSetup:
         self.hidden: list[str] = []
         self.notes: list[str] = []
         self.authorities: list[str] = []
+        # The tool's own files and variables, in which an address may have a login. The last one wins.
+        self.sources: list[str] = []
         self.user_folder = Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
     def refuse_links_into_workspace(self, *files: Path) -> None:
@@ -58,7 +73,12 @@ class FoundSetup:
         if any(os.path.exists(file) and not self.machine.is_trusted(file) for file in files):
             raise PermissionError
 
-    def index(self, kind: Kind, address: str) -> str:
+    def reads(self, *files: str | Path, prefix: str | tuple[str, ...] = ()) -> None:
+        """Take note of the tool's settings files, and of its variables, which start with `prefix` in either case."""
+        self.sources += [str(file) for file in files if self.machine.text(file)]
+        self.sources += [f"${name}" for name in self.machine.variables if name.upper().startswith(prefix)]
+
+    def index(self, kind: Kind, address: str, login: Login | None = None) -> str:
         """Take note of an index, and return its address as the sandbox may see it."""
         scheme = re.match(r"(sparse|registry|git)\+", address)
         prefix = scheme[0] if scheme else ""
@@ -67,19 +87,40 @@ class FoundSetup:
             path = os.path.expanduser(unquote(parts.path) if parts.scheme else address)
             self._folder(path, kind)
             return address if parts.scheme else path
-        path = "/".join("hidden-by-rig" if _TOKEN.search(name) else name for name in parts.path.split("/"))
+        path = "/".join("hidden-by-rig" if TOKEN.search(name) else name for name in parts.path.split("/"))
         url = urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", ""))
-        if "@" in parts.netloc or parts.query or path != parts.path:
+        if "@" in parts.netloc:
+            key = (f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}",)
+            in_urls = (kept_at("Basic", LoginPlace(source, "url", key)) for source in reversed(self.sources))
+            login = login or next(filter(None, in_urls), None)
+        if ("@" in parts.netloc and not login) or parts.query or path != parts.path:
             self.needs_login(url)
         if not host_of(url):
             self.notes.append(f"{url} is not reached over HTTP, so it does not work in the sandbox.")
-        elif all(url.rstrip("/") != each.url.rstrip("/") for each in self.indexes):
-            self.indexes.append(UsersIndex(kind, url, [host_of(url)]))
+            return prefix + url
+        index = next((each for each in self.indexes if each.url.rstrip("/") == url.rstrip("/")), None)
+        if not index:
+            self.indexes.append(index := UsersIndex(kind, url, [host_of(url)]))
+        self.add_login(index, url, login)
         return prefix + url
+
+    def add_login(self, index: UsersIndex, url: str, login: Login | None = None) -> None:
+        """For one of the index's hosts. pip, uv and Go fall back on the netrc file."""
+        origin, parts = origin_of(url), urlsplit(url)
+        file = os.path.expanduser(self.machine.variables.get("NETRC") or "~/.netrc")
+        if index.kind in ("python", "page", "go") and origin not in index.logins and self.machine.is_trusted(file):
+            for name in (parts.netloc, parts.hostname or ""):
+                login = login or kept_at("Basic", LoginPlace(file, "netrc", (name,)))
+        if login and index.kind == "git":
+            self.needs_login(url)
+        elif login:
+            with contextlib.suppress(ValueError):  # The door reaches no host with such a name.
+                normal_host(parts.hostname or "")
+                index.logins[origin] = login
 
     def needs_login(self, where: str) -> None:
         note = (
-            f"Your credentials for {where} stay outside the sandbox. What needs them fails there: "
+            f"rig cannot carry your login for {where}. What needs it fails in the sandbox: "
             "install that yourself, or with `rig exec --outside`."
         )
         if note not in self.notes:
@@ -125,5 +166,5 @@ class FoundSetup:
         for file in files:
             text = self.machine.text(file)
             paths = (urlsplit(url).path for url in re.findall(r"https?://[\w.:-]+/\S*", text))
-            if _CREDENTIAL.search(text) or any(map(_TOKEN.search, paths)):
+            if _CREDENTIAL.search(text) or any(map(TOKEN.search, paths)):
                 self.hidden.append(os.path.realpath(file))

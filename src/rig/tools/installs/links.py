@@ -3,6 +3,7 @@
 import html
 import http.client
 import json
+import os
 import re
 import socket
 import ssl
@@ -10,7 +11,12 @@ from ipaddress import ip_address
 from urllib.parse import urljoin, urlsplit
 
 from rig.core.door.addresses import is_public
-from rig.tools.installs.found import FoundSetup, UsersIndex, host_of
+from rig.core.door.authorities import trusted_certificates
+from rig.core.door.proxy import Proxy
+from rig.core.door.reading import LoginDoor
+from rig.core.policy.hosts import of_url as host_of
+from rig.tools.installs.found import FoundSetup, UsersIndex
+from rig.tools.installs.logins import logins_of
 
 SECONDS, MAX_BYTES, MAX_REDIRECTS, MAX_HOSTS = 10, 4 << 20, 5, 8
 
@@ -42,6 +48,7 @@ def _reach(url: str) -> str:
 class _Visit:
     def __init__(self, index: UsersIndex, setup: FoundSetup) -> None:
         self._index, self._setup = index, setup
+        self._door = LoginDoor(lambda: logins_of([index]), lambda: trusted_certificates(os.environ, setup.authorities))
         self._tls = ssl.create_default_context()
         for certificates in dict.fromkeys(setup.authorities):
             self._tls.load_verify_locations(cadata=certificates)
@@ -50,7 +57,7 @@ class _Visit:
         base = self._index.url.rstrip("/")
         match self._index.kind:
             case "python" | "page":
-                url, page = self.request("GET", f"{base}/pip/" if self._index.kind == "python" else self._index.url)
+                url, page = self._project_page(base) if self._index.kind == "python" else self.request("GET", self._index.url)
                 links = [urljoin(url, html.unescape(link)) for link in re.findall(r"href=[\"']([^\"'#]+)", page)]
                 return [link for link in links if urlsplit(link).path.endswith((".whl", ".tar.gz", ".zip"))]
             case "npm":
@@ -60,6 +67,7 @@ class _Visit:
                 template = json.loads(self.request("GET", f"{base}/config.json")[1])["dl"]
                 if "{" not in template:
                     template += "/{crate}/{version}/download"
+                self._note(template)
                 values = {"crate": "libc", "version": "0.2.150", "prefix": "li/bc", "lowerprefix": "li/bc"}
                 return [re.sub(r"\{([\w-]+)\}", lambda marker: values.get(marker[1], "0"), template)]
             case "go":
@@ -67,6 +75,34 @@ class _Visit:
             case "plain":
                 return []
         raise ValueError("it is a git repository")
+
+    def _project_page(self, base: str) -> tuple[str, str]:
+        try:
+            return self.request("GET", f"{base}/pip/")
+        except ValueError:  # A private index may have only its own packages.
+            url, page = self.request("GET", f"{base}/")
+            if not (link := re.search(r"<a [^>]*href=[\"']([^\"'#]+)", page)):
+                raise
+            return self.request("GET", urljoin(url, html.unescape(link[1])))
+
+    def _note(self, link: str) -> None:
+        """The index may put a token in a link, so only its host and path are kept."""
+        if self._admit(link):
+            parts = urlsplit(link)
+            self._index.downloads.append(url := f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}")
+            self._setup.add_login(self._index, url)
+
+    def _connect(self, url: str) -> tuple[http.client.HTTPConnection, str]:
+        """Also gives what goes before the path. Where there is a login, the door puts it in."""
+        if self._door.has(urlsplit(url).hostname or "", int(host_of(url).rpartition(":")[2])):
+            connection = http.client.HTTPConnection(host_of(url))
+            connection.sock, theirs = socket.socketpair()
+            connection.sock.settimeout(SECONDS)
+            Proxy(lambda host, port: "any", logins=self._door).serve(theirs)
+            return connection, f"http://{host_of(url)}"
+        if urlsplit(url).scheme == "https":
+            return http.client.HTTPSConnection(host_of(url), timeout=SECONDS, context=self._tls), ""
+        return http.client.HTTPConnection(host_of(url), timeout=SECONDS), ""
 
     def _admit(self, url: str) -> bool:
         """An index must not be able to open a part of the user's network that it is not in itself."""
@@ -85,23 +121,23 @@ class _Visit:
         return True
 
     def request(self, method: str, url: str) -> tuple[str, str]:
-        """The address after any redirections, and the text. Like the sandbox's proxy, it connects directly."""
+        """The address after any redirections, and the text."""
         for _ in range(MAX_REDIRECTS):
             if not self._admit(url):
                 return url, ""
             parts = urlsplit(url)
-            connection = http.client.HTTPConnection(host_of(url), timeout=SECONDS)
-            if parts.scheme == "https":
-                connection = http.client.HTTPSConnection(host_of(url), timeout=SECONDS, context=self._tls)
+            if method == "HEAD":
+                self._note(url)
+            connection, start = self._connect(url)
             try:
-                target = f"{parts.path or '/'}?{parts.query}".removesuffix("?")
+                target = f"{start}{parts.path or '/'}?{parts.query}".removesuffix("?")
                 connection.request(method, target, headers={"Accept": "text/html, */*;q=0.5", "User-Agent": "rig"})
                 response = connection.getresponse()
                 if response.status in (301, 302, 303, 307, 308):
                     url = urljoin(url, response.headers.get("Location", ""))
                     continue
                 if method == "GET" and response.status != 200:
-                    raise ValueError(f"it answered {response.status}")
+                    raise ValueError(f"it answered {response.status} {response.reason if start else ''}".strip())
                 return url, response.read(MAX_BYTES).decode(errors="replace")
             finally:
                 connection.close()

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from rig.core.basics.users_machine import UsersMachine
+from rig.core.door.login_places import LoginPlace
 from rig.core.sandbox.box import INSTALL_FILES
-from rig.tools.installs.found import NO_PROGRAM, FoundSetup, Kind
+from rig.tools.installs.found import NO_PROGRAM, FoundSetup, Kind, kept_at, naming
 
 _PIP_INDEXES: dict[str, Kind] = {"index-url": "python", "extra-index-url": "python", "find-links": "page"}
 _PIP_PLAIN = (
@@ -69,6 +70,9 @@ def pip(setup: FoundSetup) -> None:
         for section, key, value in listed
         if section == wanted
     }
+    system = [*(folder / "pip/pip.conf" for folder in _system_folders(machine)), Path("/etc/pip.conf")]
+    others = [Path(command[0]).parent.parent / "pip.conf", machine.variables.get("PIP_CONFIG_FILE", "")]
+    setup.reads(*system, Path.home() / ".pip/pip.conf", setup.user_folder / "pip/pip.conf", *others, prefix="PIP_")
     if "index-url" not in settings and settings.get("no-index", "0").lower() not in ("1", "true", "yes", "on"):
         setup.index("python", _default_index_of_pip(machine))
     setup.pass_authorities("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
@@ -87,9 +91,7 @@ def pip(setup: FoundSetup) -> None:
             # An option or an address in such a file could hold a credential.
             pins = [line.partition("#")[0] for line in lines if "://" not in line and not line.startswith("-")]
             setup.variables[name] = setup.file("pip-constraints.txt", "\n".join([*pins, ""]))
-    system = [folder / "pip/pip.conf" for folder in _system_folders(machine)]
-    beside_python = Path(command[0]).parent.parent / "pip.conf"
-    setup.hide_if_it_holds_credentials("/etc/pip.conf", *system, beside_python, settings.get("config-file", ""))
+    setup.hide_if_it_holds_credentials(*system, *others)
 
 
 def uv(setup: FoundSetup) -> None:
@@ -99,9 +101,10 @@ def uv(setup: FoundSetup) -> None:
     files = [*[file for file in system if os.path.isfile(file)][:1], setup.user_folder / "uv/uv.toml"]
     if chosen := machine.variables.get("UV_CONFIG_FILE"):
         files = [Path(chosen)]
+    setup.reads(*files, prefix="UV_")
     settings: dict[str, Any] = {}
     for file in files:
-        settings = _merged(settings, _uv_table(setup, machine.toml(file)))
+        settings = _merged(settings, _uv_table(setup, machine.toml(file), LoginPlace(str(file))))
     for key in (*_UV_INDEXES, *_UV_PLAIN.split()):
         name = "UV_" + key.upper().replace("-", "_")
         if not (value := machine.variables.get(name)):
@@ -110,10 +113,15 @@ def uv(setup: FoundSetup) -> None:
             separator = "," if key == "find-links" else " "
             # An index may be given as NAME=URL.
             named = re.findall(rf"([\w.-]+=)?([^{separator}]+)", value)
-            value = separator.join(label + setup.index(_UV_INDEXES[key], address) for label, address in named)
+            value = separator.join(label + _uv_index(setup, _UV_INDEXES[key], address, label[:-1], LoginPlace(f"${name}")) for label, address in named)
         setup.variables[name] = value
-    if any(re.fullmatch(r"UV_INDEX_\w+_PASSWORD", name) for name in machine.variables):
-        setup.needs_login("the indexes that UV_INDEX_*_PASSWORD names")
+    used = {place.source for index in setup.indexes for login in index.logins.values() for place in login.places}
+    for name in machine.variables:
+        if re.fullmatch(r"UV_INDEX_\w+_PASSWORD", name) and f"${name}" not in used:
+            setup.notes.append(
+                f"{name} is not used, because a project may not say where a login goes. "
+                f"Name that index in {files[-1]}, or as NAME=URL in UV_INDEX."
+            )
     has_own_default = "index-url" in settings or any(index.get("default") for index in settings.get("index", []))
     if not has_own_default and not {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & set(setup.variables):
         program = machine.program("uv")
@@ -132,15 +140,21 @@ def uv(setup: FoundSetup) -> None:
     setup.hide_if_it_holds_credentials(*system, *files)
 
 
-def _uv_table(setup: FoundSetup, table: dict[str, Any]) -> dict[str, Any]:
+def _uv_index(setup: FoundSetup, kind: Kind, address: str, name: str, named_in: LoginPlace) -> str:
+    start = "$UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+    places = LoginPlace(f"{start}_USERNAME"), LoginPlace(f"{start}_PASSWORD")
+    return setup.index(kind, address, kept_at("Basic", *places, named_by=naming(named_in, address)) if name else None)
+
+
+def _uv_table(setup: FoundSetup, table: dict[str, Any], file: LoginPlace) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in table.items():
         if key == "pip":
-            kept[key] = _uv_table(setup, value)
+            kept[key] = _uv_table(setup, value, file)
         elif key == "index":
             kept[key] = [
                 {name: index[name] for name in ("name", "default", "explicit", "format") if name in index}
-                | {"url": setup.index("page" if index.get("format") == "flat" else "python", index.get("url"))}
+                | {"url": _uv_index(setup, _uv_kind(index), index.get("url"), index.get("name", ""), file)}
                 for index in value
             ]
         elif key in _UV_INDEXES and isinstance(value, list):
@@ -150,6 +164,10 @@ def _uv_table(setup: FoundSetup, table: dict[str, Any]) -> dict[str, Any]:
         elif key in _UV_PLAIN.split():
             kept[key] = value
     return kept
+
+
+def _uv_kind(index: dict[str, Any]) -> Kind:
+    return "page" if index.get("format") == "flat" else "python"
 
 
 def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
@@ -184,8 +202,20 @@ def cargo(setup: FoundSetup) -> None:
     settings = machine.toml(file)
     kept: dict[str, Any] = {"source": {}, "registries": {}}
 
-    def index(address: str) -> str:
-        return setup.index("cargo" if address.startswith("sparse+") else "git", address)
+    with_tokens = [each for each in (home / "credentials", home / "credentials.toml", file) if machine.text(each)]
+    setup.reads(file, prefix="CARGO_")
+
+    def index(address: str, name: str = "", named_in: str = "") -> str:
+        variable = f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_TOKEN"
+        spellings = (name, name.replace("_", "-"))
+        places = [LoginPlace(str(x), "toml", ("registries", each, "token")) for x in with_tokens for each in spellings]
+        named_by = naming(LoginPlace(named_in), address)
+        found = (kept_at("plain", place, named_by=named_by) for place in (LoginPlace(f"${variable}"), *places))
+        if login := next(filter(None, found), None) if name else None:
+            # Cargo does not ask a registry that wants a token unless it has one, and a way to keep it.
+            setup.variables[variable] = "rig-stand-in"
+            kept["registry"] = {"global-credential-providers": ["cargo:token"]}
+        return setup.index("cargo" if address.startswith("sparse+") else "git", address, login)
 
     for name, source in settings.get("source", {}).items():
         kept["source"][name] = {}
@@ -202,13 +232,10 @@ def cargo(setup: FoundSetup) -> None:
                 kept["source"][name][key] = setup.index("page", str(home.parent / value))
     for name, registry in settings.get("registries", {}).items():
         if "index" in registry:
-            kept["registries"][name] = {"index": index(registry["index"])}
+            kept["registries"][name] = {"index": index(registry["index"], name, str(file))}
     for name, value in machine.variables.items():
-        if re.fullmatch(r"CARGO_REGISTRIES_\w+_INDEX", name):
-            setup.variables[name] = index(value)
-    for name, registry in _merged(settings, machine.toml(home / "credentials.toml")).get("registries", {}).items():
-        if "token" in registry:
-            setup.needs_login(f"the registry {name}")
+        if found := re.fullmatch(r"CARGO_REGISTRIES_(\w+)_INDEX", name):
+            setup.variables[name] = index(value, found[1].lower(), f"${name}")
     if authorities := settings.get("http", {}).get("cainfo"):
         kept["http"] = {"cainfo": setup.authority(str(home.parent / authorities))}
     setup.pass_authorities("CARGO_HTTP_CAINFO", "SSL_CERT_FILE")
@@ -246,6 +273,7 @@ def go(setup: FoundSetup) -> None:
     setup.refuse_links_into_workspace(setup.user_folder / "go/env")
     command = [program, "env", "-json", "GOENV", "GOPROXY", "GOSUMDB", *_GO_PLAIN]
     settings = json.loads(machine.output(command, GOTOOLCHAIN="local"))
+    setup.reads(settings["GOENV"], prefix=("GOPROXY", "GOSUMDB"))
 
     def proxy(entry: re.Match[str]) -> str:
         if entry[0] in ("direct", "off"):

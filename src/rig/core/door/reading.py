@@ -1,0 +1,159 @@
+"""The door's part for hosts that commands may read with the user's login: package indexes, and `rig allow login`.
+
+Such a host never gets a tunnel. Only GET and HEAD pass, with no body, and only for the listed paths. The login goes to
+the origin that was stored with it. A redirect is the client's to follow, and the client has no login.
+"""
+
+import base64
+import fnmatch
+import os
+import re
+import socket
+import ssl
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from urllib.parse import unquote
+
+import h11
+
+from rig.core.basics.errors import RigError
+from rig.core.door import authorities, exchange
+from rig.core.door.login_places import Login
+from rig.core.door.logins import RENEWS_OR_REVOKES, Route, is_real_key
+from rig.core.door.onward import Reach
+from rig.core.door.port_claims import claim_endpoint, is_this_machine
+from rig.core.door.wire import Peer, TurnedDown
+
+# After one decoding. With any of these, a server might act on another path than the one that was checked.
+_UNCLEAR_PATH = re.compile(r"/\.\.|[%\\;?#\x00-\x1f]|^(?!/)")
+_CARRIES_KEYS = re.compile(r"auth|token|key|secret|password")
+_OTHER_METHOD = re.compile(r"(?i)(^|[&;])[\w.-]*_method=|method.?override")
+_TLS_HANDSHAKE = b"\x16"
+
+
+class LoginDoor:
+    """`allowed` gives the logins that are allowed now, and `trusted` the certificates of the user's authorities."""
+
+    def __init__(self, allowed: Callable[[], Sequence[Login]], trusted: Callable[[], Collection[str]]) -> None:
+        self._allowed, self._trusted = allowed, trusted
+        # The door's own, which the sandbox has to trust.
+        self.authorities: list[str] = []
+        self._as_server: dict[str, ssl.SSLContext] = {}
+        self._client_for = cache(authorities.client_context)
+
+    def certify(self) -> None:
+        """Make an authority for the hosts that have none yet."""
+        routes = [Route(login.origin, []) for login in self._allowed()]
+        if hosts := {route.host for route in routes if route.scheme == "https"} - self._as_server.keys():
+            local = ("localhost", "127.0.0.1", "::1") if any(map(is_this_machine, hosts)) else ()
+            authority, context = authorities.throwaway(hosts.union(local))
+            self.authorities.append(authority)
+            self._as_server |= dict.fromkeys(hosts, context)
+
+    def _at(self, host: str, port: int) -> list[Login]:
+        return [login for login in self._allowed() if Route(login.origin, []).is_at(host, port)]
+
+    def has(self, host: str, port: int) -> bool:
+        return bool(self._at(host, port))
+
+    def serve(self, connection: socket.socket, host: str, port: int, reach: Reach) -> None:
+        connection.settimeout(exchange.HANDSHAKE_SECONDS)
+        is_tls, tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE, None
+        for login in self._at(host, port) if is_tls else ():
+            tls = tls or self._as_server.get(Route(login.origin, []).host)
+        with exchange.received(connection, tls) as (client, request):
+            if request:
+                self.answer(client, request, request.target.decode(), host, port, reach)
+
+    def answer(self, client: Peer, request: h11.Request, target: str, host: str, port: int, reach: Reach) -> None:
+        method, headers, here = request.method.decode(), exchange.headers_of(request), self._at(host, port)
+        scheme = "https:" if isinstance(client.sock, ssl.SSLSocket) else "http:"
+        try:
+            if method not in ("GET", "HEAD") or _has_body(headers) or _OTHER_METHOD.search(unquote(target)):
+                raise TurnedDown(403, f"rig lets commands only read from {host}, because it has the user's login")
+            listing = logins_for([each for each in here if each.origin.startswith(scheme)] or here, target)
+            if not listing:
+                raise TurnedDown(403, f"rig does not pass this path on to {host}, because it has the user's login")
+            self._pass_on(client, method, target, headers, listing, reach)
+        except TurnedDown as refusal:
+            client.refuse(refusal.status, refusal.message)
+
+    def _pass_on(
+        self, client: Peer, method: str, target: str, headers: dict[str, str], listing: list[Login], reach: Reach
+    ) -> None:
+        route = Route(listing[0].origin, [])
+        values = {login: login.read() for login in listing if login.origin == route.url}
+        sent, hidden = _with_logins(route.swapped(headers), values)
+        _claim_port(route)
+        with ExitStack() as stack:
+            server, response = exchange.ask(client, route, method, target, sent, b"", reach, self._as_client, stack)
+            if response.status_code in (401, 403) and listing[0].places and not values[listing[0]]:
+                raise TurnedDown(401, "the user's login is no longer where rig found it. `rig allow` looks again")
+            exchange.pass_back(client, server, response, hidden, redirects=True)
+
+    def _as_client(self) -> ssl.SSLContext:
+        return self._client_for(tuple(self._trusted()), os.environ.get("SSL_CERT_DIR"))
+
+
+def logins_for(logins: Sequence[Login], target: str) -> list[Login]:
+    """Those that list the path. The one with the longest pattern is first, and one with a login wins a tie."""
+    path = unquote(target.partition("?")[0])
+    if _UNCLEAR_PATH.search(path) or RENEWS_OR_REVOKES.search(path.rstrip("/")):
+        return []
+
+    def fit(login: Login) -> int:
+        return max((len(each) for each in login.paths if fnmatch.fnmatchcase(path, each)), default=0)
+
+    return sorted(filter(fit, logins), key=lambda login: (fit(login), bool(login.places)), reverse=True)
+
+
+def _has_body(headers: Mapping[str, str]) -> bool:
+    return "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+
+
+def _with_logins(headers: dict[str, str], values: Mapping[Login, str]) -> tuple[dict[str, str], list[str]]:
+    """The headers to send, and each form of a login that a reply must not show."""
+    sent, (first, value) = dict(headers), next(iter(values.items()))
+    if first.sent_as and value:
+        # npm and Yarn may keep a user and a password already encoded.
+        value = _encoded(value) if first.sent_as == "Basic" and ":" in value else value
+        sent["authorization"] = value if first.sent_as == "plain" else f"{first.sent_as} {value}"
+    for login, value in values.items():
+        for name in filter(_CARRIES_KEYS.search, headers if login.variable and value else ()):
+            scheme, space, given = headers[name].rpartition(" ")
+            if given == login.stand_in:
+                sent[name] = scheme + space + value
+            elif login.stand_in in (pair := _decoded(given).split(":", 1)):
+                sent[name] = "Basic " + _encoded(":".join(value if each == login.stand_in else each for each in pair))
+    keys = [value.rpartition(" ")[2] for name, value in sent.items() if value != headers.get(name)]
+    return sent, forms_of([*keys, *values.values()])
+
+
+def forms_of(logins: Sequence[str]) -> list[str]:
+    """Longest first. Hiding a short, plain password everywhere would garble packages."""
+    forms = {form for login in logins for form in (login, _decoded(login))}
+    # The secret part is the password, or else a token in the user's place.
+    forms |= {password or user for user, _, password in (form.partition(":") for form in forms)}
+    return sorted((form for form in forms if is_real_key(form) or len(form) >= 12), key=len, reverse=True)
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode(errors="surrogateescape")).decode()
+
+
+def _decoded(text: str) -> str:
+    with suppress(ValueError):
+        return base64.b64decode(text, validate=True).decode()
+    return ""
+
+
+def _claim_port(route: Route) -> None:
+    """While a server on this machine is down, a command could have its own published on that port."""
+    try:
+        claim_endpoint(route.url, has_key=True)
+        with suppress(OSError):
+            if any(is_this_machine(str(each[4][0])) for each in socket.getaddrinfo(route.host, route.port)):
+                claim_endpoint(f"//localhost:{route.port}", has_key=True)
+    except RigError:
+        raise TurnedDown(502, "a sandbox listens on this host's port, and would get the user's login") from None
