@@ -39,6 +39,7 @@ def commands_that_allowed(allowances: Allowances) -> list[str]:
     paths = (re.sub(r"\\(.)", r"\1", pattern) for pattern in allowances.disposable)
     words += [f"disposable {quoted(f'.{path}')}" for path in paths]
     words += [f"readable {quoted(folder)}" for folder in allowances.readable]
+    words += [f"login {quoted(login.address)} {login.variable}" for login in allowances.logins]
     words += [f"env {name}" for name in allowances.env]
     return [f"rig allow {each}" for each in words]
 

@@ -2,7 +2,7 @@
 
 import click
 
-from rig.cli.allow import env, gpu, hosts, installs, paths, push
+from rig.cli.allow import env, gpu, hosts, installs, login, paths, push
 
 
 @click.group("allow")
@@ -20,6 +20,7 @@ for each in (
     hosts.host,
     hosts.search,
     installs.installs,
+    login.login,
     paths.disposable,
     paths.readable,
     push.push,

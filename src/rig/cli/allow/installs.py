@@ -8,9 +8,9 @@ from rig.core.basics.errors import RigError
 
 WHAT_AN_INDEX_RECEIVES = (
     "Any command in the sandbox can now send these hosts anything that it can read, your source included: in the "
-    "name of a package that it asks for, or, where you have no login, as an upload with a token of its own. Your logins "
-    "stay outside the sandbox, and work only for reading. rig switches npm's audit off. A package's install scripts "
-    "run in the sandbox, but what lands runs with your rights once you use it outside."
+    "name of a package that it asks for, or, where you have no login, as an upload with a token of its own. Your "
+    "logins stay outside the sandbox, and work only for reading. rig switches npm's audit off. A package's install "
+    "scripts run in the sandbox, but what lands runs with your rights once you use it outside."
 )
 
 

@@ -1,7 +1,6 @@
 """`rig allow login`."""
 
 import contextlib
-import glob
 import os
 import re
 import socket
@@ -30,7 +29,7 @@ def login(host: str, variable: str, remove: bool) -> None:
     """Let commands read from HOST with the token in VARIABLE.
 
     They get a stand-in in VARIABLE. rig puts the real value in its place, in the headers of GET and HEAD requests to
-    HOST, and refuses other requests there. HOST is reached over HTTPS, and may be a URL, to allow only what is below it.
+    HOST, and refuses other requests there. HOST is reached over HTTPS. A URL allows only what is below it.
     """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", variable):
         # The shell may have put the token there, so it is not repeated.

@@ -57,7 +57,9 @@ class _Visit:
         base = self._index.url.rstrip("/")
         match self._index.kind:
             case "python" | "page":
-                url, page = self._project_page(base) if self._index.kind == "python" else self.request("GET", self._index.url)
+                url, page = (
+                    self._project_page(base) if self._index.kind == "python" else self.request("GET", self._index.url)
+                )
                 links = [urljoin(url, html.unescape(link)) for link in re.findall(r"href=[\"']([^\"'#]+)", page)]
                 return [link for link in links if urlsplit(link).path.endswith((".whl", ".tar.gz", ".zip"))]
             case "npm":

@@ -71,7 +71,7 @@ def pip(setup: FoundSetup) -> None:
         if section == wanted
     }
     system = [*(folder / "pip/pip.conf" for folder in _system_folders(machine)), Path("/etc/pip.conf")]
-    others = [Path(command[0]).parent.parent / "pip.conf", machine.variables.get("PIP_CONFIG_FILE", "")]
+    others = [Path(command[0]).parent.parent / "pip.conf", Path(machine.variables.get("PIP_CONFIG_FILE", ""))]
     setup.reads(*system, Path.home() / ".pip/pip.conf", setup.user_folder / "pip/pip.conf", *others, prefix="PIP_")
     if "index-url" not in settings and settings.get("no-index", "0").lower() not in ("1", "true", "yes", "on"):
         setup.index("python", _default_index_of_pip(machine))
@@ -113,7 +113,10 @@ def uv(setup: FoundSetup) -> None:
             separator = "," if key == "find-links" else " "
             # An index may be given as NAME=URL.
             named = re.findall(rf"([\w.-]+=)?([^{separator}]+)", value)
-            value = separator.join(label + _uv_index(setup, _UV_INDEXES[key], address, label[:-1], LoginPlace(f"${name}")) for label, address in named)
+            value = separator.join(
+                label + _uv_index(setup, _UV_INDEXES[key], address, label[:-1], LoginPlace(f"${name}"))
+                for label, address in named
+            )
         setup.variables[name] = value
     used = {place.source for index in setup.indexes for login in index.logins.values() for place in login.places}
     for name in machine.variables:
