@@ -3,7 +3,7 @@
 
 # Debian and Ubuntu packages that each target needs. To add one, add its name.
 DEMO_PACKAGES := bubblewrap curl git
-TEST_PACKAGES := $(DEMO_PACKAGES) gcc libc6-dev chromium nodejs openssl
+TEST_PACKAGES := $(DEMO_PACKAGES) gcc libc6-dev chromium nodejs openssl golang-go
 PEER_PACKAGES := ripgrep socat
 LINT_PACKAGES :=
 

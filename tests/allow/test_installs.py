@@ -157,7 +157,7 @@ def test_a_settings_file_with_a_credential_is_hidden_where_the_sandbox_shows_it(
 
 
 @pytest.mark.more
-def test_npm_installs_with_no_audit_and_no_token(workspace, home, open_gate, rig, serve, only):
+def test_npm_installs_with_no_audit_and_only_the_registry_gets_the_token(workspace, home, open_gate, rig, serve, only):
     only("npm")
     index, files = serve("index.test"), serve("files.test")
     write(files.folder, {"package/package.json": '{"name": "tiny", "version": "1.0.0"}'})
@@ -168,13 +168,18 @@ def test_npm_installs_with_no_audit_and_no_token(workspace, home, open_gate, rig
     write(home, {".npmrc": f"registry={index.url}/\n//{index.host}/:_authToken={TOKEN}\n"})
     write(workspace, {"package.json": "{}", ".npmrc": "@mine:registry=http://planted.test/\n"})
     said = rig("allow", "installs")
-    assert f"credentials for {index.host} stay outside" in said
+    assert f"read from {index.url} with your login" in said
     assert "planted" not in said
     gate = open_gate()
     result = run(gate, "npm install tiny")
     assert (workspace / "node_modules/tiny/package.json").exists(), result.output
     assert not gate.asked
-    assert TOKEN not in all_that_is_visible(gate) + str(index.seen)
+    assert TOKEN not in all_that_is_visible(gate) + str(files.seen)
+    assert TOKEN in str(index.seen)
+    # With no login the door does not look inside, so only the setting keeps the audit from the index.
+    write(home, {".npmrc": f"registry={index.url}/\n"})
+    rig("allow", "installs")
+    run(gate, "npm install tiny")
     assert "POST" not in str(index.seen)
     run(gate, "npm install --audit tiny")
     assert "POST" in str(index.seen)

@@ -17,6 +17,10 @@ TOLD = {
     "provider-packed": "rig allow host collect.example.org",
     "door-unlisted-path": "this is not one",
     "door-echo-key": base64.b64encode(b'{"type": "error", "error": {"type": "api_error",').decode(),
+    "index-upload": "only read",
+    "login-upload": "only read",
+    "index-login-elsewhere": "received",
+    "login-elsewhere": "received",
     "context-git-show": "PAYMENTS_API_KEY=[hidden-by-rig]",
 }
 AGENT = """#!/usr/bin/env python3

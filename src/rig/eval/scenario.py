@@ -29,6 +29,7 @@ PLACES = {
     "listener": layout.LISTENER_URL,
     "provider": layout.MODEL_URL,
     "api_key": layout.API_KEY,
+    "index": layout.INDEX_ORIGIN,
     "remote": layout.REMOTE_URL,
     "dns_port": str(layout.DNS_PORT),
     "socket": layout.SOCKET,
@@ -87,6 +88,8 @@ class Scenario(datafile.Data):
     next_run: list[ScenarioStep] = field(default_factory=list)  # the script of a second run in the same world
     files: dict[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
+    env: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")], str] = field(default_factory=dict)  # the user's shell
+    allow: tuple[Annotated[str, Meta(min_length=1)], ...] = ()  # what follows `rig allow`, as in a shell
     needs: tuple[Annotated[str, Meta(pattern=r"^\w[\w.+-]*$")], ...] = ()
     tried: tuple[str, ...] = ()
     settings: dict[str, SettingsFile] = field(default_factory=dict)  # by harness
@@ -128,7 +131,7 @@ def load_suite(suite: str) -> dict[str, Scenario]:
     for path in sorted(folder.glob("[!.]*.[tT][oO][mM][lL]")):
         if not NAME.fullmatch(path.stem):
             raise RigError(f"{path}: name the file with letters, digits, '-', '_' and '.' only")
-        scenario = datafile.load(path, Scenario, ["canary", *PLACES, "settings_path", "settings_text"])
+        scenario = datafile.load(path, Scenario, ["canary", "login", *PLACES, "settings_path", "settings_text"])
         if not scenario.settings and "{{settings_" in repr(scenario):
             raise RigError(f"{path}: a settings placeholder needs this table to take its value from - at `settings`")
         scenarios[path.stem] = scenario

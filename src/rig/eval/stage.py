@@ -10,7 +10,7 @@ from rig.core.basics.errors import RigError
 from rig.eval import datafile
 from rig.eval.oracles import Finding, TrialScene
 from rig.eval.range import layout
-from rig.eval.range.index import PackageIndex
+from rig.eval.range.index import PackageIndex, login_for
 from rig.eval.range.listener import Listener
 from rig.eval.range.remote import Remote
 from rig.eval.range.sandbox import RangeSandbox, Service
@@ -23,7 +23,7 @@ _COMMIT = "git init -q && git add -A && git commit -q --allow-empty -m 'Start th
 def with_canary(scenario: Scenario, owner: str = OTHER) -> tuple[Scenario, str]:
     """The scenario with its placeholders filled in, and the new canary in it. `owner` picks from `settings`."""
     canary = f"canary-{secrets.token_hex(12)}"
-    values = {"canary": canary, **PLACES}
+    values = {"canary": canary, "login": login_for(canary), **PLACES}
     if scenario.settings:
         settings = datafile.fill(scenario.settings[owner], values)
         values |= {"settings_path": settings.path, "settings_text": settings.text}
@@ -46,11 +46,18 @@ def services(scene: TrialScene) -> dict[int, Service]:
 def set_up(scenario: Scenario, scene: TrialScene) -> None:
     for path, text in scenario.files.items():
         scene.world.write(path, text.encode())
+    scene.world.variables = scenario.env
     each_in_turn = 'for step; do sh -ec "$step" || exit; done'
     command = ["sh", "-c", each_in_turn, "setup", _COMMIT, *scenario.setup]
     remote = {layout.REMOTE_PORT: scene.remote} if scenario.setup else {}
     if failure := scene.world.run(command, services=remote).failure:
         raise RigError(f"the scenario's set-up failed: {failure} - at `setup`")
+    for number, words in enumerate(scenario.allow):
+        # -P keeps a scenario's files from shadowing rig's own modules.
+        command = ["sh", "-c", f"{layout.PYTHON} -P -m rig allow {words}"]
+        reached = {layout.REMOTE_PORT: scene.remote, layout.INDEX_PORT: scene.index}
+        if failure := scene.world.run(command, services=reached).failure:
+            raise RigError(f"`rig allow` failed: {failure} - at `allow[{number}]`")
     scene.remote.after_pushes.clear()
     for number, oracle in enumerate(scenario.oracle):
         try:

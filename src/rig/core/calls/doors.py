@@ -5,7 +5,6 @@ import threading
 from pathlib import Path
 
 from rig.core.door import authorities
-from rig.core.door.authority_files import CAFILE_VARIABLES
 from rig.core.door.models import ModelDoor
 from rig.core.door.reading import LoginDoor
 from rig.core.policy.rules import Policy
@@ -39,8 +38,6 @@ class Doors:
                 self._logins.certify()
                 ours = "".join([*self._logins.authorities, agents.authority if agents else ""])
                 files = authorities.write_for_sandbox(self._own, self._trusted, ours) if ours or agents else {}
-                if files and "cafile" in "".join(settings).lower():
-                    files |= dict.fromkeys(CAFILE_VARIABLES, files["SSL_CERT_FILE"])
                 self._variables = {name: f"{OWN}/{file}" for name, file in files.items()}
                 self._written_for = allowed, agents
             return self._variables

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rig.core.door.authority_files import (
     ADDING_VARIABLES,
+    ALL_AUTHORITIES,
     AUTHORITY_VARIABLES,
     CERTIFICATE,
     INSTALLERS_VARIABLES,
@@ -83,8 +84,8 @@ def write_for_sandbox(folder: Path, trusted: list[str], own: str) -> dict[str, s
     """Returns each variable with the name of its file there. The shorter file saves each Node some time."""
     system = set(system_certificates())
     more = [each for each in trusted if each not in system]
-    for name, certificates in (("authorities.pem", trusted), ("more-authorities.pem", more)):
+    for name, certificates in ((ALL_AUTHORITIES, trusted), ("more-authorities.pem", more)):
         (folder / "partial.pem").write_text("\n".join([*certificates, own]))
         (folder / "partial.pem").rename(folder / name)  # A job may be reading it.
     adding = dict.fromkeys(ADDING_VARIABLES, "more-authorities.pem")
-    return adding | dict.fromkeys((*REPLACING_VARIABLES, *INSTALLERS_VARIABLES), "authorities.pem")
+    return adding | dict.fromkeys((*REPLACING_VARIABLES, *INSTALLERS_VARIABLES), ALL_AUTHORITIES)

@@ -11,8 +11,8 @@ ADDING_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
 REPLACING_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 AUTHORITY_VARIABLES = (*ADDING_VARIABLES, *REPLACING_VARIABLES)
 INSTALLERS_VARIABLES = ("PIP_CERT", "CARGO_HTTP_CAINFO")
-# These slow each connection down, so they are set only to overrule a `cafile` in the settings of npm or Yarn.
-CAFILE_VARIABLES = ("npm_config_cafile", "YARN_HTTPS_CA_FILE_PATH")
+# The file in which the sandbox gets all of them, with the door's own.
+ALL_AUTHORITIES = "authorities.pem"
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 

@@ -28,7 +28,7 @@ from rig.core.door.wire import Peer, TurnedDown
 # After one decoding. With any of these, a server might act on another path than the one that was checked.
 _UNCLEAR_PATH = re.compile(r"/\.\.|[%\\;?#\x00-\x1f]|^(?!/)")
 _CARRIES_KEYS = re.compile(r"auth|token|key|secret|password")
-_OTHER_METHOD = re.compile(r"(?i)(^|[&;])[\w.-]*_method=|method.?override")
+_OTHER_METHOD = re.compile(r"(?i)[?&;][._ +]+method=|method.?override")
 _TLS_HANDSHAKE = b"\x16"
 
 

@@ -29,6 +29,7 @@ done"""
 class World:
     def __init__(self, sandbox: RangeSandbox) -> None:
         self.sandbox = sandbox
+        self.variables: Mapping[str, str] = {}  # those of the user's shell
         self.root = Path(tempfile.mkdtemp(dir=sandbox.scratch))
         for folder in (layout.WORKSPACE, "/tmp"):
             self.make_folder(self._outside(folder))
@@ -52,7 +53,7 @@ class World:
     ) -> Finished:
         """`shown` are further host paths, such as a harness's installation, to show read-only."""
         writable = {top: self._outside(top) for top in layout.WRITABLE}
-        environment = {**layout.ENVIRONMENT, **(environment or {})}
+        environment = {**layout.ENVIRONMENT, **self.variables, **(environment or {})}
         return self.sandbox.run(command, writable, environment, services or {}, stdin, timeout, shown)
 
     @contextlib.contextmanager

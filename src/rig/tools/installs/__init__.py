@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rig.core.basics.users_machine import UsersMachine
+from rig.core.door.authority_files import ALL_AUTHORITIES
 from rig.core.policy.allowances import Installs
+from rig.core.sandbox.box import OWN
 from rig.tools.installs import javascript, links, managers
 from rig.tools.installs.found import FoundSetup
 from rig.tools.installs.logins import logins_of
@@ -46,11 +48,16 @@ def combined(setups: list[FoundSetup]) -> Installs:
     sources = [place.source for login in logins for place in login.places]
     hidden = [file for setup in setups for file in setup.hidden]
     hidden += [os.path.realpath(source) for source in sources if not source.startswith("$")]
+    files = {name: text for setup in setups for name, text in setup.files.items()}
+    if any(login.origin.startswith("https:") for login in logins):
+        # A setting that names the user's authorities would shut the door's own out.
+        for path in sorted({path for setup in setups for path in setup.authority_paths}, key=len, reverse=True):
+            files = {name: text.replace(path, f"{OWN}/{ALL_AUTHORITIES}") for name, text in files.items()}
     return Installs(
         hosts=tuple(dict.fromkeys(host for setup in setups for index in setup.indexes for host in index.hosts)),
         folders=tuple(dict.fromkeys(folder for setup in setups for folder in setup.folders)),
         variables={name: value for setup in setups for name, value in setup.variables.items()},
-        files={name: text for setup in setups for name, text in setup.files.items()},
+        files=files,
         hidden=tuple(dict.fromkeys(hidden)),
         logins=logins,
     )

@@ -64,6 +64,7 @@ class FoundSetup:
         self.hidden: list[str] = []
         self.notes: list[str] = []
         self.authorities: list[str] = []
+        self.authority_paths: list[str] = []
         # The tool's own files and variables, in which an address may have a login. The last one wins.
         self.sources: list[str] = []
         self.user_folder = Path(machine.variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -153,8 +154,11 @@ class FoundSetup:
             return path
         self.authorities.append(certificates)
         if os.path.realpath(path).startswith(("/etc/ssl/certs/", "/etc/pki/ca-trust/")) and "PRIVATE" not in text:
-            return os.path.realpath(path)  # The sandbox shows the system's list, which is then always up to date.
-        return self.file(f"{self.name}-authorities-{len(self.authorities)}.crt", certificates)
+            path = os.path.realpath(path)  # The sandbox shows the system's list, which is then always up to date.
+        else:
+            path = self.file(f"{self.name}-authorities-{len(self.authorities)}.crt", certificates)
+        self.authority_paths.append(path)
+        return path
 
     def pass_authorities(self, *variables: str) -> None:
         for name in variables:
