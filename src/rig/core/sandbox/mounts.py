@@ -121,10 +121,34 @@ def bind_read_only(source: str, target: str) -> None:
     restrict(mount_point(target), READ_ONLY | NO_DEVICES)
 
 
+def overlay_parts(target: str, source: str, parts: list[str], upper: str) -> None:
+    """Only these folders of `source` show. One overlay and a bind for each cost far less than an overlay for each."""
+    overlay("probe", [source], upper)
+    try:
+        for part in parts:
+            if os.path.isdir(f"probe/{part}") and not os.path.islink(f"probe/{part}"):
+                place = mount_point(f"{target}/{part}")
+                mount(f"probe/{part}", place)
+                os.close(int(os.path.basename(place)))
+    finally:
+        libc.umount2(b"probe", MNT_DETACH)
+
+
+def show_copy(text: str, folder: str, target: str) -> None:
+    """A file that a command may write. It starts with this text, and is kept in `folder`."""
+    with contextlib.suppress(FileExistsError), open(f"{folder}/copy", "xb") as file:
+        file.write(os.fsencode(text))
+    bind_file(f"{folder}/copy", target)
+
+
 def show_file(source: str, target: str) -> None:
-    """`target` may be in the sandbox's home, where a command can plant a link or move a folder at any time."""
     mount(source, source)
     restrict(source, READ_ONLY)  # A bind of this is read-only from the start.
+    bind_file(source, target)
+
+
+def bind_file(source: str, target: str) -> None:
+    """`target` may be in the sandbox's home, where a command can plant a link or move a folder at any time."""
     place = mount_point(target, folder=False)
     if os.path.islink(place):
         os.unlink(place)
@@ -190,6 +214,12 @@ def add_mounts(mounts: Mounts) -> None:
                 overlay(mount_point(target), sources, upper)
             except OSError as error:
                 raise OSError(error.errno, f"{error.strerror} on {target}") from None
+        elif kind == "parts":
+            with contextlib.suppress(OSError):  # The tool then finds nothing installed, and says so.
+                overlay_parts(target, sources[0], sources[1:], upper)
+        elif kind == "copy":
+            with contextlib.suppress(OSError):
+                show_copy(sources[0], upper, target)
         elif kind == "bind":
             mount(sources[0], mount_point(target))
         elif kind == "private":

@@ -122,7 +122,9 @@ class Readers:
         if not self._own:
             trees, path = self._repository.trees, {"PATH": f"{os.path.dirname(self.git or '/bin/')}:{os.defpath}"}
             borrowed = map(str, self._repository.borrowed_objects())
-            view = host_view(trees, path, borrowed, state_root(), lambda _: False, lambda _: False)
+            view = host_view(
+                trees, path, borrowed, state_root(), lambda _: False, lambda _: False, with_tool_state=False
+            )
             scratch = self._cleanup.enter_context(scratch_folder(self._state))
             try:
                 self._own = Sandbox(trees, view, path, self._limits, scratch, scratch)

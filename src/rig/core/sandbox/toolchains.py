@@ -8,20 +8,20 @@ import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-_PLACES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-BROWSERS: dict[str, str] = _PLACES["browsers"]
-DOWNLOADS: dict[str, str] = _PLACES["downloads"]
-LASTING_CACHES: list[str] = _PLACES["lasting_caches"]
+PLACES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+READ_ONLY: dict[str, str] = PLACES["read_only"]
+DOWNLOADS: dict[str, str] = PLACES["downloads"]
+LASTING_CACHES: list[str] = PLACES["lasting_caches"]
 # Says whether a path exists, and no command could have changed where it leads.
 Trusted = Callable[[Path], bool]
 
 
 def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> list[Path]:
     programs = [Path(sys.base_prefix, "bin"), *map(Path, environment.get("PATH", "").split(":"))]
-    roots = [Path(environment.get(name, "")) for name in _PLACES["root_variables"]]
+    roots = [Path(environment.get(name, "")) for name in PLACES["root_variables"]]
     programs += [root / "bin" for root in roots]
-    found = [*(home / name for name in _PLACES["in_home"]), *roots]
-    for name in _PLACES["library_variables"]:
+    found = [*(home / name for name in PLACES["in_home"]), *roots]
+    for name in PLACES["library_variables"]:
         found += map(Path, environment.get(name, "").split(":"))
     seen: set[Path] = set()
     for folder in programs:  # The loop also visits the folders that it adds to this list.
@@ -38,10 +38,10 @@ def downloads(folders: Mapping[str, str], home: Path, variables: Mapping[str, st
     for name, own_variable in folders.items():
         places = [
             Path(variables[variable] + name.removeprefix(folder))
-            for folder, variable in {name: own_variable, **_PLACES["download_roots"]}.items()
+            for folder, variable in {name: own_variable, **PLACES["download_roots"]}.items()
             if variables.get(variable) and f"{name}/".startswith(f"{folder}/")
         ]
-        found[home / name] = next(filter(os.path.isdir, places), home / name)
+        found[home / name] = next(filter(os.path.exists, places), home / name)
     return found
 
 
@@ -61,7 +61,7 @@ def _prefix(folder: Path, home: Path) -> list[Path]:
 
 
 def _is_marked(prefix: Path) -> bool:
-    return any(os.path.exists(prefix / mark) for mark in _PLACES["marks"])
+    return any(os.path.exists(prefix / mark) for mark in PLACES["marks"])
 
 
 def _linked(folder: Path) -> set[Path]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rig.core.basics.repository import passes_through, stamp_of
+from rig.core.basics.repository import passes_through, stamp_of, text_of
 from rig.core.sandbox.group_copy import prefer_group_copy
-from rig.core.sandbox.toolchains import BROWSERS, DOWNLOADS, downloads, editable_sources, toolchains
+from rig.core.sandbox.tool_state import ToolState
+from rig.core.sandbox.toolchains import DOWNLOADS, READ_ONLY, downloads, editable_sources, toolchains
 
 SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
 SYSTEM_SECRETS = (
@@ -20,7 +22,7 @@ SYSTEM_SECRETS = (
     "/etc/opencode/opencode.json* /etc/qwen-code/settings.json /etc/qwen-code/system-defaults.json"
 )
 # Tools write to these as they build. A command sees the user's copy, and its writes stay with rig.
-HOME_CACHES = ".cargo/registry .cargo/git .m2/repository go/pkg/mod"
+HOME_CACHES = ".cargo/registry .cargo/git .m2/repository"
 # How many levels of a shown folder are searched for secrets. Every start pays for the search.
 TOOLCHAIN_LEVELS, PROJECT_LEVELS = 2, 4
 Test = Callable[[str], bool]
@@ -29,7 +31,9 @@ Test = Callable[[str], bool]
 class Mount(NamedTuple):
     """One step in building a view. The keeper says what each kind does."""
 
-    kind: Literal["show", "private", "empty", "own", "overlay", "bind", "link", "hide", "device", "file", "added"]
+    kind: Literal[
+        "show", "private", "empty", "own", "overlay", "parts", "copy", "bind", "link", "hide", "device", "file", "added"
+    ]
     target: str
     sources: list[str] = []  # noqa: RUF012
     upper: str = ""
@@ -71,6 +75,8 @@ def host_view(
     state_root: Path,
     may_be_secret: Test,
     is_secret: Test,
+    *,
+    with_tool_state: bool = True,
 ) -> list[Mount]:
     """The mounts that show the host's folders, and hide the secrets in them.
 
@@ -88,9 +94,9 @@ def host_view(
     projects = [*editable, *filter(trusted, map(Path, readable))]
     shown: dict[Path, Mount] = {}
     links = {str(Path.home()): str(home)} if Path.home() != home else {}
-    browsers = {path: usual for usual, path in downloads(BROWSERS, home, os.environ).items() if trusted(path)}
-    links |= {str(usual): str(path) for path, usual in browsers.items() if path != usual}
-    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *browsers, *projects)):
+    read_only = {path: usual for usual, path in downloads(READ_ONLY, home, os.environ).items() if trusted(path)}
+    links |= {str(usual): str(path) for path, usual in read_only.items() if path != usual}
+    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *read_only, *projects)):
         real = path.resolve()
         # A folder that holds a private one, as /home does, is never shown.
         if path in system or not any(folder.is_relative_to(real) for folder in private):
@@ -134,7 +140,39 @@ def host_view(
     mounts = [mount for path, mount in shown.items() if not visible(path)]
     mounts += [Mount("link", path, [real]) for path, real in links.items() if not visible(Path(path))]
     mounts += [Mount("hide", str(path)) for path in hidden if not any(path.is_relative_to(tree) for tree in trees)]
+    if with_tool_state:
+        written = [folder for folder in map(Path.resolve, projects) if is_cache(folder, [state_root, *trees])]
+        mounts += [_for_one_run("overlay", folder, [str(folder)]) for folder in written if folder in shown]
+        mounts += list(_tool_state(ToolState(trees, is_secret), mounts))
     return mounts
+
+
+def _for_one_run(kind: Literal["overlay", "parts", "copy"], target: Path, sources: list[str]) -> Mount:
+    """What is written there goes to the sandbox's scratch folder."""
+    return Mount(kind, str(target), sources, f"written/{kind}-{zlib.crc32(os.fsencode(target))}")
+
+
+def _tool_state(state: ToolState, view: list[Mount]) -> Iterator[Mount]:
+    files = state.settings()
+    for usual, folder, parts, copies in state.installed():
+        # The tool looks at the usual place, and its records name the real one.
+        for place in (each for each in {usual, folder} if not is_shown(each, view)):
+            yield _for_one_run("parts", place, [str(folder), *parts])
+        files |= {usual / name: content for name, content in copies.items()}
+    for place in (each for each in files if not is_shown(each, view)):
+        yield _for_one_run("copy", place, [os.fsdecode(files[place])])
+
+
+def is_cache(folder: Path, kept_apart: list[Path]) -> bool:
+    """Whether a readable folder is one that a tool writes to. In any other, a write should fail rather than vanish."""
+    names = folder.parts[len(os.path.commonpath([folder, Path.home().resolve()]).split("/")) :]
+    is_named = any(name.lower().endswith(("cache", "caches")) for name in (*names, folder.name))
+    is_marked = (folder / "CACHEDIR.TAG").exists() or folder.is_relative_to(os.environ.get("XDG_CACHE_HOME") or "-")
+    if not (is_named or is_marked) or not folder.is_dir():
+        return False
+    # The kernel refuses an overlay of a folder that has a mount below it, or that holds the overlay's own writes.
+    mounted = [Path(line.split()[1].replace("\\040", " ")) for line in text_of("/proc/self/mounts").splitlines()]
+    return not any(folder in path.parents for path in (*kept_apart, *mounted))
 
 
 def show_installation(path: Path, may_be_secret: Test, is_secret: Test, levels: int = TOOLCHAIN_LEVELS) -> list[Mount]:
@@ -182,6 +220,8 @@ def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount])
     if cargo := environment.get("CARGO_HOME"):
         paths += [Path(cargo, "registry"), Path(cargo, "git")]
     found = {path.resolve(): path.resolve() for path in filter(may_show, paths)}
+    for path in ToolState(trees).stores():
+        found[path.resolve() if is_shown(path, view) else path] = path.resolve()
     for usual, path in downloads(DOWNLOADS, home, os.environ).items():
         # No mount point can be made in a folder that is shown read-only.
         if may_show(path) and (path.resolve() == usual or not is_shown(usual, view)):
