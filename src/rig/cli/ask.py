@@ -45,6 +45,12 @@ def choice(meanings: dict[str, str]) -> str | None:
     return reply and reply.lower()
 
 
+def confirm(question: str) -> bool:
+    """Whether the person at the terminal says yes."""
+    sys.stdout.flush()
+    return (_prompt([], f"{question} [y/N]") or "").lower() in ("y", "yes")
+
+
 def _owns_terminal() -> bool:
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()

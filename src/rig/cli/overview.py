@@ -30,6 +30,7 @@ GROUPS = {
         "jobs": "List what commands have left running.",
     },
     "Set it up": {
+        "init": "Find what this project needs to be allowed, and ask once.",
         "doctor": "Check that the sandbox, the gate and your model work.",
         "allow": "Allow installs, a host, a folder or the GPU in this project.",
         "policy": "Show the rules that apply here.",

@@ -1,0 +1,143 @@
+"""Finds the local services that the project uses, and the variables that lead to them.
+
+Only a known kind of service on this machine is offered. A variable is offered only if its name is one that such a
+service has, and it leads there in every place that sets it. So no file can have another variable of the user's passed.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import yaml
+
+from rig.cli.init.project import SHELL, Project, Source, filled_in
+from rig.cli.init.rows import KNOWN, Need, Service
+from rig.cli.screen import some
+from rig.core.basics.plain_settings import is_plain
+from rig.core.facts.env_files import FOR_REAL_USE
+from rig.core.policy import hosts
+from rig.core.policy.rules import Policy
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_VARIABLE = re.compile(
+    r"(?P<family>(?:[A-Z]+_)*?(?:PG|[A-Z]+(?=_)))_?"
+    r"(?P<role>URL|URI|DSN|BACKEND|HOST|SERVER|PORT|PASSWORD|PASS|PWD|USER|USERNAME|NAME|DB|DATABASE)"
+    r"(?P<use>_TEST|_DEV|_LOCAL)?"
+)
+# More than this would not be read before the yes.
+_MAX_SERVICES, _MAX_VARIABLES = 6, 12
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+    # None if it is of no known kind.
+    service: str | None
+
+
+def _kind_named_by(name: str) -> Service | None:
+    return next((row for row in KNOWN.services if set(row.words) & set(name.split("_"))), None)
+
+
+def _endpoint(host: str, port: object, row: Service | None, name: str | None = None) -> Endpoint | None:
+    digits, host = str(port or (row.port if row else "")), hosts.normal(host)
+    if not host or not re.fullmatch(r"[0-9]{1,5}", digits) or not 0 < int(digits) < 65536:
+        return None
+    return Endpoint("localhost" if host in _LOOPBACK else host, int(digits), row.name if row else name)
+
+
+def _from_url(value: str, family: str) -> Endpoint | None:
+    with contextlib.suppress(ValueError):
+        url = urlsplit(value.removeprefix("jdbc:"))
+        scheme = url.scheme.partition("+")[0]
+        row = next((row for row in KNOWN.services if scheme in row.schemes), None)
+        if scheme in ("http", "https") and (by_name := _kind_named_by(family)) and not by_name.schemes:
+            row = by_name
+        if not re.search(r"(?i)host|service", url.query):  # That would outrank the address.
+            return _endpoint(url.hostname or "", url.port, row)
+    return None
+
+
+def _endpoints(source: Source) -> dict[str, Endpoint | None]:
+    """Where each of a service's variables leads. A password belongs to the address that is set beside it."""
+    families: dict[tuple[str, str], dict[str, str]] = {}
+    for name in source.values:
+        found = _VARIABLE.fullmatch(name) if len(name) < 64 and not FOR_REAL_USE.search(name) else None
+        if found and (_kind_named_by(found["family"]) or set(found["family"].split("_")) & {*KNOWN.general_words}):
+            families.setdefault((found["family"], found["use"]), {})[found["role"]] = name
+    leads: dict[str, Endpoint | None] = {}
+    for (family, _), names in families.items():
+        values = {role: source.values[name] for role, name in names.items()}
+        urls = {names[role]: _from_url(values[role], family) for role in names.keys() & {"URL", "URI", "DSN", "BACKEND"}}
+        addresses = set(urls.values())
+        if host := values.get("HOST") or values.get("SERVER") or ("PORT" in values and not urls and "localhost"):
+            addresses.add(_endpoint(host, values.get("PORT"), _kind_named_by(family), "A database or queue"))
+        leads |= dict.fromkeys(names.values(), addresses.pop() if len(addresses) == 1 else None) | urls
+    return leads
+
+
+def _published(project: Project, path: str, values: dict[str, str]) -> Iterator[Endpoint | None]:
+    """The ports at which a Compose file publishes known services."""
+    with contextlib.suppress(yaml.YAMLError, AttributeError, LookupError, TypeError, RecursionError):
+        # With this loader, all is text. Any other would take 5432:54 for a number, and stop at Compose's own tags.
+        services: dict[str, Any] = yaml.load(project.text(path), yaml.BaseLoader)["services"]
+        for service in services.values():
+            image = re.split("[:@]", filled_in(service.get("image", ""), values).rpartition("/")[2])[0]
+            for row in (row for row in KNOWN.services if image in row.images):
+                for port in service.get("ports", []):
+                    text = f"{port.get('published')}:{port.get('target')}" if isinstance(port, dict) else port
+                    if found := re.search(rf"(?:^|:)(\d+):{row.port}(/tcp)?$", filled_in(text, values)):
+                        yield _endpoint("localhost", found[1], row)
+
+
+def _is_safe(endpoint: Endpoint | None, shell: Source) -> bool:
+    if not endpoint or endpoint.host != "localhost" or not endpoint.service:
+        return False
+    # A proxy would lead on to any host, and the other variables name a daemon or a model.
+    others = (value for name, value in shell.values.items() if re.search(r"(?i)proxy$|_base_url$|^(docker|ollama)_", name))
+    is_taken = any(re.search(rf":{endpoint.port}\b", value) for value in others)
+    return endpoint.port >= 1024 and endpoint.port not in KNOWN.risky_ports and not is_taken
+
+
+def needs(project: Project, policy: Policy) -> Iterator[Need]:
+    sources = project.sources()
+    shell, leads = sources[0], {source.name: _endpoints(source) for source in sources}
+    real = [source for source in sources if not source.is_template]
+    named: list[tuple[Endpoint | None, str]] = []
+    for source in sources:
+        for name, endpoint in leads[source.name].items():
+            if not source.is_template or not any(name in each.values for each in real):
+                named.append((endpoint, source.name))
+    settings = next((source.values for source in real if source.name == ".env"), {})
+    for path in project.named(KNOWN.compose_files):
+        if not FOR_REAL_USE.search(path):
+            named += [(endpoint, path) for endpoint in _published(project, path, settings)]
+
+    offered: set[int] = set()
+    # A host of another name may be a container's, or production. The user knows, and a refusal will name it.
+    local = [(endpoint, place) for endpoint, place in named if endpoint and endpoint.host == "localhost"]
+    for port, endpoint in {endpoint.port: endpoint for endpoint, _ in reversed(local)}.items():
+        places = some(list(dict.fromkeys(place for each, place in local if each.port == port)), 3)
+        if _is_safe(endpoint, shell) and len(offered) < _MAX_SERVICES:
+            offered.add(port)
+            yield Need("host", f"localhost:{port}", (f"{endpoint.service} on this machine, named in {places}.",))
+        else:
+            about = f"Named in {places}. Check what listens there first."
+            yield Need("host", f"localhost:{port}", (about,), is_offered=False)
+
+    passed, count = policy.environment(shell.values), 0
+    of_project = (name for source in sources[1:] for name in source.values)
+    for name in dict.fromkeys([*leads[SHELL], *of_project]):
+        setters = [source for source in real if source.values.get(name)]
+        if not setters or name in passed or name == "RIG_API_KEY":
+            continue
+        places, ends = some([source.name for source in setters], 3), [leads[x.name].get(name) for x in setters]
+        is_hidden = shell in setters or not all(is_plain(name, source.values[name]) for source in setters)
+        if all(end and _is_safe(end, shell) and end.port in offered for end in ends) and count < _MAX_VARIABLES:
+            if is_hidden or "://" in setters[0].values[name]:
+                count += 1
+                yield Need("env", name, (f"Its value in {places}, which is for a service on this machine.",))
+        elif is_hidden:
+            yield Need("env", name, (f"Set in {places}. It may be a secret, or lead to another machine.",), False)
