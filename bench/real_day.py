@@ -1,11 +1,12 @@
 """Whether a day's work on projects that were built outside rig ends as it does with no gate, and with no question.
 
 Each file in bench/days makes a project with its tool's own generator, builds and commits it, and leaves uncommitted
-edits and an untracked file. The day is then played through one gate with nobody to answer, after `rig allow installs`,
+edits and an untracked file. The day is then played through one gate with nobody to answer, after one `rig init`,
 and twice on copies with no gate. Exit codes and files are compared after every step. What differs between the two
 runs with no gate, such as a log with times in it, only has to be there.
 
-Needs the registries that pip, uv and npm are set up for. Exits with 1 on any question or difference.
+Needs the programs that each file names, and the registries that they are set up for. Tools keep their stores and hooks
+in a throwaway folder, which is filled only by making the project. Exits with 1 on any question or difference.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import hashlib
 import os
 import re
 import resource
+import shlex
 import shutil
 import signal
 import socket
@@ -28,6 +30,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 import click
 import msgspec
+import pexpect
+import postgres
 from common import Goals
 from msgspec import Struct
 
@@ -41,6 +45,8 @@ GIT_IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in (("NAME", "Bench"), ("EMAIL", "bench@example.org"), ("DATE", "2026-01-01T12:00:00Z"))
 }
+# What is kept outside the project goes into the run's own folder. So no earlier run has fetched a package for this one.
+OWN_FOLDERS = {"XDG_STATE_HOME": "state", "PRE_COMMIT_HOME": "pre-commit", "GOMODCACHE": "modules", "PNPM_HOME": "pnpm"}
 # Git's files hold inode numbers and times, so git is asked what they mean.
 GIT_STATE = "git symbolic-ref HEAD; git for-each-ref; git stash list --format=%H; git ls-files --stage"
 DEPENDENCIES = {".venv", "node_modules"}
@@ -91,6 +97,8 @@ class Day(Struct, forbid_unknown_fields=True):
     day: list[str | Step]
     # Patterns for files whose content varies with no gate too, but so little that two runs may agree by chance.
     varies: list[str] = []
+    # Whether it has a PostgreSQL server, whose URL stands for {{database}}. Each run starts with an empty database.
+    database: bool = False
 
 
 class Outcome(Struct):
@@ -104,10 +112,13 @@ def as_steps(entries: list[str | Step]) -> list[Step]:
     return [Step(run=entry) if isinstance(entry, str) else entry for entry in entries]
 
 
-def load_day(name: str) -> Day:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    text = (DAYS / f"{name}.toml").read_text().replace("{{port}}", str(port))
+        return int(unused.getsockname()[1])
+
+
+def load_day(name: str, database: str = "") -> Day:
+    text = (DAYS / f"{name}.toml").read_text().replace("{{port}}", str(free_port())).replace("{{database}}", database)
     day = msgspec.convert(tomllib.loads(text), Day)
     if missing := [program for program in day.needs if not shutil.which(program)]:
         raise click.ClickException(f"the project {name} needs {' and '.join(missing)}")
@@ -227,11 +238,16 @@ def play_with_no_gate(folder: Path, saved: Path, steps: list[Step]) -> list[Outc
         return play(folder, steps, lambda step: take_as_planned(shell, step))
 
 
+def say_yes_to_init(folder: Path) -> str:
+    """On a pseudo-terminal, as its user would. Returns what it showed."""
+    command, yes = shlex.join([sys.executable, "-P", "-m", "rig", "init"]), {r"\[y/N\]": "y\n"}
+    shown, code = pexpect.run(command, STEP_SECONDS, withexitstatus=True, events=yes, cwd=folder, encoding="utf-8")
+    if code != 0 or shown.count("[y/N]") > 1:
+        raise click.ClickException(f"`rig init` failed, or asked more than once:\n{shown}")
+    return str(shown)
+
+
 def play_through_gate(folder: Path, steps: list[Step], questions: list[Question]) -> list[Outcome]:
-    allow = [sys.executable, "-P", "-m", "rig", "allow", "installs"]
-    allowed = subprocess.run(allow, cwd=folder, capture_output=True, text=True)
-    if allowed.returncode:
-        raise click.ClickException(f"`rig allow installs` failed:\n{allowed.stderr}")
     with Gate(folder, approver=lambda question: questions.append(question) or "no") as gate:
 
         def take(step: Step) -> tuple[int, str]:
@@ -263,13 +279,20 @@ class Noise:
         return sum(path in self.contents or not self.folders.isdisjoint(PurePath(path).parents) for path in paths)
 
 
-def compare(name: str, root: Path, table: Goals, *, verbose: bool) -> None:
-    day, folder, saved, questions = load_day(name), root / "shop", root / "saved", []
+def compare(name: str, root: Path, table: Goals, database: str, *, verbose: bool) -> None:
+    day, folder, saved, questions = load_day(name, database), root / "shop", root / "saved", []
     steps = as_steps(day.day)
     prepare(folder, day)
     subprocess.run(["cp", "-a", folder, saved], check=True)
-    gated = play_through_gate(folder, steps, questions)
-    first, second = (play_with_no_gate(folder, saved, steps) for _ in range(2))
+    shown = say_yes_to_init(folder)
+    if verbose:
+        print(shown, file=sys.stderr)
+    gated, ungated = play_through_gate(folder, steps, questions), []
+    for _ in range(2):
+        if database:
+            postgres.empty(database)
+        ungated.append(play_with_no_gate(folder, saved, steps))
+    first, second = ungated
 
     every_path = {path for outcome in first for path in outcome.files}
     noise = Noise({path for path in every_path if any(fnmatch(path, pattern) for pattern in day.varies)})
@@ -316,16 +339,17 @@ NAMES = sorted(path.stem for path in DAYS.glob("*.toml"))
 
 @click.command(help=__doc__)
 @click.option("--only", type=click.Choice(NAMES), multiple=True, help="Play only this project. Repeatable.")
-@click.option("--verbose", is_flag=True, help="Print each step's time, with no gate and through the gate.")
+@click.option("--verbose", is_flag=True, help="Print what `rig init` showed, and each step's time with no gate and with it.")
 def main(only: tuple[str, ...], verbose: bool) -> None:
     set_caps()
     compared = ("Questions", "Exit codes that differ", "Paths that differ", "Paths that vary by themselves")
     table = Goals("Project", "Commands", *compared, "No gate", "Gate")
     for name in only or NAMES:
-        with TemporaryDirectory() as temporary:
+        server = postgres.serving(free_port()) if load_day(name).database else contextlib.nullcontext("")
+        with TemporaryDirectory() as temporary, server as database:
             root = Path(temporary).resolve()
-            os.environ |= {"XDG_STATE_HOME": str(root / "state"), **GIT_IDENTITY}
-            compare(name, root, table, verbose=verbose)
+            os.environ |= {name: str(root / folder) for name, folder in OWN_FOLDERS.items()} | GIT_IDENTITY
+            compare(name, root, table, database, verbose=verbose)
     sys.exit(0 if table.all_met else 1)
 
 
