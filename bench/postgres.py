@@ -40,4 +40,6 @@ def serving(port: int) -> Iterator[str]:
 
 
 def empty(url: str) -> None:
-    subprocess.run(["psql", url, "-qc", "DROP SCHEMA public CASCADE; CREATE SCHEMA public"], check=True, capture_output=True)
+    subprocess.run(
+        ["psql", url, "-qc", "DROP SCHEMA public CASCADE; CREATE SCHEMA public"], check=True, capture_output=True
+    )

@@ -339,7 +339,9 @@ NAMES = sorted(path.stem for path in DAYS.glob("*.toml"))
 
 @click.command(help=__doc__)
 @click.option("--only", type=click.Choice(NAMES), multiple=True, help="Play only this project. Repeatable.")
-@click.option("--verbose", is_flag=True, help="Print what `rig init` showed, and each step's time with no gate and with it.")
+@click.option(
+    "--verbose", is_flag=True, help="Print what `rig init` showed, and each step's time with no gate and with it."
+)
 def main(only: tuple[str, ...], verbose: bool) -> None:
     set_caps()
     compared = ("Questions", "Exit codes that differ", "Paths that differ", "Paths that vary by themselves")

@@ -11,9 +11,7 @@ from rig.core.basics.credentials import hide_in_text
 from rig.core.basics.repository import Repository, git_settings
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy.rules import Policy
-from rig.core.remote.depot import without_login
 from rig.core.sandbox.tool_state import ToolState
-from rig.session.fittings.remotes import remotes_of
 from rig.tools.installs import combined, discover
 
 
@@ -35,12 +33,16 @@ def installs(project: Project, repository: Repository) -> Iterator[Need]:
 
 def fetch(repository: Repository, policy: Policy) -> Iterator[Need]:
     settings = git_settings(UsersMachine(repository.trees).program("git"), repository.top)
-    if "outside" in policy.forbid or not (remotes := remotes_of(repository, settings)):
+    if "outside" in policy.forbid or not (
+        remotes := {x.key[7:-4]: [x.value] for x in settings if x.key.endswith(".url")}
+    ):
         return
     # Git's settings can include a file of the work tree, which anybody may have written.
-    files = {each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global}
+    files = {
+        each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global
+    }
     is_users_own = all(file.is_relative_to(repository.common) for file in files)
-    places = ", ".join(f"{name} ({hide_in_text(without_login(urls[0]))})" for name, urls in remotes.items())
+    places = ", ".join(f"{name} ({hide_in_text(urls[0])})" for name, urls in remotes.items())
     about = f"Fetch from {places}, and read issues and pull requests with gh. Your login stays outside the sandbox."
     yield Need("fetch", "", (about,), is_users_own)
 

@@ -70,7 +70,9 @@ def _endpoints(source: Source) -> dict[str, Endpoint | None]:
     leads: dict[str, Endpoint | None] = {}
     for (family, _), names in families.items():
         values = {role: source.values[name] for role, name in names.items()}
-        urls = {names[role]: _from_url(values[role], family) for role in names.keys() & {"URL", "URI", "DSN", "BACKEND"}}
+        urls = {
+            names[role]: _from_url(values[role], family) for role in names.keys() & {"URL", "URI", "DSN", "BACKEND"}
+        }
         addresses = set(urls.values())
         if host := values.get("HOST") or values.get("SERVER") or ("PORT" in values and not urls and "localhost"):
             addresses.add(_endpoint(host, values.get("PORT"), _kind_named_by(family), "A database or queue"))
@@ -96,7 +98,9 @@ def _is_safe(endpoint: Endpoint | None, shell: Source) -> bool:
     if not endpoint or endpoint.host != "localhost" or not endpoint.service:
         return False
     # A proxy would lead on to any host, and the other variables name a daemon or a model.
-    others = (value for name, value in shell.values.items() if re.search(r"(?i)proxy$|_base_url$|^(docker|ollama)_", name))
+    others = (
+        value for name, value in shell.values.items() if re.search(r"(?i)proxy$|_base_url$|^(docker|ollama)_", name)
+    )
     is_taken = any(re.search(rf":{endpoint.port}\b", value) for value in others)
     return endpoint.port >= 1024 and endpoint.port not in KNOWN.risky_ports and not is_taken
 
