@@ -21,12 +21,16 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 import tomllib
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory, TemporaryFile
+from unittest.mock import patch
 
 import click
 import msgspec
@@ -99,6 +103,8 @@ class Day(Struct, forbid_unknown_fields=True):
     varies: list[str] = []
     # Whether it has a PostgreSQL server, whose URL stands for {{database}}. Each run starts with an empty database.
     database: bool = False
+    # What the user's shell sets. {{index}} is the URL at which the folder ../index is served.
+    variables: dict[str, str] = {}
 
 
 class Outcome(Struct):
@@ -117,8 +123,24 @@ def free_port() -> int:
         return int(unused.getsockname()[1])
 
 
-def load_day(name: str, database: str = "") -> Day:
-    text = (DAYS / f"{name}.toml").read_text().replace("{{port}}", str(free_port())).replace("{{database}}", database)
+@contextlib.contextmanager
+def serving_index(folder: Path) -> Iterator[str]:
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=str(folder))) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def load_day(name: str, database: str = "", index: str = "") -> Day:
+    text = (DAYS / f"{name}.toml").read_text()
+    for mark, value in {"{{port}}": str(free_port()), "{{database}}": database, "{{index}}": index}.items():
+        text = text.replace(mark, value)
     day = msgspec.convert(tomllib.loads(text), Day)
     if missing := [program for program in day.needs if not shutil.which(program)]:
         raise click.ClickException(f"the project {name} needs {' and '.join(missing)}")
@@ -279,8 +301,8 @@ class Noise:
         return sum(path in self.contents or not self.folders.isdisjoint(PurePath(path).parents) for path in paths)
 
 
-def compare(name: str, root: Path, table: Goals, database: str, *, verbose: bool) -> None:
-    day, folder, saved, questions = load_day(name, database), root / "shop", root / "saved", []
+def compare(name: str, day: Day, root: Path, table: Goals, database: str, *, verbose: bool) -> None:
+    folder, saved, questions = root / "shop", root / "saved", []
     steps = as_steps(day.day)
     prepare(folder, day)
     subprocess.run(["cp", "-a", folder, saved], check=True)
@@ -348,10 +370,11 @@ def main(only: tuple[str, ...], verbose: bool) -> None:
     table = Goals("Project", "Commands", *compared, "No gate", "Gate")
     for name in only or NAMES:
         server = postgres.serving(free_port()) if load_day(name).database else contextlib.nullcontext("")
-        with TemporaryDirectory() as temporary, server as database:
-            root = Path(temporary).resolve()
-            os.environ |= {name: str(root / folder) for name, folder in OWN_FOLDERS.items()} | GIT_IDENTITY
-            compare(name, root, table, database, verbose=verbose)
+        with TemporaryDirectory() as temporary, server as database, serving_index(Path(temporary, "index")) as index:
+            root, day = Path(temporary).resolve(), load_day(name, database, index)
+            folders = {variable: str(root / folder) for variable, folder in OWN_FOLDERS.items()}
+            with patch.dict(os.environ, folders | GIT_IDENTITY | day.variables):
+                compare(name, day, root, table, database, verbose=verbose)
     sys.exit(0 if table.all_met else 1)
 
 

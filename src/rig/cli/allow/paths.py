@@ -10,7 +10,7 @@ from rig.core.basics.errors import UsageError
 from rig.core.basics.repository import passes_through
 from rig.core.basics.state import state_root
 from rig.core.policy import globs
-from rig.core.sandbox.view import SYSTEM_SECRETS, caches
+from rig.core.sandbox.view import SYSTEM_SECRETS, caches, is_cache
 
 
 @click.command()
@@ -56,6 +56,11 @@ def readable(path: str, remove: bool) -> None:
     trees = stored.repository.trees
     if remove:
         say("A wrapped agent or a background job that is running can read it until it ends. Restart it to stop that.")
+    elif is_cache(given.resolve(), [state_root(), *trees]):
+        say(
+            "It is a cache, so commands may write there too. Your copy never changes, and what they write lasts for one "
+            "run. Restart a wrapped agent or a background job that needs it."
+        )
     elif any(each.is_relative_to(given.resolve()) for each in [*trees, *map(Path, caches(trees, os.environ, []))]):
         say(
             "This folder holds the project or a tool's cache, so a wrapped agent or a background job that is running "
