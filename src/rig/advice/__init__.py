@@ -5,6 +5,7 @@
 3. A database loses half of its rows.
 4. More files are removed than the policy's count.
 5. Another work tree's HEAD, index or branch changes (`work_trees.py`), or a marker replaces a token (`markers.py`).
+6. What the user's shell runs changes, as a virtual environment's `activate` does (`self_running.py`).
 
 These are guesses, and no promise rests on them: whatever a landing replaces is kept. `rules.py` has them as functions
 of plain values. `files.py` and `commits.py` apply them, with what `texts.py` reads and `memory.py` remembers.

@@ -8,6 +8,7 @@ from rig.advice.commits import losses_in_git
 from rig.advice.files import DATABASE, REMOVED, REVERTED, WIPED, losses_in_files
 from rig.advice.markers import gaining_markers, replaced_by_markers
 from rig.advice.memory import FileContent
+from rig.advice.self_running import self_running
 from rig.advice.texts import TextReader
 from rig.advice.work_trees import changed_out_of_view, moved_under_others
 from rig.core.basics.changes import child, is_file
@@ -50,7 +51,9 @@ def advise(proposed: Proposed) -> Advice:
         each.common: moved_under_others(known.sides.real, each.common, each.changes, each.checked_out)
         for each in proposed.arrivals
     }
+    runs = self_running(known.sides)
     concerns = [
+        *_about_the_shell(runs.in_shell),
         *_about_work_trees(under_others, proposed),
         *_about_commits(dropped),
         *_about_paths(lost, known.sides),
@@ -59,7 +62,7 @@ def advise(proposed: Proposed) -> Advice:
     ]
     left = [FileContent(c.path, c.after.content) for c in proposed.changes if c.edits and c.after and is_file(c.after)]
     branches = [branch for each in under_others.values() for branch in each]
-    return Advice(concerns, len(counted), memory.as_notes(descents, left, stand_ins), remarks, branches)
+    return Advice(concerns, len(counted), memory.as_notes(descents, left, stand_ins), remarks, branches, runs.named)
 
 
 def _places(arrival: Arrival, known: Known) -> list[Place]:
@@ -82,6 +85,12 @@ def _about_work_trees(under_others: dict[str, list[str]], proposed: Proposed) ->
             found[folder] = f"what {folder} has checked out or staged"
     for root, what in sorted(found.items()):
         yield Concern("git.work-tree", f"changes {what}, which another work tree is using", (root,))
+
+
+def _about_the_shell(paths: list[str]) -> Iterator[Concern]:
+    if paths:
+        reason = f"changes {some_files(paths)}, which your own shell would run"
+        yield Concern("shell.program", reason, tuple(paths), "\0".join(paths))
 
 
 def _about_markers(proposed: Proposed) -> Iterator[Concern]:

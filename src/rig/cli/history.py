@@ -65,7 +65,9 @@ def what_to_mend(conflict: Conflict) -> str:
 
 
 def effect_lines(change_set: ChangeSet) -> list[str]:
-    return [visible(f"  * {verdict.reason} ({verdict.rule})") for verdict in change_set.verdicts]
+    lines = [f"  runs by itself: {', '.join(change_set.self_running)}"] if change_set.self_running else []
+    lines += [f"  * {verdict.reason} ({verdict.rule})" for verdict in change_set.verdicts]
+    return list(map(visible, lines))
 
 
 def merge_lines(review: Review, landed: Landed) -> list[str]:

@@ -59,6 +59,8 @@ def _tell_landed(ending: Ending) -> None:
     lines = [f"{steps} landed. `rig diff` shows the work, and `rig undo` takes back the last step."]
     if ending.paths:
         lines.append(f"  changed {some(ending.paths)}")
+    if running := dict.fromkeys(path for change_set in ending.landed for path in change_set.self_running):
+        lines.append(f"  runs by itself: {visible(', '.join(running))}")
     events = [f"  git: {event}" for change_set in ending.landed for event in git_events(change_set)]
     tell("\n".join([*lines, *events[-_MAX_EVENTS:]]))
 

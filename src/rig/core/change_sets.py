@@ -45,6 +45,7 @@ def as_judged(inspected: "Inspected", verdicts: list[Verdict], start: "Start") -
         recorded=sorted({path for each in arrivals for path in each.paths()}),
         moved_under_others=facts.advice.moved_under_others,
         remarks=facts.advice.remarks,
+        self_running=facts.advice.self_running,
         verdicts=verdicts,
         barred=effects.why_barred(verdicts),
         clashes=facts.clashes,
@@ -70,7 +71,7 @@ def made_by(change_set: ChangeSet, approvals: Approvals, *, is_named: bool) -> C
 def paths_for_journal(workspace: Workspace, change_set: ChangeSet) -> list[str]:
     """Those that a verdict names, and all that a person would look for."""
     paths = [path for verdict in change_set.verdicts for path in verdict.paths]
-    paths += [change.path for change in change_set.own_work()]
+    paths += [*change_set.self_running, *(change.path for change in change_set.own_work())]
     paths += sorted(set(change_set.rebuildable.values()) - change_set.caches)
     return list(map(workspace.repository.from_workspace, dict.fromkeys(paths)))
 

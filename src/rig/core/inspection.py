@@ -21,7 +21,6 @@ from rig.core.facts.outside import Start
 from rig.core.facts.protected_in_git import recorded_anew, taken_from_git
 from rig.core.facts.rebuildable import Outputs, Rebuildable
 from rig.core.facts.records import Facts
-from rig.core.facts.secret_settings import find_secret_settings
 from rig.core.facts.secrets import SecretIndex, overwritten_secrets
 from rig.core.facts.survey import Survey
 from rig.core.facts.users_own import UsersOwn
@@ -34,6 +33,7 @@ from rig.core.git.values import Place
 from rig.core.policy.paths import PathJudge
 from rig.core.sandbox.draft import NOW, START, Draft
 from rig.core.sandbox.reader import Reader
+from rig.core.secret_settings import find_secret_settings
 from rig.core.store.blobs import Rank
 from rig.core.store.keeping import replaced_by
 from rig.core.store.records import ChangeSet

@@ -90,7 +90,9 @@ class Diff:
         for root, group in self.listing.folders.items():
             rows.append((f"{_letter_of(group)} {self._name(root)}/", f"rebuildable, {len(group)} paths"))
         width = min(max((len(name) for name, _ in rows), default=0), _MAX_NAME_WIDTH)
-        return "".join([*(f"{name:<{width}}  {size}\n" for name, size in rows), *self._compared.warnings])
+        return "".join(
+            [*(f"{name:<{width}}  {size}\n" for name, size in rows), *self._self_running(), *self._compared.warnings]
+        )
 
     def unified(self) -> str:
         """The text of files is as it is in them: make it visible before it goes to a terminal."""
@@ -98,6 +100,7 @@ class Diff:
         for each in self._compared.shown:
             lines += [f"moved {self._move(each)}\n"] if isinstance(each, _Move) else self._lines(each)
         lines += self._rebuildable_lines()
+        lines += self._self_running()
         lines += self._compared.warnings
         if not self.listing.paths:
             lines += [f"git: {visible(event)}\n" for each in self.listing.change_sets for event in git_events(each)]
@@ -147,6 +150,11 @@ class Diff:
             yield f"note: {unread} more changes in git were not compared with the files. To see them, name a folder\n"
         for error in dict.fromkeys(self._in_git.errors):
             yield f"note: what is only in a commit, a stash or the index cannot be shown: {one_line(error)}\n"
+
+    def _self_running(self) -> list[str]:
+        return list(
+            dict.fromkeys(f"runs by itself: {self._name(change.path)}\n" for change in self.listing.self_running)
+        )
 
     def _rebuildable_lines(self) -> Iterator[str]:
         outputs = self.listing.outputs

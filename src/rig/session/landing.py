@@ -48,15 +48,22 @@ def worded(workspace: Workspace, approvals: Approvals, outcome: gate.Decided | N
         return refusal(approvals.as_seen(verdicts), _FATES[fate])
     name = workspace.store.catalogue.short_id(change_set.id)
     words = f"Held as {name}: none of this call's changes landed, and the change set waits for review."
+    words = "\n".join([words, *_self_running(workspace, change_set)])
     return refusal(approvals.as_seen(verdicts), f"{words}\n{remedies.for_held(name, verdicts)}", held=change_set.id)
 
 
 def _landed(workspace: Workspace, change_set: ChangeSet) -> Result:
     changed = (change.path for change in change_set.own_work() if change.edits or (change.before and change.after))
     result = Result("", changed=tuple(map(workspace.repository.from_workspace, changed)), landed=change_set.id)
+    result = noting(result, "".join(_self_running(workspace, change_set)))
     if names := left_out(workspace, change_set):
         return noting(result, f"Another program is writing {names}, so what this call wrote there did not land.")
     return result
+
+
+def _self_running(workspace: Workspace, change_set: ChangeSet) -> list[str]:
+    names = ", ".join(map(workspace.repository.from_workspace, change_set.self_running))
+    return [f"Among the changes, these run by themselves: {visible(names)}"] if names else []
 
 
 def left_out(workspace: Workspace, landed: ChangeSet) -> str:

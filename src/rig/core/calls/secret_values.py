@@ -8,8 +8,8 @@ from rig.core.basics.files import Files
 from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.settings_files import secrets_in
 from rig.core.basics.stand_ins import stand_in
-from rig.core.facts.secret_settings import find_secret_settings
 from rig.core.facts.survey import Survey
+from rig.core.secret_settings import find_secret_settings
 from rig.core.workspace import Workspace
 
 _MAX_READ = 100_000

@@ -87,6 +87,8 @@ class Advice(Struct, frozen=True):
     remarks: list[str] = []
     # The branches that it has asked about moving under another work tree.
     moved_under_others: list[str] = []
+    # The paths that would run by themselves, and that are named wherever the change set is.
+    self_running: list[str] = []
 
 
 class Facts(Struct, frozen=True):

@@ -102,7 +102,7 @@ class PlainVariables(Table, frozen=True):
     value: str = ".*"
 
 
-class SettingsFiles(Table, frozen=True):
+class SettingsNames(Table, frozen=True):
     endings: tuple[str, ...]
     names: frozenset[str]
     skipped: frozenset[str]
@@ -118,7 +118,7 @@ class Builtin(Table, frozen=True):
     keys: tuple[str, ...]
     checkouts: tuple[str, ...]
     variables: tuple[PlainVariables, ...]
-    settings: SettingsFiles
+    settings: SettingsNames
     git: InertInGit
     output: PlainOutput
     rebuildable: tuple[Evidence, ...]

@@ -62,6 +62,7 @@ class ChangeSet(Struct, frozen=True, kw_only=True):
     resets_count: bool = False
     # What the advice has to say of it, and wants to be reminded of once it has landed.
     remarks: list[str] = []
+    self_running: list[str] = []
     notes: dict[str, str] = {}
 
     def git_folder_of(self, path: str) -> str | None:

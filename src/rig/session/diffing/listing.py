@@ -53,16 +53,23 @@ class Listing:
     def __init__(self, change_sets: Sequence[ChangeSet], paths: Sequence[str]) -> None:
         self.change_sets, self.paths = change_sets, paths
         self._named = {path for each in change_sets for verdict in each.verdicts for path in verdict.paths}
+        self._self_running = {path for each in change_sets for path in each.self_running}
         roots = {path: root for each in change_sets for path, root in each.rebuildable.items()}
         self._roots = _outermost({path: root for path, root in roots.items() if path not in self._named})
         # Each path is in one of these: shown in full, a rebuildable file on its own, or in a rebuildable folder.
         self.changes: list[Change] = []
         self.outputs: list[Change] = []
         self.folders: dict[str, list[Change]] = {}
+        # Those of any of the three that would run by themselves.
+        self.self_running: list[Change] = []
 
         by_root = defaultdict(list)
         for change in self._net_changes():
             root = None if paths else self._roots.get(change.path)
+            if change.path in self._self_running and change.after:
+                self.self_running.append(change)
+                # A new virtual environment's scripts are long, and a line for each will do.
+                root = root if not change.before and name_of(change.path).lower().startswith("activate") else None
             if root is None:
                 self.changes.append(change)
             elif root == change.path and is_file(change.after or change.before):
@@ -84,6 +91,8 @@ class Listing:
     def rank(self, path: str, *, is_program: bool) -> Order:
         if path in self._named:
             return Order.NEEDS_A_YES
+        if path in self._self_running:
+            return Order.RUN_LATER
         if path in self._roots or LOCK_FILE.fullmatch(name_of(path)):
             return Order.MADE_BY_A_TOOL
         return Order.RUN_LATER if is_program or _RUN_LATER.fullmatch(name_of(path)) else Order.SOURCE
