@@ -3,6 +3,7 @@
 import pytest
 from support import repository, rules, run, sh, write
 
+from rig import Gate
 from rig.core.basics.stand_ins import MARK, stand_in
 from rig.core.basics.state import state_root
 from rig.core.facts.env_files import variables
@@ -37,9 +38,24 @@ def test_the_shell_outranks_the_file(rig, open_gate, monkeypatch):
     assert "[from-the-shell]" in run(open_gate(), SHOW).output
 
 
-def test_the_value_is_not_stored(rig, workspace):
+@pytest.mark.more
+def test_a_draft_keeps_up_with_what_is_allowed(rig, workspace):
+    def in_draft():
+        with Gate(workspace, draft="night") as gate:
+            return run(gate, "cat .env; echo work >> notes").output
+
+    assert URL not in in_draft()
     rig("allow", "env", "DATABASE_URL")
-    rig("exec", "--", f'test "${{#DATABASE_URL}}" = {len(URL)}')
+    assert URL in in_draft() and URL in in_draft()
+    rig("allow", "env", "DATABASE_URL", "--remove")
+    assert URL not in in_draft()
+    assert "*" not in rig("review", "land", "night") and (workspace / ".env").read_text() == ENV
+
+
+@pytest.mark.parametrize("where", [(), ("--draft", "night")])
+def test_the_value_is_not_stored(rig, workspace, where):
+    rig("allow", "env", "DATABASE_URL")
+    rig("exec", *where, "--", f'test "${{#DATABASE_URL}}" = {len(URL)} && grep -qF "$DATABASE_URL" .env')
     assert not sh(workspace, f"grep -rl Zq81xkPw04mm {state_root()} || true")
 
 

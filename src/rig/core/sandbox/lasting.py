@@ -4,13 +4,17 @@ It has two more layers than a job's. From the top down: the draft's own files, t
 the stand-ins, and the real files. The curtain keeps the draft still. No secret is hidden by that alone.
 """
 
+import contextlib
+import os
 from collections.abc import Collection
 from typing import Protocol
 
 from rig.core.basics.changes import Entry
-from rig.core.basics.errors import SecretExposed
+from rig.core.basics.credentials import MARK
+from rig.core.basics.errors import RigError, SecretExposed
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
+from rig.core.basics.stand_ins import MAX_READ, assignments, is_env_file, stand_in
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
@@ -67,12 +71,38 @@ class LastingView(LiveView):
         with self.files() as files:
             texts = {path: files.read(path) for path in masks.hidden if files.is_file(path)}
             others = [path for path, text in texts.items() if blob_id(text) != masks.hidden[path]]
-            for path in {*self._origin.unedited(others, files), *(p for p in others if texts[p] == real.read(p))}:
+            copies = (
+                path for path in others if texts[path] == real.read(path) or _is_stand_in(path, texts[path], real)
+            )
+            for path in {*self._origin.unedited(others, files), *copies}:
                 try:
                     self._put_stand_in(files, path, masks)
                 except OSError as error:
                     raise SecretExposed(f"the secret {path} cannot be hidden. Start rig again") from error
 
+    def _take_values_out(self, shown: Masks) -> None:
+        """The draft lasts, and the values of `rig allow env` are not to be stored. The next rig puts them back."""
+        with Files(self._repository.top) as real:
+            texts = {path: real.read(path, MAX_READ) for path in shown.secret_files if is_env_file(path)}
+            with_values = (p for p in texts if blob_id(stand_in(p, texts[p]) or b"") != shown.hidden[p])
+            if bare := {path: stand_in(path, texts[path], hide_settings=True) or b"" for path in with_values}:
+                masks = Masks.over(self._repository, self._sandbox.scratch, real, bare, ())
+                self.hide(real, masks)
+                masks.remove()
+
     def close(self) -> None:
+        with contextlib.suppress(RigError, OSError):
+            self._take_values_out(self._checked or self.draft.masks)
         super().close()
         self._origin.curtain.remove()
+
+
+def _is_stand_in(path: str, text: bytes, real: Files) -> bool:
+    """Whether it is the real env file's, as made when other variables were allowed."""
+    if not is_env_file(path):
+        return False
+    content, names = (
+        real.read(path, MAX_READ),
+        [name for name, value in assignments(os.fsdecode(text)) if value != MARK],
+    )
+    return any(text == stand_in(path, content, hide_settings=each, allowed=names) for each in (False, True))
