@@ -166,7 +166,7 @@ def move_home(home: Path) -> None:
         if (Path.home() / folder).is_dir():
             shutil.copytree(Path.home() / folder, home / folder)
     home.mkdir(exist_ok=True)
-    for name in [name for name in os.environ if name.startswith(("XDG_", "RIG_"))]:
+    for name in [name for name in os.environ if name.startswith(("XDG_", "RIG_", "GIT_"))]:
         del os.environ[name]
     os.environ["HOME"] = str(home)
 
