@@ -58,8 +58,8 @@ def readable(path: str, remove: bool) -> None:
         say("A wrapped agent or a background job that is running can read it until it ends. Restart it to stop that.")
     elif is_cache(given.resolve(), [state_root(), *trees]):
         say(
-            "It is a cache, so commands may write there too. Your copy never changes, and what they write lasts for one "
-            "run. Restart a wrapped agent or a background job that needs it."
+            "It is a cache, so commands may write there too. Your copy never changes, and what they write lasts for "
+            "one run. Restart a wrapped agent or a background job that needs it."
         )
     elif any(each.is_relative_to(given.resolve()) for each in [*trees, *map(Path, caches(trees, os.environ, []))]):
         say(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rig.cli.allow.stored import Stored, say
 from rig.cli.ask import confirm, terminal_approver
 from rig.cli.init import others, services
-from rig.cli.init.project import Project
+from rig.cli.init.project import ProjectFiles
 from rig.cli.init.rows import Need
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
@@ -56,7 +56,7 @@ def _find(stored: Stored) -> list[Need]:
     repository, policy = stored.repository, stored.policy
     with contextlib.closing(Survey(repository, policy)) as survey, Files(repository.top) as files:
         survey.refresh(files)
-        project = Project(files, policy, survey.secrets)
+        project = ProjectFiles(files, policy, survey.secrets)
         return [
             *others.installs(project, repository),
             *others.fetch(repository, policy),

@@ -4,18 +4,20 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig.cli.init.project import Project
+from rig.cli.init.project import ProjectFiles
 from rig.cli.init.rows import KNOWN, Need
 from rig.cli.screen import some
 from rig.core.basics.credentials import hide_in_text
 from rig.core.basics.repository import Repository, git_settings
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.policy.rules import Policy
+from rig.core.remote.depot import without_login
 from rig.core.sandbox.tool_state import ToolState
+from rig.session.fittings.remotes import remotes_of
 from rig.tools.installs import combined, discover
 
 
-def installs(project: Project, repository: Repository) -> Iterator[Need]:
+def installs(project: ProjectFiles, repository: Repository) -> Iterator[Need]:
     """The indexes come from the user's own settings. The project only shows that it installs something."""
     if not (manifests := project.named(KNOWN.manifests)):
         return
@@ -33,21 +35,17 @@ def installs(project: Project, repository: Repository) -> Iterator[Need]:
 
 def fetch(repository: Repository, policy: Policy) -> Iterator[Need]:
     settings = git_settings(UsersMachine(repository.trees).program("git"), repository.top)
-    if "outside" in policy.forbid or not (
-        remotes := {x.key[7:-4]: [x.value] for x in settings if x.key.endswith(".url")}
-    ):
+    if "outside" in policy.forbid or not (remotes := remotes_of(repository, settings)):
         return
     # Git's settings can include a file of the work tree, which anybody may have written.
-    files = {
-        each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global
-    }
+    files = {each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global}
     is_users_own = all(file.is_relative_to(repository.common) for file in files)
-    places = ", ".join(f"{name} ({hide_in_text(urls[0])})" for name, urls in remotes.items())
+    places = ", ".join(f"{name} ({hide_in_text(without_login(urls[0]))})" for name, urls in remotes.items())
     about = f"Fetch from {places}, and read issues and pull requests with gh. Your login stays outside the sandbox."
     yield Need("fetch", "", (about,), is_users_own)
 
 
-def caches(project: Project) -> Iterator[Need]:
+def caches(project: ProjectFiles) -> Iterator[Need]:
     """No file of a project gets a folder of the home into the one yes."""
     for name, marks in KNOWN.caches.items():
         if os.path.isdir(Path.home() / name) and (files := project.named(marks)):

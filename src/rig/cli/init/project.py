@@ -20,7 +20,7 @@ SHELL = "your shell"
 _LEVELS, _MAX_FILES, _MAX_VALUE = 4, 50_000, 2000
 
 
-class Source(NamedTuple):
+class VariableSource(NamedTuple):
     """The shell, an env file, or the template of one. A template gives commands no value."""
 
     name: str
@@ -28,7 +28,7 @@ class Source(NamedTuple):
     is_template: bool = False
 
 
-class Project:
+class ProjectFiles:
     def __init__(self, files: Files, policy: Policy, env_files: Iterable[str]) -> None:
         """`env_files` has those that lie deeper than this looks, too. `rig allow env` holds for them all."""
         self._files, self._policy = files, policy
@@ -54,14 +54,14 @@ class Project:
                 return self._files.read(path, MAX_READ).decode("utf-8-sig", errors="replace")
         return ""
 
-    def sources(self) -> list[Source]:
-        found, templates = [Source(SHELL, dict(os.environ))], self.named(KNOWN.templates)
+    def sources(self) -> list[VariableSource]:
+        found, templates = [VariableSource(SHELL, dict(os.environ))], self.named(KNOWN.templates)
         for path in dict.fromkeys([*self._env_files, *templates]):
             if not FOR_REAL_USE.search(path):
                 values: dict[str, str] = {}
                 for name, written in assignments(self.text(path)):
                     values[name] = filled_in(written.strip("\"'`"), values)
-                found.append(Source(path, values, _fits(path, KNOWN.templates)))
+                found.append(VariableSource(path, values, _fits(path, KNOWN.templates)))
         return found
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from rig.cli.init.project import SHELL, Project, Source, filled_in
+from rig.cli.init.project import SHELL, ProjectFiles, VariableSource, filled_in
 from rig.cli.init.rows import KNOWN, Need, Service
 from rig.cli.screen import some
 from rig.core.basics.plain_settings import is_plain
@@ -30,7 +30,7 @@ _VARIABLE = re.compile(
 _MAX_SERVICES, _MAX_VARIABLES = 6, 12
 
 
-class Endpoint(NamedTuple):
+class ServiceAddress(NamedTuple):
     host: str
     port: int
     # None if it is of no known kind.
@@ -41,14 +41,14 @@ def _kind_named_by(name: str) -> Service | None:
     return next((row for row in KNOWN.services if set(row.words) & set(name.split("_"))), None)
 
 
-def _endpoint(host: str, port: object, row: Service | None, name: str | None = None) -> Endpoint | None:
+def _endpoint(host: str, port: object, row: Service | None, name: str | None = None) -> ServiceAddress | None:
     digits, host = str(port or (row.port if row else "")), hosts.normal(host)
     if not host or not re.fullmatch(r"[0-9]{1,5}", digits) or not 0 < int(digits) < 65536:
         return None
-    return Endpoint("localhost" if host in _LOOPBACK else host, int(digits), row.name if row else name)
+    return ServiceAddress("localhost" if host in _LOOPBACK else host, int(digits), row.name if row else name)
 
 
-def _from_url(value: str, family: str) -> Endpoint | None:
+def _from_url(value: str, family: str) -> ServiceAddress | None:
     with contextlib.suppress(ValueError):
         url = urlsplit(value.removeprefix("jdbc:"))
         scheme = url.scheme.partition("+")[0]
@@ -60,27 +60,32 @@ def _from_url(value: str, family: str) -> Endpoint | None:
     return None
 
 
-def _endpoints(source: Source) -> dict[str, Endpoint | None]:
-    """Where each of a service's variables leads. A password belongs to the address that is set beside it."""
+def _endpoints(source: VariableSource) -> dict[str, ServiceAddress | None]:
+    """Where each of a service's variables leads. A password belongs to the address beside it, or the URL that it is in."""
     families: dict[tuple[str, str], dict[str, str]] = {}
     for name in source.values:
         found = _VARIABLE.fullmatch(name) if len(name) < 64 and not FOR_REAL_USE.search(name) else None
         if found and (_kind_named_by(found["family"]) or set(found["family"].split("_")) & {*KNOWN.general_words}):
             families.setdefault((found["family"], found["use"]), {})[found["role"]] = name
-    leads: dict[str, Endpoint | None] = {}
+    leads: dict[str, ServiceAddress | None] = {}
+    in_urls: dict[str, ServiceAddress | None] = {}
     for (family, _), names in families.items():
         values = {role: source.values[name] for role, name in names.items()}
         urls = {
             names[role]: _from_url(values[role], family) for role in names.keys() & {"URL", "URI", "DSN", "BACKEND"}
         }
         addresses = set(urls.values())
+        in_urls |= {source.values[name]: endpoint for name, endpoint in urls.items()}
         if host := values.get("HOST") or values.get("SERVER") or ("PORT" in values and not urls and "localhost"):
             addresses.add(_endpoint(host, values.get("PORT"), _kind_named_by(family), "A database or queue"))
         leads |= dict.fromkeys(names.values(), addresses.pop() if len(addresses) == 1 else None) | urls
+    for name in (each for each in leads if not leads[each] and "PASS" in each):
+        ends = {endpoint for url, endpoint in in_urls.items() if f":{source.values[name]}@" in url}
+        leads[name] = ends.pop() if len(ends) == 1 else None
     return leads
 
 
-def _published(project: Project, path: str, values: dict[str, str]) -> Iterator[Endpoint | None]:
+def _published(project: ProjectFiles, path: str, values: dict[str, str]) -> Iterator[ServiceAddress | None]:
     """The ports at which a Compose file publishes known services."""
     with contextlib.suppress(yaml.YAMLError, AttributeError, LookupError, TypeError, RecursionError):
         # With this loader, all is text. Any other would take 5432:54 for a number, and stop at Compose's own tags.
@@ -94,7 +99,7 @@ def _published(project: Project, path: str, values: dict[str, str]) -> Iterator[
                         yield _endpoint("localhost", found[1], row)
 
 
-def _is_safe(endpoint: Endpoint | None, shell: Source) -> bool:
+def _is_safe(endpoint: ServiceAddress | None, shell: VariableSource) -> bool:
     if not endpoint or endpoint.host != "localhost" or not endpoint.service:
         return False
     # A proxy would lead on to any host, and the other variables name a daemon or a model.
@@ -105,11 +110,11 @@ def _is_safe(endpoint: Endpoint | None, shell: Source) -> bool:
     return endpoint.port >= 1024 and endpoint.port not in KNOWN.risky_ports and not is_taken
 
 
-def needs(project: Project, policy: Policy) -> Iterator[Need]:
+def needs(project: ProjectFiles, policy: Policy) -> Iterator[Need]:
     sources = project.sources()
     shell, leads = sources[0], {source.name: _endpoints(source) for source in sources}
     real = [source for source in sources if not source.is_template]
-    named: list[tuple[Endpoint | None, str]] = []
+    named: list[tuple[ServiceAddress | None, str]] = []
     for source in sources:
         for name, endpoint in leads[source.name].items():
             if not source.is_template or not any(name in each.values for each in real):
@@ -124,6 +129,8 @@ def needs(project: Project, policy: Policy) -> Iterator[Need]:
     local = [(endpoint, place) for endpoint, place in named if endpoint and endpoint.host == "localhost"]
     for port, endpoint in {endpoint.port: endpoint for endpoint, _ in reversed(local)}.items():
         places = some(list(dict.fromkeys(place for each, place in local if each.port == port)), 3)
+        if policy.host_verdict("localhost", port).decision == "deny":
+            continue
         if _is_safe(endpoint, shell) and len(offered) < _MAX_SERVICES:
             offered.add(port)
             yield Need("host", f"localhost:{port}", (f"{endpoint.service} on this machine, named in {places}.",))
