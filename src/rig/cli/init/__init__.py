@@ -18,6 +18,7 @@ from rig.core.policy import hosts
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.globs import any_of
 from rig.core.policy.rules import Policy
+from rig.session.sharing import where_allowed
 
 _MAX_LEFT_TO_USER = 10
 _WHAT_IT_MEANS = "Any command in the sandbox could then use these, and send those hosts what it can read."
@@ -43,7 +44,7 @@ def command() -> None:
             say(f"And {len(more)} more. A refusal names the command for each.")
             click.echo()
     if offered:
-        _show(f"An agent in {stored.repository.top} will need:", offered)
+        _show(f"An agent in {where_allowed(stored.repository.top)} will need:", offered)
         say(f"{_WHAT_IT_MEANS} {_BEYOND_UNDO * any(need.kind == 'host' for need in offered)}")
         _ask(stored, offered)
     else:

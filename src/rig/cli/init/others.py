@@ -29,6 +29,8 @@ def installs(project: ProjectFiles, repository: Repository) -> Iterator[Need]:
     for setup in setups:
         if places := [*(host for index in setup.indexes for host in index.hosts), *setup.folders]:
             about.append(f"{setup.name}: {', '.join(place.removesuffix(':443') for place in dict.fromkeys(places))}")
+            for origin, login in (pair for index in setup.indexes for pair in index.logins.items()):
+                about.append(f"Commands can read from {origin} with your login in {login.places[-1].source}.")
             about += setup.notes
     yield Need("installs", "", tuple(dict.fromkeys(about)), installs=found)
 
@@ -38,7 +40,9 @@ def fetch(repository: Repository, policy: Policy) -> Iterator[Need]:
     if "outside" in policy.forbid or not (remotes := remotes_of(repository, settings)):
         return
     # Git's settings can include a file of the work tree, which anybody may have written.
-    files = {each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global}
+    files = {
+        each.file.resolve() for each in settings if each.key.startswith(("remote.", "url.")) and not each.is_global
+    }
     is_users_own = all(file.is_relative_to(repository.common) for file in files)
     places = ", ".join(f"{name} ({hide_in_text(without_login(urls[0]))})" for name, urls in remotes.items())
     about = f"Fetch from {places}, and read issues and pull requests with gh. Your login stays outside the sandbox."

@@ -61,7 +61,7 @@ def _from_url(value: str, family: str) -> ServiceAddress | None:
 
 
 def _endpoints(source: VariableSource) -> dict[str, ServiceAddress | None]:
-    """Where each of a service's variables leads. A password belongs to the address beside it, or the URL that it is in."""
+    """Where each of a service's variables leads. A password goes with the address beside it, or its URL."""
     families: dict[tuple[str, str], dict[str, str]] = {}
     for name in source.values:
         found = _VARIABLE.fullmatch(name) if len(name) < 64 and not FOR_REAL_USE.search(name) else None
