@@ -1,8 +1,8 @@
 """What a change set does to SQLite databases. A database and its side files are one thing."""
 
+from rig.advice.side_files import ENDINGS, main_file, with_side_files
 from rig.core.basics.changes import is_file
 from rig.core.basics.errors import GitError
-from rig.core.basics.side_files import ENDINGS, main_file, with_side_files
 from rig.core.basics.sides import Sides
 from rig.core.facts.advising import RunScript
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from rig.advice import databases, memory, rules
 from rig.advice.memory import Descent, FileContent, Original
+from rig.advice.side_files import main_file
 from rig.advice.texts import MAX_COMPARED, TextReader
 from rig.core.basics.changes import Change, Entry, child, is_file, is_leaf, name_of
 from rig.core.basics.files import blob_id_of_start
-from rig.core.basics.side_files import main_file
 from rig.core.facts.advising import Proposed
 from rig.core.git.history import read_tree
 from rig.core.git.program import pathspecs

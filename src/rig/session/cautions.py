@@ -12,7 +12,6 @@ from rig.core.basics.changes import child, is_within, names_in
 from rig.core.basics.errors import GitError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.git.comparing import RealValues
-from rig.core.git.folders import begun_since
 from rig.core.git.history import read_tree
 from rig.core.git.program import Git
 from rig.core.git.values import COMMIT, HEAD, GitChange, Move, Place, applied, combined, tips
@@ -20,6 +19,7 @@ from rig.core.store.git_part import CLOCK_LAG
 from rig.core.store.plan import Plan
 from rig.core.store.records import ChangeSet, State
 from rig.core.store.store import Store
+from rig.session.under_way import begun_since
 
 if TYPE_CHECKING:
     from rig.core.sandbox.draft import Draft

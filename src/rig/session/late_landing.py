@@ -18,7 +18,6 @@ from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
 from rig.core.facts.rebuildable import looks_like_output
 from rig.core.facts.survey import Survey
-from rig.core.git.folders import begun_since
 from rig.core.git.program import Git, Programs, new_repository
 from rig.core.git.proposal import GitProposal
 from rig.core.git.values import combined
@@ -31,6 +30,7 @@ from rig.session.calls.skipping import SkipMarks
 from rig.session.landing import judge_and_land
 from rig.session.merging.merge import Merge
 from rig.session.merging.work import GitWork, Merged, Work
+from rig.session.under_way import begun_since
 
 # The search for a file that the user has moved ends after this many paths.
 _MAX_SEARCHED = 20_000

@@ -7,15 +7,12 @@ from collections.abc import Iterable
 from functools import cache
 
 from rig.core.basics.changes import Change, below, child, is_folder, is_within, name_of, parent, parents
-from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.basics.sides import Sides
 from rig.core.git.values import HOLDS_VALUES, Place
 
 # What a new git directory needs before git can put values in it.
 _FRAME = re.compile(r"objects(/pack)?|refs(/heads|/tags)?|reftable")
-# While one of these is there, git is part of the way through a merge, a rebase or the like.
-_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "MERGE_MSG", "BISECT_LOG")
 
 
 class GitDirectory:
@@ -123,9 +120,3 @@ def has_shape(sides: Sides, folder: str, *, after: bool) -> bool:
         return sides.exists(child(folder, name), after=after)
 
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
-
-
-def begun_since(real: Files, folder: str, nanoseconds: int) -> list[str]:
-    """The signs of a merge, a rebase or the like that the user has begun or gone on with since that time."""
-    paths = (child(folder, name) for name in _UNDER_WAY)
-    return [path for path in paths if (status := real.status(path)) and status.st_mtime_ns > nanoseconds]

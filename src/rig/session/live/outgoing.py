@@ -11,7 +11,6 @@ from rig.core.basics.changes import is_folder
 from rig.core.basics.files import Files
 from rig.core.calls.commands import CommandRunner
 from rig.core.facts.outside import Start
-from rig.core.git.folders import begun_since
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.store.git_part import CLOCK_LAG
@@ -26,6 +25,7 @@ from rig.session.live.paths import holds_values, is_in_git, is_object
 from rig.session.live.routine import is_routine
 from rig.session.live.snapshot import Taken
 from rig.session.live.written import ViewWrites
+from rig.session.under_way import begun_since
 
 
 class Outgoing:

@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from rig.advice.side_files import main_file, with_side_files
 from rig.core.basics.changes import parent, parents
 from rig.core.basics.files import Files
-from rig.core.basics.side_files import main_file, with_side_files
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.private_git import PrivateGit

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from rig.advice.side_files import with_side_files
 from rig.core.basics.changes import Change, is_file, is_within, name_of, parents
-from rig.core.basics.side_files import with_side_files
 from rig.core.basics.types import Verdict
 from rig.core.store.records import ChangeSet
 from rig.session.live.paths import holds_values, is_in_git

@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from rig.advice.side_files import main_file, with_side_files
 from rig.core.basics.changes import Change, Entry, is_file, is_folder, is_leaf, is_same, parent
 from rig.core.basics.errors import NotKept
 from rig.core.basics.files import Files, blob_id
-from rig.core.basics.side_files import main_file, with_side_files
 from rig.core.git.values import LINK, Version
 from rig.session.merging.late import Edits, WorkTree, merge_late
 from rig.session.merging.layout import Target, Targets, folders_above
