@@ -104,7 +104,7 @@ class Checker:
                 merged_view.show(workspace, runner, proposal.git)
             hosts, streams = Hosts(workspace.policy, approvals), Streams(take, stdin, merged=False)
             ran = runner.run(approvals.call.subject, hosts, streams, lambda *_: None, cleanup)
-            notes = list(proposal.merged.said)
+            notes = [f"In the merge that was checked: {text}" for text in proposal.merged.said]
             notes += [refusal(ran.refused_hosts, "Nothing was sent there.").note] if ran.refused_hosts else []
             notes.append(self._differences(runner, ran, output.text()))
         self._record(outcome="stopped" if ran.exit.killed else "exited", code=ran.exit.code, why=ran.exit.killed)
