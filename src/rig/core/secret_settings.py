@@ -13,7 +13,7 @@ from rig.core.basics.changes import child, names_in, parents
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import stamp_of, text_of
-from rig.core.basics.settings_files import MAX_SIZE, secrets_in
+from rig.core.basics.settings_files import max_size, secrets_in
 from rig.core.facts.survey import Survey
 from rig.core.git.program import Git, pathspecs
 from rig.core.store.ledger import USERS
@@ -62,7 +62,7 @@ def _stamp(place: str, now: int) -> str:
         status = os.lstat(place)
     except OSError as error:
         return "" if isinstance(error, FileNotFoundError | NotADirectoryError) else _UNSURE
-    if status.st_size > MAX_SIZE:
+    if status.st_size > max_size(place):
         return ""
     return _UNSURE if now - status.st_ctime_ns < _TICK else f"{status.st_ino} {status.st_ctime_ns}"
 
@@ -70,7 +70,7 @@ def _stamp(place: str, now: int) -> str:
 def _users_secrets(workspace: Workspace, real: Files, path: str) -> set[str]:
     """Without those that a call wrote there."""
     try:
-        content = real.read(path, MAX_SIZE) if real.is_file(path) else b""
+        content = real.read(path, max_size(path)) if real.is_file(path) else b""
     except (FileNotFoundError, PermissionError):
         return set()  # A command cannot read it either.
     if not (found := set(secrets_in(path, content))) or _is_in_output(workspace, real, path):
@@ -78,7 +78,7 @@ def _users_secrets(workspace: Workspace, real: Files, path: str) -> set[str]:
     key, store = (path, blob_id(content)), workspace.store
     if (written := store.ledger.written([key]).get(key, USERS)).by == "user":
         return found
-    earlier = store.blobs.read(written.over, MAX_SIZE) if written.over else b""
+    earlier = store.blobs.read(written.over, max_size(path)) if written.over else b""
     return found if earlier is None else {each for each in found if os.fsencode(each) in earlier}
 
 
@@ -99,4 +99,4 @@ def _in_index(workspace: Workspace, real: Files, paths: Collection[str]) -> Iter
                 rows = (row.partition("\t") for row in git.fields("ls-files", "-sz", "--full-name", *pathspecs(names)))
                 blobs = {names[name]: about.split()[1] for about, _, name in rows if name in names}
                 texts = dict(git.contents(sorted(set(blobs.values())))) if blobs else {}
-                yield from ((path, texts.get(blob, b"")[:MAX_SIZE]) for path, blob in blobs.items())
+                yield from ((path, texts.get(blob, b"")[: max_size(path)]) for path, blob in blobs.items())

@@ -14,8 +14,6 @@ from rig.core.basics.plain_settings import is_plain, is_secret_name, is_wordy
 from rig.core.basics.secret_names import SECRET_NAME
 from rig.core.basics.secret_patterns import IN_URL, PLACEHOLDER, SHAPES
 
-# Settings are small. Anything larger is data.
-MAX_SIZE = 64 << 10
 # Names of files, or of tables in them, in which every value is a secret. In a private file, a password may be a word.
 _ALL_SECRET = r"(?i)(?<![a-z])(secrets|credentials|passwords|tokens|api[_-]?keys)(?![a-z])"
 _PRIVATE = r"(?i)secret|credential|password|private|(?<![a-z])local(?![a-z])|\.tfvars"
@@ -28,7 +26,7 @@ _QUOTED = r'''"""(?s:.*?)"""|\'\'\'(?s:.*?)\'\'\'|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[
 _BARE = r"""(?:-?[\d.]++|true|false|null)(?=\s*[,\]}])|(?![|>][+-]?\s|-\s)[^\s{}\[\](),](?:[^\r\n]*[^\s])?"""
 _ITEM = r"""(?mx)
     ^[ \t]*+\[++(?P<table>[\w."' -]++)\]++[ \t]*+\r?$
-  | (?<!\S)(?:\#|//|;|<!--)[ \t]*+(?P<remark>[^\r\n]*?)(?=[ \t]*(?:-->|\r?$))
+  | (?<!\S)(?:\#|//|;|<!--)[ \t]*+(?P<remark>(?:(?![ ]?-->)[^\r\n])*+)
   | <(?P<tag>[\w.:-]++)>(?P<text>[^<\r\n]++)(?=</)
   | (?:(?:\bdefine\([ ]?|\b(?:key|name)=(?="[^"]*"[ ]value=)|(?<![\w.$-]))
        (?P<name>"[^"\n]*+"|'[^'\n]*+'|(?<![\w.$-])[A-Za-z_$][\w.$-]*+)
@@ -50,6 +48,11 @@ class _Value(NamedTuple):
     name: str
     # Whether it lies in a table or a file that has secrets alone.
     is_among_secrets: bool
+
+
+def max_size(path: str) -> int:
+    """Settings are small. A larger file is data, unless its name says otherwise."""
+    return 1 << 20 if re.search(_PRIVATE, path.rpartition("/")[2]) else 64 << 10
 
 
 def secrets_in(path: str, content: bytes) -> list[str]:
@@ -112,15 +115,15 @@ def _is_password(text: str, *, may_be_a_word: bool) -> bool:
 
 
 def _hidden(path: str, text: str) -> list[_Value]:
-    sure = secrets_in(path, os.fsencode(text))
+    sure = set(secrets_in(path, os.fsencode(text)))
 
     def is_shown(value: _Value) -> bool:
-        if not value.text or any(each in value.text for each in sure):
+        if not value.text or value.text in sure:
             return not value.text
         if value.is_among_secrets or is_secret_name(value.name):
             return is_plain(value.name if value.name.lower().endswith("port") else "", value.text)
         is_innocent = is_wordy(value.text) and hide_in_text(value.text) == value.text
-        return is_innocent or is_plain(value.name, value.text)
+        return (is_innocent or is_plain(value.name, value.text)) and not any(each in value.text for each in sure)
 
     return [value for value in _values(path.rpartition("/")[2], text) if not is_shown(value)]
 

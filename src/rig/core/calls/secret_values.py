@@ -6,7 +6,7 @@ import stat
 
 from rig.core.basics.files import Files
 from rig.core.basics.known_secrets import Secrets
-from rig.core.basics.settings_files import secrets_in
+from rig.core.basics.settings_files import max_size, secrets_in
 from rig.core.basics.stand_ins import stand_in
 from rig.core.facts.survey import Survey
 from rig.core.secret_settings import find_secret_settings
@@ -42,7 +42,7 @@ class SecretValues:
                 if stat.S_ISREG(status.st_mode) and stamp not in self._learnt:
                     path = repository.absolute(name)
                     with path.open("rb") as file:
-                        content = file.read(_MAX_READ)
+                        content = file.read(_MAX_READ if name in self.survey.secrets else max_size(name))
                     if name not in self.survey.secrets:
                         for value in secrets_in(name, content):
                             self._secrets.learn(value)
