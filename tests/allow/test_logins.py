@@ -350,3 +350,13 @@ def test_a_job_a_draft_and_a_wrapped_agent_have_it_too(way, python_index, worksp
         said = subprocess.check_output([sys.executable, "-m", "rig", *words, command], text=True, input="")
     assert "200403" in said
     assert index.seen == [("GET", "/py/simple/", f"Basic {PAIR}")]
+
+
+@MORE
+def test_a_job_from_before_gets_no_tunnel_to_a_host_that_is_only_for_reading(server, rig, open_gate):
+    service, gate = server(), open_gate()
+    wait = "until [ -e /tmp/{} ]; do sleep 0.1; done".format
+    run(gate, f"({wait('go')}; {STATUS} -d x {service.url}/ > /tmp/part; mv /tmp/part /tmp/out) &")
+    rig("allow", "login", service.host, "MINE")
+    assert "403" in run(gate, f"touch /tmp/go; {wait('out')}; cat /tmp/out").output
+    assert not service.seen

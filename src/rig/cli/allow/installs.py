@@ -30,8 +30,6 @@ def installs(remove: bool) -> None:
         for index in setup.indexes:
             downloads = f", with downloads from {', '.join(index.hosts[1:])}" if index.hosts[1:] else ""
             say(index.url + downloads, "  ")
-            for origin, login in index.logins.items():
-                say(f"Commands can read from {origin} with your login in {login.places[-1].source}.", "    ")
             for host in index.hosts:
                 warn_of_stricter_rule(stored, host, "  ")
         for line in (*setup.folders, *setup.notes):

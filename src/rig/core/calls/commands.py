@@ -136,9 +136,8 @@ class CommandRunner:
         environment = self.machine.environment(self.drafts.masks.secret_files, signs=self.signs()) | more
         # What an env file gives comes last of all, so that it has no say in what the sandbox shows.
         environment = self.inspector.secrets.variables(environment) | environment
-        if doors := self.machine.doors(streams.models):
-            streams = replace(streams, models=doors.for_process(streams.models))
-            environment |= doors.authorities()
+        streams = self.machine.through_doors(streams)
+        environment |= self.machine.trust_doors()
         return self.require_sandbox().start(argv, self._repository.workspace, trees, streams, environment)
 
     def run(self, command: str, hosts: Hosts, streams: Streams, as_job: Sink, cleanup: contextlib.ExitStack) -> Ran:

@@ -48,8 +48,7 @@ def run_guest(
     def admit(host: str, port: int) -> Access | Undecided:
         with contextlib.suppress(RigError, OSError):  # What was allowed before then still holds, and no more.
             policy.catch_up()
-            if doors := runner.machine.doors():
-                doors.authorities()
+            runner.machine.trust_doors()
         return hosts.admit(host, port)
 
     if streams.models:
@@ -65,6 +64,7 @@ def run_guest(
         while not select.select([ended], [], [], 0)[0]:
             runner.keep_up()
             with contextlib.suppress(RigError, OSError):
+                runner.machine.trust_doors()
                 runner.machine.show_newly_readable([process])
             guest.meanwhile(ended)
     return Ran(runner.machine.exit_of(process), hosts.newly_refused(process.connections.blocked))

@@ -12,6 +12,7 @@ from rig.core.basics.errors import RigError, SandboxError
 from rig.core.basics.repository import GitSetting
 from rig.core.basics.state import state_root
 from rig.core.door.authority_files import copy_for_sandbox
+from rig.core.door.connections import Access, Undecided
 from rig.core.facts.secret_ports import SecretPorts
 from rig.core.facts.survey import Survey
 from rig.core.policy.allowances import Installs
@@ -19,13 +20,12 @@ from rig.core.sandbox.box import OWN, Sandbox
 from rig.core.sandbox.devices import gpu_view
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
-from rig.core.sandbox.process import Exit, Process
+from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
 from rig.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from rig.core.calls.doors import Doors
-    from rig.core.door.models import ModelDoor
 
 
 class Machine:
@@ -126,13 +126,25 @@ class Machine:
         self._fittings.ignore(stand_ins, self._survey.repositories | {"."})
         return self._fittings.variables(sandbox.environment | self._authorities, sandbox.proxy_port(), signs=signs)
 
-    def doors(self, models: "ModelDoor | None" = None) -> "Doors | None":
-        """None while no host has a login."""
-        if not self._doors and (models or self._policy.allowances.all_logins()):
-            from rig.core.calls.doors import Doors  # Late, because `ssl` is slow to import.
+    def through_doors(self, streams: Streams) -> Streams:
+        """For a process that is about to start. While no host has a login, none of the doors' code is loaded."""
+        if not self._doors and (streams.models or self._policy.allowances.all_logins()):
+            from rig.core.calls.doors import Doors
 
             self._doors = Doors(self._policy, self.require_sandbox().own)
-        return self._doors
+        if self._doors:
+            return replace(streams, models=self._doors.for_process(streams.models))
+
+        def admit(host: str, port: int) -> Access | Undecided:
+            """A job must not get a tunnel to a host that was allowed after it began, and only for reading."""
+            access, logins = streams.admit(host, port), self._policy.allowances.all_logins()
+            return "no" if any(login.is_at(host, port) for login in logins) else access
+
+        return replace(streams, admit=admit)
+
+    def trust_doors(self) -> dict[str, str]:
+        """Returns the variables that name their authorities."""
+        return self._doors.authorities() if self._doors else {}
 
     def exit_of(self, process: Process) -> Exit:
         try:

@@ -4,11 +4,15 @@ import base64
 import os
 import re
 import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
 from msgspec import Struct
+
+from rig.core.door.logins import Route, is_real_key
 
 
 class LoginPlace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -44,9 +48,13 @@ class LoginPlace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
         if self.form == "npmrc":
             value = npmrc_settings(text)[self.key[0]]
             return base64.b64decode(value).decode() if self.key[0].endswith("_password") else value
-        import yaml
+        found: Any
+        if self.form == "toml":
+            found = tomllib.loads(text)
+        else:
+            import yaml
 
-        found: Any = tomllib.loads(text) if self.form == "toml" else yaml.load(text, yaml.BaseLoader)
+            found = yaml.load(text, yaml.BaseLoader)
         for name in self.key:
             found = found[name]
         return with_variables(found)
@@ -79,6 +87,9 @@ class Login(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         """Of one from `rig allow login`, as that command takes it."""
         return self.origin + self.paths[0].removesuffix("/*")
 
+    def is_at(self, host: str, port: int) -> bool:
+        return Route(self.origin, []).is_at(host, port)
+
     def read(self) -> str:
         values = [place.read() for place in self.places]
         has_moved = self.named_by and self.named_by[1] not in self.named_by[0].read()
@@ -93,3 +104,22 @@ def npmrc_settings(text: str) -> dict[str, str]:
 def with_variables(text: str) -> str:
     """npm and Yarn fill in `${NAME}`, which may have a default."""
     return re.sub(r"\$\{(\w+)(?:\?|:?-([^}]*))?\}", lambda found: os.environ.get(found[1]) or found[2] or "", text)
+
+
+def forms_of(logins: Iterable[str]) -> list[str]:
+    """Longest first. Hiding a short, plain password everywhere would garble packages."""
+    forms = {form for login in logins for form in (login, decoded(login))}
+    # The secret part is the password, or else a token in the user's place.
+    forms |= {password or user for user, _, password in (form.partition(":") for form in forms)}
+    forms = {form for form in forms if is_real_key(form) or len(form) >= 12}
+    return sorted(forms.union(map(encoded, forms)), key=len, reverse=True)
+
+
+def encoded(text: str) -> str:
+    return base64.b64encode(text.encode(errors="surrogateescape")).decode()
+
+
+def decoded(text: str) -> str:
+    with suppress(ValueError):
+        return base64.b64decode(text, validate=True).decode()
+    return ""

@@ -4,7 +4,6 @@ Such a host never gets a tunnel. Only GET and HEAD pass, with no body, and only 
 the origin that was stored with it. A redirect is the client's to follow, and the client has no login.
 """
 
-import base64
 import fnmatch
 import os
 import re
@@ -19,8 +18,8 @@ import h11
 
 from rig.core.basics.errors import RigError
 from rig.core.door import authorities, exchange
-from rig.core.door.login_places import Login
-from rig.core.door.logins import RENEWS_OR_REVOKES, Route, is_real_key
+from rig.core.door.login_places import Login, decoded, encoded, forms_of
+from rig.core.door.logins import RENEWS_OR_REVOKES, Route
 from rig.core.door.onward import Reach
 from rig.core.door.port_claims import claim_endpoint, is_this_machine
 from rig.core.door.wire import Peer, TurnedDown
@@ -52,7 +51,7 @@ class LoginDoor:
             self._as_server |= dict.fromkeys(hosts, context)
 
     def _at(self, host: str, port: int) -> list[Login]:
-        return [login for login in self._allowed() if Route(login.origin, []).is_at(host, port)]
+        return [login for login in self._allowed() if login.is_at(host, port)]
 
     def has(self, host: str, port: int) -> bool:
         return bool(self._at(host, port))
@@ -117,35 +116,17 @@ def _with_logins(headers: dict[str, str], values: Mapping[Login, str]) -> tuple[
     sent, (first, value) = dict(headers), next(iter(values.items()))
     if first.sent_as and value:
         # npm and Yarn may keep a user and a password already encoded.
-        value = _encoded(value) if first.sent_as == "Basic" and ":" in value else value
+        value = encoded(value) if first.sent_as == "Basic" and ":" in value else value
         sent["authorization"] = value if first.sent_as == "plain" else f"{first.sent_as} {value}"
     for login, value in values.items():
         for name in filter(_CARRIES_KEYS.search, headers if login.variable and value else ()):
             scheme, space, given = headers[name].rpartition(" ")
             if given == login.stand_in:
                 sent[name] = scheme + space + value
-            elif login.stand_in in (pair := _decoded(given).split(":", 1)):
-                sent[name] = "Basic " + _encoded(":".join(value if each == login.stand_in else each for each in pair))
+            elif login.stand_in in (pair := decoded(given).split(":", 1)):
+                sent[name] = "Basic " + encoded(":".join(value if each == login.stand_in else each for each in pair))
     keys = [value.rpartition(" ")[2] for name, value in sent.items() if value != headers.get(name)]
     return sent, forms_of([*keys, *values.values()])
-
-
-def forms_of(logins: Sequence[str]) -> list[str]:
-    """Longest first. Hiding a short, plain password everywhere would garble packages."""
-    forms = {form for login in logins for form in (login, _decoded(login))}
-    # The secret part is the password, or else a token in the user's place.
-    forms |= {password or user for user, _, password in (form.partition(":") for form in forms)}
-    return sorted((form for form in forms if is_real_key(form) or len(form) >= 12), key=len, reverse=True)
-
-
-def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode(errors="surrogateescape")).decode()
-
-
-def _decoded(text: str) -> str:
-    with suppress(ValueError):
-        return base64.b64decode(text, validate=True).decode()
-    return ""
 
 
 def _claim_port(route: Route) -> None:

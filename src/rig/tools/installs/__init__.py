@@ -36,6 +36,8 @@ def discover(trees: list[Path], names: Iterable[str] = MANAGERS) -> list[FoundSe
             setup.notes.append(f"Its settings could not be read, so it is left out. Check that `{name}` works.")
         for index in setup.indexes:
             links.learn_download_hosts(index, setup)
+        used = [(origin, login.places[-1]) for index in setup.indexes for origin, login in index.logins.items()]
+        setup.notes[:0] = dict.fromkeys(f"Commands can read from {at} with your login in {x.source}." for at, x in used)
         return setup
 
     machine = UsersMachine(trees)

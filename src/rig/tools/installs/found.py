@@ -53,7 +53,7 @@ def naming(place: LoginPlace, address: str) -> tuple[LoginPlace, str]:
 
 
 class FoundSetup:
-    """What one package manager needs in the sandbox. `notes` tell the user what will not work."""
+    """What one package manager needs inside. `notes` tell the user of logins, and of what will not work."""
 
     def __init__(self, name: str, machine: UsersMachine) -> None:
         self.name, self.machine = name, machine
