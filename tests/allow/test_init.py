@@ -183,3 +183,12 @@ def test_locks_and_stricter_rules_hold(workspace, rig, say_yes, system_policy):
     rule = '[[host]]\nid = "db"\ndecision = "deny"\nreason = "no"\nmatch = ["localhost:5432"]'
     system_policy(f'[env]\ndeny = ["REDIS_*"]\n{rule}')
     assert say_yes()[1] == Allowances(hosts=("localhost:6379",))
+
+
+def test_a_running_service_of_another_kind_is_named_and_left_to_the_user(workspace, say_yes):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        write(workspace, {".env": f"SEARCH_API=http://localhost:{port}/v1"})
+        shown, allowed = say_yes()
+    assert f"rig allow host localhost:{port}" in shown and allowed == Allowances()
+    assert "rig allow host" not in say_yes()[0]

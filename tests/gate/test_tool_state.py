@@ -122,3 +122,27 @@ def test_a_readable_cache_takes_writes_for_one_run_and_other_folders_refuse_them
             assert CANARY not in run(gate, "cd ~/.cache/tool; mv .env b; ln .env c; cat .env b c").output
             assert "Read-only" in run(gate, "echo new > ~/data/a").output
     assert (home / ".cache/tool/a").read_text() == "real\n"
+
+
+def test_a_secret_in_a_readable_cache_stays_hidden_when_its_folder_is_moved(workspace, home):
+    write(home, {".cache/tool/a/.env": f"KEY={CANARY}", ".cache/tool/a/b": "plain"})
+    allow_readable(home, home / ".cache/tool")
+    with Gate(workspace) as gate:
+        for command in ("mv a moved", "mv moved a", 'python3 -c \'import os; os.rename("a", "c")\'', "true"):
+            output = run(gate, f"cd ~/.cache/tool; {command}; grep -r . .").output
+            assert CANARY not in output and "plain" in output
+
+
+def test_a_store_in_the_project_stays_there(workspace, home, monkeypatch):
+    write(home, {"go/pkg/mod/a": ""})
+    monkeypatch.setenv("GOPATH", str(workspace / ".go"))
+    with Gate(workspace) as gate:
+        assert run(gate, "cat ~/.config/go/env").output == f"GOMODCACHE={workspace}/.go/pkg/mod\n"
+
+
+def test_a_first_store_can_be_written_although_its_tool_is_shown_read_only(workspace, home, monkeypatch):
+    write(home, {".local/share/pnpm/pnpm": ""})
+    write(workspace, {"package.json": "{}"})
+    monkeypatch.setenv("PATH", f"{home}/.local/share/pnpm:{os.environ['PATH']}")
+    with Gate(workspace) as gate:
+        assert run(gate, 'mkdir -p "$(cut -d= -f2 ~/.config/pnpm/rc)/v10"').exit_code == 0

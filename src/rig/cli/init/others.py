@@ -53,7 +53,7 @@ def caches(project: ProjectFiles) -> Iterator[Need]:
     """No file of a project gets a folder of the home into the one yes."""
     for name, marks in KNOWN.caches.items():
         if os.path.isdir(Path.home() / name) and (files := project.named(marks)):
-            about = f"A cache for {files[0]}. It saves downloads, and may record a private index's password."
+            about = f"A cache for {files[0]}. It saves time, but may hold logins, or parts of your other projects."
             yield Need("readable", str(Path.home() / name), (about,), is_offered=False)
 
 

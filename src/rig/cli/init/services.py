@@ -16,6 +16,7 @@ from rig.cli.init.project import SHELL, ProjectFiles, VariableSource, filled_in
 from rig.cli.init.rows import KNOWN, Need, Service
 from rig.cli.screen import some
 from rig.core.basics.plain_settings import is_plain
+from rig.core.basics.repository import text_of
 from rig.core.facts.env_files import FOR_REAL_USE
 from rig.core.policy import hosts
 from rig.core.policy.rules import Policy
@@ -110,19 +111,33 @@ def _is_safe(endpoint: ServiceAddress | None, shell: VariableSource) -> bool:
     return endpoint.port >= 1024 and endpoint.port not in KNOWN.risky_ports and not is_taken
 
 
-def needs(project: ProjectFiles, policy: Policy) -> Iterator[Need]:
+def _running(source: VariableSource) -> Iterator[ServiceAddress | None]:
+    """Services of any other kind. They count only if they are up, since most such URLs are the project's own."""
+    ports = re.findall(r"(?:localhost|127\.0\.0\.1):(\d+)", " ".join(source.values.values()))
+    sockets = text_of("/proc/net/tcp") + text_of("/proc/net/tcp6") if ports else ""
+    listening = {str(int(port, 16)) for port in re.findall(r":(\w{4}) 0+:0000 0A", sockets)}
+    return (_endpoint("localhost", port, None) for port in ports if port in listening)
+
+
+def needs(project: ProjectFiles, policy: Policy) -> list[Need]:
     sources = project.sources()
-    shell, leads = sources[0], {source.name: _endpoints(source) for source in sources}
-    real = [source for source in sources if not source.is_template]
+    ports = list(_ports(project, sources, policy))
+    offered = {need.argument for need in ports if need.is_offered}
+    return [*ports, *_variables(sources, offered, policy)]
+
+
+def _ports(project: ProjectFiles, sources: list[VariableSource], policy: Policy) -> Iterator[Need]:
+    shell, real = sources[0], [source for source in sources if not source.is_template]
     named: list[tuple[ServiceAddress | None, str]] = []
     for source in sources:
-        for name, endpoint in leads[source.name].items():
+        for name, endpoint in _endpoints(source).items():
             if not source.is_template or not any(name in each.values for each in real):
                 named.append((endpoint, source.name))
     settings = next((source.values for source in real if source.name == ".env"), {})
     for path in project.named(KNOWN.compose_files):
         if not FOR_REAL_USE.search(path):
             named += [(endpoint, path) for endpoint in _published(project, path, settings)]
+    named += [(endpoint, source.name) for source in sources[1:] for endpoint in _running(source)]
 
     offered: set[int] = set()
     # A host of another name may be a container's, or production. The user knows, and a refusal will name it.
@@ -138,6 +153,11 @@ def needs(project: ProjectFiles, policy: Policy) -> Iterator[Need]:
             about = f"Named in {places}. Check what listens there first."
             yield Need("host", f"localhost:{port}", (about,), is_offered=False)
 
+
+def _variables(sources: list[VariableSource], offered: set[str], policy: Policy) -> Iterator[Need]:
+    """`offered` has the services that are in the one yes, each as HOST:PORT."""
+    shell, real = sources[0], [source for source in sources if not source.is_template]
+    leads = {source.name: _endpoints(source) for source in real}
     passed, count = policy.environment(shell.values), 0
     of_project = (name for source in sources[1:] for name in source.values)
     for name in dict.fromkeys([*leads[SHELL], *of_project]):
@@ -146,7 +166,10 @@ def needs(project: ProjectFiles, policy: Policy) -> Iterator[Need]:
             continue
         places, ends = some([source.name for source in setters], 3), [leads[x.name].get(name) for x in setters]
         is_hidden = shell in setters or not all(is_plain(name, source.values[name]) for source in setters)
-        if all(end and _is_safe(end, shell) and end.port in offered for end in ends) and count < _MAX_VARIABLES:
+        if (
+            all(end and _is_safe(end, shell) and f"localhost:{end.port}" in offered for end in ends)
+            and count < _MAX_VARIABLES
+        ):
             if is_hidden or "://" in setters[0].values[name]:
                 count += 1
                 yield Need("env", name, (f"Its value in {places}, which is for a service on this machine.",))

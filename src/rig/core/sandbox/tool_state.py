@@ -17,7 +17,7 @@ from rig.core.sandbox.toolchains import PLACES, downloads
 
 Row = Mapping[str, Any]
 # The whole view has to fit in one message to the keeper.
-_MAX_PARTS, _MAX_BYTES = 200, 32 << 10
+_MAX_PARTS, _MAX_BYTES, _MAX_TEXT = 200, 64 << 10, 8 << 10
 _SETTING = re.compile(r"""(?m)^\ufeff?([\w-]+)[ \t]*[=:][ \t]*["']?([^"'\r\n]*[^"'\s])""")
 
 
@@ -61,7 +61,14 @@ class ToolState:
     def stores(self) -> list[Path]:
         return list(filter(None, map(self._store, PLACES["stores"])))
 
-    def settings(self) -> dict[Path, bytes]:
+    def _store_inside(self, row: Row, is_read_only: Callable[[Path], bool]) -> Path:
+        """One in the project is in view anyway. If the user has none yet, it starts where a command can write."""
+        named, usual = self._named_places(row), self._home / row["usual"]
+        if named and (not named[0].is_absolute() or passes_through(named[0], self._trees)):
+            return named[0]
+        return self._store(row) or (Path("/var/tmp", row["usual"]) if is_read_only(usual) else usual)
+
+    def settings(self, is_read_only: Callable[[Path], bool]) -> dict[Path, bytes]:
         """The files for the sandbox's home: the listed parts of the user's own, and where each store is."""
         above = [folder for folder in self._trees[0].parents if self._home in folder.parents]
         texts: dict[Path, str] = {}
@@ -73,10 +80,10 @@ class ToolState:
                 texts[place] = hide_in_text("".join(f"{part[0].rstrip()}\n" for part in kept))
         for row in PLACES["stores"]:
             if self._named_places(row) or self._is_needed(row):
-                store = self._store(row) or self._home / row["usual"]
+                store = self._store_inside(row, is_read_only)
                 for name, line in row.get("tells", {}).items():
                     texts[self._home / name] = texts.get(self._home / name, "") + line.format(store) + "\n"
-        return {place: os.fsencode(text) for place, text in texts.items() if 0 < len(text) < _MAX_BYTES}
+        return {place: os.fsencode(text) for place, text in texts.items() if 0 < len(text) < _MAX_TEXT}
 
     def installed(self) -> Iterator[tuple[Path, Path, list[str], dict[str, bytes]]]:
         """Each folder of installed programs: its usual place, the real one, its parts to show, and files to copy."""
@@ -84,7 +91,7 @@ class ToolState:
             [(usual, folder)] = downloads({row["usual"]: row["variable"]}, self._home, os.environ).items()
             if not self._is_folder(folder):
                 continue
-            parts = [part for pattern in row["parts"] for part in folder.glob(pattern) if not part.is_symlink()]
+            parts = [part for pattern in row["parts"] for part in folder.glob(pattern) if not os.path.islink(part)]
             parts = sorted(filter(os.path.isdir, parts), key=os.path.getmtime)[-_MAX_PARTS:]
             parts = [part for part in parts if not _names_a_login(part, row.get("records", []))]
             files = {name: _copy_of(folder / name) for name in row.get("copies", []) if self._may_copy(folder / name)}

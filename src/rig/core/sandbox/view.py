@@ -153,7 +153,7 @@ def _for_one_run(kind: Literal["overlay", "parts", "copy"], target: Path, source
 
 
 def _tool_state(state: ToolState, view: list[Mount]) -> Iterator[Mount]:
-    files = state.settings()
+    files = state.settings(lambda path: is_shown(path, view))
     for usual, folder, parts, copies in state.installed():
         # The tool looks at the usual place, and its records name the real one.
         for place in (each for each in {usual, folder} if not is_shown(each, view)):
@@ -167,10 +167,12 @@ def is_cache(folder: Path, kept_apart: list[Path]) -> bool:
     """Whether a readable folder is one that a tool writes to. In any other, a write should fail rather than vanish."""
     names = folder.parts[len(os.path.commonpath([folder, Path.home().resolve()]).split("/")) :]
     is_named = any(name.lower().endswith(("cache", "caches")) for name in (*names, folder.name))
-    is_marked = (folder / "CACHEDIR.TAG").exists() or folder.is_relative_to(os.environ.get("XDG_CACHE_HOME") or "-")
-    if not (is_named or is_marked) or not folder.is_dir():
-        return False
-    # The kernel refuses an overlay of a folder that has a mount below it, or that holds the overlay's own writes.
+    is_marked = os.path.exists(folder / "CACHEDIR.TAG") or folder.is_relative_to(os.getenv("XDG_CACHE_HOME") or "-")
+    return (is_named or is_marked) and os.path.isdir(folder) and _can_overlay(folder, kept_apart)
+
+
+def _can_overlay(folder: Path, kept_apart: list[Path]) -> bool:
+    """The kernel refuses an overlay of a folder that has a mount below it, or that holds the overlay's own writes."""
     mounted = [Path(line.split()[1].replace("\\040", " ")) for line in text_of("/proc/self/mounts").splitlines()]
     return not any(folder in path.parents for path in (*kept_apart, *mounted))
 
@@ -221,7 +223,8 @@ def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount])
         paths += [Path(cargo, "registry"), Path(cargo, "git")]
     found = {path.resolve(): path.resolve() for path in filter(may_show, paths)}
     for path in ToolState(trees).stores():
-        found[path.resolve() if is_shown(path, view) else path] = path.resolve()
+        if _can_overlay(path.resolve(), trees):
+            found[path.resolve() if is_shown(path, view) else path] = path.resolve()
     for usual, path in downloads(DOWNLOADS, home, os.environ).items():
         # No mount point can be made in a folder that is shown read-only.
         if may_show(path) and (path.resolve() == usual or not is_shown(usual, view)):
