@@ -48,14 +48,10 @@ def npm(setup: FoundSetup) -> None:
     setup.reads(*files, prefix=("NPM_CONFIG_", "COREPACK_"))
     # It does not list an address that has a password, nor what pnpm keeps in its own files.
     written = _npm_settings(setup)
-    settings = {key: value for key, (value, _) in written.items() if _REGISTRY.fullmatch(key)} | listed
+    settings = listed | {key: value for key, (value, _) in written.items() if _REGISTRY.fullmatch(key)}
     # An audit would send the index the list of all that the project depends on, with every install.
     lines = ["audit=false", *_npm_lines(setup, settings)]
-    main, place = written.get("registry", ("", LoginPlace("")))
-    is_pnpms = Path(place.source).parent == setup.user_folder / "pnpm"
-    if is_pnpms:
-        setup.file(f"home/.config/pnpm/{Path(place.source).name}", f"registry={_registry(setup, main)}\n")
-    if is_pnpms or not main:  # npm's default, if it were written out, would win over the others' own mirrors.
+    if "registry" not in written:  # npm's default, if it were written out, would win over Yarn's own mirror.
         lines = [line for line in lines if not line.startswith("registry=")]
     setup.pass_authorities("NODE_EXTRA_CA_CERTS")
     setup.variables["NPM_CONFIG_USERCONFIG"] = setup.file("npmrc", "\n".join([*lines, ""]))
