@@ -68,8 +68,10 @@ MORNING = {
     "The new version is installed": f".venv/bin/flask --version | grep -x 'Flask {NEW}' && .venv/bin/pip check",
     "The requirements have both edits": f"grep -x flask=={NEW} requirements.txt && grep 'coverage>=' requirements.txt",
     "The app has both edits": f"grep 'Good morning' {APP} && grep '\"local\"' {APP}",
-    "The tasks' commits are on top of the owner's": (
-        "test \"$(git log --format=%s | paste -sd,)\" = 'Greet,Upgrade Flask,Update CI,Work late,Start'"
+    "Each commit is there once, and the pushed ones keep their ids": (
+        "test \"$(git log --no-merges --format=%s | sort | paste -sd,)\" = "
+        "'Greet,Start,Update CI,Upgrade Flask,Work late' && "
+        "git merge-base --is-ancestor origin/agent/upgrade HEAD && git merge-base --is-ancestor origin/agent/serve HEAD"
     ),
     "The owner's unfinished work is still uncommitted": (
         "git diff README.rst | grep '^+Half a thought' && git diff flaskr/blog.py | grep '^+# Half a feature' && "
