@@ -360,3 +360,12 @@ def test_a_job_from_before_gets_no_tunnel_to_a_host_that_is_only_for_reading(ser
     rig("allow", "login", service.host, "MINE")
     assert "403" in run(gate, f"touch /tmp/go; {wait('out')}; cat /tmp/out").output
     assert not service.seen
+
+
+def test_each_request_on_one_connection_is_judged(python_index, open_gate):
+    index = python_index("https://index.test")
+    page, options = f"{index.url}/py/simple/", "-s -o /dev/null -w '%{http_code}/%{num_connects} '"
+    requests = (page, f"-I {page}", page, f"-d x {page}")
+    said = run(open_gate(), "curl " + " --next ".join(f"{options} {each}" for each in requests)).output
+    assert said.split() == ["200/1", "200/0", "200/0", "403/0"]
+    assert [method for method, *_ in index.seen] == ["GET", "HEAD", "GET"]

@@ -21,17 +21,18 @@ _NOT_PASSED_BACK = re.compile(
 )
 
 
-@contextmanager
-def received(connection: socket.socket, tls: ssl.SSLContext | None) -> Iterator[tuple[Peer, h11.Request | None]]:
-    """The client takes the connection for one to the host itself."""
+def serve(connection: socket.socket, tls: ssl.SSLContext | None, answer: Callable[[Peer, h11.Request], None]) -> None:
+    """The client takes the connection for one to the host itself. It lasts until an answer closes it."""
     with ExitStack() as stack:
         client = Peer(stack.enter_context(_secured(connection, tls, None)) if tls else connection, h11.SERVER)
-        request = None
         try:
-            request = client.receive(time.monotonic() + REQUEST_SECONDS)
+            while isinstance(request := client.receive(time.monotonic() + REQUEST_SECONDS), h11.Request):
+                answer(client, request)
+                if client.http.our_state is not h11.DONE or not isinstance(client.receive(), h11.EndOfMessage):
+                    return
+                client.http.start_next_cycle()
         except h11.RemoteProtocolError as error:
             client.refuse(error.error_status_hint, "rig's proxy cannot read this request")
-        yield client, request if isinstance(request, h11.Request) else None
 
 
 def headers_of(request: h11.Request) -> dict[str, str]:
@@ -82,15 +83,19 @@ def ask(
     raise TurnedDown(502, cause)
 
 
-def pass_back(client: Peer, server: Peer, response: h11.Response, logins: Sequence[str], *, redirects: bool) -> None:
+def pass_back(client: Peer, server: Peer, response: h11.Response, logins: Sequence[str], *, is_model: bool) -> None:
     """If the host repeats one of the `logins`, the client does not see it."""
     if any(name == b"content-encoding" and value != b"identity" for name, value in response.headers):
         raise TurnedDown(502, "the endpoint packed its reply, though rig asked it not to")
     keys = [login.encode() for login in logins]
     headers = [(name, b"".join(without(keys, [value]))) for name, value in response.headers]
     headers = [(name, value) for name, value in headers if not _NOT_PASSED_BACK.fullmatch(name)]
-    headers = [(name, value) for name, value in headers if redirects or name != b"location"]
-    client.send(h11.Response(status_code=response.status_code, headers=[*headers, (b"connection", b"close")]))
+    if is_model:
+        headers = [(name, value) for name, value in headers if name != b"location"]
+    # An installer makes hundreds of requests, and a new TLS connection for each would be most of its time.
+    if is_model or not isinstance(client.sock, ssl.SSLSocket):
+        headers.append((b"connection", b"close"))
+    client.send(h11.Response(status_code=response.status_code, headers=headers))
     # If the reply is cut off, the last chunk is missing, which the client can see.
     for piece in without(keys, pieces(server, None)):
         client.send(h11.Data(piece))

@@ -67,9 +67,11 @@ class ModelDoor:
 
     def serve(self, connection: socket.socket, host: str, port: int, reach: Reach) -> None:
         is_tls = any(route.scheme == "https" for route in self.routes if route.is_at(host, port))
-        with exchange.received(connection, self._as_server if is_tls else None) as (client, request):
-            if request:
-                self.answer(client, request, request.target.decode(), host, port, reach)
+
+        def answer(client: Peer, request: h11.Request) -> None:
+            self.answer(client, request, request.target.decode(), host, port, reach)
+
+        exchange.serve(connection, self._as_server if is_tls else None, answer)
 
     def answer(self, client: Peer, request: h11.Request, target: str, host: str, port: int, reach: Reach) -> None:
         headers = exchange.headers_of(request)
@@ -127,7 +129,7 @@ class ModelDoor:
                     self.problems[route.url] = f"{route.address} did not accept the login. {advice}"
                 elif response.status_code < 300 and method == "POST":
                     self.problems.pop(route.url, None)
-                exchange.pass_back(client, server, response, self._logins, redirects=False)
+                exchange.pass_back(client, server, response, self._logins, is_model=True)
                 return
 
     def _renew(self, route: Route) -> None:

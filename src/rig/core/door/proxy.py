@@ -1,7 +1,7 @@
 """The sandbox's one way out: an HTTP proxy and TCP forwarder that runs outside it.
 
 `Proxy._admitted` asks `decide` first, and `_reach` then resolves once and connects to an address that it checked. A
-connection carries one request or one tunnel, so nothing rides on an earlier yes. What passes through a tunnel is not
+connection is for one host, so nothing rides on a yes to another. What passes through a tunnel is not
 inspected. A wrapped agent's model endpoint never gets a tunnel: the `ModelDoor` reads each request to it. Nor
 does an admitted host for which the user has a login, which the `LoginDoor` serves.
 """

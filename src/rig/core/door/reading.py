@@ -61,9 +61,11 @@ class LoginDoor:
         is_tls, tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE, None
         for login in self._at(host, port) if is_tls else ():
             tls = tls or self._as_server.get(Route(login.origin, []).host)
-        with exchange.received(connection, tls) as (client, request):
-            if request:
-                self.answer(client, request, request.target.decode(), host, port, reach)
+
+        def answer(client: Peer, request: h11.Request) -> None:
+            self.answer(client, request, request.target.decode(), host, port, reach)
+
+        exchange.serve(connection, tls, answer)
 
     def answer(self, client: Peer, request: h11.Request, target: str, host: str, port: int, reach: Reach) -> None:
         method, headers, here = request.method.decode(), exchange.headers_of(request), self._at(host, port)
@@ -89,7 +91,7 @@ class LoginDoor:
             server, response = exchange.ask(client, route, method, target, sent, b"", reach, self._as_client, stack)
             if response.status_code in (401, 403) and listing[0].places and not values[listing[0]]:
                 raise TurnedDown(401, "the user's login is no longer where rig found it. `rig allow` looks again")
-            exchange.pass_back(client, server, response, hidden, redirects=True)
+            exchange.pass_back(client, server, response, hidden, is_model=False)
 
     def _as_client(self) -> ssl.SSLContext:
         return self._client_for(tuple(self._trusted()), os.environ.get("SSL_CERT_DIR"))
