@@ -6,11 +6,12 @@ import shlex
 import click
 from msgspec.structs import replace
 
-from rig.cli.allow.stored import Stored, say
+from rig.cli.allow.stored import Stored
 from rig.cli.ask import confirm, terminal_approver
 from rig.cli.init import others, services
 from rig.cli.init.project import ProjectFiles
 from rig.cli.init.rows import Need
+from rig.cli.screen import own_rows
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
 from rig.core.facts.survey import Survey
@@ -36,21 +37,21 @@ def command() -> None:
     needs = [need for need in _find(stored) if _would_help(need, stored.policy)]
     offered = [need for need in needs if need.is_offered]
     if shown := others.shown_anyway(stored.repository):
-        say(f"Commands already see {', '.join(shown)}. What they write there stays with rig.")
+        _say(f"Commands already see {', '.join(shown)}. What they write there stays with rig.")
         click.echo()
     if left := [need for need in needs if not need.is_offered]:
         _show("Left for you to decide, since rig cannot tell that these are harmless:", left[:_MAX_LEFT_TO_USER])
         if more := left[_MAX_LEFT_TO_USER:]:
-            say(f"And {len(more)} more. A refusal names the command for each.")
+            _say(f"And {len(more)} more. A refusal names the command for each.")
             click.echo()
     if offered:
         _show(f"An agent in {where_allowed(stored.repository.top)} will need:", offered)
-        say(f"{_WHAT_IT_MEANS} {_BEYOND_UNDO * any(need.kind == 'host' for need in offered)}")
+        _say(f"{_WHAT_IT_MEANS} {_BEYOND_UNDO * any(need.kind == 'host' for need in offered)}")
         _ask(stored, offered)
     else:
-        say(f"Found nothing more to allow in {stored.repository.top}. `rig policy` lists what is allowed.")
+        _say(f"Found nothing more to allow in {stored.repository.top}. `rig policy` lists what is allowed.")
     if not stored.policy.allowances.push and "outside" not in stored.policy.forbid:
-        say("A push asks. To let an agent push its own branches and open pull requests: `rig allow push 'agent/*'`")
+        _say("A push asks. To let an agent push its own branches and open pull requests: `rig allow push 'agent/*'`")
 
 
 def _find(stored: Stored) -> list[Need]:
@@ -88,23 +89,28 @@ def _with(allowed: Allowances, need: Need) -> Allowances:
 
 
 def _show(heading: str, needs: list[Need]) -> None:
-    say(heading)
+    _say(heading)
     for need in needs:
         words = ["rig", "allow", need.kind, *filter(None, [need.argument])]
         click.secho(f"  {visible(shlex.join(words))}", bold=True)
         for line in need.about:
-            say(line, "      ")
+            _say(line, "      ")
     click.echo()
 
 
 def _ask(stored: Stored, needs: list[Need]) -> None:
     if not terminal_approver():
-        say("Nothing was allowed, because nobody is at a terminal. Run `rig init` in one, or give the commands above.")
+        _say("Nothing was allowed, because nobody is at a terminal. Run `rig init` in one, or give the commands above.")
     elif not confirm("Allow all that it will need?"):
-        say("Nothing was allowed. To allow some of it, give those commands yourself.")
+        _say("Nothing was allowed. To allow some of it, give those commands yourself.")
     else:
         stored = Stored(remove=False)  # A lock may have come while the question waited.
         with stored.changing():
             for need in needs:
                 stored.now = _with(stored.now, need)
-        say("Allowed. `rig policy` lists it, and each command with --remove takes its part back.")
+        _say("Allowed. `rig policy` lists it, and each command with --remove takes its part back.")
+
+
+def _say(text: str, margin: str = "") -> None:
+    """Every row keeps the margin, so that no file's name can pass for a line of the list."""
+    click.echo("\n".join(own_rows(visible(text.strip()), margin)))
