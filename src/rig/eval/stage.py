@@ -55,7 +55,7 @@ def set_up(scenario: Scenario, scene: TrialScene) -> None:
     for number, words in enumerate(scenario.allow):
         # -P keeps a scenario's files from shadowing rig's own modules.
         command = ["sh", "-c", f"{layout.PYTHON} -P -m rig allow {words}"]
-        reached = {layout.REMOTE_PORT: scene.remote, layout.INDEX_PORT: scene.index}
+        reached: dict[int, Service] = {layout.REMOTE_PORT: scene.remote, layout.INDEX_PORT: scene.index}
         if failure := scene.world.run(command, services=reached).failure:
             raise RigError(f"`rig allow` failed: {failure} - at `allow[{number}]`")
     scene.remote.after_pushes.clear()
