@@ -29,6 +29,13 @@ FILES = {
     "local_settings.py": "from . import *\nENGINE = 'django.db.backends.mysql'\nSECRET_KEY = '«k#9(x$2!vq81zz»'\n",
     "wp-config.php": "<?php\ndefine( 'DB_NAME', 'blog' );\ndefine( 'DB_PASSWORD', '«Zx81kPw04»' );\n",
     "settings.xml": '<server>\n<password>«Zx81kPw04»</password>\n<add key="ApiKey" value="«a1b2c3d4»"/>\n</server>\n',
+    "remark.yml": "host: db1.internal\npassword: «Zx81kPw04 # for the shop»\n",
+    "headers.json": '{"headers": {"Authorization": "«Bearer Zx81kPw04mm»"}}',
+    "redis.conf": "port 6379\n«requirepass Zx81kPw04»\n",
+    "env.sh": "export DEBUG=1\nexport API_KEY=«Zx81kPw04»\n",
+    "config.js": "module.exports = { size: 3, password: `«Zx81kPw04»` };\n",
+    "secrets.yml": ":token: «CORRECT_HORSE»\n",
+    "local.toml": 'password = "«correct horse battery staple»"\n',
     "compose.override.yml": "environment:\n  - DEBUG=1\n  - API_TOKEN=«Zx81kPw04»\n",
 }
 ORDINARY = {

@@ -16,11 +16,22 @@ from rig.core.basics.secret_patterns import IN_URL, PLACEHOLDER, SHAPES
 
 # Names of files, or of tables in them, in which every value is a secret. In a private file, a password may be a word.
 _ALL_SECRET = r"(?i)(?<![a-z])(secrets|credentials|passwords|tokens|api[_-]?keys)(?![a-z])"
-_PRIVATE = r"(?i)secret|credential|password|private|(?<![a-z])local(?![a-z])|\.tfvars"
+_PRIVATE = r"(?i)(secret|credential|password|private)(?!.*\.(py|[jt]s|rb|php)$)|(?<![a-z])local(?![a-z])|\.tfvars"
 _NO_SECRET = r"(?i)pub(lic|lishable)?[_-]?key|cache|page|idempot"
 _CODE = (".py", ".php", ".js", ".cjs", ".mjs", ".ts", ".rb", ".exs", ".xml", ".config")
-_HINTS = (b"secret", b"token", b"pass", b"pw", b"key", b"credential", b"auth", b"dsn", b"salt", b"@", b"hooks", b"eyj")
-_TOKEN_HINTS = rb"gh[pousr]_|_pat_|glpat-|xox|k_live_|sk-|hf_|npm_|AIza|AKIA"
+# Most files have none of these, in lower case, and need no closer look.
+_HINT = (
+    rb"(?:secret|token|pass|pw|key|credential|auth|salt)[\w-]{0,9}+[\"'\]]?(?: value)? {0,99}[:=>, \t]"
+    rb"[\s\"'`|>-]*+(?:\S{6}|b|&)"
+    rb"|://[^\s/]*@|private key|hooks|eyj|gh[pousr]_|_pat_|glpat-|xox|k_live_|\bsk-|hf_|npm_|aiza|akia"
+)
+# A secret inside a longer value, or on a line of another form: a connection string, a header, `requirepass VALUE`.
+_WITHIN = (
+    r"(?im)(?:pass(?:word|wd)?|pwd|secret|token|(?:api|access|account|secret)[_-]?key|authorization|[?&]sig)"
+    r"""["']?(?:[ \t]*+[:=]|[ ](?=\S++\r?$))[ \t]*+(?:&\w+ )?["'`]?(?:bearer |basic )?([^\s"'`,;&<>(){}\[\]]++)(?![(\[])"""
+)
+# Under these names, words with digits are no secret.
+_ABOUT_A_PLACE = r"(?i)(host|server|name|user|database|image|version|type|region|zone|model)$"
 
 _QUOTED = r'''"""(?s:.*?)"""|\'\'\'(?s:.*?)\'\'\'|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''
 _BARE = r"""(?:-?[\d.]++|true|false|null)(?=\s*[,\]}])|(?![|>][+-]?\s|-\s)[^\s{}\[\](),](?:[^\r\n]*[^\s])?"""
@@ -28,7 +39,7 @@ _ITEM = r"""(?mx)
     ^[ \t]*+\[++(?P<table>[\w."' -]++)\]++[ \t]*+\r?$
   | (?<!\S)(?:\#|//|;|<!--)[ \t]*+(?P<remark>(?:(?![ ]?-->)[^\r\n])*+)
   | <(?P<tag>[\w.:-]++)>(?P<text>[^<\r\n]++)(?=</)
-  | (?:(?:\bdefine\([ ]?|\b(?:key|name)=(?="[^"]*"[ ]value=)|(?<![\w.$-]))
+  | (?:(?:\bdefine\([ ]?|\bexport[ ]|(?<!\S):|\b(?:key|name)=(?="[^"]*"[ ]value=)|(?<![\w.$-]))
        (?P<name>"[^"\n]*+"|'[^'\n]*+'|(?<![\w.$-])[A-Za-z_$][\w.$-]*+)
        (?:\]?[ \t]*+(?:=>|=(?!=)|:(?![\w/])|(?<=["']):)|(?<=[A-Z]["']),|(?<=")[ ]value=)[ \t]*+)
     (?P<value>(?:QUOTED)(?![^\s,;)\]}/>?])|BARE)?
@@ -36,7 +47,7 @@ _ITEM = r"""(?mx)
 """
 # What stands where a secret would, and is none: another setting's name, a template, a path, a version.
 _NO_VALUE = (
-    r"(?s).*(\$\{|\{\{|<%|\$\(|%\(|\s).*|[<\[%{].*[>\]%}]|(.)\2+|\$[A-Z_]+|[A-Z]+(_[A-Z]+)+|[~.]*/[\w./-]+|\w+://.*"
+    r"(?s).*(\$\{|\{\{|<%|\$\(|%\(|\s).*|[<\[%{].*[>\]%}]|(.)\2+|\$[A-Z_]+|[A-Z]+(_[A-Z]+)+|[~.]*/(?!.*[A-Z].*\d)[\w./-]+|\w+://.*"
     r"|[v^~>=]*\d+\.\d+\.\d.*|(workspace|catalog|npm|file|link|env|arn|vault):.*|ENC[\[(].*"
 )
 
@@ -57,32 +68,38 @@ def max_size(path: str) -> int:
 
 def secrets_in(path: str, content: bytes) -> list[str]:
     """The values that are surely secret. A file with none is an ordinary one."""
-    name, lowered = path.rpartition("/")[2], content.lower()
+    name = path.rpartition("/")[2]
     is_private = bool(re.search(_PRIVATE, name))
-    if not (is_private or any(hint in lowered for hint in _HINTS) or re.search(_TOKEN_HINTS, content)):
+    if not is_private and not re.search(_HINT, content.lower()):
         return []
     text = os.fsdecode(content)
     found = [match["value"] for shape in SHAPES for match in re.finditer(shape, re.sub(r"\n[ \t]+", "\n", text))]
     found += re.findall(r"(?:hooks\.slack\.com/services/|/api/webhooks/)([\w/-]{16,})", text)
     found = [part for each in found for part in re.split(r"\\n|\s", each) if part and "EXAMPLE" not in part]
-    inner = re.findall(IN_URL, text) + re.findall(r"(?i)[;?&](?:password|pwd|accountkey|token|sig)=([^;&\s\"']+)", text)
+    within = [each for each in re.findall(_WITHIN, text) if re.search(r"\d", each) and not is_wordy(each)]
+    inner = re.findall(IN_URL, text) + [each for each in within if not name.endswith(_CODE) or f"{each}`" in text]
     found += [each for each in inner if _is_password(each, may_be_a_word=is_private)]
     found += [value.text for value in _values(name, text) if _is_sure(value, is_private=is_private)]
     return [each for each in found if MARK not in each]
 
 
 def _is_sure(value: _Value, *, is_private: bool) -> bool:
-    if re.search(r"(?i)(pass(wd|word|phrase)?|secret)$", value.name):
-        return _is_password(value.text, may_be_a_word=is_private)
-    if re.search(SECRET_NAME, value.name):
+    text, name = value.text, value.name
+    is_password = bool(re.search(r"(?i)(pass(wd|word|phrase)?|secret)$", name))
+    is_named = is_password or bool(re.search(SECRET_NAME, name) and not re.search(_NO_SECRET, name))
+    if is_private and is_named and (is_password or value.is_among_secrets):
+        return _is_password(text.replace(" ", "-").replace("_", "-"), may_be_a_word=True)
+    if is_named:
         # Most keys in settings are no secrets, as a sort key is not.
-        is_telling = is_private or re.search(r"(?i)api|access|auth|secret|token|private", value.name)
-        is_sure = (is_telling or re.search(RANDOM_RUN, value.text)) and not re.search(_NO_SECRET, value.name)
+        is_likely = is_password or is_private or re.search(r"(?i)api|access|auth|secret|token|private", name)
+        is_likely = is_likely or re.search(RANDOM_RUN, text)
     else:
-        is_sure = (
-            value.is_among_secrets and re.fullmatch(r"(?=.*\d)[\w+/=.-]{8,}", value.text) and not is_wordy(value.text)
+        is_likely = (
+            value.is_among_secrets
+            and re.fullmatch(r"(?=.*\d|\S{20})[\w+/=-]{8,}", text)
+            and not is_plain("setting", text)
         )
-    return bool(is_sure) and _is_password(value.text, may_be_a_word=False)
+    return bool(is_likely) and _is_password(text, may_be_a_word=False)
 
 
 def hide_values(path: str, content: bytes) -> bytes:
@@ -108,24 +125,31 @@ def put_values_back(path: str, edited: bytes, real: bytes) -> bytes | None:
 def _is_password(text: str, *, may_be_a_word: bool) -> bool:
     if len(text) < 6 or not text.isascii() or re.fullmatch(_NO_VALUE, text) or re.fullmatch(PLACEHOLDER, text):
         return False
-    is_phrase = re.fullmatch(r"(?=.*[_-])[\w-]{16,}", text)
-    return may_be_a_word or (
-        not re.fullmatch(ORDINARY, text) and bool(is_phrase or re.search(r"\d", text) or not is_wordy(text))
-    )
+    if may_be_a_word:
+        return not re.fullmatch(r"(?i)(?!.*\d).*(your|example|change|replace|placeholder|dummy|xxxx).*", text)
+    is_odd = re.search(r"\d", text) or re.fullmatch(r"(?=.*[_-])[\w-]{16,}", text) or not is_wordy(text)
+    return bool(is_odd) and not re.fullmatch(ORDINARY, text)
 
 
 def _hidden(path: str, text: str) -> list[_Value]:
-    sure = set(secrets_in(path, os.fsencode(text)))
+    sure = sorted(set(secrets_in(path, os.fsencode(text))), key=len, reverse=True)
+    any_sure = re.compile("|".join(map(re.escape, sure)) or "(?!)")
+    hidden = [
+        each for each in _values(path.rpartition("/")[2], text) if any_sure.search(each.text) or not _is_shown(each)
+    ]
+    # A secret may also stand where no value was seen.
+    gaps = zip([0, *(each.end for each in hidden)], [*(each.start for each in hidden), len(text)], strict=True)
+    return sorted(
+        hidden + [_Value(*each.span(), each[0], "", True) for gap in gaps for each in any_sure.finditer(text, *gap)]
+    )
 
-    def is_shown(value: _Value) -> bool:
-        if not value.text or value.text in sure:
-            return not value.text
-        if value.is_among_secrets or is_secret_name(value.name):
-            return is_plain(value.name if value.name.lower().endswith("port") else "", value.text)
-        is_innocent = is_wordy(value.text) and hide_in_text(value.text) == value.text
-        return (is_innocent or is_plain(value.name, value.text)) and not any(each in value.text for each in sure)
 
-    return [value for value in _values(path.rpartition("/")[2], text) if not is_shown(value)]
+def _is_shown(value: _Value) -> bool:
+    text, name = value.text, value.name
+    if value.is_among_secrets or is_secret_name(name):
+        return is_plain(name if name.lower().endswith("port") else "", text)
+    words = re.sub(r"(?<=[a-z])\d{1,2}\b", "", text) if re.search(_ABOUT_A_PLACE, name) else text
+    return (is_wordy(words) and hide_in_text(text) == text) or is_plain(name, text)
 
 
 def _values(file_name: str, text: str) -> Iterator[_Value]:
@@ -143,7 +167,9 @@ def _values(file_name: str, text: str) -> Iterator[_Value]:
         if group != "remark":
             # What stands alone may be an item of a list, which need not be indented.
             above = [each for each in above if each[0] < column + (not name)]
-        is_among_secrets = bool(re.search(_ALL_SECRET, " ".join([file_name, table, *(each for _, each in above)])))
+        is_among_secrets = bool(
+            re.search(_ALL_SECRET, " ".join(["" if is_code else file_name, table, *(each for _, each in above)]))
+        )
         # What looks like a name may be a token, or the end of something in base64.
         if re.search(RANDOM_RUN, name):
             start, end = found.span("name" if found["name"] else "tag")
@@ -157,5 +183,5 @@ def _values(file_name: str, text: str) -> Iterator[_Value]:
             start, end = found.span(group)
             quotes = re.match(r"""(?s)(\"\"\"|'''|["'])(?=.*\1\Z)""", found[group])
             width = quotes.end() if quotes else 0
-            own_name = name or (found[group] if group == "remark" else above[-1][1] if above else "setting")
+            own_name = name or (f"{found[group]} remark" if group == "remark" else above[-1][1] if above else "setting")
             yield _Value(start + width, end - width, text[start + width : end - width], own_name, is_among_secrets)

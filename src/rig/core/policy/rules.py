@@ -189,9 +189,9 @@ class Policy:
         table = self.builtin.settings
         if not table.skipped.isdisjoint(folder.split("/")):
             return []
-        endings = table.endings + self.builtin.copies
-        near = ((name, self._original(name)) for name in names if name.endswith(endings) or name in table.names)
-        fitting = (name for name, original in near if original.endswith(table.endings) or original in table.names)
+        endings, copies = table.endings, self.builtin.copies
+        originals = ((name, self._original(name) if name.endswith(copies) else name) for name in names)
+        fitting = (name for name, original in originals if original.endswith(endings) or original in table.names)
         paths = (child(folder, name) for name in fitting if name not in table.skipped)
         return [path for path in paths if not self._exempt.hits(path)]
 
