@@ -28,7 +28,8 @@ _HINT = (
 # A secret inside a longer value, or on a line of another form: a connection string, a header, `requirepass VALUE`.
 _WITHIN = (
     r"(?im)(?:pass(?:word|wd)?|pwd|secret|token|(?:api|access|account|secret)[_-]?key|authorization|[?&]sig)"
-    r"""["']?(?:[ \t]*+[:=]|[ ](?=\S++\r?$))[ \t]*+(?:&\w+ )?["'`]?(?:bearer |basic )?([^\s"'`,;&<>(){}\[\]]++)(?![(\[])"""
+    r"""["']?(?:[ \t]*+[:=]|[ ](?=\S++\r?$))[ \t]*+"""
+    r"""(?:&\w+ )?["'`]?(?:bearer |basic )?([^\s"'`,;&<>(){}\[\]]++)(?![(\[])"""
 )
 # Under these names, words with digits are no secret.
 _ABOUT_A_PLACE = r"(?i)(host|server|name|user|database|image|version|type|region|zone|model)$"
