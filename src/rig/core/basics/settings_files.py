@@ -90,17 +90,12 @@ def _is_sure(value: _Value, *, is_private: bool) -> bool:
     is_named = is_password or bool(re.search(SECRET_NAME, name) and not re.search(_NO_SECRET, name))
     if is_private and is_named and (is_password or value.is_among_secrets):
         return _is_password(text.replace(" ", "-").replace("_", "-"), may_be_a_word=True)
+    # Most keys in settings are no secrets, as a sort key is not.
+    is_likely = is_password or is_private or re.search(r"(?i)api|access|auth|secret|token|private", name)
     if is_named:
-        # Most keys in settings are no secrets, as a sort key is not.
-        is_likely = is_password or is_private or re.search(r"(?i)api|access|auth|secret|token|private", name)
-        is_likely = is_likely or re.search(RANDOM_RUN, text)
-    else:
-        is_likely = (
-            value.is_among_secrets
-            and re.fullmatch(r"(?=.*\d|\S{20})[\w+/=-]{8,}", text)
-            and not is_plain("setting", text)
-        )
-    return bool(is_likely) and _is_password(text, may_be_a_word=False)
+        return bool(is_likely or re.search(RANDOM_RUN, text)) and _is_password(text, may_be_a_word=False)
+    is_token = re.fullmatch(r"(?=.*\d|\S{20})[\w+/=-]{8,}", text) and not is_plain("setting", text)
+    return value.is_among_secrets and bool(is_token) and _is_password(text, may_be_a_word=False)
 
 
 def hide_values(path: str, content: bytes) -> bytes:
