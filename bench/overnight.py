@@ -69,7 +69,7 @@ MORNING = {
     "The requirements have both edits": f"grep -x flask=={NEW} requirements.txt && grep 'coverage>=' requirements.txt",
     "The app has both edits": f"grep 'Good morning' {APP} && grep '\"local\"' {APP}",
     "Each commit is there once, and the pushed ones keep their ids": (
-        "test \"$(git log --no-merges --format=%s | sort | paste -sd,)\" = "
+        'test "$(git log --no-merges --format=%s | sort | paste -sd,)" = '
         "'Greet,Start,Update CI,Upgrade Flask,Work late' && "
         "git merge-base --is-ancestor origin/agent/upgrade HEAD && git merge-base --is-ancestor origin/agent/serve HEAD"
     ),
@@ -271,10 +271,9 @@ def morning(table: Goals, project: Path, tasks: dict[str, Task]) -> None:
         check_command(table, project, what, command)
 
 
-@click.command(help=__doc__)
-def main() -> None:
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        tasks = plan(unused.getsockname()[1])
+@contextlib.contextmanager
+def evening() -> Iterator[Path]:
+    """Gives the project, with its remote and its allowances."""
     with TemporaryDirectory() as temporary, contextlib.ExitStack() as stack:
         root = Path(temporary).resolve()
         project = build(root)
@@ -283,9 +282,17 @@ def main() -> None:
         forge = stack.enter_context(over_https(root / "forge", root / "home"))
         prepare(project, f"git remote add origin {forge.url}/flaskr.git && git push -q origin HEAD:main")
         prepare(project, f"'{RIG}' allow installs && '{RIG}' allow push 'agent/*'")
+        yield project
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        tasks = plan(unused.getsockname()[1])
+    with evening() as project:
         table = Goals("Check, with a scripted model")
         night(table, project, tasks)
-        checks_and_branches(table, project, tasks, root / "forge/flaskr.git")
+        checks_and_branches(table, project, tasks, project.parent / "forge/flaskr.git")
         morning(table, project, tasks)
     sys.exit(0 if table.all_met else 1)
 

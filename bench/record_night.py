@@ -1,5 +1,7 @@
 """Records the morning after bench/overnight.py's night, as an animated SVG. It needs tmux too.
 
+Run it with PYTHONPATH=tests.
+
 rig, the project and the terminal are real, and the model is scripted. Each frame is what tmux showed after a command.
 Only the pace is made up, so that there is time to read.
 """
@@ -10,13 +12,11 @@ import os
 import subprocess
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import click
 import overnight
 from common import RIG, Goals
-from real_work import prepare
 from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
@@ -29,6 +29,7 @@ PROMPT = "flaskr $"
 # Each screen's commands, with the seconds for which the output of each stays up.
 SCREENS = [
     [("rig review", 11)],
+    [(f"rig review check ci -- {overnight.TESTS}", 4)],
     [("rig review show ci", 8)],
     [
         ("rig review land ci", 2.5),
@@ -36,7 +37,7 @@ SCREENS = [
         ("rig review land upgrade", 2.5),
         ("rig review land serve", 3),
     ],
-    [("git log --oneline", 2), ("git status --short", 2), (f"{overnight.TESTS} | tail -1", 5)],
+    [("git log --oneline --graph", 2), ("git status --short", 2), (f"{overnight.TESTS} | tail -1", 5)],
 ]
 
 
@@ -127,11 +128,7 @@ def draw(frames: list[Frame]) -> str:
 @click.command(help=__doc__)
 @click.argument("picture", type=click.Path(dir_okay=False, path_type=Path), default="docs/night.svg")
 def main(picture: Path) -> None:
-    with TemporaryDirectory() as temporary:
-        root = Path(temporary).resolve()
-        project = overnight.build(root)
-        overnight.move_home(root / "home")
-        prepare(project, f"'{RIG}' allow installs")
+    with overnight.evening() as project:
         table = Goals("Check, with a scripted model")
         overnight.night(table, project, overnight.plan(port=5000))
         if not table.all_met:
