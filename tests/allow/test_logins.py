@@ -369,3 +369,13 @@ def test_each_request_on_one_connection_is_judged(python_index, open_gate):
     said = run(open_gate(), "curl " + " --next ".join(f"{options} {each}" for each in requests)).output
     assert said.split() == ["200/1", "200/0", "200/0", "403/0"]
     assert [method for method, *_ in index.seen] == ["GET", "HEAD", "GET"]
+
+
+def test_the_value_is_masked_whatever_its_variable_is_called(home, rig, open_gate, monkeypatch):
+    monkeypatch.setenv("MINE", PASSWORD)
+    rig("allow", "login", "index.test", "MINE")
+    gate = open_gate()
+    run(gate, f"echo {PASSWORD}")
+    assert "echo " in stored(home)
+    assert not has_login(stored(home))
+    assert PASSWORD not in gate.mask_for_model()(PASSWORD)

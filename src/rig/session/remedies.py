@@ -19,7 +19,7 @@ from rig.wording.refusal import USER_CAN
 _MAX_QUOTED = 400
 # These cannot do their work in the sandbox, which has neither the user's rights nor their credentials.
 _NEED_OUTSIDE = ("command.root", "command.publish", "command.install", "sandbox.outside", "host.private")
-_PACKAGE_MANAGER = re.compile(r"\b(pip3?|uvx?|np[mx]|cargo)\b")
+_PACKAGE_MANAGER = re.compile(r"\b(pip3?|uvx?|np[mx]|pnpm|yarn|corepack|cargo|go)\b")
 
 
 def quoted(word: str) -> str:

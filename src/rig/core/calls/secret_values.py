@@ -8,6 +8,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.settings_files import max_size, secrets_in
 from rig.core.basics.stand_ins import stand_in
+from rig.core.door.login_places import forms_of
 from rig.core.facts.survey import Survey
 from rig.core.secret_settings import find_secret_settings
 from rig.core.workspace import Workspace
@@ -30,6 +31,8 @@ class SecretValues:
             self.survey.refresh(real)
             find_secret_settings(self._workspace, self.survey, real)
         self.read_files()
+        for form in forms_of(login.read() for login in self._workspace.policy.allowances.all_logins()):
+            self._secrets.learn(form)
 
     def read_files(self) -> None:
         """Learns from the secret files that the survey has found, if they are new or changed. Any thread may."""
