@@ -268,3 +268,20 @@ def test_make_rebuilds_what_the_user_built_since(rig, project):
     work(project, "echo theirs > a.py")
     sh(project, "make")
     assert seen(rig, "make && cat out.log") == "theirs\n"
+
+
+def test_a_pushed_branch_is_checked_although_landing_leaves_it_apart(rig, project):
+    pushed = "git update-ref refs/remotes/origin/agent/x HEAD"
+    work(project, f"git switch -qc agent/x; sed -i 1s/.*/theirs/ a.py; git commit -qam x; {pushed}; touch loose")
+    sh(project, "sed -i '$s/.*/mine/' a.py; git commit -qam mine; echo later > new.txt")
+    script = "sed -n '1p;$p' a.py; git status --short"
+    assert seen(rig, script).split() == ["theirs", "mine", "??", "loose", "??", "new.txt"]
+    sh(project, "sed -i 1s/.*/clash/ a.py; git commit -qam clash")
+    assert b"a.py" in rig("review", "check", "d", "--", "true", code=1).stderr
+
+
+def test_work_on_a_branch_that_is_not_checked_out_gives_no_pass(rig, project):
+    work(project, "git switch -qc agent/x; echo broken > a.py; git commit -qam x; git switch -q main")
+    assert b"agent/x" in rig("review", "check", "d", "--", "true", code=1).stderr
+    work(project, "git switch -q agent/x")
+    assert seen(rig, "cat a.py") == "broken\n"

@@ -108,6 +108,7 @@ def test_a_draft_pushes_its_own_commits_on_top_of_what_the_remote_gained(forge, 
     with Gate(project, draft="night") as gate:
         ok(gate, f"{BRANCH}; {COMMIT} work; git push -f origin HEAD")
         ok(gate, "git pull --no-rebase --no-edit origin main && git push --force-with-lease origin HEAD")
+    assert "pushes agent/x to" in rig("log")
     assert forge.refs()["agent/x"].startswith("Merge") and sh(project, "git branch") == "* main\n"
 
 

@@ -170,7 +170,8 @@ def _subject(record: JournalRecord) -> str:
 
 def _details(step: Step) -> list[str]:
     last = step.records[-1]
-    details = [_verdict(record) for record in step.verdicts if record.decision != "allow" or record.host]
+    telling = (x for x in step.verdicts if x.decision != "allow" or x.host or x.stage == "remote")
+    details = list(map(_verdict, telling))
     if last.event == "result" and last.reason and not any(last.reason in detail for detail in details):
         # Where nothing was refused, the reason is the note that came with the result.
         details.append(last.reason if last.refused else for_person(last.reason).replace("\n", " "))

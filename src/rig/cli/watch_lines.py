@@ -9,6 +9,7 @@ from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line
 from rig.core.change_sets import paths_for_journal
 from rig.core.door.addresses import SEARCH
+from rig.core.policy.remotes import FETCH
 from rig.core.workspace import Workspace
 from rig.journal.chain import JournalRecord
 from rig.session import remedies
@@ -51,6 +52,8 @@ def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
         return entry("wrote", f"{some(record.paths)}, in a draft", [f"by: {call_line(record, 56)}"])
     if record.stage == "hook":
         return _of_reported_call(record)
+    if record.stage == "remote" and not (record.allowed and record.rule == FETCH):
+        return entry("allowed" if record.allowed else "refused", one_line(record.reason, 400))
     if record.event != "verdict" or record.stage != "host" or record.decision == "allow":
         return []
     if record.allowed:

@@ -116,7 +116,7 @@ class _Work:
                 raise RigError(f"the draft changes no file at {shown}. `rig review show {name} --stat` lists its files")
         return [change for change in files if any(is_within(change.path, path) for path in paths)]
 
-    def merged(self, changes: list[Change], *, keep_both: bool) -> Proposal:
+    def merged(self, changes: list[Change], *, keep_both: bool, is_for_check: bool = False) -> Proposal:
         repository, net = self._workspace.repository, self.net
         with Files(repository.top) as real:
             work_trees = self.runner.inspector.work_trees()
@@ -126,7 +126,7 @@ class _Work:
         own_files = [each.path for folder in folders.touched for each in folder.files()]
         self._git_digest = hashlib.sha256(ascii((git.changes, net.digest(own_files))).encode()).hexdigest()
         git_folders = [folder.path for folder in folders.touched]
-        work = Work(folders.files, net, git, git_folders, *self._outputs, net.baseless, self._setup.made)
+        work = Work(folders.files, net, git, git_folders, *self._outputs, net.baseless, self._setup.made, is_for_check)
         self.digest = self._digest_of(work)
         spare = f"rig/{self._draft.name}" if keep_both else ""
         return self._cleanup.enter_context(merged_draft(self._workspace, self.runner, self._reader, work, spare))
@@ -171,7 +171,7 @@ def merged_with_real_files(
     require_nothing_under_way(workspace, draft.setup().made)
     with contextlib.ExitStack() as cleanup:
         work = _Work(workspace, draft, cleanup, runner)
-        proposal = work.merged(work.net.changes, keep_both=False)
+        proposal = work.merged(work.net.changes, keep_both=False, is_for_check=True)
         yield proposal, work.digest, work.is_own
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rig.core.approvals import Approvals, Deciders
 from rig.core.basics.changes import Entry, child, parent
@@ -149,9 +150,11 @@ def require_all_kept(merged: Merged, workspace: Workspace, *, keeps_both: bool) 
 
 
 @contextlib.contextmanager
-def merged_held(workspace: Workspace, runner: CommandRunner, change_set: ChangeSet, spare: str) -> Iterator[Proposal]:
+def merged_held(
+    workspace: Workspace, runner: CommandRunner, change_set: ChangeSet, spare: str, *, is_for_check: bool = False
+) -> Iterator[Proposal]:
     with contextlib.closing(workspace.store.git.readers.on_real_files()) as reader:
-        work = HeldWork(workspace, change_set, reader).work()
+        work = replace(HeldWork(workspace, change_set, reader).work(), is_for_check=is_for_check)
         require_nothing_under_way(workspace, work.began)
         with merged_draft(workspace, runner, reader, work, spare) as proposal:
             yield proposal

@@ -118,7 +118,7 @@ class Checker:
             if isinstance(waiting, NamedDraft):
                 proposal, work, is_own = cleanup.enter_context(merged_with_real_files(workspace, waiting, runner))
             else:
-                proposal = cleanup.enter_context(merged_held(workspace, runner, waiting, ""))
+                proposal = cleanup.enter_context(merged_held(workspace, runner, waiting, "", is_for_check=True))
                 work, is_own = waiting.id, lambda path, entry: False
             self._record(work=work, users_work=users_work)
             if conflict := proposal.merged.conflict():

@@ -31,8 +31,8 @@ from rig.core.git.values import (
 from rig.core.sandbox.reader import Reader
 from rig.session.git_reading import difference
 from rig.session.merging import index
-from rig.session.merging.commits import Commits
-from rig.session.merging.heads import BRANCH, Branches, Head, Ref, Settled, head_of, settle
+from rig.session.merging.commits import Clash, Commits
+from rig.session.merging.heads import BRANCH, Branches, Checkout, Head, Ref, Settled, head_of, settle
 from rig.session.merging.late import Committed, WorkTree
 from rig.session.merging.refs import REMOTES, Situation, detached_moves, follow_users_switch, move_refs, spare_branch
 from rig.session.merging.snapshots import Disk
@@ -114,6 +114,8 @@ class RepositoryMerge:
         work_trees, homeless = [], []
         for head in heads:
             settled = settle(head, branches, self._commits)
+            if self._work.is_for_check and not settled.has_clashed:
+                settled = self._with_all_of_the_work(head, settled, moves)
             self._set_head(head, settled)
             work_trees.append(self._work_tree(head, settled))
             if settled.has_clashed:
@@ -122,6 +124,31 @@ class RepositoryMerge:
         if spare:
             self._keep_apart([*homeless, *(moves[ref].new for ref in branches.clashing)], spare)
         return work_trees
+
+    def _with_all_of_the_work(self, head: Head, settled: Settled, moves: dict[Ref, Move]) -> Settled:
+        """A pass must not be for files that lack the work. The branch that it ended on is merged, as a forge would."""
+        commits, ended, here = self._commits, head.ended.commit, settled.spot.commit
+        elsewhere = [
+            str(ref)
+            for ref, move in moves.items()
+            if ref.name.startswith(BRANCH)
+            and head.place.work_tree == "."
+            and not commits.is_reached(move.new, {ended, *self._tips_now})
+        ]
+        if elsewhere and ended == head.began.commit:
+            why = f"its commits are on {elsewhere[0]}, which it does not have checked out. Switch to that in the draft"
+            self._note_clash([child(head.place.folder, HEAD)], why)
+        elif elsewhere:
+            self._merged.said.append(f"Its commits on {', '.join(elsewhere)} are left out.")
+        if settled.taken == ended or not (ended and here):
+            return settled
+        try:
+            joined = here if commits.goes_on(ended, here) else commits.join(here, ended)
+        except Clash as clash:
+            paths = [child(head.place.work_tree or ".", path) for path in clash.paths]
+            self._note_clash(paths, f"{head.ended.ref} cannot be merged, because {clash.why}")
+            return settled
+        return Settled(Checkout(Ref(head.place.folder, HEAD), joined), ended)
 
     def _heads_and_moves(self) -> tuple[list[Head], dict[Ref, Move]]:
         heads, moves = list[Head](), dict[Ref, Move]()
@@ -182,6 +209,8 @@ class RepositoryMerge:
         self._wanted[head.place.folder] |= {HEAD: spot.as_head(), COMMIT: spot.commit}
         if settled.why:
             self._note_clash([child(head.place.folder, HEAD)], settled.why)
+        if self._work.is_for_check:
+            return
         if settled.taken != head.ended.commit or (head.ended.ref not in (head.began.ref, spot.ref)):
             stays = "where you are" if spot.is_detached else f"on {spot.ref}"
             ended = "with a detached HEAD" if head.ended.is_detached else f"on {head.ended.ref}"

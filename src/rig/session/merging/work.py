@@ -44,6 +44,8 @@ class Work(Struct, frozen=True):
     baseless: Collection[str]
     # In nanoseconds.
     began: int
+    # A check needs all of the work, also what a landing would leave on a branch of its own.
+    is_for_check: bool = False
 
     def git_folder_of(self, path: str) -> str | None:
         return max((folder for folder in self.git_folders if is_within(path, folder)), key=len, default=None)
