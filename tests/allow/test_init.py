@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 
 import pexpect
 import pytest
@@ -34,6 +35,11 @@ def say_yes(rig, workspace, monkeypatch):
     return lambda: (rig("init"), load_policy(workspace).allowances)
 
 
+def greet(server):
+    with server.accept()[0] as connection:
+        connection.sendall(b"the database")
+
+
 def at_a_terminal(workspace, reply):
     child = pexpect.spawn(INIT[0], INIT[1:], cwd=workspace, encoding="utf-8")
     child.expect_exact("[y/N]")
@@ -52,18 +58,16 @@ def test_after_one_yes_a_command_reaches_the_database_with_its_url(workspace, op
         url = URL.replace("5432", str(port))
         write(workspace, {".env": f"DATABASE_URL={url}\nSTRIPE_KEY={CLOUD_KEY}\n"})
         before, gate = snapshot(workspace), open_gate()
-        use = f'echo "$DATABASE_URL"; cat .env; echo hello > /dev/tcp/127.0.0.1/{port}'
+        use = f'echo "$DATABASE_URL"; cat .env; cat < /dev/tcp/127.0.0.1/{port}'
         assert PASSWORD not in run(gate, use).output and gate.asked
         shown = at_a_terminal(workspace, "y")
         assert f"rig allow host localhost:{port}" in shown and "rig allow env DATABASE_URL" in shown
         assert "rig allow push 'agent/*'" in shown and PASSWORD not in shown and CLOUD_KEY not in shown
         assert snapshot(workspace) == before
         gate.asked.clear()
+        threading.Thread(target=greet, args=(server,), daemon=True).start()
         output = run(gate, use).output
-        assert url in output and CLOUD_KEY not in output and not gate.asked
-        server.settimeout(10)
-        with server.accept()[0] as connection:
-            assert connection.recv(10) == b"hello\n"
+        assert url in output and "the database" in output and CLOUD_KEY not in output and not gate.asked
     assert "nothing more to allow" in rig("init")
     assert load_policy(workspace).allowances == Allowances(hosts=(f"localhost:{port}",), env=("DATABASE_URL",))
 
