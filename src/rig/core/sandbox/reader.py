@@ -41,8 +41,12 @@ class Reader:
         self._end_mark = os.urandom(16).hex()
 
     @cached_property
+    def _sandbox(self) -> Sandbox:
+        return self._readers.sandbox()
+
+    @cached_property
     def scratch(self) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix="reader", dir=self._readers.sandbox().scratch))
+        folder = Path(tempfile.mkdtemp(prefix="reader", dir=self._sandbox.scratch))
         self._cleanup.callback(remove_tree, folder)
         return folder
 
@@ -52,7 +56,7 @@ class Reader:
 
     @cached_property
     def _shell(self) -> Process:
-        sandbox = self._readers.sandbox()
+        sandbox = self._sandbox
         mounts = [*self._mounts(sandbox), Mount("bind", _SCRATCH, [self.scratch.name])]
         streams = Streams(lambda stream, data: self._output[stream].extend(data), converses=True)
         environment = {"PATH": sandbox.environment.get("PATH", os.defpath), **_VARIABLES}
@@ -117,7 +121,7 @@ class Readers:
 
     def sandbox(self) -> Sandbox:
         """Raises GitError if none can start."""
-        if self.lent and not self._own:
+        if self.lent:  # Also if one was started earlier: a job's view is mounted in the commands' sandbox alone.
             return self.lent[0]
         if not self._own:
             trees, path = self._repository.trees, {"PATH": f"{os.path.dirname(self.git or '/bin/')}:{os.defpath}"}
