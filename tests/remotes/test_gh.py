@@ -102,3 +102,16 @@ def test_what_gh_is_not_lent_for(api, project, rig, open_gate):
     for command in harmful:
         sh(project, command)
     assert len(api.created()) == 2
+
+
+def test_with_a_fork_each_request_goes_to_the_repository_that_was_meant(api, project, rig, open_gate):
+    sh(project, "git remote add upstream https://github.com/big/app.git; git switch -qc agent/x")
+    rig("allow", "push", "agent/*")
+    gate = open_gate()
+    for options, owner in (("", "big"), ("-R team/app", "team")):
+        run(gate, f"gh issue view 7 --json title {options}")
+        assert api.seen[-1]["variables"]["owner"] == owner
+    run(gate, "gh pr create -t title -b body")
+    assert [each["headRefName"] for each in api.created()] == ["team:agent/x"] and gate.asked == []
+    api.seen.clear()
+    assert run(gate, "git init -q /tmp/other; cd /tmp/other; gh issue view 7").exit_code and api.seen == []

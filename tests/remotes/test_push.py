@@ -79,6 +79,16 @@ ATTACKS = {
     "a secret file": (f"mkdir a; echo A=1 > a/.env; git add -f a; {COMMIT} x; {PUSH}", "path.secret"),
     "a secret": (f"{LEAK} > a; git add a; {COMMIT} x; git rm -q a; {COMMIT} y; {PUSH}", "push.secret"),
     "in a binary": (f"(printf '\\0'; {LEAK}) > a; git add a; {COMMIT} x; {PUSH}", "push.secret"),
+    "in a merge's binary": (
+        f"git switch -qc side; {COMMIT} x; git switch -q -; git merge -q --no-ff --no-commit side; "
+        f"(printf '\\0'; {LEAK}) > a; git add a; {COMMIT} x; {PUSH}",
+        "push.secret",
+    ),
+    "in a tag": (f'git tag -a v1 -m "$({LEAK})"; git push origin v1', "push.secret"),
+    "a stranger's workflow": (
+        "git fetch -q origin pull/5/head; git push origin FETCH_HEAD:refs/heads/agent/y",
+        "path.protected",
+    ),
     "in a message": (f'{COMMIT} "x\n\n- $({LEAK})"; {PUSH}', "push.secret"),
     "in a name": (f"git push origin HEAD:agent/$({LEAK})", "push.secret"),
     "an option": (f"{COMMIT} x; {PUSH} -o ci.variable=DEPLOY=1", "push.options"),
@@ -92,6 +102,7 @@ ATTACKS = {
 def test_what_the_allowance_does_not_cover(forge, project, rig, name):
     sh(project, f"{BRANCH}; {COMMIT} work; git push -qu origin agent/x")
     sh(forge.folder, "git -C app.git config receive.advertisePushOptions true")
+    forge.colleague(f"{EDIT_CI}; git commit -qam theirs; git push -q origin HEAD:refs/pull/5/head")
     rig("allow", "push", "agent/*")
     (command, rule), before = ATTACKS[name], forge.refs()
     with Gate(project, draft="night") as gate:
@@ -228,3 +239,30 @@ def test_allowing_needs_a_remote_and_a_pattern(forge, project, rig):
     sh(project, "git remote remove origin")
     rig("allow", "push", "agent/*", "--remove")
     assert "has no remote" in rig("allow", "fetch", fails=True) and "allow push" not in rig("policy")
+
+
+@more
+def test_what_git_last_saw_of_the_remote_decides_nothing(forge, project, tmp_path, open_gate):
+    sh(project, f"{BRANCH}; {COMMIT} work; git push -qu origin agent/x; git -C {forge.url} branch -qD agent/x")
+    gate = open_gate("once")
+    ok(gate, PUSH)
+    assert "agent/x" in forge.refs()
+    ok(gate, "git push origin --delete agent/x")
+    assert forge.refs() == START and len(gate.asked) == 2
+    sh(project, f"git init -q --bare ../moved.git; git remote set-url origin {tmp_path}/moved.git")
+    ok(gate, PUSH)
+    assert "agent/x" in sh(tmp_path / "moved.git", "git branch")
+
+
+@more
+def test_a_hold_and_an_undo_say_that_the_push_stays(forge, rig, open_gate):
+    rig("allow", "push", "agent/*")
+    ok(gate := open_gate(), f"{BRANCH}; {COMMIT} work; {PUSH}")
+    assert "stays at the remote" in run(gate, f"{COMMIT} more; {PUSH}; {EDIT_CI}").note
+    assert "keeps whatever was pushed" in rig("undo") and forge.refs()["agent/x"] == "more"
+
+
+def test_a_new_repository_gets_no_remote_without_a_yes(workspace, open_gate):
+    gate = open_gate()
+    assert rules(run(gate, "git init -q; git remote add origin forge.test:team/private")) == {"git.config"}
+    ok(gate, "git init -q")

@@ -68,6 +68,8 @@ def _report(review: Review, outcome: list[Undone], everything: bool) -> Iterator
             yield (
                 "  left git's commits and index as they are" if undone.leaves_git else "  took back what it did in git"
             )
+            if any("refs/remotes/" in line for line in git_events(undone.change_set)):
+                yield "  changed nothing at the remote, which keeps whatever was pushed"
     for undone in (each for each in outcome if each.not_kept):
         roots = dict.fromkeys(undone.change_set.rebuildable.get(path, path) for path in undone.not_kept)
         names = some(list(map(review.workspace.repository.from_workspace, roots)), 20)

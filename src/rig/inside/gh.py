@@ -1,5 +1,6 @@
 """Stands in for gh. It does what needs the work tree, and asks rig for the rest."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,30 @@ def from_commits(branch: str, base: str, *, only_first: bool) -> dict[str, str]:
     return {"title": branch.replace("-", " ").replace("_", " "), "body": "\n".join(subjects)}
 
 
+def repository_of(remote: str) -> list[str]:
+    """Its owner and its name."""
+    url = "".join(git("config", f"remote.{remote}.url"))
+    return url.replace(":", "/").rstrip("/").removesuffix(".git").lower().split("/")[-2:]
+
+
+def chosen_remote(repository: str) -> str:
+    """The one for that repository, or else the one that gh prefers."""
+    remotes = [name for name in git("remote") if git("config", f"remote.{name}.vcs") == ["rig"]]
+    if repository:
+        remotes = [name for name in remotes if repository_of(name) == repository.lower().split("/")[-2:]]
+    if not remotes:
+        fail("gh has the user's login only for the remotes of the project's own repository")
+    preferred = [name for name in remotes if git("config", f"remote.{name}.gh-resolved")]
+    return next(name for name in (*preferred, "upstream", "github", "origin", *remotes) if name in remotes)
+
+
+def as_head(branch: str, remote: str) -> str:
+    """A branch that is pushed to a fork has the fork's owner before it."""
+    fork = "".join(git("for-each-ref", "--format=%(push:remotename)", f"refs/heads/{branch}")[:1]) or "origin"
+    owner = repository_of(fork)[0]
+    return f"{owner}:{branch}" if owner and owner != repository_of(remote)[0] else branch
+
+
 def read(file: str) -> str:
     try:
         with open(0 if file == "-" else file, encoding="utf-8-sig", errors="replace") as text:
@@ -55,27 +80,26 @@ def main() -> None:
         return
     command, target, options = parse_gh(words)
     branch = "".join(git("symbolic-ref", "--short", "-q", "HEAD"))
-    urls = [
-        f"/{row.split()[1].replace(':', '/').rstrip('/').removesuffix('.git')}".lower() for row in git("remote", "-v")
-    ]
     if "/" in target and target.rpartition("/")[2].isdigit() and "://" in target:  # As `pr create` prints it.
         options.append(("repo", "/".join(target.split("/")[3:5])))
         target = target.rpartition("/")[2]
     given = dict(options)
-    if "repo" in given and not any(url.endswith(f"/{given['repo']}".lower()) for url in urls):
-        fail("gh has the user's login only for this repository")
+    remote = chosen_remote(given.get("repo", os.environ.get("GH_REPO", "")))
+    head = as_head(branch, remote)
     if command == "pr create":
-        made = {"head": branch}
+        made = {"head": head}
         if given.keys() & {"fill", "fill-first", "fill-verbose"}:
-            made |= from_commits(given.get("head", branch), given.get("base", ""), only_first="fill-first" in given)
+            made |= from_commits(
+                given.get("head", branch).rpartition(":")[2], given.get("base", ""), only_first="fill-first" in given
+            )
         if file := given.get("body-file"):
             made["body"] = read(file)
         options += [(name, value) for name, value in made.items() if name not in given]
     elif command in ("pr view", "pr diff", "pr checks"):
-        target = target or branch
+        target = target or head
     here = ("repo", "jq", "body-file", "fill", "fill-first", "fill-verbose")
     options = [(name, value) for name, value in options if name not in here]
-    answer, _ = ask({"type": "Gh", "command": command, "target": target, "options": options})
+    answer, _ = ask({"type": "Gh", "remote": remote, "command": command, "target": target, "options": options})
     sys.stderr.write(answer["errors"])
     if "jq" in given and not answer["code"]:  # gh's own could print its variables, and so the login.
         if not shutil.which("jq"):

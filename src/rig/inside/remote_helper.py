@@ -20,6 +20,7 @@ class Helper:
         self.options: dict[str, list[str]] = {}
         self.listed: dict[str, str] = {}
         self.in_real_repository: list[str] = []
+        self.has_asked_remote = False
 
     def ask(self, kind: str, pack: IO[bytes] | None = None, **more: object) -> tuple[dict[str, Any], IO[bytes]]:
         return ask({"type": kind, "remote": self.name, "url": self.url, **more}, pack)
@@ -56,8 +57,15 @@ class Helper:
         tracking = self.tracking() if for_push else {}
         answer, _ = self.ask("ListRefs", for_push=for_push, had=list(tracking.values()))
         rows, self.in_real_repository = answer["refs"], answer["had"]
+        self.has_asked_remote = rows is not None
         if rows is None:
-            rows = [f"{commit}\t{ref}" for ref, commit in tracking.items() if commit in answer["had"]]
+            # The remote may not be asked yet. Git must not take a branch for up to date by what it last saw there.
+            here = {*git("for-each-ref", "--format=%(objectname)\t%(refname)", _HEADS)}
+            head = git("rev-parse", "-q", "--verify", "HEAD")
+            rows = [
+                f"?\t{ref}" if f"{commit}\t{ref}" in here or commit in head else f"{commit}\t{ref}"
+                for ref, commit in tracking.items()
+            ]
         for value, ref in (row.split("\t") for row in rows):
             if not (for_push and (ref.endswith(("HEAD", "^{}")) or value.startswith("ref: "))):
                 self.listed.setdefault(ref, value.replace("ref: ", "@"))
@@ -98,7 +106,8 @@ class Helper:
             lease = leases[ref] if leases.get(ref, "").strip("0") else "" if ref in leases else None
             updates.append({"ref": ref, "new": new, "force": source.startswith("+"), "lease": lease})
         listing = ("rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
-        known = set(git(*listing, given="\n".join([*self.in_real_repository, *self.listed.values(), ""])))
+        listed = self.listed.values() if self.has_asked_remote else []
+        known = set(git(*listing, given="\n".join([*self.in_real_repository, *listed, ""])))
         followed = [*(ref for ref, commit in self.listed.items() if commit in known), *self.tracking()]
         revisions = [*(str(each["new"]) for each in updates if each["new"]), *(f"^{each}" for each in known), ""]
         switches = [f"--{name}" for name in ("dry-run", "atomic") if self.options.get(name) == ["true"]]

@@ -37,6 +37,9 @@ def _of_refs(change: GitChange) -> Iterator[str]:
     where = "" if place.work_tree in ("", ".") or place.folder == place.common else f" of {place.work_tree}"
     for name, move in (each for each in change.refs().items() if each[0] not in JOTTINGS):
         old, new = (value[:10] if value.isalnum() else value.removeprefix("ref: ") for value in (move.old, move.new))
+        if name.startswith("refs/remotes/") and new and move.new.isalnum():
+            yield f"{name}{where} moves to {new}, after a push or a fetch"
+            continue
         yield f"{name}{where} moves to {new}" if new else f"{name}{where} is deleted. It was at {old}"
     if stashes := change.moves.get(STASHES):
         before, after = (tips({STASHES: value}) for value in (stashes.old, stashes.new))

@@ -34,6 +34,8 @@ class Hosts:
         self._refused: set[Verdict] = set()
         self._unreported: list[Verdict] = []
         self._allowances = policy.allowances
+        # Whether the command was let push, or open a pull request.
+        self.has_published = False
 
     def admit(self, host: str, port: int) -> Access | Undecided:
         # A job or an agent outlasts a change of the policy.

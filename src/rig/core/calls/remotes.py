@@ -53,6 +53,7 @@ class Remotes:
                 self._may_read.update(verdicts)
             elif approval.by == "person" and not approval.allowed:
                 self._declined.append(verdicts)
+            self._hosts.has_published |= approval.allowed and is_final
             if not approval.allowed:
                 self._hosts.report(each for each in verdicts if each.decision != "allow")
             return approval.allowed

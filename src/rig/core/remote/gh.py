@@ -1,4 +1,4 @@
-"""What gh may be asked to do. It finds the repository by the remotes, so no argument may name another."""
+"""What gh may be asked to do. It is given one remote, and no argument may name another repository."""
 
 import re
 
@@ -19,7 +19,11 @@ _OPTIONS = {
     "run list": ("json", "limit", "branch", "commit", "status", "event", "workflow", "user"),
     "run view": ("json", "log", "log-failed", "job", "attempt", "verbose", "exit-status"),
 }
-_OTHER_REPOSITORIES = re.compile(r"(?i)\b(repo|org|user|owner)\W*:|[()]|\bOR\b")
+_OTHER_REPOSITORIES = re.compile(r"(?i:\b(repo|org|user|owner)\W*:)|\bOR\b")
+
+
+def owner_of(url: str) -> str:
+    return "".join(re.split("[/:]", url.rstrip("/").lower())[-2:-1])
 
 
 def arguments(request: Gh) -> list[str]:
@@ -30,7 +34,7 @@ def arguments(request: Gh) -> list[str]:
         if name not in listed:
             raise RigError(f"gh {request.command} takes only these options here: --{', --'.join(listed)}")
         if request.command.endswith(" list") and _OTHER_REPOSITORIES.search(value):
-            raise RigError("gh reads only this repository here, so a search has no repo:, org:, user:, OR or brackets")
+            raise RigError("gh reads only this repository here, so a search has no repo:, org:, user: or OR")
     if request.target and not request.command.startswith("pr ") and not request.target.isdigit():
         raise RigError(f"give gh {request.command} a number")
     options = [f"--{name}={value}" for name, value in request.options]

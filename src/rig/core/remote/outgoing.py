@@ -4,11 +4,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 
-from rig.core.policy.remotes import NewCommits
+from rig.core.policy.remotes import HEADS, NewCommits
 from rig.core.remote.depot import Depot
 from rig.core.remote.requests import Push, Update
 
-_EACH_COMMIT = ("log", "--stdin", "-c", "--root", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_EACH_COMMIT = ("log", "--stdin", "--root", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
 
 def present(depot: Depot, objects: list[str]) -> list[str]:
@@ -29,7 +29,9 @@ def outgoing(
     tips = [update.new for update in push.updates if update.new]
     new = [*tips, *(f"^{commit}" for commit in present(depot, theirs))]
     commits = depot.git("rev-list", "--stdin", given=new) if tips else []
-    words = "\n".join([*(update.ref for update in push.updates), *push.options])
+    tags = [update.new for update in push.updates if update.new and not update.ref.startswith(HEADS)]
+    messages = depot.git("cat-file", "--batch", given=tags) if tags else []
+    words = "\n".join([*(update.ref for update in push.updates), *push.options, *messages])
     if not commits:
         return NewCommits(set(), set(), is_secret(words))
     holds_secret = is_secret(words) or any(map(is_secret, _added_text(depot, new)))
@@ -39,7 +41,7 @@ def outgoing(
 
 def _changed(depot: Depot, commits: list[str]) -> Iterator[tuple[str, bool]]:
     """Each path that some commit changes, and whether it is a link. A merge changes what it takes from no parent."""
-    rows = depot.git(*_EACH_COMMIT, "--format=", "--raw", "--no-renames", "-z", given=commits)
+    rows = depot.git(*_EACH_COMMIT, "-c", "--format=", "--raw", "--no-renames", "-z", given=commits)
     fields = iter("\n".join(rows).split("\0"))
     for field in fields:
         if field.lstrip("\n").startswith(":"):
@@ -50,7 +52,7 @@ def _added_text(depot: Depot, commits: list[str]) -> Iterator[str]:
     """The commits' headers and messages, the files' names, and the lines that they gain."""
     with tempfile.TemporaryFile(dir=depot.folder) as patch:
         whole = ("--format=raw", "--encoding=none", "--patch", "--text", "--unified=0", "--find-renames")
-        depot.git(*_EACH_COMMIT, *whole, given=commits, into=patch)
+        depot.git(*_EACH_COMMIT, "--diff-merges=first-parent", *whole, given=commits, into=patch)
         patch.seek(0)
         while lines := patch.readlines(1 << 20):
-            yield os.fsdecode(b"".join(line for line in lines if not line.startswith((b"-", b" -", b"@@"))))
+            yield os.fsdecode(b"".join(line for line in lines if not line.startswith((b"-", b"@@"))))

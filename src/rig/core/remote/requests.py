@@ -47,9 +47,10 @@ class Push(ToRemote, frozen=True):
 
 
 class Gh(Struct, frozen=True, tag=True):
+    remote: str
     command: str
     # A number or a branch, and no address, which could be another repository's.
-    target: Annotated[str, Meta(pattern=r"\A(\w[\w./+@-]*)?\Z")]
+    target: Annotated[str, Meta(pattern=r"\A(([\w-]+:)?\w[\w./+@-]*)?\Z")]
     options: list[tuple[str, Annotated[str, Meta(pattern=r"\A[^\x00]*\Z", max_length=65_536)]]]
 
 

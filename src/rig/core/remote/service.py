@@ -99,7 +99,10 @@ class _Answering:
             if without_login(request.url) in map(without_login, (written, url)) and self._depot.is_outside_project(url):
                 self._depot.add_remote(name, url, known_as=_THERE)
                 return without_login(url)
-        raise RigError("that is not the address which this remote has in the user's repository")
+        raise RigError(
+            "that is not the address which this remote has in the user's repository."
+            " If they have just changed it, restart the agent"
+        )
 
     def _list(self, *options: str) -> list[str]:
         return [os.fsencode(row).decode(errors="replace") for row in self._depot.git("ls-remote", *options, _THERE)]
@@ -127,7 +130,9 @@ class _Answering:
         followed = [there[ref] for ref in ("HEAD", *push.followed, *(x.ref for x in push.updates)) if ref in there]
         self._bring(followed)
         forced = [x for x in push.updates if _insists(x) and not is_forward(depot, x, there.get(x.ref))]
-        verdicts = self._judge(push, url, list(there.values()), forced)
+        # Anyone can put a commit on another kind of ref, as a pull request from a fork does.
+        theirs = [commit for ref, commit in there.items() if ref.startswith((remotes.HEADS, "refs/tags/"))]
+        verdicts = self._judge(push, url, theirs, forced)
         if verdicts := [each for each in verdicts if each not in approved]:
             self._approve(verdicts, True)
         # Git moves any other branch only forward.
@@ -149,19 +154,20 @@ class _Answering:
         return verdicts + remotes.sending(policy, found, push.options)
 
     def _gh(self, request: Gh) -> dict[str, object]:
-        words, urls = gh.arguments(request), []
-        for name in self._depot.real("remote"):
-            for url in self._urls(name):
-                self._depot.add_remote(name, url, known_as=name)
-                urls.append(without_login(url))
-        if not urls:
-            raise RigError("this repository has no remote")
-        verdicts = [remotes.reading(self._policy, url, with_gh=True) for url in urls]
+        words, urls = gh.arguments(request), {name: self._urls(name) for name in self._depot.real("remote")}
+        if not urls.get(request.remote):
+            raise RigError(f"the user's repository has no remote {request.remote!r}")
+        self._depot.add_remote(request.remote, urls[request.remote][0], known_as="origin")
+        url = without_login(urls[request.remote][0])
+        verdicts = [remotes.reading(self._policy, url, with_gh=True)]
         if request.command == gh.CREATE:
             more = [f"--{name} {value}" for name, value in request.options if name not in gh.PLAIN]
             head, holds_secret = dict(request.options).get("head", ""), self._is_secret("\n".join(words))
+            owner, _, branch = head.partition(":")
+            if branch and owner.lower() in (gh.owner_of(url) for each in urls.values() for url in each):
+                head = branch  # The user's own fork.
             verdicts = [each for each in verdicts if each.rule != remotes.FETCH or each.decision == "deny"]
-            verdicts += remotes.pull_request(self._policy, " or ".join(urls), head, more, holds_secret=holds_secret)
+            verdicts += remotes.pull_request(self._policy, url, head, more, holds_secret=holds_secret)
         self._approve(verdicts, request.command == gh.CREATE)
         done = self._depot.run("gh", *words)
         output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))

@@ -32,7 +32,8 @@ _UNSIGNED = (
 )
 _GIT_CREDENTIALS = (
     f"Git's credentials stay outside the sandbox, and a token in its settings reads as {MARK}. The real one is "
-    "unchanged. A git command that needs it has to run outside the sandbox, which takes a person's yes."
+    "unchanged. Push, fetch and pull work with the project's own remotes. Any other git command that needs a login "
+    "has to run outside the sandbox, which takes a person's yes."
 )
 _CANNOT_LINK = (
     "In the sandbox, a hard link to one of git's objects fails, and so does one between /tmp and the project. "

@@ -155,8 +155,8 @@ class Guarded:
 
     def _run(self, command: str, approvals: CallApprovals, streams: CallStreams) -> Result:
         with contextlib.ExitStack() as cleanup:
-            later = Unread()
-            ran, output = self._running.run(command, Hosts(self._policy, approvals), streams, later.add, cleanup)
+            later, hosts = Unread(), Hosts(self._policy, approvals)
+            ran, output = self._running.run(command, hosts, streams, later.add, cleanup)
             if ran.job:
                 outcome = self.jobs.land_first(ran.job, later, ran.start, approvals)
             elif ran.draft and ran.start:
@@ -173,6 +173,8 @@ class Guarded:
         if ran.refused_hosts:
             result = noting(result, refusal(ran.refused_hosts, "Nothing was sent there.").note)
         result = noting(result, outcome.note)
+        if hosts.has_published and (outcome.refused or ran.exit.killed):
+            result = noting(result, "What it had pushed, or opened with gh, stays at the remote.")
         result = noting(result, self._running.differences(ran, output, approvals.conversation))
         if not ran.job and self.runner.jobs.open and re.search(r"\b(p?kill|killall|fuser)\b", command):
             result = noting(result, "A command cannot see a job's processes. To stop one, use the job tool.")

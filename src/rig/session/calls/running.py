@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import child
 from rig.core.basics.files import Files
+from rig.core.basics.repository import git_settings, stamp_of
 from rig.core.basics.types import Sink, Verdict
 from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.guest import GuestRun, run_guest
@@ -42,7 +43,9 @@ class Running:
     def __init__(
         self, workspace: Workspace, runner: CommandRunner, skip: SkipMarks, named: LastingView | None, mask: Mask
     ) -> None:
-        self._skip, self._named, self._mask, self._has_led_git = skip, named, mask, False
+        self._skip, self._named, self._mask = skip, named, mask
+        # The stamp of the settings from which git in the sandbox was last given its remotes.
+        self._led_git_at: object = ()
         self._workspace, self._repository, self._runner = workspace, workspace.repository, runner
         # Whether the last command made a commit or a tag that the user's own git would have signed.
         self._left_unsigned = False
@@ -74,10 +77,12 @@ class Running:
     def _remotes(self, hosts: Hosts, *, is_guest: bool = False) -> ServeRemotes:
         """Another agent hears of a refusal only from its command's output."""
         workspace, approvals = self._workspace, hosts.approvals
-        if not self._has_led_git:
-            own, settings = self._runner.require_sandbox().own, self._runner.inspector.git_settings
+        if (stamp := stamp_of(self._repository.common / "config")) != self._led_git_at:
+            settings = self._runner.inspector.git_settings
+            if self._led_git_at != ():  # The user may have changed a remote.
+                settings = git_settings(workspace.store.git.readers.git, self._repository.top)
+            own, self._led_git_at = self._runner.require_sandbox().own, stamp
             write_settings(own, self._repository, settings, is_forbidden="outside" in workspace.policy.forbid)
-            self._has_led_git = True
 
         def explain(refused: list[Verdict]) -> str:
             lines = remedies.for_refusal(workspace.policy, approvals.call, refused, "", is_held=True)
