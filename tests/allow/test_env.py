@@ -52,9 +52,10 @@ def test_a_draft_keeps_up_with_what_is_allowed(rig, workspace):
     assert "*" not in rig("review", "land", "night") and (workspace / ".env").read_text() == ENV
 
 
-def test_the_value_is_not_stored(rig, workspace):
+@pytest.mark.parametrize("where", [(), ("--draft", "night")])
+def test_the_value_is_not_stored(rig, workspace, where):
     rig("allow", "env", "DATABASE_URL")
-    rig("exec", "--", f'test "${{#DATABASE_URL}}" = {len(URL)} && grep -qF "$DATABASE_URL" .env')
+    rig("exec", *where, "--", f'test "${{#DATABASE_URL}}" = {len(URL)} && grep -qF "$DATABASE_URL" .env')
     assert not sh(workspace, f"grep -rl Zq81xkPw04mm {state_root()} || true")
 
 

@@ -164,3 +164,15 @@ def test_dependencies_output_and_a_calls_own_files_are_ordinary(project):
 def test_a_policy_can_exempt_one(project):
     with Gate(project, policy=policy_file(project, "paths.not_secret = ['config/local.yml']")) as gate:
         assert SECRET in run(gate, "cat config/local.yml").output
+
+
+def test_one_in_a_readable_folder_is_hidden(project, home):
+    write(
+        home,
+        {"infra/config/local.yml": LOCAL, "infra/db.json": json.dumps({"token": SECRET}), "infra/a.yml": "a: plain"},
+    )
+    everything = f"grep -r . {home}/infra"
+    assert sh(project, everything).count(SECRET) == 2
+    with Gate(project, policy=policy_file(project, f"paths.readable = ['{home}/infra']")) as gate:
+        output = run(gate, everything).output
+    assert SECRET not in output and "a: plain" in output

@@ -9,13 +9,14 @@ import os
 import time
 from collections.abc import Collection, Iterator
 
-from rig.core.basics.changes import child, names_in, parents
+from rig.core.basics.changes import child, name_of, names_in, parent, parents
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import stamp_of, text_of
 from rig.core.basics.settings_files import max_size, secrets_in
 from rig.core.facts.survey import Survey
 from rig.core.git.program import Git, pathspecs
+from rig.core.policy.rules import Policy
 from rig.core.store.ledger import USERS
 from rig.core.workspace import Workspace
 
@@ -47,6 +48,14 @@ def find_secret_settings(workspace: Workspace, survey: Survey, real: Files) -> N
     survey.found.update(secret)
     survey.found.difference_update(waiting - secret)
     survey.unread, survey.index_stamp = set(), index
+
+
+def holds_secret(policy: Policy, path: str, place: str) -> bool:
+    """For a file outside the project, which git is not asked about. `path` is as the policy's patterns see it."""
+    if policy.settings_among(parent(path), [name_of(path)]) and os.path.isfile(place):
+        with contextlib.suppress(OSError), open(place, "rb") as file:
+            return os.path.getsize(place) <= max_size(path) and bool(secrets_in(path, file.read()))
+    return False
 
 
 def _read_memo(workspace: Workspace) -> dict[str, str]:

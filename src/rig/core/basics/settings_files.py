@@ -62,15 +62,20 @@ class _Value(NamedTuple):
     is_among_secrets: bool
 
 
+def is_telling(path: str) -> bool:
+    """Whether a file's name says that it may be private."""
+    return bool(re.search(_PRIVATE, path.rpartition("/")[2]))
+
+
 def max_size(path: str) -> int:
     """Settings are small. A larger file is data, unless its name says otherwise."""
-    return 1 << 20 if re.search(_PRIVATE, path.rpartition("/")[2]) else 64 << 10
+    return 1 << 20 if is_telling(path) else 64 << 10
 
 
 def secrets_in(path: str, content: bytes) -> list[str]:
     """The values that are surely secret. A file with none is an ordinary one."""
     name = path.rpartition("/")[2]
-    is_private = bool(re.search(_PRIVATE, name))
+    is_private = is_telling(name)
     if not is_private and not re.search(_HINT, content.lower()):
         return []
     text = os.fsdecode(content)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ from rig.core.sandbox.gitconfig import GitConfig
 from rig.core.sandbox.gitscripts import GitScripts
 from rig.core.sandbox.process import Exit, Process, Streams
 from rig.core.sandbox.view import Mount, host_view, identity, is_shown, show_installation
+from rig.core.secret_settings import holds_secret
 from rig.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -76,7 +78,8 @@ class Machine:
         policy, trees = self._policy, self._repository.trees
         readable = [*policy.readable, *map(str, self._repository.borrowed_objects())]
         environment = policy.environment(os.environ)
-        return host_view(trees, environment, readable, state_root(), policy.may_be_secret, policy.is_secret)
+        tests, by_content = (policy.may_be_secret, policy.is_secret), partial(holds_secret, policy)
+        return host_view(trees, environment, readable, state_root(), *tests, holds_secret=by_content)
 
     def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
         view = self._host_view()

@@ -51,13 +51,15 @@ class SecretIndex:
         self.baseline_id: object = None
         # The env files that have the allowed variables, as the last stand-ins show them.
         self._env_files: dict[str, bytes] = {}
+        # It is off while stand-ins are made to be stored.
+        self.shows_values = True
         # The secrets that have several hard links, and all of their paths. Finding those takes a full walk.
         self._linked_secrets: set[tuple[int, int, int]] = set()
         self._hard_links: set[str] = set()
 
     @property
     def mark(self) -> object:
-        return self.baseline_id, self._names.allowed_variables()
+        return self.baseline_id, self.shows_values and self._names.allowed_variables()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The allowed ones that the env files give."""
@@ -105,7 +107,7 @@ class SecretIndex:
     def stand_ins(self, real: Files) -> dict[str, bytes]:
         found = {path: hide_in_git_file(path, real.read(path)) for path in self.with_tokens(real)}
         files = self.files(real)
-        self._env_files = env_files.as_shown(real, files, self._names)
+        self._env_files = env_files.as_shown(real, files, self._names) if self.shows_values else {}
         for path, names in files.items():
             content, is_named = real.read(path, MAX_READ), any(map(self._names.is_named_secret, (path, *names)))
             if not is_named and self._is_test_key(real, path, names):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rig.core.basics.repository import passes_through, stamp_of, text_of
+from rig.core.basics.settings_files import is_telling
 from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.tool_state import ToolState
 from rig.core.sandbox.toolchains import DOWNLOADS, READ_ONLY, downloads, editable_sources, toolchains
@@ -26,6 +27,8 @@ HOME_CACHES = ".cargo/registry .cargo/git .m2/repository"
 # How many levels of a shown folder are searched for secrets. Every start pays for the search.
 TOOLCHAIN_LEVELS, PROJECT_LEVELS = 2, 4
 Test = Callable[[str], bool]
+# Takes a file's path as the policy's patterns see it, and its real place.
+ContentTest = Callable[[str, str], bool]
 
 
 class Mount(NamedTuple):
@@ -77,6 +80,7 @@ def host_view(
     is_secret: Test,
     *,
     with_tool_state: bool = True,
+    holds_secret: ContentTest = lambda path, place: False,
 ) -> list[Mount]:
     """The mounts that show the host's folders, and hide the secrets in them.
 
@@ -132,7 +136,11 @@ def host_view(
         levels[project.resolve()] = PROJECT_LEVELS
     for folder, depth in levels.items():
         if folder in shown:
-            secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret)
+            # In the system's folders and toolchains, only a file with a telling name is worth reading at every start.
+            by_content = (
+                holds_secret if depth == PROJECT_LEVELS else lambda *file: is_telling(file[0]) and holds_secret(*file)
+            )
+            secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret, by_content)
     hidden = {path.resolve() for path in (*secrets, state_root) if os.access(path, os.R_OK) and visible(path.resolve())}
     # Hiding a folder hides all that is in it.
     hidden = {path for path in hidden if hidden.isdisjoint(path.parents)}
@@ -181,11 +189,13 @@ def show_installation(path: Path, may_be_secret: Test, is_secret: Test, levels: 
     """One more program or folder, with its secrets hidden as a toolchain's are."""
     if not path.is_dir():
         return [Mount("file", str(path), [str(path)])]
-    secrets = _secrets(str(path), path.name, levels, may_be_secret, is_secret)
+    secrets = _secrets(str(path), path.name, levels, may_be_secret, is_secret, lambda path, place: False)
     return [Mount("show", str(path)), *(Mount("hide", str(each)) for each in secrets if not each.is_symlink())]
 
 
-def _secrets(folder: str, name: str, levels: int, may_be_secret: Test, is_secret: Test) -> Iterator[Path]:
+def _secrets(
+    folder: str, name: str, levels: int, may_be_secret: Test, is_secret: Test, holds_secret: ContentTest
+) -> Iterator[Path]:
     """The secret files and folders in `folder`, whose path the policy's patterns see as `name`."""
     # If a file with a meaningless name would be secret here, then every file is.
     all_secret = is_secret(f"{name}/_")
@@ -197,8 +207,11 @@ def _secrets(folder: str, name: str, levels: int, may_be_secret: Test, is_secret
                 if suspect and is_secret(f"{path}/_"):
                     yield Path(entry.path)
                 elif levels > 1:
-                    yield from _secrets(entry.path, path, levels - 1, may_be_secret, is_secret)
-            elif suspect and is_secret(path) and os.path.isfile(entry) and not _is_certificate(entry.path):
+                    yield from _secrets(entry.path, path, levels - 1, may_be_secret, is_secret, holds_secret)
+            elif suspect and is_secret(path):
+                if os.path.isfile(entry) and not _is_certificate(entry.path):
+                    yield Path(entry.path)
+            elif holds_secret(path, entry.path):
                 yield Path(entry.path)
 
 

@@ -37,6 +37,7 @@ class _Filled(NamedTuple):
 def make_draft(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -> None:
     """If it fails, it leaves nothing behind."""
     _clear(draft)
+    runner.inspector.secrets.shows_values = False
     try:
         _make(workspace, runner, draft)
     except BaseException as error:
@@ -44,6 +45,8 @@ def make_draft(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -
         if is_disk_full(error):
             raise DiskFull(draft.path.parent) from error
         raise
+    finally:
+        runner.inspector.secrets.shows_values = True
 
 
 def _clear(draft: NamedDraft) -> None:
