@@ -107,7 +107,7 @@ class _Read(Protocol):
 
 
 def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
-    """By its name, or by how it starts both before and after. Only programs and three kinds of text are read."""
+    """By its name, or by how it starts both before and after. Only programs and a few kinds of text are read."""
     if is_folder(change.before) or is_folder(change.after):
         return False
     if _matches(change.path, plain.names):
@@ -115,7 +115,8 @@ def looks_like_output(change: Change, read: _Read, plain: PlainOutput) -> bool:
     sides = {after: entry for after, entry in ((False, change.before), (True, change.after)) if entry}
     if not all(map(is_file, sides.values())):
         return False
-    if not change.path.endswith((".xml", ".d", ".txt")) and not all(entry.mode & 0o100 for entry in sides.values()):
+    is_text_to_read = change.path.endswith((".xml", ".d", ".txt", "Makefile", "config.h", ".in", "aclocal.m4"))
+    if not is_text_to_read and not all(entry.mode & 0o100 for entry in sides.values()):
         return False
     return all(re.match("|".join(plain.starts).encode(), read(change.path, 300, after=after)) for after in sides)
 
