@@ -285,3 +285,11 @@ def test_work_on_a_branch_that_is_not_checked_out_gives_no_pass(rig, project):
     assert b"agent/x" in rig("review", "check", "d", "--", "true", code=1).stderr
     work(project, "git switch -q agent/x")
     assert seen(rig, "cat a.py") == "broken\n"
+
+
+def test_the_review_names_a_branch_that_the_check_left_out(rig, project):
+    work(project, "git switch -qc side; echo broken > a.py; git commit -qam x; git switch -q main")
+    work(project, "git commit -q --allow-empty -m note")
+    seen(rig, "true")
+    write(project, {".git/info/exclude": ".coverage\n", ".coverage": "data"})
+    assert "check:   passed, WITHOUT its commits on side" in listed(rig)

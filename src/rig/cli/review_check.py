@@ -54,6 +54,14 @@ def run(review: Review, name: str, waiting: NamedDraft | ChangeSet, words: Seque
 
 
 def outcome(check: CheckRecord) -> str:
+    return _ending(check) + without(check)
+
+
+def without(check: CheckRecord) -> str:
+    return f", WITHOUT its commits on {one_line(', '.join(check.without))}" if check.without else ""
+
+
+def _ending(check: CheckRecord) -> str:
     return {
         "exited": f"FAILED with exit code {check.code}" if check.code else "passed",
         "stopped": f"STOPPED, because {one_line(check.why)}",

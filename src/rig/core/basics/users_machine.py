@@ -5,10 +5,12 @@ import re
 import shutil
 import subprocess
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rig.core.basics.repository import passes_through
+from rig.core.basics.state import state_of
 
 SECONDS = 30
 
@@ -17,7 +19,7 @@ class UsersMachine:
     """The user's programs, variables and files, apart from those that a command could have changed."""
 
     def __init__(self, trees: list[Path]) -> None:
-        self._trees = trees
+        self._trees, self._is_project = trees, cache(lambda folder: os.path.isdir(state_of(folder)))
         self.variables = {name: value for name, value in os.environ.items() if not self.names_workspace(value)}
         for name in ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "PERL5LIB", "RUBYLIB"):
             if not all(map(os.path.isabs, self.variables.get(name, "/").split(":"))):
@@ -33,7 +35,11 @@ class UsersMachine:
         )
 
     def is_trusted(self, path: str | Path) -> bool:
-        return os.path.isabs(path) and not passes_through(Path(path), self._trees)
+        """A command could also have written in any other project that rig has worked in, such as another work tree."""
+        if not os.path.isabs(path):
+            return False
+        above = {*Path(path, "_").parents, *Path(os.path.realpath(path), "_").parents}
+        return not passes_through(Path(path), [*self._trees, *filter(self._is_project, above)])
 
     def program(self, name: str) -> str | None:
         found = shutil.which(name, path=self.variables["PATH"])

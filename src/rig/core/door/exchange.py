@@ -1,5 +1,6 @@
 """One request that the door reads, to put a login in: receive it, ask the host, and pass the reply back."""
 
+import itertools
 import re
 import select
 import socket
@@ -16,6 +17,7 @@ from rig.core.door.onward import Reach
 from rig.core.door.wire import BROKEN, Peer, TurnedDown, shut
 
 REQUEST_SECONDS, HANDSHAKE_SECONDS = 120.0, 30.0
+_ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
 _NOT_PASSED_BACK = re.compile(
     rb"connection|keep-alive|transfer-encoding|content-length|set-cookie|alt-svc|accept-ranges"
 )
@@ -97,7 +99,10 @@ def pass_back(client: Peer, server: Peer, response: h11.Response, logins: Sequen
         headers.append((b"connection", b"close"))
     client.send(h11.Response(status_code=response.status_code, headers=headers))
     # If the reply is cut off, the last chunk is missing, which the client can see.
-    for piece in without(keys, pieces(server, None)):
+    body = pieces(server, None)
+    first = next(body, b"") if not is_model else b""
+    # A change would break an archive. A package may well hold a word that is also the user's password.
+    for piece in without([] if first.startswith(_ARCHIVES) else keys, itertools.chain([first], body)):
         client.send(h11.Data(piece))
     client.send(h11.EndOfMessage())
 

@@ -110,7 +110,9 @@ def forms_of(logins: Iterable[str]) -> list[str]:
     """Longest first. Hiding a short, plain password everywhere would garble packages."""
     forms = {form for login in logins for form in (login, decoded(login))}
     # The secret part is the password, or else a token in the user's place.
-    forms |= {password or user for user, _, password in (form.partition(":") for form in forms)}
+    for user, _, password in [form.partition(":") for form in forms]:
+        is_token = not password or (len(user) >= 20 and re.search(r"\d", user) and "@" not in user)
+        forms |= {password, user} if is_token else {password}
     forms = {form for form in forms if is_real_key(form) or len(form) >= 12}
     return sorted(forms.union(map(encoded, forms)), key=len, reverse=True)
 

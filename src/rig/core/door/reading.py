@@ -27,7 +27,7 @@ from rig.core.door.wire import Peer, TurnedDown
 # After one decoding. With any of these, a server might act on another path than the one that was checked.
 _UNCLEAR_PATH = re.compile(r"/\.\.|[%\\;?#\x00-\x1f]|^(?!/)")
 _CARRIES_KEYS = re.compile(r"auth|token|key|secret|password")
-_OTHER_METHOD = re.compile(r"(?i)[?&;][._ +]+method=|method.?override")
+_OTHER_METHOD = re.compile(r"(?i)[?&;]([._ +]+method|[^?&;=]*method.?override)=")
 _TLS_HANDSHAKE = b"\x16"
 
 
@@ -100,8 +100,10 @@ class LoginDoor:
 def logins_for(logins: Sequence[Login], target: str) -> list[Login]:
     """Those that list the path. The one with the longest pattern is first, and one with a login wins a tie."""
     path = unquote(target.partition("?")[0])
-    if _UNCLEAR_PATH.search(path) or RENEWS_OR_REVOKES.search(path.rstrip("/")):
+    if _UNCLEAR_PATH.search(path):
         return []
+    if RENEWS_OR_REVOKES.search(path.rstrip("/")):  # In an index, "revoke" alone is a package's name.
+        logins = [each for each in logins if not each.variable and not re.search(r"(?i)/o?auth2?/", path)]
 
     def fit(login: Login) -> int:
         return max((len(each) for each in login.paths if fnmatch.fnmatchcase(path, each)), default=0)

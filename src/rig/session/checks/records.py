@@ -27,6 +27,8 @@ class CheckRecord(Struct, frozen=True, kw_only=True):
     # Digests of the two sides that were merged. They are empty if it ended before that.
     work: str = ""
     users_work: str = ""
+    # The branches with commits of the work that it did not run on.
+    without: tuple[str, ...] = ()
 
     @property
     def has_passed(self) -> bool:

@@ -120,7 +120,7 @@ class Checker:
             else:
                 proposal = cleanup.enter_context(merged_held(workspace, runner, waiting, "", is_for_check=True))
                 work, is_own = waiting.id, lambda path, entry: False
-            self._record(work=work, users_work=users_work)
+            self._record(work=work, users_work=users_work, without=tuple(proposal.merged.unchecked))
             if conflict := proposal.merged.conflict():
                 raise conflict
             merged_view.set_aside(runner, proposal, is_own)

@@ -39,7 +39,7 @@ def digest_of_users_work(workspace: Workspace) -> str:
 
 class _Reading:
     def __init__(self, workspace: Workspace, real: Files, reader: Reader) -> None:
-        self._repository, self._output = workspace.repository, workspace.policy.plain_output
+        self._repository, self._policy = workspace.repository, workspace.policy
         self._real, self._reader = real, reader
 
     def work_tree(self, top: str) -> Iterator[object]:
@@ -84,7 +84,9 @@ class _Reading:
                 return file.read(limit)
             return b""
 
+        if self._policy.disposable_folder(path) or path.endswith(".DS_Store"):
+            return True
         status = self._real.status(path)
         if not status or not stat.S_ISREG(status.st_mode):
             return not status or not stat.S_ISLNK(status.st_mode)  # A server's socket is nobody's work.
-        return looks_like_output(Change(path, None, Entry("file", stat.S_IMODE(status.st_mode))), read, self._output)
+        return looks_like_output(Change(path, None, Entry("file", stat.S_IMODE(status.st_mode))), read, self._policy.plain_output)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rig.advice.work_trees import being_rebased
 from rig.core.basics.changes import child
-from rig.core.basics.errors import GitError
+from rig.core.basics.errors import GitError, RigError
+from rig.core.basics.text import visible
 from rig.core.git.history import Tree
 from rig.core.git.program import Git, joined
 from rig.core.git.proposal import NewPack
@@ -136,10 +137,11 @@ class RepositoryMerge:
             and not commits.is_reached(move.new, {ended, *self._tips_now})
         ]
         if elsewhere and ended == head.began.commit:
-            why = f"its commits are on {elsewhere[0]}, which it does not have checked out. Switch to that in the draft"
-            self._note_clash([child(head.place.folder, HEAD)], why)
-        elif elsewhere:
-            self._merged.said.append(f"Its commits on {', '.join(elsewhere)} are left out.")
+            raise RigError(
+                f"the check did not run, because the commits are on {visible(elsewhere[0])}, which the work does not "
+                "have checked out. In a draft, switch to it with `rig exec --draft NAME -- git switch BRANCH`"
+            )
+        self._merged.unchecked += elsewhere
         if settled.taken == ended or not (ended and here):
             return settled
         try:

@@ -73,6 +73,8 @@ class Merged(Struct):
     reasons: list[str] = []
     # What else the user should know.
     said: list[str] = []
+    # For a check: the branches with commits of the work that the merge lacks.
+    unchecked: list[str] = []
 
     def conflict(self) -> MergeClash | None:
         return _ExplainedClash(self.clashing, self.reasons) if self.clashing else None
