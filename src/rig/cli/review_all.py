@@ -62,5 +62,9 @@ def _checked(check: CheckRecord | None) -> list[str]:
     """Whether it still holds takes a look at the project, so this says only how it ended."""
     if not check:
         return []
-    ended = f"exit code {check.code}{review_check.without(check)}" if check.outcome == "exited" else review_check.outcome(check)
+    ended = (
+        f"exit code {check.code}{review_check.without(check)}"
+        if check.outcome == "exited"
+        else review_check.outcome(check)
+    )
     return [f"  check:   {ended} on {review_check.when(check)}: {review_check.command_of(check, _WIDTH)}"]

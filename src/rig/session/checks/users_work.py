@@ -89,4 +89,6 @@ class _Reading:
         status = self._real.status(path)
         if not status or not stat.S_ISREG(status.st_mode):
             return not status or not stat.S_ISLNK(status.st_mode)  # A server's socket is nobody's work.
-        return looks_like_output(Change(path, None, Entry("file", stat.S_IMODE(status.st_mode))), read, self._policy.plain_output)
+        return looks_like_output(
+            Change(path, None, Entry("file", stat.S_IMODE(status.st_mode))), read, self._policy.plain_output
+        )
