@@ -114,7 +114,7 @@ def reader(workspace, home, tmp_path, model, index):
     sh(workspace, f"'{sys.executable}' -m venv --without-pip .venv")
     programs = {"rig": f'#!/bin/sh\nexec "{sys.executable}" -m rig "$@"\n', "claude": STAND_IN_AGENT}
     # The machine's other package managers would look for their public indexes.
-    programs |= dict.fromkeys(["npm", "cargo"], "#!/bin/sh\nexit 1\n")
+    programs |= dict.fromkeys(["npm", "yarn", "yarnpkg", "corepack", "cargo", "go"], "#!/bin/sh\nexit 1\n")
     write(tmp_path / "bin", programs)
     sh(tmp_path / "bin", "chmod +x *")
     environment = {
@@ -152,6 +152,7 @@ def test_the_first_week(reader, model, workspace):
     allow_installs_and_a_host(reader)
     leave_tasks_overnight(reader, model, workspace)
     review_and_land(reader, workspace)
+    push_a_branch(reader, model, workspace)
     assert not reader.steps, "the guide has commands that this test does not run"
     assert {name: (workspace / name).read_text() for name in UNCOMMITTED} == UNCOMMITTED
 
@@ -209,6 +210,11 @@ def answer_a_question(reader, workspace):
 
 
 def allow_installs_and_a_host(reader):
+    def say_yes():
+        reader.terminal.shows("[y/N]")
+        reader.terminal.child.sendline("y")
+
+    assert "rig allow installs" in reader.runs("rig init", then=say_yes)
     reader.runs("rig allow installs")
     reader.runs("rig allow host")
     assert "localhost:5432" in reader.runs("rig policy")
@@ -240,7 +246,7 @@ def review_and_land(reader, workspace):
     assert "shop.py" in reader.runs("rig review show night --stat")
     shown = reader.runs("rig review show night")
     assert "+import coins" in shown and re.search(r"\* .*\.github", shown)
-    assert "Ran 1 test" in reader.runs("rig exec --draft night")
+    assert "Ran 1 test" in reader.runs("rig review check night")
     assert not list(workspace.glob(".venv/**/coins.py"))
     reader.runs("rig review land night")
     reader.runs("rig review drop docs")
@@ -258,3 +264,12 @@ def review_and_land(reader, workspace):
     assert "import coins" in (workspace / "shop.py").read_text()
     sh(workspace, TESTS)
     assert not list(Path.home().glob(".local/state/rig/*/drafts/*/draft.json"))
+
+
+def push_a_branch(reader, model, workspace):
+    sh(workspace, "git init -q --bare ../shop.git && git remote add origin ../shop.git && git push -q origin main")
+    reader.runs("rig allow push")
+    work = "git switch -c agent/fix-12 && echo '# Fixed' >> shop.py && git commit -m 'Fix issue 12' shop.py"
+    model.replies = [call("run", command=f"{work} && git push origin agent/fix-12")]
+    reader.runs("rig run --draft fix")
+    assert sh(workspace, "git -C ../shop.git log -1 --format=%s agent/fix-12").strip() == "Fix issue 12"

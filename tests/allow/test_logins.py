@@ -224,6 +224,14 @@ def test_the_login_is_read_at_each_use_and_ends_with_the_allowance(python_index,
     assert run(gate, command).output == "401"
 
 
+def test_a_login_whose_variable_is_not_set_is_named(server, home, allow_installs, monkeypatch):
+    index = server("http://127.0.0.1")
+    write(home, {".yarnrc": f'registry "{index.url}/npm/"\n', ".npmrc": f"//{index.host}/:_authToken=${{MINE}}\n"})
+    assert f"Your login for {index.host} is empty" in " ".join(allow_installs("yarn").split())
+    monkeypatch.setenv("MINE", PASSWORD)
+    assert "is empty" not in " ".join(allow_installs("yarn").split())
+
+
 def test_a_rule_that_denies_the_host_wins(python_index, system_policy, open_gate):
     index = python_index()
     system_policy(f'version = 1\n[[host]]\nid = "no"\ndecision = "deny"\nreason = "no"\nmatch = ["{index.host}"]\n')

@@ -37,14 +37,14 @@ class Forge:
 
 
 @pytest.fixture
-def forge(request, project, tmp_path, home, monkeypatch):  # noqa: F811
+def forge(request, new_git, tools, project, tmp_path, home, monkeypatch):  # noqa: F811
     """The project's origin. It is a folder that no command can see, unless the test asks for "https" or "ssh"."""
     monkeypatch.chdir(project)
     for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith(("GH_", "GITHUB_"))]:
         monkeypatch.delenv(name)
     forge, kinds = Forge(tmp_path / "forge"), getattr(request, "param", "").split()
     if "new-git" in kinds:
-        monkeypatch.setenv("PATH", f"{request.getfixturevalue('new_git')}:{os.environ['PATH']}")
+        monkeypatch.setenv("PATH", f"{new_git}:{os.environ['PATH']}")
     sh(project, "rm -rf .git")
     repository(project, {"app.py": "one\n", ".gitignore": ".env\n", ".github/workflows/ci.yml": "on: push\n"})
     write(project, {".env": f"API_TOKEN={SECRET}\n"})
@@ -55,7 +55,7 @@ def forge(request, project, tmp_path, home, monkeypatch):  # noqa: F811
             forge.server = stack.enter_context(servers.over_https(forge.folder, home))
             start = forge.server.url
         elif "ssh" in kinds:
-            start = stack.enter_context(servers.over_ssh(forge.folder, home, request.getfixturevalue("tools")))
+            start = stack.enter_context(servers.over_ssh(forge.folder, home, tools))
         forge.url = f"{start}/app.git"
         sh(project, f"git remote add origin {forge.url} && git push -qu origin main")
         yield forge

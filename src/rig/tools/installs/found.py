@@ -120,12 +120,19 @@ class FoundSetup:
                 index.logins[origin] = login
 
     def needs_login(self, where: str) -> None:
-        note = (
+        self.note(
             f"rig cannot carry your login for {where}. What needs it fails in the sandbox: "
             "install that yourself, or with `rig exec --outside`."
         )
-        if note not in self.notes:
-            self.notes.append(note)
+
+    def lacks_login(self, where: str) -> None:
+        self.note(
+            f"Your login for {where} is empty. If a variable holds it, set that and run `rig allow installs` again."
+        )
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def _folder(self, path: str, kind: Kind) -> None:
         if not self.machine.is_trusted(path) or not os.path.isdir(path):

@@ -91,11 +91,15 @@ def _registry(setup: FoundSetup, address: str, login: Login | None = None) -> st
     """As npm does, it takes the login of the nearest path at or above the registry's."""
     parts, places = urlsplit(address), {key: place for key, (_, place) in _npm_settings(setup).items()}
     start = f"//{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
+    is_written = False
     while not login and start != "//":
         for sent_as, keys in _NPM_LOGINS:
             if all(f"{start}:{key}" in places for key in keys):
+                is_written = True
                 login = login or kept_at(sent_as, *(places[f"{start}:{key}"] for key in keys))
         start = start[:-1] if start.endswith("/") else start[: start.rindex("/") + 1]
+    if is_written and not login:
+        setup.lacks_login(parts.netloc.rpartition("@")[2])
     return setup.index("npm", address, login)
 
 
