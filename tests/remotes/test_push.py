@@ -221,7 +221,8 @@ def test_other_kinds_of_clone(forge, project, tmp_path, rig, open_gate, monkeypa
 @pytest.mark.parametrize("options", [(), ("--draft", "night")])
 def test_a_wrapped_agent_is_refused_then_asked_about_then_allowed(forge, rig, agent, watch, options):
     claude = agent(*options)
-    assert "rig allow push 'agent/*'" in claude.run(f"{BRANCH}; {COMMIT} one; {PUSH}") and forge.refs() == START
+    assert claude.run(f"{BRANCH}; {COMMIT} one; {PUSH}").count("rig allow push 'agent/*'") == 1
+    assert forge.refs() == START
     watcher = watch()
     claude.begin(PUSH)
     watcher.answers("Allow? [y/N]", "y", "pushes agent/x")

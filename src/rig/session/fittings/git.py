@@ -10,6 +10,8 @@ from rig.core.sandbox.gitconfig import SIGNING, GitConfig
 
 GIT_VARIABLES = {"GIT_CONFIG_SYSTEM": f"{OWN}/gitconfig"}
 REMOTES_FILE = "gitconfig-remotes"
+# An agent's profile may have git read this a second time. So it lacks the remotes, which would each get two pushes.
+_COMMON_FILE = "gitconfig-common"
 _OWN_SETTINGS = {
     # Maintenance in the background would be cut off half-way.
     "gc.auto": "0",
@@ -26,7 +28,8 @@ _OWN_SETTINGS = {
 
 
 def write_settings(own: Path, git: GitConfig) -> None:
-    (own / "gitconfig").write_bytes(sections([*_OWN_SETTINGS.items(), *git.shared, ("include.path", REMOTES_FILE)]))
+    (own / _COMMON_FILE).write_bytes(sections([*_OWN_SETTINGS.items(), *git.shared]))
+    (own / "gitconfig").write_bytes(sections(("include.path", file) for file in (_COMMON_FILE, REMOTES_FILE)))
     (own / "gitattributes").write_bytes(os.fsencode(git.attributes))
 
 
