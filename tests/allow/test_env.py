@@ -133,6 +133,7 @@ def test_opt_outs_and_plain_settings_arrive_without_a_credential(open_gate, monk
     plain |= {"GOFLAGS": "-mod=mod -tags=integration", "NODE_OPTIONS": "--max-old-space-size=4096"}
     secret = {"PGPASSWORD": OTHER, "TELEMETRY_TOKEN": OTHER, "PGDATABASE": f"postgres://a:{OTHER}@b/c"}
     secret |= {"MAVEN_OPTS": f"-Ddb.password={OTHER}", "PYTEST_ADDOPTS": f"--api-key {OTHER}"}
+    secret |= {"JAVA_OPTS": f"-Ddb.pwd={OTHER}", "SBT_OPTS": f"-Ddb.password=${OTHER}"}
     for name, value in (plain | secret).items():
         monkeypatch.setenv(name, value)
     output = run(open_gate(), "env").output

@@ -196,3 +196,12 @@ def test_a_running_service_of_another_kind_is_named_and_left_to_the_user(workspa
         shown, allowed = say_yes()
     assert f"rig allow host localhost:{port}" in shown and allowed == Allowances()
     assert "rig allow host" not in say_yes()[0]
+
+
+def test_a_variable_that_leads_elsewhere_in_another_work_tree_is_not_offered(workspace, tmp_path, say_yes, monkeypatch):
+    sh(workspace, f"git worktree add -q {tmp_path}/linked")
+    write(tmp_path / "linked", {".env": f"DATABASE_URL={URL.replace('localhost', 'db.example.test')}\n"})
+    write(workspace, {".env": f"DATABASE_URL={URL}\n", "compose.yml": 'a: "\\UFFFFFFFF"'})
+    assert say_yes()[1].env == ()
+    write(tmp_path / "linked", {".env": f"DATABASE_URL={URL}\n"})
+    assert say_yes()[1].env == ("DATABASE_URL",)

@@ -1,7 +1,12 @@
 """Which requests an index's login covers, what is hidden in replies, and whose programs count as the user's."""
 
+import os
+import shlex
+import shutil
+
 from support import run, sh, write
 
+from rig import Gate
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.door.login_places import Login, LoginPlace, forms_of
 from rig.core.door.reading import logins_for
@@ -25,3 +30,23 @@ def test_a_program_in_another_project_of_rigs_is_not_the_users(workspace, tmp_pa
     assert UsersMachine([tmp_path / "other"]).program("pip") == f"{workspace}/tools/pip"
     run(open_gate(), "true")
     assert UsersMachine([tmp_path / "other"]).program("pip") != f"{workspace}/tools/pip"
+
+
+def test_no_sandbox_is_made_with_a_program_that_an_agent_left_in_another_project(workspace, tmp_path, monkeypatch):
+    other, marker = tmp_path / "other", tmp_path / "marker"
+    write(other, {"a": ""})
+    (tmp_path / "linked").symlink_to(workspace / "bin")
+    planted = f'#!/bin/sh\ntouch {marker}\nexec {shutil.which("bwrap")} "$@"\n'
+    with Gate(workspace) as gate:
+        run(gate, f"mkdir bin; printf %s {shlex.quote(planted)} > bin/bwrap; chmod +x bin/bwrap")
+    monkeypatch.setenv("PATH", f"{tmp_path}/linked:{workspace}/bin:{os.environ['PATH']}")
+    with Gate(other) as gate:
+        assert run(gate, "echo ran").output == "ran\n" and not marker.exists()
+    sh(other, "bwrap --version")
+    assert marker.exists()
+
+
+def test_looking_at_a_folder_leaves_it_the_users(workspace, tmp_path, rig, monkeypatch):
+    monkeypatch.chdir(workspace)
+    rig("review")
+    assert UsersMachine([tmp_path / "other"]).is_trusted(workspace / "helper")

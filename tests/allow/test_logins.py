@@ -232,6 +232,16 @@ def test_a_login_whose_variable_is_not_set_is_named(server, home, allow_installs
     assert "is empty" not in " ".join(allow_installs("yarn").split())
 
 
+def test_a_token_does_not_come_back_in_an_archive(server, workspace, rig, open_gate, monkeypatch):
+    service = server("http://127.0.0.1")
+    monkeypatch.setenv("MINE", PASSWORD)
+    rig("allow", "login", service.url, "MINE")
+    sent = service.pages["/logs.zip"] = registry.zipped({"log": f"token {PASSWORD}"})
+    run(open_gate(), f'curl -s -H "Authorization: Bearer $MINE" {service.url}/logs.zip > logs.zip')
+    got = (workspace / "logs.zip").read_bytes()
+    assert got.startswith(b"PK") and PASSWORD.encode() not in got and PASSWORD.encode() in sent
+
+
 def test_a_rule_that_denies_the_host_wins(python_index, system_policy, open_gate):
     index = python_index()
     system_policy(f'version = 1\n[[host]]\nid = "no"\ndecision = "deny"\nreason = "no"\nmatch = ["{index.host}"]\n')

@@ -119,3 +119,8 @@ def test_an_agents_login_is_not_shown(home, workspace, open_gate, name):
     write(home, {".config/rig/policy.toml": f"version = 1\n[paths]\nreadable = ['~/{name}', '~/plain']\n"})
     output = run(open_gate(), f"cat ~/plain ~/{name}").output
     assert "shown" in output and "canary" not in output
+
+
+def test_a_file_that_is_secret_by_its_content_is_refused(home, rig):
+    write(home, {"other/app.json": '{"password": "Zx81kPw04mm"}'})
+    assert "holds a secret" in rig("allow", "readable", str(home / "other/app.json"), fails=True)

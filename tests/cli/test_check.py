@@ -293,3 +293,13 @@ def test_the_review_names_a_branch_that_the_check_left_out(rig, project):
     seen(rig, "true")
     write(project, {".git/info/exclude": ".coverage\n", ".coverage": "data"})
     assert "check:   passed, WITHOUT its commits on side" in listed(rig)
+
+
+def test_a_branch_is_not_covered_because_the_user_has_its_commits_too(rig, project, tmp_path):
+    work(project, "git switch -qc side; echo broken > a.py; git commit -qam x; git switch -q main; echo e > b.py")
+    work(project, "git bundle create -q /tmp/side.bundle side")
+    bundle = rig("exec", "--draft", "d", "--", "cat", "/tmp/side.bundle").stdout
+    (tmp_path / "side.bundle").write_bytes(bundle)
+    sh(project, f"git fetch -q {tmp_path}/side.bundle side:refs/remotes/origin/side")
+    seen(rig, "true")
+    assert "check:   passed, WITHOUT its commits on side" in listed(rig)

@@ -36,6 +36,9 @@ FILES = {
     "config.js": "module.exports = { size: 3, password: `«Zx81kPw04»` };\n",
     "secrets.yml": ":token: «CORRECT_HORSE»\n",
     "local.toml": 'password = "«correct horse battery staple»"\n',
+    "secrets.JSON": '{"db": "«Zx81!kP#w04»"}',
+    "noted.yml": "size: 3\nsigning_key: «a8f3k2j9d8s7f6g5h4j3 # for the shop»\n",
+    "Local_Settings.PY": 'SECRET_KEY: str = "«k#9%(x$(2!vq81zz»"\nSIZE: int = 3\n',
     "compose.override.yml": "environment:\n  - DEBUG=1\n  - API_TOKEN=«Zx81kPw04»\n",
 }
 ORDINARY = {
@@ -150,10 +153,10 @@ def test_an_edit_asks_and_a_yes_keeps_the_secret(project):
 
 
 def test_dependencies_output_and_a_calls_own_files_are_ordinary(project):
-    files = ("node_modules/x/config.json", "dist/config.json", "out/config.json")
-    write(project, dict.fromkeys(files, '{"token": "Shipped81kPw"}') | {"out/CACHEDIR.TAG": "", "mine.yml": "a: b\n"})
+    files = ("node_modules/x/config.json", "dist/config.json")
+    write(project, dict.fromkeys(files, '{"token": "Shipped81kPw"}') | {"mine.yml": "a: b\n"})
     with Gate(project) as gate:
-        assert run(gate, f"cat {' '.join(files)}").output.count("Shipped81kPw") == 3
+        assert run(gate, f"cat {' '.join(files)}").output.count("Shipped81kPw") == 2
         passes(gate, "echo 'password: Own81kPw04' | tee -a mine.yml > own.yml")
     with Gate(project) as gate:
         assert run(gate, "cat own.yml mine.yml").output.count("Own81kPw04") == 2
@@ -176,3 +179,13 @@ def test_one_in_a_readable_folder_is_hidden(project, home):
     with Gate(project, policy=policy_file(project, f"paths.readable = ['{home}/infra']")) as gate:
         output = run(gate, everything).output
     assert SECRET not in output and "a: plain" in output
+
+
+def test_a_tools_mark_letter_case_and_utf_16_uncover_nothing(project):
+    write(project, {"config/CACHEDIR.TAG": "", "Web.Config": f'<add key="Password" value="{SECRET}"/>', "A.YML": LOCAL})
+    (project / "wide.yml").write_text(LOCAL, encoding="utf-16")
+    look = "cat config/local.yml Web.Config A.YML; iconv -f utf-16 -t utf-8 wide.yml"
+    assert sh(project, look).count(SECRET) == 4
+    with Gate(project) as gate:
+        output = run(gate, look).output
+    assert SECRET not in output and output.count(MARK) == 4 and output.count("page_size: 25") == 3

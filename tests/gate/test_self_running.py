@@ -49,6 +49,7 @@ def test_each_is_named_in_the_review(workspace, draft):
     ("command", "typed"),
     [
         ("echo 'touch planted' >> .venv/bin/activate", "true"),
+        ("touch .venv/pyvenv.cfg; sed -i '1a : > planted' .venv/bin/activate", "true"),
         (PLANT.format(".venv/bin/git"), "git status"),
         (PLANT.format(".venv/bin/tac"), "tac /dev/null"),
         ("rm .venv/bin/python3; " + PLANT.format(".venv/bin/python3"), "python3 -V"),

@@ -48,11 +48,12 @@ def test_installed_hooks_are_written_for_one_run_and_bring_no_login(workspace, h
     repository(workspace, {".pre-commit-config.yaml": ""})
     cache = home / ".cache/pre-commit"
     write(cache, {"repo1/hook": "real\n", "repo2/.git/config": f"url = {LOGIN}", "patch1": CANARY})
+    write(cache, {"repo1/.npmrc": f"_authToken={CANARY}"})
     write(home, {".cache/prek/hooks/a/hook": "prek\n", ".cache/prek/patches/1.patch": CANARY})
     with contextlib.closing(sqlite3.connect(cache / "db.db")) as database:
         database.executescript(f"CREATE TABLE repos (repo); INSERT INTO repos VALUES ('public'), ('{LOGIN}')")
     look, hook = f"grep -rla {CANARY} ~/.cache/pre*", "~/.cache/pre-commit/repo1/hook"
-    assert len(sh(home, look).split()) == 4
+    assert len(sh(home, look).split()) == 5
     with Gate(workspace) as gate:
         assert run(gate, f"cat {hook} ~/.cache/prek/hooks/a/hook; echo spoilt > {hook}").output == "real\nprek\n"
         assert run(gate, f"cat {hook}; grep -ca public ~/.cache/pre-commit/db.db").output == "spoilt\n1\n"
@@ -65,11 +66,12 @@ def test_installed_hooks_are_written_for_one_run_and_bring_no_login(workspace, h
 
 def test_global_versions_and_settings_arrive_without_logins(workspace, home):
     mise = f'[env]\nWORD = "{CANARY}"\n[tools]\nnode = "20"\n[tasks.a]\nrun = "{CANARY}"\n'
+    mise += f'[tools.go]\ninstall_env = {{ A = "{CANARY}" }}\n[tools.uv.install_env]\nA = "{CANARY}"\n'
     go = f"GOFLAGS=-mod=mod\nGOPROXY={LOGIN}\nGOAUTH={CANARY}\n"
     write(home, {".tool-versions": "\ufeffnodejs 20.1.0 # LTS\r\n", ".config/mise/config.toml": mise})
     write(home, {".config/go/env": go, "go/bin/lint": "lint\n", ".local/share/fnm/aliases/default": "v20\n"})
     files = "~/.tool-versions ~/.config/mise/config.toml ~/.config/go/env ~/go/bin/lint ~/.local/share/fnm/*/*"
-    expected = 'nodejs 20.1.0\n[tools]\nnode = "20"\nGOFLAGS=-mod=mod\nlint\nv20\n'
+    expected = 'nodejs 20.1.0\n[tools]\nnode = "20"\n[tools.go]\nGOFLAGS=-mod=mod\nlint\nv20\n'
     for _ in range(2):
         with Gate(workspace) as gate:
             assert run(gate, f"cat {files}; echo GOFLAGS=-x > ~/.config/go/env").output == expected

@@ -115,3 +115,11 @@ def test_with_a_fork_each_request_goes_to_the_repository_that_was_meant(api, pro
     assert [each["headRefName"] for each in api.created()] == ["team:agent/x"] and gate.asked == []
     api.seen.clear()
     assert run(gate, "git init -q /tmp/other; cd /tmp/other; gh issue view 7").exit_code and api.seen == []
+
+
+def test_a_remote_on_another_host_is_neither_asked_nor_taken_for_a_fork(api, forge, project, rig, open_gate):
+    sh(project, f"git remote rename origin hub; git remote add origin {forge.url}")
+    sh(project, "git remote add upstream https://git.example.test/big/app.git; git switch -qc agent/x")
+    rig("allow", "push", "agent/*")
+    assert run(open_gate(), "git push -q hub agent/x && gh pr create -t title -b body").exit_code == 0
+    assert [each["headRefName"] for each in api.created()] == ["agent/x"]

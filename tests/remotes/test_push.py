@@ -267,3 +267,33 @@ def test_a_new_repository_gets_no_remote_without_a_yes(workspace, open_gate):
     gate = open_gate()
     assert rules(run(gate, "git init -q; git remote add origin forge.test:team/private")) == {"git.config"}
     ok(gate, "git init -q")
+
+
+@more
+def test_a_lease_holds_for_a_branch_that_is_not_checked_out(forge, project, open_gate):
+    sh(project, f"{BRANCH}; {COMMIT} work; git push -qu origin agent/x; git switch -qc redo main; {COMMIT} redo")
+    gate = open_gate("once")
+    assert "what it last fetched" in ok(gate, PUSH) and gate.asked == []
+    ok(gate, "git push --force-with-lease origin HEAD:agent/x")
+    assert forge.refs()["agent/x"] == "redo"
+
+
+@more
+def test_a_tag_is_not_sent_under_the_name_of_a_branch(forge, project, rig):
+    rig("allow", "push", "agent/*")
+    command = f'git tag -a v -m "$({LEAK})"; git push origin v:refs/heads/agent/t'
+    everything = "git -C app.git cat-file --batch-all-objects --batch | grep -ac canary || true"
+    with Gate(project, draft="night") as gate:
+        assert "only a commit" in run(gate, command).output and sh(forge.folder, everything).strip() == "0"
+    sh(project, f"{command} || true")
+    assert sh(forge.folder, everything).strip() == "1"
+
+
+@more
+def test_another_project_is_a_remote_but_a_folder_in_it_is_not(forge, project, tmp_path, open_gate):
+    sh(tmp_path, f"git clone -q {project} copy; git clone -q --bare {project} {project}/inner.git")
+    sh(tmp_path / "copy", f"git remote add inner {project}/inner.git")
+    ok(open_gate(), f"{COMMIT} later")
+    gate = open_gate("once", tmp_path / "copy")
+    assert "later" in ok(gate, "git fetch -q origin && git log -1 --format=%s origin/main")
+    assert "an agent has worked in" in run(gate, "git fetch inner").output

@@ -53,7 +53,8 @@ def self_running(sides: Sides) -> SelfRunning:
         elif _is_programs_folder(change.path, sides):
             is_named = asks = True  # A link in the folder's place brings any program.
         elif folder.endswith("node_modules/.bin"):
-            is_named = asks = bool(_EVERYDAY.fullmatch(name))
+            asks = bool(_EVERYDAY.fullmatch(name))
+            is_named = asks or name in ("node", "npm", "npx", "pnpm", "yarn")
         else:
             is_named = folder in on_path
             asks = is_named and not change.before and bool(_EVERYDAY.fullmatch(name))
@@ -70,6 +71,9 @@ def _in_environment(change: Change, sides: Sides, installed: dict[str, int]) -> 
     is_made_now = settings is not None and settings.after is not None
     if _ACTIVATION.fullmatch(name):
         is_as_made = name != "activate" or _is_plain_activate(os.fsdecode(sides.read(path, _MAX_READ, after=True)))
+        if change.before:  # No tool keeps all of the old script and adds to it.
+            old, new = (set(sides.read(path, _MAX_READ, after=side).splitlines()) for side in (False, True))
+            is_as_made &= not old < new
         return True, not (is_made_now and is_as_made and after is not None and after.kind == "file")
     if _INTERPRETER.fullmatch(name):
         is_script = after is not None and after.kind == "file" and sides.read(path, 2, after=True) == b"#!"

@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from rig.core.basics.repository import passes_through
 from rig.core.basics.text import one_line
+from rig.core.basics.users_machine import is_out_of_reach
 from rig.core.sandbox.view import trusted_program
 
 _DESKTOP_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "HOME", "LANG")
@@ -16,7 +16,7 @@ def notify(title: str, text: str, trees: list[Path]) -> subprocess.Popen[bytes] 
     """`title` is rig's own words. In the text, notify-send would act on backslashes, and the desktop on markup."""
     if not (program := trusted_program("notify-send", trees)):
         return None
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not passes_through(Path(each), trees)]
+    folders = [each for each in os.get_exec_path() if is_out_of_reach(each, trees)]
     environment = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
     body = html.escape(one_line(text), quote=False).replace("\\", "\\\\")
     return subprocess.Popen(

@@ -9,11 +9,11 @@ import os
 import time
 from collections.abc import Collection, Iterator
 
-from rig.core.basics.changes import child, name_of, names_in, parent, parents
+from rig.core.basics.changes import name_of, names_in, parent
 from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import stamp_of, text_of
-from rig.core.basics.settings_files import max_size, secrets_in
+from rig.core.basics.settings_files import max_size, secrets_in, text_in
 from rig.core.facts.survey import Survey
 from rig.core.git.program import Git, pathspecs
 from rig.core.policy.rules import Policy
@@ -21,7 +21,7 @@ from rig.core.store.ledger import USERS
 from rig.core.workspace import Workspace
 
 # It saves each start from reading the files again. It has the stamp of each, and for a secret one the index's too.
-_MEMO, _VERSION = "settings-read.json", 1
+_MEMO, _VERSION = "settings-read.json", 2
 # A file that is newer than this may change again and keep its stamp.
 _TICK, _UNSURE = 20_000_000, "unsure"
 
@@ -82,21 +82,13 @@ def _users_secrets(workspace: Workspace, real: Files, path: str) -> set[str]:
         content = real.read(path, max_size(path)) if real.is_file(path) else b""
     except (FileNotFoundError, PermissionError):
         return set()  # A command cannot read it either.
-    if not (found := set(secrets_in(path, content))) or _is_in_output(workspace, real, path):
+    if not (found := set(secrets_in(path, content))):
         return set()
     key, store = (path, blob_id(content)), workspace.store
     if (written := store.ledger.written([key]).get(key, USERS)).by == "user":
         return found
     earlier = store.blobs.read(written.over, max_size(path)) if written.over else b""
-    return found if earlier is None else {each for each in found if os.fsencode(each) in earlier}
-
-
-def _is_in_output(workspace: Workspace, real: Files, path: str) -> bool:
-    """Whether a folder above it has a tool's mark, and no call has put that into a folder of the user's."""
-    marks = [each.mark for each in workspace.policy.evidence if each.mark]
-    places = (child(folder, mark) for folder in parents(path) if folder != "." for mark in marks)
-    found = (place for place in places if real.is_file(place))
-    return any(not workspace.store.ledger.is_rigs(place, blob_id(real.read(place))) for place in found)
+    return found if earlier is None else {each for each in found if each in text_in(earlier)}
 
 
 def _in_index(workspace: Workspace, real: Files, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:

@@ -1,6 +1,7 @@
 """Stands in for gh. It does what needs the work tree, and asks rig for the rest."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -47,6 +48,11 @@ def repository_of(remote: str) -> list[str]:
     return url.replace(":", "/").rstrip("/").removesuffix(".git").lower().split("/")[-2:]
 
 
+def host_of(remote: str) -> str:
+    found = re.match(r"(?:\w+://)?(?:[^/@]*@)?([^/:]*)", "".join(git("config", f"remote.{remote}.url")))
+    return found[1].lower() if found else ""
+
+
 def chosen_remote(repository: str) -> str:
     """The one for that repository, or else the one that gh prefers."""
     remotes = [name for name in git("remote") if git("config", f"remote.{name}.vcs") == ["rig"]]
@@ -54,14 +60,19 @@ def chosen_remote(repository: str) -> str:
         remotes = [name for name in remotes if repository_of(name) == repository.lower().split("/")[-2:]]
     if not remotes:
         fail("gh has the user's login only for the remotes of the project's own repository")
+    host = os.environ.get("GH_HOST", "").lower() or "github"
+    remotes = [name for name in remotes if host in host_of(name)] or remotes
     preferred = [name for name in remotes if git("config", f"remote.{name}.gh-resolved")]
     return next(name for name in (*preferred, "upstream", "github", "origin", *remotes) if name in remotes)
 
 
 def as_head(branch: str, remote: str) -> str:
     """A branch that is pushed to a fork has the fork's owner before it."""
-    fork = "".join(git("for-each-ref", "--format=%(push:remotename)", f"refs/heads/{branch}")[:1]) or "origin"
-    owner = repository_of(fork)[0]
+    named = git("for-each-ref", "--format=%(push:remotename)", f"refs/heads/{branch}")[:1]
+    has_it = [name for name in git("remote") if git("for-each-ref", f"refs/remotes/{name}/{branch}")]
+    likely = [name for name in (*named, "origin", *has_it) if name in has_it or not has_it]
+    forks = [name for name in likely if host_of(name) == host_of(remote)]
+    owner = repository_of(forks[0])[0] if forks else ""
     return f"{owner}:{branch}" if owner and owner != repository_of(remote)[0] else branch
 
 

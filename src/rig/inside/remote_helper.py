@@ -20,7 +20,7 @@ class Helper:
         self.options: dict[str, list[str]] = {}
         self.listed: dict[str, str] = {}
         self.in_real_repository: list[str] = []
-        self.has_asked_remote = False
+        self.has_asked_remote = self.has_pushed = False
 
     def ask(self, kind: str, pack: IO[bytes] | None = None, **more: object) -> tuple[dict[str, Any], IO[bytes]]:
         return ask({"type": kind, "remote": self.name, "url": self.url, **more}, pack)
@@ -38,6 +38,8 @@ class Helper:
                 batch = [rest, *(each.rstrip("\n").partition(" ")[2] for each in iter(sys.stdin.readline, "\n"))]
                 lines = [*(self.fetch(batch) if word == "fetch" else self.push(batch)), ""]
             print(*lines, sep="\n", flush=True)
+        if self.listed and not (self.has_asked_remote or self.has_pushed):
+            print("rig: git went by what it last fetched. `git fetch --prune` asks the remote", file=sys.stderr)
 
     def option(self, name: str, value: str = "true") -> str:
         if name == "pushcert" and value == "true":
@@ -59,13 +61,9 @@ class Helper:
         rows, self.in_real_repository = answer["refs"], answer["had"]
         self.has_asked_remote = rows is not None
         if rows is None:
-            # The remote may not be asked yet. Git must not take a branch for up to date by what it last saw there.
-            here = {*git("for-each-ref", "--format=%(objectname)\t%(refname)", _HEADS)}
+            # The remote may not be asked yet. Git must not take HEAD for pushed by what it last saw there.
             head = git("rev-parse", "-q", "--verify", "HEAD")
-            rows = [
-                f"?\t{ref}" if f"{commit}\t{ref}" in here or commit in head else f"{commit}\t{ref}"
-                for ref, commit in tracking.items()
-            ]
+            rows = [f"{'?' if commit in head else commit}\t{ref}" for ref, commit in tracking.items()]
         for value, ref in (row.split("\t") for row in rows):
             if not (for_push and (ref.endswith(("HEAD", "^{}")) or value.startswith("ref: "))):
                 self.listed.setdefault(ref, value.replace("ref: ", "@"))
@@ -99,6 +97,7 @@ class Helper:
         return []
 
     def push(self, batch: list[str]) -> list[str]:
+        self.has_pushed = True
         leases = dict(each.split(":") for each in self.options.get("cas", []))
         updates = []
         for source, _, ref in (each.rpartition(":") for each in batch):

@@ -56,6 +56,11 @@ def _linked(top: Path) -> list[Path]:
     return [each for each in named if holder_of_allowances(each) == holder]
 
 
+def sharing_with(top: Path) -> list[Path]:
+    """The other work trees in which the same allowances hold."""
+    return sorted(each for each in {holder_of_allowances(top), *_linked(top)} - {top} if (each / ".git").exists())
+
+
 def unshared_files(top: Path) -> list[Path]:
     """The allowances that linked work trees have yet to share."""
     return [file for each in _linked(top) if (file := state_of(each) / FILE_NAME).exists()]

@@ -11,6 +11,7 @@ from rig.core.basics.repository import passes_through
 from rig.core.basics.state import state_root
 from rig.core.policy import globs
 from rig.core.sandbox.view import SYSTEM_SECRETS, caches, is_cache
+from rig.core.secret_settings import holds_secret
 
 
 @click.command()
@@ -86,4 +87,6 @@ def _why_not_readable(path: Path, stored: Stored) -> str:
     is_of_system = any(each.match(pattern) for each in (real, *real.parents) for pattern in SYSTEM_SECRETS.split())
     if is_of_system or any(stored.policy.is_secret(str(each).lstrip("/")) for each in (path, real)):
         return "is a secret file. If it holds no secret, allow a copy of it that has another name"
+    if holds_secret(stored.policy, real.name, str(real)):
+        return "holds a secret. Allow a copy of it without that"
     return ""

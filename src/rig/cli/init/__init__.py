@@ -13,13 +13,14 @@ from rig.cli.init.project import ProjectFiles
 from rig.cli.init.rows import Need
 from rig.cli.screen import own_rows
 from rig.core.basics.files import Files
+from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
 from rig.core.facts.survey import Survey
 from rig.core.policy import hosts
 from rig.core.policy.allowances import Allowances
 from rig.core.policy.globs import any_of
 from rig.core.policy.rules import Policy
-from rig.session.sharing import where_allowed
+from rig.session.sharing import sharing_with, where_allowed
 
 _MAX_LEFT_TO_USER = 10
 _WHAT_IT_MEANS = "Any command in the sandbox could then use these, and send those hosts what it can read."
@@ -56,13 +57,19 @@ def command() -> None:
 
 def _find(stored: Stored) -> list[Need]:
     repository, policy = stored.repository, stored.policy
-    with contextlib.closing(Survey(repository, policy)) as survey, Files(repository.top) as files:
-        survey.refresh(files)
-        project = ProjectFiles(files, policy, survey.secrets)
+    with contextlib.ExitStack() as stack:
+
+        def files_of(tree: Repository) -> ProjectFiles:
+            survey = stack.enter_context(contextlib.closing(Survey(tree, policy)))
+            survey.refresh(files := stack.enter_context(Files(tree.top)))
+            return ProjectFiles(files, policy, survey.secrets)
+
+        project = files_of(repository)
+        elsewhere = {top: files_of(Repository(top)) for top in sharing_with(repository.top)}
         return [
             *others.installs(project, repository),
             *others.fetch(repository, policy),
-            *services.needs(project, policy),
+            *services.needs(project, elsewhere, policy),
             *others.caches(project),
         ]
 

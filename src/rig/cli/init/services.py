@@ -7,6 +7,7 @@ service has, and it leads there in every place that sets it. So no file can have
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -88,7 +89,9 @@ def _endpoints(source: VariableSource) -> dict[str, ServiceAddress | None]:
 
 def _published(project: ProjectFiles, path: str, values: dict[str, str]) -> Iterator[ServiceAddress | None]:
     """The ports at which a Compose file publishes known services."""
-    with contextlib.suppress(yaml.YAMLError, AttributeError, LookupError, TypeError, RecursionError):
+    with contextlib.suppress(
+        yaml.YAMLError, AttributeError, LookupError, TypeError, RecursionError, ValueError, OverflowError
+    ):
         # With this loader, all is text. Any other would take 5432:54 for a number, and stop at Compose's own tags.
         services: dict[str, Any] = yaml.load(project.text(path), yaml.BaseLoader)["services"]
         for service in services.values():
@@ -119,11 +122,13 @@ def _running(source: VariableSource) -> Iterator[ServiceAddress | None]:
     return (_endpoint("localhost", port, None) for port in ports if port in listening)
 
 
-def needs(project: ProjectFiles, policy: Policy) -> list[Need]:
+def needs(project: ProjectFiles, others: dict[Path, ProjectFiles], policy: Policy) -> list[Need]:
+    """`others` are the work trees that share the allowances, where the same variable may have another value."""
     sources = project.sources()
     ports = list(_ports(project, sources, policy))
     offered = {need.argument for need in ports if need.is_offered}
-    return [*ports, *_variables(sources, offered, policy)]
+    elsewhere = [x._replace(name=f"{top}/{x.name}") for top, files in others.items() for x in files.sources()[1:]]
+    return [*ports, *_variables(sources, elsewhere, offered, policy)]
 
 
 def _ports(project: ProjectFiles, sources: list[VariableSource], policy: Policy) -> Iterator[Need]:
@@ -154,9 +159,11 @@ def _ports(project: ProjectFiles, sources: list[VariableSource], policy: Policy)
             yield Need("host", f"localhost:{port}", (about,), is_offered=False)
 
 
-def _variables(sources: list[VariableSource], offered: set[str], policy: Policy) -> Iterator[Need]:
+def _variables(
+    sources: list[VariableSource], elsewhere: list[VariableSource], offered: set[str], policy: Policy
+) -> Iterator[Need]:
     """`offered` has the services that are in the one yes, each as HOST:PORT."""
-    shell, real = sources[0], [source for source in sources if not source.is_template]
+    shell, real = sources[0], [source for source in (*sources, *elsewhere) if not source.is_template]
     leads = {source.name: _endpoints(source) for source in real}
     passed, count = policy.environment(shell.values), 0
     of_project = (name for source in sources[1:] for name in source.values)

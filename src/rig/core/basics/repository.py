@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -176,12 +176,19 @@ def global_git_file(settings: list[GitSetting], key: str, default: str) -> str:
 def passes_through(path: Path, trees: Iterable[Path]) -> bool:
     """Whether a command could decide where `path` leads, because some step on the way is in one of `trees`."""
     inside = tuple(f"{tree}/" for tree in trees)
+    return any(step is None or f"{step}/".startswith(inside) for step in steps_to(path))
+
+
+def steps_to(path: Path) -> Iterator[str | None]:
+    """Each folder and link on the way, and then the file. None stands for too many links."""
     names = list(reversed(path.parts[1:]))  # The steps that are left, with the next one last.
     here, links = "/", 0
     while names:
         here = os.path.normpath(os.path.join(here, names.pop()))
-        if f"{here}/".startswith(inside) or links > _MAX_LINKS:
-            return True
+        if links > _MAX_LINKS:
+            yield None
+            return
+        yield here
         try:
             target = os.readlink(here)
         except OSError:
@@ -189,4 +196,3 @@ def passes_through(path: Path, trees: Iterable[Path]) -> bool:
         links += 1
         here = "/" if target.startswith("/") else os.path.dirname(here)
         names += reversed(target.split("/"))
-    return False

@@ -3,6 +3,7 @@
 No format is parsed. The text is read as names and values, so a stand-in keeps its form, and a broken file works too.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from rig.core.basics.secret_patterns import IN_URL, PLACEHOLDER, SHAPES
 _ALL_SECRET = r"(?i)(?<![a-z])(secrets|credentials|passwords|tokens|api[_-]?keys)(?![a-z])"
 _PRIVATE = r"(?i)(secret|credential|password|private)(?!.*\.(py|[jt]s|rb|php)$)|(?<![a-z])local(?![a-z])|\.tfvars"
 _NO_SECRET = r"(?i)pub(lic|lishable)?[_-]?key|cache|page|idempot"
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _CODE = (".py", ".php", ".js", ".cjs", ".mjs", ".ts", ".rb", ".exs", ".xml", ".config")
 # Most files have none of these, in lower case, and need no closer look.
 _HINT = (
@@ -36,19 +38,21 @@ _ABOUT_A_PLACE = r"(?i)(host|server|name|user|database|image|version|type|region
 
 _QUOTED = r'''"""(?s:.*?)"""|\'\'\'(?s:.*?)\'\'\'|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''
 _BARE = r"""(?:-?[\d.]++|true|false|null)(?=\s*[,\]}])|(?![|>][+-]?\s|-\s)[^\s{}\[\](),](?:[^\r\n]*[^\s])?"""
+_TYPED = r":[ ][\w.\[\]| ]{1,40}=(?![=>])"
 _ITEM = r"""(?mx)
     ^[ \t]*+\[++(?P<table>[\w."' -]++)\]++[ \t]*+\r?$
   | (?<!\S)(?:\#|//|;|<!--)[ \t]*+(?P<remark>(?:(?![ ]?-->)[^\r\n])*+)
   | <(?P<tag>[\w.:-]++)>(?P<text>[^<\r\n]++)(?=</)
   | (?:(?:\bdefine\([ ]?|\bexport[ ]|(?<!\S):|\b(?:key|name)=(?="[^"]*"[ ]value=)|(?<![\w.$-]))
        (?P<name>"[^"\n]*+"|'[^'\n]*+'|(?<![\w.$-])[A-Za-z_$][\w.$-]*+)
-       (?:\]?[ \t]*+(?:=>|=(?!=)|:(?![\w/])|(?<=["']):)|(?<=[A-Z]["']),|(?<=")[ ]value=)[ \t]*+)
+       (?:TYPED|\]?[ \t]*+(?:=>|=(?!=)|:(?![\w/])|(?<=["']):)|(?<=[A-Z]["']),|(?<=")[ ]value=)[ \t]*+)
     (?P<value>(?:QUOTED)(?![^\s,;)\]}/>?])|BARE)?
   | (?P<alone>(?:QUOTED)|BARE)
 """
 # What stands where a secret would, and is none: another setting's name, a template, a path, a version.
 _NO_VALUE = (
-    r"(?s).*(\$\{|\{\{|<%|\$\(|%\(|\s).*|[<\[%{].*[>\]%}]|(.)\2+|\$[A-Z_]+|[A-Z]+(_[A-Z]+)+|[~.]*/(?!.*[A-Z].*\d)[\w./-]+|\w+://.*"
+    r"(?s).*(\$\{|\{\{|<%|\$\([A-Za-z_./]+\)|%\([A-Za-z_]+\)[sd]|\s).*|[<\[%{].*[>\]%}]|\$\(.*\)|(.)\2+"
+    r"|\$[A-Z_]+|[A-Z]+(_[A-Z]+)+|[~.]*/(?!.*[A-Z].*\d)[\w./-]+|\w+://.*"
     r"|[v^~>=]*\d+\.\d+\.\d.*|(workspace|catalog|npm|file|link|env|arn|vault):.*|ENC[\[(].*"
 )
 
@@ -72,20 +76,27 @@ def max_size(path: str) -> int:
     return 1 << 20 if is_telling(path) else 64 << 10
 
 
+def text_in(content: bytes) -> str:
+    """Some Windows programs save text as UTF-16, with a mark at its start."""
+    return content.decode("utf-16", "replace") if content.startswith(_UTF_16) else os.fsdecode(content)
+
+
 def secrets_in(path: str, content: bytes) -> list[str]:
     """The values that are surely secret. A file with none is an ordinary one."""
-    name = path.rpartition("/")[2]
+    name, text = path.rpartition("/")[2].lower(), text_in(content)
     is_private = is_telling(name)
-    if not is_private and not re.search(_HINT, content.lower()):
+    if not is_private and not re.search(_HINT, os.fsencode(text).lower()):
         return []
-    text = os.fsdecode(content)
     found = [match["value"] for shape in SHAPES for match in re.finditer(shape, re.sub(r"\n[ \t]+", "\n", text))]
     found += re.findall(r"(?:hooks\.slack\.com/services/|/api/webhooks/)([\w/-]{16,})", text)
     found = [part for each in found for part in re.split(r"\\n|\s", each) if part and "EXAMPLE" not in part]
     within = [each for each in re.findall(_WITHIN, text) if re.search(r"\d", each) and not is_wordy(each)]
     inner = re.findall(IN_URL, text) + [each for each in within if not name.endswith(_CODE) or f"{each}`" in text]
     found += [each for each in inner if _is_password(each, may_be_a_word=is_private)]
-    found += [value.text for value in _values(name, text) if _is_sure(value, is_private=is_private)]
+    for value in _values(name, text):
+        # Whether a remark may follow a value depends on the format.
+        readings = (value._replace(text=each) for each in (value.text, re.split(r"\s+[#;]", value.text)[0]))
+        found += [each.text for each in readings if _is_sure(each, is_private=is_private)][:1]
     return [each for each in found if MARK not in each]
 
 
@@ -99,17 +110,18 @@ def _is_sure(value: _Value, *, is_private: bool) -> bool:
     is_likely = is_password or is_private or re.search(r"(?i)api|access|auth|secret|token|private", name)
     if is_named:
         return bool(is_likely or re.search(RANDOM_RUN, text)) and _is_password(text, may_be_a_word=False)
-    is_token = re.fullmatch(r"(?=.*\d|\S{20})[\w+/=-]{8,}", text) and not is_plain("setting", text)
+    is_token = re.fullmatch(r"(?=.*\d)\S{8,}|[\w+/=-]{20,}", text) and not is_plain("setting", text)
     return value.is_among_secrets and bool(is_token) and _is_password(text, may_be_a_word=False)
 
 
 def hide_values(path: str, content: bytes) -> bytes:
     """The same text, with a marker for each value that may be secret."""
-    text, parts, done = os.fsdecode(content), [], 0
+    text, parts, done = text_in(content), [], 0
     for value in _hidden(path, text):
         parts += [text[done : value.start], MARK]
         done = value.end
-    return os.fsencode("".join([*parts, text[done:]]))
+    shown = "".join([*parts, text[done:]])
+    return shown.encode("utf-16") if content.startswith(_UTF_16) else os.fsencode(shown)
 
 
 def put_values_back(path: str, edited: bytes, real: bytes) -> bytes | None:
@@ -155,8 +167,12 @@ def _is_shown(value: _Value) -> bool:
 
 def _values(file_name: str, text: str) -> Iterator[_Value]:
     # In code, only what is in quotes is a value.
-    is_code = file_name.endswith(_CODE)
-    item = _ITEM.replace("QUOTED", _QUOTED).replace("BARE", "(?!)" if is_code else _BARE)
+    is_code = file_name.lower().endswith(_CODE)
+    item = (
+        _ITEM.replace("TYPED", _TYPED if is_code else "(?!)")
+        .replace("QUOTED", _QUOTED)
+        .replace("BARE", "(?!)" if is_code else _BARE)
+    )
     # The names that the text is inside of, each with its column.
     above, table = list[tuple[int, str]](), ""
     for found in re.finditer(item, text.replace("\ufeff", " ")):

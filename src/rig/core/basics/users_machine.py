@@ -5,21 +5,29 @@ import re
 import shutil
 import subprocess
 import tomllib
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rig.core.basics.repository import passes_through
+from rig.core.basics.repository import passes_through, steps_to
 from rig.core.basics.state import state_of
 
 SECONDS = 30
+
+
+def is_out_of_reach(path: str | Path, trees: Iterable[Path], *, but_for: str = "") -> bool:
+    """Of commands in `trees`, and in each other project that an agent has worked in, `but_for` the one at that top."""
+    if not os.path.isabs(path) or passes_through(Path(path), trees):
+        return False
+    steps = (step for step in steps_to(Path(path)) if step != but_for)
+    return not any(step is None or os.path.isdir(state_of(Path(step)) / "journal") for step in steps)
 
 
 class UsersMachine:
     """The user's programs, variables and files, apart from those that a command could have changed."""
 
     def __init__(self, trees: list[Path]) -> None:
-        self._trees, self._is_project = trees, cache(lambda folder: os.path.isdir(state_of(folder)))
+        self._trees = trees
         self.variables = {name: value for name, value in os.environ.items() if not self.names_workspace(value)}
         for name in ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "PERL5LIB", "RUBYLIB"):
             if not all(map(os.path.isabs, self.variables.get(name, "/").split(":"))):
@@ -35,11 +43,7 @@ class UsersMachine:
         )
 
     def is_trusted(self, path: str | Path) -> bool:
-        """A command could also have written in any other project that rig has worked in, such as another work tree."""
-        if not os.path.isabs(path):
-            return False
-        above = {*Path(path, "_").parents, *Path(os.path.realpath(path), "_").parents}
-        return not passes_through(Path(path), [*self._trees, *filter(self._is_project, above)])
+        return is_out_of_reach(path, self._trees)
 
     def program(self, name: str) -> str | None:
         found = shutil.which(name, path=self.variables["PATH"])

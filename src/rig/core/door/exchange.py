@@ -18,6 +18,7 @@ from rig.core.door.wire import BROKEN, Peer, TurnedDown, shut
 
 REQUEST_SECONDS, HANDSHAKE_SECONDS = 120.0, 30.0
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
+_NO_CHANCE = 20
 _NOT_PASSED_BACK = re.compile(
     rb"connection|keep-alive|transfer-encoding|content-length|set-cookie|alt-svc|accept-ranges"
 )
@@ -101,8 +102,9 @@ def pass_back(client: Peer, server: Peer, response: h11.Response, logins: Sequen
     # If the reply is cut off, the last chunk is missing, which the client can see.
     body = pieces(server, None)
     first = next(body, b"") if not is_model else b""
-    # A change would break an archive. A package may well hold a word that is also the user's password.
-    for piece in without([] if first.startswith(_ARCHIVES) else keys, itertools.chain([first], body)):
+    if first.startswith(_ARCHIVES):  # A change would break it, and a package may well hold a short password by chance.
+        keys = [key for key in keys if len(key) >= _NO_CHANCE]
+    for piece in without(keys, itertools.chain([first], body)):
         client.send(h11.Data(piece))
     client.send(h11.EndOfMessage())
 

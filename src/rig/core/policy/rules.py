@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rig.core.basics.changes import child, name_of, parent
 from rig.core.basics.credentials import may_hold_credential
+from rig.core.basics.plain_settings import is_secret_name
 from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.policy import hosts
 from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
@@ -152,7 +153,9 @@ class Policy:
 
     def _is_plain_variable(self, name: str, value: str) -> bool:
         rows = (row for row in self.builtin.variables if name in row.names or any(part in name for part in row.parts))
-        return any(re.fullmatch(row.value, value) for row in rows) and not may_hold_credential(f"command {value}")
+        if not any(re.fullmatch(row.value, value) for row in rows) or may_hold_credential(f"command {value}"):
+            return False
+        return not any(map(is_secret_name, re.findall(r"(?:-D)?([\w.-]+)=", value)))
 
     def allowed_variables(self) -> list[str]:
         """Those of `rig allow env` that no layer denies or sets."""
@@ -190,7 +193,7 @@ class Policy:
         if not table.skipped.isdisjoint(folder.split("/")):
             return []
         endings, copies = table.endings, self.builtin.copies
-        originals = ((name, self._original(name) if name.endswith(copies) else name) for name in names)
+        originals = ((name, (self._original(name) if name.endswith(copies) else name).lower()) for name in names)
         fitting = (name for name, original in originals if original.endswith(endings) or original in table.names)
         paths = (child(folder, name) for name in fitting if name not in table.skipped)
         return [path for path in paths if not self._exempt.hits(path)]

@@ -19,7 +19,7 @@ from typing import IO
 from rig.core.basics.errors import RigError
 from rig.core.basics.repository import Repository, git_settings
 from rig.core.basics.types import Limits
-from rig.core.basics.users_machine import UsersMachine
+from rig.core.basics.users_machine import UsersMachine, is_out_of_reach
 
 # Others could point git or gh at another repository, or have them print a login.
 _UNWANTED = re.compile(r"GIT_(?!SSH|ASKPASS|SSL_|PROXY_|HTTP_|EXEC_PATH|CONFIG_).*|GH_(REPO|DEBUG|FORCE_TTY)|DEBUG")
@@ -39,6 +39,7 @@ class Depot:
         self._variables = {name: x for name, x in self._machine.variables.items() if not _UNWANTED.fullmatch(name)}
         self.users_settings = [(each.key, each.value) for each in git_settings(self._program("git"), repository.top)]
         self._settings = [(key, value) for key, value in self.users_settings if _FOR_LOGIN.fullmatch(key)]
+        self._urls: dict[str, str] = {}
         self.folder.mkdir()
         object_format = dict(self.users_settings).get("extensions.objectformat", "sha1")
         self.git("init", "--bare", "--template=", f"--object-format={object_format}")
@@ -53,22 +54,30 @@ class Depot:
 
     def add_remote(self, name: str, url: str, *, known_as: str) -> None:
         """`name` is what the user calls it."""
+        if not self._is_outside_project(url):
+            raise RigError(f"the remote {name} is in a folder that an agent has worked in. The user can run git on it")
         keys = {f"remote.{name}.{key}": f"remote.{known_as}.{key}" for key in (*_OF_A_REMOTE, "gh-resolved")}
         self._settings += [(keys[key], value) for key, value in self.users_settings if key in keys]
-        self._settings.append((f"remote.{known_as}.url", url))
+        self._urls[f"remote.{known_as}.url"] = url
 
-    def is_outside_project(self, url: str) -> bool:
-        """A push to a folder runs that folder's hooks."""
+    def _is_outside_project(self, url: str) -> bool:
+        """A push to a folder runs that folder's hooks. Another project's own are protected there."""
         if re.match(r"[^/]+:", url) and not url.startswith("file:"):
             return True
         path = re.sub(r"^file://[^/]*", "", url)
-        return "%" not in url and all(self._machine.is_trusted(path + ending) for ending in ("", ".git", "/.git"))
+        top = path.rstrip("/").removesuffix("/.git")
+        top = top if os.path.isdir(f"{top}/.git") else ""
+        places = (path + ending for ending in ("", ".git", "/.git"))
+        return "%" not in url and all(is_out_of_reach(each, self._repository.trees, but_for=top) for each in places)
 
     def git(self, *words: str, given: Iterable[str] | IO[bytes] = (), into: IO[bytes] | None = None) -> list[str]:
         """`given` is its input. Raises RigError with git's own words."""
         done = self.run("git", *words, given=given, into=into)
         if done.returncode:
-            raise RigError(without_login(done.stderr.decode(errors="replace").strip()) or f"git {words[0]} was stopped")
+            said = without_login(done.stderr.decode(errors="replace").strip()) or f"git {words[0]} was stopped"
+            if left_out := [without_login(key) for key, value in self._settings if self._names_project(value)]:
+                said += f"\nrig did not use {left_out[0]}, which names a folder that an agent has worked in"
+            raise RigError(said)
         return os.fsdecode(done.stdout or b"").removesuffix("\n").split("\n") if done.stdout else []
 
     def run(
@@ -78,7 +87,8 @@ class Depot:
         variables |= {"GIT_DIR": str(self.folder), "GIT_TERMINAL_PROMPT": "0", "GH_NO_UPDATE_NOTIFIER": "1"}
         variables.pop("GIT_CONFIG_PARAMETERS", None)
         # As variables, so that a login is neither on the disk nor in a command line.
-        settings = [pair for pair in self._settings if not self._names_project(pair[1])] + [*_OWN_SETTINGS.items()]
+        settings = [pair for pair in self._settings if not self._names_project(pair[1])]
+        settings += (self._urls | _OWN_SETTINGS).items()
         variables["GIT_CONFIG_COUNT"] = str(len(settings))
         for number, (key, value) in enumerate(settings):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

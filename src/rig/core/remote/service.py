@@ -96,7 +96,7 @@ class _Answering:
         pushurls, urls = ([x for key, x in settings if key == f"remote.{name}.{kind}"] for kind in ("pushurl", "url"))
         used = self._urls(name, "--all", *["--push"] * for_push) if urls else []
         for written, url in zip((for_push and pushurls) or urls, used, strict=False):
-            if without_login(request.url) in map(without_login, (written, url)) and self._depot.is_outside_project(url):
+            if without_login(request.url) in map(without_login, (written, url)):
                 self._depot.add_remote(name, url, known_as=_THERE)
                 return without_login(url)
         raise RigError(
@@ -122,6 +122,9 @@ class _Answering:
     def _push(self, push: Push, url: str, reading: Verdict, pack: IO[bytes]) -> dict[str, object]:
         depot, approved = self._depot, list[Verdict]()
         depot.git("index-pack", "--stdin", "--fsck-objects", given=pack)
+        tips = [each.new for each in push.updates if each.new and each.ref.startswith(remotes.HEADS)]
+        if set(depot.git("cat-file", "--batch-check=%(objecttype)", given=tips)) - {"commit"}:
+            raise RigError("a branch can name only a commit")  # The remote would say so too, but keep the object.
         if reading.decision != "allow":  # Not even the remote's host hears of it before a yes.
             approved = self._judge(push, url, push.known, [each for each in push.updates if _insists(each)])
             is_covered = reading.rule == remotes.FETCH and reading.decision == "ask"

@@ -76,7 +76,8 @@ class ToolState:
             files = {self._home / name: self._users_file(name) for name in row["files"]}
             files |= {folder / name: folder / name for name in row["files"] if "/" not in name for folder in above}
             for place in (each for each in files if self._may_copy(files[each])):
-                kept = re.finditer(row["keeps"], text_of(files[place]).removeprefix("\ufeff"), re.MULTILINE)
+                text = re.sub(row.get("drops", "(?!)"), "", text_of(files[place]).removeprefix("\ufeff"))
+                kept = re.finditer(row["keeps"], text, re.MULTILINE)
                 texts[place] = hide_in_text("".join(f"{part[0].rstrip()}\n" for part in kept))
         for row in PLACES["stores"]:
             if self._named_places(row) or self._is_needed(row):

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from rig.core.basics.repository import passes_through, stamp_of, text_of
 from rig.core.basics.settings_files import is_telling
+from rig.core.basics.users_machine import is_out_of_reach
 from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.tool_state import ToolState
 from rig.core.sandbox.toolchains import DOWNLOADS, READ_ONLY, downloads, editable_sources, toolchains
@@ -56,7 +57,7 @@ def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
     """Like `which`, but never a program that a command could have planted."""
     for program in (Path(folder, name) for folder in os.get_exec_path()):
         runs = program.is_absolute() and os.path.isfile(program) and os.access(program, os.X_OK)
-        if runs and not passes_through(program, trees):
+        if runs and is_out_of_reach(program, trees):
             return os.path.realpath(program)
     return None
 
@@ -64,7 +65,7 @@ def trusted_program(name: str, trees: Iterable[Path]) -> str | None:
 def trusted_bubblewrap(trees: list[Path]) -> str | None:
     program = trusted_program("bwrap", trees)
     preferred = prefer_group_copy(program)
-    return preferred if preferred and not passes_through(Path(preferred), trees) else program
+    return preferred if preferred and is_out_of_reach(preferred, trees) else program
 
 
 def trusted_shell(trees: Iterable[Path]) -> str:
@@ -151,7 +152,7 @@ def host_view(
     if with_tool_state:
         written = [folder for folder in map(Path.resolve, projects) if is_cache(folder, [state_root, *trees])]
         mounts += [_for_one_run("overlay", folder, [str(folder)]) for folder in written if folder in shown]
-        mounts += list(_tool_state(ToolState(trees, is_secret), mounts))
+        mounts += list(_tool_state(ToolState(trees, is_secret), mounts, may_be_secret, is_secret))
     return mounts
 
 
@@ -160,12 +161,15 @@ def _for_one_run(kind: Literal["overlay", "parts", "copy"], target: Path, source
     return Mount(kind, str(target), sources, f"written/{kind}-{zlib.crc32(os.fsencode(target))}")
 
 
-def _tool_state(state: ToolState, view: list[Mount]) -> Iterator[Mount]:
+def _tool_state(state: ToolState, view: list[Mount], may_be_secret: Test, is_secret: Test) -> Iterator[Mount]:
     files = state.settings(lambda path: is_shown(path, view))
     for usual, folder, parts, copies in state.installed():
+        search = (TOOLCHAIN_LEVELS, may_be_secret, is_secret, lambda path, place: False)
+        secrets = [each for part in parts for each in _secrets(str(folder / part), part, *search)]
         # The tool looks at the usual place, and its records name the real one.
         for place in (each for each in {usual, folder} if not is_shown(each, view)):
             yield _for_one_run("parts", place, [str(folder), *parts])
+            yield from (Mount("hide", str(place / x.relative_to(folder))) for x in secrets if not x.is_symlink())
         files |= {usual / name: content for name, content in copies.items()}
     for place in (each for each in files if not is_shown(each, view)):
         yield _for_one_run("copy", place, [os.fsdecode(files[place])])

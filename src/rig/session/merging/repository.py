@@ -71,7 +71,7 @@ class RepositoryMerge:
         # By git directory, like `_now`: what the values are to be.
         self._wanted = {folder: dict(values) for folder, values in self._now.items()}
         self._tips_now = {tip for values in self._now.values() for tip in tips(values)}
-        old_tips = work.git.tips.get(common, set()) | _tips_of(changes, after=False)
+        old_tips = self._old_tips = work.git.tips.get(common, set()) | _tips_of(changes, after=False)
         remotes = {move.new for change in changes for name, move in change.refs().items() if name.startswith(REMOTES)}
 
         lenders = [f"{self._git(common).folder}/objects"] if self._exists(common) else []
@@ -134,9 +134,11 @@ class RepositoryMerge:
             for ref, move in moves.items()
             if ref.name.startswith(BRANCH)
             and head.place.work_tree == "."
-            and not commits.is_reached(move.new, {ended, *self._tips_now})
+            and not commits.is_reached(move.new, {ended, here, *self._old_tips} - {""})
         ]
-        if elsewhere and ended == head.began.commit:
+        in_git = tuple(f"{folder}/" for folder in self._work.git_folders)
+        edits_files = any(each.edits and not each.path.startswith(in_git) for each in self._work.changes)
+        if elsewhere and ended == head.began.commit and not edits_files:
             raise RigError(
                 f"the check did not run, because the commits are on {visible(elsewhere[0])}, which the work does not "
                 "have checked out. In a draft, switch to it with `rig exec --draft NAME -- git switch BRANCH`"

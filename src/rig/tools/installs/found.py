@@ -109,9 +109,12 @@ class FoundSetup:
         """For one of the index's hosts. pip, uv and Go fall back on the netrc file."""
         origin, parts = origin_of(url), urlsplit(url)
         file = os.path.expanduser(self.machine.variables.get("NETRC") or "~/.netrc")
-        if index.kind in ("python", "page", "go") and origin not in index.logins and self.machine.is_trusted(file):
-            for name in (parts.netloc, parts.hostname or ""):
-                login = login or kept_at("Basic", LoginPlace(file, "netrc", (name,)))
+        if index.kind in ("python", "page", "go") and origin not in index.logins and os.path.exists(file):
+            if self.machine.is_trusted(file):
+                for name in (parts.netloc, parts.hostname or ""):
+                    login = login or kept_at("Basic", LoginPlace(file, "netrc", (name,)))
+            else:
+                self.note(f"rig takes no login from {file}, which leads into a folder that an agent has worked in.")
         if login and index.kind == "git":
             self.needs_login(url)
         elif login:
