@@ -188,4 +188,4 @@ def test_a_tools_mark_letter_case_and_utf_16_uncover_nothing(project):
     assert sh(project, look).count(SECRET) == 4
     with Gate(project) as gate:
         output = run(gate, look).output
-    assert SECRET not in output and output.count(MARK) == 4 and output.count("page_size: 25") == 3
+    assert SECRET not in output and f'value="{MARK}"' in output and output.count(LOCAL.replace(SECRET, MARK)) == 3

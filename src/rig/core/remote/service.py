@@ -123,7 +123,7 @@ class _Answering:
         depot, approved = self._depot, list[Verdict]()
         depot.git("index-pack", "--stdin", "--fsck-objects", given=pack)
         tips = [each.new for each in push.updates if each.new and each.ref.startswith(remotes.HEADS)]
-        if set(depot.git("cat-file", "--batch-check=%(objecttype)", given=tips)) - {"commit"}:
+        if set(depot.git("cat-file", "--batch-check=%(objecttype)", given=tips)) & {"tag", "tree", "blob"}:
             raise RigError("a branch can name only a commit")  # The remote would say so too, but keep the object.
         if reading.decision != "allow":  # Not even the remote's host hears of it before a yes.
             approved = self._judge(push, url, push.known, [each for each in push.updates if _insists(each)])
