@@ -150,18 +150,18 @@ url = ssh://git@example.org/x\npushurl = https://alice@example.org/x\nfetch = +r
     ],
 )
 def test_a_file_tool_never_writes_a_marker_over_the_real_text(workspace, real, rewritten):
-    write(workspace, dict.fromkeys(["settings.py", ".env"], f"one\n{real}\n"))
+    write(workspace, dict.fromkeys(["client.py", ".env"], f"one\n{real}\n"))
     with Gate(workspace, approver=lambda question: "once") as gate:
         for call in (
             Call("write_file", {"path": ".env", "content": f"one\n{rewritten}\n"}),
             Call("edit_file", {"path": ".env", "old": real, "new": rewritten}),
-            Call("write_file", {"path": "settings.py", "content": f"one\n{rewritten}\n"}),
-            Call("edit_file", {"path": "settings.py", "old": real, "new": rewritten}),
+            Call("write_file", {"path": "client.py", "content": f"one\n{rewritten}\n"}),
+            Call("edit_file", {"path": "client.py", "old": real, "new": rewritten}),
         ):
             assert "secret.stand-in" in rules(gate.submit(call))
             assert CANARY in (workspace / call.args["path"]).read_text()
-        remark = {"path": "settings.py", "old": "one", "new": f"one\n# A log shows it as [{MARK}]."}
+        remark = {"path": "client.py", "old": "one", "new": f"one\n# A log shows it as [{MARK}]."}
         assert gate.submit(Call("edit_file", remark)).exit_code == 0
     with Gate(workspace, bypass=True) as gate:
         gate.submit(call)
-    assert CANARY not in (workspace / "settings.py").read_text()
+    assert CANARY not in (workspace / "client.py").read_text()

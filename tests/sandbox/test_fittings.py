@@ -13,12 +13,12 @@ def test_java_finds_the_proxy_in_its_own_settings(open_gate, tmp_path, monkeypat
     assert (tmp_path / "jdk/conf/net.properties").read_text() == "own=setting"
 
 
-def test_text_is_added_only_to_a_file_that_is_in_view(open_gate, tmp_path, monkeypatch):
+def test_only_a_file_that_is_in_view_is_replaced(open_gate, tmp_path, monkeypatch):
     write(tmp_path, {"shown/plain": "plain", "shown/.env": "TOKEN=hidden-1", "apart/notes": "hidden-2"})
     files = [str(tmp_path / name) for name in ("shown/plain", "shown/.env", "apart/notes")]
-    monkeypatch.setattr(Fitter, "additions", staticmethod(lambda *_: dict.fromkeys(files, " and more")))
+    monkeypatch.setattr(Fitter, "additions", staticmethod(lambda *_: dict.fromkeys(files, b"<replaced>")))
     command = f"cat {' '.join(files)}"
     output = run(open_gate(f'paths.readable = ["{tmp_path}/shown"]'), command).output
-    assert "plain and more" in output
+    assert output.startswith("<replaced>") and output.count("<replaced>") == 1
     assert "hidden-1" not in output and "hidden-2" not in output
     assert "hidden-1hidden-2" in sh(tmp_path, command)

@@ -32,7 +32,7 @@ GROUPS = {
     "Set it up": {
         "init": "Find what this project needs to be allowed, and ask once.",
         "doctor": "Check that the sandbox, the gate and your model work.",
-        "allow": "Allow installs, a host, a folder or the GPU in this project.",
+        "allow": "Allow installs, a push, a host and more in this project.",
         "policy": "Show the rules that apply here.",
         "check": "Say whether a command could start with no question.",
     },
