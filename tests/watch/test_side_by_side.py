@@ -28,10 +28,11 @@ def test_an_agent_and_the_user_work_in_one_tree(watch, project, server):
     watcher.answers(HOST_PROMPT, "y")
     agent.shows("served /page")
 
-    agent.child.sendline("echo rules > AGENTS.md; echo 'b = 1' > lib/b.py")
+    agent.child.sendline("echo rules > AGENTS.md")
     watcher.asks(CHANGE_PROMPT, "AGENTS.md")
-    wait_for((project / "lib/b.py").exists)  # It may be a step of its own.
-    assert not (project / "AGENTS.md").exists()
+    agent.child.sendline("echo 'b = 1' > lib/b.py")
+    watcher.shows("landed   lib/b.py")
+    assert (project / "lib/b.py").exists() and not (project / "AGENTS.md").exists()
     watcher.answers(CHANGE_PROMPT, "y")
     wait_for((project / "AGENTS.md").exists)
 
