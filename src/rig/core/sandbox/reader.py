@@ -101,7 +101,7 @@ class Reader:
         self._output[1].clear()
         self._output[2].clear()
         if not output.endswith(end):
-            raise GitError(os.fsdecode(said).strip() or "the sandbox ended")
+            raise GitError(shell.passed_limit() or os.fsdecode(said).strip() or "the sandbox ended")
         output = output.removesuffix(end)
         return output[:-3], said[-2000:], int(output[-3:])
 
