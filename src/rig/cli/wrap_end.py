@@ -3,7 +3,6 @@
 import os
 from functools import partial
 
-from rig.cli import review_held
 from rig.cli.ask import terminal_approver
 from rig.cli.history import effect_lines, open_review
 from rig.cli.screen import counted, some, tell
@@ -81,6 +80,8 @@ def _diff(review: Review, change_set: ChangeSet) -> str:
 
 
 def _land(review: Review, name: str) -> None:
+    from rig.cli import review_held  # Late, because most runs end with no question.
+
     with review.workspace.store.lock():
         for change_set in (each for each in review.change_sets("held") if each.id == name):
             tell("\n".join(review_held.land(review, change_set, allowed=False, keep_both=False)))
