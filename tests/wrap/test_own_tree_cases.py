@@ -292,7 +292,7 @@ def test_an_interrupted_last_step_says_where_the_work_is(project, start):
     agent.run("true")
     with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
         agent.run("echo a > a")
-        time.sleep(0.5)  # By now rig has met the lock, with the agent still running.
+        time.sleep(3)  # By now each part of a round has met the lock, with the agent still running.
         agent.send("exit")
         wait_for(lambda: re.search(rf"-> FLOCK .* {agent.process.pid} ", Path("/proc/locks").read_text()))
         agent.process.send_signal(signal.SIGINT)

@@ -102,10 +102,10 @@ class CommandRunner:
         self._cleanup.enter_context(draft.files)
         return self._cleanup.enter_context(contextlib.closing(view))
 
-    def hide_new_secrets(self) -> None:
+    def hide_new_secrets(self, *, waits: bool = True) -> None:
         """In each view that lasts. Raises SecretExposed if that cannot be done."""
         if views := list(filter(None, (self._lasting, *(job.view for job in self.jobs.running())))):
-            with self._workspace.store.lock(), Files(self._repository.top) as real:
+            with self._workspace.store.lock(waits=waits), Files(self._repository.top) as real:
                 if isinstance(self._lasting, LastingView):
                     self.start(real)
                 else:  # A new start would forget what has gone since the last one.
@@ -116,7 +116,7 @@ class CommandRunner:
     def keep_up(self) -> None:
         """With `rig allow`, and with the secrets that appear among the real files."""
         try:
-            self.hide_new_secrets()
+            self.hide_new_secrets(waits=False)  # Waiting for another rig, it would miss the agent's end and Ctrl-C.
             self.take_up_policy()
             self._policy.catch_up()
         except SecretExposed:
