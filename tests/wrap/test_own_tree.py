@@ -80,9 +80,21 @@ def test_commits_cross_both_ways(project, start):
     wait_for(lambda: subjects(project)[0] == "agents" and not os.path.lexists(project / ".git/index.lock"))
     sh(project, "echo u >> app.py; git commit -qam users && git checkout -qb side && git gc -q --prune=now")
     agent.sees("git log --format=%s -2; git status -sb", "users\nagents\n## side\n")
-    agent.run("git rm -q a; git commit -qm again; git fsck")
+    agent.run("git rm -q a; git commit -qm again")
+    agent.sees("git fsck --no-dangling && echo sound", "sound\n")
     agent.end()
     assert subjects(project)[:3] == ["again", "users", "agents"] and sh(project, "git status -sb") == "## side\n"
+
+
+def test_the_agents_new_objects_are_found_after_the_user_has_packed_theirs(project, start):
+    sh(project, "mkdir many; for n in $(seq 1500); do echo $n > many/$n; done; git add many; git commit -qm many")
+    agent = start()
+    agent.run("ls .git/objects/* > /dev/null")
+    sh(project, "git gc -q --prune=now; git commit -q --allow-empty -m users")
+    agent.sees("git log --format=%s -1", "users\n")
+    agent.run("echo a > a; git add a; git commit -qm agents")
+    agent.sees("git fsck && git cat-file -t $(git rev-parse HEAD | cut -c-10)", "commit\n")
+    agent.end()
 
 
 def test_what_the_agent_made_is_its_own_to_remove(project, start):

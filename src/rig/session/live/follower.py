@@ -87,8 +87,12 @@ class Follower(Outgoing):
                 order = CatchUpOrder(paths, own, since, folders, in_git, self._objects_since, self.git.values)
                 done = catch_up(self.workspace, self._view, source, order)
                 self._take_note(done, looks)
+                # After `git gc`, the view would list nothing in a folder of objects that it remembers.
+                stores = filter(None, (real.status(f"{folder}/objects") for folder in folders))
+                may_be_packed = any(status.st_ctime_ns >= self._objects_since for status in stores)
+                has_moved = any(path in self.runner.survey.inodes for path in paths)
                 # Only now, since a watcher hears of a removal only by way of what the view remembers.
-                if done.git in ("busy", "partly") or any(path in self.runner.survey.inodes for path in paths):
+                if done.git in ("busy", "partly") or may_be_packed or has_moved:
                     self._view.forget_lookups()
                 if with_git and done.git != "busy":
                     self.git.start_from(source)  # Even if it was the same: a newer repository's values show through.
