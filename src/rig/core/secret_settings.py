@@ -88,7 +88,10 @@ def _users_secrets(workspace: Workspace, real: Files, path: str) -> set[str]:
     if (written := store.ledger.written([key]).get(key, USERS)).by == "user":
         return found
     earlier = store.blobs.read(written.over, max_size(path)) if written.over else b""
-    return found if earlier is None else {each for each in found if each in text_in(earlier)}
+    if earlier is None:
+        return found
+    text = text_in(earlier)
+    return {each for each in found if each in text}
 
 
 def _in_index(workspace: Workspace, real: Files, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:

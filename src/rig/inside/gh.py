@@ -71,8 +71,8 @@ def as_head(branch: str, remote: str) -> str:
     named = git("for-each-ref", "--format=%(push:remotename)", f"refs/heads/{branch}")[:1]
     has_it = [name for name in git("remote") if git("for-each-ref", f"refs/remotes/{name}/{branch}")]
     likely = [name for name in (*named, "origin", *has_it) if name in has_it or not has_it]
-    forks = [name for name in likely if host_of(name) == host_of(remote)]
-    owner = repository_of(forks[0])[0] if forks else ""
+    host = host_of(remote)
+    owner = next((repository_of(name)[0] for name in likely if host_of(name) == host), "")
     return f"{owner}:{branch}" if owner and owner != repository_of(remote)[0] else branch
 
 

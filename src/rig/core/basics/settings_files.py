@@ -95,8 +95,8 @@ def secrets_in(path: str, content: bytes) -> list[str]:
     found += [each for each in inner if _is_password(each, may_be_a_word=is_private)]
     for value in _values(name, text):
         # Whether a remark may follow a value depends on the format.
-        readings = (value._replace(text=each) for each in (value.text, re.split(r"\s+[#;]", value.text)[0]))
-        found += [each.text for each in readings if _is_sure(each, is_private=is_private)][:1]
+        readings = dict.fromkeys((value.text, re.split(r"\s+[#;]", value.text)[0]))
+        found += [each for each in readings if _is_sure(value._replace(text=each), is_private=is_private)][:1]
     return [each for each in found if MARK not in each]
 
 
