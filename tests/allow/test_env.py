@@ -138,4 +138,4 @@ def test_opt_outs_and_plain_settings_arrive_without_a_credential(open_gate, monk
         monkeypatch.setenv(name, value)
     output = run(open_gate(), "env").output
     assert [name for name, value in plain.items() if f"{name}={value}" not in output] == []
-    assert OTHER not in output
+    assert OTHER not in output and sh("/", "env").count(OTHER) == len(secret)

@@ -237,9 +237,12 @@ def test_a_token_does_not_come_back_in_an_archive(server, workspace, rig, open_g
     monkeypatch.setenv("MINE", PASSWORD)
     rig("allow", "login", service.url, "MINE")
     sent = service.pages["/logs.zip"] = registry.zipped({"log": f"token {PASSWORD}"})
-    run(open_gate(), f'curl -s -H "Authorization: Bearer $MINE" {service.url}/logs.zip > logs.zip')
+    download = f'curl -s -H "Authorization: Bearer $MINE" {service.url}/logs.zip > logs.zip'
+    run(open_gate(), download)
     got = (workspace / "logs.zip").read_bytes()
     assert got.startswith(b"PK") and PASSWORD.encode() not in got and PASSWORD.encode() in sent
+    sh(workspace, download)
+    assert PASSWORD.encode() in (workspace / "logs.zip").read_bytes()
 
 
 def test_a_rule_that_denies_the_host_wins(python_index, system_policy, open_gate):

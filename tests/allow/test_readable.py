@@ -121,6 +121,8 @@ def test_an_agents_login_is_not_shown(home, workspace, open_gate, name):
     assert "shown" in output and "canary" not in output
 
 
-def test_a_file_that_is_secret_by_its_content_is_refused(home, rig):
+def test_a_file_that_is_secret_by_its_content_is_refused(home, rig, open_gate):
     write(home, {"other/app.json": '{"password": "Zx81kPw04mm"}'})
     assert "holds a secret" in rig("allow", "readable", str(home / "other/app.json"), fails=True)
+    read = "cat ~/other/app.json"
+    assert "Zx81kPw04mm" not in run(open_gate(), read).output and "Zx81kPw04mm" in sh(home, read)

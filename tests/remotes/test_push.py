@@ -297,3 +297,9 @@ def test_another_project_is_a_remote_but_a_folder_in_it_is_not(forge, project, t
     gate = open_gate("once", tmp_path / "copy")
     assert "later" in ok(gate, "git fetch -q origin && git log -1 --format=%s origin/main")
     assert "an agent has worked in" in run(gate, "git fetch inner").output
+    write(project, {"inner.git/hooks/pre-receive": f"#!/bin/sh\ntouch {tmp_path}/ran\n"})
+    (project / "inner.git/hooks/pre-receive").chmod(0o755)
+    push = "git push -q inner main:refs/heads/x"
+    assert run(gate, push).exit_code and not (tmp_path / "ran").exists()
+    sh(tmp_path / "copy", push)
+    assert (tmp_path / "ran").exists()
