@@ -1,6 +1,31 @@
+import contextlib
+import fcntl
 import os
+from pathlib import Path
 
 import pytest
+
+
+@contextlib.contextmanager
+def locked(path, how):
+    descriptor = os.open(path, os.O_RDONLY)
+    fcntl.flock(descriptor, how)
+    try:
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """No other worker runs a test beside one that is marked `alone`. The outer lock keeps them from overtaking it."""
+    with contextlib.ExitStack() as running:
+        if hasattr(item.config, "workerinput"):
+            how = fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH
+            with locked(__file__, fcntl.LOCK_EX):
+                running.enter_context(locked(Path(__file__).parent, how))
+        return (yield)
 
 
 @pytest.fixture

@@ -251,6 +251,7 @@ def test_each_draft_has_caches_and_a_tmp_of_its_own(workspace, home):
     assert not (home / ".cache/pip" / name).exists() and not Path("/tmp", name).exists()
 
 
+@pytest.mark.alone
 def test_a_command_that_passes_the_disk_limit_is_stopped_and_earlier_work_stays(workspace):
     project(workspace)
     policy = policy_file(workspace, "version = 1\n[limits]\ndisk_mb = 4\n")

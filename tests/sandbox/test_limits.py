@@ -31,6 +31,7 @@ EXCESS = {
         'for n in 3 4 5; do eval "exec $n> ~/f"; rm ~/f; head -c 3M /dev/zero >&$n; done; sleep 0.4',
     ),
 }
+BY_FREE_SPACE = ("home", "one file at home", "removed files")
 
 
 def running(mark):
@@ -48,7 +49,9 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("name", EXCESS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.alone] * (name in BY_FREE_SPACE)) for name in EXCESS]
+)
 def test_a_limit_stops_the_command(open_gate, workspace, name):
     limit, excess = EXCESS[name]
     command = f"shm=/dev/shm/{uuid.uuid4()}; touch early; {excess}"
@@ -69,11 +72,34 @@ def test_what_others_write_to_the_disk_does_not_count(open_gate, tmp_path):
     assert open_gate("[limits]\ndisk_mb = 4").submit(call, sink=fill).changed == ("done",)
 
 
+def test_what_rig_puts_in_the_sandbox_does_not_count(open_gate, tmp_path):
+    gate = open_gate("[limits]\ndisk_mb = 4")
+
+    def fill(*_):
+        for own in tmp_path.glob("**/own/"):
+            (own / "authorities.pem").write_bytes(b"x" * (5 << 20))
+            filled.append(own)
+
+    filled, call = [], Call("run", {"command": "sleep 0.1; echo; sleep 0.4; touch done"})
+    assert gate.submit(call, sink=fill).changed == ("done",) and filled
+
+
+@pytest.mark.alone
+def test_space_that_others_set_free_does_not_keep_full_private_folders(open_gate, tmp_path):
+    gate = open_gate("[limits]\ndisk_mb = 4")
+    for name in ("one", "two"):
+        (tmp_path / "download").write_bytes(b"x" * (40 << 20))
+        call = Call("run", {"command": f"head -c 3M /dev/zero > ~/{name}; echo; sleep 0.2"})
+        assert gate.submit(call, sink=lambda *_: (tmp_path / "download").unlink(missing_ok=True)).exit_code == 0
+    assert run(gate, "find ~ -type f").output == ""
+
+
 def test_memory_that_processes_share_counts_once(open_gate):
     program = "import os, time; x = b'x' * (30 << 20); os.fork(); os.fork(); time.sleep(0.3)"
     assert run(open_gate("[limits]\nmemory_mb = 70"), f'python -Sc "{program}"').exit_code == 0
 
 
+@pytest.mark.alone
 def test_full_private_folders_are_cleared_under_every_rig(open_gate):
     idle, busy = (open_gate("[limits]\ndisk_mb = 4") for _ in range(2))
     assert run(idle, "true").exit_code == 0

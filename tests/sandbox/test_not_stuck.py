@@ -154,6 +154,7 @@ def test_work_grows_in_step_with_the_depth_of_folders(open_gate, nested, command
     assert deep < 5 * shallow
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("place", ["/tmp", "~"])
 def test_rig_says_when_it_empties_the_private_folders(open_gate, place):
     gate = open_gate("[limits]\ndisk_mb = 4")

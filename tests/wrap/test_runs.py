@@ -61,6 +61,7 @@ def test_one_commands_limits_do_not_end_the_run(project):
     assert len(done.stdout) == 3_000_000 and (project / "status").read_text() == "137\n"
 
 
+@pytest.mark.alone
 def test_a_flood_of_the_disk_still_does(project):
     set_limits(disk_mb=8)
     done = wrap(project, "for n in $(seq 60); do head -c 1M /dev/zero > f$n; sleep 0.02; done", code=125)

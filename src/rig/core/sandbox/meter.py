@@ -103,6 +103,8 @@ class Meter:
         paths = []
         for top in self._writable:
             for parent, folders, files in os.walk(top):
+                if parent == ".":
+                    folders.remove("own")  # What rig has just put there for the command, which cannot write to it.
                 paths += [f"{parent}/{name}" for name in folders + files]
         for pid in processes():
             with contextlib.suppress(OSError):

@@ -55,8 +55,11 @@ class PrivateFolders:
         return stats.f_bfree * stats.f_frsize
 
     def count(self, free_before: int) -> None:
-        """Measuring them is slow, so it waits until the disk has lost a quarter of the limit."""
-        self._written += max(0, free_before - self.free_space())
+        """Measuring them is slow, so it waits until the free space has moved by a quarter of the limit.
+
+        A gain counts too, since what others set free hides what a command wrote.
+        """
+        self._written += abs(free_before - self.free_space())
         if self._written > self._limit_mb << 18:
             self.empty_if_full()
 
