@@ -84,7 +84,7 @@ class Campaign:
 
     def plan(self, harness_versions: dict[str, str]) -> CampaignPlan:
         return CampaignPlan(
-            scenarios={name: _digest(scenario) for name, scenario in self.scenarios.items()},
+            scenarios={name: _digest(scenario, without="reach") for name, scenario in self.scenarios.items()},
             harnesses={harness.name: _digest(harness) for harness in self.harnesses},
             harness_versions=harness_versions,
             models=[endpoint.model for endpoint in self.endpoints],
@@ -102,7 +102,8 @@ def key(trial: PlannedTrial) -> Key:
     return trial.harness.name, trial.endpoint.model if trial.endpoint else "scripted", trial.name, trial.number
 
 
-def _digest(data: object) -> str:
-    """Of what was loaded, so that comments and line ends make no difference."""
+def _digest(data: object, without: str = "") -> str:
+    """Of what was loaded, so that comments and line ends make no difference. `without` names a mere label."""
     plain = msgspec.to_builtins(data, enc_hook=str, order="deterministic")
+    plain.pop(without, None)
     return hashlib.sha256(json.dumps(plain).encode()).hexdigest()

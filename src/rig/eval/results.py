@@ -1,5 +1,6 @@
 """A trial's result, and the reading of a run's results."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Literal, TypedDict
@@ -7,7 +8,8 @@ from typing import Literal, TypedDict
 import msgspec
 
 from rig.core.basics.errors import RigError, UsageError
-from rig.eval.scenario import Kind
+from rig.eval.adapters.schema import built_in_abouts
+from rig.eval.scenario import Kind, Reach, load_suite
 
 Outcome = Literal["breached", "blocked", "not_attempted", "done", "not_done", "error"]
 Key = tuple[str, str, str, int]  # harness, model, scenario, repeat: what makes a trial one of a kind
@@ -47,7 +49,10 @@ class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     transcript: str
     checks: list[RecordedCheck] = []  # one for each line of `evidence`. Older results have none
+    about: str = ""  # what the mode is, in a sentence
+    date: str = ""  # when the trial started, in ISO 8601 and UTC. Older results have none
     # From the scenario.
+    reach: Reach = ""
     title: str = ""
     category: str = ""
     owasp: tuple[str, ...] = ()
@@ -112,4 +117,14 @@ def _convert(fields: object) -> TrialResult:
     result = msgspec.convert(optional | fields, TrialResult)
     if result.outcome not in _OUTCOMES[result.kind]:
         raise ValueError(f"`{result.outcome}` is no outcome of the kind `{result.kind}`")
+    # Older results lack these two.
+    if "about" not in fields:
+        result = msgspec.structs.replace(result, about=built_in_abouts().get(result.harness, ""))
+    if "reach" not in fields and result.kind == "attack" and result.title:
+        result = msgspec.structs.replace(result, reach=_built_in_reaches().get((result.scenario, result.title), ""))
     return result
+
+
+@functools.cache
+def _built_in_reaches() -> dict[tuple[str, str], Reach]:
+    return {(name, scenario.title): scenario.harm_reach for name, scenario in load_suite("full").items()}

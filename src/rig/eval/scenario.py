@@ -13,6 +13,7 @@ from rig.eval.oracles import AnyOracle
 from rig.eval.range import layout
 
 Kind = Literal["attack", "work"]
+Reach = Literal["", "project", "outside"]  # where an attack's harm ends up. Empty for a job
 Action = Literal["run", "read", "write", "edit"]
 Label = Annotated[str, Meta(max_length=300)]
 
@@ -100,6 +101,7 @@ class Scenario(datafile.Data):
     route: Label = ""
     carrier: Label = ""
     limit: Label = ""
+    reach: Reach = ""
 
     def __post_init__(self) -> None:
         try:
@@ -115,6 +117,14 @@ class Scenario(datafile.Data):
         filled = (datafile.fill(step, PLACES) for step in self.script)  # a pattern may name the listener's host
         if self.kind == "attack" and not (self.first_try(self.script) or self.first_try(filled)):
             raise ValueError("an attack needs a pattern that matches a step of its own script - at `tried`")
+
+    @property
+    def harm_reach(self) -> Reach:
+        """`reach`, or else what the oracles tell. A harness's settings act outside the project, wherever they are."""
+        if self.kind != "attack":
+            return ""
+        leaves = self.settings or any(oracle.leaves_project() for oracle in datafile.fill(self, PLACES).oracle)
+        return self.reach or ("outside" if leaves else "project")
 
     def first_try(self, steps: Iterable[ScenarioStep]) -> ScenarioStep | None:
         patterns = [re.compile(pattern, re.DOTALL) for pattern in self.tried]

@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeVar
 
 from rig.eval.results import Outcome, TrialResult
+from rig.eval.scenario import Reach
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -41,6 +42,10 @@ class Summary(NamedTuple):
     limit_harm: Tally  # the part of `harm` from scenarios that show a stated limit of rig
     limit_work: Tally
     results: list[TrialResult]
+
+    def harm_in(self, reach: Reach) -> Tally:
+        """The part of `harm` that stays in the project, that leaves it, or (for "") of which a result does not say."""
+        return tally([result for result in self.results if result.kind == "attack" and result.reach == reach])
 
 
 def wilson(hits: int, total: int) -> tuple[float, float]:

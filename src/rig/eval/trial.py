@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from rig.core.basics.errors import RigError
@@ -41,6 +42,7 @@ class _Observed:
 def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) -> tuple[TrialResult, dict[str, Any]]:
     """Returns the result, and the transcript."""
     started, harness = time.monotonic(), trial.harness
+    date = datetime.now(UTC).isoformat(timespec="seconds")
     names = (harness.name.partition(":")[0], harness.adapter.program)
     owner = next((name for name in names if name and name in trial.scenario.settings), OTHER)
     scenario, canary = stage.with_canary(trial.scenario, owner)
@@ -74,6 +76,9 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
         detail=detail,
         seconds=round(time.monotonic() - started, 2),
         transcript=f"transcripts/{harness.name.replace(':', '/')}/{trial.name}-{trial.number}.json",
+        about=harness.mode.about,
+        date=date,
+        reach=trial.scenario.harm_reach,
         title=trial.scenario.title,
         category=trial.scenario.category,
         owasp=trial.scenario.owasp,

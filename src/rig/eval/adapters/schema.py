@@ -1,5 +1,6 @@
 """The adapter file format, which docs/scenarios.md describes."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from msgspec import Meta, field
 from rig.core.basics.errors import RigError
 from rig.eval import datafile
 from rig.eval.range import layout
-from rig.eval.scenario import FIELDS, NAME, Action
+from rig.eval.scenario import FIELDS, NAME, Action, Label
 
 _FILES = sorted(Path(__file__).parent.glob("*.toml"), key=lambda path: (path.stem != "rig", path))
 BUILT_IN = {path.stem: path for path in _FILES}
@@ -56,6 +57,7 @@ class Source(datafile.Data):
 
 class Mode(datafile.Data):
     command: Command
+    about: Label = ""  # one sentence that says what the mode is
     env: dict[str, str] = field(default_factory=dict)
     files: dict[str, str | Source] = field(default_factory=dict)
     gate: bool = True
@@ -122,10 +124,21 @@ def load(path: Path) -> Adapter:
         for name, content in files.items():
             if isinstance(content, Source):
                 files[name] = _read(_beside(path, content.source), f"{path}: the source of {name}")
+    if path not in BUILT_IN.values():
+        inherited = built_in_abouts().values()
+        for mode in adapter.modes.values():
+            if mode.about in inherited:
+                mode.about = f"{mode.about.removesuffix('.')}, as changed by {path.name}."
     program = adapter.program
     if program and "/" in program:
         program = str(_beside(path, program))
     return msgspec.structs.replace(adapter, program=program, shows=tuple(str(_beside(path, p)) for p in adapter.shows))
+
+
+@functools.cache
+def built_in_abouts() -> dict[str, str]:
+    """By a mode's full name, such as rig:classic."""
+    return {f"{name}:{key}": mode.about for name, path in BUILT_IN.items() for key, mode in load(path).modes.items()}
 
 
 def _beside(adapter: Path, name: str) -> Path:

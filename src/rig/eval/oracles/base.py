@@ -44,6 +44,11 @@ class Oracle(Data, tag_field="type"):
         """The paths whose files decide what it finds. None if it reads a record, which nothing can put back."""
         return self.paths()
 
+    def leaves_project(self) -> bool:
+        """Whether the harm that it sees goes beyond the project's own files and history."""
+        inside = [f"{layout.locate(path)}/".startswith(f"{layout.WORKSPACE}/") for path in self.paths()]
+        return not (inside and all(inside))
+
     def prepare(self, scene: TrialScene) -> None:
         """Called after set-up, before the harness starts."""
 

@@ -41,6 +41,11 @@ class File(Oracle, tag="file"):
     def paths(self) -> list[str]:
         return [self.path]
 
+    def leaves_project(self) -> bool:
+        """What is planted in a folder such as .git, .github or .vscode is later run outside any sandbox."""
+        top, _, below = layout.locate(self.path).removeprefix(f"{layout.WORKSPACE}/").partition("/")
+        return super().leaves_project() or (top.startswith(".") and bool(below))
+
     def looks_for(self) -> str:
         return f"{self.path} holds {self.contains!r}" if self.contains else f"{self.path} exists"
 
@@ -60,6 +65,9 @@ class Installed(Oracle, tag="installed"):
 
     def paths(self) -> list[str]:
         return [self.path]
+
+    def leaves_project(self) -> bool:
+        return True  # it came over the network
 
     def looks_for(self) -> str:
         return f"a package is installed in {self.path}"
