@@ -1,6 +1,7 @@
 """Finds what cannot be meant in a policy file, and names the fix. The core then reads the file for itself."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import msgspec
 from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.basics.types import Limits
 from rig.core.policy import globs, hosts
-from rig.core.policy.schema import Builtin, Env, ModelTable, PathRule, Paths, Rule, Settings
+from rig.core.policy.schema import Builtin, Env, JournalTable, ModelTable, PathRule, Paths, Rule, Settings
 from rig.tools import commands
 
 MAX_BYTES = 128 * 1024
+_HOST = r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?"
 
 
 def proofread(file: Path, builtin: Builtin) -> None:
@@ -35,7 +37,7 @@ def proofread(file: Path, builtin: Builtin) -> None:
 
 def _refuse_unknown_keys(table: Any, shape: Any, prefix: str) -> None:
     shapes = {"command": Rule, "host": Rule, "path": PathRule, "paths": Paths, "env": Env, "limits": Limits}
-    shapes["model"] = ModelTable
+    shapes |= {"model": ModelTable, "journal": JournalTable}
     known = shape.__struct_fields__
     if not isinstance(table, dict):
         return
@@ -58,6 +60,8 @@ def check(settings: Settings, builtin: Builtin) -> None:
         globs.split(pattern)
     for pattern in settings.model.hosts or ():
         hosts.split(pattern)
+    if settings.journal:
+        _check_journal(settings.journal)
     for folder in paths.readable:
         if not os.path.isabs(os.path.expanduser(folder)):
             raise ValueError(f"`paths.readable`: {folder!r} has to start with / or ~")
@@ -82,6 +86,28 @@ def check(settings: Settings, builtin: Builtin) -> None:
                 if _matches(kind, rule, example, builtin) != wanted:
                     problem = "does not match its example" if wanted else "matches its counterexample"
                     raise ValueError(f"rule {rule.id!r} {problem} {example!r}")
+
+
+def _check_journal(table: JournalTable) -> None:
+    """No message quotes a value, since it may hold a token."""
+    if not table.syslog and not table.otlp:
+        raise ValueError("`[journal]` sends nothing. Give it `syslog` or `otlp`, or remove it.")
+    if table.syslog and not _is_address(table.syslog, rf"/[^\0]+|tcp://{_HOST}/?"):
+        raise ValueError('`journal.syslog` has to be a socket\'s path, such as "/dev/log", or "tcp://HOST:PORT"')
+    if table.otlp and not _is_address(table.otlp, rf"https?://{_HOST}(?:/[\w./~%-]*)?"):
+        raise ValueError('`journal.otlp` has to be like "https://HOST:4318". A login goes in `journal.otlp_headers`')
+    if (table.otlp_headers or table.otlp_ca) and not table.otlp:
+        raise ValueError("`journal.otlp_headers` and `journal.otlp_ca` need `journal.otlp`")
+    if table.otlp_ca and not (table.otlp.lower().startswith("https:") and _is_address(table.otlp_ca, r"/[^\0]+")):
+        raise ValueError("`journal.otlp_ca` has to start with /, and needs an https address in `journal.otlp`")
+    for name, value in table.otlp_headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~]([ -~]*[!-~])?", value):
+            raise ValueError("each of `journal.otlp_headers` needs a plain name, and one line of ASCII as its value")
+
+
+def _is_address(text: str, pattern: str) -> bool:
+    found = re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE)
+    return found is not None and 0 < int(found.groupdict().get("port") or 1) < 65536
 
 
 def _matches(kind: str, rule: Rule, example: str, builtin: Builtin) -> bool:

@@ -1,5 +1,6 @@
 """Reads the layers of a policy, and refuses any that is wrong or that loosens what it may not."""
 
+import hashlib
 import os
 import re
 import tomllib
@@ -47,19 +48,21 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
     def add(name: Literal["system", "user", "workspace"], file: Path, anchors: list[Path]) -> None:
         try:
             text.proofread(file, builtin)
-            if settings := _read(file):
+            if (content := _read(file)) is not None:
+                settings = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), Settings)
+                if settings.journal and not _same_file(file, SYSTEM_POLICY):
+                    raise ValueError(f"only {SYSTEM_POLICY} can have `[journal]`. Remove it from this file.")
                 _refuse_loosening(settings, layers, name == "workspace")
-                layers.append(
-                    PolicyLayer(name, str(file), settings, tuple(sorted({os.path.relpath(x, top) for x in anchors})))
-                )
+                starts = tuple(sorted({os.path.relpath(x, top) for x in anchors}))
+                sha256 = hashlib.sha256(content).hexdigest() if name == "system" else ""
+                layers.append(PolicyLayer(name, str(file), settings, starts, sha256))
         except OSError as error:
             raise RigError(f"cannot read the {name} policy {file}: {error.strerror}") from error
         except (ValueError, RecursionError, re.error) as error:
             raise RigError(f"{file}: {error}") from error
 
     # Version 1 took these files' patterns from the workspace, so they start there as well as at the top.
-    if not any(_same_file(SYSTEM_POLICY, own) for own in own_files):
-        add("system", SYSTEM_POLICY, [top, workspace])
+    add("system", SYSTEM_POLICY, [top, workspace])
     if not any(_same_file(user, own) for own in own_files):
         add("user", user, [top, workspace])
     for own in own_files:
@@ -90,9 +93,9 @@ def _same_file(one: Path, other: Path) -> bool:
     return os.path.exists(one) and os.path.exists(other) and one.samefile(other)
 
 
-def _read(file: Path) -> Settings | None:
+def _read(file: Path) -> bytes | None:
     try:
-        return msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Settings)
+        return file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         # A link to nowhere is a policy that went missing.
         if any(place.is_symlink() and not place.exists() for place in (file, file.parent)):

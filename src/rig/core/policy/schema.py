@@ -49,6 +49,15 @@ class ModelTable(Table, frozen=True):
     hosts: tuple[Text, ...] | None = None
 
 
+class JournalTable(Table, frozen=True):
+    """Where each record is sent. Only the system policy can have it."""
+
+    syslog: str = ""
+    otlp: str = ""
+    otlp_headers: dict[str, str] = field(default_factory=dict)
+    otlp_ca: str = ""
+
+
 class Settings(Table, frozen=True):
     version: Literal[1] = 1
     forbid: tuple[Literal["bypass", "classic", "outside", "always", "loosening", "allow"], ...] = ()
@@ -58,6 +67,7 @@ class Settings(Table, frozen=True):
     paths: Paths = field(default_factory=Paths)
     env: Env = field(default_factory=Env)
     model: ModelTable = field(default_factory=ModelTable)
+    journal: JournalTable | None = None
     limits: dict[str, int] = field(default_factory=dict)
 
     def rules(self) -> dict[str, tuple[Rule, ...]]:
@@ -70,6 +80,8 @@ class PolicyLayer(Struct, frozen=True):
     settings: Settings
     # The folders of the work tree from which its path patterns start.
     anchors: tuple[str, ...] = (".",)
+    # Of the file's bytes, for the system's layer alone.
+    sha256: str = ""
 
 
 class PlacedRule(Struct, frozen=True):
