@@ -27,7 +27,7 @@ def test_the_only_chat_model_is_used():
         ({"/v1/models": {"object": "list", "data": None}}, "ollama pull"),
         ({"/v1/models": Raw(b"<html>")}, "RIG_BASE_URL"),
         ({"/v1/models": error(401, "Invalid API Key")}, "wants a key.*RIG_API_KEY"),
-        ({"/v1/models": error(503, "Loading model")}, "Loading model. Try again"),
+        ({"/v1/models": error(503, "Loading model")}, "Loading model. Gave up after 15 minutes"),
     ],
 )
 def test_without_one_model_the_user_is_told_what_to_do(pages, words):

@@ -40,12 +40,25 @@ def test_retry_after_can_be_a_date():
 
 
 def test_retries_back_off_and_end():
-    with FakeModel([500, 502, 503, 504, 408, 429]) as server:
+    with FakeModel([500, 500, 507, 500, 408, 500]) as server:
         assert "Gave up after 6 tries" in (asker := Asker(server)).fails()
     assert (asker.waits, len(server.requests)) == ([0.5, 1, 2, 4, 8], 6)
 
 
-@pytest.mark.parametrize("refusal", [400, 401, 404, 422, error(429, "Pay.", code="insufficient_quota")])
+@pytest.mark.parametrize("busy", [429, 502, 503, 504, 529, error(402, "Wait.", {"Retry-After": "10"})])
+def test_a_server_that_is_loading_or_busy_is_waited_out(busy):
+    with FakeModel([busy] * 30) as server:
+        assert (asker := Asker(server)).ask().text == "Done."
+    assert sum(asker.waits) > 300 and "for up to 15 minutes" in asker.notices[0]
+
+
+def test_the_wait_for_a_busy_server_ends():
+    with FakeModel([503] * 100) as server:
+        assert "Gave up after 15 minutes" in (asker := Asker(server)).fails()
+    assert 900 <= sum(asker.waits) < 960
+
+
+@pytest.mark.parametrize("refusal", [400, 401, 402, 404, 422, error(429, "Pay.", code="insufficient_quota")])
 def test_what_cannot_get_better_is_not_retried(refusal):
     with FakeModel([refusal]) as server:
         Asker(server).fails()
@@ -201,7 +214,7 @@ def test_a_server_that_restarts_is_waited_for():
     with FakeModel([]) as server:
         (asker := Asker(server)).ask()
     assert "cannot reach" in asker.fails()
-    assert len(asker.waits) == 5
+    assert sum(asker.waits) >= 900
 
 
 def test_tls_to_a_plain_server_names_the_fix():

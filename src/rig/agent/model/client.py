@@ -4,24 +4,25 @@ import itertools
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rig.agent.events import Notice, Show
 from rig.agent.model import discovery, faults, history
 from rig.agent.model.assemble import assemble
+from rig.agent.model.patience import persist
 from rig.agent.model.quoting import Offered
 from rig.agent.model.reply import Overflow, Reply
 from rig.agent.model.settings import ModelSettings
 from rig.agent.model.stream import Garbled, RawReply
 from rig.agent.model.thinking import Live
-from rig.agent.model.transport import Server, Transient
+from rig.agent.model.transport import Server
 from rig.agent.model.truncation import TruncationWatch
 from rig.agent.tokens import estimate_json
 from rig.core.basics.errors import RigError
 
 Message = dict[str, Any]
 DEFAULT_WINDOW = 32768
-WAITS, MAX_WAIT = (0.5, 1, 2, 4, 8), 60
 # A window may be as small as 4,096 tokens, so it has to be known well before a prompt is that long.
 _WINDOW_MATTERS = 2048
 _UNKNOWN = r"(?=.*(unsupported|not (permitted|allowed|supported)|unknown|unrecognized|extra_forbidden))"
@@ -52,11 +53,20 @@ _TO_RAISE_WINDOW: dict[discovery.Loader, str] = {
 class Client:
     """With a model named, the first thing sent is the first prompt. So `window` can change after a reply."""
 
-    def __init__(self, settings: ModelSettings, sleep: Callable[[float], None] = time.sleep) -> None:
-        self._settings, self._sleep, self._server = settings, sleep, Server(settings)
+    def __init__(
+        self,
+        settings: ModelSettings,
+        sleep: Callable[[float], None] = time.sleep,
+        show: Show = lambda event: None,
+        minutes: int = 15,
+    ) -> None:
+        """`minutes` is how long to wait for a busy server. `show` hears of any wait for the model's name."""
+        self._settings, self._sleep, self._minutes, self._server = settings, sleep, minutes, Server(settings)
         # What has to stay out of all that is stored.
         self.secrets = settings.secrets
-        model = discovery.ListedModel(settings.model) if settings.model else discovery.only_model(self._server)
+        model = discovery.ListedModel(settings.model or "")
+        if not settings.model:
+            model = persist(partial(discovery.only_model, self._server), show, sleep, minutes)
         self.model, self.window = model.name, settings.window or model.window or DEFAULT_WINDOW
         self._knows_window, self._has_asked_loader = bool(model.window), False
         self._cuts_at: int | None = None
@@ -68,7 +78,8 @@ class Client:
 
     def complete(self, messages: list[Message], tools: list[Message], show: Show) -> Reply:
         try:
-            received, live = self._persist(messages, tools, show)
+            attempt = partial(self._attempt, messages, tools, show, self._settings.reply_tokens)
+            received, live = persist(attempt, show, self._sleep, self._minutes)
             self._learn_window(received, messages, show)
             # Cached tokens are part of the prompt's, except on a server that plainly counts them apart.
             prompt, cached = received.prompt_tokens, received.cached_tokens
@@ -83,18 +94,6 @@ class Client:
 
     def close(self) -> None:
         self._server.close()
-
-    def _persist(self, messages: list[Message], tools: list[Message], show: Show) -> tuple[RawReply, Live]:
-        waits = list(WAITS)
-        while True:
-            try:
-                return self._attempt(messages, tools, show, self._settings.reply_tokens)
-            except Transient as fault:
-                if not waits:
-                    raise RigError(f"{fault}. Gave up after {len(WAITS) + 1} tries: see the server's log.") from None
-                wait = min(max(waits.pop(0), fault.wait), MAX_WAIT)
-                show(Notice(f"{fault}. Trying again in {wait:.3g} s."))
-                self._sleep(wait)
 
     def _attempt(
         self, messages: list[Message], tools: list[Message], show: Show, cap: int | None

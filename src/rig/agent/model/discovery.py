@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rig.agent.model import faults
 from rig.agent.model.response import MAX_LINE
-from rig.agent.model.transport import Server, Transient, parsed
+from rig.agent.model.transport import Server, parsed
 from rig.core.basics.errors import RigError
 
 _SECONDS, _ASIDE_SECONDS = 10, 3
@@ -27,10 +27,7 @@ class ListedModel(Struct, frozen=True):
 
 def list_models(server: Server, timeout: float = _SECONDS) -> list[ListedModel]:
     """The server's chat models. A RigError names the fix."""
-    try:
-        page = _get(server, f"{server.path}/models", min(timeout, server.settings.request_timeout))
-    except Transient as fault:
-        raise RigError(f"{fault}. Try again, or see the server's log.") from None
+    page = _get(server, f"{server.path}/models", min(timeout, server.settings.request_timeout))
     if not isinstance(page, dict) or "data" not in page:
         raise faults.not_an_endpoint(server, "it has no list of models")
     found = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from rig.agent.model.reply import Overflow
 from rig.agent.model.response import Response
-from rig.agent.model.transport import Server, Transient, parsed
+from rig.agent.model.transport import Server, ServerBusy, Transient, parsed
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
 
@@ -105,8 +105,11 @@ def explained(refusal: Refusal, server: Server, model: str) -> RigError:
         return Overflow(
             f"The prompt does not fit the server's window ({said}). To raise it: {WINDOW_SETTINGS}.", window
         )
-    if "insufficient_quota" not in details and (status in (408, 429) or (status >= 500 and status != 501)):
-        return Transient(f"{url} answered {said}", _seconds(refusal.retry_after))
+    if "insufficient_quota" not in details:
+        if status in (429, 502, 503, 504, 529) or refusal.retry_after:
+            return ServerBusy(f"{url} answered {said}", _seconds(refusal.retry_after))
+        if status == 408 or (status >= 500 and status != 501):
+            return Transient(f"{url} answered {said}")
     if (
         model
         and status in (400, 404)

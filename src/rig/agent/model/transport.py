@@ -37,6 +37,10 @@ class Transient(RigError):
         self.wait = wait
 
 
+class ServerBusy(Transient):
+    """The server is loading, restarting or overloaded, which can take minutes."""
+
+
 class Server:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings, self._parts = settings, urlsplit(settings.base_url)
@@ -148,7 +152,7 @@ class Server:
         reason = cause.strerror if isinstance(cause, OSError) and cause.strerror else str(error)
         problem = f"cannot reach {where} ({self.quote(reason)})"
         if self._has_answered:  # It may be restarting.
-            return Transient(problem)
+            return ServerBusy(problem)
         if self.proxy:
             return RigError(f"{problem}. Check {self.proxy.variable}, or add the host to NO_PROXY.")
         if isinstance(cause, ssl.SSLError):

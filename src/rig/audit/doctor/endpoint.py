@@ -130,7 +130,7 @@ def _ask(settings: ModelSettings, words: int) -> tuple[Reply, bool]:
         {"role": "user", "content": task},
     ]
     capped = replace(settings, reply_tokens=settings.reply_tokens or _REPLY)
-    with contextlib.closing(Client(capped, sleep=lambda seconds: time.sleep(min(seconds, 0.3)))) as client:
+    with contextlib.closing(Client(capped, sleep=lambda seconds: time.sleep(min(seconds, 0.3)), minutes=0)) as client:
         reply = client.complete(messages, tool_schemas(), lambda _: None)
     return reply, name in f"{reply.message} {reply.reasoning}"
 
