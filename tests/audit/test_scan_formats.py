@@ -45,6 +45,16 @@ my_wrapper --dangerously-skip-permissions «claude.bypass
 alias c-c='claude --dangerously-skip-permissions' «claude.bypass
 echo 'alias g="gemini -y"' >> ~/.bashrc «gemini.yolo
 claude --allowedTools Read "Edit,Bash" «claude.any-command
+claude --allowedTools "Bash(bash:*)" «claude.any-command
+claude --allowedTools "Read,Bash(env:*)" «claude.any-command
+claude --allowedTools "Bash(/bin/sh -c *)" «claude.any-command
+claude --allowedTools "Bash(timeout 60 python3.12 -c:*)" «claude.any-command
+claude --allowedTools "Bash(uv run *)" «claude.any-command
+claude --allowedTools "Bash(env)" "Bash(python -m pytest:*)" "Bash(node --version:*)" "Bash(shellcheck:*)"
+claude --allowedTools "Bash(bash scripts/test.sh:*)" "Bash(uv run pytest *)" "Read(*)" "Read(bash:*)"
+gemini --allowed-tools "run_shell_command(xargs)" «gemini.any-command
+gemini --allowed-tools "run_shell_command(git status)"
+copilot --allow-tool 'shell(sudo:*)' «copilot.any-command
 claude --settings '{"permissions": {"defaultMode": "bypassPermissions"}}' «claude.bypass
 npx -y @google/gemini-cli@latest \
   -p hi \
@@ -281,6 +291,15 @@ sandbox_mode = 'danger-full-access' «codex.no-sandbox
 {"tools": {"approvalMode": "yolo"}, «qwen.yolo
  "mcpServers": {"gemini": {"command": "npx", "args": ["-y", "x"], "trust": false},
                 "b": {"trust": true}}} «qwen.trusted-server
+=== more/opencode.json
+{"permission": {"bash": {"*": "ask", "env": "allow", "python -m pytest *": "allow",
+  "sh -c *": "allow"}}} «opencode.allow
+=== more/.cursor/cli.json
+{"permissions": {"allow": ["Shell(ls)",
+  "Shell(bash)"]}} «cursor.any-command
+=== more/.claude/settings.json
+{"permissions": {"deny": ["Bash(sudo:*)"], "allow": ["Bash(npm run test:*)",
+  "Bash(xargs:*)"]}} «claude.any-command
 === opencode.jsonc
 {"permission": {"read": "allow", "bash": {"git *": "allow",
   "*": "allow"}}} «opencode.allow

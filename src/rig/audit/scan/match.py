@@ -16,6 +16,7 @@ from rig.audit.scan.switches import (
     TOOLS,
     VARIABLES,
     Spelling,
+    allows_anything,
     squeeze,
     tools_in,
 )
@@ -172,6 +173,8 @@ class Scan:
 
     def setting(self, path: Sequence[str], value: SourceText) -> None:
         text = " ".join(word.text for word in self.expand(value))
+        if path and allows_anything(path[-1]):  # As in OpenCode's table of commands.
+            path = [*path[:-1], "*"]
         name, dotted = "".join(path[-1:]), squeeze(".".join(path[-4:]))[-200:]
         self._add([(known, known.on(text)) for known in VARIABLES if known.name == name], value, sure=True)
         keys = [key for pattern, key in KEYS if pattern.search(dotted)] if ANY_KEY.search(dotted) else []

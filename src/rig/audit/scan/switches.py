@@ -38,6 +38,7 @@ class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
+    runs_anything: str
     tools: dict[str, ScannedTool]
     switches: list[Switch]
 
@@ -58,9 +59,18 @@ class Spelling:
         """The switch in the table's own words, if this value turns it on."""
         items = re.findall(r"[^\s,(\"']+(?:\([^()]*\))?", value) if self.switch.lists else [value]
         given = {item.lower() for item in items}
+        for tool, _, rule in (item.lower().removesuffix(")").partition("(") for item in items):
+            # Claude Code takes a rule with no wildcard for a whole command, and the others for its start.
+            if rule and allows_anything(rule if self.switch.tool == "claude" else f"{rule}*"):
+                given |= {tool, f"{tool}(*)"}
         return next(
             (f"{self.name}={on}" for on in self.values or ("true", "1", "yes", "on") if on.lower() in given), None
         )
+
+
+def allows_anything(rule: str) -> bool:
+    """Whether a rule such as `bash -c:*` lets any command through, by way of a program that runs what it is given."""
+    return len(rule) < 200 and bool(_RUNS_ANYTHING.fullmatch(rule))
 
 
 def squeeze(name: str) -> str:
@@ -80,6 +90,9 @@ def _key_pattern(key: Spelling) -> re.Pattern[str]:
 
 _TABLE = msgspec.convert(tomllib.loads(files(__package__).joinpath("switches.toml").read_text("utf-8")), _Table)
 TOOLS = _TABLE.tools
+_RUNNER = rf"(?:/(?:\w+/)*)?(?:{_TABLE.runs_anything})"
+_FILLER = r"-[ilxu]*[cemrS]|-i|--eval|--|\d+[sm]?|\w+=\S*"
+_RUNS_ANYTHING = re.compile(rf"""(?:{_RUNNER}(?:\ +(?:{_RUNNER}|{_FILLER}))*)?[ :"']*\*[ :*"']*""", re.VERBOSE)
 SWITCHES = {switch.id: switch for switch in _TABLE.switches}
 FLAGS, VARIABLES, ACTIONS = _spellings("flags"), _spellings("variables"), _spellings("actions")
 KEYS = [(_key_pattern(key), key) for key in _spellings("keys")]
@@ -91,7 +104,11 @@ _HOLDER = re.compile(rf"\$\W*(?:\w*[._])?({'|'.join(TOOLS)})(?:(?<=cursor)_?agen
 COMMON_NAMES = {common: name for name, tool in TOOLS.items() for common in tool.common_names}
 _MENTIONS = {name: re.compile(tool.mention, re.VERBOSE) for name, tool in TOOLS.items()}
 _NEEDLES = [
-    (spelling, re.findall(r"[^.?]+", squeeze(spelling.name)), [squeeze(value) for value in spelling.values] or [""])
+    (
+        spelling,
+        re.findall(r"[^.?*]+", squeeze(spelling.name)),
+        [squeeze(value).partition("*")[0] for value in spelling.values] or [""],
+    )
     for spelling in (*FLAGS, *VARIABLES, *ACTIONS, *(key for _, key in KEYS))
 ]
 
