@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from rig.core.basics.changes import name_of
+from rig.core.basics.errors import RigError
 from rig.core.basics.repository import Repository
 from rig.core.door.bodies import Headers, NotSent
 from rig.core.door.logins import real_keys
@@ -21,7 +22,7 @@ from rig.core.guest.home import PATH_VARIABLE, AgentHome
 from rig.core.guest.hook import add_hook
 from rig.core.guest.network import take_network
 from rig.core.guest.places import AgentSetup
-from rig.core.guest.profile import Profile, choose_profile
+from rig.core.guest.profile import SYSTEM_PROFILES, Profile, choose_profile, loosening_keys
 from rig.core.guest.program import find_program
 from rig.core.guest.scrub import Scrubber
 from rig.core.policy.rules import Policy
@@ -37,7 +38,7 @@ class GuestAgent:
     def __init__(self, words: Sequence[str], choice: str | None, trees: Sequence[Path]) -> None:
         self.name, found = choose_profile(words[0], choice, trees)
         self.has_profile, self.profile = found is not None, found or Profile(1)
-        self._word, self._trees = words[0], trees
+        self._word, self._choice, self._trees = words[0], choice, trees
         self.program = find_program(words[0], found, trees)
         self._setup = AgentSetup(self.profile, words[1:], trees)
         network, self.routing = take_network(self._setup), take_logins(self._setup)
@@ -87,6 +88,12 @@ class GuestAgent:
             """Without rig the agent could read the secret files, so its conversations and notes may quote them."""
             return os.fsencode(mask(self._scrubber.without_keys(os.fsdecode(content))))
 
+        lock = next((layer.file for layer in policy.layers if "loosening" in layer.settings.forbid), None)
+        if lock and (keys := loosening_keys(self.profile, self._word, self._choice, self._trees)):
+            raise RigError(
+                f"the profile {self.name} has its own `{keys[0]}`, and {lock} forbids loosening. "
+                f"Do without this profile, or have an administrator put it in {SYSTEM_PROFILES}."
+            )
         settings = [(each.source, each.data) for kind in self._setup.documents.values() for each in kind]
         given = Belongings(self.profile, settings, repository, policy)
         history = AgentHistory(self.name, given, state, draft, hide)

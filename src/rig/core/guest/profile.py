@@ -17,7 +17,10 @@ from rig.core.basics.tomlfile import explained, read_toml
 from rig.core.policy import hosts
 
 BUILT_IN = Path(__file__).with_name("profiles")
+SYSTEM_PROFILES = Path("/etc/rig/profiles")
 _MAX_BYTES = 64 << 10
+# No other key of a profile is known to give the agent nothing. `[model] hosts` in a policy has the say on endpoints.
+_FREE_KEYS = ("programs", "install", "endpoint", "endpoint_advice", "home_advice", "gate_off", "gate_advice")
 
 InHome = Annotated[str, Meta(pattern=r"\A~(/(?!\.\.?(/|\Z))[^/\x00]+)+\Z")]
 InEtc = Annotated[str, Meta(pattern=r"\A/etc(/[\w*][\w.*-]*)+\Z")]
@@ -234,22 +237,41 @@ def users_folder() -> Path:
 
 
 def choose_profile(program: str, choice: str | None, trees: Sequence[Path]) -> tuple[str, Profile | None]:
-    """Its name, and the profile if there is one. `choice` is `--profile`. The user's own come before the built-in."""
+    """Its name, and the profile if there is one. `choice` is `--profile`. The user's own come first."""
     if choice and ("/" in choice or choice.lower().endswith(".toml")):
         file = Path(os.path.abspath(os.path.expanduser(choice)))
         return file.stem, load_profile(file, trees)
     name = choice or os.path.basename(program)
-    files = [file for folder in (users_folder(), BUILT_IN) for file in sorted(folder.glob("*.[tT][oO][mM][lL]"))]
+    files = _files_in(users_folder(), SYSTEM_PROFILES, BUILT_IN)
+    if found := _named(name, files, trees):
+        return found
+    if choice:
+        names = ", ".join(dict.fromkeys(file.stem for file in files))
+        raise UsageError(f"there is no profile {choice!r}. Give --profile one of {names}, or a .toml file.")
+    return name, None
+
+
+def loosening_keys(profile: Profile, program: str, choice: str | None, trees: Sequence[Path]) -> list[str]:
+    """Those in which it differs from the profile that the administrator or rig has for this agent, or from none."""
+    files = _files_in(SYSTEM_PROFILES, BUILT_IN)
+    found = _named(os.path.basename(program), files, trees) or _named(choice or "", files, trees)
+    own, usual, empty = map(msgspec.structs.asdict, (profile, found[1] if found else Profile(1), Profile(1)))
+    differing = (key for key in own if key not in _FREE_KEYS and own[key] != usual[key])
+    return sorted(differing, key=lambda key: own[key] == empty[key])  # What it adds comes before what it leaves out.
+
+
+def _files_in(*folders: Path) -> list[Path]:
+    return [file for folder in folders for file in sorted(folder.glob("*.[tT][oO][mM][lL]"))]
+
+
+def _named(name: str, files: list[Path], trees: Sequence[Path]) -> tuple[str, Profile] | None:
     for file in files:
         if file.stem.lower() == name.lower():
             return file.stem, load_profile(file, trees)
     for file in files:
         if name in (profile := load_profile(file, trees)).programs:
             return file.stem, profile
-    if choice:
-        names = ", ".join(dict.fromkeys(file.stem for file in files))
-        raise UsageError(f"there is no profile {choice!r}. Give --profile one of {names}, or a .toml file.")
-    return name, None
+    return None
 
 
 def load_profile(file: Path, trees: Sequence[Path]) -> Profile:
