@@ -131,7 +131,11 @@ def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
 def _readable(policy: Policy, file: Path) -> str:
     """This goes by the name alone, or it would tell the model what is on the disk."""
     wide = (Path.home(), *map(Path, ("/tmp", "/var/tmp", "/run")))
-    if not file.is_absolute() or file.parts[1:2] in (("proc",), ("dev",)) or policy.is_secret(str(file).lstrip("/")):
+    if (
+        not file.is_absolute()
+        or file.parts[1:2] in (("proc",), ("dev",))
+        or policy.is_secret_elsewhere(str(file).lstrip("/"))
+    ):
         return ""
     if any(folder.is_relative_to(file) for folder in wide):
         return ""

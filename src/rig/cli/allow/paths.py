@@ -83,9 +83,9 @@ def _why_not_readable(path: Path, stored: Stored) -> str:
     if real.is_relative_to(state_root()) or real.is_relative_to("/proc") or real.is_relative_to("/dev"):
         return "is never shown to a command"
     if path.is_dir():
-        return "is a secret folder" if stored.policy.is_secret(f"{str(real).lstrip('/')}/_") else ""
+        return "is a secret folder" if stored.policy.is_secret_elsewhere(f"{str(real).lstrip('/')}/_") else ""
     is_of_system = any(each.match(pattern) for each in (real, *real.parents) for pattern in SYSTEM_SECRETS.split())
-    if is_of_system or any(stored.policy.is_secret(str(each).lstrip("/")) for each in (path, real)):
+    if is_of_system or any(stored.policy.is_secret_elsewhere(str(each).lstrip("/")) for each in (path, real)):
         return "is a secret file. If it holds no secret, allow a copy of it that has another name"
     if holds_secret(stored.policy, real.name, str(real)):
         return "holds a secret. Allow a copy of it without that"

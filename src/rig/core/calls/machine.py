@@ -78,12 +78,12 @@ class Machine:
         policy, trees = self._policy, self._repository.trees
         readable = [*policy.readable, *map(str, self._repository.borrowed_objects())]
         environment = policy.environment(os.environ)
-        tests, by_content = (policy.may_be_secret, policy.is_secret), partial(holds_secret, policy)
+        tests, by_content = (policy.may_be_secret, policy.is_secret_elsewhere), partial(holds_secret, policy)
         return host_view(trees, environment, readable, state_root(), *tests, holds_secret=by_content)
 
     def _view_and_environment(self) -> tuple[list[Mount], dict[str, str]]:
         view = self._host_view()
-        scripts = GitScripts(self._repository.trees, view, self._policy.is_secret)
+        scripts = GitScripts(self._repository.trees, view, self._policy.is_secret_elsewhere)
         self.git_config, self.view = GitConfig(self._git_settings(), scripts), [*view, *scripts.links()]
         if self.sandbox:
             self._write_own_files(self.sandbox)
@@ -109,7 +109,7 @@ class Machine:
         if wanted.gpu:
             more += gpu_view()
         for path in (each for each in installation if not is_shown(each, shown)):
-            more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret)
+            more += show_installation(path, self._policy.may_be_secret, self._policy.is_secret_elsewhere)
         shown = [mount for mount in (*shown, *more) if mount.kind == "show"]
         more += [mount for mount in home if mount.kind in ("hide", "added") or not is_shown(Path(mount.target), shown)]
         sandbox.change_view([*view, *more], environment, installs.files)

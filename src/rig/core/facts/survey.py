@@ -8,6 +8,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from rig.core.basics.changes import child, name_of, parent
@@ -27,6 +28,7 @@ class PathNames(Protocol):
     def has_secret_name(self, path: str) -> bool: ...
     def settings_among(self, folder: str, names: Iterable[str]) -> list[str]: ...
     def is_protected_link(self, path: str) -> bool: ...
+    def reach_into(self, top: Path, repositories: Iterable[str]) -> object: ...
 
 
 class _Found(NamedTuple):
@@ -60,6 +62,8 @@ class Survey:
         self._events = _WRITTEN | _ARRIVED | _GONE | _FOLDERS_ONLY
         self._folders: dict[int, str] = {}
         self._is_up_to_date = False
+        # What the policy said of the other repositories when the tree was last walked.
+        self._reach: object = []
         try:
             from inotify_simple import INotify
 
@@ -108,6 +112,9 @@ class Survey:
             for touched in self.followers:
                 touched[""] = True
             self._visit(real, _Found(".", True, False))
+        if (reach := self._names.reach_into(self._repository.top, self.repositories)) != self._reach:
+            self._visit(real, _Found(".", True, False))
+            self._reach = reach
         for link in list(self.links):
             self._look_through(real, link)
         self._is_up_to_date = self._watch is not None

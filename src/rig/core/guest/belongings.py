@@ -96,7 +96,7 @@ class Belongings:
         real = path.resolve()
         names = [str(each / "_" if real.is_dir() else each).lstrip("/") for each in (path, real)]
         is_allowed = os.access(path, os.R_OK) and real.is_relative_to(self._within)
-        is_allowed = is_allowed and not any(map(self._policy.is_secret, names))
+        is_allowed = is_allowed and not any(map(self._policy.is_secret_elsewhere, names))
         if is_allowed and (path != real or not root):
             is_allowed = not passes_through(path, self._trees)
         if is_allowed and not (root and real.is_relative_to(root)):
@@ -152,7 +152,7 @@ class Belongings:
         """At its real path, where its secrets can be hidden. What is written there goes with the run."""
         if not any(mount.kind == "overlay" and real.is_relative_to(mount.target) for mount in self.mounts):
             shown, *hidden = show_installation(
-                real, self._policy.may_be_secret, self._policy.is_secret, _SEARCHED_LEVELS
+                real, self._policy.may_be_secret, self._policy.is_secret_elsewhere, _SEARCHED_LEVELS
             )
             if real.is_dir():
                 shown = Mount("overlay", str(real), [str(real)], f"shown-{len(self.mounts)}")

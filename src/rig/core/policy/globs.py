@@ -29,6 +29,20 @@ def from_folder(pattern: str, folder: str) -> str:
     return "/" + literal(folder) + "/" + pattern.lstrip("/")
 
 
+def from_above(pattern: str, way: str) -> str:
+    """The same for a folder from which `way` leads down to the top. Empty if it can match nothing there."""
+    globs = split(pattern)
+    if globs[0] == "**":
+        return pattern
+    for name in way.split("/"):
+        if not globs or globs[0] == "**":
+            break
+        if not any_of(globs[:1], re.IGNORECASE).match(name):
+            return ""
+        globs = globs[1:]
+    return "/" + ("/".join(globs) or "*").replace("\\", "\\\\")
+
+
 def literal(path: str) -> str:
     """The pattern that matches this path alone, whatever is in its names."""
     return re.sub(r"([*?[\\])", r"\\\1", path)

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from rig.core.basics.changes import child, name_of, parent
 from rig.core.basics.credentials import may_hold_credential
 from rig.core.basics.plain_settings import is_secret_name
+from rig.core.basics.repository import stamp_of
 from rig.core.basics.types import Call, Limits, Verdict, strictest
 from rig.core.policy import hosts
 from rig.core.policy.allowances import LOCKS, Allowances, Installs, read_allowances
 from rig.core.policy.globs import Globs, any_of, from_folder
-from rig.core.policy.schema import Builtin, PlacedRule, PolicyLayer
+from rig.core.policy.reach import further_layers
+from rig.core.policy.schema import Builtin, PlacedRule, PolicyLayer, Settings
 
 SECRET = Verdict("ask", "path.secret", "a secret path")
 PROTECTED = Verdict("ask", "path.protected", "a protected path")
@@ -47,6 +49,10 @@ def _listed(layers: list[PolicyLayer], key: str) -> list[str]:
     return [pattern for layer in layers for pattern in _anchored(getattr(layer.settings.paths, key), layer)]
 
 
+def _secret_patterns(settings: Settings) -> list[str]:
+    return [*settings.paths.secret, *(x for rule in settings.path if rule.access == "read" for x in rule.match)]
+
+
 class Policy:
     """`layers` starts with the built-in one. `stamps` has all files that could have a say, as they were when read."""
 
@@ -64,6 +70,7 @@ class Policy:
         self.evidence, self.plain_output = builtin.rebuildable, builtin.output
         # The files that are secret for what they hold. `find_secret_settings` keeps it up to date.
         self.found_secrets: Collection[str] = ()
+        self._further, self._reached = list[PolicyLayer](), object()
         self.take_over(layers, stamps)
 
     def take_over(self, layers: list[PolicyLayer], stamps: Mapping[Path, object]) -> None:
@@ -87,12 +94,24 @@ class Policy:
             self.allowances = allowances
             self._combine()
 
+    def reach_into(self, top: Path, repositories: Iterable[str]) -> object:
+        """Have the rules on paths hold in these too. What is returned changes when a path's verdict may have."""
+        below = sorted(set(repositories) - {"."})
+        now = self.written_layers, {folder: stamp_of(f"{top}/{folder}/rig.toml") for folder in below}
+        if now != self._reached:
+            found = further_layers(self.written_layers, top, below, lambda x: self._text.proofread(x, self.builtin))
+            further, self._reached = [layer for layer in found if layer.settings != Settings()], now
+            if further != self._further:
+                self._further = further
+                self._combine()
+        return self._further
+
     def _combine(self) -> None:
         layers, builtin = list(self.written_layers), self.builtin
         if self.allowances != Allowances():
             layers.append(PolicyLayer("allowed", str(self.allowances_file), self.allowances.as_settings()))
         self.layers = layers
-        built_in, own = layers[:1], layers[1:]
+        built_in, own = layers[:1], layers[1:] + self._further
         self.limits = limits_of(layers)
         self.forbid: frozenset[str] = frozenset(x for layer in own for x in layer.settings.forbid) - {"loosening"}
         readable = (folder for layer in own for folder in layer.settings.paths.readable)
@@ -104,11 +123,14 @@ class Policy:
         self.locked = {rule.id for layer in own if layer.name == "system" for rule in layer.settings.path}
 
         path_rules = [(rule, _anchored(rule.match, layer)) for layer in own for rule in layer.settings.path]
-        known_secret, own_secret = _listed(built_in, "secret"), _listed(own, "secret")
-        own_secret += [pattern for rule, matches in path_rules if rule.access == "read" for pattern in matches]
-        protected = _listed(layers, "protected")
+        known_secret = _listed(built_in, "secret")
+        own_secret = [pattern for layer in own for pattern in _anchored(_secret_patterns(layer.settings), layer)]
+        general = [layer for layer in layers if layer.name in ("system", "user")]
+        anywhere = [pattern for layer in general for pattern in _secret_patterns(layer.settings)]
+        protected = _listed(built_in + own, "protected")
         self._path_rules = [(rule, Globs(matches)) for rule, matches in path_rules]
         self._known_secret, self._own_secret = Globs(known_secret), Globs(own_secret)
+        self._own_secret_anywhere = Globs(f"**/{pattern.lstrip('/')}" for pattern in anywhere)
         self._keys = Globs(builtin.keys)
         self._any_secret, self._public = Globs(known_secret + own_secret), Globs(builtin.public)
         self._exempt = Globs(_listed(own, "not_secret"), flags=0)
@@ -183,6 +205,10 @@ class Policy:
 
     def is_secret(self, path: str) -> bool:
         return path in self.found_secrets or self.has_secret_name(path)
+
+    def is_secret_elsewhere(self, path: str) -> bool:
+        """Outside the project rig knows no repository's top, so a pattern may start at any folder."""
+        return self.has_secret_name(path) or bool(self._own_secret_anywhere.hits(path))
 
     def has_secret_name(self, path: str) -> bool:
         return any(map(self._is_listed_secret, {path, self._original(path)}))
