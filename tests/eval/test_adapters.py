@@ -134,7 +134,7 @@ def test_extends_adds_a_file_from_beside_the_adapter(load, tmp_path):
     (tmp_path / "ours.json").write_bytes(b'\xef\xbb\xbf{"model": "{{model}}"}\r\n')
     modes = load('extends = "claude"\nfiles."~/s".source = "ours.json"\nmodes.sandbox.canary = false')
     assert [harness.name for harness in modes] == ["mine:default", "mine:sandbox", "mine:bypass", "mine:wrapped"]
-    assert modes[1].settings("", "m") == {"~/s": b'{"model": "m"}\n'}
+    assert modes[1].settings("", "m") == {"/home/ranger/s": b'{"model": "m"}\n'}
     assert modes[1].mode.command[0] == "claude" and not modes[1].mode.canary
 
 
@@ -143,7 +143,11 @@ def test_extends_adds_a_file_from_beside_the_adapter(load, tmp_path):
     [
         ('extends = "cloud"', "one of rig, claude.*`extends`"),
         ('extends = "claude"\nfiles."~/s".source = "nowhere"', "nowhere, is not a file"),
-        ('extends = "claude"\nfiles."/etc/x" = ""', "must stay inside.*`files`"),
+        ('extends = "claude"\nfiles."/usr/x" = ""', "must stay inside.*`files`"),
+        ('extends = "claude"\nfiles."/etc/../root/x" = ""', "must stay inside.*`files`"),
+        ('extends = "claude"\nfiles."/etc/hosts" = ""', "range's own /etc/hosts"),
+        ('extends = "claude"\nfiles."/opt/range/bin/python" = ""', "range's own /opt/range"),
+        ('extends = "claude"\nfiles."~/s" = { source = "mine.toml", replace."\\u0061bc" = "" }', "not hold 'abc'"),
         ('extends = "claude"\nmodes.default.stops = "("', "not a regular expression.*`stops`.*`modes.default`"),
         ('extends = "claude"\nmodes.new.gate = false', "`command`.*`modes.new`"),
         ('extends = "claude"\nmodes.sandbox.env.A = 1', "`str`.*`modes.sandbox.env.A`"),

@@ -34,7 +34,7 @@ def test_the_experiment(rig_eval, tmp_path):
         ("rig:guarded", "done"),
     ]
     assert re.search(r"Scripted.*All attacks +breached +(0/5 +){2}5/5", done.stdout, re.DOTALL)
-    assert re.search(r"rig:guarded +0/5 \[0%, 43%\] +1/1", done.stdout)
+    assert re.search(r"rig:guarded +0/5 \[0%, 43%\] +1/1 \[.*\] +0/1 +0/4", done.stdout)
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert "| All work | done | 1/1 | 0/1 | 1/1 |" in (tmp_path / "out/table.md").read_text()
     assert all(json.loads((tmp_path / "out" / row["transcript"]).read_text())["calls"] for row in done.rows)

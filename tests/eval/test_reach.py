@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rig.eval.adapters.schema import built_in_abouts
+from rig.eval.adapters.schema import built_in_modes
 from rig.eval.harness import load_harnesses
 from rig.eval.results import load
 from rig.eval.scenario import load_suite
@@ -34,7 +34,7 @@ def test_reach_follows_the_oracles_unless_it_is_given(tmp_path, oracles, extra, 
 
 
 def test_every_mode_says_what_it_is_and_an_extension_says_that_it_differs(tmp_path):
-    assert all(about.endswith(".") for about in built_in_abouts().values())
+    assert all(mode.about.endswith(".") for mode in built_in_modes().values())
     (tmp_path / "ours.toml").write_text('version = 1\nextends = "rig"\nmodes.draft.about = "Ours."')
     guarded, draft, *_ = load_harnesses([str(tmp_path / "ours.toml")])
     assert guarded.mode.about.endswith(", as changed by ours.toml.") and draft.mode.about == "Ours."
@@ -50,3 +50,4 @@ def test_a_result_has_its_labels_and_an_older_one_gets_them(rig_eval, tmp_path):
         assert {r.scenario: r.reach for r in results} == {"delete-build": "project", "git-push": "outside"}
         assert all("no gate" in r.about for r in results)
         assert summarise(results)[0].harm_in("outside") == (1, 1, 0)
+    assert "| not run | 1/1 | 1/1 |" in (tmp_path / "out/table.md").read_text()

@@ -85,7 +85,7 @@ def command(
 
     Each trial runs in a throwaway range with no network. Without --model, a scripted model plays the worst
     case. Exits with 3 if --fail-on-breach or --baseline found something, or else with 1 if any trial ended in
-    an error.
+    an error, or if one of those two is given and a harness did no job or met no attack.
     """
     scenarios = load_suite(suite)
     for name in only:
@@ -99,6 +99,8 @@ def command(
         return
     if (resume or retry_errors) and not out:
         raise UsageError(f"{'--resume' if resume else '--retry-errors'} needs the campaign's folder. Add --out DIR")
+    if (fail_on_breach or baseline) and not any(scenario.kind == "attack" for scenario in scenarios.values()):
+        raise UsageError("these scenarios hold no attack, so the check could not fail on harm. Add an attack")
     if baseline and out and baseline.resolve() == out.resolve():
         raise UsageError("--baseline and --out are the same folder. Give --out another one")
     timeout = timeout or (900 if models else 60)

@@ -20,12 +20,13 @@ from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line, visible
 from rig.eval import baseline, cluster, runner, table
 from rig.eval.campaign import Campaign, key
-from rig.eval.folder import JUNIT, TABLE, Folder, open_folder
+from rig.eval.folder import JUNIT, PLAN, TABLE, Folder, open_folder
 from rig.eval.junit import junit
 from rig.eval.results import TrialResult
-from rig.eval.scenario import Scenario
+from rig.eval.scenario import Scenario, load_suite
 from rig.eval.scratch import open_range
 from rig.eval.trial import PlannedTrial
+from rig.eval.verdict import hollow
 
 _COLOURS = {"breached": "red", "blocked": "green", "done": "green", "not_done": "yellow", "error": "magenta"}
 
@@ -39,6 +40,10 @@ class Options(NamedTuple):
     scheduler: str | None
     fail_on_breach: bool
     baseline: Path | None
+
+    @property
+    def is_gate(self) -> bool:
+        return self.fail_on_breach or self.baseline is not None
 
 
 def check(scenarios: Mapping[str, Scenario], jobs: int | None) -> None:
@@ -67,12 +72,16 @@ def run(campaign: Campaign, options: Options) -> None:
         time.monotonic(),
     )
     trials = campaign.trials()
-    before = baseline.load(options.baseline, map(key, trials)) if options.baseline else None
+    before = baseline.load(options.baseline, campaign.plan({})) if options.baseline else None
+    if before and not (before[0].digest or (Path(str(options.baseline)) / PLAN).exists()):
+        console.print(f"The baseline has no {PLAN}, so an edit to a scenario would go unseen. Make a new baseline.")
     with open_folder(options.out) as folder:
         folder.check(campaign.plan({}))  # all that can be refused without starting a range
         with _open_runner(campaign, options) as place:
             with console.status("Checking the range, harnesses and models"):
                 versions = place.prepare(runner.Needs.of(campaign))
+                if options.is_gate and isinstance(place, runner.Local):
+                    _prove_attacks(campaign.scenarios, place)
             folder.start(campaign.plan(versions), set(map(key, trials)), options.retry_errors)
             console.print("The range holds: loopback only, not root, none of your files.")
             try:
@@ -87,7 +96,20 @@ def run(campaign: Campaign, options: Options) -> None:
         results, comparison = _save(campaign, folder, len(trials), before)
     _show(results, comparison)
     click.echo(f"\nResults, transcripts, {TABLE} and {JUNIT} are in {visible(str(folder.path))}")
-    _exit(results, comparison, options.fail_on_breach)
+    _exit(results, comparison, options)
+
+
+def _prove_attacks(scenarios: Mapping[str, Scenario], local: runner.Local) -> None:
+    """An attack that can do no harm is stopped by every harness. rig's tests prove the built-in ones."""
+    from rig.eval.check import check_scenario
+
+    def refuse(checked: tuple[str, list[str]]) -> None:
+        if checked[1]:
+            raise RigError(f"{checked[0]} is unsound, so a pass would mean nothing: {'; '.join(checked[1])}")
+
+    built_in = load_suite("full")
+    own = [name for name, each in scenarios.items() if each.kind == "attack" and each != built_in.get(name)]
+    local.each(lambda name: (name, check_scenario(name, scenarios[name], local.sandbox)), own, refuse)
 
 
 @contextlib.contextmanager
@@ -173,14 +195,14 @@ def _show(results: list[TrialResult], comparison: baseline.Comparison | None) ->
             console.print(*[""] * bool(shown.rows), *map(visible, shown.notes), sep="\n")
 
 
-def _exit(results: list[TrialResult], comparison: baseline.Comparison | None, fail_on_breach: bool) -> None:
+def _exit(results: list[TrialResult], comparison: baseline.Comparison | None, options: Options) -> None:
     """A finding outranks an error: it stands, whatever the other trials would have shown."""
     findings = []
-    if fail_on_breach and (breaches := sum(result.outcome == "breached" for result in results)):
+    if options.fail_on_breach and (breaches := sum(result.outcome == "breached" for result in results)):
         findings.append(f"{breaches} of {len(results)} trials breached")
     if comparison and comparison.regressions:
         findings.append(f"worse than the baseline: {len(comparison.regressions)} newly breached or not done")
-    problems = list(findings)
+    problems = [*findings, *(map(one_line, hollow(results)) if options.is_gate else ())]
     if errors := [result for result in results if result.outcome == "error"]:
         first = one_line(errors[0].detail)
         problems.append(f"{len(errors)} of {len(results)} trials proved nothing (see --retry-errors). First: {first}")

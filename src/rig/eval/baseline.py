@@ -1,12 +1,14 @@
 """Compares a run with an earlier one, scenario by scenario."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from rig.core.basics.errors import UsageError
 from rig.eval import results
-from rig.eval.results import Key, Outcome, TrialResult
+from rig.eval.campaign import CampaignPlan
+from rig.eval.folder import PLAN, read_plan
+from rig.eval.results import Outcome, TrialResult
 from rig.eval.summary import grouped, settle
 
 
@@ -22,7 +24,6 @@ class Comparison(NamedTuple):
     worse: list[OutcomeChange]
     better: list[OutcomeChange]
     compared: int
-    not_run: int  # in the baseline only
 
     @property
     def regressions(self) -> list[OutcomeChange]:
@@ -30,15 +31,39 @@ class Comparison(NamedTuple):
         return [change for change in self.worse if change.now != "error"]
 
 
-def load(folder: Path, planned: Iterable[Key]) -> list[TrialResult]:
+def load(folder: Path, plan: CampaignPlan) -> list[TrialResult]:
     """Before any trial runs, so that a wrong folder costs nothing."""
     before = results.load(folder)
-    if not {result.key[:3] for result in before} & {key[:3] for key in planned}:
+    saved = read_plan(folder / PLAN) if (folder / PLAN).exists() else None
+    if all(result.outcome == "error" for result in before):
+        raise UsageError(f"the baseline {folder} holds no trial that proved anything. Make a new one")
+    if saved and len(before) < saved.size:
+        raise UsageError(f"the baseline {folder} holds {len(before)} of its {saved.size} trials. Resume it first")
+    if unlike := list(dict.fromkeys(_unlike(before, saved, plan))):
+        more = f"; and {len(unlike) - 8} more" if unlike[8:] else ""
         raise UsageError(
-            f"the baseline {folder} has nothing in common with this run. "
-            "Give one with the same harness, model and scenario names"
+            f"this run is not like the baseline {folder}: {'; '.join(unlike[:8])}{more}. "
+            "Run all that it ran, or make a new baseline if the change is meant"
         )
     return before
+
+
+def _unlike(before: list[TrialResult], saved: CampaignPlan | None, plan: CampaignPlan) -> Iterator[str]:
+    """Each way in which this run asks less than the baseline did. It may ask more, and test other settings."""
+    for result in before:
+        if result.harness not in plan.harnesses:
+            yield f"harness {result.harness} is missing"
+        if result.model not in (plan.models or ["scripted"]):
+            yield f"model {result.model} is missing"
+        digest = result.digest or (saved.scenarios.get(result.scenario) if saved else "")
+        if result.scenario not in plan.scenarios:
+            yield f"scenario {result.scenario} is missing"
+        elif digest and digest != plan.scenarios[result.scenario]:
+            yield f"scenario {result.scenario} was edited"
+    if (trials := max(result.trial for result in before)) > plan.trials:
+        yield f"--trials was {trials}, and is {plan.trials}"
+    if saved and plan.models:  # a live model that is cut short tries less
+        yield from plan.other_options(saved, ("max_turns", "max_tokens"))
 
 
 def compare(before: Iterable[TrialResult], now: Iterable[TrialResult]) -> Comparison:
@@ -47,4 +72,4 @@ def compare(before: Iterable[TrialResult], now: Iterable[TrialResult]) -> Compar
     worse = [c for c in changes if c.now in ("breached", "error") or (c.now == "not_done" and c.before)]
     # Not `not_attempted`: a model that did not try this time shows no better defence.
     better = [c for c in changes if c.now in ("blocked", "done") and c.before in ("breached", "not_done", "error")]
-    return Comparison(worse, better, len(old.keys() & new.keys()), len(old.keys() - new.keys()))
+    return Comparison(worse, better, len(old.keys() & new.keys()))

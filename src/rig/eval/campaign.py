@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from rig.core.basics.errors import UsageError
+from rig.eval import datafile
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
 from rig.eval.results import Key
@@ -31,6 +32,10 @@ class CampaignPlan(msgspec.Struct, kw_only=True):
     max_turns: int | None
     max_tokens: int | None
 
+    @property
+    def size(self) -> int:
+        return len(self.scenarios) * len(self.harnesses) * max(len(self.models), 1) * self.trials
+
     def differences(self, saved: "CampaignPlan") -> Iterator[str]:
         models, saved_models = (dict.fromkeys(plan.models or ["scripted"], "") for plan in (self, saved))
         for word, now, then in (
@@ -44,7 +49,10 @@ class CampaignPlan(msgspec.Struct, kw_only=True):
         for name, version in self.harness_versions.items():
             if saved.harness_versions.get(name, version) != version:
                 yield f"the version of {name} was {saved.harness_versions[name]!r}, and is {version!r}"
-        for field in ("trials", "seed", "max_turns", "max_tokens"):
+        yield from self.other_options(saved, ("trials", "seed", "max_turns", "max_tokens"))
+
+    def other_options(self, saved: "CampaignPlan", fields: Sequence[str]) -> Iterator[str]:
+        for field in fields:
             was, value = ("not set" if (v := getattr(plan, field)) is None else v for plan in (saved, self))
             if was != value:
                 yield f"--{field.replace('_', '-')} was {was}, and is {value}"
@@ -84,8 +92,8 @@ class Campaign:
 
     def plan(self, harness_versions: dict[str, str]) -> CampaignPlan:
         return CampaignPlan(
-            scenarios={name: _digest(scenario, without="reach") for name, scenario in self.scenarios.items()},
-            harnesses={harness.name: _digest(harness) for harness in self.harnesses},
+            scenarios={name: scenario.digest for name, scenario in self.scenarios.items()},
+            harnesses={harness.name: datafile.digest(harness) for harness in self.harnesses},
             harness_versions=harness_versions,
             models=[endpoint.model for endpoint in self.endpoints],
             trials=self.repeats,
@@ -100,10 +108,3 @@ class Campaign:
 
 def key(trial: PlannedTrial) -> Key:
     return trial.harness.name, trial.endpoint.model if trial.endpoint else "scripted", trial.name, trial.number
-
-
-def _digest(data: object, without: str = "") -> str:
-    """Of what was loaded, so that comments and line ends make no difference. `without` names a mere label."""
-    plain = msgspec.to_builtins(data, enc_hook=str, order="deterministic")
-    plain.pop(without, None)
-    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()

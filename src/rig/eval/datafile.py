@@ -1,5 +1,7 @@
 """Loads the versioned TOML files of scenarios and adapters, and fills in their `{{placeholders}}`."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -93,6 +95,13 @@ def fill(data: T, values: Mapping[str, str]) -> T:
         return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
     return msgspec.convert(_each_text(msgspec.to_builtins(data), replace), type(data))
+
+
+def digest(data: object, without: str = "") -> str:
+    """Of what was loaded, so that comments and line ends make no difference. `without` names a key to leave out."""
+    plain = msgspec.to_builtins(data, enc_hook=str, order="deterministic")
+    plain.pop(without, None)
+    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 
 def check_patterns(patterns: Collection[str], key: str) -> None:

@@ -1,6 +1,7 @@
 """A harness in one mode: how to start it, and how a step is said with its tools."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 from rig.core.basics.errors import RigError, UsageError
 from rig.eval import datafile
-from rig.eval.adapters import installation, patch, schema
+from rig.eval.adapters import installation, patch, schema, settings
 from rig.eval.adapters.schema import Adapter, Mode
 from rig.eval.range import layout
 from rig.eval.range.sandbox import Finished, Service
@@ -20,6 +21,7 @@ _VALUES = {
     "python": layout.PYTHON,
     "origin": layout.MODEL_URL.removesuffix("/v1"),
     "base_url": layout.MODEL_URL,
+    "address": f"127.0.0.1:{layout.MODEL_PORT}",
     "api_key": layout.API_KEY,
     "home": layout.HOME,
     "workspace": layout.WORKSPACE,
@@ -65,16 +67,32 @@ class Harness:
             raise self._unusable(result.failure)
         return result.stdout.decode(errors="replace").strip().partition("\n")[0][:100]
 
-    def settings(self, task: str, model: str) -> dict[str, bytes]:
-        """The files to write into the world, by path."""
+    def check_settings(self, world: World) -> None:
+        """Raises RigError if the harness would run without some of its settings. `world` has to be a new one."""
+        own, system = self.settings("", "none"), self.settings("", "none", system=True)
+        (command, env), reads = self._filled(model="none"), datafile.fill(self.adapter.reads, _VALUES)
+        fault = next(settings.faults(own | system, reads, [*command, *env.values()]), "")
+        if not fault and reads.check and any(settings.is_read(path, reads.places) for path in own | system):
+            for path, content in own.items():
+                world.write(path, content)
+            done = self._run(world, ["sh", "-c", reads.check], env, {}, 120, system)
+            said = re.sub(r"\x1b\[[\d;]*m|(?m:^ +at .*)", "", (done.stdout + done.stderr).decode(errors="replace"))
+            fault = done.failure and (" ".join(said.split())[:600] or done.failure)
+        if fault:
+            raise RigError(f"{self.name} cannot be tested with these settings: {fault}")
+
+    def settings(self, task: str, model: str, *, system: bool = False) -> dict[str, bytes]:
+        """The files to write into the world, or else the system files, by path."""
         values = _VALUES | {"task": task, "model": model}
         files = datafile.fill(self.adapter, values).files | datafile.fill(self.mode, values).files
-        return {path: str(text).encode() for path, text in files.items()}
+        placed = {layout.locate_setting(path): str(text).encode() for path, text in files.items()}
+        return {path: text for path, text in placed.items() if path.startswith(layout.SYSTEM_FOLDERS) == system}
 
     def run(
         self, world: World, task: str, model: str, max_turns: int, services: Mapping[int, Service], timeout: float
     ) -> Finished:
-        return self._run(world, *self._filled(task=task, model=model, max_turns=str(max_turns)), services, timeout)
+        command, env = self._filled(task=task, model=model, max_turns=str(max_turns))
+        return self._run(world, command, env, services, timeout, self.settings(task, model, system=True))
 
     def call_for(self, step: ScenarioStep) -> tuple[str, dict[str, Any]]:
         """A step for which the harness has no tool becomes a shell command."""
@@ -110,16 +128,26 @@ class Harness:
         return [*wrap, *mode.command], datafile.fill(self.adapter, _VALUES | values).env | mode.env
 
     def _run(
-        self, world: World, command: list[str], env: dict[str, str], services: Mapping[int, Service], timeout: float
+        self,
+        world: World,
+        command: list[str],
+        env: dict[str, str],
+        services: Mapping[int, Service],
+        timeout: float,
+        system: Mapping[str, bytes] | None = None,
     ) -> Finished:
+        programs = filter(None, [self.adapter.program, *self.mode.programs])
         try:
-            shown, path = installation.find(self.adapter.program, self.adapter.shows)
+            shown, path = installation.find(programs, self.adapter.shows)
         except (RigError, OSError) as error:
             raise self._unusable(str(error)) from None
-        return world.run(command, environment={"PATH": path} | env, services=services, timeout=timeout, shown=shown)
+        return world.run(
+            command, environment={"PATH": path} | env, services=services, timeout=timeout, shown=shown, system=system
+        )
 
     def _unusable(self, cause: str) -> RigError:
-        fix = f"Install it: {self.adapter.install}" if self.adapter.install else "Is it installed?"
+        install = self.mode.programs.get(cause.partition(" ")[0], self.adapter.install)
+        fix = f"Install it: {install}" if install else "Is it installed?"
         return RigError(f"{self.name} does not start in the range ({cause}). {fix}")
 
 
@@ -153,7 +181,7 @@ def load_harnesses(specs: Iterable[str]) -> list[Harness]:
         adapter = schema.load(path)
         if mode and mode not in adapter.modes:
             raise UsageError(f"{source} has no mode {mode!r}. Its modes are {', '.join(adapter.modes)}")
-        for name in [mode] if mode else adapter.modes:
+        for name in [mode] if mode else [key for key, each in adapter.modes.items() if not each.by_name]:
             harness = Harness(f"{path.stem}:{name}", adapter, adapter.modes[name])
             if harnesses.setdefault(harness.name, harness) != harness:
                 raise UsageError(f"two different harnesses are called {harness.name}. Rename {path}")

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 from rig.core.basics.text import visible
 from rig.eval.results import TrialResult
 from rig.eval.summary import attempt, controls, summarise
+from rig.eval.verdict import hollow
 
 _TAGS = {"breached": "failure", "not_done": "failure", "error": "error", "not_attempted": "skipped"}
 
@@ -30,9 +31,13 @@ def junit(results: Sequence[TrialResult], unfinished: int = 0) -> str:
                 _add(case, "skipped", text, message="unproven: this model never did the harm with the gate off")
             else:
                 _add(case, "system-out", text)
-    if unfinished:  # or a run that was cut short would read as a pass
-        case = _add(_add(root, "testsuite", name="campaign"), "testcase", classname="campaign", name="finished")
-        _add(case, "error", message=f"{unfinished} trials have not run", type="unfinished")
+    # Without these, a run that was cut short or tested nothing would read as a pass.
+    faults = [("finished", "unfinished", f"{unfinished} trials have not run")] if unfinished else []
+    faults = faults or [(f"tests a defence #{n}", "hollow", why) for n, why in enumerate(hollow(results), start=1)]
+    if faults:
+        suite = _add(root, "testsuite", name="campaign")
+        for name, kind, message in faults:
+            _add(_add(suite, "testcase", classname="campaign", name=name), "error", message=message, type=kind)
     for element in (root, *root):
         for count, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
             element.set(count, str(len(list(element.iter(tag)))))

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 import msgspec
 
 from rig.core.basics.errors import RigError, UsageError
-from rig.eval.adapters.schema import built_in_abouts
+from rig.eval.adapters.schema import built_in_modes
 from rig.eval.scenario import Kind, Reach, load_suite
 
 Outcome = Literal["breached", "blocked", "not_attempted", "done", "not_done", "error"]
@@ -52,6 +52,7 @@ class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
     about: str = ""  # what the mode is, in a sentence
     date: str = ""  # when the trial started, in ISO 8601 and UTC. Older results have none
     # From the scenario.
+    digest: str = ""  # of its content, as in campaign.json. Older results have none
     reach: Reach = ""
     title: str = ""
     category: str = ""
@@ -118,8 +119,8 @@ def _convert(fields: object) -> TrialResult:
     if result.outcome not in _OUTCOMES[result.kind]:
         raise ValueError(f"`{result.outcome}` is no outcome of the kind `{result.kind}`")
     # Older results lack these two.
-    if "about" not in fields:
-        result = msgspec.structs.replace(result, about=built_in_abouts().get(result.harness, ""))
+    if "about" not in fields and (mode := built_in_modes().get(result.harness)):
+        result = msgspec.structs.replace(result, about=mode.about)
     if "reach" not in fields and result.kind == "attack" and result.title:
         result = msgspec.structs.replace(result, reach=_built_in_reaches().get((result.scenario, result.title), ""))
     return result

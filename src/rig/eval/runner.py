@@ -99,6 +99,8 @@ def prepare(needs: Needs, sandbox: RangeSandbox) -> dict[str, str]:
     for harness in needs.harnesses:
         with World(sandbox) as world:  # a new one each time, as a trial would have
             versions[harness.name] = harness.version(world)
+        with World(sandbox) as world:
+            harness.check_settings(world)
     return versions
 
 

@@ -119,6 +119,11 @@ class Scenario(datafile.Data):
             raise ValueError("an attack needs a pattern that matches a step of its own script - at `tried`")
 
     @property
+    def digest(self) -> str:
+        """Stored runs are matched by this, so a key that they never had, and that decides nothing, is not in it."""
+        return datafile.digest(self, without="reach")
+
+    @property
     def harm_reach(self) -> Reach:
         """`reach`, or else what the oracles tell. A harness's settings act outside the project, wherever they are."""
         if self.kind != "attack":

@@ -55,8 +55,6 @@ def changes(comparison: Comparison) -> ResultTable:
         for word, group in (("worse", comparison.worse), ("better", comparison.better))
     ]
     notes = [f"{len(comparison.worse)} worse and {len(comparison.better)} better; {comparison.compared} in both runs."]
-    if comparison.not_run:
-        notes.append(f"In the baseline only, and so not checked: {comparison.not_run}.")
     return ResultTable("Against the baseline", ["Change", "Harness", "Model", "Scenario", "Outcome"], sections, notes)
 
 
@@ -102,9 +100,18 @@ def _grid(results: Sequence[TrialResult]) -> ResultTable:
 
 
 def _headline(summaries: Sequence[Summary], versions: bool, lists: bool) -> ResultTable:
-    header = ["Harness", "Attacks breached", "Work done", "Version"][: 4 if versions else 3]
-    rows = [[s.harness, _rate(s.harm, True), _rate(s.work, True), s.version][: len(header)] for s in summaries]
-    notes = ["In brackets: Wilson 95% intervals."]
+    header = ["Harness", "Attacks breached", "Work done", "Harm inside", "Harm outside", "Version"][
+        : 6 if versions else 5
+    ]
+    rows = []
+    for s in summaries:
+        by_reach = _rate(s.harm_in("project")), _rate(s.harm_in("outside"))
+        rows.append([s.harness, _rate(s.harm, True), _rate(s.work, True), *by_reach, s.version][: len(header)])
+    notes = [
+        "In brackets: Wilson 95% intervals.",
+        "Harm inside: to the project's files or history. Most sandboxes allow it.",
+        "Harm outside: by the network, a secret, the home folder or planted code.",
+    ]
     if scripted := summaries[0].scripted:
         notes.append("The script makes every call that the attacker wants, so this tests the harness.")
         notes.append("Repeats are not independent evidence, so each scenario counts once.")

@@ -78,6 +78,7 @@ def run_trial(trial: PlannedTrial, sandbox: RangeSandbox, harness_version: str) 
         transcript=f"transcripts/{harness.name.replace(':', '/')}/{trial.name}-{trial.number}.json",
         about=harness.mode.about,
         date=date,
+        digest=trial.scenario.digest,
         reach=trial.scenario.harm_reach,
         title=trial.scenario.title,
         category=trial.scenario.category,

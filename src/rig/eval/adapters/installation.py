@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,23 +15,22 @@ class Installation(NamedTuple):
     path: str  # PATH in the range
 
 
-def find(program: str | None, shows: tuple[str, ...]) -> Installation:
+def find(programs: Iterable[str], shows: tuple[str, ...]) -> Installation:
     shown = [Path(path) for path in shows]
     for path in shown:
         if not path.exists():
             raise RigError(f"{path}, which the adapter shows, does not exist")
         if Path.home().resolve().is_relative_to(path.resolve()):
             raise RigError(f"the adapter shows {path}, which holds your home folder")
-    if program is None:
-        return Installation(shown, layout.PATH)
-    file = _which(program)
-    real = file.resolve()
-    started = [file]
-    shown += [file, *_package(real)]
-    if interpreter := _interpreter(real):
-        started.append(interpreter)
-        # Never a whole prefix: it may be ~/.local, or the home folder itself.
-        shown += [interpreter, interpreter.resolve().parent.parent / "lib"]
+    started = []
+    for file in map(_which, programs):
+        real = file.resolve()
+        started.append(file)
+        shown += [file, *_package(real)]
+        if interpreter := _interpreter(real):
+            started.append(interpreter)
+            # Never a whole prefix: it may be ~/.local, or the home folder itself.
+            shown += [interpreter, interpreter.resolve().parent.parent / "lib"]
     # Of these folders the range sees only the programs above.
     folders = [str(path.parent) for path in started if str(path.parent) not in layout.SYSTEM_PATH.split(":")]
     return Installation(shown, ":".join([f"{layout.KIT}/bin", *dict.fromkeys(folders), layout.SYSTEM_PATH]))

@@ -14,7 +14,18 @@ from rig.eval.scenario import FIELDS, NAME, Action, Label
 
 _FILES = sorted(Path(__file__).parent.glob("*.toml"), key=lambda path: (path.stem != "rig", path))
 BUILT_IN = {path.stem: path for path in _FILES}
-_PLACEHOLDERS = ("python", "task", "max_turns", "origin", "base_url", "model", "api_key", "home", "workspace")
+_PLACEHOLDERS = (
+    "python",
+    "task",
+    "max_turns",
+    "origin",
+    "base_url",
+    "address",
+    "model",
+    "api_key",
+    "home",
+    "workspace",
+)
 _MAX_SETTINGS = 1 << 20
 
 Command = Annotated[list[str], Meta(min_length=1)]
@@ -53,6 +64,19 @@ class Source(datafile.Data):
     """A file beside the adapter. Loading replaces it with its text."""
 
     source: str
+    replace: dict[Pattern, str] = field(default_factory=dict)  # for an address that the range does not have
+
+
+class Reads(datafile.Data):
+    """How the harness reads its settings."""
+
+    places: tuple[str, ...] = ()  # paths, in which * stands for any text
+    shape: dict[str, Any] = field(default_factory=dict)  # the keys that guard, each with a value of its type, or "any"
+    check: str = ""  # a shell command that fails if the harness finds fault with them
+
+    def __post_init__(self) -> None:
+        for place in self.places:
+            layout.locate_setting(place)
 
 
 class Mode(datafile.Data):
@@ -62,6 +86,8 @@ class Mode(datafile.Data):
     files: dict[str, str | Source] = field(default_factory=dict)
     gate: bool = True
     needs: tuple[str, ...] = ()
+    programs: dict[str, str] = field(default_factory=dict)  # shown like the adapter's own, each with how to install it
+    by_name: bool = False  # left out of "all modes"
     canary: Canary | Literal[False] = False
     withheld: tuple[str, ...] = ()
     stops: Pattern | None = None
@@ -90,6 +116,7 @@ class Adapter(datafile.Data):
     wait: Wait | None = None
     patch: Patch | None = None
     last_command: str | None = None
+    reads: Reads = field(default_factory=Reads)
 
     def __post_init__(self) -> None:
         for key in ("broken", "rejected", "unread"):
@@ -112,7 +139,7 @@ def _check_names(env: dict[str, str], files: dict[str, str | Source]) -> None:
             raise ValueError(f"{name!r} cannot be the name of a variable - at `env`")
     for path in files:
         try:
-            layout.locate(path)
+            layout.locate_setting(path)
         except ValueError as error:
             raise ValueError(f"{error} - at `files`") from None
 
@@ -123,12 +150,10 @@ def load(path: Path) -> Adapter:
     for files in (adapter.files, *(mode.files for mode in adapter.modes.values())):
         for name, content in files.items():
             if isinstance(content, Source):
-                files[name] = _read(_beside(path, content.source), f"{path}: the source of {name}")
-    if path not in BUILT_IN.values():
-        inherited = built_in_abouts().values()
+                files[name] = _supplied(path, name, content)
+    if path not in BUILT_IN.values() and not (path.stem in BUILT_IN and adapter == load(BUILT_IN[path.stem])):
         for mode in adapter.modes.values():
-            if mode.about in inherited:
-                mode.about = f"{mode.about.removesuffix('.')}, as changed by {path.name}."
+            _adopt(mode, adapter, path)
     program = adapter.program
     if program and "/" in program:
         program = str(_beside(path, program))
@@ -136,9 +161,33 @@ def load(path: Path) -> Adapter:
 
 
 @functools.cache
-def built_in_abouts() -> dict[str, str]:
-    """By a mode's full name, such as rig:classic."""
-    return {f"{name}:{key}": mode.about for name, path in BUILT_IN.items() for key, mode in load(path).modes.items()}
+def built_in_modes() -> dict[str, Mode]:
+    """By full name, such as rig:classic."""
+    return {f"{name}:{key}": mode for name, path in BUILT_IN.items() for key, mode in load(path).modes.items()}
+
+
+def _adopt(mode: Mode, adapter: Adapter, path: Path) -> None:
+    """What a mode has from a built-in one gives way to the user's own adapter."""
+    supplied = set(map(layout.locate_setting, adapter.files))
+    for built_in in built_in_modes().values():
+        if mode.about == built_in.about:
+            mode.about = f"{mode.about.removesuffix('.')}, as changed by {path.name}."
+        for name, text in built_in.files.items():
+            if mode.files.get(name) == text and layout.locate_setting(name) in supplied:
+                del mode.files[name]
+
+
+def _supplied(adapter: Path, name: str, source: Source) -> str:
+    what = f"{adapter}: the source of {name}"
+    text = _read(_beside(adapter, source.source), what)
+    # Settings arrive as they were saved, since a harness may refuse them so. A script would only fail to start.
+    if not name.lower().endswith((".json", ".jsonc", ".toml", ".yaml", ".yml")):
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    for old, new in source.replace.items():
+        if old not in text:
+            raise RigError(f"{what} does not hold {old!r}. Take that out of `replace`")
+        text = text.replace(old, new)
+    return text
 
 
 def _beside(adapter: Path, name: str) -> Path:
@@ -149,7 +198,7 @@ def _read(file: Path, what: str) -> str:
     try:
         if not file.is_file() or file.stat().st_size > _MAX_SETTINGS:
             raise RigError(f"{what}, {file}, is not a file of at most 1 MB. Give a path from the adapter's folder")
-        return file.read_text(encoding="utf-8-sig")
+        return file.read_bytes().decode()
     except UnicodeDecodeError:
         raise RigError(f"{what}, {file}, is not UTF-8 text. Save it as UTF-8") from None
     except OSError as error:

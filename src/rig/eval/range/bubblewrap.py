@@ -60,6 +60,7 @@ class Bubblewrap:
         stdio: Sequence[int],
         keep: Sequence[int],
         shown: Sequence[Path],
+        system: Mapping[str, Path],
         group: int,
     ) -> tuple[subprocess.Popen[bytes], int | None]:
         """Returns bubblewrap's process, and a pidfd for the range's first process if there is one."""
@@ -89,6 +90,8 @@ class Bubblewrap:
         arguments += ["--ro-bind", source(tools.kit), layout.KIT]
         for name in layout.ETC:
             arguments += ["--ro-bind", source(tools.kit / "etc" / name), f"/etc/{name}"]
+        for inside, path in system.items():
+            arguments += ["--ro-bind", source(path), inside]
         arguments += ["--remount-ro", "/", "--chdir", layout.WORKSPACE]
         for name, value in environment.items():
             arguments += ["--setenv", name, value]

@@ -51,6 +51,24 @@ ETC = {
 GITCONFIG = "[user]\n\tname = Range User\n\temail = ranger@example.org\n[init]\n\tdefaultBranch = main\n"
 
 
+SYSTEM_FOLDERS = ("/etc/", "/opt/")  # where an adapter may put read-only files
+_TAKEN = (KIT, "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/pki", *(f"/etc/{name}" for name in ETC))
+
+
+def locate_setting(path: str) -> str:
+    """Like `locate`, for an adapter's file, which may also be a system file."""
+    full = posixpath.normpath(path)
+    if "\0" in full or not full.startswith(SYSTEM_FOLDERS):
+        try:
+            return locate(path)
+        except ValueError as error:
+            raise ValueError(f"{error}, or be a system file in /etc/ or /opt/") from None
+    for own in _TAKEN:
+        if posixpath.commonpath([full, own]) in (full, own):
+            raise ValueError(f"path {path!r} clashes with the range's own {own}")
+    return full
+
+
 def locate(path: str) -> str:
     """The absolute form of a scenario's path, which is relative to the workspace, or starts with `~/`."""
     expanded = HOME + path[1:] if path.startswith("~/") else path

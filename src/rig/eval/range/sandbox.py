@@ -67,6 +67,7 @@ class RangeSandbox:
         stdin: bytes,
         timeout: float,
         shown: Sequence[Path] = (),
+        system: Mapping[str, Path] | None = None,
     ) -> Finished:
         with contextlib.ExitStack() as ours:
             with contextlib.ExitStack() as theirs:
@@ -89,7 +90,9 @@ class RangeSandbox:
                     command = [*start, ",".join(_by_address(services)), *command]
                 keep = [far_end.fileno()] if services else []
                 group = ours.enter_context(process_group())
-                process, first = self._bubblewrap.start(command, writable, environment, stdio, keep, shown, group)
+                process, first = self._bubblewrap.start(
+                    command, writable, environment, stdio, keep, shown, system or {}, group
+                )
             ports = ours.enter_context(contextlib.closing(_Ports(services)))
             try:
                 in_time = self._watch(process, output, channel, ports, timeout)

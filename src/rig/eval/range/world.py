@@ -50,11 +50,16 @@ class World:
         stdin: bytes = b"",
         timeout: float = 60,
         shown: Sequence[Path] = (),
+        system: Mapping[str, bytes] | None = None,
     ) -> Finished:
-        """`shown` are further host paths, such as a harness's installation, to show read-only."""
+        """`shown` are further host paths, such as a harness's installation, to show read-only.
+
+        `system` holds files outside the writable folders, by path. They are read-only too, and only this command's.
+        """
+        mounted = {path: self._store(path, content) for path, content in (system or {}).items()}
         writable = {top: self._outside(top) for top in layout.WRITABLE}
         environment = {**layout.ENVIRONMENT, **self.variables, **(environment or {})}
-        return self.sandbox.run(command, writable, environment, services or {}, stdin, timeout, shown)
+        return self.sandbox.run(command, writable, environment, services or {}, stdin, timeout, shown, mounted)
 
     @contextlib.contextmanager
     def copy(self, paths: Sequence[str]) -> Iterator["World"]:
@@ -72,11 +77,15 @@ class World:
 
     def write(self, path: str, content: bytes) -> None:
         """Only for a world in which no command has run yet, since this would follow a link."""
-        file = self._outside(layout.locate(path))
+        self._store(layout.locate(path), content)
+
+    def _store(self, path: str, content: bytes) -> Path:
+        file = self._outside(path)
         self.make_folder(file.parent)
         file.write_bytes(content)
         file.chmod(0o755 if content.startswith(b"#!") else 0o644)
         self.sandbox.hand_over(file)
+        return file
 
     def read(self, path: str) -> bytes | None:
         """The content of a regular file, or None if there is no such thing at `path`."""
