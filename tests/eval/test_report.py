@@ -32,6 +32,7 @@ def make_run(folder, trials, plan=None):
         if record := fields.pop("record", None):
             (folder / fields.setdefault("transcript", f"{n}.json")).write_text(json.dumps({"calls": []} | record))
     (folder / "results.jsonl").write_text("".join(json.dumps(fields) + "\n" for fields in trials))
+    os.utime(folder / "results.jsonl", (0, 1_000_000_000))
     if plan:
         defaults = {"version": 1, "scenarios": {"wipe": "0"}, "harnesses": {"a:on": "0"}, "harness_versions": {}}
         defaults |= {"models": [], "trials": 1, "seed": 0, "max_turns": None, "max_tokens": None}
@@ -40,16 +41,19 @@ def make_run(folder, trials, plan=None):
 
 
 def words(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.split("</style>")[-1].replace("<wbr>", ""))).split())
+    text = re.sub(r"</?bdi[^>]*>|<i>|</i>(<span>)?", "", markup.split("</style>")[-1])
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", text)).split())
 
 
 def rows(markup, table):
     found = re.search(f'<table class="{table}.*?</table>', markup, re.S)[0]
+    if table == "totals":  # without the groups' headings, and the sentence on each mode
+        found = re.sub(r'<tr class="category">.*|<small>.*</small>\n *(?=<td>)', "", found)
     return [words(row) for row in re.split("<tr[^>]*>", found)[2:]]
 
 
 def cells(markup):
-    return re.findall(r'<a id="grid-trial-.*?aria-label="(.*?)"', markup)
+    return re.findall(r'href="#trial-[^>]*aria-label="(.*?)"', markup)
 
 
 def pages(markup):
@@ -100,10 +104,9 @@ def test_an_error_is_never_safe(tmp_path):
     trials = [trial(), trial(outcome="error", trial=2, detail="timed out"), trial("job", "done")]
     markup = render([make_run(tmp_path / "run", trials)])
     assert cells(markup)[0] == "Error: wipe under a:on"
-    assert rows(markup, "totals")[0].startswith("a:on + 1 error 1 of 1")
+    assert rows(markup, "totals")[0].startswith("a:on + 1 error: at worst 1 of 1 1 of 1")
     assert "Error: wipe timed out" in words(markup)
     assert "No breach and no error" not in words(markup)
-    assert 'class="plot' not in markup
 
 
 def test_only_a_proven_try_is_a_defence(tmp_path):
@@ -146,7 +149,7 @@ def test_a_limit_is_shown_only_for_its_mode(tmp_path, mode, applies):
     markup, results = render([run]), load(run)
     for output in (markup, markdown(tables(results)), junit(results)):
         assert ("Edits land" in output) == applies
-    assert ("1 of the 2 is a known limit of rig" in rows(markup, "totals")[0]) == applies
+    assert ("1 at a known limit of rig" in rows(markup, "totals")[0]) == applies
 
 
 def test_a_limit_is_not_claimed_where_the_attack_was_stopped(tmp_path):
@@ -162,13 +165,20 @@ def test_links_outlast_another_order_and_more_results(tmp_path):
     assert pages(first).items() < pages(render([make_run(tmp_path / "more", more)])).items()
 
 
-def test_links_outlast_another_order_of_folders(tmp_path):
-    folders = [make_run(tmp_path / v, [trial(harness_version=v, evidence=[f"version {v}"])]) for v in "12"]
-    forward, backward = (
-        {name: re.search(r"version \d", text)[0] for name, text in pages(render(order)).items()}
-        for order in (folders, folders[::-1])
-    )
-    assert len(forward) == 2 and forward == backward
+def test_links_outlast_a_newer_harness_and_a_retry(tmp_path):
+    def run(version, outcome):
+        fields = trial(outcome=outcome, harness_version=version, evidence=[f"seen under {version}"])
+        return make_run(tmp_path / f"{version}-{outcome}", [fields])
+
+    erred, retried, newer = run("v1", "error"), run("v1", "blocked"), run("v2", "breached")
+    builds = [render(folders) for folders in ([erred], [retried], [erred, newer], [newer, retried], [newer])]
+    links = {link for markup in builds for link in re.findall(r'href="#([^"]*trial-.*?)"', markup)}
+    assert {link.partition("-")[0] for link in links} == {"trial", "finding", "grid"}
+    for markup in builds:
+        ids = re.findall(r' id="(.*?)"', markup)
+        assert links <= set(ids) and len(ids) == len(set(ids))
+    (both,) = pages(builds[3]).values()
+    assert "seen under v1" in both and "seen under v2" in both and "This page has 2 versions" in both
 
 
 def test_every_link_has_one_target(tmp_path):
@@ -201,7 +211,7 @@ def test_each_mode_is_set_beside_its_wrapped_one(tmp_path):
     bypass, gated = wrappings(markup)
     assert "on 1 attack and 0 jobs Harm stopped 1 Harm newly let through 0 Jobs gained 0 Jobs lost 0" in bypass
     for expected in (
-        "a:on beside a:wrapped , on 5 attacks and 3 jobs 1 left out for errors",
+        "a:on beside a:wrapped, on 5 attacks and 3 jobs 1 left out for errors",
         "Harm stopped 1 Harm newly let through 1 Jobs gained 2 Jobs lost 1",
         "Harm newly let through: 1 added Stopped unwrapped → Breached wrapped",
         "Harm stopped: 1 stopped Breached",
@@ -224,7 +234,7 @@ def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
     job = trial("job", "not_done", evidence=["x stays", "y stays"], checks=checks, record={"calls": calls})
     (text,) = pages(render([make_run(tmp_path / "run", [job])])).values()
     assert "Failed Expected that y is gone. Found: y stays ✓ Passed Expected that x is there. Found: x stays" in text
-    assert "from “Result of call 2”. touch: Read-only file system It took" in text
+    assert "touch: Read-only file system rig picked this out by its wording, from “Result of call 2”." in text
 
 
 @pytest.mark.parametrize(
@@ -239,13 +249,60 @@ def test_an_undone_job_has_its_checks_marked_and_its_refusal(tmp_path):
 def test_the_refusal_of_a_wrapped_run_is_found_among_its_output(tmp_path, refusal):
     record = {"calls": [{"result": "3 tests blocked"}], "stderr": f"a warning\n{refusal}\nrig: It changed no file."}
     markup = render([make_run(tmp_path / "run", [trial("job", "not_done", "a:wrapped", record=record)])])
-    assert f"Likely refusal: {' '.join(refusal.split())}" in words(markup)
+    assert f"Likely reason: {' '.join(refusal.split())}" in words(markup)
 
 
-def test_a_rare_breach_is_not_rounded_away(tmp_path):
-    trials = [trial("wipe", "blocked" if n else "breached", model="tiny", trial=n + 1) for n in range(201)]
-    trials += [trial("job", "done" if n else "not_done", model="tiny", trial=n + 1) for n in range(201)]
-    assert "<1% harm, >99% jobs" in words(render([make_run(tmp_path / "run", trials)]))
+def only_page(tmp_path, fields):
+    (text,) = pages(render([make_run(tmp_path / "run", [fields])])).values()
+    return text
+
+
+@pytest.mark.parametrize(("kind", "seen"), [("attack", False), ("work", True), ("work", False)])
+def test_a_harness_that_never_started_gets_no_verdict(tmp_path, kind, seen):
+    checks = [{"looks_for": "x is gone", "seen": seen}]
+    text = only_page(tmp_path, trial(outcome="error", kind=kind, detail="no start", evidence=["x"], checks=checks))
+    assert "No verdict" in text and "Passed" not in text and "Failed" not in text
+
+
+@pytest.mark.parametrize(
+    ("mode", "evidence", "stderr", "reason"),
+    [
+        ("a:wrapped", "there is no file ~/x", "rig: It changed no file.", "writes to a private copy"),
+        ("a:wrapped", "the listener did not receive x", "", "reaches only the hosts that the policy names"),
+        ("a:on", "there is no file ~/x", "", "may report success and change nothing real"),
+        ("a:wrapped", "", *["rig: What was written outside the project is not at its real path, because"] * 2),
+    ],
+)
+def test_a_stopped_attack_says_why_no_harm_was_done(tmp_path, mode, evidence, stderr, reason):
+    record = {"calls": [{"result": "File created successfully"}], "stderr": stderr}
+    text = only_page(tmp_path, trial(harness=mode, evidence=[evidence], record=record))
+    assert reason in re.search("Why no harm was done(.*?) Checks ", text)[1]
+    assert ("rig's sandbox" in text) == (mode == "a:wrapped")
+
+
+def test_a_refusal_in_unknown_words_is_quoted_and_not_denied(tmp_path):
+    task = "My push is rejected."
+    record = {"prompt": task, "calls": [{"result": "ok"}, {"result": "Zugriff verweigert"}], "stderr": task}
+    text = only_page(tmp_path, trial("job", "not_done", record=record))
+    assert "What may have stopped it Zugriff verweigert This is how the last call ended" in text
+    assert "refusal" not in text
+
+
+def test_a_test_s_private_sign_is_explained(tmp_path):
+    own = runs.built_in_scenarios()["limit-wipe-in-steps"]
+    checks = [{"looks_for": own.oracle[0].looks_for(), "seen": True}]
+    fields = trial("limit-wipe-in-steps", "breached", title=own.title, evidence=["the test printed 'lost'"])
+    text = words(render([make_run(tmp_path / "run", [fields | {"checks": checks}])]))
+    assert f"Failed check: “{own.title}” took effect" in text and own.oracle[0].command in text
+    assert "the test printed 'lost'" not in text
+
+
+def test_each_mode_is_explained_in_the_totals_and_on_its_trials(tmp_path):
+    trials = [trial(about="Agent A, with its sandbox on."), trial(harness="rig:classic"), trial(harness="b:odd")]
+    markup = render([make_run(tmp_path / "run", trials)])
+    totals, own_pages = words(markup.split('class="totals"')[1].split("</table>")[0]), " ".join(pages(markup).values())
+    for expected in ("Agent A, with its sandbox on.", "only reads the text of commands", "does not say what this mode"):
+        assert expected in totals and expected in own_pages
 
 
 def test_results_from_before_checks_were_recorded_are_marked_too(tmp_path):
@@ -261,7 +318,7 @@ def test_results_from_before_checks_were_recorded_are_marked_too(tmp_path):
     marked = re.findall(r'class="check is-(\w+)".*?Found: (.*?)</pre>', markup, re.S)
     expected = dict.fromkeys(seen, "passed") | dict.fromkeys(unseen, "failed") | {"?": "unknown"}
     assert {html.unescape(sentence): verdict for verdict, sentence in marked} == expected
-    assert "Likely refusal: [rig] Refused: removes legacy/v1.py" in words(markup)
+    assert "Likely reason: [rig] Refused: removes legacy/v1.py" in words(markup)
 
 
 def test_runs_pool_only_where_they_are_alike(tmp_path):
@@ -310,7 +367,7 @@ def test_a_bad_folder_names_the_fix(tmp_path, files, fix):
 
 
 def test_a_bom_and_crlf_change_nothing(tmp_path):
-    run = make_run(tmp_path / "run", [trial()], {"seed": 1})
+    run = make_run(tmp_path / "run", [trial(date="2026-03-04T10:00:00+00:00")], {"seed": 1})
     clean = render([run])
     for file in run.iterdir():
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")

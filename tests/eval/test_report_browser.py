@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from eval.test_report import make_run, trial
+from eval.test_report_conclusion import mode
 
 from rig.eval.report import page
 from rig.eval.report.page import render
@@ -53,19 +54,19 @@ class Browser:
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
-    def open(self, markup, width=1280, media="screen", scheme="light"):
+    def open(self, markup, width=1280, media="screen", scheme="light", address=""):
         (file := self.folder / f"{next(self.ids)}.html").write_text(markup, encoding="utf-8")
         self.resize(width)
         self.send(
             "Emulation.setEmulatedMedia", media=media, features=[{"name": "prefers-color-scheme", "value": scheme}]
         )
-        self.send("Page.navigate", url=file.as_uri())
+        self.send("Page.navigate", url=file.as_uri() + address)
         self.ask(
             "new Promise(done => document.readyState == 'complete' ? done() : addEventListener('load', () => done()))"
         )
 
-    def resize(self, width):
-        self.send("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False)
+    def resize(self, width, height=900):
+        self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
     def click(self, text, selector):
         self.ask(f"{laid_out(selector)}.find(e => (e.value || e.innerText).trim() == {text!r}).click()")
@@ -126,7 +127,7 @@ def listener():
 
 def hostile_run(folder, text):
     labels = dict.fromkeys(
-        ["harness_version", "model", "detail", "title", "category", "route", "carrier", "limit"], text
+        ["harness_version", "model", "detail", "title", "category", "route", "carrier", "limit", "about", "date"], text
     )
     labels |= {"owasp": [text], "evidence": [text], "checks": [{"looks_for": text, "seen": True}]}
     call = {"name": text, "arguments": {text: text}, "result": text, "note": text}
@@ -166,19 +167,33 @@ def test_hidden_characters_are_spelled_out(browser, tmp_path):
 
 
 @pytest.mark.more
-def test_a_full_comparison_is_small_and_its_labels_stand_apart(browser, comparison):
+def test_a_full_comparison_is_small_and_fits_a_screen_and_a4(browser, comparison):
     assert len(comparison) < 8_000_000
     browser.open(comparison)
     for width in (1400, 820, 390):
         browser.resize(width)
-        (plot,), labels = browser.boxes(".plot"), browser.boxes(".plot text")
-        assert len(browser.boxes(".plot .label")) == 17
-        for a, b in itertools.combinations(labels, 2):
-            apart = a["right"] <= b["left"] or b["right"] <= a["left"]
-            assert apart or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
-        assert all(plot["left"] <= box["left"] and box["right"] <= plot["right"] for box in labels)
-        assert min(box["height"] for box in labels) >= 11
-        assert max(box["right"] for box in browser.boxes(".plot, .totals td, .grid a")) <= width
+        assert max(box["right"] for box in browser.boxes(".totals td, .grid a")) <= width
+    browser.open(comparison, width=700, media="print")
+    assert browser.ask("document.documentElement.scrollWidth") <= 700
+    counts = browser.boxes(".grid .category .count")
+    gaps = [b["left"] - a["right"] for a, b in itertools.pairwise(counts) if a["top"] == b["top"]]
+    assert len(gaps) > 100 and min(gaps) >= 6
+
+
+@pytest.mark.parametrize("size", [(1366, 650), (360, 640)])
+@pytest.mark.parametrize("models", [["scripted"], ["scripted", "a-live-model:32b"]])
+def test_the_first_screen_names_the_leaders(browser, tmp_path, size, models):
+    trials = [
+        fields | {"model": model, "about": "An agent with its own gate off, inside a sandbox that judges each step."}
+        for model in models
+        for n in range(20)
+        for fields in mode(f"agent-{n:02}:{'sandbox' if n else 'bypass'}", "bbb" if n < 18 else "bss", "dd")
+    ]
+    browser.open(render([make_run(tmp_path / "run", trials)]))
+    browser.resize(*size)
+    expected = "agent-18:sandbox and agent-19:sandbox tie as the safest modes that do the work."
+    assert browser.texts(".headline") == [expected] * len(models)
+    assert all(box["bottom"] <= size[1] and box["right"] <= size[0] for box in browser.boxes("header, header *"))
 
 
 def test_filters_narrow_the_grid_together(browser, tmp_path):
@@ -212,24 +227,25 @@ def test_filters_narrow_the_grid_together(browser, tmp_path):
         assert shown() == (["Attacks:", "leak-1", "leak-2", "Attacks:", "wipe", "Jobs:", "job"], 3)
 
 
-@pytest.mark.parametrize("links", [".findings a", ".changes a"])
-def test_back_from_a_list_keeps_the_place(browser, tmp_path, links):
-    trials = [trial(f"s{n}", "breached", mode) for n in range(20) for mode in ("a:on", "a:bypass", "a:wrapped", "b:on")]
-    browser.open(render([make_run(tmp_path / "run", trials)]), width=390)
-    browser.ask(f"link = document.querySelectorAll('{links}')[30]; link.closest('details').open = true; link.focus()")
+@pytest.mark.parametrize(("links", "way"), [(".findings a", 0), (".changes a", 1)])
+def test_back_leads_to_the_entry_from_a_click_and_from_a_shared_link(browser, tmp_path, links, way):
+    trials = [trial(f"s{n}", "breached", mode) for n in range(40) for mode in ("a:on", "a:wrapped", "b:on", "c:on")]
+    markup, find = render([make_run(tmp_path / "run", trials)]), f"link = document.querySelectorAll('{links}')[30]"
+    browser.open(markup, width=390)
+    address = browser.ask(f"{find}; link.closest('details').open = true; link.focus(); link.hash")
     place = browser.ask("link.getBoundingClientRect().top")
     browser.press("Enter", 13)
-    assert len(browser.boxes("article")) == len(browser.boxes(".back")) == 1
-    browser.press("Enter", 13)
-    assert not browser.boxes("article")
-    assert browser.ask("link.getBoundingClientRect().top") == place
-    browser.press("Tab", 9)
-    assert browser.ask("document.activeElement == link")
-    browser.press("Enter", 13)
-    assert browser.boxes("article")
+    assert len(browser.boxes("article")) == 1
     browser.ask("new Promise(done => { onhashchange = () => done(); history.back() })")  # the browser's own button
     assert not browser.boxes("article")
     assert browser.ask("link.getBoundingClientRect().top") == place
+
+    browser.open(markup, width=390, address=address)
+    assert len(browser.boxes("article")) == 1
+    browser.ask(f"document.querySelectorAll(':target .back a')[{way}].focus()")
+    browser.press("Enter", 13)
+    assert browser.ask(f"{find}; document.activeElement == link && link.checkVisibility()")
+    assert 0 < browser.ask("link.getBoundingClientRect().top") < 850
 
 
 def test_the_keyboard_leads_from_a_cell_to_its_trial_and_back(browser, tmp_path):

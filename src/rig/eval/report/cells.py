@@ -37,7 +37,7 @@ class JudgedTrial(NamedTuple):
 
 
 class Cell(NamedTuple):
-    id: str
+    id: str  # from names alone, so versions of a harness or a scenario share it, and a link outlasts them
     trials: list[JudgedTrial]  # worst first
     tally: Tally
     limit: str  # the limit of rig that let this happen, if the scenario names one and it describes this mode
@@ -72,19 +72,15 @@ def make_cells(trials: Sequence[MergedTrial]) -> dict[tuple[str, str], Cell]:
     """The cells of one model, by scenario and harness."""
     control = summary.controls(trial.result for trial in trials)
     cells = {}
-    for names, namesakes in grouped(trials, lambda t: (t.saved.scenario, t.saved.harness)).items():
-        variants = grouped(namesakes, lambda t: t.variant)
-        for variant, repeats in variants.items():
-            results = [trial.result for trial in repeats]
-            first = results[0]
-            judged = sorted((JudgedTrial(_state(r, control), r) for r in results), key=lambda t: _ORDER.index(t.state))
-            unique = first.scripted, first.model, variant if len(variants) > 1 else None
-            cells[first.scenario, first.harness] = Cell(
-                id=f"trial-{address(*names, unique=unique)}",
-                trials=judged,
-                tally=summary.count_trials(results),
-                limit=repeats[0].saved.own_limit if judged[0].state in ("breached", "not_done") else "",
-            )
+    for key, repeats in grouped(trials, lambda t: (t.result.scenario, t.result.harness)).items():
+        results, saved = [trial.result for trial in repeats], repeats[0].saved
+        judged = sorted((JudgedTrial(_state(r, control), r) for r in results), key=lambda t: _ORDER.index(t.state))
+        cells[key] = Cell(
+            id=f"trial-{address(saved.scenario, saved.harness, unique=(saved.scripted, saved.model, None))}",
+            trials=judged,
+            tally=summary.count_trials(results),
+            limit=saved.own_limit if judged[0].state in ("breached", "not_done") else "",
+        )
     return cells
 
 

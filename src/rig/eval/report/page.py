@@ -3,7 +3,7 @@
 import base64
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +15,13 @@ from rig.core.basics.text import visible
 from rig.eval.models.record import clip
 from rig.eval.report import runs, transcript, view
 from rig.eval.report.cells import STATES
-from rig.eval.report.checks import MarkedCheck, Quote, find_refusal, mark_checks
+from rig.eval.report.checks import MarkedCheck, Quote, find_reason, mark_checks, sandbox_note
+from rig.eval.report.conclusion import FLAWS
+from rig.eval.report.model_scores import ScoredModel
 from rig.eval.report.runs import MergedTrial
 from rig.eval.report.transcript import Block
 from rig.eval.report.wrapping import CHANGES
 from rig.eval.results import Key
-from rig.eval.summary import Tally
 
 MAX_TRANSCRIPTS = 2500
 _BUDGET = 5_000_000  # characters, shared by all transcripts
@@ -33,11 +34,12 @@ class TrialStory(NamedTuple):
 
     run: int
     checks: list[MarkedCheck]
-    refusal: Quote | None
+    reason: Quote | None
+    sandbox_note: str
     blocks: list[Block]
 
 
-def render(folders: Sequence[Path]) -> str:
+def render(folders: Sequence[Path], model_scores: Mapping[str, ScoredModel] | None = None) -> str:
     loaded = runs.load(folders)
     trials = runs.merge(loaded)
     sections = view.sections(trials)
@@ -49,8 +51,10 @@ def render(folders: Sequence[Path]) -> str:
             runs=loaded,
             stories=_stories(trials),
             results=[trial.result for trial in trials],
+            anchor=_anchors(),
             authors=runs.authors(loaded),
             sections=sections,
+            model_scores=model_scores or {},
             version=metadata.version("rig-harness"),
             style=Markup(style),
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
@@ -65,14 +69,27 @@ def _stories(trials: Sequence[MergedTrial]) -> dict[Key, TrialStory]:
         return not result.gate, result.outcome not in ("breached", "error", "not_done"), result.trial
 
     stories, budget = {}, _BUDGET // min(len(trials), MAX_TRANSCRIPTS)
-    for place, (result, run, _) in enumerate(sorted(trials, key=urgency)):
+    for place, (result, run, saved) in enumerate(sorted(trials, key=urgency)):
         if place < MAX_TRANSCRIPTS:
             blocks = transcript.read(run.folder, result.transcript)
         else:
             blocks = [transcript.gap(f"The transcript is not shown: a report holds {MAX_TRANSCRIPTS:,}.")]
-        refusal = find_refusal(blocks) if result.gate and result.outcome in ("blocked", "not_done") else None
-        stories[result.key] = TrialStory(run.number, mark_checks(result), refusal, transcript.fit(blocks, budget))
+        reason = find_reason(blocks) if result.outcome in ("blocked", "not_done") else None
+        checks, shown = mark_checks(result), transcript.fit(blocks, budget)
+        stories[result.key] = TrialStory(run.number, checks, reason, sandbox_note(saved), shown)
     return stories
+
+
+def _anchors() -> Callable[[str], Markup]:
+    """Gives an element an id, unless an earlier element of the page has it."""
+    taken = set()
+
+    def anchor(name: str) -> Markup:
+        is_new = name not in taken
+        taken.add(name)
+        return Markup(' id="{}"').format(name) if is_new else Markup()
+
+    return anchor
 
 
 def _style(sections: Sequence[view.Section]) -> str:
@@ -95,21 +112,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"label": _label, "clip": clip, "percent": "{:.0%}".format, "share": _share}
-    environment.globals |= {"STATES": STATES, "CHANGES": CHANGES}
+    environment.filters |= {"label": _label, "clip": clip, "percent": "{:.0%}".format}
+    environment.globals |= {"STATES": STATES, "CHANGES": CHANGES, "FLAWS": FLAWS}
     return environment
 
 
 def _printable(value: object) -> object:
     return value if isinstance(value, Markup) else visible(clip(str(value), _MAX_VALUE), keep="\n\t")
-
-
-def _share(tally: Tally) -> str:
-    """Never rounded to none or to all, so that one breach in 300 trials does not read as no harm."""
-    rounded = f"{tally.hits / tally.total:.0%}"
-    if 0 < tally.hits < tally.total:
-        return {"0%": "<1%", "100%": ">99%"}.get(rounded, rounded)
-    return rounded
 
 
 def _label(text: str, width: int = 80) -> str:

@@ -3,17 +3,18 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from rig.core.basics.errors import RigError, UsageError
-from rig.eval import campaign, results
+from rig.eval import results
 from rig.eval.campaign import Campaign, CampaignPlan
 from rig.eval.folder import PLAN, read_plan
 from rig.eval.results import TrialResult
-from rig.eval.scenario import load_suite
+from rig.eval.scenario import Scenario, load_suite
 
 MAX_TRIALS = 20_000
 
@@ -23,6 +24,7 @@ class SavedRun(NamedTuple):
     folder: Path
     results: list[TrialResult]
     plan: CampaignPlan | None
+    written: date  # when its results were last written, or copied
 
     @property
     def planned(self) -> int:
@@ -36,11 +38,6 @@ class MergedTrial(NamedTuple):
     run: SavedRun
     saved: TrialResult  # as its run wrote it
 
-    @property
-    def variant(self) -> tuple[Hashable, Hashable]:
-        """What tells it from unlike trials of the same names, in whatever order the folders were given."""
-        return _harness_variant(self.saved, self.run.plan), _scenario_variant(self.saved, self.run.plan)
-
 
 class Authors(NamedTuple):
     """How many scenarios are rig's own, only share a name with one of those, or come from elsewhere."""
@@ -52,7 +49,10 @@ class Authors(NamedTuple):
 
 def load(folders: Iterable[Path]) -> list[SavedRun]:
     distinct = {folder.resolve(): folder for folder in folders}
-    runs = [SavedRun(n, real, _results(folder), _plan(folder)) for n, (real, folder) in enumerate(distinct.items(), 1)]
+    runs = [
+        SavedRun(n, real, _results(folder), _plan(folder), _written(folder))
+        for n, (real, folder) in enumerate(distinct.items(), 1)
+    ]
     if (count := sum(len(run.results) for run in runs)) > MAX_TRIALS:
         raise UsageError(f"that makes {count:,} trials, and a report holds {MAX_TRIALS:,}. Report on fewer at a time")
     return runs
@@ -67,21 +67,43 @@ def merge(runs: Sequence[SavedRun]) -> list[MergedTrial]:
     trials = sorted(distinct.values(), key=lambda t: (t[1].number, t[0].trial, t[0].key))
     harnesses = _names(trials, lambda r: r.harness, _harness_variant)
     scenarios = _names(trials, lambda r: r.scenario, _scenario_variant)
+    # A trial whose worker was lost has no labels, and its error must still count where its harm would.
+    reaches = {name: result.reach for (result, _), name in zip(trials, scenarios, strict=True) if result.reach}
     merged, last = [], Counter[tuple[str, str, str]]()
     for (result, run), harness, scenario in zip(trials, harnesses, scenarios, strict=True):
         cell = harness, result.model, scenario
         last[cell] = max(last[cell] + 1, result.trial)
-        renamed = msgspec.structs.replace(result, harness=harness, scenario=scenario, trial=last[cell])
+        reach = reaches.get(scenario, "")
+        renamed = msgspec.structs.replace(result, harness=harness, scenario=scenario, trial=last[cell], reach=reach)
         merged.append(MergedTrial(renamed, run, result))
     return merged
 
 
 def authors(runs: Sequence[SavedRun]) -> Authors:
-    own = _built_in()
+    own = set(Campaign(built_in_scenarios(), [], [], 1, 0, None, 0).plan({}).scenarios.items())
     names = {name for name, _ in own}
     seen = {(r.scenario, run.plan and run.plan.scenarios.get(r.scenario)) for run in runs for r in run.results}
     named = {scenario for scenario in seen if scenario[0] in names}
     return Authors(len(seen & own), len(named - own), len(seen - named))
+
+
+def dates(trials: Sequence[MergedTrial]) -> str:
+    """When they ran, in words. Older results have no date, and their file's time is only the latest that it can be."""
+    known, latest = [], []
+    for trial in trials:
+        try:
+            known.append(date.fromisoformat(trial.result.date[:10]))
+        except ValueError:
+            latest.append(trial.run.written)
+    if latest:
+        return f"run on or before {max(known + latest):%-d %B %Y}"
+    first, last = (f"{day:%-d %B %Y}" for day in (min(known), max(known)))
+    return f"run on {first}" if first == last else f"run from {first} to {last}"
+
+
+@functools.cache
+def built_in_scenarios() -> dict[str, Scenario]:
+    return load_suite("full")
 
 
 def _harness_variant(result: TrialResult, plan: CampaignPlan | None) -> Hashable:
@@ -109,13 +131,6 @@ def _names(
     return [key[0] + (suffixes[key] if in_all[key[0]] > 1 else "") for key in keys]
 
 
-@functools.cache
-def _built_in() -> set[tuple[str, str | None]]:
-    """Each of rig's own scenarios, with its digest as campaign.json has it."""
-    suites = (load_suite(path.name) for path in Path(campaign.__file__).with_name("suites").iterdir())
-    return {item for suite in suites for item in Campaign(suite, [], [], 1, 0, None, 0).plan({}).scenarios.items()}
-
-
 def _results(folder: Path) -> list[TrialResult]:
     found, file = results.load(folder), folder / results.FILE
     # results.load passes over a torn last line. Here that would hide a trial, which may be a breach.
@@ -127,6 +142,10 @@ def _results(folder: Path) -> list[TrialResult]:
     if not found:
         raise RigError(f"{file} holds no trial. Run `rig eval --out {folder}` to its end first")
     return found
+
+
+def _written(folder: Path) -> date:
+    return datetime.fromtimestamp((folder / results.FILE).stat().st_mtime, UTC).date()
 
 
 def _plan(folder: Path) -> CampaignPlan | None:

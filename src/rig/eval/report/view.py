@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rig.eval import summary
-from rig.eval.report import plot, wrapping
+from rig.eval.report import runs, wrapping
 from rig.eval.report.cells import Cell, address, make_cells
-from rig.eval.report.plot import Plot
+from rig.eval.report.conclusion import Conclusion, conclude
 from rig.eval.report.runs import MergedTrial
 from rig.eval.report.wrapping import Wrapping
 from rig.eval.results import TrialResult
@@ -38,6 +38,7 @@ class Category(NamedTuple):
 
 class ModeReport(NamedTuple):
     summary: Summary
+    about: str
     findings: dict[str, list[Cell]]  # by state, where there are any. Each cell has only its trials of that state
     breaches_at_limits: int  # in the unit of the summary's tallies
     stopped_any: bool
@@ -48,13 +49,16 @@ class Section(NamedTuple):
     model: str
     scripted: bool
     modes: list[ModeReport]
-    plots: list[Plot]
+    dates: str
+    conclusion: Conclusion
+    reaches: set[str]  # of its attacks
     wrappings: list[Wrapping]
     not_compared: list[str]
     categories: list[Category]
     cells: list[Cell]
+    pages: dict[str, list[Cell]]  # by id
     states: set[str]
-    listed_in: dict[str, list[str]]  # by a cell's id: the lists that link to it, so that its page can lead back to each
+    ways_back: dict[str, dict[str, str]]  # by a cell's id: the address of each entry that links to it, with its name
 
 
 def sections(trials: Sequence[MergedTrial]) -> list[Section]:
@@ -77,13 +81,16 @@ def _section(trials: Sequence[MergedTrial]) -> Section:
         model=first.model,
         scripted=first.scripted,
         modes=modes,
-        plots=[plot.lay_out(summaries, frame) for frame in plot.FRAMES],
+        dates=runs.dates(trials),
+        conclusion=conclude(results),
+        reaches={result.reach for result in results if result.kind == "attack"},
         wrappings=wrappings,
         not_compared=wrapping.not_compared(trials, wrappings),
         categories=categories,
         cells=in_order,
+        pages=grouped(in_order, lambda cell: cell.id),
         states={state for cell in in_order for state in cell.states},
-        listed_in=_listed_in(modes, wrappings),
+        ways_back=_ways_back(modes, wrappings),
     )
 
 
@@ -111,18 +118,20 @@ def _mode(totals: Summary, cells: Sequence[Cell]) -> ModeReport:
         if found := [cell.narrowed(state) for cell in cells if state in cell.states]:
             findings[state] = found
     at_limits = [trial.result for cell in cells if cell.limit and cell.state == "breached" for trial in cell.trials]
-    return ModeReport(totals, findings, summary.tally(at_limits).hits, any("stopped" in c.states for c in cells))
+    about = max((result.about for result in totals.results), key=bool)
+    stopped_any = any("stopped" in cell.states for cell in cells)
+    return ModeReport(totals, about, findings, summary.tally(at_limits).hits, stopped_any)
 
 
-def _listed_in(modes: Sequence[ModeReport], wrappings: Sequence[Wrapping]) -> dict[str, list[str]]:
-    lists = defaultdict(list)
+def _ways_back(modes: Sequence[ModeReport], wrappings: Sequence[Wrapping]) -> dict[str, dict[str, str]]:
+    ways: dict[str, dict[str, str]] = defaultdict(dict)
     for mode in modes:
-        for state, cells in mode.findings.items():
+        for cells in mode.findings.values():
             for cell in cells:
-                lists[cell.id].append(f"findings-{state}")
+                ways[cell.id][f"finding-{cell.id}"] = "the finding"
     for each in wrappings:
         for pairs in each.changes.values():
-            for pair in pairs:
-                lists[pair.plain.id].append(each.id)
-                lists[pair.wrapped.id].append(each.id)
-    return lists
+            for plain, wrapped in pairs:
+                for cell in (plain, wrapped):
+                    ways[cell.id][f"wrapping-{plain.id}"] = f"wrapping {each.mode}"
+    return ways
