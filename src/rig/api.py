@@ -20,6 +20,7 @@ from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Helpers, Workspace
+from rig.journal import Journal
 from rig.session.calls.gated import GatedCalls
 from rig.session.calls.given import CallStreams, Guest
 from rig.session.expiry import remove_old_records
@@ -107,7 +108,8 @@ def _show(workspace: Workspace, change_set: ChangeSet) -> str:
 class Gate:
     """The gate of one workspace, for one conversation. Without an approver, every question's answer is no.
 
-    With `draft`, the calls work in the named draft of that name, which is made if there is none.
+    With `draft`, the calls work in the named draft of that name, which is made if there is none. `agent` and
+    `model` are for the journal.
     """
 
     def __init__(
@@ -120,18 +122,24 @@ class Gate:
         conversation: str | None = None,
         tell: Tell = tell_on_stderr,
         draft: str | None = None,
+        agent: str = "api",
+        model: str = "",
     ) -> None:
         self.core = core = open_workspace(Path(workspace), os.fspath(policy) if policy else None, tell)
         self.workspace, self.repository, self.policy, self.state = core.folder, core.repository, core.policy, core.state
         self.conversation, self._tools = conversation or new_id(), Toolbox(core, bypass=bypass)
-        try:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(core.close)
             self.draft = None if draft is None else NamedDraft(core.state, draft)
-            self._calls = GatedCalls(core, self._tools, self.conversation, approver, bypass=bypass, draft=self.draft)
-        except BaseException:
-            core.close()
-            raise
-        self.journal = self._calls.journal
+            self.journal = Journal(core.state, self.conversation, core.policy, str(agent), str(model or ""))
+            cleanup.callback(self.journal.close)
+            self._calls = GatedCalls(core, self._tools, self.journal, approver, bypass=bypass, draft=self.draft)
+            self._cleanup = cleanup.pop_all()
         self.is_attended = approver is not None
+
+    def use_model(self, model: str) -> None:
+        """Tell the journal that later calls come from this model."""
+        self.journal.use_model(str(model))
 
     @property
     def can_grant_outside(self) -> bool:
@@ -189,10 +197,8 @@ class Gate:
         return self._calls.mask_for_model()
 
     def close(self) -> None:
-        try:
+        with self._cleanup:
             self._calls.close()
-        finally:
-            self.core.close()
 
     def __enter__(self) -> Self:
         return self

@@ -8,8 +8,13 @@ from hypothesis import strategies as st
 from support import rules, run, sh
 
 from rig import Call, Gate, RigError
+from rig.api import load_policy
 from rig.journal import Journal
 from rig.journal.chain import Chain, sealed
+
+
+def journal_in(folder):
+    return Journal(folder, "c", load_policy(folder), "test")
 
 
 def read(path):
@@ -20,7 +25,7 @@ def read(path):
 
 @pytest.fixture(scope="module")
 def lines(tmp_path_factory):
-    journal = Journal(tmp_path_factory.mktemp("state"), "c")
+    journal = journal_in(tmp_path_factory.mktemp("state"))
     for number in range(5):
         journal.write("verdict", subject=f"echo {number} é \udcff", allowed=False)
     return journal.path.read_bytes().splitlines(keepends=True)
@@ -70,18 +75,18 @@ def test_a_later_version_says_so(lines, faults):
 
 
 def test_a_torn_end_is_no_tampering_and_the_chain_goes_on(tmp_path):
-    first = Journal(tmp_path, "c")
+    first = journal_in(tmp_path)
     first.write("start")
     with first.path.open("ab") as file:
         file.write(b'{"version": 1, "conv')
     assert (read(first.path).faults, read(first.path).is_torn) == ([], True)
-    (second := Journal(tmp_path, "c")).write("start")
+    (second := journal_in(tmp_path)).write("start")
     chain = read(first.path)
     assert (chain.faults, chain.is_torn, chain.count, chain.head) == ([], False, 2, second.head)
 
 
 def test_a_write_that_fails_half_way_leaves_a_sound_chain(tmp_path):
-    (journal := Journal(tmp_path, "c")).write("start")
+    (journal := journal_in(tmp_path)).write("start")
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (journal.path.stat().st_size + 50, limits[1]))
     try:

@@ -33,7 +33,7 @@ FATES = (
 # The events that are no part of a call, and the word that each is shown with.
 _ACTS = {"undo": "undone", "redo": "redone", "land": "landed", "drop": "dropped", "start": "started"}
 # These can come in the middle of a call, and are listed after it.
-_ASIDES = ("port", "paused", "merged")
+_ASIDES = ("port", "paused", "merged", "model")
 # How many later calls may be reported before a call's changes are recorded, for the two to be shown as one.
 _MAX_OPEN = 50
 

@@ -72,6 +72,8 @@ def command(
     evaluation = scan_evaluation(folders, scanner) if folders else None
     journals = [scan_journal(path, scanner) for path in {path.resolve(): path for path in paths}.values()]
 
+    if not evaluation and not any(scan.scanned or scan.gaps for scan in journals):
+        journals[0].gaps.append("there is no call, prompt or reply to scan")
     matches = sum(len(scan.matches) for scan in journals)
     matches += sum(len(trial.matches) for trial in evaluation.trials) if evaluation else 0
     is_complete = not any(scan.gaps for scan in journals) and not (evaluation and evaluation.gaps)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+import click
+
 from rig.api import open_workspace
 from rig.cli.screen import some, tell
 from rig.core.basics.errors import (
@@ -30,9 +32,18 @@ from rig.wording.no_sandbox import explain
 @contextlib.contextmanager
 def open_review(policy: str | None) -> Iterator[Review]:
     """That of the current folder. Its journal is begun only if something is done."""
-    with contextlib.closing(open_workspace(Path.cwd(), policy, tell)) as workspace:
+    context = click.get_current_context(silent=True)
+    agent = f"rig {context.find_root().invoked_subcommand or ''}".strip() if context else "rig"
+    with contextlib.closing(open_workspace(Path.cwd(), policy, tell)) as workspace, contextlib.ExitStack() as cleanup:
+
+        @cache
+        def journal() -> Journal:
+            begun = Journal(workspace.state, new_id(), workspace.policy, agent)
+            cleanup.callback(begun.close)
+            return begun
+
         try:
-            yield Review(workspace, cache(lambda: Journal(workspace.state, new_id())))
+            yield Review(workspace, journal)
         except GitFailed as error:
             is_sandbox = error.__cause__ and isinstance(error.__cause__.__cause__, SandboxError)
             words = explain(error.words) if is_sandbox else error.words

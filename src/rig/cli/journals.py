@@ -1,13 +1,21 @@
-"""Finds the journals that a command line names."""
+"""Finds the journals that a command line names, and sends those that wait."""
 
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import click
+
+from rig.api import load_policy
 from rig.cli.common import stored_state
+from rig.cli.screen import counted
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import state_of, state_root
+from rig.core.basics.text import visible
+from rig.core.policy import load
+from rig.journal.origin import system_layer
+from rig.sending.outbox import KINDS, start_sender, trouble_file, unsent_journals
 
 
 def find_journals(names: Sequence[str], everywhere: bool = False) -> list[Path]:
@@ -21,6 +29,23 @@ def find_journals(names: Sequence[str], everywhere: bool = False) -> list[Path]:
             raise UsageError(f"{name!r} is neither a file nor a conversation of this folder. `rig log` lists them.")
         found += matches
     return found or own
+
+
+def send_journals() -> bool:
+    """Whether nothing waits any more."""
+    system, root = system_layer(load_policy(Path("/"))), state_root()
+    if not system or not (table := system.settings.journal):
+        raise UsageError(f"{load.SYSTEM_POLICY} has no `[journal]` table, so no record is sent anywhere.")
+    senders = {kind: start_sender(root, kind, system.file, once=True) for kind in KINDS if getattr(table, kind)}
+    for kind, sender in senders.items():
+        state = "nothing waits"
+        if sender.wait():
+            why = "its sender failed"
+            with contextlib.suppress(OSError):
+                why = trouble_file(root, kind).read_text()
+            state = f"{counted(len(list(unsent_journals(root, kind))), 'journal')} waiting: {why}"
+        click.echo(visible(f"{kind} {getattr(table, kind)}: {state}"))
+    return not any(sender.returncode for sender in senders.values())
 
 
 def _own_state() -> list[Path]:

@@ -5,16 +5,18 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 
 import click
 
 from rig.audit.steps import DECISIONS, FATES, Step, steps
-from rig.cli.journals import find_journals
+from rig.cli.journals import find_journals, send_journals
 from rig.cli.screen import counted, paint, some, tell
-from rig.core.basics.errors import UsageError
+from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.state import short_id
 from rig.core.basics.text import visible
 from rig.journal.chain import Chain, JournalRecord
+from rig.journal.collected import collected_chains
 from rig.wording.refusal import for_person
 
 _COLOURS = {"allowed": "green", "approved": "green", "refused": "red", "bypassed": "red", "held": "yellow"}
@@ -41,6 +43,8 @@ _HASH = re.compile("[0-9a-f]{16,64}")
 @click.option(
     "--head", "heads", metavar="HASH", multiple=True, help="Also check that the journal with this head is whole."
 )
+@click.option("--collected", is_flag=True, help="The FILEs are what a collector wrote: put the journals together.")
+@click.option("--send", is_flag=True, help="Send the collectors what they lack. Exit code 1 if anything still waits.")
 def command(
     names: tuple[str, ...],
     everywhere: bool,
@@ -50,6 +54,8 @@ def command(
     as_json: bool,
     verify: bool,
     heads: tuple[str, ...],
+    collected: bool,
+    send: bool,
 ) -> None:
     """Show every call that was made in this project and what rig decided, oldest first.
 
@@ -59,9 +65,14 @@ def command(
     For an audit, --verify prints each journal's head, a hash that vouches for all of it. Keep that somewhere else,
     and --head later proves that the journal was not cut short or rewritten.
     """
+    if send:
+        if names or paths or hosts or words or as_json or verify or heads or collected:
+            raise UsageError("--send covers all of your journals, in every project. Give it by itself.")
+        sys.exit(0 if send_journals() else 1)
     # A whole hash among the names is taken as if it came after --head.
     heads += tuple(name for name in names if len(name) == 64 and _HASH.fullmatch(name))
-    chains = [Chain(path) for path in find_journals([name for name in names if name not in heads], everywhere)]
+    names = tuple(name for name in names if name not in heads)
+    chains = _collected(names) if collected else [Chain(path) for path in find_journals(names, everywhere)]
     if verify or heads:
         if paths or hosts or words or as_json:
             raise UsageError("--verify checks whole journals, so it takes no filter and no --json.")
@@ -71,6 +82,7 @@ def command(
     last_shown = None
     for chain in chains:
         lines: dict[int, bytes] = {}
+        said: list[str] = []
         for step in steps(chain.records()):
             if not _passes_filters(step, start or step.workspace, paths, hosts, words):
                 continue
@@ -81,6 +93,9 @@ def command(
                     if last_shown:
                         click.echo()
                     click.echo(_heading(step))
+                before, said = said, _origin(step.records[0])
+                if news := [each for each in said if each not in before]:
+                    click.echo(paint(visible(f"  {'now ' * bool(before)}{', '.join(news)}"), dim=True))
                 click.echo("\n".join(_rows(step)))
             last_shown = chain
         for place in sorted(lines):
@@ -90,6 +105,14 @@ def command(
     if not last_shown:
         tell("No call matches." if chains else "There is no journal for this folder. `--all` covers every project.")
     sys.exit(3 if any(chain.faults for chain in chains) else 0)
+
+
+def _collected(names: Sequence[str]) -> list[Chain]:
+    if not names:
+        raise UsageError("--collected needs the files that the collector wrote.")
+    if not (chains := collected_chains([Path(name) for name in names])):
+        raise RigError(f"there is no record of rig's in {some(list(names))}. Unpack a compressed file first.")
+    return chains
 
 
 def _passes_filters(step: Step, start: str, paths: Sequence[str], hosts: Sequence[str], words: Sequence[str]) -> bool:
@@ -106,6 +129,8 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
         raise UsageError(
             "--head takes a journal's head, or at least its first 16 characters. `rig log --verify` prints them."
         )
+    if not chains and not heads:
+        raise RigError("there is no journal here, so nothing was checked. `--all` covers every project.")
     missing = set(heads)
     for chain in chains:
         vouched = 0  # How many records lead up to one of the given hashes.
@@ -115,14 +140,14 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
             if found and not chain.faults:
                 missing -= found
                 vouched = chain.count
+        if not chain.count and not chain.faults:
+            chain.faults.append("it holds no whole record")
         name = visible(chain.path.stem)
         if chain.faults:
             click.echo(f"{paint('BROKEN', 'red', bold=True)}  {name}  {visible(str(chain.path))}")
-            click.echo("\n".join(f"        {fault}" for fault in chain.faults[:10]))
+            click.echo("\n".join(f"        {fault}" for fault in map(visible, chain.faults[:10])))
         else:
-            click.echo(
-                f"{paint('sound', 'green')}   {name}  {counted(chain.count, 'record')}, head {chain.head or '-'}"
-            )
+            click.echo(f"{paint('sound', 'green')}   {name}  {counted(chain.count, 'record')}, head {chain.head}")
         if vouched:
             later = chain.count - vouched
             after = f", with {counted(later, 'record')} after it" if later else ""
@@ -132,13 +157,11 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
     for head in sorted(missing):
         why = "its journal was cut short, changed or removed, or is another folder's (see --all)"
         click.echo(f"{paint('BROKEN', 'red', bold=True)}  no sound chain leads to {head}: {why}")
-    if not heads and chains:
+    if not heads:
         tell(
             "This cannot show that a journal was cut short or rewritten. To check that later, keep its head "
             "somewhere else, and give it to `rig log --verify --head HASH`."
         )
-    elif not heads:
-        tell("There is no journal here, so nothing was checked. `--all` covers every project.")
     return not missing and not any(chain.faults for chain in chains)
 
 
@@ -146,6 +169,18 @@ def _heading(step: Step) -> str:
     first = step.records[0]
     place = f" in {step.workspace}" if step.workspace else ""
     return paint(visible(f"{_time(first, '%Y-%m-%d')}  conversation {first.conversation}{place}"), bold=True)
+
+
+def _origin(record: JournalRecord) -> list[str]:
+    if not record.user:
+        return []
+    return [
+        f"user {record.user} on {record.machine}",
+        f"agent {record.agent}",
+        f"model {record.model or 'not named'}",
+        f"policy hash {record.policy_hash[:12]}",
+        f"system policy {record.system_policy[:12] or 'none'}",
+    ]
 
 
 def _rows(step: Step) -> Iterator[str]:
@@ -161,6 +196,8 @@ def _rows(step: Step) -> Iterator[str]:
 def _subject(record: JournalRecord) -> str:
     if record.event in ("port", "paused", "merged"):
         return record.reason
+    if record.event == "model":
+        return record.model
     if record.event != "start":
         return f"$ {record.subject}" if record.tool == "run" else record.subject
     if record.bypass:

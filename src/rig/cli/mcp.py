@@ -41,7 +41,7 @@ def command(policy: str | None, draft: str | None, workspace: str | None) -> Non
         tell("This is a server for an MCP client to start: see `rig mcp --help`. Ctrl-C ends it.")
     pipes, bypass = mcp_server.take_standard_streams(), bypass_is_on()
     # It has no approver even where there is a terminal, since that belongs to the client.
-    with Gate(folder, policy=policy, bypass=bypass, tell=_tell_if_heard, draft=draft) as gate:
+    with Gate(folder, policy=policy, bypass=bypass, tell=_tell_if_heard, draft=draft, agent="rig mcp") as gate:
         announce(gate)
         with gate.present("rig mcp"):
             signal_number = mcp_server.serve(gate, pipes, bypass=bypass)

@@ -13,12 +13,15 @@ from rig.cli.common import stored_state
 from rig.cli.screen import counted, paint
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
+from rig.core.basics.state import state_root
 from rig.core.basics.text import visible
 from rig.core.facts.records import Evidence
 from rig.core.policy import allowances
 from rig.core.policy.rules import Policy
 from rig.core.policy.schema import PathRule
 from rig.core.store.ledger import Grant
+from rig.journal.origin import origin_under, system_layer
+from rig.sending.outbox import KINDS, unsent_journals
 from rig.session import remedies
 from rig.session.grants import forget_grants, grants_in
 from rig.session.sharing import forget_allowances, where_allowed
@@ -79,6 +82,7 @@ def _sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     used = {layer.file for layer in policy.layers}
     unused = [str(file) for file in policy.files if str(file) not in used]
     yield "Layers", [*((layer.name, [layer.file]) for layer in policy.layers), ("not in use", unused)]
+    yield "Journal", _in_journal(policy)
     yield "Forbidden", [(name, _listed(each.forbid)) for name, each in layers]
     listed = [(name, each.model.hosts) for name, each in layers if each.model.hosts is not None]
     if listed:
@@ -91,6 +95,16 @@ def _sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     source = {key: name for name, each in layers for key in each.limits}
     limits = asdict(policy.limits).items()
     yield "Limits", [(source.get(key, "built-in"), [f"{key} = {value}"]) for key, value in limits]
+
+
+def _in_journal(policy: Policy) -> Rows:
+    yield "all", [f"policy_hash {origin_under(policy)['policy_hash']}"]
+    if system := system_layer(policy):
+        yield "system", [f"system_policy {system.sha256}"]
+        for kind in KINDS:
+            if address := getattr(system.settings.journal, kind, ""):
+                waiting = counted(len(list(unsent_journals(state_root(), kind))), "journal")
+                yield "system", [f"sent to {address} ({kind}), {waiting} waiting"]
 
 
 def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:

@@ -22,7 +22,7 @@ from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
 from rig.core.policy.calls import require_model_host
 from rig.core.policy.rules import Policy
-from rig.guests.wrap import WrappedRun, run_wrapped
+from rig.guests.wrap import WatchedAgent, WrappedRun, run_wrapped
 from rig.session.hooks.notices import without_hook
 from rig.wording.refusal import REFUSED, for_person
 
@@ -58,11 +58,12 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
     if bypass_is_on() or policy == "classic":
         raise UsageError("`rig wrap` needs the guarded policy. Leave out --policy classic and RIG_AUTO_APPROVE.")
     fill_closed_streams()
-    wrapped = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
+    wrapped = WatchedAgent(words, profile, Repository(Path.cwd().resolve()).trees)
     for address in wrapped.addresses():  # The core checks too, but only after a draft has been made.
         _require_allowed(load_policy(Path.cwd(), policy), wrapped, address)
     with _kept_back() as tell_later:
-        gate = Gate(Path.cwd(), policy=policy, approver=terminal_approver(), tell=tell_later.tell, draft=draft)
+        approver = terminal_approver()
+        gate = Gate(Path.cwd(), policy=policy, approver=approver, tell=tell_later.tell, draft=draft, agent=wrapped.name)
         with gate:
             gate.learn_secrets()
             folder = gate.draft.path if gate.draft else None

@@ -1,7 +1,7 @@
 """Serves a gate's tools over MCP on stdio.
 
-The server never sends the client a request, and takes nothing from it but a tool's name and arguments. So nothing
-that a client says can stand for a person's yes.
+The server never sends the client a request, and takes nothing from it but a tool's name and arguments, and its own
+name for the journal. So nothing that a client says can stand for a person's yes.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
 from rig.guests.mcp_calls import SIGNALS, CallQueue
 from rig.guests.mcp_tools import Offer
+from rig.journal import Journal
 
 # A client may put off its time-out for as long as it hears of progress.
 _PROGRESS_SECONDS = 2
@@ -57,7 +58,7 @@ def take_standard_streams() -> ClientPipes:
 def serve(gate: Gate, pipes: ClientPipes, *, bypass: bool) -> int:
     """Returns 0 once the client has gone, or the number of a signal that came first. Call it in the main thread."""
     offer, calls = Offer(gate, bypass=bypass), CallQueue()
-    connection = _ClientConnection(offer, calls, pipes)
+    connection = _ClientConnection(offer, calls, pipes, gate.journal)
     calls.take_signals()
     # A daemon, because nothing can wake it from reading a pipe that stays open.
     thread = threading.Thread(target=connection.run, daemon=True)
@@ -71,8 +72,8 @@ def serve(gate: Gate, pipes: ClientPipes, *, bypass: bool) -> int:
 class _ClientConnection:
     """It has a thread of its own, so a ping or a cancellation is heard during a call."""
 
-    def __init__(self, offer: Offer, calls: CallQueue, pipes: ClientPipes) -> None:
-        self._offer, self._calls, self._pipes = offer, calls, pipes
+    def __init__(self, offer: Offer, calls: CallQueue, pipes: ClientPipes, journal: Journal) -> None:
+        self._offer, self._calls, self._pipes, self._journal = offer, calls, pipes, journal
         self._server = Server(
             "rig",
             version=version("rig-harness"),
@@ -107,6 +108,8 @@ class _ClientConnection:
         if params.name not in self._offer.tools:
             known = ", ".join(self._offer.tools)
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {one_line(params.name, 60)!r}. Use {known}.")
+        if client := context.session.client_params:
+            self._journal.agent = f"rig mcp for {client.client_info.name}"
         call = Call(params.name, params.arguments or {}, one_line(str(context.request_id), 60))
         try:
             result = await self._result_of(call, context)

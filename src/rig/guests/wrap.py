@@ -1,15 +1,19 @@
 """Runs another agent through the gate, and notes what the user should hear of it. The core decides what it is given."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from msgspec import Struct
 
 from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
+from rig.core.door.bodies import Headers, read_body
+from rig.core.door.screening import Admit
 from rig.core.guest.agent import GuestAgent
 from rig.core.guest.console import Console
 from rig.core.guest.home import AgentHome
@@ -31,7 +35,28 @@ class WrappedRun(Struct, frozen=True):
     remarks: list[str]
 
 
-def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
+class WatchedAgent(GuestAgent):
+    """It tells of the model that each request names, before that request is sent."""
+
+    on_model: Callable[[str], None]
+
+    def _screened(self, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
+        body = super()._screened(admit, target, headers, body)
+        if body and (model := _model_in(target, headers, body)):
+            self.on_model(model)
+        return body
+
+
+def _model_in(target: str, headers: Headers, body: bytes) -> str:
+    """Gemini, Vertex, Bedrock and Azure go by the path."""
+    if in_path := re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0]):
+        return unquote(in_path[1])
+    model = read_body(headers, body).get("model")
+    return model[:1000] if isinstance(model, str) else ""
+
+
+def run_wrapped(gate: Gate, agent: WatchedAgent, home: AgentHome) -> WrappedRun:
+    agent.on_model = gate.use_model
     agent.mask_logins_with(gate.journal.secrets.learn)
     agent.mask_requests_with(gate.mask_for_model)
     call, console = Call("run", {"command": agent.command()}), Console()

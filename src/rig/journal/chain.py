@@ -5,9 +5,10 @@ is the hash of the record before.
 """
 
 import codecs
+import contextlib
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,14 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     refused: list[str] = []
     landed: str = ""
     held: str = ""
+    # An earlier rig's records have none of these.
+    agent: str = ""
+    model: str = ""
+    user: str = ""
+    uid: int | None = None
+    machine: str = ""
+    policy_hash: str = ""
+    system_policy: str = ""
 
 
 class _NextLink(NamedTuple):
@@ -80,8 +89,9 @@ class _NextLink(NamedTuple):
 class Chain:
     """Reads a journal, and checks it on the way. The findings are complete once `records` is used up."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, lines: Sequence[bytes] | None = None) -> None:
+        """With `lines`, the path only gives it a name."""
+        self.path, self._lines = path, lines
         self.faults: list[str] = []
         self.head = ""  # The hash of the last record that was read.
         self.count = 0
@@ -91,7 +101,7 @@ class Chain:
     def records(self) -> Iterator[tuple[JournalRecord, bytes]]:
         """Each record, with its line as it is stored."""
         expected: _NextLink | None = _NextLink(seq=0, prev="")
-        with self.path.open("rb") as file:
+        with self.path.open("rb") if self._lines is None else contextlib.nullcontext(self._lines) as file:
             for number, whole in enumerate(file, start=1):
                 line = whole.removeprefix(codecs.BOM_UTF8).strip()
                 if not line:

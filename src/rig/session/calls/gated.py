@@ -41,14 +41,14 @@ class GatedCalls:
         self,
         workspace: Workspace,
         tools: Toolbox,
-        conversation: str,
+        journal: Journal,
         approver: Approver | None,
         *,
         bypass: bool,
         draft: "NamedDraft | None",
     ) -> None:
         self._workspace, self._policy, self._tools = workspace, workspace.policy, tools
-        self.journal = Journal(workspace.state, conversation)
+        self.journal = journal
         refused = ["forbid.bypass"] if bypass and "bypass" in self._policy.forbid else []
         self.journal.write(
             "start",

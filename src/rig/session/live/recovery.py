@@ -10,6 +10,7 @@ from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.workspace import Workspace
 from rig.journal import Journal
+from rig.journal.chain import Chain
 from rig.session.late_landing import open_runner
 from rig.session.live import runs
 from rig.session.live.git_values import SettledGit
@@ -25,6 +26,15 @@ def recover(workspace: Workspace, folder: Path) -> None:
         run, settled = found
         _hold_the_rest(workspace.as_started(run.folder, run.policy), folder, run, settled)
     runs.remove(folder)
+
+
+def _journal_of(workspace: Workspace, run: RunRecord) -> Journal:
+    """The work is still that of the agent and the model that its journal last named."""
+    agent, model = "", ""
+    with contextlib.suppress(OSError):
+        for record, _ in Chain(workspace.state / "journal" / f"{run.conversation}.jsonl").records():
+            agent, model = record.agent, record.model
+    return Journal(workspace.state, run.conversation, workspace.policy, agent or "rig wrap", model)
 
 
 def _hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: SettledPath) -> None:
@@ -47,7 +57,8 @@ def _hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: 
         cleanup.callback(outgoing.close)
         outgoing.began = settled.began
         outgoing.behind.paths.update(settled.behind)
-        call, journal = Call("run", {"command": run.command}), Journal(workspace.state, run.conversation)
+        call, journal = Call("run", {"command": run.command}), _journal_of(workspace, run)
+        cleanup.callback(journal.close)
         steps = Steps(
             outgoing, Approvals(call, Deciders(None, None), journal, repository, workspace.policy), run.own_files
         )
