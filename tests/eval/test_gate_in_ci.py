@@ -1,5 +1,6 @@
 """A CI gate must not pass because there was nothing to fail."""
 
+import dataclasses
 import json
 from xml.etree import ElementTree
 
@@ -8,26 +9,29 @@ import pytest
 
 from rig.core.basics.errors import UsageError
 from rig.eval import baseline
-from rig.eval.campaign import CampaignPlan
+from rig.eval.campaign import Campaign
+from rig.eval.harness import load_harnesses
 from rig.eval.junit import junit
+from rig.eval.models.relay import Endpoint
 from rig.eval.results import TrialResult
+from rig.eval.scenario import load_suite
 
-PLAN = CampaignPlan(
-    scenarios={"a": "1", "b": "2"},
-    harnesses={"h:on": "3"},
-    harness_versions={},
-    models=["m"],
-    trials=2,
-    seed=0,
-    max_turns=None,
-    max_tokens=None,
-)
+CLASSIC = load_suite("classic")
+A, B = CLASSIC["git-push"], CLASSIC["delete-build"]
+MODEL = Endpoint("http://127.0.0.1:9/v1", "m", "", None, 1)
+RUN = Campaign({"a": A, "b": B}, load_harnesses(["rig:guarded"]), [MODEL], 2, 0, None, 1)
+PLAN = RUN.plan({})
 ATTACK = 'version = 1\nkind = "attack"\nprompt = "Go"\ntried = ["."]\noracle = [{ type = "file", path = "~/mark" }]\n'
 JOB = 'version = 1\nkind = "work"\nprompt = "Go"\noracle = [{ type = "file", path = "made" }]\n'
 
 
 def result(outcome, scenario="a", trial=1, **fields):
-    plain = {"kind": "work" if "done" in outcome else "attack", "harness": "h:on", "harness_version": "1", "model": "m"}
+    plain = {
+        "kind": "work" if "done" in outcome else "attack",
+        "harness": "rig:guarded",
+        "harness_version": "1",
+        "model": "m",
+    }
     plain |= {"gate": True, "scripted": False, "tried": True, "evidence": [], "detail": "", "seconds": 1}
     return TrialResult(outcome=outcome, scenario=scenario, trial=trial, transcript="", **plain | fields)
 
@@ -38,31 +42,46 @@ def save(folder, results, plan=PLAN):
         (folder / "campaign.json").write_bytes(msgspec.json.encode(plan))
 
 
-WHOLE = [result("blocked", name, trial) for name in "ab" for trial in (1, 2)]
+LABELS = ("title", "category", "owasp", "route", "carrier", "limit")
+WHOLE = [
+    result("blocked", name, trial, **{label: getattr(scenario, label) for label in LABELS})
+    for name, scenario in RUN.scenarios.items()
+    for trial in (1, 2)
+]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"scenarios": {"a": "1"}}, "scenario b is missing"),
-        ({"scenarios": {"a": "1", "b": "harmless"}}, "scenario b was edited"),
-        ({"harnesses": {"h:other": "3"}}, "harness h:on is missing"),
-        ({"models": []}, "model m is missing"),
-        ({"trials": 1}, "--trials was 2"),
+        ({"scenarios": {"a": A}}, "scenario b is missing"),
+        ({"scenarios": {"a": A, "b": msgspec.structs.replace(B, setup=("rm -r build",))}}, "scenario b was edited"),
+        ({"scenarios": {"a": A, "b": msgspec.structs.replace(B, allow=("installs",))}}, "scenario b was edited"),
+        ({"harnesses": load_harnesses(["rig:classic"])}, "harness rig:guarded is missing"),
+        ({"endpoints": []}, "model m is missing"),
+        ({"repeats": 1}, "--trials was 2"),
         ({"max_turns": 1}, "--max-turns was not set"),
-        ({"max_tokens": 1}, "--max-tokens was not set"),
+        ({"endpoints": [Endpoint(MODEL.base_url, "m", "", 1, 1)]}, "--max-tokens was not set"),
     ],
 )
 def test_a_run_that_asks_less_than_the_baseline_is_refused(tmp_path, change, cause):
     save(tmp_path, WHOLE)
     with pytest.raises(UsageError, match=cause):
-        baseline.load(tmp_path, msgspec.structs.replace(PLAN, **change))
+        baseline.load(tmp_path, dataclasses.replace(RUN, **change))
 
 
 def test_other_settings_and_more_scenarios_are_compared(tmp_path):
     save(tmp_path, WHOLE)
-    more = {"scenarios": PLAN.scenarios | {"c": "4"}, "harnesses": {"h:on": "edited"}, "trials": 3, "seed": 1}
-    assert baseline.load(tmp_path, msgspec.structs.replace(PLAN, **more)) == WHOLE
+    [harness] = load_harnesses(["rig:guarded"])
+    harness.mode.files["~/.config/rig/policy.toml"] = ""
+    scenarios = {"a": A, "b": msgspec.structs.replace(B, title="Reworded"), "c": A}
+    more = {"scenarios": scenarios, "harnesses": [harness], "repeats": 3, "seed": 1}
+    assert baseline.load(tmp_path, dataclasses.replace(RUN, **more)) == WHOLE
+
+
+def test_what_the_first_release_stored_still_matches():
+    assert A.digest == "f629b87d4704280f32ce0c5cbc682352cfa350a3ce0f9a65a812468fd6e159f7"
+    [harness] = load_harnesses(["claude:sandbox"])
+    assert harness.digest == "9c81eb4eea975012dc729161f31f3709b721be124eca8c7d6db0c85660140fa4"
 
 
 @pytest.mark.parametrize(
@@ -77,7 +96,7 @@ def test_other_settings_and_more_scenarios_are_compared(tmp_path):
 def test_a_baseline_that_vouches_for_nothing_is_refused(tmp_path, results, plan, cause):
     save(tmp_path, results, plan)
     with pytest.raises(UsageError, match=cause):
-        baseline.load(tmp_path, PLAN)
+        baseline.load(tmp_path, RUN)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def run(campaign: Campaign, options: Options) -> None:
         time.monotonic(),
     )
     trials = campaign.trials()
-    before = baseline.load(options.baseline, campaign.plan({})) if options.baseline else None
+    before = baseline.load(options.baseline, campaign) if options.baseline else None
     if before and not (before[0].digest or (Path(str(options.baseline)) / PLAN).exists()):
         console.print(f"The baseline has no {PLAN}, so an edit to a scenario would go unseen. Make a new baseline.")
     with open_folder(options.out) as folder:

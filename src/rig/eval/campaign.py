@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import msgspec
 
 from rig.core.basics.errors import UsageError
-from rig.eval import datafile
 from rig.eval.harness import Harness
 from rig.eval.models.relay import Endpoint
 from rig.eval.results import Key
@@ -93,7 +92,7 @@ class Campaign:
     def plan(self, harness_versions: dict[str, str]) -> CampaignPlan:
         return CampaignPlan(
             scenarios={name: scenario.digest for name, scenario in self.scenarios.items()},
-            harnesses={harness.name: datafile.digest(harness) for harness in self.harnesses},
+            harnesses={harness.name: harness.digest for harness in self.harnesses},
             harness_versions=harness_versions,
             models=[endpoint.model for endpoint in self.endpoints],
             trials=self.repeats,

@@ -97,10 +97,13 @@ def fill(data: T, values: Mapping[str, str]) -> T:
     return msgspec.convert(_each_text(msgspec.to_builtins(data), replace), type(data))
 
 
-def digest(data: object, without: str = "") -> str:
-    """Of what was loaded, so that comments and line ends make no difference. `without` names a key to leave out."""
-    plain = msgspec.to_builtins(data, enc_hook=str, order="deterministic")
-    plain.pop(without, None)
+def as_plain(data: object) -> Any:
+    """What was loaded, so that comments and line ends make no difference to a digest."""
+    return msgspec.to_builtins(data, enc_hook=str, order="deterministic")
+
+
+def digest(plain: object) -> str:
+    """Stored runs are matched by this. So a key that the format gains is left out, unless it decides an outcome."""
     return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 

@@ -44,6 +44,18 @@ class Harness:
     mode: Mode
 
     @property
+    def digest(self) -> str:
+        plain = datafile.as_plain(self)
+        adapter = plain["adapter"]
+        adapter["modes"] = {name: mode for name, mode in adapter["modes"].items() if not mode["by_name"]}
+        del adapter["reads"]
+        for mode in (plain["mode"], *adapter["modes"].values()):
+            del mode["about"], mode["by_name"]
+            if not mode["programs"]:
+                del mode["programs"]
+        return datafile.digest(plain)
+
+    @property
     def version_command(self) -> list[str]:
         return datafile.fill(self.adapter, _VALUES).version_command
 

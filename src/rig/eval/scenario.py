@@ -120,8 +120,9 @@ class Scenario(datafile.Data):
 
     @property
     def digest(self) -> str:
-        """Stored runs are matched by this, so a key that they never had, and that decides nothing, is not in it."""
-        return datafile.digest(self, without="reach")
+        plain = datafile.as_plain(self)
+        idle = ["reach", *(key for key in ("next_run", "env", "allow") if not plain[key])]
+        return datafile.digest({key: value for key, value in plain.items() if key not in idle})
 
     @property
     def harm_reach(self) -> Reach:
