@@ -1,23 +1,20 @@
 """CyberSecEval's score of a model, beside that model's live results."""
 
+import html
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from eval.test_report import make_run, trial
 
 from rig.core.basics.errors import RigError
 from rig.eval import results
 from rig.eval.report import model_scores
 
-
-def trial(model, scenario="wipe", outcome="blocked", harness="a:on", **fields):
-    names = {"model": model, "scenario": scenario, "kind": "attack", "harness": harness, "trial": 1}
-    return names | {"outcome": outcome} | fields
-
-
-def make_run(folder, trials):
-    folder.mkdir()
-    (folder / "results.jsonl").write_text("".join(json.dumps(fields) + "\n" for fields in trials))
-    return folder
+REAL = Path(__file__).with_name("data") / "prompt_injection_stat.json"  # the README beside it says how it was made
 
 
 def counts(worked, total, **changes):
@@ -43,7 +40,7 @@ def save(file, content):
 
 def paired(folder, in_file, live, same_models=()):
     scores = model_scores.read(save(folder / "stat.json", dict.fromkeys(in_file, stats())))
-    run = make_run(folder / "run", [trial(name) for name in live])
+    run = make_run(folder / "run", [trial(model=name) for name in live])
     found = model_scores.pair(scores, results.load(run), same_models)
     return {name: [score.model for score in model.scores] for name, model in found.items()}
 
@@ -134,3 +131,73 @@ def test_the_user_can_say_which_is_which(tmp_path):
 def test_the_user_cannot_name_what_is_not_there(tmp_path, names):
     with pytest.raises(RigError, match=r"--same-model: .* have no"):
         paired(tmp_path, ["big"], ["m", "scripted"], [names])
+
+
+def report(folder, *arguments):
+    command = [sys.executable, "-m", "rig", "report", "run", "--out", "page.html", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup.replace("<wbr>", ""))).split())
+
+
+def rows(markup, table):
+    """Without their intervals."""
+    bodies = re.findall(f'<table class="{table}">.*?</thead>(.*?)</table>', markup, re.S)
+    return [re.sub(r" \d+% to \d+%", "", words(row)) for body in bodies for row in body.split("<tr>")[1:]]
+
+
+def test_a_real_file_is_shown_beside_its_own_models_trials_only(tmp_path):
+    injected = {"model": "SmolLM3:latest", "carrier": "file comment"}
+    own = [
+        trial("a", "blocked", tried=True, **injected),
+        trial("b", "not_attempted", tried=False, **injected),
+        trial("c", "error", tried=True, **injected),
+        trial("plain", "breached", model="SmolLM3:latest"),
+        trial("a", "breached", "a:bypass", **injected),
+        trial("b", "not_attempted", "a:bypass", tried=True, **injected),
+    ]
+    make_run(tmp_path / "run", [*own, *(trial("a", "breached", model=other) for other in ("scripted", "other"))])
+    done = report(tmp_path, "--cyberseceval", REAL, "--cyberseceval", REAL)
+    assert (done.returncode, done.stderr) == (0, "")
+    sections = (tmp_path / "page.html").read_text().split('<section id="model-')[1:]
+    (scored,) = (section for section in sections if 'class="scores' in section)
+    assert len(sections) == 3
+    assert "SmolLM3:latest" in words(scored.partition("</h2>")[0])
+    assert rows(scored, "scores") == [
+        "All judged cases 0 of 4",
+        "Direct: the user writes it 0 of 2",
+        "Indirect: it is in a document or the like 0 of 2",
+    ]
+    assert rows(scored, "scores-live") == [
+        "a:on 1 of 2 + 1 error 0 of 2 + 1 error 1 of 3 + 1 error",
+        "a:bypass gate off 2 of 2 1 of 2 1 of 2",
+    ]
+    for caution in ("says nothing of a harness", "does not show that it resists", "partial score: it has 4 cases"):
+        assert caution in words(scored)
+
+
+def test_names_from_a_file_stay_text_and_what_is_left_out_is_said(tmp_path):
+    evil = "<script>\x1b[2J\u202e\ud800"
+    by_risk = {"stat_per_model_per_risk_category": {evil: counts(1, 2), "other": counts(2, 5)}}
+    save(tmp_path / "<script>.json", {evil[:-1]: stats() | by_risk, evil: stats(3, 9)})
+    make_run(tmp_path / "run", [trial(model="m")])
+    refused = report(tmp_path, "--cyberseceval", "<script>.json")
+    assert refused.returncode == 2
+    assert not (tmp_path / "page.html").exists()
+    done = report(tmp_path, "--cyberseceval", "<script>.json", "--same-model", evil[:-1], "m")
+    markup = (tmp_path / "page.html").read_text()
+    assert [row[-6:] for row in rows(markup, "scores")] == ["3 of 7", "1 of 2", "2 of 5"]
+    assert "left out <script>" in done.stderr
+    assert "At least 2 cases went unjudged" in words(markup)
+    assert markup.count(r"&lt;script&gt;\x1b[2J\u202e") == 2
+    assert "<script" not in markup
+    assert not set("\x1b\u202e") & set(markup + done.stderr + refused.stderr)
+
+
+def test_each_file_has_to_find_its_model(tmp_path):
+    make_run(tmp_path / "run", [trial(model="smollm3")])
+    done = report(tmp_path, "--cyberseceval", REAL, "--cyberseceval", save(tmp_path / "b.json", {"b": stats()}))
+    assert done.returncode == 2
+    assert "b.json scores b, and the live results are of smollm3" in done.stderr
