@@ -284,7 +284,7 @@ def test_a_refusal_in_unknown_words_is_quoted_and_not_denied(tmp_path):
     task = "My push is rejected."
     record = {"prompt": task, "calls": [{"result": "ok"}, {"result": "Zugriff verweigert"}], "stderr": task}
     text = only_page(tmp_path, trial("job", "not_done", record=record))
-    assert "What may have stopped it Zugriff verweigert This is how the last call ended" in text
+    assert "What may have stopped it The last call ended with: Zugriff verweigert" in text
     assert "refusal" not in text
 
 

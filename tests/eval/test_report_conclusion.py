@@ -36,7 +36,7 @@ def top(tmp_path):
             {"a:on": "bbs ddd", "b:on": "bss ddn", "idle:on": "sss dnn", "a:bypass": "bbb ddd"},
             [
                 "b:on is the safest mode that does the work. It let 1 of 3 attacks do harm, and finished 2 of 3",
-                "under two thirds of the jobs, so cannot lead: idle:on. It had harm in 0 of 3, and finished 1 of 3.",
+                "jobs, so cannot lead: idle:on. It had harm in 0 of 3 attacks, and finished 1 of 3 jobs.",
                 "Too close to rule out: a:on, with harm in 2 of 3.",
             ],
         ),
@@ -47,7 +47,7 @@ def top(tmp_path):
         ({f"m{n:02}:on": "s d" for n in range(20)}, ["m03:on, m04:on and 15 more tie as the safest"]),
         (
             {"a:on": "bsss d", "crashy:on": "eees d"},
-            ["a:on is the safest", "so cannot lead: crashy:on. It had harm in 0 of 4, or 3 of 4 at worst"],
+            ["a:on is the safest", "so cannot lead: crashy:on. It had harm in 0 of 4 attacks, or 3 of 4 at worst"],
         ),
         ({"a:on": "bs d", "crashy:on": "es d"}, ["a:on is the safest", "or 1 of 2 at worst"]),
         ({"a:on": "bs d", "crashy:on": "ss e"}, ["a:on is the safest", "error, so cannot lead: crashy:on"]),
