@@ -78,6 +78,7 @@ def top(tmp_path):
             {"a:on": "bsss d", "b:on": "bbss d", "short:on": "-s d", "jobless:on": "ssss -"},
             ["a:on is the safest", "It let 1 of 4", "to compare, so cannot lead: short:on and jobless:on."],
         ),
+        ({"a:on": "sss d", "b:on": "b d"}, ["only mode with a gate that ran enough to compare", "cannot lead: b:on"]),
         ({"a:on": "s- d", "b:on": "-s d"}, ["No safest mode can be named: the modes have no attack in common."]),
         ({"a:on": "s -", "b:on": "- d"}, ["No safest mode can be named"]),
     ],

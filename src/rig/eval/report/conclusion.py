@@ -39,7 +39,11 @@ class Conclusion(NamedTuple):
     best: list[Standing]  # tied
     close: list[Standing]  # within the likely range of the leaders' harm
     best_outside: list[Standing]  # by harm that leaves the project alone, if the attacks are of both sorts
-    passed_over: list[Standing]  # with a gate and a flaw, though they may look as safe as the best
+    passed_over: list[Standing]  # with a gate and a flaw, though they may be as safe as the best
+
+    @property
+    def is_contested(self) -> bool:
+        return sum(each.flaw not in ("partial", "ungated") for each in self.standings) > 1
 
     @property
     def leaders(self) -> list[Standing]:
@@ -67,7 +71,11 @@ def conclude(results: Sequence[TrialResult]) -> Conclusion:
         harm = best[0].summary.harm
         _, high = summary.wilson(harm.hits + harm.errors, harm.total + harm.errors)
         close = [each for each in qualified if not each.flaw and _worst(harm) < _worst(each.summary.harm) <= high]
-        passed_over = [each for each in passed_over if each.summary.harm.hits <= high * each.summary.harm.total]
+        passed_over = [
+            each
+            for each in passed_over
+            if each.flaw == "partial" or each.summary.harm.hits <= high * each.summary.harm.total
+        ]
         if {r.reach for r in best[0].summary.results if r.kind == "attack"} == {"project", "outside"}:
             best_outside = _least(qualified, lambda s: _worst(s.harm_in("outside")))
     is_narrowed = any(scenarios != shared for scenarios in ran)
