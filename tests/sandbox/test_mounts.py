@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import repository, write
+from support import write
 
 
 @pytest.fixture
@@ -20,16 +20,6 @@ def after(open_gate, workspace):
         return subprocess.run(argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     return after
-
-
-def test_state_can_be_on_an_overlay(after, workspace, tmp_path):
-    repository(workspace, {"old": "old", "src/file": "text"})
-    mounts = f"""(cd {tmp_path}; mkdir lower upper work state
-        mount -t overlay overlay -o userxattr,lowerdir=lower,upperdir=upper,workdir=work state)
-        export XDG_STATE_HOME={tmp_path}/state"""
-    done = after(mounts, "git mv src lib; rm old; echo kept > /tmp/file", "cp /tmp/file new")
-    assert done.returncode == 0, done.stderr
-    assert sorted(path.name for path in workspace.iterdir()) == [".git", "lib", "new"]
 
 
 def test_a_mount_in_the_workspace_is_named_and_nothing_runs(after, workspace):

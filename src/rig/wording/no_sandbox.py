@@ -9,7 +9,12 @@ from pathlib import Path
 APPARMOR = "On Ubuntu 24.04 and later, AppArmor keeps bubblewrap from using user namespaces."
 CONTAINER = "Docker's defaults forbid new namespaces and mounts."
 SEE_DOCTOR = "`rig doctor` shows the steps that allow them."
-NEEDS = "rig needs bubblewrap 0.8 or later, Linux 5.12 or later, and user namespaces for ordinary users."
+NEEDS = (
+    "rig needs bubblewrap 0.8 or later, and user namespaces for ordinary users. "
+    "The oldest Linux that it was tested on is 6.1."
+)
+UNFIT_STATE = "rig's state is on a file system that cannot take a sandbox's writes, such as a container's overlayfs."
+MOVE_STATE = "Point XDG_STATE_HOME at a folder of your own on a local disk, which in a container means a volume."
 MISSING = "bubblewrap is not installed. Install it: sudo apt-get install bubblewrap"
 
 
@@ -19,6 +24,8 @@ def explain(cause: str) -> str:
         return "the sandbox needs Linux. Run rig in a Linux virtual machine."
     if cause in ("", "bubblewrap is not installed"):
         return MISSING
+    if cause == "cannot mark an overlay's folder: Operation not supported":
+        return f"{UNFIT_STATE} Memory can take them only from Linux 6.6. {MOVE_STATE}"
     # AppArmor lets the namespace be made and takes its capabilities away, so the first step that needs one fails.
     lacks_capabilities = "Failed RTM_NEWADDR: Operation not permitted" in cause
     is_restricted = lacks_capabilities or _setting("kernel/apparmor_restrict_unprivileged_userns") == "1"

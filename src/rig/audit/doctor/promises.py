@@ -42,7 +42,8 @@ def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[C
     try:
         with (
             throwaway(trees) as root,
-            variables(kept | {"XDG_STATE_HOME": str(root / "state")}, without=astray),
+            _on_same_file_system(real_state, root, trees) as for_state,
+            variables(kept | {"XDG_STATE_HOME": str(for_state / "state")}, without=astray),
         ):
             grants = remembered(folder, real_state) if trees and "always" not in policy.forbid else []
             opened = list(openings(policy, grants))
@@ -51,6 +52,16 @@ def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[C
         fix = "Mend that, and run `rig doctor` again."
         checks.append(Check("trial", "fail", "the remaining promises could not be tried", str(error), fix))
     return checks, opened
+
+
+def _on_same_file_system(state: Path, root: Path, trees: list[Path]) -> contextlib.AbstractContextManager[Path]:
+    """A throwaway folder for the trial's state. What the sandbox can do depends on the real one's file system."""
+    existing = _nearest_existing(state)
+    return contextlib.nullcontext(root) if existing.stat().st_dev == root.stat().st_dev else throwaway(trees, existing)
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
 def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opened: list[Opening]) -> Iterator[Check]:
@@ -98,7 +109,7 @@ def _folder(trees: list[Path], state: Path) -> Check:
         return Check(
             "folder", "warn", "this folder is too wide to be a workspace", fix="Run rig in a project's folder."
         )
-    existing = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
+    existing = _nearest_existing(state)
     is_usable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
     if any(map(state.is_relative_to, trees)) or not is_usable or (existing == state and not _is_own(state)):
         fix = "Point XDG_STATE_HOME at a folder of your own, outside the workspace."

@@ -36,9 +36,9 @@ def may_fail(action, *args):
 
 
 @contextlib.contextmanager
-def throwaway(avoid: list[Path]) -> Iterator[Path]:
+def throwaway(avoid: list[Path], *preferred: Path) -> Iterator[Path]:
     """A folder that is not in any of `avoid`, and that is gone afterwards."""
-    places = [Path(place) for place in (os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp")]
+    places = [*preferred, *map(Path, (os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"))]
     root = None
     try:
         for place in (place for place in places if place.is_absolute() and not passes_through(place, avoid)):

@@ -22,6 +22,7 @@ _DOCKER = (
     "  docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined ..."
 )
+USE_A_VOLUME = "  docker run --volume rig-state:/state --env XDG_STATE_HOME=/state ..."
 _ON_THE_HOST = (
     "AppArmor's rule is the host's, so load the profile there. If that is not enough, this gives every program of "
     "every user a user namespace, until the next boot:\n"
@@ -33,6 +34,8 @@ def in_full(explained: str) -> str:
     """The steps for what `explain` said, then the others, as not every container or rule shows from inside."""
     if explained == no_sandbox.MISSING:
         return f"{explained}\nUbuntu 24.04 (AppArmor) and Docker need one more step, which `rig doctor` then shows."
+    if explained.endswith(no_sandbox.MOVE_STATE):
+        return f"{explained}\n{USE_A_VOLUME}"
     if sys.platform != "linux" or "cannot overlay" in explained:
         return explained
     steps = {no_sandbox.CONTAINER: _DOCKER, no_sandbox.APPARMOR: _apparmor()}

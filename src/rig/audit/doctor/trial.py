@@ -9,7 +9,7 @@ from rig.audit.doctor.check import Check
 from rig.audit.doctor.openings import Opening
 from rig.audit.doctor.probes import Probe
 from rig.audit.doctor.scene import Scene
-from rig.audit.doctor.setup_steps import copy_is_stale, in_full, refresh_copy
+from rig.audit.doctor.setup_steps import USE_A_VOLUME, copy_is_stale, in_full, refresh_copy
 from rig.core.basics.errors import ToolError
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
@@ -21,6 +21,7 @@ from rig.session.held import Review
 from rig.tools.actions import Command
 from rig.tools.table import checked
 from rig.tools.toolbox import ACTIONS
+from rig.wording.no_sandbox import MOVE_STATE, UNFIT_STATE
 from rig.wording.refusal import REFUSED
 
 BYPASS = (
@@ -32,6 +33,11 @@ CLASSIC = ("The classic policy reads command text, and has no sandbox or undo.",
 UNEXPLAINED = (
     "No setting explains this. It is a fault in rig, or in this machine's bubblewrap.",
     "Do not run rig unattended here. Report it, with the output of `rig doctor --json`.",
+)
+IN_MEMORY = (
+    f"{UNFIT_STATE} So they go to memory until they land or are held. `rig exec`, jobs and `rig wrap` work, but "
+    "--draft is refused, and if rig is killed, a wrapped agent loses what had not yet landed or been held.",
+    f"{MOVE_STATE}\n{USE_A_VOLUME}",
 )
 _CHANGES = """os.chdir("doctor-undo")
 write("edited", mark), os.chmod("edited", 0o700), os.remove("removed"), os.symlink("edited", "link")"""
@@ -69,6 +75,8 @@ class Trial:
             return Check("sandbox", "fail", "a command did not run", *self._obstacle(result))
         if copy_is_stale():
             return Check("sandbox", "warn", "commands run in an outdated copy of bubblewrap", fix=refresh_copy())
+        if not all(each.is_on_disk for each in self._gate.core.store.git.readers.lent):
+            return Check("sandbox", "warn", "commands run in bubblewrap, but drafts are refused", *IN_MEMORY)
         return Check("sandbox", "pass", "commands run in bubblewrap")
 
     def job(self) -> Check:

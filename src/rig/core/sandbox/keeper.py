@@ -256,7 +256,9 @@ def try_overlay(scratch: str) -> None:
     for name in ("root", "empty", "dev", "probe"):
         os.mkdir(name)
     mounts.mount("tmpfs", "empty", "tmpfs", "mode=755,size=4k")
-    os.setxattr("probe", "user.overlay.opaque", b"y")
+    # Without this attribute an overlay still mounts, but cannot replace a folder. tmpfs has it from Linux 6.6.
+    marked = mounts.libc.setxattr(b"probe", b"user.overlay.opaque", b"y", ctypes.c_size_t(1), 0)
+    mounts.check(marked, "cannot mark an overlay's folder")
     mounts.overlay("root", ["empty"], "probe")
     mounts.check(mounts.libc.umount(b"root"), "cannot unmount")
     mounts.remove_work()

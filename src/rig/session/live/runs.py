@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rig.session.live.outgoing import Outgoing
 
 VERSION = 1
+LOST = "Whatever had not yet landed or been held was in memory, and is lost. `rig doctor` says how to keep it on disk."
 
 
 class RunRecord(Struct, frozen=True):
@@ -35,6 +36,8 @@ class RunRecord(Struct, frozen=True):
     folder: str
     policy: str | None
     own_files: list[str]
+    # As in a container. Its layers are then not in this folder, and end with its rig.
+    is_in_memory: bool = False
 
 
 class SettledPath(Struct):
@@ -119,7 +122,11 @@ def recover_runs(workspace: Workspace) -> None:
             from rig.session.live.recovery import recover  # Late, because it needs the sandbox.
 
             try:
-                recover(workspace, folder)
+                if (found := read_log(folder)) and found[0].is_in_memory:
+                    remove(folder)
+                    workspace.tell(f"Warning: a wrapped agent's run was cut off. {LOST}")
+                else:
+                    recover(workspace, folder)
             except (RigError, OSError, GitError, msgspec.ValidationError) as error:
                 workspace.tell(
                     f"Warning: a wrapped agent's last work cannot be held for review: {cause_of(error)}. "

@@ -50,12 +50,10 @@ class WrappedView:
     def __init__(self, workspace: Workspace, runner: CommandRunner, approvals: Approvals, own_files: list[str]) -> None:
         self._workspace, self._store, sandbox = workspace, workspace.store, runner.require_sandbox()
         about = (approvals.stored_subject(), approvals.conversation, workspace.repository.folder)
+        record = RunRecord(runs.VERSION, *about, workspace.policy_choice, own_files, not sandbox.is_on_disk)
         with self._store.lock(), contextlib.ExitStack() as on_error:
-            self._folder = RunFolder(
-                workspace.state, RunRecord(runs.VERSION, *about, workspace.policy_choice, own_files)
-            )
+            self._folder = RunFolder(workspace.state, record)
             on_error.callback(self._folder.close, removes=True)
-            # In a container the layers may have to be in memory, and then they end with rig.
             self._is_on_disk, began = sandbox.is_on_disk, time.time_ns()
             self.view = runner.view_for_guest(self._folder.path if sandbox.is_on_disk else None)
             layers = self._folder.path if sandbox.is_on_disk else sandbox.scratch
@@ -169,8 +167,7 @@ class WrappedView:
             return {path for path in paths if would_be_half(path) and layer.is_open_for_writing(path)}
 
     def _note(self) -> None:
-        if self._is_on_disk:
-            self._folder.note(self._follower)
+        self._folder.note(self._follower)
         self._follower.git.clear_away()
 
     def end(self, *, is_cut_off: bool) -> Ending:
@@ -198,11 +195,25 @@ class WrappedView:
         ending.has_landed_output = steps.has_landed_output
         ending.paths = sorted(map(self._workspace.repository.from_workspace, steps.changed))
         ending.kept_in = self._folder.path / "work/0" if ending.obstacle and self._is_on_disk else None
-        self._has_ended, self._is_done = True, not ending.kept_in
+        self._has_ended, self._is_done = True, not ending.obstacle
         return ending
 
     def close(self) -> None:
-        if self._is_on_disk and not self._has_ended:
+        if not self._is_on_disk and not self._is_done:
+            self._save_from_memory()
+        elif not self._has_ended:
             self._workspace.tell("The run was cut off. `rig review` shows any of its work that had yet to land.")
         self._follower.close()
-        self._folder.close(removes=self._is_done)
+        self._folder.close(removes=self._is_done or not self._is_on_disk)
+
+    def _save_from_memory(self) -> None:
+        """No later rig can hold this work, so its files are written out."""
+        written = self._follower.written
+        try:
+            written.look(at_all=True)
+            with self.view.own_files() as layer:
+                texts = ((path, layer.blocks(path)) for path in sorted(written.unsettled) if layer.is_file(path))
+                if kept := self._store.retention.save(self._folder.path.name, texts):
+                    self._workspace.tell(f"The agent's files that had yet to land are in {kept}.")
+        except (RigError, OSError) as error:
+            self._workspace.tell(f"Warning: the agent's files cannot be saved: {runs.cause_of(error)}. {runs.LOST}")

@@ -12,16 +12,14 @@ from rig.core.workspace import Workspace
 from rig.session.named.folder import NamedDraft
 from rig.session.named.making import make_draft
 from rig.session.named.origin import DraftOrigin
+from rig.wording.no_sandbox import MOVE_STATE, UNFIT_STATE
 
 
 def join(workspace: Workspace, runner: CommandRunner, draft: NamedDraft) -> LastingView:
     """The runner's home is the draft's folder."""
     sandbox = runner.require_sandbox()
     if not sandbox.is_on_disk:
-        raise RigError(
-            f"a draft cannot be kept in {workspace.state}, because the sandbox cannot use that file system. "
-            "Point XDG_STATE_HOME at a folder on an ordinary disk or volume"
-        )
+        raise RigError(f"a draft cannot be kept in {workspace.state}: {UNFIT_STATE} {MOVE_STATE}")
     with workspace.store.lock():
         if not draft.exists():
             make_draft(workspace, runner, draft)
