@@ -85,18 +85,23 @@ def test_a_torn_end_is_no_tampering_and_the_chain_goes_on(tmp_path):
     assert (chain.faults, chain.is_torn, chain.count, chain.head) == ([], False, 2, second.head)
 
 
-def test_a_write_that_fails_half_way_leaves_a_sound_chain(tmp_path):
-    (journal := journal_in(tmp_path)).write("start")
+@pytest.mark.parametrize("earlier", [[], ["start"]])
+def test_a_write_that_fails_half_way_leaves_a_sound_chain(tmp_path, earlier):
+    journal = journal_in(tmp_path)
+    for event in earlier:
+        journal.write(event)
+    size = journal.path.stat().st_size if earlier else 0
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (journal.path.stat().st_size + 50, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size + 50, limits[1]))
     try:
         with pytest.raises(RigError, match="Nothing runs without it"):
             journal.write("verdict")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
+    assert journal.path.exists() == bool(earlier)
     journal.write("result")
-    assert [record.event for record in read(journal.path).read] == ["start", "result"]
+    assert [record.event for record in read(journal.path).read] == [*earlier, "result"]
     assert not read(journal.path).faults
 
 

@@ -68,29 +68,38 @@ class Journal:
     def write(self, event: str, **facts: object) -> None:
         """Append a record, or raise: what cannot be recorded must not happen."""
         try:
-            with self._lock, open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with self._lock:
                 if self.policy.layers is not self._layers:  # Any change makes a new list.
                     self._follow_policy()
                 facts = {name: value if name in _OWN else self._cleaned(value) for name, value in facts.items()}
                 names = {"agent": self._name(self.agent), "model": self._name(self._model)}
-                if self._destinations:
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                    self._outbox.mark(self._destinations)
-                head, count, size = self._catch_up(file)
-                now = datetime.now(UTC).isoformat(timespec="milliseconds")
-                place = {"version": VERSION, "conversation": self.path.stem, "seq": count, "prev": head, "time": now}
-                line = sealed(place | {"event": event} | facts | names | self._origin)
-                file.write(line)
-                file.flush()
-                if "change_set" in facts:  # No power cut may leave a change set that landed without its record.
-                    self._sync(file)
-                self._end = (hash_of(line), count + 1, size + len(line))
+                self._append({"event": event} | facts | names | self._origin)
                 self._outbox.wake(self._destinations)
         except OSError as error:
             # A result is the one record that comes after its act.
             done = "The last call's changes did land" if facts.get("landed") else "The last call is over"
             fate = f"{done}, but nothing more runs" if event == "result" else "Nothing runs"
             raise JournalError(f"cannot write the journal {self.path}: {error.strerror}. {fate} without it.") from error
+
+    def _append(self, fields: dict[str, object]) -> None:
+        with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            if self._destinations:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            head, count, size = self._catch_up(file)
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            place = {"version": VERSION, "conversation": self.path.stem, "seq": count, "prev": head, "time": now}
+            line = sealed(place | fields)
+            try:
+                self._outbox.mark(self._destinations)
+                file.write(line)
+                file.flush()
+            except OSError:
+                if not count:  # A journal with no record would never verify.
+                    self.path.unlink()
+                raise
+            if "change_set" in fields:  # No power cut may leave a change set that landed without its record.
+                self._sync(file)
+            self._end = (hash_of(line), count + 1, size + len(line))
 
     def close(self) -> None:
         with self._lock:
