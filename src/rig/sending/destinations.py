@@ -98,7 +98,12 @@ def _to_otlp(table: dict[str, Any], lines: list[str]) -> None:
 def _log_records(line: str) -> Iterator[dict[str, object]]:
     fields = _fields(line)
     named = {f"rig.{name}": fields[name] for name in _ATTRIBUTES if name in fields}
-    record = {"observedTimeUnixNano": str(time.time_ns()), "severityNumber": 9, "attributes": _attributes(named)}
+    record = {
+        "observedTimeUnixNano": str(time.time_ns()),
+        "severityNumber": 9,
+        "severityText": "INFO",
+        "attributes": _attributes(named),
+    }
     with contextlib.suppress(LookupError, ValueError, TypeError):
         record["timeUnixNano"] = str(round(datetime.fromisoformat(fields["time"]).timestamp() * 1000) * 10**6)
     for message in _messages(line, _OTLP_BYTES):
