@@ -49,7 +49,8 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
         try:
             text.proofread(file, builtin)
             if (content := _read(file)) is not None:
-                settings = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), Settings)
+                data = tomllib.loads(re.sub(r"\r\n?", "\n", content.decode("utf-8-sig")))
+                settings = msgspec.convert(data, Settings)
                 if settings.journal and not _same_file(file, SYSTEM_POLICY):
                     raise ValueError(f"only {SYSTEM_POLICY} can have `[journal]`. Remove it from this file.")
                 _refuse_loosening(settings, layers, name == "workspace")
