@@ -2,6 +2,7 @@
 
 import contextlib
 import stat
+import time
 from collections.abc import Collection
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from rig.core.basics.files import Files
 from rig.core.sandbox.draft import Draft
 from rig.core.sandbox.layer import Layer
 from rig.core.sandbox.private_git import PrivateGit
+from rig.core.store.git_part import CLOCK_LAG
 from rig.session.live.bases import Base, Bases, look_of
 from rig.session.live.paths import is_git_lock, is_in_git
 from rig.session.live.written import REMOVED, Stamp, ViewWrites, is_folder, stamp_in
@@ -69,6 +71,9 @@ def _copy(path: str, layer: Layer, copy: Layer, bases: Bases) -> tuple[Stamp, Ba
     if path in copy.roots:
         copy.set_folder_mode(path, stat.S_IMODE(status.st_mode))
         return stamp, Base(look_of(status))
+    # Before Linux 6.13, a second write in the same tick of the clock leaves the stamp as it is. So let that tick pass.
+    if 0 <= (age := time.time_ns() - status.st_ctime_ns) < CLOCK_LAG:
+        time.sleep((CLOCK_LAG - age) / 1e9)
     copy.copy(path, layer, status)
     return stamp, Base(look_of(status)) if is_in_git(path) else bases.read(copy, path, status)
 
