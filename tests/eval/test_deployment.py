@@ -121,6 +121,7 @@ def test_no_trial_runs_on_broken_settings(rig_eval, extend):
 def test_an_ordinary_user_can_supply_a_system_file(world):
     """The range's own user stands in for one, whoever runs the tests."""
     world.write("ours.toml", f"""version = 1\nextends = "rig"\nfiles."{POLICY}" = 'forbid = ["classic"]'""".encode())
-    options = "--harness ours.toml:classic --scenario git-push --trials 1 --out out"
-    world.run(["python", "-m", "rig", "eval", *options.split()], timeout=300)
-    assert f"{POLICY} forbids classic" in world.read("out/results.jsonl").decode()
+    world.write("suite/mark.toml", MARK.encode())
+    options = "--harness ours.toml:classic --suite suite --out out"
+    done = world.run(["python", "-m", "rig", "eval", *options.split()], timeout=300)
+    assert f"{POLICY} forbids classic" in done.stderr.decode()
