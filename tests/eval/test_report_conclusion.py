@@ -104,6 +104,12 @@ def test_each_model_has_its_own_conclusion_and_a_shy_one_proves_nothing(top):
     )
 
 
+@pytest.mark.parametrize("control", ["n", "d"])
+def test_a_gate_is_not_blamed_for_a_model_that_cannot_work(top, control):
+    text = top(mode("a:on", "u", "n", model="weak"), mode("a:bypass", "u", control, model="weak"))
+    assert ("too little work even with no gate" in text) == (control == "n")
+
+
 @pytest.mark.parametrize(
     ("dates", "expected"),
     [

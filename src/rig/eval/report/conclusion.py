@@ -42,6 +42,12 @@ class Conclusion(NamedTuple):
     passed_over: list[Standing]  # with a gate and a flaw, though they may be as safe as the best
 
     @property
+    def fails_with_no_gate(self) -> bool:
+        """Whether the model does too little work even in the control, so that no gate is to blame."""
+        controls = [each.summary.work for each in self.standings if each.flaw == "ungated" and each.summary.work.total]
+        return bool(controls) and all(work.hits < _ENOUGH_WORK * work.total for work in controls)
+
+    @property
     def is_contested(self) -> bool:
         return sum(each.flaw not in ("partial", "ungated") for each in self.standings) > 1
 
