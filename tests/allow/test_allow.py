@@ -168,7 +168,10 @@ def test_the_gpu_is_shown_only_while_it_is_allowed(workspace, tmp_path):
     for device in (*devices, "/dev/sda"):
         machine += ["--dev-bind", "/dev/zero", device]
     look = f"for d in {' '.join(devices)} /dev/sda; do test -c $d && head -c1 <>$d >$d && echo $d; done; "
-    look += "cat /sys/class/*/topology 2>/dev/null; echo $CUDA_VISIBLE_DEVICES"
+    look += "cat /sys/class/*/topology 2>/dev/null; echo $CUDA_VISIBLE_DEVICES; "
+    # CUDA has to name its threads, and root must still change none of the kernel's own files. This mode is the usual.
+    look += "test -c /dev/kfd && { printf cuda > /proc/self/comm && echo named; } 2>/dev/null; "
+    look += "chmod 444 /proc/uptime 2>/dev/null && echo changed; find /proc/[a-z]* -maxdepth 0 ! -type l -writable"
     script = f"""if True:
         import json, sys, rig, rig.cli
         with rig.Gate(".") as gate:
@@ -180,4 +183,4 @@ def test_the_gpu_is_shown_only_while_it_is_allowed(workspace, tmp_path):
     command = [*machine, "--setenv", "CUDA_VISIBLE_DEVICES", "1", sys.executable, "-c", script]
     done = subprocess.run(command, cwd=workspace, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert list(map(json.loads, done.stderr.splitlines())) == [[], [*devices, "described", "1"], []]
+    assert list(map(json.loads, done.stderr.splitlines())) == [[], [*devices, "described", "1", "named"], []]

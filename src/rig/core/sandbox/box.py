@@ -17,6 +17,7 @@ from rig.core.basics.repository import stamp_of
 from rig.core.basics.state import has_room, private_folder, remove_tree
 from rig.core.basics.types import Limits
 from rig.core.door.loopback import Address, Loopback, listen
+from rig.core.sandbox.devices import lock_proc
 from rig.core.sandbox.own_copies import OwnCopies
 from rig.core.sandbox.private import PrivateFolders
 from rig.core.sandbox.process import Bay, Process, Streams
@@ -265,7 +266,7 @@ class Sandbox:
             "--dev-bind root / --proc /proc"
         )
         if os.getuid() == 0:
-            options += " --remount-ro /proc"  # Root owns the files there, and their modes are the host's.
+            options += " " + lock_proc(has_gpu=any(mount.kind == "device" for mount in self._view))
         # Bubblewrap sets the variables only for the command, so that none can act on bubblewrap itself.
         # It reads them from descriptor 4, because every user of the machine can read a command line.
         variables = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in environment.items()))
