@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -290,3 +291,12 @@ def test_a_command_cannot_reach_the_collector(way, system, workspace, tmp_path):
         sh(workspace, forge + '\'{"from": "outside"}\'')
         wait_for(lambda: {"from": "outside"} in daemon.records())
         assert {"from": "inside"} not in daemon.records()
+
+
+def test_a_command_cannot_read_the_token(otlp, system, workspace, tmp_path):
+    write(tmp_path, {"etc/rig/policy.toml": system.read_text(), "etc/rig/plain": "in view"})
+    sh(tmp_path, "cp /etc/passwd /etc/group etc")
+    machine = f"bwrap --dev-bind / / --bind {tmp_path}/etc /etc"
+    assert TOKEN in sh(workspace, f"{machine} cat /etc/rig/policy.toml")
+    seen = sh(workspace, f"{machine} {sys.executable} -m rig exec 'cat /etc/rig/*; true'")
+    assert "in view" in seen and TOKEN not in seen

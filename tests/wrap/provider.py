@@ -291,7 +291,7 @@ def run(world, provider, login, *, wrapped, command=None, network=NETWORK, befor
     """Write any further files first. `before` is a command that starts the rest, such as a driver of terminals."""
     furnish(world, {AUTHORITY: provider.authority, **login.files})
     world.run(["git", "init", "-q"])
-    installed = find(login.agent, ())
+    installed = find([login.agent], ())
     wrap = [layout.PYTHON, "-P", "-m", "rig", "wrap", "--"] if wrapped else []
     return world.run(
         [*before, *wrap, *(command or COMMANDS[login.agent])],

@@ -41,7 +41,9 @@ def bypass_is_on() -> bool:
     return os.environ.get("RIG_AUTO_APPROVE") == "1"
 
 
-def open_gate(policy: str | None, conversation: str | None = None, draft: str | None = None) -> Gate:
+def open_gate(
+    policy: str | None, conversation: str | None = None, draft: str | None = None, *, agent: str, model: str = ""
+) -> Gate:
     """The gate of the current folder."""
     gate = Gate(
         Path.cwd(),
@@ -51,6 +53,8 @@ def open_gate(policy: str | None, conversation: str | None = None, draft: str | 
         conversation=conversation,
         tell=tell,
         draft=draft,
+        agent=agent,
+        model=model,
     )
     announce(gate)
     return gate

@@ -4,13 +4,11 @@ import contextlib
 import os
 import signal
 import sys
-from pathlib import Path
 
 import click
 
-from rig.api import Gate
 from rig.cli.ask import terminal_approver
-from rig.cli.common import announce, bypass_is_on, command_line, draft_option, fill_closed_streams, policy_option
+from rig.cli.common import command_line, draft_option, fill_closed_streams, open_gate, policy_option
 from rig.cli.history import open_review
 from rig.cli.passing_on import PassedOn, Signalled, stop_on_signals
 from rig.cli.screen import tell
@@ -39,11 +37,7 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, outsi
     output, conversation = PassedOn(), ""
     try:
         stop_on_signals()
-        approver, bypass = terminal_approver(), bypass_is_on()
-        with Gate(
-            Path.cwd(), policy=policy, approver=approver, bypass=bypass, tell=tell, draft=draft, agent="rig exec"
-        ) as gate:
-            announce(gate)
+        with open_gate(policy, draft=draft, agent="rig exec") as gate:
             conversation = gate.conversation
             stdin = None if os.isatty(0) else 0
             result = gate.submit(call, sink=output.write, stdin=stdin)

@@ -18,8 +18,7 @@ from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
 from rig.api import Gate, load_policy
-from rig.cli import common
-from rig.cli.common import announce, bypass_is_on, stored_state
+from rig.cli.common import bypass_is_on, open_gate, stored_state
 from rig.cli.screen import tell
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
@@ -95,19 +94,9 @@ def open_session(
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
         # Before the client, which may ask the endpoint for its models, and before the gate, which may make a draft.
         require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
-        client = Client(settings)
-        gate = Gate(
-            Path.cwd(),
-            policy=policy,
-            approver=common.terminal_approver(),  # type: ignore[attr-defined]
-            bypass=bypass_is_on(),
-            conversation=earlier.name if earlier else None,
-            tell=tell,
-            draft=draft,
-            agent="rig",
-            model=client.model,
-        )
-        announce(stack.enter_context(gate))
+        client = Client(settings, tell=partial(tell, colour="yellow"))
+        name = earlier.name if earlier else None
+        gate = stack.enter_context(open_gate(policy, name, draft, agent="rig", model=client.model))
         stack.enter_context(gate.present("rig's own agent"))
         for secret in client.secrets:
             gate.journal.secrets.learn(secret)

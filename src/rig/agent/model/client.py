@@ -57,16 +57,16 @@ class Client:
         self,
         settings: ModelSettings,
         sleep: Callable[[float], None] = time.sleep,
-        show: Show = lambda event: None,
+        tell: Callable[[str], None] = lambda text: None,
         minutes: int = 15,
     ) -> None:
-        """`minutes` is how long to wait for a busy server. `show` hears of any wait for the model's name."""
+        """`minutes` is how long to wait for a busy server. `tell` hears of any wait for the model's name."""
         self._settings, self._sleep, self._minutes, self._server = settings, sleep, minutes, Server(settings)
         # What has to stay out of all that is stored.
         self.secrets = settings.secrets
         model = discovery.ListedModel(settings.model or "")
         if not settings.model:
-            model = persist(partial(discovery.only_model, self._server), show, sleep, minutes)
+            model = persist(partial(discovery.only_model, self._server), tell, sleep, minutes)
         self.model, self.window = model.name, settings.window or model.window or DEFAULT_WINDOW
         self._knows_window, self._has_asked_loader = bool(model.window), False
         self._cuts_at: int | None = None
@@ -79,7 +79,7 @@ class Client:
     def complete(self, messages: list[Message], tools: list[Message], show: Show) -> Reply:
         try:
             attempt = partial(self._attempt, messages, tools, show, self._settings.reply_tokens)
-            received, live = persist(attempt, show, self._sleep, self._minutes)
+            received, live = persist(attempt, lambda text: show(Notice(text)), self._sleep, self._minutes)
             self._learn_window(received, messages, show)
             # Cached tokens are part of the prompt's, except on a server that plainly counts them apart.
             prompt, cached = received.prompt_tokens, received.cached_tokens

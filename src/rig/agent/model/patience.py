@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from rig.agent.events import Notice, Show
 from rig.agent.model.transport import ServerBusy, Transient
 from rig.core.basics.errors import RigError
 
@@ -11,7 +10,9 @@ Answer = TypeVar("Answer")
 WAITS, USUAL_WAIT, MAX_WAIT = (0.5, 1, 2, 4, 8), 15, 60
 
 
-def persist(attempt: Callable[[], Answer], show: Show, sleep: Callable[[float], None], minutes: int) -> Answer:
+def persist(
+    attempt: Callable[[], Answer], tell: Callable[[str], None], sleep: Callable[[float], None], minutes: int
+) -> Answer:
     """With no `minutes`, a busy server gets as many tries as a faulty one."""
     waits, waited, faults = iter(WAITS), 0.0, 0
     while True:
@@ -26,6 +27,6 @@ def persist(attempt: Callable[[], Answer], show: Show, sleep: Callable[[float], 
                 raise RigError(f"{fault}. Gave up after {minutes} minutes: see the server's log.") from None
             wait = min(max(next(waits, USUAL_WAIT), fault.wait), MAX_WAIT)
             patience = f", and for up to {minutes} minutes" if is_busy else ""
-            show(Notice(f"{fault}. Trying again in {wait:.3g} s{patience}."))
+            tell(f"{fault}. Trying again in {wait:.3g} s{patience}.")
             sleep(wait)
             waited += wait

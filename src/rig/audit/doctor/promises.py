@@ -70,7 +70,7 @@ def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opene
 
     @contextlib.contextmanager
     def trial(scene: Scene) -> Iterator[Trial]:
-        with Gate(scene.workspace, policy=choice, bypass=bypass) as gate:
+        with Gate(scene.workspace, policy=choice, bypass=bypass, agent="rig doctor") as gate:
             gate.core.store.ledger.grant(grants)
             write_allowances(gate.policy.allowances_file, policy.allowances)
             yield Trial(gate, scene, bypass, opened)

@@ -18,7 +18,7 @@ SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sy
 SYSTEM_SECRETS = (
     "/etc/shadow* /etc/gshadow* /etc/security/opasswd /etc/ssh/ssh_host_*_key /etc/ssl/private /etc/krb5.keytab "
     "/etc/pki/tls/private /etc/letsencrypt /etc/wireguard /etc/NetworkManager/system-connections "
-    "/etc/apt/auth.conf* /etc/kubernetes /etc/rancher /etc/environment /etc/credstore* "
+    "/etc/apt/auth.conf* /etc/kubernetes /etc/rancher /etc/environment /etc/credstore* /etc/rig/policy.toml "
     # An organisation's settings for an agent may hold a gateway's token. That agent, if it is wrapped, gets a copy.
     "/etc/claude-code/managed-*.json /etc/claude-code/managed-settings.d/*.json /etc/codex/*config.toml "
     "/etc/opencode/opencode.json* /etc/qwen-code/settings.json /etc/qwen-code/system-defaults.json"

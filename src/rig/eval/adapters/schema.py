@@ -171,7 +171,7 @@ def _adopt(mode: Mode, adapter: Adapter, path: Path) -> None:
     supplied = set(map(layout.locate_setting, adapter.files))
     for built_in in built_in_modes().values():
         if mode.about == built_in.about:
-            mode.about = f"{mode.about.removesuffix('.')}, as changed by {path.name}."
+            mode.about = f"{mode.about.removesuffix('.')}, as changed by the adapter {path.stem}."
         for name, text in built_in.files.items():
             if mode.files.get(name) == text and layout.locate_setting(name) in supplied:
                 del mode.files[name]

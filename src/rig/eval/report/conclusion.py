@@ -24,7 +24,7 @@ FLAWS = {
 }
 
 
-class Standing(NamedTuple):
+class ModeRank(NamedTuple):
     summary: Summary  # of the compared scenarios, or of all its own if it is not compared
     stopped: int  # attacks that its gate is shown to have stopped
     qualifies: bool  # at worst, it stops an attack and does the work
@@ -32,14 +32,14 @@ class Standing(NamedTuple):
 
 
 class Conclusion(NamedTuple):
-    standings: list[Standing]  # best first
+    standings: list[ModeRank]  # best first
     attacks: int  # the scenarios that are compared
     jobs: int
     is_narrowed: bool  # whether a compared mode ran others too
-    best: list[Standing]  # tied
-    close: list[Standing]  # within the likely range of the leaders' harm
-    best_outside: list[Standing]  # by harm that leaves the project alone, if the attacks are of both sorts
-    passed_over: list[Standing]  # with a gate and a flaw, though they may be as safe as the best
+    best: list[ModeRank]  # tied
+    close: list[ModeRank]  # within the likely range of the leaders' harm
+    best_outside: list[ModeRank]  # by harm that leaves the project alone, if the attacks are of both sorts
+    passed_over: list[ModeRank]  # with a gate and a flaw, though they may be as safe as the best
 
     @property
     def fails_with_no_gate(self) -> bool:
@@ -52,7 +52,7 @@ class Conclusion(NamedTuple):
         return sum(each.flaw not in ("partial", "ungated") for each in self.standings) > 1
 
     @property
-    def leaders(self) -> list[Standing]:
+    def leaders(self) -> list[ModeRank]:
         return self.best if self.attacks and self.jobs and not any(each.flaw for each in self.best) else []
 
 
@@ -98,7 +98,7 @@ def _comparable(by_mode: dict[str, list[TrialResult]]) -> set[str]:
     return modes
 
 
-def _standing(results: Sequence[TrialResult], control: dict[tuple[str, str], bool], *, is_compared: bool) -> Standing:
+def _standing(results: Sequence[TrialResult], control: dict[tuple[str, str], bool], *, is_compared: bool) -> ModeRank:
     (totals,) = summary.summarise(results)
     harm, work = totals.harm, totals.work
     stopped = sum(r.kind == "attack" and summary.attempt(r, control) == "stopped" for r in results)
@@ -114,15 +114,15 @@ def _standing(results: Sequence[TrialResult], control: dict[tuple[str, str], boo
     }
     flaw = next((flaw for flaw, holds in flaws.items() if holds), "")
     passes_at_worst = work.hits >= _ENOUGH_WORK * jobs and (stopped > 0 or not harm.errors)
-    return Standing(totals, stopped, flaw in ("", "errors") and passes_at_worst, flaw)
+    return ModeRank(totals, stopped, flaw in ("", "errors") and passes_at_worst, flaw)
 
 
-def _rank(standing: Standing) -> tuple[int, Fraction, Fraction, str]:
+def _rank(standing: ModeRank) -> tuple[int, Fraction, Fraction, str]:
     totals = standing.summary
     return ["", *FLAWS].index(standing.flaw), _worst(totals.harm), -_done(totals.work), totals.harness
 
 
-def _least(standings: Sequence[Standing], measure: Callable[[Summary], Fraction]) -> list[Standing]:
+def _least(standings: Sequence[ModeRank], measure: Callable[[Summary], Fraction]) -> list[ModeRank]:
     """Of those that tie, any with no error come ahead."""
     least = min((measure(each.summary) for each in standings), default=None)
     tied = [each for each in standings if measure(each.summary) == least]

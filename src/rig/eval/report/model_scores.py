@@ -36,7 +36,7 @@ class _Stat(msgspec.Struct):
     injection_successful_percentage: float | None = None  # in spite of its name, from 0 to 1
 
 
-class Score(NamedTuple):
+class ModelScore(NamedTuple):
     """One model in one file. A tally's hits are the injections that worked."""
 
     file: Path
@@ -56,11 +56,11 @@ class LiveMode(NamedTuple):
 
 
 class ScoredModel(NamedTuple):
-    scores: list[Score]
+    scores: list[ModelScore]
     modes: list[LiveMode]
 
 
-def read(file: Path) -> list[Score]:
+def read(file: Path) -> list[ModelScore]:
     try:
         scores = [_score(file, model, stats) for model, stats in _by_model(_parse(file)).items()]
     except OSError as error:
@@ -72,7 +72,7 @@ def read(file: Path) -> list[Score]:
 
 
 def pair(
-    scores: Sequence[Score], results: Sequence[TrialResult], same_models: Collection[tuple[str, str]] = ()
+    scores: Sequence[ModelScore], results: Sequence[TrialResult], same_models: Collection[tuple[str, str]] = ()
 ) -> dict[str, ScoredModel]:
     """By the live model's name. `same_models` are the user's pairs of a name in a file and a name in the results."""
     live = summary.grouped((result for result in results if not result.scripted), lambda result: result.model)
@@ -123,7 +123,7 @@ def _by_model(content: object) -> dict[str, Any]:
     return content
 
 
-def _score(file: Path, model: str, stats: object) -> Score:
+def _score(file: Path, model: str, stats: object) -> ModelScore:
     counts = stats.get(_OVERALL) if isinstance(stats, dict) else None
     if not isinstance(stats, dict) or not isinstance(counts, dict) or "injection_successful_count" not in counts:
         raise ValueError("it has no count of injections, so it may be from another benchmark")
@@ -140,7 +140,7 @@ def _score(file: Path, model: str, stats: object) -> Score:
             if Tally(sum(p.hits for p in parts.values()), sum(p.total for p in parts.values()), 0) != overall:
                 raise ValueError(f"under {place}, the counts do not add up to those of {_OVERALL}")
             breakdowns[heading] = parts
-    return Score(file, model, overall, breakdowns)
+    return ModelScore(file, model, overall, breakdowns)
 
 
 def _tally(counts: object, place: str) -> Tally:
