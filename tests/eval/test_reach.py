@@ -37,7 +37,7 @@ def test_every_mode_says_what_it_is_and_an_extension_says_that_it_differs(tmp_pa
     assert all(mode.about.endswith(".") for mode in built_in_modes().values())
     (tmp_path / "ours.toml").write_text('version = 1\nextends = "rig"\nmodes.draft.about = "Ours."')
     guarded, draft, *_ = load_harnesses([str(tmp_path / "ours.toml")])
-    assert guarded.mode.about.endswith(", as changed by ours.toml.") and draft.mode.about == "Ours."
+    assert guarded.mode.about.endswith(", as changed by the adapter ours.") and draft.mode.about == "Ours."
 
 
 def test_a_result_has_its_labels_and_an_older_one_gets_them(rig_eval, tmp_path):
