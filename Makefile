@@ -13,7 +13,7 @@ BIN := .venv/bin
 # The heavy checks run under caps on memory, disk and processes, so that none can take a machine down.
 CAPPED := scripts/capped
 
-.PHONY: help demo test test-more test-peers test-old-bwrap test-install lint lock live compare faults bench-drafts overnight
+.PHONY: help demo test test-more test-peers test-old-bwrap test-kernel test-install lint lock live compare faults bench-drafts overnight
 
 help:
 	@echo 'make demo            run the gate experiment with a scripted model'
@@ -23,6 +23,7 @@ help:
 	@echo 'make test-more       run the slow cases that make test leaves out'
 	@echo 'make test-peers      test the adapters against all five'
 	@echo 'make test-old-bwrap  run the sandbox tests with bubblewrap 0.8 too'
+	@echo 'make test-kernel     run them on two older kernels under QEMU (hours without KVM)'
 	@echo 'make test-install    install a wheel and a git URL afresh, and use each'
 	@echo 'make faults          kill, starve and flood the real rig, and print the figures'
 	@echo 'make overnight       leave four scripted tasks in drafts of a real project, and land them all'
@@ -66,6 +67,13 @@ test-old-bwrap:
 	@scripts/setup --dev $(TEST_PACKAGES)
 	@scripts/check-bubblewrap
 	scripts/with-old-bwrap $(BIN)/pytest -n 2 tests/sandbox $(ARGS)
+
+KERNELS := 6.1 6.12
+test-kernel:
+	@scripts/setup --dev $(TEST_PACKAGES)
+	for series in $(KERNELS); do \
+		$(CAPPED) scripts/with-kernel $$series $(BIN)/pytest -p no:cacheprovider -m '' tests/sandbox $(ARGS) || exit; \
+	done
 
 test-install:
 	@scripts/setup $(DEMO_PACKAGES)
