@@ -7,7 +7,7 @@ import os
 from types import SimpleNamespace
 from unittest import mock
 
-import httpcore2
+import httpx2
 from asking import Asker, fragment, runnable
 from fake_model import chunk, sse
 from hypothesis import HealthCheck, given, seed, settings
@@ -34,7 +34,7 @@ def split(data, sizes):
 
 
 def receive(body, sizes=(4096,), status=200):
-    with mock.patch.object(Server, "_send", lambda *_: httpcore2.Response(status, content=split(body, sizes))):
+    with mock.patch.object(Server, "_send", lambda *_: httpx2.Response(status, content=iter(split(body, sizes)))):
         reply = Asker(UNUSED).ask()
     json.dumps([reply.message, reply.reasoning], ensure_ascii=False, allow_nan=False).encode()
     assert len({call.id for call in reply.calls if call.id}) == len(reply.calls)

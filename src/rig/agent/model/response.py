@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-import httpcore2
+import httpx2
 
 from rig.agent.model.deadline import Deadline
 from rig.core.basics.errors import RigError
@@ -17,12 +17,9 @@ MAX_IDLE_LINES = 200_000
 class Response:
     """Every fault in reading the body is a TimeoutError, a ConnectionError or a RigError."""
 
-    def __init__(self, http: httpcore2.Response, deadline: Deadline) -> None:
+    def __init__(self, http: httpx2.Response, deadline: Deadline) -> None:
         self._http, self._deadline, self._idle_lines = http, deadline, 0
-        self.status = http.status
-        # The names are in lower case.
-        self.headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in http.headers}
-        self.has_ended = False
+        self.status, self.headers = http.status_code, http.headers
         self._parts = self._received()
 
     def progressed(self) -> None:
@@ -58,14 +55,13 @@ class Response:
         """As it was sent. rig asks for no compression, so that a few bytes cannot fill its memory."""
         size = 0
         try:
-            for part in self._http.iter_stream():
+            for part in self._http.iter_raw():
                 if (size := size + len(part)) > MAX_BODY:
                     raise too_long()
                 yield part
-            self.has_ended = True
-        except httpcore2.TimeoutException:
+        except httpx2.TimeoutException:
             raise TimeoutError from None
-        except (httpcore2.NetworkError, httpcore2.ProtocolError):
+        except httpx2.TransportError:
             if not self._deadline.has_passed:
                 raise ConnectionError from None
         if self._deadline.has_passed:

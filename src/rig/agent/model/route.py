@@ -1,8 +1,4 @@
-"""How the endpoint is reached: through which proxy, and trusting which certificates.
-
-Requests go straight to httpx2's connection pool, httpcore2. Importing the layer above it would add a sixth to rig's
-start-up, for cookies, redirects and logins that rig must not use. So that is imported only for a proxy or for TLS.
-"""
+"""How the endpoint is reached: through which proxy, and trusting which certificates."""
 
 import contextlib
 import importlib.util
@@ -10,7 +6,7 @@ import os
 import ssl
 from urllib.parse import SplitResult
 
-import httpcore2
+import httpx2
 
 from rig.core.basics.errors import RigError
 from rig.core.door import onward
@@ -24,18 +20,15 @@ def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
     return onward.proxy_for(endpoint.scheme, host, port, os.environ)
 
 
-def open_pool(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpcore2.ConnectionPool:
-    return httpcore2.ConnectionPool(
-        ssl_context=_trusted() if endpoint.scheme == "https" else None,
-        proxy=_parsed(proxy) if proxy else None,
-        max_connections=1,
-        keepalive_expiry=60,  # Most commands between two requests take less.
-    )
+def open_client(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpx2.Client:
+    # Loading the authorities is slow, so an endpoint without TLS gets a context that trusts none.
+    trusted = _trusted() if endpoint.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Most commands between two requests take less than a minute.
+    limits = httpx2.Limits(max_connections=1, keepalive_expiry=60)
+    return httpx2.Client(verify=trusted, proxy=_parsed(proxy) if proxy else None, limits=limits, trust_env=False)
 
 
-def _parsed(proxy: ChosenProxy) -> httpcore2.Proxy:
-    import httpx2
-
+def _parsed(proxy: ChosenProxy) -> httpx2.Proxy:
     try:
         parsed = httpx2.Proxy(proxy.url)
         if not parsed.url.host.encode("idna") or (parsed.url.port or 0) > 65535:
@@ -47,13 +40,11 @@ def _parsed(proxy: ChosenProxy) -> httpcore2.Proxy:
         raise RigError(
             f"{proxy.variable} names a SOCKS proxy. Install socksio beside rig, or add the host to NO_PROXY."
         )
-    return httpcore2.Proxy(str(parsed.url), parsed.raw_auth, ssl_context=_trusted() if scheme == "https" else None)
+    return httpx2.Proxy(proxy.url, ssl_context=_trusted() if scheme == "https" else None)
 
 
 def _trusted() -> ssl.SSLContext:
     """The system's authorities, and the user's own beside them."""
-    import httpx2
-
     context = httpx2.create_ssl_context(trust_env=False)
     # A stale variable does no harm unless its certificate is needed, and then `trust_advice` names it.
     if file := os.environ.get("SSL_CERT_FILE"):

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpcore2
+import httpx2
 
 from rig.agent.model import route
 from rig.agent.model.deadline import Deadline
@@ -70,61 +70,55 @@ class Server:
                 response = Response(http, deadline)
                 yield response
                 # The connection can be used again only once the body has been read to its end.
-                if not response.has_ended and http.extensions.get("http_version") == b"HTTP/1.1":
+                if not http.is_closed and http.http_version == "HTTP/1.1":
                     with contextlib.suppress(OSError, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
                         response.read(1 << 16)
-        except (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise self._unreachable(error) from None
-        except (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException, OSError) as error:
-            if deadline.has_passed or isinstance(error, TimeoutError | httpcore2.TimeoutException):
+        except (httpx2.TransportError, OSError) as error:
+            if deadline.has_passed or isinstance(error, TimeoutError | httpx2.TimeoutException):
                 advice = "Check the server" + ("" if body is None else ", or raise --request-timeout")
                 raise RigError(f"the request to {self.url} timed out ({timeout:g} s). {advice}.") from None
-            if isinstance(error, httpcore2.RemoteProtocolError) and "illegal" in str(error):
+            if isinstance(error, httpx2.RemoteProtocolError) and "illegal" in str(error):
                 raise self._not_http() from None
             doubt = "" if self._has_answered else ", and may not speak HTTP (check the port in RIG_BASE_URL)"
             raise Transient(f"{self.url} dropped the connection{doubt}") from None
 
     def close(self) -> None:
         if self._socket:
-            self._pool.close()
+            self._client.close()
 
     @cached_property
-    def _pool(self) -> httpcore2.ConnectionPool:
+    def _client(self) -> httpx2.Client:
+        settings = self.settings
         # A local server is often given a short word for its key.
-        claim_endpoint(self.settings.base_url, has_key=any(len(secret) >= 8 for secret in self.settings.secrets))
-        return route.open_pool(self._parts, self.proxy)
+        claim_endpoint(settings.base_url, has_key=any(len(secret) >= 8 for secret in settings.secrets))
+        client = route.open_client(self._parts, self.proxy)
+        key = {"Authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
+        for name, value in (_HEADERS | settings.extra_headers | key).items():
+            client.headers[name] = value
+        return client
 
-    def _prepared(self, path: str, body: Any, timeout: float) -> httpcore2.Request:
-        key, data = self.settings.api_key, b""
-        headers = {"Host": self._parts.netloc, **_HEADERS, **self.settings.extra_headers}
-        if key:
-            headers["Authorization"] = f"Bearer {key}"
-        if body is not None:
-            data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-            headers |= {"Content-Type": "application/json", "Content-Length": str(len(data))}
-        url = self._parts._replace(path=path, fragment="").geturl()
-        if not all(text.isascii() and text.isprintable() for text in (url, *headers.values())):
-            raise RigError("RIG_BASE_URL or RIG_API_KEY holds a character that cannot be sent. Set it again.")
-        # Of two names that differ only in case, the later one counts.
-        once = {name.lower(): (name, value) for name, value in headers.items()}
-        timeouts = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout, "pool": timeout}
-        return httpcore2.Request(
+    def _prepared(self, path: str, body: Any, timeout: float) -> httpx2.Request:
+        data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return self._client.build_request(
             "GET" if body is None else "POST",
-            url,
-            headers=list(once.values()),
-            content=data,
-            extensions={"timeout": timeouts, "trace": self._note_socket},
+            self._parts._replace(path=path, fragment="").geturl(),
+            headers={} if body is None else {"Content-Type": "application/json"},
+            content=None if body is None else data,
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            extensions={"trace": self._note_socket},
         )
 
-    def _send(self, request: httpcore2.Request, deadline: Deadline) -> httpcore2.Response:
+    def _send(self, request: httpx2.Request, deadline: Deadline) -> httpx2.Response:
         kept = self._socket
         try:
-            return self._pool.handle_request(request)
-        except (httpcore2.RemoteProtocolError, httpcore2.ReadError):
+            return self._client.send(request, stream=True)
+        except (httpx2.RemoteProtocolError, httpx2.ReadError):
             if self._socket is not kept or deadline.has_passed:
                 raise
         # The server closed the kept connection just as it was used again, which is no fault of either side.
-        return self._pool.handle_request(request)
+        return self._client.send(request, stream=True)
 
     def _note_socket(self, event: str, facts: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
