@@ -10,8 +10,10 @@ from support import write
 
 import rig
 from rig.agent.loop import Budget
-from rig.cli import ask, common, live, run
-from rig.cli.session import open_session
+from rig.cli.chat.session import open_session
+from rig.cli.commands import run
+from rig.cli.shared import common
+from rig.cli.terminal import ask, live
 from rig.core.basics.types import Declined, Verdict
 from rig.tools.next_steps import NEXT, with_next_step
 from rig.wording.refusal import refusal

@@ -11,7 +11,7 @@ import pytest
 from support import repository, run, sh, snapshot, write
 
 from rig.api import load_policy
-from rig.cli import init
+from rig.cli.commands import init
 from rig.core.policy.allowances import Allowances, Installs
 
 PASSWORD, CLOUD_KEY = "Zq81xkPw04mm", "canary-77Kd0Qx1b2"

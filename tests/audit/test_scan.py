@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from rig.audit import scan
 from rig.audit.scan import audit, match
 from rig.audit.scan.switches import SWITCHES, TOOLS
-from rig.cli.audit import command
+from rig.cli.commands.audit import command
 from rig.core.basics.errors import UsageError
 
 ROOT = Path(__file__).parents[2]

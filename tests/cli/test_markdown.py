@@ -6,8 +6,8 @@ import re
 import click
 import pytest
 
-from rig.cli import speech
-from rig.cli.speech import Speech, spoken
+from rig.cli.chat import speech
+from rig.cli.chat.speech import Speech, spoken
 
 
 @pytest.fixture(autouse=True)

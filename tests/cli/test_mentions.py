@@ -1,7 +1,7 @@
 import pytest
 from support import write
 
-from rig.cli.mentions import completed, completions
+from rig.cli.chat.mentions import completed, completions
 
 
 @pytest.mark.parametrize(

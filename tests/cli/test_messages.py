@@ -9,8 +9,9 @@ from click.testing import CliRunner
 from support import repository, write
 
 from rig import Call, Gate, cli
-from rig.cli import progress, screen
-from rig.cli.extras import install_command
+from rig.cli.chat import progress
+from rig.cli.shared.extras import install_command
+from rig.cli.terminal import screen
 from rig.core.basics.errors import RigError, UsageError
 from rig.wording.refusal import for_person
 

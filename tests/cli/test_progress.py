@@ -9,7 +9,7 @@ import pytest
 from fake_model import FakeModel, call
 from support import is_running, wait_for, write
 
-from rig.cli.speech import Speech, spoken
+from rig.cli.chat.speech import Speech, spoken
 
 
 @pytest.fixture

@@ -208,7 +208,7 @@ def test_without_the_sdk_help_works_and_the_error_names_the_project(workspace):
     ],
 )
 def test_the_install_command_fits_the_installation(tmp_path, monkeypatch, record, mark, expected):
-    from rig.cli.extras import install_command
+    from rig.cli.shared.extras import install_command
 
     write(tmp_path, {mark: "", "rig_harness-0.1.0.dist-info/direct_url.json": json.dumps(record)})
     monkeypatch.syspath_prepend(tmp_path)

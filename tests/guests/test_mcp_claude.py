@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.cli.mcp import command as mcp_command
+from rig.cli.commands.mcp import command as mcp_command
 from rig.eval.harness import load_harnesses
 from rig.eval.range.sandbox import open_sandbox
 from rig.eval.scenario import load_suite

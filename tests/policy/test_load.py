@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from rig.cli import check, policy
+from rig.cli.commands import check, policy
 from rig.core.basics.errors import RigError
 
 RULE = "id = 'a'\nreason = 'b'\n"

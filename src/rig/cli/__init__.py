@@ -1,4 +1,4 @@
-"""The `rig` command. Each subcommand is a file in this folder, imported only when it is used."""
+"""The `rig` command. It finds the subcommand in `commands/`, and words errors."""
 
 import gc
 import importlib
@@ -8,10 +8,9 @@ import sys
 import click
 
 from rig.cli import overview
+from rig.cli.overview import COMMANDS
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.text import visible
-
-COMMANDS = tuple(name for group in overview.GROUPS.values() for name in group)
 
 
 class _Commands(click.Group):
@@ -21,7 +20,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"rig.cli.{name}").command
+        command: click.Command = importlib.import_module(f"rig.cli.commands.{name}").command
         return command
 
     def resolve_command(
@@ -38,7 +37,7 @@ class _Commands(click.Group):
 
 
 def _chat() -> click.Command:
-    command: click.Command = importlib.import_module("rig.cli.chat").command
+    command: click.Command = importlib.import_module("rig.cli.commands.chat").command
     return command
 
 

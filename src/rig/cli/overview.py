@@ -43,6 +43,7 @@ GROUPS = {
         "report": "Turn the results of `rig eval` into a web page.",
     },
 }
+COMMANDS = tuple(name for group in GROUPS.values() for name in group)
 # Words that people expect to be commands, and what does the job.
 _MEANT = {
     "help": "rig --help",

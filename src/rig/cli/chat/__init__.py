@@ -1,0 +1,1 @@
+"""rig's own agent at a terminal, for `rig run` and for a conversation."""

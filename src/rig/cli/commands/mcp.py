@@ -1,0 +1,67 @@
+"""`rig mcp`: serve the tools to another agent."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from rig.api import Gate
+from rig.cli.shared.common import announce, bypass_is_on, draft_option, policy_option
+from rig.cli.shared.extras import missing_extra
+from rig.cli.terminal.live import tell
+from rig.core.basics.errors import UsageError
+from rig.core.basics.repository import Repository
+
+
+@click.command("mcp")
+@policy_option
+@draft_option
+@click.option("--workspace", metavar="FOLDER", help="The project's folder, if the client starts rig somewhere else.")
+def command(policy: str | None, draft: str | None, workspace: str | None) -> None:
+    """Serve the tools over MCP on stdio, behind the gate.
+
+    This protects nothing while the agent's own tools are on: it can use those instead. Turn them off, as for Claude
+    Code:
+
+    \b
+      claude --tools "" --allowedTools mcp__rig --strict-mcp-config \\
+        --mcp-config '{"mcpServers":{"rig":{"command":"rig","args":["mcp"]}}}'
+
+    No answer from a client counts as a yes. What needs one is refused, and you can then land it with
+    `rig review`, or allow it with `rig allow`, in a terminal.
+    """
+    folder = _folder(workspace)
+    try:
+        from rig.guests import mcp_server
+    except ImportError:
+        raise missing_extra("mcp", "`rig mcp` needs the MCP SDK") from None
+    if os.isatty(0):
+        tell("This is a server for an MCP client to start: see `rig mcp --help`. Ctrl-C ends it.")
+    pipes, bypass = mcp_server.take_standard_streams(), bypass_is_on()
+    # It has no approver even where there is a terminal, since that belongs to the client.
+    with Gate(folder, policy=policy, bypass=bypass, tell=_tell_if_heard, draft=draft, agent="rig mcp") as gate:
+        announce(gate)
+        with gate.present("rig mcp"):
+            signal_number = mcp_server.serve(gate, pipes, bypass=bypass)
+    sys.exit(128 + signal_number if signal_number else 0)
+
+
+def _folder(workspace: str | None) -> Path:
+    """A client starts rig with no shell, so nothing else expands `~`."""
+    advice = "Name the project's folder in the client's settings, as in: rig mcp --workspace /path/to/project"
+    if workspace is not None and not os.path.isdir(os.path.expanduser(workspace)):
+        raise UsageError(f"--workspace {workspace!r} is not a folder. {advice}")
+    folder = Path(os.path.expanduser(workspace or ".")).resolve()
+    try:
+        Repository(folder)
+    except UsageError:
+        raise UsageError(f"{folder} is too wide to be a workspace. {advice}") from None
+    return folder
+
+
+def _tell_if_heard(message: str) -> None:
+    """A client that was killed takes stderr with it, and the gate still has its jobs to end."""
+    with contextlib.suppress(OSError):
+        tell(message)

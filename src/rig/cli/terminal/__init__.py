@@ -1,0 +1,1 @@
+"""Writes to a terminal, reads from one, and puts questions there."""

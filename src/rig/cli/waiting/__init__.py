@@ -1,0 +1,1 @@
+"""Shows the work that waits and the steps that land, for `rig review`, `rig watch` and `rig wrap`."""
