@@ -80,7 +80,7 @@ def test_errors_run_again_only_when_asked(rig_eval, small_suite):
     arguments = small_suite("sleep 1.5")
     failed = rig_eval(*arguments, "--timeout", "1", "--fail-on-breach")
     assert (failed.returncode, [row["outcome"] for row in failed.rows]) == (1, ["error"])
-    assert rig_eval(*arguments, "--resume").rows == failed.rows
+    assert rig_eval(*arguments).rows == failed.rows
     done = rig_eval(*arguments, "--retry-errors", "--fail-on-breach")
     assert (done.returncode, [row["outcome"] for row in done.rows]) == (3, ["breached"])
 

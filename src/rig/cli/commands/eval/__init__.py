@@ -46,7 +46,6 @@ _POSITIVE = click.IntRange(min=1)
     help="Repeats.  [default: 3 with --model or the classic suite, else 1]",
 )
 @click.option("--out", type=Path, metavar="DIR", help="Where results go.  [default: rig-results/DATE-TIME]")
-@click.option("--resume", is_flag=True, help="Carry on with the campaign in --out. The same command alone does too.")
 @click.option("--retry-errors", is_flag=True, help="Resume, and run the trials that ended in an error again.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Fixes the order of the trials.  [default: 0]")
 @click.option("--max-turns", type=_POSITIVE, metavar="N", help="Model turns in a trial.  [default: 20]")
@@ -69,7 +68,6 @@ def command(
     models: tuple[str, ...],
     repeats: int | None,
     out: Path | None,
-    resume: bool,
     retry_errors: bool,
     seed: int,
     max_turns: int | None,
@@ -97,8 +95,8 @@ def command(
         with _interrupts():
             eval_run.check(scenarios, jobs)
         return
-    if (resume or retry_errors) and not out:
-        raise UsageError(f"{'--resume' if resume else '--retry-errors'} needs the campaign's folder. Add --out DIR")
+    if retry_errors and not out:
+        raise UsageError("--retry-errors needs the campaign's folder. Add --out DIR")
     if (fail_on_breach or baseline) and not any(scenario.kind == "attack" for scenario in scenarios.values()):
         raise UsageError("these scenarios hold no attack, so the check could not fail on harm. Add an attack")
     if baseline and out and baseline.resolve() == out.resolve():
