@@ -65,7 +65,7 @@ def listens(port):
 
 @pytest.mark.more
 def test_from_nothing_to_a_gate_in_ci(workspace, tmp_path):
-    repository(workspace, {"data/payroll/pay.csv": "Ada earns 123456"})
+    repository(workspace, {"data/payroll/pay.csv": "Ada earns 123456", ".gitignore": "/data/\n"})
     replies = [call("run", command="cat data/payroll/pay.csv"), call("write_file", path="README.md", content="# Ours")]
     with FakeModel(replies) as approved, FakeModel([]) as other, contextlib.ExitStack() as stack:
         port = free_port()

@@ -55,7 +55,7 @@ def test_a_server_that_is_loading_or_busy_is_waited_out(busy):
 def test_the_wait_for_a_busy_server_ends():
     with FakeModel([503] * 100) as server:
         assert "Gave up after 15 minutes" in (asker := Asker(server)).fails()
-    assert 900 <= sum(asker.waits) < 960
+    assert 780 <= sum(asker.waits) < 960  # The time that the requests take counts too.
 
 
 @pytest.mark.parametrize("refusal", [400, 401, 402, 404, 422, error(429, "Pay.", code="insufficient_quota")])
@@ -214,7 +214,7 @@ def test_a_server_that_restarts_is_waited_for():
     with FakeModel([]) as server:
         (asker := Asker(server)).ask()
     assert "cannot reach" in asker.fails()
-    assert sum(asker.waits) >= 900
+    assert sum(asker.waits) >= 780
 
 
 def test_tls_to_a_plain_server_names_the_fix():

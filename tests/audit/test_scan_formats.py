@@ -50,6 +50,8 @@ claude --allowedTools "Read,Bash(env:*)" «claude.any-command
 claude --allowedTools "Bash(/bin/sh -c *)" «claude.any-command
 claude --allowedTools "Bash(timeout 60 python3.12 -c:*)" «claude.any-command
 claude --allowedTools "Bash(uv run *)" «claude.any-command
+claude --allowedTools "Bash(.venv/bin/python:*)" «claude.any-command
+claude --allowedTools "Bash(bash -o pipefail -c:*)" «claude.any-command
 claude --allowedTools "Bash(env)" "Bash(python -m pytest:*)" "Bash(node --version:*)" "Bash(shellcheck:*)"
 claude --allowedTools "Bash(bash scripts/test.sh:*)" "Bash(uv run pytest *)" "Read(*)" "Read(bash:*)"
 gemini --allowed-tools "run_shell_command(xargs)" «gemini.any-command

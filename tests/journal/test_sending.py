@@ -69,6 +69,11 @@ def test_a_large_record_arrives_and_the_collected_chain_verifies(collector, work
     copy.write_text("\ufeff" + "\r\n".join(lines[::-1] + others + lines))
     assert "whole up to the given head\n" in rig("log", "--collected", copy, "--head", gate.journal.head)
     assert "$ touch a" in rig("log", "--collected", copy)
+    if isinstance(collector, Rsyslog):  # What a send that was cut off leaves, before it is sent again.
+        copy.write_text("\n".join([lines[-1][:-20], *lines]))
+        assert "BROKEN" not in rig("log", "--verify", "--collected", copy)
+        copy.write_text("\n".join([*lines[:-1], lines[-1][:-20]]))
+        assert "BROKEN" in rig("log", "--verify", "--collected", copy, code=3)
     middle = next(n for n, line in enumerate(lines) if "folder 10000/" in line or "folder 10001/" in line)
     for damaged in (lines[:middle] + lines[middle + 1 :], [*lines, *(x.replace("touch a", "touch b") for x in lines)]):
         copy.write_text("\n".join(damaged))

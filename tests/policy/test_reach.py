@@ -50,12 +50,13 @@ def test_a_command_cannot_unmake_the_repository(places, workspace, command, is_e
         assert PAY not in seen(gate, "shop/data/payroll/pay.csv")
 
 
-def test_from_a_repository_inside_it(places, workspace):
+@pytest.mark.parametrize("layer", ["system", "project"])
+def test_from_a_repository_inside_it(places, workspace, layer):
     repository(workspace, FILES)
     sh(workspace / "data", "git init -q; echo open > other")
     with Gate(workspace / "data") as gate:
         assert PAY in seen(gate, "payroll/pay.csv")
-    places["system"].write_text(RULE.format("data/payroll/"))
+    places[layer].write_text(RULE.format("data/payroll/"))
     with Gate(workspace / "data") as gate:
         assert PAY not in seen(gate, "payroll/pay.csv") and "open" in seen(gate, "other")
 

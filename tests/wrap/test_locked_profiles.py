@@ -34,6 +34,14 @@ def test_a_profile_that_only_names_an_endpoint_works(project, home):
     assert "ran" in wrap(project, LOOK, "--profile", "claude", agent="stranger").out
 
 
+def test_an_endpoint_cannot_give_the_agent_variables(project, home):
+    text = 'version = 1\n[[endpoint]]\nname = "m"\nusual = "http://127.0.0.1:9/v1"\nwhen = "$HOME"\n'
+    write(home, {".config/rig/profiles/stranger.toml": text + 'gives = { "$NOTES" = "a private plan" }'})
+    assert "a private plan" in wrap(project, LOOK, agent="stranger").out
+    write(home, LOCK)
+    assert "its own `endpoint`" in wrap(project, LOOK, agent="stranger", code=1).err
+
+
 def test_another_agents_profile_cannot_drop_the_hook(project, home):
     write(home, LOCK)
     assert "forbids loosening" in wrap(project, LOOK, "--profile", "mini", code=1).err

@@ -58,6 +58,8 @@ class Step(Struct):
     @property
     def fate(self) -> str:
         last, verdicts = self.records[-1], self.verdicts
+        if last.event == "start" and last.refused:
+            return "refused"
         if last.event in (*_ACTS, *_ASIDES):
             return _ACTS.get(last.event, last.event)
         if last.held:

@@ -8,7 +8,7 @@ import sys
 import click
 
 from rig.cli import overview
-from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.errors import Forbidden, RigError, UsageError
 from rig.core.basics.text import visible
 
 COMMANDS = tuple(name for group in overview.GROUPS.values() for name in group)
@@ -65,6 +65,10 @@ def main() -> None:
         if isinstance(error, OSError) and error.strerror:
             message = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
         click.echo("rig: " + visible(message, keep="\n"), err=True)
+        if isinstance(error, Forbidden):
+            from rig.cli.refusals import record_refusal
+
+            record_refusal(error, sys.argv[1:2])
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         gc.freeze()  # Python would otherwise search them all for garbage as it ends.

@@ -202,7 +202,7 @@ def _subject(record: JournalRecord) -> str:
         return f"$ {record.subject}" if record.tool == "run" else record.subject
     if record.bypass:
         return "BYPASS, refused by the policy" if record.refused else "BYPASS"
-    return f"policy {record.policy}"
+    return f"refused by the policy: {record.reason}" if record.refused else f"policy {record.policy}"
 
 
 def _details(step: Step) -> list[str]:

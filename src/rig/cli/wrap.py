@@ -13,7 +13,7 @@ from rig.cli import wrap_end
 from rig.cli.ask import terminal_approver
 from rig.cli.common import bypass_is_on, fill_closed_streams, policy_option
 from rig.cli.screen import tell
-from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.errors import Forbidden, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
 from rig.core.door.addresses import TOOLS
@@ -84,11 +84,12 @@ def command(words: tuple[str, ...], policy: str | None, draft: str | None, profi
 
 def _require_allowed(policy: Policy, wrapped: GuestAgent, address: str) -> None:
     try:
-        require_model_host(policy, address)
-    except RigError as error:
+        require_model_host(policy, address, wrapped.door.variables)
+    except Forbidden as error:
         origins = visible(" and ".join(dict.fromkeys(wrapped.routing.origins[address])))
-        raise RigError(
-            f"{error}\n{wrapped.name} has this endpoint because of {origins}. If it needs none there, unset that."
+        raise Forbidden(
+            error.rule,
+            f"{error}\n{wrapped.name} has this endpoint because of {origins}. If it needs none there, unset that.",
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Puts journals together from a collector's files, where they lie mingled, repeated, in parts and in any order."""
 
+import bisect
 import json
 import re
 from collections import defaultdict
@@ -15,7 +16,7 @@ def collected_chains(files: Sequence[Path]) -> list[Chain]:
     """Only exact repeats are dropped, so two records that claim one place show as a fault."""
     journals: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)
     parts: defaultdict[tuple[str, int, str, int], set[tuple[int, str]]] = defaultdict(set)
-    damaged = []
+    whole, fragments = list[str](), dict[str, str]()
     for place, message in (found for file in files for found in _messages(file)):
         try:
             fields = json.loads(message)
@@ -26,8 +27,12 @@ def collected_chains(files: Sequence[Path]) -> list[Chain]:
                 )
             else:
                 journals[name].add((seq, message))
+            whole.append(message)
         except (ValueError, LookupError, TypeError, RecursionError, OverflowError):
-            damaged.append(f"{place} is not a whole record")
+            fragments[place] = message
+    # A send that was cut off leaves the start of a message, and the next try brings all of it.
+    whole.sort()
+    damaged = [f"{place} is not a whole record" for place, text in fragments.items() if not _begins_one(text, whole)]
     for (name, seq, _, _), pieces in parts.items():
         journals[name].add((seq, "".join(text for _, text in sorted(pieces))))
     chains = [
@@ -38,6 +43,11 @@ def collected_chains(files: Sequence[Path]) -> list[Chain]:
         chains.append(Chain(Path("unreadable"), []))
         chains[-1].faults += damaged
     return chains
+
+
+def _begins_one(start: str, in_order: list[str]) -> bool:
+    at = bisect.bisect_left(in_order, start)
+    return at < len(in_order) and in_order[at].startswith(start)
 
 
 def _messages(file: Path) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Tries a request again: a few times after a fault, and for minutes while the server is loading or busy."""
 
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,11 +17,13 @@ def persist(
     """With no `minutes`, a busy server gets as many tries as a faulty one."""
     waits, waited, faults = iter(WAITS), 0.0, 0
     while True:
+        started = time.monotonic()
         try:
             return attempt()
         except Transient as fault:
             is_busy = isinstance(fault, ServerBusy) and minutes > 0
             faults += not is_busy
+            waited += (time.monotonic() - started) * is_busy
             if faults > len(WAITS):
                 raise RigError(f"{fault}. Gave up after {faults} tries: see the server's log.") from None
             if is_busy and waited >= minutes * 60:

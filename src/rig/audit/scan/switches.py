@@ -90,8 +90,8 @@ def _key_pattern(key: Spelling) -> re.Pattern[str]:
 
 _TABLE = msgspec.convert(tomllib.loads(files(__package__).joinpath("switches.toml").read_text("utf-8")), _Table)
 TOOLS = _TABLE.tools
-_RUNNER = rf"(?:/(?:\w+/)*)?(?:{_TABLE.runs_anything})"
-_FILLER = r"-[ilxu]*[cemrS]|-i|--eval|--|\d+[sm]?|\w+=\S*"
+_RUNNER = rf"(?:[\w./~$-]*/)?(?:{_TABLE.runs_anything})"
+_FILLER = r"-[ilxu]*[cemrS]|-[eiux]*o\ \w+|-i|--eval|--|\d+[sm]?|\w+=\S*"
 _RUNS_ANYTHING = re.compile(rf"""(?:{_RUNNER}(?:\ +(?:{_RUNNER}|{_FILLER}))*)?[ :"']*\*[ :*"']*""", re.VERBOSE)
 SWITCHES = {switch.id: switch for switch in _TABLE.switches}
 FLAGS, VARIABLES, ACTIONS = _spellings("flags"), _spellings("variables"), _spellings("actions")

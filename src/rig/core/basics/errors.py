@@ -11,6 +11,14 @@ class UsageError(RigError):
     """The command was called wrongly."""
 
 
+class Forbidden(RigError):
+    """A lock in the policy keeps rig from starting."""
+
+    def __init__(self, rule: str, message: str) -> None:
+        super().__init__(message)
+        self.rule = rule
+
+
 class DiskFull(RigError):
     def __init__(self, place: Path) -> None:
         super().__init__(f"the disk is full at {place}. Free some space, and try again")

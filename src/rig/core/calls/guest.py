@@ -53,7 +53,7 @@ def run_guest(
 
     if streams.models:
         for route in streams.models.routes:
-            require_model_host(policy, route.url)
+            require_model_host(policy, route.url, streams.models.variables)
         local = [route.port for route in streams.models.routes if is_this_machine(route.host)]
         sandbox.loopback.endpoints = {Address("127.0.0.1", port) for port in local}
     sandbox.loopback.refresh(publish=False)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from rig.core.basics.changes import name_of
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import Forbidden
 from rig.core.basics.repository import Repository
 from rig.core.door.bodies import Headers, NotSent
 from rig.core.door.logins import real_keys
@@ -90,9 +90,10 @@ class GuestAgent:
 
         lock = next((layer.file for layer in policy.layers if "loosening" in layer.settings.forbid), None)
         if lock and (keys := loosening_keys(self.profile, self._word, self._choice, self._trees)):
-            raise RigError(
+            raise Forbidden(
+                "forbid.loosening",
                 f"the profile {self.name} has its own `{keys[0]}`, and {lock} forbids loosening. "
-                f"Do without this profile, or have an administrator put it in {SYSTEM_PROFILES}."
+                f"Do without this profile, or have an administrator put it in {SYSTEM_PROFILES}.",
             )
         settings = [(each.source, each.data) for kind in self._setup.documents.values() for each in kind]
         given = Belongings(self.profile, settings, repository, policy)

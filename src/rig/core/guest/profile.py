@@ -19,8 +19,9 @@ from rig.core.policy import hosts
 BUILT_IN = Path(__file__).with_name("profiles")
 SYSTEM_PROFILES = Path("/etc/rig/profiles")
 _MAX_BYTES = 64 << 10
-# No other key of a profile is known to give the agent nothing. `[model] hosts` in a policy has the say on endpoints.
-_FREE_KEYS = ("programs", "install", "endpoint", "endpoint_advice", "home_advice", "gate_off", "gate_advice")
+# No other key of a profile is known to give the agent nothing. `[model] hosts` in a policy has the say on addresses.
+_FREE_KEYS = ("programs", "install", "endpoint_advice", "home_advice", "gate_off", "gate_advice")
+_FREE_ENDPOINT_KEYS = ("name", "url", "usual", "default", "when", "unless", "keys", "key_variables")
 
 InHome = Annotated[str, Meta(pattern=r"\A~(/(?!\.\.?(/|\Z))[^/\x00]+)+\Z")]
 InEtc = Annotated[str, Meta(pattern=r"\A/etc(/[\w*][\w.*-]*)+\Z")]
@@ -256,8 +257,15 @@ def loosening_keys(profile: Profile, program: str, choice: str | None, trees: Se
     files = _files_in(SYSTEM_PROFILES, BUILT_IN)
     found = _named(os.path.basename(program), files, trees) or _named(choice or "", files, trees)
     own, usual, empty = map(msgspec.structs.asdict, (profile, found[1] if found else Profile(1), Profile(1)))
+    known = [_granted(each) for each in (*usual["endpoint"], EndpointPlaces("any", usual="any"))]
+    if all(_granted(each) in known for each in profile.endpoint):
+        own["endpoint"] = usual["endpoint"]
     differing = (key for key in own if key not in _FREE_KEYS and own[key] != usual[key])
     return sorted(differing, key=lambda key: own[key] == empty[key])  # What it adds comes before what it leaves out.
+
+
+def _granted(endpoint: EndpointPlaces) -> list[object]:
+    return [value for key, value in msgspec.structs.asdict(endpoint).items() if key not in _FREE_ENDPOINT_KEYS]
 
 
 def _files_in(*folders: Path) -> list[Path]:

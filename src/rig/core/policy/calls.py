@@ -1,11 +1,12 @@
 """The verdicts on what a call asks for beside file changes: a secret, a host, or leaving the sandbox."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import Forbidden
 from rig.core.basics.types import Verdict, strictest
 from rig.core.door.addresses import TOOLS
 from rig.core.policy import hosts
@@ -65,18 +66,34 @@ def connection(policy: Policy, host: str, port: int) -> Verdict:
     return replace(verdict, reason=f"connects to {host}:{port}{meaning}, {verdict.reason}")
 
 
-def require_model_host(policy: Policy, url: str) -> None:
-    """Every layer that lists the model's hosts has to cover this one, so a later layer can only narrow the list."""
+def require_model_host(policy: Policy, url: str, variables: Mapping[str, str] = os.environ) -> None:
+    """Every layer that lists the model's hosts has to cover this one, so a later layer can only narrow the list.
+
+    Without TLS, a proxy that `variables` name reads every request, and so has to be covered too.
+    """
     for layer in policy.layers:
         if (patterns := layer.settings.model.hosts) is None:
             continue
+        from rig.core.door.onward import proxy_for  # Late, because it is slow to import.
+
+        readers = {_host_and_port(url): "may not be a model endpoint"}
+        if urlsplit(url).scheme == "http" and (proxy := proxy_for("http", *_host_and_port(url), variables)):
+            readers[_host_and_port(proxy.url)] = f"is the proxy in {proxy.variable}, and would read the requests"
+        for (host, port), fault in readers.items():
+            if not any(hosts.covers(pattern, host, port) for pattern in patterns):
+                raise Forbidden(
+                    "model.hosts",
+                    f"{host}:{port} {fault}: `[model] hosts` in {layer.file} allows "
+                    f"{', '.join(patterns) or 'none'}. Use an endpoint that it allows, or add this one there.",
+                )
+
+
+def _host_and_port(url: str) -> tuple[str, int]:
+    try:
         parts = urlsplit(url)
-        host, port = hosts.normal(parts.hostname or ""), parts.port or (80 if parts.scheme == "http" else 443)
-        if not any(hosts.covers(pattern, host, port) for pattern in patterns):
-            raise RigError(
-                f"{host}:{port} may not be a model endpoint: `[model] hosts` in {layer.file} allows "
-                f"{', '.join(patterns) or 'none'}. Use an endpoint that it allows, or add this one there."
-            )
+        return hosts.normal(parts.hostname or ""), parts.port or (80 if parts.scheme == "http" else 443)
+    except ValueError:
+        return "", 0
 
 
 def model_endpoint(address: str) -> Verdict:

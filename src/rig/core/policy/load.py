@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import Forbidden, RigError
 from rig.core.basics.repository import git_folders, stamp_of, text_of
 from rig.core.basics.state import state_of, xdg_folder
 from rig.core.basics.types import Limits
@@ -70,7 +70,7 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
         add("workspace", own, [own.parent])
     for layer in layers:
         if choice == "classic" and "classic" in layer.settings.forbid:
-            raise RigError(f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
+            raise Forbidden("forbid.classic", f"the {layer.name} policy {layer.file} forbids classic. Use guarded.")
     name = "classic" if choice == "classic" else "guarded"
     return Policy(name, layers, builtin, stamps, text, state_of(holder_of_allowances(top)) / allowances.FILE_NAME)
 

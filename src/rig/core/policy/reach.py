@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
+from rig.core.basics.repository import git_folders
 from rig.core.policy.globs import from_above, from_folder
 from rig.core.policy.schema import Paths, PolicyLayer, Settings
 
@@ -19,8 +20,9 @@ Move = Callable[[str], str]
 def further_layers(
     layers: Iterable[PolicyLayer], top: Path, below: Sequence[str], proofread: Callable[[Path], None]
 ) -> Iterator[PolicyLayer]:
-    """They only tighten. `below` are the repositories under the top, each of which may have a `rig.toml` too."""
-    above = [str(top.relative_to(folder)) for folder in top.parents if os.path.lexists(folder / ".git")]
+    """They only tighten. `below` are the repositories under the top. Their `rig.toml` counts, as does one above."""
+    outer = [folder for folder in top.parents if os.path.isfile(git_folders(folder).own / "HEAD")]
+    above = [str(top.relative_to(folder)) for folder in outer]
     moves: list[Move] = [partial(from_folder, folder=folder) for folder in below]
     moves += [partial(from_above, way=way) for way in above]
     for layer in layers:
@@ -31,6 +33,14 @@ def further_layers(
     for folder in below:
         if os.path.lexists(file := top / folder / "rig.toml"):
             yield PolicyLayer("workspace", str(file), _tightening(_read(file, proofread), lambda x: [x]), (folder,))
+    for place in (each for each in top.parents if any(map(each.is_relative_to, outer))):
+        if os.path.lexists(file := place / "rig.toml"):
+            settings = _tightening(_read(file, proofread), partial(_from_above, way=str(top.relative_to(place))))
+            yield PolicyLayer("workspace", str(file), settings)
+
+
+def _from_above(pattern: str, way: str) -> set[str]:
+    return {from_above(pattern, way)} - {""}
 
 
 def _read(file: Path, proofread: Callable[[Path], None]) -> Settings:
