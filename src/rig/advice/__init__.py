@@ -9,4 +9,7 @@
 
 These are guesses, and no promise rests on them: whatever a landing replaces is kept. `rules.py` has them as functions
 of plain values. `files.py` and `commits.py` apply them, with what `texts.py` reads and `memory.py` remembers.
+
+They miss a small edit to a filtered file or to one that the user renamed, and text that a command copied from a stash
+which the user then dropped. tests/advice/test_known_results.py lists rare git sequences with their answers.
 """

@@ -1,6 +1,7 @@
 """What would run by itself from among a tool's output, where a diff has one line for a whole folder.
 
 All of it is named. What the user's shell would run asks too, unless an install or a new environment brings it.
+So a call that makes a whole virtual environment, or poses as an installer, can hide code there with no question.
 """
 
 import csv

@@ -1,4 +1,7 @@
-"""One rig at a time looks at or changes a repository's files. All of its work trees share the lock."""
+"""One rig at a time looks at or changes a repository's files. All of its work trees share the lock.
+
+Without git, a folder and one inside it are two projects, which share no lock and no count of removals.
+"""
 
 import contextlib
 import fcntl
