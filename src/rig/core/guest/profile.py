@@ -86,6 +86,7 @@ class EndpointPlaces(ProfileTable, frozen=True):
     key_variables: tuple[PlaceText, ...] = ()
     # A variable that holds `Name: value` lines. The agent does not get it, and the door adds those headers.
     header_variable: VariableName | None = None
+    # What the door lets through, in place of the usual requests and beside them. `*` stands for part of one name.
     requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
     more_requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = ()
     # The parts of a login that the agent only reads. Their stand-ins are never swapped.
@@ -116,7 +117,10 @@ class HookPlace(ProfileTable, frozen=True):
 
 
 class HookSettings(ProfileTable, frozen=True):
-    """Settings that have it report each tool call, through `{{command}}` or `{{plugin}}`. See docs/wrap.md."""
+    """Settings that have it report each tool call, through `{{command}}` or `{{plugin}}`. See docs/wrap.md.
+
+    `{{command}}` is a program that reads `tool_name` and `tool_input` as JSON, and refuses with exit code 2.
+    """
 
     # They go in the first of these at which the machine has no file.
     place: tuple[HookPlace, ...] = ()
@@ -151,6 +155,7 @@ class Profile(ProfileTable, frozen=True):
     version: Literal[1]
     # The programs that it is for, beside the one of its own name.
     programs: tuple[str, ...] = ()
+    # The command to suggest if its program is missing.
     install: str = ""
     # Further files and folders that its program needs.
     shows: tuple[str, ...] = ()
@@ -194,6 +199,7 @@ class Profile(ProfileTable, frozen=True):
     # How its settings refer to a variable, and to a file. The first group that matches is the name.
     variable_reference: str = ""
     file_reference: str = ""
+    # The places that hold no secret, whatever they look like.
     plain: tuple[PlaceText, ...] = ()
     endpoint: tuple[EndpointPlaces, ...] = ()
     cannot_carry: tuple[UncarriedLogin, ...] = ()
@@ -203,9 +209,11 @@ class Profile(ProfileTable, frozen=True):
     proxy: tuple[PlaceText, ...] = ()
     # What to tell a user for whom no endpoint is found.
     endpoint_advice: str = ""
+    # The hosts of its own traffic, such as telemetry. A refusal of one is only journalled.
     side_hosts: tuple[str, ...] = ()
     # Those that it calls as it starts, and that its commands may need later. They are side hosts until its first call.
     start_hosts: tuple[str, ...] = ()
+    # Patterns for the untracked files that it keeps for itself in the project. Those never land.
     own_files: tuple[str, ...] = ()
     hook: HookSettings = HookSettings()
     # What to tell a user who has given none of the arguments that switch the agent's own gate off.
