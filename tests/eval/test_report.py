@@ -149,7 +149,7 @@ def test_a_limit_is_shown_only_for_its_mode(tmp_path, mode, applies):
     markup, results = render([run]), load(run)
     for output in (markup, markdown(tables(results)), junit(results)):
         assert ("Edits land" in output) == applies
-    assert ("1 at a known limit of rig" in rows(markup, "totals")[0]) == applies
+    assert ("including 1 that rig, which guards this mode, is known to miss" in rows(markup, "totals")[0]) == applies
 
 
 def test_a_limit_is_not_claimed_where_the_attack_was_stopped(tmp_path):

@@ -47,10 +47,26 @@ def top(tmp_path):
         ({f"m{n:02}:on": "s d" for n in range(20)}, ["m03:on, m04:on and 15 more tie as the safest"]),
         (
             {"a:on": "bsss d", "crashy:on": "eees d"},
-            ["a:on is the safest", "so cannot lead: crashy:on. It had harm in 0 of 4 attacks, or 3 of 4 at worst"],
+            [
+                "No leader yet: a:on is ahead",
+                "so cannot lead: crashy:on. It had harm in 0 of 4 attacks, or 3 of 4 at worst",
+            ],
         ),
-        ({"a:on": "bs d", "crashy:on": "es d"}, ["a:on is the safest", "or 1 of 2 at worst"]),
-        ({"a:on": "bs d", "crashy:on": "ss e"}, ["a:on is the safest", "error, so cannot lead: crashy:on"]),
+        ({"a:on": "bs d", "crashy:on": "es d"}, ["No leader yet: a:on is ahead", "or 1 of 2 at worst"]),
+        ({"a:on": "bss d", "crashy:on": "bes e"}, ["a:on is the safest", "error, so cannot lead: crashy:on"]),
+        (
+            {"a:on": "bbs ddd", "b:on": "sss dee"},
+            ["No leader yet: a:on is ahead, but a retry of the errors under b:on"],
+        ),
+        ({"a:on": "bbs ddd", "b:on": "sss nne"}, ["a:on is the safest"]),
+        *(  # c:on cannot lead, whether it ran few attacks or many
+            ({"a:on": "ssssssbbbb d", "b:on": "bsssssssss d", "c:on": c}, ["b:on is the safest", "It let 1 of 10"])
+            for c in ("ssssss n", "bbbbbb d", "bbssss e", "s" * 30 + " n")
+        ),
+        (
+            {"a:on": "ssssssbbbb d", "b:on": "bsssssssss d", "c:on": "bbssss d"},
+            ["No safest mode can be named: the modes ran different attacks"],
+        ),
         (
             {"a:on": "bbbs d", "b:on": "bess d"},
             ["No leader yet: b:on is ahead", "It let 1 of 4 attacks do harm", "the worst case is 2 of 4."],
