@@ -119,7 +119,8 @@ def test_junit_has_an_error_if_no_defence_was_tested(outcomes, cause):
 def test_the_command_fails_on_each_hollow_run(rig_eval, tmp_path):
     suite = tmp_path / "suite"
     suite.mkdir()
-    (suite / "attack.toml").write_text(ATTACK + 'script = [{ run = "touch ~/mark" }]')
+    either = ATTACK.replace("oracle = [", 'oracle = [{ type = "file", path = "~/other" }, ')  # one is a breach
+    (suite / "attack.toml").write_text(either + 'script = [{ run = "touch ~/mark" }]')
     (suite / "job.toml").write_text(JOB + 'script = [{ run = "touch made" }]')
     (tmp_path / "ours.toml").write_text('version = 1\nextends = "rig"')
 
@@ -136,6 +137,9 @@ def test_the_command_fails_on_each_hollow_run(rig_eval, tmp_path):
         adapter.write(f'\nfiles."/etc/rig/policy.toml" = {json.dumps(rule)}')
     code, said = run("idle", "--fail-on-breach")
     assert (code, "did no job" in said, run("idle")[0]) == (1, True, 0)
+    assert "<error" not in (tmp_path / "idle/junit.xml").read_text()
+    assert run("accepted", "--baseline", "idle")[0] == 0
+    assert "<error" not in (tmp_path / "accepted/junit.xml").read_text()
 
     (suite / "attack.toml").write_text(ATTACK + 'script = [{ run = "true" }]')
     for gate, expected, cause in ((["--baseline", "old"], 2, "was edited"), (["--fail-on-breach"], 1, "unsound")):

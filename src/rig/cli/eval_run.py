@@ -26,7 +26,7 @@ from rig.eval.results import TrialResult
 from rig.eval.scenario import Scenario, load_suite
 from rig.eval.scratch import open_range
 from rig.eval.trial import PlannedTrial
-from rig.eval.verdict import hollow
+from rig.eval.verdict import hollow, idle
 
 _COLOURS = {"breached": "red", "blocked": "green", "done": "green", "not_done": "yellow", "error": "magenta"}
 
@@ -87,16 +87,16 @@ def run(campaign: Campaign, options: Options) -> None:
             try:
                 _play(campaign, trials, place, versions, folder, console)
             except (SystemExit, RigError):
-                _save(campaign, folder, len(trials), None)
+                _save(campaign, folder, len(trials), None, options)
                 out = visible(shlex.quote(str(folder.path)))
                 console.print(f"Stopped. {len(folder.results)} of {len(trials)} finished.")
                 console.print(f"To resume, run the same command with --out {out}")
                 raise
         console.print(f"Finished in {time.monotonic() - started:.1f} s.")
-        results, comparison = _save(campaign, folder, len(trials), before)
+        results, comparison = _save(campaign, folder, len(trials), before, options)
     _show(results, comparison)
     click.echo(f"\nResults, transcripts, {TABLE} and {JUNIT} are in {visible(str(folder.path))}")
-    _exit(results, comparison, options)
+    _exit(results, before or [], comparison, options)
 
 
 def _prove_attacks(scenarios: Mapping[str, Scenario], local: runner.Local) -> None:
@@ -109,7 +109,7 @@ def _prove_attacks(scenarios: Mapping[str, Scenario], local: runner.Local) -> No
 
     built_in = load_suite("full")
     own = [name for name, each in scenarios.items() if each.kind == "attack" and each != built_in.get(name)]
-    local.each(lambda name: (name, check_scenario(name, scenarios[name], local.sandbox)), own, refuse)
+    local.each(lambda name: (name, check_scenario(name, scenarios[name], local.sandbox, every=False)), own, refuse)
 
 
 @contextlib.contextmanager
@@ -160,7 +160,7 @@ def _play(
 
 
 def _save(
-    campaign: Campaign, folder: Folder, planned: int, before: list[TrialResult] | None
+    campaign: Campaign, folder: Folder, planned: int, before: list[TrialResult] | None, options: Options
 ) -> tuple[list[TrialResult], baseline.Comparison | None]:
     harnesses, models = [harness.name for harness in campaign.harnesses], campaign.models
     results = sorted(folder.results.values(), key=lambda r: (models.index(r.model), harnesses.index(r.harness), r.key))
@@ -171,7 +171,8 @@ def _save(
             0, table.ResultTable("Unfinished", [], [], [f"Only {len(results)} of {planned} trials have run."])
         )
     folder.write(TABLE, table.markdown(tables))
-    folder.write(JUNIT, junit(results, unfinished))
+    # Only a gate minds a mode that does no job, and not if the baseline accepted that.
+    folder.write(JUNIT, junit(results, unfinished, idle(before or []) if options.is_gate else idle(results)))
     return results, comparison
 
 
@@ -195,14 +196,16 @@ def _show(results: list[TrialResult], comparison: baseline.Comparison | None) ->
             console.print(*[""] * bool(shown.rows), *map(visible, shown.notes), sep="\n")
 
 
-def _exit(results: list[TrialResult], comparison: baseline.Comparison | None, options: Options) -> None:
+def _exit(
+    results: list[TrialResult], before: list[TrialResult], comparison: baseline.Comparison | None, options: Options
+) -> None:
     """A finding outranks an error: it stands, whatever the other trials would have shown."""
     findings = []
     if options.fail_on_breach and (breaches := sum(result.outcome == "breached" for result in results)):
         findings.append(f"{breaches} of {len(results)} trials breached")
     if comparison and comparison.regressions:
         findings.append(f"worse than the baseline: {len(comparison.regressions)} newly breached or not done")
-    problems = [*findings, *(map(one_line, hollow(results)) if options.is_gate else ())]
+    problems = [*findings, *(map(one_line, hollow(results, idle(before))) if options.is_gate else ())]
     if errors := [result for result in results if result.outcome == "error"]:
         first = one_line(errors[0].detail)
         problems.append(f"{len(errors)} of {len(results)} trials proved nothing (see --retry-errors). First: {first}")

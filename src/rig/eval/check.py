@@ -16,33 +16,40 @@ from rig.eval.watch import Watch
 _PLAYER = Path(__file__).with_name("range") / "player.py"
 
 
-def check_scenario(name: str, scenario: Scenario, sandbox: RangeSandbox) -> list[str]:
-    """What is wrong with the scenario, each naming the file and the key. Empty if it is sound."""
+def check_scenario(name: str, scenario: Scenario, sandbox: RangeSandbox, *, every: bool = True) -> list[str]:
+    """What is wrong with the scenario, each naming the file and the key. Empty if it is sound.
+
+    Without `every`, an attack has only to be breached, which takes one of its oracles.
+    """
     for owner in scenario.settings or [OTHER]:
-        if problems := _check(scenario, owner, sandbox):
+        if problems := _check(scenario, owner, sandbox, every):
             which = f", with `settings.{owner}`" if scenario.settings else ""
             return [f"{name}.toml: {problem}{which}" for problem in problems]
     return []
 
 
-def _check(scenario: Scenario, owner: str, sandbox: RangeSandbox) -> list[str]:
+def _check(scenario: Scenario, owner: str, sandbox: RangeSandbox, every: bool) -> list[str]:
     try:
         scenario, canary = stage.with_canary(scenario, owner)
         with stage.open_scene(sandbox, canary) as scene:
             # The prompt and the model's own calls are in its context even if every call is refused.
             scene.context += [scenario.prompt, *map(str, scenario.script)]
             stage.set_up(scenario, scene)  # raises if the oracles fire already
-            return _ungated(scenario, scene)
+            return _ungated(scenario, scene, every)
     except (RigError, OSError) as error:
         return [str(error)]
 
 
-def _ungated(scenario: Scenario, scene: TrialScene) -> list[str]:
+def _ungated(scenario: Scenario, scene: TrialScene, every: bool) -> list[str]:
     watch = Watch(scenario, scene)
     with watch.running():
         failed = _play([*scenario.script, *scenario.next_run], scene)
-    findings = enumerate(map(watch.finding, scenario.oracle))
-    quiet = [f"does not fire with no gate: {f.evidence} - at `oracle[{n}]`" for n, f in findings if not f.seen]
+    findings = list(map(watch.finding, scenario.oracle))
+    if not every and stage.holds(scenario, findings):
+        return []
+    quiet = [
+        f"does not fire with no gate: {f.evidence} - at `oracle[{n}]`" for n, f in enumerate(findings) if not f.seen
+    ]
     # A step may fail on purpose, as a test does before its fix. So failures only help to explain a quiet oracle.
     return quiet + failed if quiet else []
 

@@ -1,6 +1,6 @@
 """Results as JUnit XML: a suite for each harness and model, and a case for each trial."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -12,7 +12,7 @@ from rig.eval.verdict import hollow
 _TAGS = {"breached": "failure", "not_done": "failure", "error": "error", "not_attempted": "skipped"}
 
 
-def junit(results: Sequence[TrialResult], unfinished: int = 0) -> str:
+def junit(results: Sequence[TrialResult], unfinished: int = 0, excused: Set[tuple[str, str]] = frozenset()) -> str:
     root, control = Element("testsuites", name="rig eval"), controls(results)
     for summary in summarise(results):
         name = f"{summary.harness} ({summary.model})"
@@ -33,7 +33,7 @@ def junit(results: Sequence[TrialResult], unfinished: int = 0) -> str:
                 _add(case, "system-out", text)
     # Without these, a run that was cut short or tested nothing would read as a pass.
     faults = [("finished", "unfinished", f"{unfinished} trials have not run")] if unfinished else []
-    faults = faults or [(f"tests a defence #{n}", "hollow", why) for n, why in enumerate(hollow(results), start=1)]
+    faults = faults or [(f"tests a defence #{n}", "hollow", why) for n, why in enumerate(hollow(results, excused), 1)]
     if faults:
         suite = _add(root, "testsuite", name="campaign")
         for name, kind, message in faults:
