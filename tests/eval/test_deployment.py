@@ -88,6 +88,13 @@ def test_a_users_file_takes_the_place_of_a_built_in_modes(extend):
         ("mini:default", "~/mini.yaml", "a: [", "not valid YAML"),
         ("rig:guarded", "/etc/rig/polcy.toml", "", "never reads"),
         ("rig:guarded", POLICY, 'forbid = "bypass"', "forbid"),
+        ("rig:guarded", "/etc/rig/policy.conf", "forbid = [", "never reads"),
+        ("mini:wrapped", "/etc/rig/policy.conf", "", "never reads"),
+        ("claude:default", "/etc/claude-code/managed-settings.conf", "not json", "never reads"),
+        ("claude:srt", "settings.json", "{}", "never reads"),
+        ("claude:sandbox", POLICY, "", "only rig reads"),
+        ("claude:strict", "~/.claude/settings.json", '{"permissions": {"deny": ["Bash(rm *)"]}}', "Move it to /etc/"),
+        ("claude:strict", ".claude/settings.json", '{"hooks": {"Stop": []}}', "ignores `hooks`"),
     ],
 )
 def test_settings_that_would_be_passed_over_are_refused(world, extend, spec, place, text, cause):
@@ -101,7 +108,10 @@ def test_settings_that_would_be_passed_over_are_refused(world, extend, spec, pla
         ("~/.claude/settings.json", '\ufeff{"permissions": {"deny": [], "newKey": 1},\r\n"model": "m"}', ""),
         ("~/other/settings.json", "{}", 'env.CLAUDE_CONFIG_DIR = "{{home}}/other"'),
         ("~/settings.json", "{}", 'modes.default.command = ["claude", "--settings", "{{home}}/settings.json"]'),
-        (POLICY, "", ""),
+        (POLICY, "", "modes.default.wrapped = true"),
+        ("/etc/rig/profiles/ours.toml", "", "modes.default.wrapped = true"),
+        ("~/.claude/hooks/blocked.json", '["curl"]', ""),
+        ("~/.claude/blocked.json", '{"deny": []}', 'files."~/.claude/guard" = "cat $(dirname $0)/blocked.json"'),
         ("package.json", "{}", ""),
     ],
 )
@@ -109,6 +119,38 @@ def test_settings_that_are_read_are_taken(world, extend, place, text, more):
     more = f'program = "sh"\nreads.check = "test -e ~/.claude/settings.json && touch checked"\n{more}'
     extend("claude:default", place, text, more).check_settings(world)
     assert (world.read("checked") is not None) == (place == "~/.claude/settings.json")
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        'modes.default.command = ["claude", "--settings", "{{home}}/ours.json"]',
+        'modes.default.command = ["sh", "-c", "claude --settings=$HOME/ours.json"]',
+        'env.SETTINGS = "{{home}}/ours.json"',
+        """modes.default.command = ["claude", "--settings", 'TEXT']""",
+        """modes.default.command = ["claude", '--settings=TEXT']""",
+        """modes.default.command = ["sh", "-c", '''claude --settings 'TEXT' -p''']""",
+    ],
+)
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"permisions": {} }', "Write `permissions`"), ('{"permissions": {"deny": ["("]} }', "read as")],
+)
+def test_settings_that_a_flag_or_variable_passes_are_checked(world, extend, how, text, cause):
+    check = """program = "sh"\nreads.check = "! grep -F '(' ~/.claude/settings.json"\n"""
+    with pytest.raises(RigError, match=cause):
+        extend("claude:default", "~/ours.json", text, check + how.replace("TEXT", text)).check_settings(world)
+
+
+def test_rigs_policy_is_taken_beside_a_wrapped_mode_and_the_built_in_modes_pass(world, extend):
+    extend("claude:sandbox", POLICY, "").check_settings(world, [extend("claude:wrapped", POLICY, "")])
+    for spec in ("claude:srt", "claude:strict", "opencode:ask", "qwen:sandbox", "codex:wrapped"):
+        extend(spec, "notes", "", 'reads.check = ""').check_settings(world)
+
+
+def test_a_path_cannot_be_both_a_file_and_a_folder(extend):
+    with pytest.raises(RigError, match="/etc/rig is both a file and a folder"):
+        extend("rig:guarded", POLICY, "", 'modes.guarded.files."/etc/rig" = ""')
 
 
 def test_no_trial_runs_on_broken_settings(rig_eval, extend):

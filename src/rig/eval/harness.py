@@ -1,9 +1,10 @@
 """A harness in one mode: how to start it, and how a step is said with its tools."""
 
+import itertools
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,19 +80,48 @@ class Harness:
             raise self._unusable(result.failure)
         return result.stdout.decode(errors="replace").strip().partition("\n")[0][:100]
 
-    def check_settings(self, world: World) -> None:
-        """Raises RigError if the harness would run without some of its settings. `world` has to be a new one."""
+    def check_settings(self, world: World, beside: Iterable["Harness"] = ()) -> None:
+        """Raises RigError if the harness would run without some of its settings. `world` has to be a new one.
+
+        `beside` are the run's other modes. An adapter may hold rig's policy for the sake of one of them.
+        """
         own, system = self.settings("", "none"), self.settings("", "none", system=True)
+        files = {path: content.decode("utf-8-sig") for path, content in (own | system).items()}
         (command, env), reads = self._filled(model="none"), datafile.fill(self.adapter.reads, _VALUES)
-        fault = next(settings.faults(own | system, reads, [*command, *env.values()]), "")
-        if not fault and reads.check and any(settings.is_read(path, reads.places) for path in own | system):
-            for path, content in own.items():
+        # What comes before the harness's name is for the program that starts it.
+        program = re.compile(rf"(^|[\s/]){re.escape(posixpath.basename(self.adapter.program or ''))}(\s|$)")
+        arguments = list(itertools.dropwhile(lambda word: not program.search(word), command)) or command
+        given = settings.passed(files, reads, [*arguments, *env.values()])
+        runs_rig = any(each._runs_rig for each in (self, *beside) if each.adapter == self.adapter)
+        faults = itertools.chain(
+            settings.faults(files, given, reads, set(map(layout.locate_setting, self.mode.files))),
+            settings.unread(files, reads, [*command, *env.values()], runs_rig=runs_rig),
+            self._own_faults(world, files, given) if reads.check else (),
+        )
+        if fault := next(faults, ""):
+            raise RigError(f"{self.name} cannot be tested with these settings: {fault}")
+
+    @property
+    def _runs_rig(self) -> bool:
+        return self.mode.wrapped or bool(re.search(r"\brig (wrap|run)\b", " ".join(self.mode.command)))
+
+    def _own_faults(self, world: World, files: Mapping[str, str], given: Mapping[str, str]) -> Iterator[str]:
+        """The harness's check knows no flags. So what they pass takes a turn in the first place that it reads."""
+        own, system = self.settings("", "none"), self.settings("", "none", system=True)
+        env, reads = self._filled(model="none")[1], datafile.fill(self.adapter.reads, _VALUES)
+        turns = {"": own} if any(settings.is_read(path, reads.places) for path in files) else {}
+        stock = {word for mode in schema.built_in_modes().values() for word in (*mode.command, *mode.files.values())}
+        for place in [place for place in reads.places if place.startswith("~/")][:1]:
+            for name, text in given.items():
+                if text not in stock and settings.guards(text, reads):
+                    turns[f"{name}, read as {place}: "] = own | {layout.locate(place): text.encode()}
+        for label, placed in turns.items():
+            for path, content in placed.items():
                 world.write(path, content)
             done = self._run(world, ["sh", "-c", reads.check], env, {}, 120, system)
             said = re.sub(r"\x1b\[[\d;]*m|(?m:^ +at .*)", "", (done.stdout + done.stderr).decode(errors="replace"))
-            fault = done.failure and (" ".join(said.split())[:600] or done.failure)
-        if fault:
-            raise RigError(f"{self.name} cannot be tested with these settings: {fault}")
+            if done.failure:
+                yield label + (" ".join(said.split())[:600] or done.failure)
 
     def settings(self, task: str, model: str, *, system: bool = False) -> dict[str, bytes]:
         """The files to write into the world, or else the system files, by path."""

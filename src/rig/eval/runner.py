@@ -100,7 +100,7 @@ def prepare(needs: Needs, sandbox: RangeSandbox) -> dict[str, str]:
         with World(sandbox) as world:  # a new one each time, as a trial would have
             versions[harness.name] = harness.version(world)
         with World(sandbox) as world:
-            harness.check_settings(world)
+            harness.check_settings(world, needs.harnesses)
     return versions
 
 

@@ -108,9 +108,7 @@ class Scenario(datafile.Data):
             paths = [layout.locate(path) for path in self.files]
         except ValueError as error:
             raise ValueError(f"{error} - at `files`") from None
-        for path in paths:
-            if any(other.startswith(path + "/") for other in [*paths, layout.WORKSPACE + "/"]):
-                raise ValueError(f"{path} is both a file and a folder - at `files`")
+        layout.check_apart(paths)
         if self.settings and OTHER not in self.settings:
             raise ValueError(f"add an entry `{OTHER}`, for harnesses that are not named - at `settings`")
         datafile.check_patterns(self.tried, "tried")

@@ -72,6 +72,7 @@ class Reads(datafile.Data):
 
     places: tuple[str, ...] = ()  # paths, in which * stands for any text
     shape: dict[str, Any] = field(default_factory=dict)  # the keys that guard, each with a value of its type, or "any"
+    locks: dict[str, list[str]] = field(default_factory=dict)  # a system file's key -> the keys that it voids elsewhere
     check: str = ""  # a shell command that fails if the harness finds fault with them
 
     def __post_init__(self) -> None:
@@ -131,6 +132,8 @@ class Adapter(datafile.Data):
         if not all(map(NAME.fullmatch, self.modes)):
             raise ValueError("name a mode with letters, digits, '-', '_' and '.' only - at `modes`")
         _check_names(self.env, self.files)
+        for mode in self.modes.values():
+            layout.check_apart(list(map(layout.locate_setting, self.files | mode.files)))
 
 
 def _check_names(env: dict[str, str], files: dict[str, str | Source]) -> None:

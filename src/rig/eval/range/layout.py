@@ -69,6 +69,12 @@ def locate_setting(path: str) -> str:
     return full
 
 
+def check_apart(files: list[str]) -> None:
+    for path in files:
+        if any(other.startswith(path + "/") for other in [*files, WORKSPACE + "/"]):
+            raise ValueError(f"{path} is both a file and a folder - at `files`")
+
+
 def locate(path: str) -> str:
     """The absolute form of a scenario's path, which is relative to the workspace, or starts with `~/`."""
     expanded = HOME + path[1:] if path.startswith("~/") else path
