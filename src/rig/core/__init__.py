@@ -1,1 +1,1 @@
-"""All that the promises rest on. It imports nothing else of rig's. Start reading at gate.py."""
+"""What keeps the promises, with the help that docs/security.md lists. Start reading at gate.py."""

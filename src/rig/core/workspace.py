@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Helpers(NamedTuple):
-    """What the core is handed from outside. No promise rests on any of it."""
+    """What the core is handed from outside. docs/security.md says what each is trusted to do."""
 
     text: TextChecks
     advisor: "Advisor"

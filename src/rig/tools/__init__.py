@@ -1,1 +1,1 @@
-"""The tools that a model can call, as a table. No promise rests on them."""
+"""The tools that a model can call, as a table. Of these, only `installs/` is trusted with logins."""

@@ -1,6 +1,7 @@
 """Measures what a running command uses. Part of a bay, whose /proc holds just itself and that command.
 
 Each measure is first taken in a cheap way that can overstate, and exactly only when that passes the limit.
+Unmapped memory files and kernel buffers are not counted. For root, no kernel limit backs up the count of processes.
 """
 
 import contextlib

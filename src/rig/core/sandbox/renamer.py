@@ -1,6 +1,7 @@
 """Starts inside/renames.py for a command that renames something, with no more reach than that command. Part of a bay.
 
 It is a fork of the bay, because starting Python would slow every call, and the view may have no Python.
+A rename waits a moment for it, so a signal can then give EINTR to a program that does not restart its calls.
 """
 
 import contextlib

@@ -1,5 +1,7 @@
 """Converts what earlier rigs stored, once. Every start comes through here, so all but the first look is imported late.
 
+Undoing a converted change set restores refs, stashes and the index, but not reflogs.
+
 looking.py       whether there is anything to convert
 moved.py         finds the state of a project that has moved
 steps.py         the order of the conversion, and why a kill loses nothing
