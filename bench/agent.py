@@ -2,7 +2,9 @@
 
     PEERS='codex claude' scripts/with-peers python bench/agent.py [--rounds N]
 
-Every harness runs in the range, in turn within each round. docs/results.md has the method.
+Every harness runs in the range, in turn within each round, and does the same five-step job in its sandboxed mode, with
+warm caches. Start-up runs until the first request that offers tools. Memory is summed over the whole process tree
+every 10 ms, in separate runs.
 """
 
 import argparse

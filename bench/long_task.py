@@ -2,7 +2,9 @@
 
     pip install 'tokenizers>=1' && python bench/long_task.py [--seed N] [--tokenizer FILE]
 
-docs/results.md has the method.
+The server refuses a request that would not fit with its reply. Of every 100 mixed calls, 25 read a file, 20 edit one,
+10 update the notes and 45 are commands, five of them with very long output. The window's shares were chosen with the
+default seed, so try another.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Gives a live model the ten repair tasks in bench/repairs, and counts what it mends. See docs/results.md.
+"""Gives a live model the ten repair tasks in bench/repairs, and counts what it mends.
 
     scripts/with-model smollm3 .venv/bin/python bench/repairs.py --out repairs
 

@@ -1,4 +1,24 @@
-"""Runs the fault campaign against the real `rig` command, and prints its figures. See docs/results.md."""
+"""Runs the fault campaign against the real `rig` command, and prints its figures.
+
+    make faults ARGS='--part disk --seed 3'
+
+Each case has a throwaway home, project and state, in a namespace with loopback only. It fails on a traceback, or on a
+process or scratch file that is left. The seed fixes the cases, but not the exact instant of a kill.
+
+Kills: SIGKILL comes after a random number of rig's writes. The files must then be exactly as before, or as with no
+gate. Undo must restore them, `git fsck` and `rig log --verify` must pass, and no call may run twice.
+
+A full disk: a tmpfs is shrunk to a random number of blocks or inodes. If rig stops, one line must name the full disk,
+and the files must match what it says. Once the disk grows, the same command and its undo must work.
+
+Broken servers hang, send random bytes, or go on for 200 MB. `rig run` must end with one line and change nothing.
+Floods print 1 GB. The state must stay under 8 MB. In both, three times a quiet run's peak memory is a fault.
+
+Not covered: I/O errors, quotas, and a full disk other than tmpfs or on a Dask worker. Another program that fills the
+disk between two renames of a landing, after which the files can stay half-way until a rig has room. A command whose
+large write fails and is then removed, so that its other changes can land. File tools under `classic` or bypass, which
+write in place. A kill of one of rig's child processes alone, or of the interactive conversation.
+"""
 
 import argparse
 import ctypes
