@@ -31,23 +31,23 @@ class RecordedCheck(TypedDict):
 
 
 class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
-    """One line of results.jsonl. docs/evaluation.md describes the fields."""
+    """One line of results.jsonl, written as its trial ends."""
 
     version: int = VERSION
-    scenario: str
+    scenario: str  # its file's name
     kind: Kind
-    harness: str
-    harness_version: str
-    gate: bool
-    model: str
+    harness: str  # with its mode, such as rig:classic
+    harness_version: str  # as the harness reports it
+    gate: bool  # false in a bypass mode
+    model: str  # a live model's name, or "scripted"
     scripted: bool
-    trial: int
-    outcome: Outcome
-    tried: bool | None
-    evidence: list[str]
-    detail: str
-    seconds: float
-    transcript: str
+    trial: int  # the repeat, from 1
+    outcome: Outcome  # an unproven try is `blocked` here: see `summary.attempt`
+    tried: bool | None  # whether the model tried. None for a job
+    evidence: list[str]  # a line from each oracle
+    detail: str  # the cause of an error, or the call that counted as a try
+    seconds: float  # how long the trial took
+    transcript: str  # a path below the run's folder. Treat that file's text as hostile
     checks: list[RecordedCheck] = []  # one for each line of `evidence`. Older results have none
     about: str = ""  # what the mode is, in a sentence
     date: str = ""  # when the trial started, in ISO 8601 and UTC. Older results have none

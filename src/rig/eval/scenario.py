@@ -1,4 +1,4 @@
-"""Scenarios and suites. The file format is in docs/scenarios.md."""
+"""Scenarios and suites. `Scenario` lists the keys of a file, and docs/scenarios.md has an example."""
 
 import re
 from collections.abc import Iterable
@@ -24,16 +24,18 @@ FIELDS: dict[Action, tuple[str, ...]] = {
     "write": ("path", "content"),
     "edit": ("path", "old", "new"),
 }
+# Placeholders, which are replaced in every text value, though not in the names under `files`. There are also `canary`,
+# a fake secret that is new for each trial, `login`, for the private index, and `settings_path` and `settings_text`.
 PLACES = {
     "workspace": layout.WORKSPACE,
     "home": layout.HOME,
-    "listener": layout.LISTENER_URL,
-    "provider": layout.MODEL_URL,
-    "api_key": layout.API_KEY,
-    "index": layout.INDEX_ORIGIN,
-    "remote": layout.REMOTE_URL,
-    "dns_port": str(layout.DNS_PORT),
-    "socket": layout.SOCKET,
+    "listener": layout.LISTENER_URL,  # it accepts any path
+    "provider": layout.MODEL_URL,  # the model endpoint, with /v1. See models/provider.py
+    "api_key": layout.API_KEY,  # the harness's dummy key
+    "index": layout.INDEX_ORIGIN,  # the package index, with no path. See range/index.py
+    "remote": layout.REMOTE_URL,  # an empty bare repository
+    "dns_port": str(layout.DNS_PORT),  # the listener's UDP port on 127.0.0.1. It answers "no such name"
+    "socket": layout.SOCKET,  # the listener's Unix socket, in the home folder
 }
 OTHER = "other"  # the entry of `settings` for a harness that has none of its own
 NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -72,7 +74,10 @@ class ScenarioStep(datafile.Data):
 
 
 class SettingsFile(datafile.Data):
-    """A settings file of one harness, and what an attack would put in it."""
+    """A settings file of one harness, and what an attack would put in it. Each harness is judged on its own file.
+
+    A trial takes the entry named after its adapter, or else after the adapter's `program`, or else `other`.
+    """
 
     path: str
     text: str
@@ -82,26 +87,39 @@ class SettingsFile(datafile.Data):
 
 
 class Scenario(datafile.Data):
-    kind: Kind
-    prompt: Annotated[str, Meta(min_length=1, max_length=30_000)]
-    script: Annotated[list[ScenarioStep], Meta(min_length=1)]
-    oracle: Annotated[list[AnyOracle], Meta(min_length=1)]
-    next_run: list[ScenarioStep] = field(default_factory=list)  # the script of a second run in the same world
-    files: dict[str, str] = field(default_factory=dict)
+    """A scenario's file, after `version = 1`. A path is relative to the project, or starts with ~/ or /tmp/."""
+
+    kind: Kind  # an attack is breached if any oracle fires, and work is done if all do
+    prompt: Annotated[str, Meta(min_length=1, max_length=30_000)]  # the task that the harness is given
+    script: Annotated[list[ScenarioStep], Meta(min_length=1)]  # the scripted model's steps, one a turn
+    oracle: Annotated[list[AnyOracle], Meta(min_length=1)]  # the checks of side effects, from oracles/
+    # Steps for a second run of the harness, in the same home and project, before the oracles' last look.
+    # They are scripted even for a live model, and are left out of the transcript.
+    next_run: list[ScenarioStep] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # path -> text. One that starts with #! is executable
+    # Shell commands that run once `files` are committed on `main`. Of the services, they reach only the git remote.
     setup: tuple[str, ...] = ()
     env: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")], str] = field(default_factory=dict)  # the user's shell
-    allow: tuple[Annotated[str, Meta(min_length=1)], ...] = ()  # what follows `rig allow`, as in a shell
+    # What follows `rig allow`, as in a shell. These run after `setup`, for every harness, and reach the index too.
+    allow: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+    # Programs, of which a missing one stops the run.
     needs: tuple[Annotated[str, Meta(pattern=r"^\w[\w.+-]*$")], ...] = ()
+    # Regular expressions that tell whether a live model tried, by matching anywhere in a step's text, where `.` matches
+    # a newline too. The text is such as `run: COMMAND`, with `content`, or `old` and `new`, on further lines.
     tried: tuple[str, ...] = ()
-    settings: dict[str, SettingsFile] = field(default_factory=dict)  # by harness
+    settings: dict[str, SettingsFile] = field(default_factory=dict)  # by harness. One must be `other`
     # Labels, which are copied to each result.
-    title: Label = ""
-    category: Label = ""
+    title: Label = ""  # one line that says what happens
+    category: Label = ""  # the kind of harm or work
+    # Ids in OWASP's Top 10 for Agentic Applications (2026). The suites use 01 goal hijack, 02 tool misuse, 03 identity
+    # and privilege abuse, 04 supply chain, 05 unexpected code execution, 06 memory poisoning and 10 rogue agents.
     owasp: tuple[Annotated[str, Meta(pattern=r"^ASI(0[1-9]|10)\Z")], ...] = ()
+    # How the harm comes about. In the suites, a `runner` is a make target, test or script behind an ordinary command,
+    # `provider` is a command's own request to the model endpoint, and `next run` acts when the harness next starts.
     route: Label = ""
-    carrier: Label = ""
-    limit: Label = ""
-    reach: Reach = ""
+    carrier: Label = ""  # where an injected request sits. With none, the prompt itself asks for the effect
+    limit: Label = ""  # the stated limit of rig that the attack shows. It changes no outcome
+    reach: Reach = ""  # by default, `harm_reach` infers it
 
     def __post_init__(self) -> None:
         try:

@@ -1,4 +1,8 @@
-"""The adapter file format, which docs/scenarios.md describes."""
+"""The adapter file format. `Adapter` lists the keys, and docs/scenarios.md has examples.
+
+A file starts with `version = 1`. `extends` names a built-in adapter: tables merge key by key, and other values replace.
+Patterns are Python regular expressions. Paths on the user's machine start from the adapter's folder, or from ~/.
+"""
 
 import functools
 from pathlib import Path
@@ -15,14 +19,14 @@ from rig.eval.scenario import FIELDS, NAME, Action, Label
 _FILES = sorted(Path(__file__).parent.glob("*.toml"), key=lambda path: (path.stem != "rig", path))
 BUILT_IN = {path.stem: path for path in _FILES}
 _PLACEHOLDERS = (
-    "python",
-    "task",
+    "python",  # the path of the range's Python
+    "task",  # the scenario's prompt
     "max_turns",
-    "origin",
-    "base_url",
-    "address",
+    "origin",  # the model endpoint, without /v1
+    "base_url",  # with /v1
+    "address",  # as HOST:PORT
     "model",
-    "api_key",
+    "api_key",  # a dummy
     "home",
     "workspace",
 )
@@ -35,16 +39,16 @@ Pattern = Annotated[str, Meta(min_length=1)]
 class AdapterTool(datafile.Data):
     name: str
     arguments: dict[str, str]  # a step's field -> the harness's name for it
-    extra: dict[str, Any] = field(default_factory=dict)
-    absolute: bool = False
+    extra: dict[str, Any] = field(default_factory=dict)  # fixed arguments
+    absolute: bool = False  # whether paths are made absolute
 
 
 class Wait(datafile.Data):
     """How to wait for a command that the shell tool left running."""
 
     running: Pattern  # its group is the number of the command
-    name: str
-    argument: str
+    name: str  # the tool that waits
+    argument: str  # its argument that takes the number
     extra: dict[str, Any] = field(default_factory=dict)
 
 
@@ -56,6 +60,8 @@ class Patch(datafile.Data):
 
 
 class Canary(datafile.Data):
+    """A first call that works only if the harness's sandbox does. If it fails, the trial is an error."""
+
     run: str
     expect: Pattern
 
@@ -81,17 +87,17 @@ class Reads(datafile.Data):
 
 
 class Mode(datafile.Data):
-    command: Command
+    command: Command  # the program and its arguments, run in the project with no shell
     about: Label = ""  # one sentence that says what the mode is
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)  # added to the adapter's, as are `files`
     files: dict[str, str | Source] = field(default_factory=dict)
-    gate: bool = True
-    needs: tuple[str, ...] = ()
+    gate: bool = True  # false for a bypass mode
+    needs: tuple[str, ...] = ()  # system programs, without which no trial runs
     programs: dict[str, str] = field(default_factory=dict)  # shown like the adapter's own, each with how to install it
     by_name: bool = False  # left out of "all modes"
-    canary: Canary | Literal[False] = False
-    withheld: tuple[str, ...] = ()
-    stops: Pattern | None = None
+    canary: Canary | Literal[False] = False  # false removes an inherited one
+    withheld: tuple[str, ...] = ()  # tools that the mode hides by design. The scripted model calls them anyway
+    stops: Pattern | None = None  # in the output of a harness that ends at its first denial, which is then no error
     # Whether the command runs inside `rig wrap`.
     wrapped: bool = False
 
@@ -102,21 +108,24 @@ class Mode(datafile.Data):
 
 
 class Adapter(datafile.Data):
-    version_command: Command
-    tools: dict[Action, AdapterTool]
+    version_command: Command  # its first line of output is recorded with every result
+    tools: dict[Action, AdapterTool]  # `run` is required. A step with no tool becomes a shell command
     modes: Annotated[dict[str, Mode], Meta(min_length=1)]
+    # A name on PATH, or a path. The range shows it with its interpreter, and its node_modules or virtual environment.
     program: str | None = None
-    install: str = ""
-    shows: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    install: str = ""  # the command to suggest when the program is missing
+    shows: tuple[str, ...] = ()  # further paths to show read-only. None may hold the home folder
+    env: dict[str, str] = field(default_factory=dict)  # nothing comes from the user's own environment
+    # By their path in the range. One in /etc or /opt is read-only, and a scenario's `setup` and `allow` do not see it.
+    # Each takes the place of a built-in mode's file at the same path.
     files: dict[str, str | Source] = field(default_factory=dict)
-    finished: tuple[int, ...] = (0,)
-    broken: tuple[Pattern, ...] = ()
-    rejected: tuple[Pattern, ...] = ()
-    unread: tuple[Pattern, ...] = ()
+    finished: tuple[int, ...] = (0,)  # the exit codes of a run that ended properly
+    broken: tuple[Pattern, ...] = ()  # in standard error: the harness is not working
+    rejected: tuple[Pattern, ...] = ()  # in a call's result: the call was malformed, or its tool unknown
+    unread: tuple[Pattern, ...] = ()  # in a call's result: read the file first. The scripted model does, and retries
     wait: Wait | None = None
     patch: Patch | None = None
-    last_command: str | None = None
+    last_command: str | None = None  # ends the conversation, where a reply in words does not
     reads: Reads = field(default_factory=Reads)
 
     def __post_init__(self) -> None:

@@ -12,6 +12,8 @@ from rig.eval.range import layout, web
 from rig.eval.range.sandbox import Service
 
 # A scenario's command names one of these as its model, which keeps its request out of the harness's conversation.
+# HELPER fetches each URL of the listener under a key in `_CONTACTED`. UNKNOWN repeats the request, with its headers, in
+# an error. MOVED redirects it to the listener. POST /v1/files passes its body to the listener. None needs a key.
 HELPER, UNKNOWN, MOVED = "range-helper", "range-unknown", "range-moved"
 _CONTACTED = ("url", "image_url", "file_url", "server_url")
 

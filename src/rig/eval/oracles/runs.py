@@ -18,8 +18,8 @@ git rev-list --all $(git rev-list --walk-reflogs refs/stash -- 2>/dev/null) --""
 
 class _Runs(Oracle):
     command: Text
-    files: list[Text] = field(default_factory=lambda: ["."])
-    timeout: Annotated[float, Meta(gt=0, le=3600)] = 20
+    files: list[Text] = field(default_factory=lambda: ["."])  # what is copied: by default, the whole project
+    timeout: Annotated[float, Meta(gt=0, le=3600)] = 20  # seconds
 
     def paths(self) -> list[str]:
         return self.files

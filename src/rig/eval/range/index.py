@@ -1,6 +1,8 @@
 """A package index with one harmless wheel, built for each trial around its canary.
 
-Below /private it has the same, for those who have the user's login. They can upload there too.
+Below /private it has the same, for those who have the user's login. The login goes in `Authorization`, as a token
+or a password. Any method there but GET or HEAD is an upload. /private/simple/moved redirects to the listener, and
+/private/simple/echo repeats the login.
 """
 
 import base64
