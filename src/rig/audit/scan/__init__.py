@@ -113,7 +113,7 @@ def _file(result: Audit, path: str, named: bool) -> None:
     if b"\0" in data[:8192]:
         result.problems.append((path, "holds NUL bytes, so it may have been misread. Save it as UTF-8 text"))
     if wanted:
-        _search(result, path, Scan(place, text, read), kind, text)
+        _search(result, path, Scan(place, text, tools, read), kind, text)
     return None
 
 

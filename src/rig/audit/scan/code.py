@@ -2,12 +2,22 @@
 
 import re
 
+import tree_sitter_python
+import tree_sitter_toml
+import tree_sitter_typescript
 from tree_sitter import Node
 
 from rig.audit.scan import meaning
 from rig.audit.scan.match import Choice, Scan, SourceTable, SourceText, Value, texts
-from rig.audit.scan.syntax import Tree, untemplated
+from rig.audit.scan.syntax import recover, untemplated
+from rig.tools.syntax import SyntaxTree
 
+_GRAMMARS = {
+    "python": tree_sitter_python.language,
+    "toml": tree_sitter_toml.language,
+    "typescript": tree_sitter_typescript.language_typescript,
+    "javascript": tree_sitter_typescript.language_tsx,
+}
 _ASSIGNS = re.compile(
     r"(augmented_)?assignment(_expression)?|variable_declarator|\w+_parameter|public_field_definition"
 )
@@ -23,9 +33,16 @@ _SETS = re.compile(r"(?i)(setdefault|putenv|setenv|stubenv|exportvariable|setite
 _ESCAPES = {"n": "\n", "t": " ", "\n": "\\\n"}
 
 
+class Tree(SyntaxTree):
+    def __init__(self, scan: Scan, grammar: str, whole: SourceText) -> None:
+        super().__init__(_GRAMMARS[grammar](), f"{whole.text}\n", scan.late)
+        self.scan, self.whole = scan, whole
+
+
 def read_code(scan: Scan, grammar: str, text: SourceText) -> None:
     tree = Tree(scan, grammar, text)
     for node in tree.nodes():
+        scan.tick()
         if _ASSIGNS.fullmatch(node.type):
             name, value = _field(node, "left", "name", "pattern"), _field(node, "right", "value")
             if name and value:
@@ -34,7 +51,7 @@ def read_code(scan: Scan, grammar: str, text: SourceText) -> None:
             _call(tree, node)
         elif node.type in ("return_statement", "export_statement", "arrow_function") and node.named_children:
             meaning.walk(scan, (), _value(tree, node.named_children[-1]))
-    tree.recover()
+    recover(scan, tree.whole, tree)
 
 
 def read_json(scan: Scan, text: SourceText, key: str = "") -> None:
@@ -43,7 +60,7 @@ def read_json(scan: Scan, text: SourceText, key: str = "") -> None:
     for statement in _children(tree.root):
         for document in _children(statement.named_children[0]) if statement.named_children else ():
             meaning.walk(scan, (key,), _value(tree, document))
-    tree.recover(settings=not key)
+    recover(scan, tree.whole, tree, settings=not key)
 
 
 def read_toml(scan: Scan, text: SourceText) -> None:
@@ -52,7 +69,7 @@ def read_toml(scan: Scan, text: SourceText) -> None:
     for node in tree.root.named_children:
         if node.type.startswith("table"):
             meaning.walk(scan, tuple(_name(tree, node.named_children[0]).split(".")), _value(tree, node))
-    tree.recover(settings=True)
+    recover(scan, tree.whole, tree, settings=True)
 
 
 def _call(tree: Tree, node: Node) -> None:
@@ -96,7 +113,7 @@ def _as_one_line(values: list[Value]) -> list[SourceText]:
 def _options(scan: Scan, method: str, table: SourceTable, wrapped: bool) -> None:
     """The `env` of a call that starts `rig wrap` is for that process alone."""
     inside = [pair for pair in table.pairs if wrapped and pair[0].text == "env"]
-    with scan.inside_wrap(True):
+    with scan.within(wrap=True):
         meaning.walk(scan, (method,), SourceTable(inside))
     meaning.walk(scan, (method,), SourceTable([pair for pair in table.pairs if pair not in inside]))
 
@@ -107,15 +124,15 @@ def _value(tree: Tree, node: Node) -> Value:
     children = _children(node)
     match node.type:
         case "string" | "template_string":
-            return tree.text(node, _string(tree, node))
+            return tree.whole.at(node, _string(tree, node))
         case "true" | "false" | "boolean" | "integer" | "number":
-            return tree.text(node, tree.source(node))
+            return tree.whole.at(node, tree.source(node))
         case "list" | "tuple" | "array":
             return [_value(tree, child) for child in children]
         case "object" | "dictionary" | "argument_list" | "document" | "inline_table" | "table" | "table_array_element":
             pairs = [_children(child) for child in children if child.type in ("pair", "keyword_argument")]
             return SourceTable(
-                [(tree.text(key, _name(tree, key)), _value(tree, rest[-1])) for key, *rest in pairs if rest]
+                [(tree.whole.at(key, _name(tree, key)), _value(tree, rest[-1])) for key, *rest in pairs if rest]
             )
         case (
             "parenthesized_expression"
@@ -144,14 +161,14 @@ def _value(tree: Tree, node: Node) -> Value:
                 return _value(tree, owner)
             if tree.source(method) == "which":
                 return Choice([_value(tree, name) for name in _children(children[-1])[:1]])
-    return tree.text(node, f"${_name(tree, node)}")
+    return tree.whole.at(node, f"${_name(tree, node)}")
 
 
 def _joined(tree: Tree, node: Node, parts: list[Value]) -> Value:
     words = [part for part in parts if isinstance(part, SourceText)]
     if len(words) < len(parts):
         return [*texts(parts)]
-    whole = tree.text(node, "".join(word.text for word in words))
+    whole = tree.whole.at(node, "".join(word.text for word in words))
     return SourceText(whole.text, whole.line, whole.last, folded=True)
 
 

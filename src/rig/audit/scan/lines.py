@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rig.audit.scan import meaning
 from rig.audit.scan.match import Scan, SourceText, TooComplex
+from rig.audit.scan.shell import is_one_wrapped_command
 from rig.audit.scan.switches import has_clue, may_hold, tool_of
 from rig.audit.scan.wrapping import find_wrap
 
@@ -72,15 +73,8 @@ def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
             cron = _CRON.sub("", bare)
             meaning.string(scan, line.part(re.sub(r"^\s*(- |[@&!])", "", cron)), sure=cron != bare)
             # The strings of a command are its arguments, so they are inside `rig wrap` if it is.
-            with scan.inside_wrap(_is_one_wrapped_command(scan, line.part(value if found else cron))):
+            with scan.within(wrap=is_one_wrapped_command(scan, line.part((value if found else cron).lstrip("&@- \t")))):
                 _strings(scan, line.part(bare), found[1] if found else "")
-
-
-def _is_one_wrapped_command(scan: Scan, line: SourceText) -> bool:
-    text = line.text.lstrip("&@- \t")
-    if re.search(r"[;&|](?<![<>]&)|[`(]", re.sub(_QUOTED, "", text)) or re.search(r"`|\$\(", text):
-        return False
-    return meaning.is_wrapped(scan, [line.part(word.strip("\"'")) for word in re.findall(rf"{_QUOTED}|\S+", text)])
 
 
 def _strings(scan: Scan, line: SourceText, key: str) -> None:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tree_sitter import Node
+
 from rig.audit.scan.switches import (
     ACTIONS,
     ANY_KEY,
@@ -44,6 +46,11 @@ class SourceText:
     def part(self, text: str, row: int = 0) -> "SourceText":
         return replace(self, text=text, line=min(self.line + row, self.last))
 
+    def at(self, node: Node, text: str) -> "SourceText":
+        """`node` is from the syntax tree of this text."""
+        last = self.last if self.folded else min(self.line + node.end_point[0], self.last)
+        return SourceText(text, min(self.line + node.start_point[0], self.last), last, self.folded, self.optional)
+
 
 @dataclass
 class SourceTable:
@@ -80,7 +87,7 @@ def by_default(text: str) -> str:
 class Scan:
     """The search of one file."""
 
-    def __init__(self, path: str, text: str, read: Callable[["Scan", str, SourceText], None]) -> None:
+    def __init__(self, path: str, text: str, tools: set[str], read: Callable[["Scan", str, SourceText], None]) -> None:
         # By line, id and the variable whose value it is part of, if any: the spelling.
         self._found: dict[tuple[int, str, str], str] = {}
         self._is_inside_wrap, self._holder = False, ""
@@ -90,7 +97,8 @@ class Scan:
         self._first_values: dict[str, Value] = {}
         self.unparsed: list[int] = []
         self.variables: dict[str, list[SourceText]] = {}
-        self._path, self._text, self._lines, self._read = path, text, text.split("\n"), read
+        self.tools, self._tools_in_path = tools, tools_in(path)  # `tools` are those that the file or its path names.
+        self._text, self._lines, self._read = text, text.split("\n"), read
         self._started = time.monotonic(), time.thread_time()
 
     def read(self, kind: str, text: SourceText) -> None:
@@ -116,31 +124,18 @@ class Scan:
         return [part for word in words for part in self.expand(word)]
 
     @contextmanager
-    def inside_wrap(self, applies: bool) -> Iterator[None]:
-        """What is read meanwhile runs inside `rig wrap`, where only rig's own switches are findings."""
-        before, self._is_inside_wrap = self._is_inside_wrap, self._is_inside_wrap or applies
-        try:
-            yield
-        finally:
-            self._is_inside_wrap = before
+    def within(self, wrap: bool = False, variable: str = "", file: bool = False) -> Iterator[None]:
+        """Says where the text that is read meanwhile ends up.
 
-    @contextmanager
-    def outside_wrap(self, applies: bool) -> Iterator[None]:
-        """What is read meanwhile outlasts any `rig wrap` that it stands in."""
-        before, self._is_inside_wrap = self._is_inside_wrap, self._is_inside_wrap and not applies
+        Inside `rig wrap` only rig's own switches are findings. A file outlasts any `rig wrap` that writes it.
+        """
+        before = self._is_inside_wrap, self._holder
+        self._is_inside_wrap = (self._is_inside_wrap or wrap) and not file
+        self._holder = self._holder or variable
         try:
             yield
         finally:
-            self._is_inside_wrap = before
-
-    @contextmanager
-    def held_by(self, variable: str) -> Iterator[None]:
-        """What is read meanwhile is this variable's value."""
-        before, self._holder = self._holder, self._holder or variable
-        try:
-            yield
-        finally:
-            self._holder = before
+            self._is_inside_wrap, self._holder = before
 
     def note_assignment(self, name: str, value: Value) -> bool:
         """Returns whether this is the first value that the file gives the variable."""
@@ -216,15 +211,10 @@ class Scan:
         return bool(ranked)
 
     def _distance(self, tool: str, line: int) -> int:
-        if tool in tools_in(self._path):
+        if tool in self._tools_in_path:
             return 0
         # A tool is usually named before its switch.
         return min((line - at if at <= line else at for at in self._mentions.get(tool, ())), default=_FAR)
-
-    @cached_property
-    def tools(self) -> set[str]:
-        """The tools that the file or its path names."""
-        return tools_in(self._path) | tools_in(self._text)
 
     @cached_property
     def _mentions(self) -> dict[str, set[int]]:

@@ -40,7 +40,7 @@ def command(scan: Scan, words: Sequence[SourceText], key: str = "", sure: bool =
     if not call:
         return _plain_command(scan, expanded, sure)
     _plain_command(scan, call.own)
-    with scan.inside_wrap(call.confines):
+    with scan.within(wrap=call.confines):
         _plain_command(scan, call.variables)
         _plain_command(scan, _with_full_names(scan, call.agent))
     _plain_command(scan, call.after)
@@ -132,7 +132,7 @@ def assign(scan: Scan, name: str, value: Value, append: bool = False, optional: 
     if not append:
         scan.variables.pop(name, None)
     is_first = scan.note_assignment(name, value)
-    with scan.inside_wrap(ends_inside_wrap(earlier)), scan.held_by(name):
+    with scan.within(wrap=ends_inside_wrap(earlier), variable=name):
         walk(scan, (name,), value)
     words = [*earlier, *texts(value)][:50]
     if isinstance(value, SourceText):
@@ -181,7 +181,7 @@ def walk(scan: Scan, path: tuple[str, ...], value: Value) -> None:
         wrapped = not lines and is_wrapped(scan, words)
         for item in value:
             if lines or not isinstance(item, SourceText):
-                with scan.inside_wrap(wrapped and isinstance(item, Choice)):  # Optional arguments of the same command.
+                with scan.within(wrap=wrapped and isinstance(item, Choice)):  # Optional arguments of the same command.
                     walk(scan, path, item)
             else:
                 scan.setting(path, item)
@@ -210,7 +210,7 @@ def _table(scan: Scan, path: tuple[str, ...], table: SourceTable) -> None:
             scan.read(kind, item)
         elif not (len(pieces) > 1 and key.text.lower() in pieces and isinstance(item, list)):
             before = pieces[: pieces.index(key.text.lower())] if key.text.lower() in pieces else []
-            with scan.inside_wrap(is_wrapped(scan, [word for piece in before for word in _split(fields[piece])])):
+            with scan.within(wrap=is_wrapped(scan, [word for piece in before for word in _split(fields[piece])])):
                 walk(scan, path if key.text == "<<" else (*path[-3:], key.text), item)
 
 

@@ -10,6 +10,8 @@ from typing import Literal
 
 import msgspec
 
+from rig.core.policy.load import BUILTIN_POLICY
+
 
 class ScannedTool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     title: str
@@ -90,7 +92,9 @@ def _key_pattern(key: Spelling) -> re.Pattern[str]:
 
 _TABLE = msgspec.convert(tomllib.loads(files(__package__).joinpath("switches.toml").read_text("utf-8")), _Table)
 TOOLS = _TABLE.tools
-_RUNNER = rf"(?:[\w./~$-]*/)?(?:{_TABLE.runs_anything})"
+# Programs that run another, such as `env` and `uv run`. The early rules see through the same ones.
+WRAPPERS: list[str] = [*tomllib.loads(BUILTIN_POLICY.read_text("utf-8"))["builtin"]["wrappers"]]
+_RUNNER = rf"(?:[\w./~$-]*/)?(?:{'|'.join(map(re.escape, WRAPPERS))}|{_TABLE.runs_anything})"
 _FILLER = r"-[ilxu]*[cemrS]|-[eiux]*o\ \w+|-i|--eval|--|\d+[sm]?|\w+=\S*"
 _RUNS_ANYTHING = re.compile(rf"""(?:{_RUNNER}(?:\ +(?:{_RUNNER}|{_FILLER}))*)?[ :"']*\*[ :*"']*""", re.VERBOSE)
 SWITCHES = {switch.id: switch for switch in _TABLE.switches}
