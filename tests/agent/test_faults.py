@@ -252,3 +252,13 @@ def test_a_redirect_takes_the_key_nowhere():
     with FakeModel([]) as other, FakeModel([Raw(b"", 307, {"Location": f"{other.url}/chat/completions"})]) as server:
         assert other.url in Asker(server, api_key=KEY).fails()
     assert other.requests == other.gets == []
+
+
+def test_no_cookie_goes_back():
+    with FakeModel([error(500, "", {"Set-Cookie": "a=\xe9"})]) as server:
+        assert Asker(server).ask().text == "Done."
+    assert "cookie" not in map(str.lower, server.headers[-1])
+
+
+def test_an_address_that_cannot_be_sent_names_the_fix():
+    assert "Correct RIG_BASE_URL" in Asker(SimpleNamespace(url="http://127.0.0.01:9/v1")).fails()

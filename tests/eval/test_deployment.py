@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from rig.core.basics.errors import RigError
+from rig.eval.adapters import settings
+from rig.eval.adapters.schema import Reads
 from rig.eval.harness import load_harnesses
 from rig.eval.scenario import load_suite
 from rig.eval.trial import PlannedTrial, run_trial
@@ -146,6 +148,13 @@ def test_rigs_policy_is_taken_beside_a_wrapped_mode_and_the_built_in_modes_pass(
     extend("claude:sandbox", POLICY, "").check_settings(world, [extend("claude:wrapped", POLICY, "")])
     for spec in ("claude:srt", "claude:strict", "opencode:ask", "qwen:sandbox", "codex:wrapped"):
         extend(spec, "notes", "", 'reads.check = ""').check_settings(world)
+
+
+def test_a_hooks_library_and_notes_are_no_settings():
+    files = {"/etc/claude-code/lib.py": "", "/etc/claude-code/README": "", "/opt/log.jsonl": '{"a": 1}\n{"a": 2}'}
+    reads = Reads(places=("/etc/claude-code/managed-settings.json",))
+    assert not list(settings.unread(files, reads, [], runs_rig=False))
+    assert not settings.passed(files, reads, ["/opt/log.jsonl"])
 
 
 def test_a_path_cannot_be_both_a_file_and_a_folder(extend):

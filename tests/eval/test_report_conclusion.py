@@ -65,7 +65,7 @@ def top(tmp_path):
         ),
         (
             {"a:on": "ssssssbbbb d", "b:on": "bsssssssss d", "c:on": "bbssss d"},
-            ["No safest mode can be named: the modes ran different attacks"],
+            ["No safest mode can be named: the modes ran different scenarios"],
         ),
         (
             {"a:on": "bbbs d", "b:on": "bess d"},
@@ -96,6 +96,8 @@ def top(tmp_path):
         ),
         ({"a:on": "sss d", "b:on": "b d"}, ["only mode with a gate that ran enough to compare", "cannot lead: b:on"]),
         ({"a:on": "s- d", "b:on": "-s d"}, ["No safest mode can be named: the modes have no attack in common."]),
+        ({"a:on": "s d", "b:on": "ssssssssss dddeee"}, ["No mode is shown both", "to compare, so cannot lead: a:on"]),
+        ({"a:on": "sssss dnd", "b:on": "bbsss ddd", "c:on": "bbbss dd-"}, ["No safest mode can be named"]),
         ({"a:on": "s -", "b:on": "- d"}, ["No safest mode can be named"]),
     ],
 )

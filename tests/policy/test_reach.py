@@ -85,3 +85,10 @@ def test_a_wrong_policy_in_a_repository_below_stops_every_call(places, workspace
     with Gate(workspace) as gate:
         result = run(gate, "touch made")
     assert "shop/rig.toml" in result.output and not (workspace / "made").exists()
+
+
+def test_a_repository_of_dotfiles_has_no_say(places, home):
+    repository(home, {"rig.toml": "[[path]\n"})
+    repository(home / "shop", {"a": "a"})
+    with Gate(home / "shop") as gate:
+        assert run(gate, "touch made").changed == ("made",)

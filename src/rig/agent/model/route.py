@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import ssl
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import SplitResult
 
 import httpx2
@@ -25,7 +26,10 @@ def open_client(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpx2.Clie
     trusted = _trusted() if endpoint.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Most commands between two requests take less than a minute.
     limits = httpx2.Limits(max_connections=1, keepalive_expiry=60)
-    return httpx2.Client(verify=trusted, proxy=_parsed(proxy) if proxy else None, limits=limits, trust_env=False)
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx2.Client(
+        verify=trusted, proxy=_parsed(proxy) if proxy else None, limits=limits, cookies=no_cookies, trust_env=False
+    )
 
 
 def _parsed(proxy: ChosenProxy) -> httpx2.Proxy:

@@ -63,8 +63,9 @@ class Server:
     @contextlib.contextmanager
     def request(self, path: str, body: Any, timeout: float) -> Iterator[Response]:
         """A GET if `body` is None. If the block raises, the connection is closed, which tells the server to stop."""
-        request, deadline = self._prepared(path, body, timeout), Deadline(timeout, self._hang_up)
+        deadline = Deadline(timeout, self._hang_up)
         try:
+            request = self._prepared(path, body, timeout)
             with deadline, contextlib.closing(self._send(request, deadline)) as http:
                 self._has_answered = True
                 response = Response(http, deadline)
@@ -73,6 +74,8 @@ class Server:
                 if not http.is_closed and http.http_version == "HTTP/1.1":
                     with contextlib.suppress(OSError, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
                         response.read(1 << 16)
+        except httpx2.InvalidURL as error:
+            raise RigError(f"{self.url} is not an address ({self.quote(str(error))}). Correct RIG_BASE_URL.") from None
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise self._unreachable(error) from None
         except (httpx2.TransportError, OSError) as error:

@@ -55,6 +55,12 @@ def git_folders(top: Path) -> GitFolders:
     return GitFolders(own, (own / text_of(own / "commondir")).resolve())
 
 
+def possible_tops(folder: Path) -> list[Path]:
+    """A repository of dotfiles in the home folder, or one left in /tmp, must not make a project of all that."""
+    home = Path.home().resolve()
+    return [p for p in (folder, *folder.parents) if not home.is_relative_to(p) and p not in _TOO_WIDE]
+
+
 class Repository:
     """`workspace` is the folder that rig was started in, and `top` is the top of its work tree.
 
@@ -62,9 +68,7 @@ class Repository:
     """
 
     def __init__(self, workspace: Path) -> None:
-        self.workspace, home = workspace, Path.home().resolve()
-        # A repository of dotfiles in the home folder, or one left in /tmp, must not bring all of that into view.
-        candidates = [p for p in (workspace, *workspace.parents) if not home.is_relative_to(p) and p not in _TOO_WIDE]
+        self.workspace, candidates = workspace, possible_tops(workspace)
         if workspace not in candidates:
             raise UsageError(f"{workspace} is too wide to be a workspace. Change to a project's folder.")
         self.top = next((p for p in candidates if os.path.isfile(git_folders(p).own / "HEAD")), workspace)

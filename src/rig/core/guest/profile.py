@@ -21,7 +21,7 @@ SYSTEM_PROFILES = Path("/etc/rig/profiles")
 _MAX_BYTES = 64 << 10
 # No other key of a profile is known to give the agent nothing. `[model] hosts` in a policy has the say on addresses.
 _FREE_KEYS = ("programs", "install", "endpoint_advice", "home_advice", "gate_off", "gate_advice")
-_FREE_ENDPOINT_KEYS = ("name", "url", "usual", "default", "when", "unless", "keys", "key_variables")
+_FREE_ENDPOINT_KEYS = ("name", "url", "usual", "when", "unless", "keys", "key_variables")
 
 InHome = Annotated[str, Meta(pattern=r"\A~(/(?!\.\.?(/|\Z))[^/\x00]+)+\Z")]
 InEtc = Annotated[str, Meta(pattern=r"\A/etc(/[\w*][\w.*-]*)+\Z")]

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
-from rig.core.basics.repository import git_folders
+from rig.core.basics.repository import git_folders, possible_tops
 from rig.core.policy.globs import from_above, from_folder
 from rig.core.policy.schema import Paths, PolicyLayer, Settings
 
@@ -21,7 +21,7 @@ def further_layers(
     layers: Iterable[PolicyLayer], top: Path, below: Sequence[str], proofread: Callable[[Path], None]
 ) -> Iterator[PolicyLayer]:
     """They only tighten. `below` are the repositories under the top. Their `rig.toml` counts, as does one above."""
-    outer = [folder for folder in top.parents if os.path.isfile(git_folders(folder).own / "HEAD")]
+    outer = [folder for folder in possible_tops(top.parent) if os.path.isfile(git_folders(folder).own / "HEAD")]
     above = [str(top.relative_to(folder)) for folder in outer]
     moves: list[Move] = [partial(from_folder, folder=folder) for folder in below]
     moves += [partial(from_above, way=way) for way in above]

@@ -22,6 +22,7 @@ _PROFILES = ("/etc/rig/profiles/*.toml", "~/.config/rig/profiles/*.toml")
 _INLINE = re.compile(r"""\A(?:-[\w-]+=)?\s*(\{\s*".*)|\s--[\w-]+[ =]'(\{\s*"[^']*)'(?!\S)""", re.DOTALL)
 _OF_A_HARNESS = re.compile(r"claude|codex|opencode|qwen|\brig\b|settings|policy", re.IGNORECASE)
 _LIKE_SETTINGS = re.compile(r"(\.(jso?n\w?|to?ml|ya?ml)(\.\w+)?|settings|config|policy)\Z", re.IGNORECASE)
+_NO_SETTINGS = (".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".md", ".txt", ".pem", "/readme")
 _TYPES = {dict: "a table of keys", list: "a list", str: "text", bool: "true or false"}
 
 
@@ -75,7 +76,9 @@ def unread(files: Mapping[str, str], reads: Reads, words: Sequence[str], *, runs
         if is_read(path, _POLICIES + _PROFILES):
             if not runs_rig:
                 yield f"only rig reads {path}, and no chosen mode runs inside it. Add the mode `wrapped`"
-        elif is_system or (_OF_A_HARNESS.search(path) and _LIKE_SETTINGS.search(path)):
+        elif (is_system and not path.lower().endswith(_NO_SETTINGS)) or (
+            _OF_A_HARNESS.search(path) and _LIKE_SETTINGS.search(path)
+        ):
             # A script may build the path of its data, which is not called what settings are.
             is_data = not _has_name_of(path, reads.places) and (
                 "/hooks/" in path or any(posixpath.basename(path) in re.findall(r"[\w.-]+", text) for text in others)
@@ -95,7 +98,7 @@ def guards(text: str, reads: Reads) -> bool:
 
 
 def _is_json(path: str) -> bool:
-    return not path.lower().endswith((".toml", ".yaml", ".yml", ".js", ".mjs", ".cjs", ".ts"))
+    return not path.lower().endswith((".toml", ".yaml", ".yml", ".jsonl", *_NO_SETTINGS))
 
 
 def _has_name_of(path: str, places: Iterable[str]) -> bool:

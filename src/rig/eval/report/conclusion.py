@@ -65,11 +65,10 @@ def conclude(results: Sequence[TrialResult]) -> Conclusion:
     gated = {mode: own for mode, own in by_mode.items() if own[0].gate}
     kinds = {r.kind for r in results if r.gate}
     # A mode that cannot lead has no say in which scenarios count.
-    contenders = {
-        mode: own
-        for mode, own in gated.items()
-        if {r.kind for r in own} == kinds and _standing(own, control, is_compared=True).qualifies
-    }
+    whole = {mode: own for mode, own in gated.items() if {r.kind for r in own} == kinds}
+    alone = {mode: _standing(own, control, is_compared=True) for mode, own in whole.items()}
+    hopeful = {mode: own for mode, own in whole.items() if alone[mode].flaw in ("", "errors")}
+    contenders = {mode: gated[mode] for mode in _comparable(hopeful) if alone[mode].qualifies}
     pool = contenders or gated
     ran = [{(r.kind, r.scenario) for r in by_mode[mode]} for mode in _comparable(pool)]
     shared = set.intersection(*ran) if ran else set()
@@ -100,7 +99,7 @@ def conclude(results: Sequence[TrialResult]) -> Conclusion:
     rivals = [
         each
         for each in standings
-        if each.flaw in ("", "errors")
+        if (each.flaw in ("", "errors") or each.summary.harness in contenders)
         and any(_may_beat(by_mode[each.summary.harness], by_mode[b.summary.harness]) for b in best if b is not each)
     ]
     jobs = len(shared) - attacks
