@@ -1,4 +1,8 @@
-"""What the agent reports as it works. docs/agent.md lists those that `rig run --json` prints."""
+"""What the agent reports as it works.
+
+`rig run --json` prints all but `piece`, `printed` and `heard`, each with its tag as `event`. An interrupted call has no
+`result`. An error at start-up gives an `end` with no `start`, and a bad flag or task gives no event.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -57,6 +61,8 @@ class Heard(_Event, tag="heard"):
 
 
 class Returned(_Event, tag="result"):
+    """A call's `Result`, with `output` as it was cut for the model. core/basics/types.py has that, and `Verdict`."""
+
     id: str
     tool: str
     subject: str
@@ -81,9 +87,9 @@ class Ended(_Event, tag="end"):
     reason: Reason
     answer: str = ""
     error: str = ""
-    changed: list[str] = []
-    held: list[str] = []
-    refused: int = 0
+    changed: list[str] = []  # Paths. What a command changed with no sandbox is not tracked.
+    held: list[str] = []  # The ids of change sets.
+    refused: int = 0  # A count of calls.
     turns: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0

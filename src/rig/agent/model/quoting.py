@@ -1,6 +1,7 @@
 """Tells a call that the model makes from one that it only shows, and an answer from a failed try at a call.
 
-Where there is doubt, nothing runs and the model is asked again, which costs one turn.
+Where there is doubt, nothing runs and the model is asked again, which costs one turn. Examples are recognised by
+English phrases, which can go wrong, but a call that is taken by mistake still meets the gate.
 """
 
 import re
