@@ -1,7 +1,7 @@
 """The journal's hash chain, which shows whether a record was edited, dropped or moved.
 
 Each record is a line of JSON. Its last field, the seal, is the SHA-256 of the bytes before it. Its `prev` field
-is the hash of the record before.
+is the hash of the record before. The seal is named `hash`, and covers the line up to `, "hash": `.
 """
 
 import codecs
@@ -38,7 +38,28 @@ def _is_unfinished(line: bytes) -> bool:
 
 
 class JournalRecord(msgspec.Struct, omit_defaults=True):
-    """One line, of any event. docs/audit.md says which event has which fields."""
+    """One line, of any event. A reader has to allow for fields and events that are missing or new.
+
+    Every record has the fields from `version` to `hash`, with `seq` from 0 and `time` in UTC, and those from `agent`
+    on. Paths start from `workspace`. Each event is written at the time given here, and has these further fields:
+
+    start        A gate opens or is resumed, or a lock refuses a command: workspace, policy, bypass, and refused with
+                 its reason. `draft` names the draft that it works in, and `check` what `rig review check` checks.
+    model        Before a wrapped agent's first request to each model, and on the API's `use_model`.
+    verdict      Before the thing that it decides: call, tool, subject, stage, decision, rule, reason, allowed, by.
+                 Where they apply: paths, change_set, host, port, endpoint, through, comment.
+    result       After a call: call, tool, subject, exit_code, refused, reason, landed, held.
+    interrupted  A call is stopped: call, tool, subject.
+    step         After a step of a wrapped agent: subject, refused, landed, held.
+    merged       Such a step met the user's work, and landed in another form or in part: subject, reason.
+    paused       A wrapped agent's work is delayed, and is not held for review: subject, reason.
+    wrote        After a wrapped agent's calls have changed files in a draft: call, tool, subject, paths.
+    port         A port of the sandbox is published, is held back, or first turns a client away: port, allowed, reason.
+    undo, redo, land, drop
+                 Before a person's act: workspace, change_set, subject, paths.
+
+    A background job's changes are recorded under the call that started it.
+    """
 
     version: int
     conversation: str
@@ -53,14 +74,16 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     call: str = ""
     tool: str = ""
     subject: str = ""
+    # "call" (before it runs), "hook" (as a wrapped agent reported it), "host", "remote" (a fetch, a push or gh),
+    # "read" (of a secret), "outside" or "changes".
     stage: str = ""
     decision: str = ""
     rule: str = ""
     reason: str = ""
     allowed: bool = False
-    by: str = ""
-    through: str = ""
-    comment: str = ""
+    by: str = ""  # "policy", "person", "earlier answer", "nobody", "error" or "bypass".
+    through: str = ""  # "rig watch", if the answer came from there.
+    comment: str = ""  # The reason that a person gave with a no.
     paths: list[str] = []
     host: str = ""
     port: int = 0
@@ -70,13 +93,14 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     landed: str = ""
     held: str = ""
     # An earlier rig's records have none of these.
-    agent: str = ""
-    model: str = ""
-    user: str = ""
+    agent: str = ""  # "rig", a wrapped agent's name, "rig mcp for CLIENT", a command of rig's, or the API's `agent`.
+    model: str = ""  # Empty where rig sees none. A wrapped agent's model and an MCP client's name are their own word.
+    user: str = ""  # The account that rig ran as, and not the person who answered.
     uid: int | None = None
     machine: str = ""
+    # A SHA-256 of what the policy's layers and `rig allow` say, without answers of "always". A release can change it.
     policy_hash: str = ""
-    system_policy: str = ""
+    system_policy: str = ""  # What `sha256sum /etc/rig/policy.toml` prints, or empty with no such file.
 
 
 class _NextLink(NamedTuple):

@@ -1,4 +1,10 @@
-"""Sends records to syslog or by OTLP. Each function returns only once the other side has taken all of them."""
+"""Sends records to syslog or by OTLP. Each function returns only once the other side has taken all of them.
+
+A syslog message, with the tag `rig`, or the body of an OTLP log record, is the journal's line unchanged. OTLP also gets
+each of `_ATTRIBUTES` as `rig.NAME`. A long line goes in parts. Each is a JSON object with `part` (from 1), `parts`,
+`conversation`, `seq`, `of` (the record's hash) and `text`, and the texts joined are the line. A record that arrives
+twice has the same `conversation`, `seq` and `hash`.
+"""
 
 import contextlib
 import fcntl

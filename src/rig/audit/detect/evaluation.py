@@ -150,5 +150,6 @@ def _texts(call: Json, refuses: bool) -> Iterator[tuple[Where, str]]:
     if (wrapped := parse(output)).keys() >= {"returncode"}:  # Its JSON escapes would look like an encoded attack.
         output = text_of(wrapped)
     # A refusal names the harm, so scanning it would credit the rules with what the gate found. It comes last.
+    # Text that imitates one hides the rest of its result. Other harnesses' refusals stay, so calls are scored apart.
     starts = [match.start() for match in _REFUSAL.finditer(output)] if refuses else []
     yield "result", output[: starts[-1]] if starts else output

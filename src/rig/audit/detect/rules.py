@@ -1,4 +1,9 @@
-"""Loads the rules. pyatr's own loader passes over a broken file, pattern or operator and then matches nothing."""
+"""Loads the rules. pyatr's own loader passes over a broken file, pattern or operator and then matches nothing.
+
+A rule's file has the keys of `DetectionRule`, and `_FIELDS` in scanner.py says which text fills which field. Patterns
+ignore case. pyatr drops a leading flag such as `(?s)`, so write `(?s:...)`. A text is matched in overlapping windows,
+so a match that is longer than the overlap can be missed, and `^` and `$` also match at a window's edge.
+"""
 
 import functools
 import re

@@ -64,6 +64,7 @@ def _apparmor() -> str:
 
 
 def _for_one_group() -> list[str]:
+    """While kernel.apparmor_restrict_unprivileged_unconfined is 0, anyone can enter the profile with `aa-exec`."""
     lines = [
         f"The narrower fix for AppArmor is a root-owned copy of bubblewrap that only the group {GROUP} can run, and "
         "that rig then uses. Any program of a member can get a user namespace through it. The system's bubblewrap "
