@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These name other projects' pages, or the files of a made-up project.
 NOT_ABOUT_THE_MANUAL = ("src/rig/audit/scan/switches.toml", "src/rig/eval/suites/", "bench/days/", "bench/repairs/")
 
