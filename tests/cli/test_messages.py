@@ -25,10 +25,10 @@ def invoke(*args):
 def test_the_help_leads_with_the_ways_in_and_lists_every_command():
     ways_in, rest = invoke("--help").split("Put an agent to work:")
     assert re.search(r"\n  rig wrap -- .*\n  rig  .*\n  rig run --draft ", ways_in, re.DOTALL)
-    folder = Path(cli.__file__).parent
+    folder = Path(cli.__file__).with_name("commands")
     sources = "".join(file.read_text() for file in (*folder.glob("*.py"), *folder.glob("*/__init__.py")))
     defined = re.findall(r'@click\.(?:command|group)\("(\w+)"', sources)
-    assert sorted(re.findall(r"^  (\w+)  ", rest, re.MULTILINE)) == sorted(set(defined) - {"rig"})
+    assert sorted(re.findall(r"^  (\w+)  ", rest, re.MULTILINE)) == sorted(set(defined))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ _PYTHON = re.compile(r"(python|pypy)[0-9.]*")
 _WRAPPER_ARGUMENT = re.compile(r"-|\w+=|[0-9.]+[smhd]?$")
 
 
-class Command(Struct):
+class SimpleCommand(Struct):
     """A simple command. Its words lack the `A=1` in front."""
 
     words: list[Node]
@@ -46,9 +46,9 @@ class ShellText(SyntaxTree):
                 self._redirects_by_end[body.end_byte] = node.children_by_field_name("redirect")
             yield node
 
-    def command(self, node: Node) -> Command:
+    def command(self, node: Node) -> SimpleCommand:
         """For a node that `nodes` has reached."""
-        command = Command([], [], [])
+        command = SimpleCommand([], [], [])
         for part in [*node.named_children, *self._redirects_by_end.get(node.end_byte, ())]:
             if part.type.endswith("_redirect"):
                 command.redirects.append(part)
