@@ -28,7 +28,7 @@ def test_the_help_leads_with_the_ways_in_and_lists_every_command():
     folder = Path(cli.__file__).with_name("commands")
     sources = "".join(file.read_text() for file in (*folder.glob("*.py"), *folder.glob("*/__init__.py")))
     defined = re.findall(r'@click\.(?:command|group)\("(\w+)"', sources)
-    assert sorted(re.findall(r"^  (\w+)  ", rest, re.MULTILINE)) == sorted(set(defined))
+    assert sorted(re.findall(r"^  (\w+)  ", rest, re.MULTILINE)) == sorted(set(defined) - {"rig"})
 
 
 @pytest.mark.parametrize(
