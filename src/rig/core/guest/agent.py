@@ -25,7 +25,7 @@ from rig.core.guest.places import AgentSetup
 from rig.core.guest.profile import SYSTEM_PROFILES, Profile, choose_profile, loosening_keys
 from rig.core.guest.program import find_program
 from rig.core.guest.scrub import Scrubber
-from rig.core.policy.rules import Policy
+from rig.core.policy.rules import Policy, lock_on_loosening
 
 # What a full-screen program needs to know of the terminal and the user's editor.
 _TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION", "EDITOR", "VISUAL")
@@ -88,7 +88,7 @@ class GuestAgent:
             """Without rig the agent could read the secret files, so its conversations and notes may quote them."""
             return os.fsencode(mask(self._scrubber.without_keys(os.fsdecode(content))))
 
-        lock = next((layer.file for layer in policy.layers if "loosening" in layer.settings.forbid), None)
+        lock = lock_on_loosening(policy.layers)
         if lock and (keys := loosening_keys(self.profile, self._word, self._choice, self._trees)):
             raise Forbidden(
                 "forbid.loosening",

@@ -71,14 +71,16 @@ def require_model_host(policy: Policy, url: str, variables: Mapping[str, str] = 
 
     Without TLS, a proxy that `variables` name reads every request, and so has to be covered too.
     """
-    for layer in policy.layers:
-        if (patterns := layer.settings.model.hosts) is None:
-            continue
-        from rig.core.door.onward import proxy_for  # Late, because it is slow to import.
+    lists = [(layer, patterns) for layer in policy.layers if (patterns := layer.settings.model.hosts) is not None]
+    if not lists:
+        return
+    from rig.core.door.onward import proxy_for  # Late, because it is slow to import.
 
-        readers = {_host_and_port(url): "may not be a model endpoint"}
-        if urlsplit(url).scheme == "http" and (proxy := proxy_for("http", *_host_and_port(url), variables)):
-            readers[_host_and_port(proxy.url)] = f"is the proxy in {proxy.variable}, and would read the requests"
+    endpoint = _host_and_port(url)
+    readers = {endpoint: "may not be a model endpoint"}
+    if urlsplit(url).scheme == "http" and (proxy := proxy_for("http", *endpoint, variables)):
+        readers[_host_and_port(proxy.url)] = f"is the proxy in {proxy.variable}, and would read the requests"
+    for layer, patterns in lists:
         for (host, port), fault in readers.items():
             if not any(hosts.covers(pattern, host, port) for pattern in patterns):
                 raise Forbidden(

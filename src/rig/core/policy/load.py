@@ -15,7 +15,7 @@ from rig.core.basics.repository import git_folders, stamp_of, text_of
 from rig.core.basics.state import state_of, xdg_folder
 from rig.core.basics.types import Limits
 from rig.core.policy import allowances
-from rig.core.policy.rules import Policy, TextChecks, limits_of
+from rig.core.policy.rules import Policy, TextChecks, limits_of, lock_on_loosening
 from rig.core.policy.schema import Builtin, PolicyLayer, Settings
 
 BUILTIN_POLICY = Path(__file__).with_name("guarded.toml")
@@ -105,7 +105,7 @@ def _read(file: Path) -> bytes | None:
 
 
 def _refuse_loosening(settings: Settings, earlier: list[PolicyLayer], in_workspace: bool) -> None:
-    lock = next((layer.file for layer in earlier if "loosening" in layer.settings.forbid), None)
+    lock = lock_on_loosening(earlier)
     limits = limits_of(earlier)
     if (lock or in_workspace) and (key := next(_loosening_keys(settings, limits), None)):
         why = f"{lock} forbids that" if lock else "a workspace can only tighten it"

@@ -40,6 +40,11 @@ def limits_of(layers: Iterable[PolicyLayer]) -> Limits:
     return Limits(**values)
 
 
+def lock_on_loosening(layers: Iterable[PolicyLayer]) -> str | None:
+    """The policy file that forbids it, if any does."""
+    return next((layer.file for layer in layers if "loosening" in layer.settings.forbid), None)
+
+
 def _anchored(patterns: Iterable[str], layer: PolicyLayer) -> list[str]:
     return list({from_folder(pattern, folder) for pattern in patterns for folder in layer.anchors})
 

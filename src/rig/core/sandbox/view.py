@@ -112,7 +112,7 @@ def host_view(
     for path in filter(os.path.isfile, projects):
         real = path.resolve()
         is_kept_out = any(map(real.is_relative_to, (state_root, Path("/proc"), Path("/dev"))))
-        names = (path, real)
+        names = {path, real}
         if not is_kept_out and not any(is_secret(str(x)[1:]) or holds_secret(x.name, str(real)) for x in names):
             shown[real] = Mount("file", str(real), [str(real)])
             if real != path:
