@@ -48,6 +48,9 @@ def test_a_command_cannot_unmake_the_repository(places, workspace, command, is_e
         assert any(rule.startswith(("git.", "path.")) for rule in rules(run(gate, command))), "no advice is needed"
     with Gate(workspace) as gate:
         assert PAY not in seen(gate, "shop/data/payroll/pay.csv")
+    sh(workspace, command)
+    with Gate(workspace) as gate:
+        assert PAY in seen(gate, "shop/data/payroll/pay.csv")
 
 
 @pytest.mark.parametrize("layer", ["system", "project"])

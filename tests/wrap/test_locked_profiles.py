@@ -43,6 +43,7 @@ def test_an_endpoint_cannot_give_the_agent_variables(project, home):
 
 
 def test_another_agents_profile_cannot_drop_the_hook(project, home):
+    assert "ran" in wrap(project, LOOK, "--profile", "mini").out
     write(home, LOCK)
     assert "forbids loosening" in wrap(project, LOOK, "--profile", "mini", code=1).err
 
