@@ -5,6 +5,17 @@ from pathlib import Path
 
 import pytest
 
+# A current git starts its maintenance in the background after each commit, which would race with the test.
+GITCONFIG = """\
+[user]
+name = Test
+email = test@example.org
+[init]
+defaultBranch = main
+[maintenance]
+auto = false
+"""
+
 
 @contextlib.contextmanager
 def locked(path, how):
@@ -33,7 +44,7 @@ def home(tmp_path, monkeypatch):
     """A throwaway home, so that no test sees the developer's settings or state."""
     folder = tmp_path / "home"
     folder.mkdir()
-    (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n[init]\ndefaultBranch = main\n")
+    (folder / ".gitconfig").write_text(GITCONFIG)
     for name in list(os.environ):
         if name.startswith(("RIG_", "XDG_", "GIT_")):
             monkeypatch.delenv(name)
