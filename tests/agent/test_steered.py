@@ -10,7 +10,6 @@ from support import write
 
 import rig
 from rig.agent.loop import Budget
-from rig.cli.chat.session import open_session
 from rig.cli.commands import run
 from rig.cli.shared import common
 from rig.cli.terminal import ask, live
@@ -29,7 +28,7 @@ def model(workspace, monkeypatch):
 
 
 def work(queued=list, *, turns=50, draft=None, flags=None):
-    with open_session(lambda _: None, flags or {}, None, False, draft=draft) as session:
+    with run.session_here(lambda _: None, flags or {}, None, False, draft=draft) as session:
         return session.work("go", Budget(turns), queued)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from rig.core.basics.state import short_id
 from rig.core.basics.types import Verdict
 
 VERSION = 1
@@ -97,6 +98,11 @@ class Ended(_Event, tag="end"):
     estimated: bool = False
     # The journal's head hash, for `rig log --verify --head`.
     journal: str = ""
+
+    @property
+    def held_names(self) -> list[str]:
+        """As `rig review` takes them."""
+        return [short_id(each, self.held) for each in self.held]
 
 
 Event = Started | Piece | Replied | Called | Printed | Heard | Returned | Notice | Ended

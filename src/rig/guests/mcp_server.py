@@ -10,6 +10,7 @@ import os
 import signal
 import threading
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import anyio
@@ -19,7 +20,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from rig.api import Gate
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import RigError, UsageError
+from rig.core.basics.repository import Repository
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Call, Result
 from rig.guests.mcp_calls import SIGNALS, CallQueue
@@ -35,6 +37,19 @@ _FLUSH_SECONDS = 2
 class ClientPipes(NamedTuple):
     requests: TextIO
     answers: TextIO
+
+
+def folder_to_serve(workspace: str | None) -> Path:
+    """A client starts rig with no shell, so nothing else expands `~`."""
+    advice = "Name the project's folder in the client's settings, as in: rig mcp --workspace /path/to/project"
+    if workspace is not None and not os.path.isdir(os.path.expanduser(workspace)):
+        raise UsageError(f"--workspace {workspace!r} is not a folder. {advice}")
+    folder = Path(os.path.expanduser(workspace or ".")).resolve()
+    try:
+        Repository(folder)
+    except UsageError:
+        raise UsageError(f"{folder} is too wide to be a workspace. {advice}") from None
+    return folder
 
 
 def take_standard_streams() -> ClientPipes:

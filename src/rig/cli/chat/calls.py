@@ -1,19 +1,14 @@
 """How a call and its result look. A row that starts in the first column is rig's own, and starts with the verdict."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rig.agent.events import Returned
+from rig.agent.session import Session
 from rig.cli.terminal.screen import clipped, counted, diff_lines, is_terminal, own_rows, paint, some, wrapped
-from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line, visible
 from rig.tools.next_steps import NEXT
 from rig.wording.refusal import for_person
-
-if TYPE_CHECKING:
-    from rig.session.held import Review
 
 _COLOURS = {"allowed": "green", "approved": "green", "held": "yellow", "refused": "red", "bypassed": "red"}
 _SUBJECT_ROWS, _OUTPUT_ROWS, _ERROR_ROWS, _DIFF_ROWS, _DIFF_FILES = 3, 4, 8, 24, 8
@@ -51,9 +46,8 @@ def result_rows(result: Returned) -> Iterator[str]:
     if result.tool == "run" and result.exit_code and not result.refused:
         yield paint(f"  exit {result.exit_code}", "red")
     if result.note:
-        note = "\n".join(
-            line for line in result.note.split("\n") if not line.startswith(NEXT)
-        )  # That is for the model.
+        # The next step is for the model.
+        note = "\n".join(line for line in result.note.split("\n") if not line.startswith(NEXT))
         yield from (paint(row, "yellow") for row in own_rows(for_person(note), "  ! "))
 
 
@@ -65,14 +59,9 @@ def output_row(line: str) -> str:
     return paint(clipped(_MARGIN + visible(line[:500].expandtabs(4))), dim=True)
 
 
-def change_rows(result: Returned, review: "Review") -> list[str]:
+def change_rows(result: Returned, session: Session) -> list[str]:
     """The start of the diff of what landed. Only the names, if there are many or one may be a secret."""
-    diff = ""
-    if result.landed and len(result.changed) <= _DIFF_FILES:
-        # Another rig may have dropped it by now.
-        with contextlib.suppress(RigError, OSError), review.workspace.store.lock():
-            landed = review.workspace.store.catalogue.load(result.landed)
-            diff = review.diff([landed]).unified() if review.may_show_unasked(landed) else ""
+    diff = session.unasked_diff(result.landed) if result.landed and len(result.changed) <= _DIFF_FILES else ""
     rows = list(itertools.islice(_diff_rows(diff), _DIFF_ROWS + 2))
     if 0 < len(rows) <= _DIFF_ROWS + 1:
         return rows

@@ -4,9 +4,9 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rig.agent.events import Called, Ended, Event, Heard, Notice, Piece, Printed, Replied, Returned, Started
+from rig.agent.session import Session
 from rig.cli.chat.calls import call_rows, change_rows, label, result_rows
 from rig.cli.chat.speech import Speech, spoken
 from rig.cli.chat.tail import Tail
@@ -14,11 +14,7 @@ from rig.cli.terminal import ask
 from rig.cli.terminal.keyboard import typed_rows
 from rig.cli.terminal.live import live
 from rig.cli.terminal.screen import counted, is_terminal, own_rows, paint, some
-from rig.core.basics.state import short_id
 from rig.core.basics.types import Answer, Call, Question
-
-if TYPE_CHECKING:
-    from rig.cli.chat.session import Session
 
 _STOPS = {
     "turns": "Stopped at the limit of turns (--max-turns).",
@@ -60,7 +56,7 @@ class Progress:
         self._went_outside, self._began = False, time.monotonic()
 
     @contextlib.contextmanager
-    def turn(self, session: "Session") -> Iterator[None]:
+    def turn(self, session: Session) -> Iterator[None]:
         if not self._session:
             self._forewarn(session)
         self._session = session
@@ -116,7 +112,7 @@ class Progress:
         if head and (self._wants_head or is_logged):
             self.note(f"Journal head: {head}")
 
-    def _forewarn(self, session: "Session") -> None:
+    def _forewarn(self, session: Session) -> None:
         agent = session.agent
         if agent.memory.began:
             cut_off = agent.memory.waiting[0]
@@ -169,7 +165,7 @@ class Progress:
             verdict = "bypassed" if self._bypass else "approved" if self._answer in ("once", "always") else "allowed"
         rows = [*call_rows(verdict, label(result.tool, result.subject)), *result_rows(result)]
         if result.changed and self._session:
-            rows += change_rows(result, self._session.review)
+            rows += change_rows(result, self._session)
         self._call = None
         self._write("call", rows)
 
@@ -186,7 +182,7 @@ class Progress:
             if not self._in_chat:
                 self.note_head(ended.journal)
         if ended.held:
-            self.note(self._about_held(ended.held, review), "yellow")
+            self.note(self._about_held(ended.held_names, review), "yellow")
         elif ended.refused:
             self.note(f"Refused: {counted(ended.refused, 'call')}. `rig log --verdict refused` says why.", "yellow")
         if ended.reason in _STOPS:
@@ -196,8 +192,7 @@ class Progress:
 
     def _about_held(self, held: list[str], review: str) -> str:
         if len(held) == 1:
-            name = short_id(held[0])
-            how = f"See it with `{review} show {name}`, and land it with `{review} land {name}`."
+            how = f"See it with `{review} show {held[0]}`, and land it with `{review} land {held[0]}`."
         else:
             how = f"`{review}` lists them, to land or to drop."
         text = f"Held: {counted(len(held), 'change set')}, not yet in your files. {how}"

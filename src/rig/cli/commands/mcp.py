@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from pathlib import Path
 
 import click
 
@@ -11,8 +10,6 @@ from rig.api import Gate
 from rig.cli.shared.common import announce, bypass_is_on, draft_option, policy_option
 from rig.cli.shared.extras import missing_extra
 from rig.cli.terminal.live import tell
-from rig.core.basics.errors import UsageError
-from rig.core.basics.repository import Repository
 
 
 @click.command("mcp")
@@ -32,11 +29,11 @@ def command(policy: str | None, draft: str | None, workspace: str | None) -> Non
     No answer from a client counts as a yes. What needs one is refused, and you can then land it with
     `rig review`, or allow it with `rig allow`, in a terminal.
     """
-    folder = _folder(workspace)
     try:
         from rig.guests import mcp_server
     except ImportError:
         raise missing_extra("mcp", "`rig mcp` needs the MCP SDK") from None
+    folder = mcp_server.folder_to_serve(workspace)
     if os.isatty(0):
         tell("This is a server for an MCP client to start: see `rig mcp --help`. Ctrl-C ends it.")
     pipes, bypass = mcp_server.take_standard_streams(), bypass_is_on()
@@ -46,19 +43,6 @@ def command(policy: str | None, draft: str | None, workspace: str | None) -> Non
         with gate.present("rig mcp"):
             signal_number = mcp_server.serve(gate, pipes, bypass=bypass)
     sys.exit(128 + signal_number if signal_number else 0)
-
-
-def _folder(workspace: str | None) -> Path:
-    """A client starts rig with no shell, so nothing else expands `~`."""
-    advice = "Name the project's folder in the client's settings, as in: rig mcp --workspace /path/to/project"
-    if workspace is not None and not os.path.isdir(os.path.expanduser(workspace)):
-        raise UsageError(f"--workspace {workspace!r} is not a folder. {advice}")
-    folder = Path(os.path.expanduser(workspace or ".")).resolve()
-    try:
-        Repository(folder)
-    except UsageError:
-        raise UsageError(f"{folder} is too wide to be a workspace. {advice}") from None
-    return folder
 
 
 def _tell_if_heard(message: str) -> None:

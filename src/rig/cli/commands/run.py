@@ -16,17 +16,17 @@ import msgspec
 from msgspec.structs import replace
 
 from rig.agent import events
-from rig.agent.events import Ended, Event, Heard, Notice, Piece, Printed
+from rig.agent.events import Ended, Event, Heard, Notice, Piece, Printed, Show
 from rig.agent.loop import Budget, OutOfTime
+from rig.agent.session import Session, open_session
 from rig.cli.chat.mentions import completed
 from rig.cli.chat.progress import WAITING, Progress, name_the_wait
-from rig.cli.chat.session import open_session
 from rig.cli.chat.speech import prose, spoken
-from rig.cli.shared.common import draft_option, head_option, policy_option
+from rig.cli.shared.common import bypass_is_on, draft_option, head_option, open_gate, policy_option
 from rig.cli.shared.model_options import model_options
 from rig.cli.terminal.ask import terminal_approver
 from rig.cli.terminal.keyboard import Keyboard
-from rig.cli.terminal.live import live
+from rig.cli.terminal.live import live, tell
 from rig.core.basics.errors import RigError, UsageError
 
 MAX_TASK = 1 << 20
@@ -83,7 +83,7 @@ def command(
     try:
         with (
             _stopping(max_seconds),
-            open_session(show, flags, policy, resume, task, draft) as session,
+            session_here(show, flags, policy, resume, task, draft) as session,
             live.listening(keyboard) if listens else contextlib.nullcontext(),
             _waits_as_notices() if as_json else progress.turn(session),
         ):
@@ -104,6 +104,19 @@ def command(
     if ended.error and as_json:
         raise RigError(ended.error)
     sys.exit(_EXIT_CODES.get(ended.reason, 4) or 3 * bool(ended.refused))
+
+
+def session_here(
+    show: Show,
+    flags: dict[str, Any],
+    policy: str | None,
+    resume: bool,
+    task: str | None = None,
+    draft: str | None = None,
+) -> contextlib.AbstractContextManager[Session]:
+    """A session whose questions and warnings go to this terminal."""
+    warn = partial(tell, colour="yellow")
+    return open_session(show, flags, policy, resume, task, draft, open_gate=open_gate, tell=warn, bypass=bypass_is_on())
 
 
 def print_answer(answer: str) -> None:

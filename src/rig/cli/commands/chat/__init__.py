@@ -14,9 +14,9 @@ from typing import Any
 import click
 
 from rig.agent.loop import Budget
+from rig.agent.session import Session
 from rig.cli.chat.mentions import completed
 from rig.cli.chat.progress import Progress
-from rig.cli.chat.session import Session, open_session
 from rig.cli.chat.speech import spoken
 from rig.cli.commands import run
 from rig.cli.commands.chat import slash
@@ -88,7 +88,7 @@ def command(
         raise UsageError("a conversation needs a terminal on stdin and stderr, in the foreground. Use `rig run TASK`.")
     else:
         progress = Progress(streams=True, in_chat=True, wants_head=wants_head)
-        with open_session(progress, flags, policy, resume, draft=draft) as session:
+        with run.session_here(progress, flags, policy, resume, draft=draft) as session:
             _Chat(session, progress, Budget(max_turns)).hold()
             if session.agent.memory.task:
                 progress.note_head(session.agent.gate.journal.head)

@@ -7,7 +7,7 @@ import re
 
 import click
 
-from rig.cli.chat.session import Session
+from rig.agent.session import Session
 from rig.cli.terminal.live import live
 from rig.cli.terminal.screen import diff_lines, paint, wrapped
 from rig.core.basics.errors import RigError, UsageError

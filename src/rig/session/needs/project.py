@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
-from rig.cli.commands.init.rows import KNOWN
 from rig.core.basics.changes import name_of
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.stand_ins import MAX_READ, assignments, is_env_file
 from rig.core.facts.env_files import FOR_REAL_USE
 from rig.core.policy.rules import Policy
+from rig.session.needs.rows import KNOWN
 
 SHELL = "your shell"
 _LEVELS, _MAX_FILES, _MAX_VALUE = 4, 50_000, 2000

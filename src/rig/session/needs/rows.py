@@ -1,6 +1,7 @@
 """The rows of needs.toml, and what is made of them."""
 
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -42,3 +43,8 @@ class Need(Struct, frozen=True):
 
 
 KNOWN = msgspec.convert(tomllib.loads(Path(__file__).with_name("needs.toml").read_text("utf-8")), KnownTools)
+
+
+def some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if len(distinct) > 3 else "")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,15 +18,15 @@ from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
 from rig.api import Gate, load_policy
-from rig.cli.shared.common import bypass_is_on, open_gate, stored_state
-from rig.cli.terminal.live import tell
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import short_id, state_of
 from rig.core.basics.text import one_line
+from rig.core.basics.types import Tell
 from rig.core.policy.calls import require_model_host
 from rig.session.named.reporting import note_end, note_start
 from rig.session.places import conversations_of
+from rig.session.upgrade import open_if_stored
 
 if TYPE_CHECKING:
     from rig.session.held import Review
@@ -45,6 +45,14 @@ class Session:
         from rig.session.held import Review  # Late, because the first request does not need it.
 
         return Review(self.agent.gate.core, lambda: self.agent.gate.journal)
+
+    def unasked_diff(self, landed: str) -> str:
+        """Empty if it may show a secret, or if another rig has dropped the change set by now."""
+        store = self.agent.gate.core.store
+        with contextlib.suppress(RigError, OSError), store.lock():
+            record = store.catalogue.load(landed)
+            return self.review.diff([record]).unified() if self.review.may_show_unasked(record) else ""
+        return ""
 
     def work(self, task: str | None, budget: Budget, queued: Queued = list) -> Ended:
         began = time.time()
@@ -82,11 +90,15 @@ def open_session(
     resume: bool,
     task: str | None = None,
     draft: str | None = None,
+    *,
+    open_gate: Callable[..., Gate],
+    tell: Tell,
+    bypass: bool,
 ) -> Iterator[Session]:
     """`flags` are those of `model_options`. `task` helps to choose which conversation to resume."""
     settings = load_settings(flags)
     with contextlib.ExitStack() as stack:
-        earlier = _earlier_conversation(task, draft) if resume else None
+        earlier = _earlier_conversation(task, draft, tell) if resume else None
         if earlier:
             stack.callback(earlier.close)
             policy, draft = policy or earlier.policy, earlier.draft
@@ -94,7 +106,7 @@ def open_session(
             raise UsageError("there is no conversation to resume in this folder. Start one without --resume.")
         # Before the client, which may ask the endpoint for its models, and before the gate, which may make a draft.
         require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
-        client = Client(settings, tell=partial(tell, colour="yellow"))
+        client = Client(settings, tell=tell)
         name = earlier.name if earlier else None
         gate = stack.enter_context(open_gate(policy, name, draft, agent="rig", model=client.model))
         stack.enter_context(gate.present("rig's own agent"))
@@ -107,7 +119,7 @@ def open_session(
             )
         )
         workspace = str(gate.workspace)
-        show(Started(gate.conversation, workspace, client.model, gate.policy.name, bypass_is_on(), bool(earlier)))
+        show(Started(gate.conversation, workspace, client.model, gate.policy.name, bypass, bool(earlier)))
         if resume and not earlier:
             show(Notice("There is no conversation to resume here, so this one starts afresh."))
         for shortfall in shortfalls(gate, client.window // 2):
@@ -150,11 +162,13 @@ def _fate_in_journals(state: Path, change_set: str) -> str:
     return fate
 
 
-def _earlier_conversation(task: str | None, draft: str | None) -> Conversation | None:
+def _earlier_conversation(task: str | None, draft: str | None, tell: Tell) -> Conversation | None:
     """One that began in this folder comes first. Without a new task, any other of the work tree will do."""
     repository = Repository(Path.cwd().resolve())
-    with stored_state():  # This brings in the conversations that an older rig kept for each subfolder.
-        state = state_of(repository.top)
+    # This brings in the conversations that an older rig kept for each subfolder.
+    if store := open_if_stored(repository, tell):
+        store.close()
+    state = state_of(repository.top)
 
     def latest(files: Iterator[Path], task: str | None) -> Conversation | None:
         return Conversation.latest([file for file in files if draft is None or draft_of(file) == draft], task)

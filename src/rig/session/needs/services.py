@@ -13,14 +13,13 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from rig.cli.commands.init.project import SHELL, ProjectFiles, VariableSource, filled_in
-from rig.cli.commands.init.rows import KNOWN, Need, Service
-from rig.cli.terminal.screen import some
 from rig.core.basics.plain_settings import is_plain
 from rig.core.basics.repository import text_of
 from rig.core.facts.env_files import FOR_REAL_USE
 from rig.core.policy import hosts
 from rig.core.policy.rules import Policy
+from rig.session.needs.project import SHELL, ProjectFiles, VariableSource, filled_in
+from rig.session.needs.rows import KNOWN, Need, Service, some
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _VARIABLE = re.compile(
@@ -148,7 +147,7 @@ def _ports(project: ProjectFiles, sources: list[VariableSource], policy: Policy)
     # A host of another name may be a container's, or production. The user knows, and a refusal will name it.
     local = [(endpoint, place) for endpoint, place in named if endpoint and endpoint.host == "localhost"]
     for port, endpoint in {endpoint.port: endpoint for endpoint, _ in reversed(local)}.items():
-        places = some(list(dict.fromkeys(place for each, place in local if each.port == port)), 3)
+        places = some(place for each, place in local if each.port == port)
         if policy.host_verdict("localhost", port).decision == "deny":
             continue
         if _is_safe(endpoint, shell) and len(offered) < _MAX_SERVICES:
@@ -171,7 +170,7 @@ def _variables(
         setters = [source for source in real if source.values.get(name)]
         if not setters or name in passed or name == "RIG_API_KEY":
             continue
-        places, ends = some([source.name for source in setters], 3), [leads[x.name].get(name) for x in setters]
+        places, ends = some(source.name for source in setters), [leads[x.name].get(name) for x in setters]
         is_hidden = shell in setters or not all(is_plain(name, source.values[name]) for source in setters)
         if (
             all(end and _is_safe(end, shell) and f"localhost:{end.port}" in offered for end in ends)

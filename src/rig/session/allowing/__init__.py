@@ -1,0 +1,1 @@
+"""What `rig allow` checks and stores. Each kind of allowance is one function."""
