@@ -10,6 +10,7 @@ from glob import escape
 
 from msgspec import Struct
 
+from rig.core.basics.state import short_id
 from rig.journal.chain import JournalRecord
 
 DECISIONS = ("allow", "ask", "deny")  # From the mildest to the strictest.
@@ -54,6 +55,11 @@ class Step(Struct):
     def written(self) -> list[str]:
         """The paths that a wrapped agent's call has changed in a draft."""
         return list(dict.fromkeys(path for record in self.records if record.event == "wrote" for path in record.paths))
+
+    @property
+    def held(self) -> str:
+        """The id by which `rig review` knows the changes, if they were held."""
+        return short_id(self.records[-1].held)
 
     @property
     def fate(self) -> str:

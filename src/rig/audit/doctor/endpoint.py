@@ -5,7 +5,8 @@ import random
 import secrets
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,11 +15,13 @@ from rig.agent.model import discovery
 from rig.agent.model.client import Client
 from rig.agent.model.faults import WINDOW_SETTINGS
 from rig.agent.model.reply import Overflow, Reply
-from rig.agent.model.settings import ModelSettings
+from rig.agent.model.settings import ModelSettings, load_settings
 from rig.agent.model.transport import Server
+from rig.api import load_policy
 from rig.audit.doctor.check import Check
-from rig.core.basics.errors import RigError, ToolError
+from rig.core.basics.errors import RigError, ToolError, UsageError
 from rig.core.basics.text import one_line
+from rig.core.policy.calls import require_model_host
 from rig.tools.schemas import tool_schemas
 from rig.tools.table import checked
 
@@ -31,10 +34,24 @@ _TOOLS = (
     "Choose a model that is trained for tools, with --model. llama-server needs --jinja, "
     "and vLLM --enable-auto-tool-choice with --tool-call-parser."
 )
+_NO_CALLS = Check("tool-calls", "unproven", "not tried", fix="Mend the endpoint first.")
+_NO_WINDOW = replace(_NO_CALLS, id="window")
 
 
 class _TooSlow(RigError):
     pass
+
+
+def endpoint_checks(flags: dict[str, Any], policy: str | None) -> Iterable[Check]:
+    """A wrong flag is refused at once. Nothing is sent until the checks are asked for."""
+    try:
+        settings = load_settings(flags)
+        require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
+    except UsageError:
+        raise
+    except RigError as error:
+        return [Check("endpoint", "fail", "its settings are not valid", fix=str(error)), _NO_CALLS, _NO_WINDOW]
+    return try_endpoint(settings)
 
 
 def try_endpoint(settings: ModelSettings) -> Iterator[Check]:
@@ -59,8 +76,8 @@ def try_endpoint(settings: ModelSettings) -> Iterator[Check]:
             yield Check("tool-calls", "fail", "the server refuses a request with tools", fix=str(error))
         else:
             yield Check("endpoint", "fail", f"no reply from {url}", fix=str(error))
-            yield Check("tool-calls", "unproven", "not tried", fix="Mend the endpoint first.")
-        yield Check("window", "unproven", "not tried", fix="Mend the endpoint first.")
+            yield _NO_CALLS
+        yield _NO_WINDOW
         return
     yield Check("endpoint", "pass", f"{url} answers, with the model {one_line(settings.model)}")
     if small:

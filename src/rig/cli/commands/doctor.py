@@ -18,7 +18,6 @@ from rig.audit.doctor.openings import Opening
 from rig.cli.shared.common import bypass_is_on, policy_option
 from rig.cli.shared.model_options import model_options
 from rig.cli.terminal.screen import paint
-from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.text import visible
 
 VERSION = 1
@@ -42,17 +41,21 @@ def command(policy: str | None, no_endpoint: bool, as_json: bool, **flags: Any) 
     for number in _STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _stop)
-    endpoint = None if no_endpoint else _endpoint(flags, policy)
+    endpoint: Iterable[Check] = ()
+    if not no_endpoint:
+        from rig.audit.doctor.endpoint import endpoint_checks
+
+        endpoint = endpoint_checks(flags, policy)
     checks, opened = try_promises(Path.cwd().resolve(), policy, bypass_is_on())
     if as_json:
-        checks += endpoint or ()
+        checks += endpoint
         report = {"version": VERSION, "ok": all(check.ok for check in checks), "checks": checks, "opened": opened}
         click.echo(json.dumps(msgspec.to_builtins(report), indent=2))
     else:
         _section("Gate", map(_row, checks))
         _section("Opened beyond the built-in policy", _openings(opened) if opened else ["  nothing"], len(checks) > 1)
         _section("Endpoint", ["  left out"] * no_endpoint, end=no_endpoint)
-        for check in endpoint or ():  # One by one, because a model can be slow.
+        for check in endpoint:  # One by one, because a model can be slow.
             checks.append(check)
             click.echo(_row(check) + "\n" * (check.id == "window"))
         _section("To mend", _remedies(checks), any(check.fix for check in checks))
@@ -65,26 +68,6 @@ def _stop(number: int, _: object) -> None:
     for each in _STOPPING:
         signal.signal(each, signal.SIG_IGN)  # A second Ctrl-C must not cut the clearing up short.
     sys.exit(128 + number)
-
-
-def _endpoint(flags: dict[str, Any], policy: str | None) -> Iterable[Check]:
-    """A wrong flag is refused at once. Nothing is sent until the checks are asked for."""
-    from rig.agent.model.settings import load_settings
-    from rig.api import load_policy
-    from rig.audit.doctor.endpoint import try_endpoint
-    from rig.core.policy.calls import require_model_host
-
-    try:
-        settings = load_settings(flags)
-        require_model_host(load_policy(Path.cwd(), policy), settings.base_url)
-        return try_endpoint(settings)
-    except UsageError:
-        raise
-    except RigError as error:
-        untried = (
-            Check(name, "unproven", "not tried", fix="Mend the endpoint first.") for name in ("tool-calls", "window")
-        )
-        return [Check("endpoint", "fail", "its settings are not valid", fix=str(error)), *untried]
 
 
 def _section(title: str, lines: Iterable[str], wanted: bool = True, end: bool = True) -> None:

@@ -14,7 +14,6 @@ from rig.cli.shared.journals import find_journals, send_journals
 from rig.cli.terminal.live import tell
 from rig.cli.terminal.screen import counted, paint, some
 from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.state import short_id
 from rig.core.basics.text import visible
 from rig.journal.chain import Chain, JournalRecord
 from rig.journal.collected import collected_chains
@@ -218,8 +217,8 @@ def _details(step: Step) -> list[str]:
         details.append(f"{'changed' if last.landed else 'paths'}: {some(changes[-1].paths, 8)}")
     if step.written:
         details.append(f"changed in the draft: {some(step.written, 8)}")
-    if last.held:
-        details.append(f"held as {short_id(last.held)}")
+    if step.held:
+        details.append(f"held as {step.held}")
     if last.exit_code and not last.refused:
         details.append(f"exit {last.exit_code}")
     if last.event == "verdict" and not step.is_wrapped:
