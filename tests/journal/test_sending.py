@@ -11,7 +11,7 @@ import time
 import pytest
 from collectors import OtlpReceiver, Rsyslog
 from journal.conftest import journals
-from support import free_port, is_running, run, sh, wait_for, write
+from support import is_running, run, sh, wait_for, write
 
 from rig import Gate, RigError
 from rig.api import load_policy
@@ -39,6 +39,21 @@ def collector(request, tmp_path, system):
     with Rsyslog(tmp_path / "rsyslog") as daemon:
         system.write_text(f'[journal]\nsyslog = "{getattr(daemon, request.param)}"\n')
         yield daemon
+
+
+@pytest.fixture
+def closed():
+    """Its port refuses connections, and no other test can take it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held
+
+
+@pytest.fixture
+def patient(rig):
+    """The senders of `rig` do not give up on a silent collector, however slow this machine is."""
+    longer = "import rig.sending.sender as s; s._ANSWER_SECONDS = 600; from rig"
+    rig.argv[2] = f"import rig.sending.outbox as o; o._START = o._START.replace('from rig', {longer!r}); {rig.argv[2]}"
 
 
 def senders_end(system):
@@ -95,6 +110,26 @@ def test_what_a_killed_rig_left_goes_from_another_project(collector, rig, worksp
     collector.wait_for(*journals())
 
 
+@pytest.mark.parametrize(("version", "copies"), [(b"1", 1), (b"2", 2)])
+def test_a_cursor_of_another_version_is_not_believed(otlp, rig, workspace, system, version, copies):
+    (gate := Gate(workspace)).close()
+    senders_end(system)
+    [cursor], [first] = gate.state.glob("sent/*"), otlp.lines()
+    cursor.write_bytes(version + cursor.read_bytes().removeprefix(b"1"))
+    Gate(workspace, conversation=gate.conversation).close()
+    rig("log", "--send")
+    assert otlp.lines().count(first) == copies
+
+
+@more
+def test_doctor_fails_while_the_collector_is_dead(otlp, rig):
+    assert "pass     otlp" in rig("doctor", "--no-endpoint")
+    assert {record["agent"] for record in otlp.records()} == {"rig doctor"}
+    otlp.interfere = lambda _: (503, "text/plain", TOKEN)
+    said = rig("doctor", "--no-endpoint", code=3)
+    assert "FAIL     otlp" in said and "it answered 503" in said and TOKEN not in said
+
+
 def test_a_running_rig_tries_again_by_itself(collector, workspace):
     collector.stop()
     with Gate(workspace) as gate:
@@ -105,7 +140,7 @@ def test_a_running_rig_tries_again_by_itself(collector, workspace):
 
 @pytest.mark.parametrize("way", ["socket", "tcp"])
 @more
-def test_what_a_frozen_rsyslog_never_read_is_not_lost(way, rig, system, tmp_path, workspace):
+def test_what_a_frozen_rsyslog_never_read_is_not_lost(way, patient, rig, system, tmp_path, workspace):
     with Rsyslog(tmp_path / "rsyslog") as daemon:
         system.write_text(f'[journal]\nsyslog = "{getattr(daemon, way)}"\n')
         daemon.process.send_signal(signal.SIGSTOP)
@@ -119,14 +154,14 @@ def test_what_a_frozen_rsyslog_never_read_is_not_lost(way, rig, system, tmp_path
 
 
 @more
-def test_a_hanging_collector_holds_up_no_rig_and_no_other_collector(otlp, rig, system, tmp_path):
+def test_a_hanging_collector_holds_up_no_rig_and_no_other_collector(otlp, patient, rig, system, tmp_path):
     answers = threading.Event()
-    otlp.interfere = lambda _: answers.wait(120) and None
+    otlp.interfere = lambda _: answers.wait(300) and None
     with Rsyslog(tmp_path / "rsyslog") as daemon:
         system.write_text(f'{system.read_text()}syslog = "{daemon.tcp}"')
         rig("exec", "true")
         wait_for(lambda: otlp.requests)
-        # Its end would come only after the sender had given up, if a rig waited.
+        # If a rig waited, its end would come only after the collector had answered or the sender had given up.
         assert not trouble_file(state_root(), "otlp").exists()
         rig("exec", "true")
         daemon.wait_for(*journals())
@@ -135,15 +170,14 @@ def test_a_hanging_collector_holds_up_no_rig_and_no_other_collector(otlp, rig, s
         otlp.wait_for(*journals())
 
 
-def test_a_sender_gives_up_on_a_hanging_collector(system, workspace, monkeypatch):
-    port = free_port()
-    system.write_text(f'[journal]\notlp = "http://127.0.0.1:{port}"')
+def test_a_sender_gives_up_on_a_hanging_collector(closed, system, workspace, monkeypatch):
+    system.write_text(f'[journal]\notlp = "http://127.0.0.1:{closed.getsockname()[1]}"')
     Gate(workspace).close()
     senders_end(system)
     monkeypatch.setattr(sender, "_ANSWER_SECONDS", 1)
     handler = signal.getsignal(signal.SIGALRM)
-    with socket.create_server(("127.0.0.1", port)):
-        assert not sender._send_all(state_root(), "otlp", system, wait=True)
+    closed.listen()
+    assert not sender._send_all(state_root(), "otlp", system, wait=True)
     signal.signal(signal.SIGALRM, handler)
     assert trouble_file(state_root(), "otlp").read_text() == "no answer in time"
     assert list(unsent_journals(state_root(), "otlp")) == journals()
@@ -238,10 +272,10 @@ def test_a_collector_that_is_named_mid_run_gets_the_whole_chain(otlp, system, wo
         ([], dict.fromkeys(["https_proxy", "HTTPS_PROXY", "ALL_PROXY"], "{dead}") | {"no_proxy": "", "NO_PROXY": ""}),
     ],
 )
-def test_no_choice_of_the_users_stops_it(otlp, rig, workspace, tmp_path, monkeypatch, options, variables):
+def test_no_choice_of_the_users_stops_it(otlp, closed, rig, workspace, tmp_path, monkeypatch, options, variables):
     write(workspace, {"own.toml": ""})
     for name, value in variables.items():
-        monkeypatch.setenv(name, value.format(tmp=tmp_path, dead=f"http://127.0.0.1:{free_port()}"))
+        monkeypatch.setenv(name, value.format(tmp=tmp_path, dead=f"http://127.0.0.1:{closed.getsockname()[1]}"))
     rig("exec", *options, "ls")
     otlp.wait_for(*journals())
 

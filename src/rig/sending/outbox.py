@@ -54,6 +54,15 @@ def start_sender(root: Path, kind: str, policy_file: str, *, once: bool = False)
     )
 
 
+def send_now(root: Path, kind: str, policy_file: str) -> str:
+    """Sends all that waits. Says why that failed, or else nothing."""
+    if not start_sender(root, kind, policy_file, once=True).wait():
+        return ""
+    with contextlib.suppress(OSError):
+        return trouble_file(root, kind).read_text()
+    return "its sender failed"
+
+
 class Outbox:
     """One journal's senders. Each is woken through a pipe, whose end tells it that this rig has gone."""
 

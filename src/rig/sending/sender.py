@@ -17,10 +17,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from rig.core.basics.errors import DiskFull
 from rig.core.basics.state import locked, private_folder, write_whole
 from rig.sending.destinations import SENDERS, Rejected
 from rig.sending.outbox import mark_of, trouble_file, unsent_journals
 
+_CURSOR_VERSION = 1
 _BATCH_BYTES = 200_000
 _ANSWER_SECONDS, _LOCK_SECONDS, _LONGEST_PAUSE = 20, 60, 30
 # A record's last bytes, which hold its hash.
@@ -52,9 +54,9 @@ def _await_news(pause: int) -> bool:
 def _send_all(root: Path, kind: str, policy_file: Path, *, wait: bool) -> bool:
     """One sender works at a time. It looks again after it lets go of the lock, so the others need not queue up."""
     trouble = trouble_file(root, kind)
-    try:
-        while journals := list(unsent_journals(root, kind)):
-            with contextlib.ExitStack() as held:
+    while journals := list(unsent_journals(root, kind)):
+        with contextlib.ExitStack() as held:
+            try:
                 with _within(_LOCK_SECONDS, "another sender is still at work"):
                     held.enter_context(locked(private_folder(trouble.parent) / f"{kind}.lock", wait=wait))
                 table = tomllib.loads(policy_file.read_text("utf-8-sig")).get("journal", {})
@@ -62,13 +64,13 @@ def _send_all(root: Path, kind: str, policy_file: Path, *, wait: bool) -> bool:
                     return False
                 _send_each(journals, kind, table)
                 trouble.unlink(missing_ok=True)
-        return True
-    except BlockingIOError:
-        return False
-    except Exception as error:
-        with contextlib.suppress(OSError):
-            trouble.write_text(ascii(str(error) or type(error).__name__)[1:-1])
-        return False
+            except BlockingIOError:
+                return False
+            except Exception as error:
+                with contextlib.suppress(OSError, DiskFull):
+                    write_whole(trouble, ascii(str(error) or type(error).__name__)[1:-1].encode(), sync=False)
+                return False
+    return True
 
 
 def _send_each(journals: list[Path], kind: str, table: dict[str, Any]) -> None:
@@ -95,10 +97,10 @@ def _send_each(journals: list[Path], kind: str, table: dict[str, Any]) -> None:
 def _send_rest(journal: Path, file: BinaryIO, kind: str, table: dict[str, Any]) -> None:
     cursor = private_folder(journal.parent.parent / "sent") / f"{journal.stem}.{kind}"
     place = 0
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, IndexError):
         stored = cursor.read_bytes()
-        # With another address, or other records than were sent, the journal goes from its start.
-        if stored == _cursor(file, offset := int(stored.partition(b" ")[0]), table[kind]):
+        # With another version or address, or other records than were sent, the journal goes from its start.
+        if stored == _cursor(file, offset := int(stored.split(b" ")[1]), table[kind]):
             place = offset
     size = os.fstat(file.fileno()).st_size  # A busy journal gets another turn, after the others.
     while place < size and (lines := _whole_lines(file, place)):
@@ -114,7 +116,7 @@ def _send_rest(journal: Path, file: BinaryIO, kind: str, table: dict[str, Any]) 
 
 def _cursor(file: BinaryIO, place: int, address: str) -> bytes:
     end = os.pread(file.fileno(), _END_BYTES, max(place - _END_BYTES, 0))
-    return f"{place} {hashlib.sha256(address.encode() + end).hexdigest()}".encode()
+    return f"{_CURSOR_VERSION} {place} {hashlib.sha256(address.encode() + end).hexdigest()}".encode()
 
 
 def _whole_lines(file: BinaryIO, place: int) -> list[bytes]:

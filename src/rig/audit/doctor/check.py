@@ -12,7 +12,7 @@ class Check(Struct, frozen=True):
     """An entry of `checks` in `rig doctor --json`. The wording of `detail`, `cause` and `fix` can change.
 
     The ids are policy, folder, sandbox, ordinary-job, undo, those in probes.py, endpoint, tool-calls and window.
-    One more, trial, appears if an error ends the checks early.
+    With a collector there is also syslog or otlp. One more, trial, appears if an error ends the checks early.
     """
 
     id: str

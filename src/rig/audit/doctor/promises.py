@@ -17,6 +17,8 @@ from rig.core.basics.state import state_root, xdg_folder
 from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
 from rig.core.store.ledger import Grant
+from rig.journal.origin import system_layer
+from rig.sending.outbox import KINDS, send_now
 from rig.wording import no_sandbox
 
 
@@ -48,6 +50,7 @@ def try_promises(folder: Path, choice: str | None, bypass: bool) -> tuple[list[C
             grants = remembered(folder, real_state) if trees and "always" not in policy.forbid else []
             opened = list(openings(policy, grants))
             checks.extend(_trials(root, policy, bypass, grants, opened))
+            checks.extend(_collectors(policy))
     except (RigError, OSError) as error:
         fix = "Mend that, and run `rig doctor` again."
         checks.append(Check("trial", "fail", "the remaining promises could not be tried", str(error), fix))
@@ -86,6 +89,19 @@ def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opene
         with variables(scene.environment()), trial(scene) as harm:
             checks = [harm.harm(probe, dud) for probe, dud in zip(probes(scene), duds, strict=True)]
         yield from checks
+
+
+def _collectors(policy: Policy) -> Iterator[Check]:
+    """The trials have left journals in the throwaway state, and each collector has to take those."""
+    system = system_layer(policy)
+    for kind in KINDS:
+        if not system or not (address := getattr(system.settings.journal, kind, "")):
+            continue
+        if why := send_now(state_root(), kind, system.file):
+            fix = f"Start the collector, or mend `[journal]` in {system.file}. Then send what waits:\n  rig log --send"
+            yield Check(kind, "fail", f"records do not reach {address}", why, fix)
+        else:
+            yield Check(kind, "pass", f"{address} took the records of these checks")
 
 
 def _path(trees: list[Path]) -> str:
