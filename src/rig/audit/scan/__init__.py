@@ -11,9 +11,10 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rig.audit.scan.kinds import kind_of
-from rig.audit.scan.match import Scan, SourceText, TooComplex
+from rig.audit.scan.match import Scan, TooComplex
 from rig.audit.scan.readers import read
 from rig.audit.scan.switches import SWITCHES, TOOLS, Switch, may_hold, tool_of, tools_in
+from rig.audit.scan.words import Word
 from rig.core.basics.errors import UsageError
 
 MAX_ENTRIES, MAX_READ, MAX_PARSED = 500_000, 32 << 20, 2 << 20
@@ -123,7 +124,7 @@ def _is_of_a_tool(folder: str) -> bool:
 
 def _search(result: Audit, path: str, scan: Scan, kind: str, text: str) -> None:
     try:
-        scan.read(kind, SourceText(text, 1, text.count("\n") + 1))
+        scan.read(kind, Word(text, 1, text.count("\n") + 1))
     except (TooComplex, RecursionError):
         result.problems.append((path, "is too deeply nested or too complex, and was not read to the end"))
     if scan.unparsed:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from rig.audit.scan import meaning
-from rig.audit.scan.match import Scan, SourceText, TooComplex
-from rig.audit.scan.shell import is_one_wrapped_command
+from rig.audit.scan.match import Scan, TooComplex
 from rig.audit.scan.switches import has_clue, may_hold, tool_of
-from rig.audit.scan.wrapping import find_wrap
+from rig.audit.scan.words import Word
 
 MAX_STATEMENT = 20_000  # Finding quotes can take time with the square of this.
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
@@ -18,12 +19,13 @@ _ASSIGNMENT = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _SHOWS = re.compile(r"(?i)print|puts|echo|log\w*[.(!]|errorf?\(|warn|write-|contains|assert|expect|\bcase\b|[=!]=")
-_ENTRYPOINT = re.compile(r"(?im)^[ \t]*ENTRYPOINT\s(.*)")
-_ENTRYPOINT_WORD = r"[^\s\"',\[\]]+"
+_INSTRUCTION = re.compile(r"(?is)\s*(?:ONBUILD\s+)?([a-z]+)[ \t]+(?:(?:--\S+|CMD)\s+(?:\\\n\s*)?)*(.*)")
+_LIST = re.compile(rf"\[(?:[\s\\,]|{_QUOTED})*\]\s*(#.*)?")
+_OLD_ENV = re.compile(r"(?s)^(\w+)[ \t]+(?!=)([\s\\]*)(.*)")
 _CRON = re.compile(r"^\s*(@(reboot|\w+ly)|[\d*][\d*/,-]*(\s+[\w*/,-]+){4})\s")
 
 
-def _statements(scan: Scan, text: SourceText, docker: bool = False) -> Iterator[SourceText]:
+def _statements(scan: Scan, text: Word, docker: bool = False) -> Iterator[Word]:
     """Lines joined by backslashes. A comment among them keeps its row, and so does a blank line in a Dockerfile."""
     held: list[str] = []
     rows = [*text.text.split("\n"), ""]
@@ -42,7 +44,7 @@ def _statements(scan: Scan, text: SourceText, docker: bool = False) -> Iterator[
             held = []
 
 
-def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
+def read_lines(scan: Scan, text: Word, make: bool = False) -> None:
     """Makefiles, env files, systemd units and crontabs. It is also the best effort for any other format."""
     if make:
         text = text.part(re.sub(r"\$\((\w+)\)", r"${\1}", text.text).replace("$$", "$"))
@@ -72,81 +74,74 @@ def read_lines(scan: Scan, text: SourceText, make: bool = False) -> None:
         elif "--" in bare or has_clue(bare):
             cron = _CRON.sub("", bare)
             meaning.string(scan, line.part(re.sub(r"^\s*(- |[@&!])", "", cron)), sure=cron != bare)
-            # The strings of a command are its arguments, so they are inside `rig wrap` if it is.
-            with scan.within(wrap=is_one_wrapped_command(scan, line.part((value if found else cron).lstrip("&@- \t")))):
-                _strings(scan, line.part(bare), found[1] if found else "")
+            if not _SHOWS.search(re.sub(_QUOTED, "", bare)):
+                _strings(scan, line.part(cron), found[1] if found else "")
 
 
-def _strings(scan: Scan, line: SourceText, key: str) -> None:
-    """The strings of a line in an unknown language, unless it seems to show or compare them."""
-    if not _SHOWS.search(re.sub(_QUOTED, "", line.text)):
-        words = [line.part(quoted[1:-1]) for quoted in re.findall(_QUOTED, line.text)]
-        if len(words) == 2 and re.search("(?i)env", line.text):
-            scan.setting((words[0].text,), words[1])
-        for statement in re.findall(rf"(?:{_QUOTED}|[^;&|])+", line.text):
-            meaning.walk(scan, (key,), [line.part(quoted[1:-1]) for quoted in re.findall(_QUOTED, statement)])
+def _strings(scan: Scan, line: Word, key: str) -> None:
+    """The strings of a line in an unknown language. Those of `rig wrap` are its arguments, and have been read."""
+    words = _quoted(line)
+    if len(words) == 2 and re.search("(?i)env", line.text):
+        scan.setting((words[0].text,), words[1])
+    for statement in re.findall(rf"(?:{_QUOTED}|[^;&|])+", line.text):
+        bare = re.findall(rf"{_QUOTED}|\S+", re.sub(r"^\s*(\w+\s*[:?+]?=)?[-@\s]*", "", statement))
+        if not meaning.is_wrapped(scan, [line.part(word.strip("\"'")) for word in bare]):
+            meaning.walk(scan, (key,), [*_quoted(line.part(statement))])
 
 
-def read_dockerfile(scan: Scan, text: SourceText) -> None:
-    """Turn it into a shell script, row for row."""
-    rows = text.text.split("\n")
-    receivers = _receivers_of_cmd(scan, text)
-    receiver, heredoc = next(receivers), None
+def _quoted(text: Word) -> list[Word]:
+    return [
+        text.part(re.sub(r'\\(["\\])', r"\1", found[0][1:-1]), text.text.count("\n", 0, found.start()))
+        for found in re.finditer(_QUOTED, text.text)
+    ]
+
+
+def read_dockerfile(scan: Scan, text: Word) -> None:
+    """Each instruction is a script or a list of arguments. CMD is handed to the ENTRYPOINT of its stage."""
+    entrypoints: dict[str, list[Word]] = {}  # By the name of the stage.
+    commands: list[tuple[str, Word]] = []
+    stage = ""
+    for word, rest in _instructions(scan, text):
+        if word == "FROM" and (names := rest.text.lower().split()):
+            stage = names[-1] if names[1:] else str(rest.line)
+            entrypoints[stage] = entrypoints.get(names[0], [])
+        elif word in ("ENV", "ARG"):
+            scan.read("shell", rest.part("export " + _OLD_ENV.sub(_new_env, rest.text)))
+        elif word in ("RUN", "COPY") and rest.text.startswith("<<"):
+            scan.read("shell", rest.part(f"{'sh' if word == 'RUN' else 'tee'} {rest.text}"))
+        elif word == "CMD":
+            commands.append((stage, rest))
+        elif word in ("RUN", "ENTRYPOINT", "HEALTHCHECK"):
+            _run(scan, [], rest)
+            if word == "ENTRYPOINT":
+                entrypoints[stage] = _quoted(rest) if _LIST.fullmatch(rest.text) else []
+    for stage, rest in commands:
+        receiver = entrypoints.get(stage, [])
+        # Any other program is taken to start what it is given.
+        _run(scan, receiver if any(tool_of(word.text) for word in receiver) else [], rest)
+
+
+def _run(scan: Scan, receiver: list[Word], text: Word) -> None:
+    if _LIST.fullmatch(text.text):
+        meaning.command(scan, receiver + _quoted(text))
+    else:
+        scan.read("shell", replace(text, wrapped=meaning.is_wrapped(scan, [*receiver])))
+
+
+def _instructions(scan: Scan, text: Word) -> Iterator[tuple[str, Word]]:
+    """Each without its options, and with its here-document."""
+    rows, resume = text.text.split("\n"), 0
     for line in _statements(scan, text, docker=True):
-        found = re.match(r"(?is)\s*(?:ONBUILD\s+)?([a-z]+)[ \t]+(?:--\S+\s+(?:\\\n\s*)?)*(.*)", line.text)
-        if heredoc or not found:
-            heredoc = None if line.text.strip() == heredoc else heredoc
-            continue
-        word, rest = found[1].upper(), found[2]
-        rest = "\\\n" * line.text[: found.start(2)].count("\n") + rest
-        if opened := re.search(r"(?<!<)<<-?[\"']?(\w+)", rest):
-            heredoc = opened[1]
-        if word == "FROM":
-            receiver = next(receivers, "")
-        if word == "HEALTHCHECK":
-            rest = re.sub(r"(?i)\bCMD\s", "", rest, count=1)
-        if re.match(r'[\s\\]*\[[\s\\]*"', rest):
-            rest = re.sub(rf"({_QUOTED})|[\[\],]", lambda part: part[1] or " ", rest)
-        if word in ("ENV", "ARG"):
-            rest = "export " + re.sub(r"(?s)^(\w+)[ \t]+(?!=)([\s\\]*)(.*)", _old_env, rest)
-        elif word == "CMD" and receiver:
-            rest = f"exec {receiver} {rest}"
-        elif word == "COPY" and heredoc:
-            rest = f"tee {rest}"
-        elif word == "RUN" and rest.startswith("<<"):
-            rest = f"sh {rest}"
-        elif word not in ("RUN", "CMD", "ENTRYPOINT", "HEALTHCHECK"):
-            rest = "\n" * rest.count("\n")
-        row = line.line - text.line
-        rows[row : row + line.text.count("\n") + 1] = rest.split("\n")
-    scan.read("shell", text.part("\n".join(rows)))
+        found = _INSTRUCTION.match(line.text)
+        if found and (row := line.line - text.line) >= resume:
+            rest, resume = found[2], row + line.text.count("\n") + 1
+            if opened := re.search(r"(?<!<)<<-?[\"']?(\w+)", rest):
+                end = next((n + 1 for n in range(resume, len(rows)) if rows[n].strip() == opened[1]), resume)
+                rest, resume = "\n".join([rest, *rows[resume:end]]), end
+            yield found[1].upper(), line.part(rest, line.text[: found.start(2)].count("\n"))
 
 
-def _receivers_of_cmd(scan: Scan, text: SourceText) -> Iterator[str]:
-    """What CMD is handed to, for the lines before the first FROM and then for each stage.
-
-    An agent in the last ENTRYPOINT counts for every stage. `rig wrap` counts only where it is known to be in force.
-    """
-    whole = re.sub(r"\\[ \t]*\n", " ", text.text)
-    last = "".join(_ENTRYPOINT.findall(whole)[-1:])
-    last_words = [text.part(word) for word in re.findall(_ENTRYPOINT_WORD, last)]
-    tool = "" if find_wrap(last_words) else next(filter(None, (tool_of(word.text) for word in last_words)), "")
-    by_stage: dict[str, str] = {}
-    for stage in re.split(r"(?im)^(?=[ \t]*FROM[ \t])", f"\n{whole}"):
-        header = re.match(r"(?i)[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]+(\S+))?", stage)
-        inherited = by_stage.get(header[1].lower(), "") if header else ""
-        entrypoint = [inherited, *_ENTRYPOINT.findall(stage)][-1]
-        if header and header[2]:
-            by_stage[header[2].lower()] = entrypoint
-        words = [text.part(word) for word in re.findall(_ENTRYPOINT_WORD, entrypoint)]
-        call = find_wrap(words)
-        if call and entrypoint.lstrip().startswith("[") and meaning.is_wrapped(scan, words):
-            yield "rig wrap --" if call.agent or call.own[-1].text == "--" else "rig wrap"
-        else:
-            yield tool
-
-
-def _old_env(found: re.Match[str]) -> str:
+def _new_env(found: re.Match[str]) -> str:
     """`ENV NAME all of the rest`."""
     value = found[3].strip()
     value = value if re.fullmatch(_QUOTED, value) else "'" + value.replace("'", "") + "'"

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
@@ -23,7 +24,8 @@ def as_text(audit: Audit) -> str:
         for found in audit.findings
     ]
     lines += [f"{path}: not fully checked: {why}" for path, why in audit.problems]
-    lines += _advice(audit)
+    if advice := _advice(found.switch for found in audit.open):
+        lines += ["", *advice]
     summary = f"{_count(len(audit.open), 'finding')} in {_count(audit.files, 'file')}"
     if accepted := len(audit.findings) - len(audit.open):
         summary += f", and {accepted} accepted"
@@ -58,7 +60,11 @@ def as_json(audit: Audit) -> str:
 
 def as_sarif(audit: Audit) -> str:
     rules = [
-        {"id": switch.id, "shortDescription": {"text": _title(switch)}, "help": {"text": _help(switch)}}
+        {
+            "id": switch.id,
+            "shortDescription": {"text": _title(switch)},
+            "help": {"text": "\n".join([*_advice([switch]), f"Source: {switch.source}"])},
+        }
         for switch in SWITCHES.values()
     ]
     notices = [
@@ -94,21 +100,10 @@ def _wrap_command(name: str) -> str:
     return f"rig wrap -- {tool.wrapped}" if tool.has_profile else f"rig wrap --profile FILE -- {tool.wrapped}"
 
 
-def _advice(audit: Audit) -> list[str]:
-    names = [name for name in dict.fromkeys(found.switch.tool for found in audit.open) if TOOLS[name].wrapped]
-    if not names:
-        return []
-    lines = ["", f"{_WRAP}:", *(f"  {_wrap_command(name)}" for name in names)]
-    if not all(TOOLS[name].has_profile for name in names):
-        lines.append(_PROFILE)
-    return [*lines, _MOVE]
-
-
-def _help(switch: Switch) -> str:
-    parts = [f"Source: {switch.source}"]
-    if command := _wrap_command(switch.tool):
-        parts = [f"{_WRAP}: `{command}`.", *([] if TOOLS[switch.tool].has_profile else [_PROFILE]), _MOVE, *parts]
-    return " ".join(parts)
+def _advice(switches: Iterable[Switch]) -> list[str]:
+    names = [name for name in dict.fromkeys(switch.tool for switch in switches) if TOOLS[name].wrapped]
+    profile = [] if all(TOOLS[name].has_profile for name in names) else [_PROFILE]
+    return [f"{_WRAP}:", *(f"  {_wrap_command(name)}" for name in names), *profile, _MOVE] if names else []
 
 
 def switch_list() -> str:

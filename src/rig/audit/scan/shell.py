@@ -2,13 +2,14 @@
 
 import re
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from rig.audit.scan import meaning
 from rig.audit.scan.kinds import kind_of
-from rig.audit.scan.match import Scan, SourceText, TooComplex, Value
+from rig.audit.scan.match import Scan, TooComplex
 from rig.audit.scan.switches import program_name
-from rig.audit.scan.syntax import recover, untemplated
+from rig.audit.scan.words import Value, Word
 from rig.tools.shell import MAX_PIPES, ShellText, words_after
 
 _INTERPRETERS = {"python": "python", "python3": "python", "node": "javascript"} | dict.fromkeys(
@@ -19,16 +20,16 @@ _INTERPRETERS = {"python": "python", "python3": "python", "node": "javascript"} 
 class PlacedShell(ShellText):
     """Shell text that knows where its words stand in the file."""
 
-    def __init__(self, scan: Scan, whole: SourceText) -> None:
+    def __init__(self, scan: Scan, whole: Word) -> None:
         if any(line.count("|") > MAX_PIPES for line in re.sub(r"\|\s+|\\\n", "|", whole.text).split("\n")):
             raise TooComplex
-        self.whole = untemplated(whole)
-        super().__init__(f"{self.whole.text}\n", scan.late, has_windows_paths=True)
+        self.whole = whole
+        super().__init__(f"{whole.text}\n", scan.late, has_windows_paths=True)
 
-    def word(self, node: Node) -> SourceText:
+    def word(self, node: Node) -> Word:
         return self.whole.at(node, self.unquote(node))
 
-    def words(self, node: Node) -> list[SourceText]:
+    def words(self, node: Node) -> list[Word]:
         """A command's, with the `A=1` in front."""
         variables = [child for child in node.children if child.type == "variable_assignment"]
         command = self.command(node)
@@ -37,7 +38,7 @@ class PlacedShell(ShellText):
         return [*texts, *map(self.word, words)]
 
 
-def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -> None:
+def read_shell(scan: Scan, text: Word, key: str, sure: bool) -> PlacedShell:
     shell = PlacedShell(scan, text)
     sentence_end = -1
     for node in shell.nodes():
@@ -58,16 +59,7 @@ def read_shell(scan: Scan, text: SourceText, key: str = "", sure: bool = True) -
             meaning.command(scan, [shell.word(child) for child in node.children if child.type.endswith("string")])
         elif node.type == "expansion" and (found := re.fullmatch(r"\$\{(\w+):?=(.*)\}", shell.source(node))):
             meaning.assign(scan, found[1], shell.whole.at(node, found[2].strip("\"'")))
-    if sure:
-        recover(scan, shell.whole, shell)
-
-
-def is_one_wrapped_command(scan: Scan, text: SourceText) -> bool:
-    if not re.search(r"wrap|\$", text.text):  # Most lines need no parser.
-        return False
-    shell = PlacedShell(scan, text)
-    commands = [node for node in shell.nodes() if node.type == "command"]
-    return len(commands) == 1 and not shell.root.has_error and meaning.is_wrapped(scan, shell.words(commands[0]))
+    return shell
 
 
 def _assignment(scan: Scan, shell: PlacedShell, node: Node) -> None:
@@ -78,10 +70,10 @@ def _assignment(scan: Scan, shell: PlacedShell, node: Node) -> None:
         optional = is_in_branch or bool(re.search(r"\$\{\w+:?\+", shell.source(node)))
         meaning.assign(scan, name, items if value.type == "array" else shell.word(value), bool(plus), optional)
     else:
-        scan.note_assignment(name, shell.whole.at(node, ""))
+        scan.assignments[name].append(shell.whole.at(node, ""))
 
 
-def _output(scan: Scan, shell: PlacedShell, node: Node, words: list[SourceText]) -> None:
+def _output(scan: Scan, shell: PlacedShell, node: Node, words: list[Word]) -> None:
     """Text that is shown is prose. Text that goes to a file or an interpreter is read as what it becomes."""
     program = program_name(words[0].text) if words else ""
     command = shell.command(node)
@@ -102,20 +94,20 @@ def _output(scan: Scan, shell: PlacedShell, node: Node, words: list[SourceText])
         for redirect in redirects
         if re.match(r"1?>>?(?!&)", shell.source(redirect)) and (target := redirect.child_by_field_name("destination"))
     ]
-    kind, is_file = None, False
+    kind, is_file = "", False
     if "tee" in reader:
         kind, is_file = kind_of(reader[-1]), True
     elif reader and (interpreter := _INTERPRETERS.get(program_name(reader[0]))):
         kind = interpreter
     elif targets:
         shown = re.search(r"^/dev/|summary|log\b|log_?file|readme", targets[-1].lower())
-        kind, is_file = None if shown else kind_of(targets[-1], bodies[0].text), True
+        kind, is_file = "" if shown else kind_of(targets[-1], bodies[0].text), True
     elif _is_near(node, "command_substitution"):
-        kind = "json" if kind_of("", bodies[0].text) == "json" else "maybe-shell" if program == "echo" else None
-    with scan.within(file=is_file):
-        for body in bodies if kind else ():
-            # An unquoted here-document escapes what the file is to hold.
-            scan.read(f"piece:{kind}", body.part(re.sub(r"\\([$`\\])", r"\1", body.text)))
+        kind = "json" if kind_of("", bodies[0].text) == "json" else "maybe-shell" if program == "echo" else ""
+    for body in bodies if kind else ():
+        # An unquoted here-document escapes what the file is to hold. A file outlasts any `rig wrap` that writes it.
+        text = re.sub(r"\\([$`\\])", r"\1", body.text)
+        scan.read_piece(kind, replace(body, text=text, wrapped=body.wrapped and not is_file))
 
 
 def _inner(redirects: list[Node]) -> list[Node]:
