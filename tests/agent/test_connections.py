@@ -17,6 +17,7 @@ import pytest
 from asking import Asker
 from fake_model import FakeModel, Raw, chunk, sse
 
+from rig.agent.model import transport
 from rig.agent.model.route import proxy_for
 
 # Only the proxy ever sees this name, and it connects to the scripted server whatever it is asked.
@@ -162,7 +163,9 @@ def test_a_trickle_over_tls_ends_too(secure, certificate, monkeypatch):
     [(b"0\r\n\r\n", 9, 1), (b"0\r\n\r\n", 1, 3), (b"", 9, 3)],
     ids=["kept", "closed as it is used again", "the body never ends"],
 )
-def test_a_connection_is_used_again_where_it_can_be(end, per_connection, connections):
+def test_a_connection_is_used_again_where_it_can_be(monkeypatch, end, per_connection, connections):
+    if end:  # A busy machine must not make the end seem late.
+        monkeypatch.setattr(transport, "_LINGER_SECONDS", 60)
     opened = []
 
     def serve(handler):
@@ -183,20 +186,26 @@ def test_a_connection_is_used_again_where_it_can_be(end, per_connection, connect
 
 @pytest.mark.parametrize("start", [b"", b"HTTP/1.1 200 OK\r\n\r\n"], ids=["before the reply", "in the reply"])
 def test_ctrl_c_stops_a_request_and_hangs_up(start):
-    hung_up = threading.Event()
+    hung_up, pressed = threading.Event(), threading.Event()
 
     def stall(handler):
         head(handler)
         handler.wfile.write(start)
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        while not pressed.wait(0.05):  # One that comes just before the client starts to wait does not wake it.
+            os.kill(os.getpid(), signal.SIGUSR1)
         handler.rfile.read()
         hung_up.set()
 
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    def press_once(*_):
+        if not pressed.is_set():
+            pressed.set()
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGUSR1, press_once)
     try:
         with listening(stall) as address, pytest.raises(KeyboardInterrupt):
             (asker := Asker(SimpleNamespace(url=f"http://{address}/v1"))).ask()
+        assert hung_up.wait(30)
     finally:
         signal.signal(signal.SIGUSR1, before)
-    assert hung_up.wait(30)
     assert asker.notices == []

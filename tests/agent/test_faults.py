@@ -9,11 +9,13 @@ from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
-from asking import Asker, error, fragment, runnable
+from asking import START, TOOLS, Asker, error, fragment, runnable
 from fake_model import FakeModel, Raw, Wire, call, chunk, sse
+from support import wait_for
 
 from rig.agent.model import deadline, response, stream
 from rig.agent.model.settings import ModelSettings
+from rig.core.basics.errors import RigError
 
 KEY = "sk-fake/canary'1234"
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -116,26 +118,53 @@ def drip(start, drop):
 
 
 @pytest.mark.parametrize(
-    ("start", "drop", "timeouts"),
+    ("start", "drop"),
     [
-        (b"HTTP/1.1 200 OK\r\nServer: ", b"x", 1),
-        (b"", b"HTTP/1.1 100 Continue\r\n\r\n", 1),
-        (OK + UNFINISHED + b"data: ", b"x", 1),
-        (OK + UNFINISHED, b": keep-alive\n\n", 1),
-        (OK + UNFINISHED, sse(chunk(content="")), 1),
-        (OK + b"{", b" \n", 1),
-        (b"HTTP/1.1 400 Bad Request\r\n\r\n", b"x", 1),
-        (OK + UNFINISHED, sse(chunk(content="more ")), 3),
+        (b"HTTP/1.1 200 OK\r\nServer: ", b"x"),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+        (OK + UNFINISHED + b"data: ", b"x"),
+        (OK + UNFINISHED, b": keep-alive\n\n"),
+        (OK + UNFINISHED, sse(chunk(content=""))),
+        (OK + b"{", b" \n"),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", b"x"),
     ],
 )
-def test_a_server_that_trickles_for_ever(monkeypatch, start, drop, timeouts):
-    # Where only progress could put the end off, the limit on a whole reply is out of reach, so it cannot be the cause.
-    monkeypatch.setattr(deadline, "PATIENCE", timeouts if timeouts > 1 else 10**6)
+def test_a_server_that_trickles_for_ever(monkeypatch, start, drop):
+    # The limit on a whole reply is out of reach, so it cannot be the cause.
+    monkeypatch.setattr(deadline, "PATIENCE", 10**6)
     began = time.monotonic()
     with Wire(lambda: drip(start, drop)) as server:
         message = Asker(server, request_timeout=0.3).fails()
     assert "timed out" in message or "HTTP 400" in message
-    assert time.monotonic() - began >= 0.3 * timeouts
+    assert time.monotonic() - began >= 0.3
+
+
+def test_progress_puts_the_end_off_but_not_for_ever(monkeypatch):
+    """Only a piece of the reply moves the clock, and the deadline looks at it twice before the next one."""
+    clock, times = SimpleNamespace(now=0, looks=0, monotonic=lambda: clock.now), []
+
+    class Hasty(threading.Event):
+        def wait(self, timeout):
+            clock.looks += 1
+            return super().wait(0.001)
+
+    def show(_):
+        times.append(clock.now)
+        clock.now, clock.looks = clock.now + 40, 0
+        wait_for(lambda: clock.looks > 1)
+
+    monkeypatch.setattr(deadline, "time", clock)
+    monkeypatch.setattr(deadline, "threading", SimpleNamespace(Thread=threading.Thread, Event=Hasty))
+    monkeypatch.setattr(deadline, "PATIENCE", 3)
+    with Wire(lambda: drip(OK, sse(chunk(content="more ")))) as server, pytest.raises(RigError, match="timed out"):
+        Asker(server, request_timeout=60).client.complete(START, TOOLS, show)
+    assert times[:5] == [0, 40, 80, 120, 160]
+
+
+def test_a_deadline_that_passes_before_the_connection_is_made_still_ends_it():
+    hang_ups = threading.Semaphore(0)
+    with deadline.Deadline(0, hang_ups.release):
+        assert hang_ups.acquire(timeout=60) and hang_ups.acquire(timeout=60)
 
 
 def test_a_prompt_may_take_far_over_five_minutes(monkeypatch):
@@ -213,7 +242,10 @@ def test_garbage_points_at_the_address(garbage):
 def test_a_server_that_restarts_is_waited_for():
     with FakeModel([]) as server:
         (asker := Asker(server)).ask()
-    assert "cannot reach" in asker.fails()
+    with socket.socket() as taken:  # So that no other test's server gets the port.
+        taken.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        taken.bind(server.server_address)
+        assert "cannot reach" in asker.fails()
     assert sum(asker.waits) >= 780
 
 

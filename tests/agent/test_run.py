@@ -26,6 +26,7 @@ def run(workspace, url, *flags, stdin="", **more):
         input=stdin,
         capture_output=True,
         text=True,
+        timeout=120,
     )
 
 

@@ -1,12 +1,12 @@
 """What the model is offered and told, and the signs of life of a run that nobody watches."""
 
 import json
-import time
 
+import click
 import pytest
 from click.testing import CliRunner
 from fake_model import FakeModel, call
-from support import write
+from support import wait_for, write
 
 import rig
 from rig.agent.loop import Budget
@@ -88,15 +88,31 @@ def test_watching_a_command_does_not_change_its_output(workspace, policy):
 
 
 @pytest.mark.parametrize("as_json", [False, True])
-def test_a_long_wait_gives_signs_of_life(model, monkeypatch, as_json):
+def test_a_long_wait_gives_signs_of_life(model, home, monkeypatch, as_json):
+    """The model and the command each wait until their sign has been given."""
     monkeypatch.setattr(live, "_LOG_PATIENCE", 0.1)
-    command = call("run", command="printf 'ear''ly\\033[2J\\n'; sleep 1.4; seq 20")
-    model.replies.append(lambda _: (time.sleep(0.5), {"content": "Done."} if as_json else command)[-1])
-    done = CliRunner().invoke(run.command, ["--json", "go"] if as_json else ["go"])
+    written, real_echo = [], click.echo
+    command = call("run", command="printf 'ear''ly\\033[2J\\n'; until [ -e /tmp/go ]; do sleep 0.1; done; seq 20")
+
+    def echo(text, **options):
+        real_echo(text, **options)
+        written.append(text)
+        if "  | early" in text:
+            (next(home.glob(".local/state/rig/*/private/tmp")) / "go").touch()
+
+    def reply(_):
+        wait_for(lambda: "waiting for the model" in "".join(written))
+        return {"content": "Done."} if as_json else command
+
+    monkeypatch.setattr(click, "echo", echo)
+    model.replies.append(reply)
+    done = CliRunner().invoke(run.command, ["--max-seconds", "120", *["--json"] * as_json, "go"])
     assert done.exit_code == 0, done.output
     if as_json:
         events = [json.loads(line) for line in done.stdout.splitlines()]
-        assert [event["event"] for event in events] == ["start", "notice", "reply", "end"]
+        # On a busy machine, the wait after the reply may get a notice too.
+        assert [event["event"] for event in events[:2]] == ["start", "notice"]
+        assert [event["event"] for event in events if event["event"] != "notice"] == ["start", "reply", "end"]
         assert "waiting for the model" in events[1]["text"] and not done.stderr
     else:
         rows = done.stderr.splitlines()

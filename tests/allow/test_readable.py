@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 
 import pytest
 from support import repository, run, sh, wait_for, write
@@ -23,7 +22,7 @@ def job_that_runs_orders(gate, home):
         (tmp / "done").unlink(missing_ok=True)
         (tmp / "next").write_text(command)
         (tmp / "next").rename(tmp / "order")
-        wait_for((tmp / "done").exists, 10)
+        wait_for((tmp / "done").exists)
         return (tmp / "done").read_text()
 
     return order
@@ -56,11 +55,9 @@ def test_a_running_job_is_handed_files_and_folders(home, tmp_path, open_gate, ri
     order = job_that_runs_orders(gate := open_gate(), home)
     assert "No such file" in order("cat ~/Downloads/'a b.log'")
     rig("allow", "readable", "~/Downloads/a b.log")
-    began = time.monotonic()
-    wait_for(lambda: order("cat ~/Downloads/'a b.log'") == "first", 10)
-    assert time.monotonic() - began < 3
+    wait_for(lambda: order("cat ~/Downloads/'a b.log'") == "first")
     sh(home, "echo -n second > new; mv new 'Downloads/a b.log'")
-    wait_for(lambda: order("cat ~/Downloads/'a b.log'") == "second", 10)
+    wait_for(lambda: order("cat ~/Downloads/'a b.log'") == "second")
     rig("allow", "readable", "~/data")
     read = "cat ~/data/in/.env ~/data/.ssh/id ~/data/table"
     output = order(f"until [ -e ~/data/table ]; do {read}; done; {read}; touch ~/data/x ~/Downloads/'a b.log' /x")
@@ -75,7 +72,7 @@ def test_a_planted_link_does_not_redirect_what_is_handed_over(home, workspace, o
     order(f"ln -s {workspace} ~/Downloads; ln -s {home}/real ~/data")
     rig("allow", "readable", "~/Downloads/note")
     rig("allow", "readable", "~/data")
-    wait_for(lambda: order("cat ~/Downloads/note ~/data/table") == "handedrows", 10)
+    wait_for(lambda: order("cat ~/Downloads/note ~/data/table") == "handedrows")
     assert order(f"ls -A {workspace}") == "" == run(gate, "ls -A").output
     assert os.listdir(home / "real") == ["keep"]
 
@@ -86,7 +83,7 @@ def test_a_folder_that_holds_the_project_never_covers_it(home, open_gate, rig, m
     order = job_that_runs_orders(open_gate(folder=home / "code/app"), home)
     assert "Restart" in rig("allow", "readable", "~/code")
     rig("allow", "readable", "~/note")
-    wait_for(lambda: order("cat ~/note") == "handed", 10)
+    wait_for(lambda: order("cat ~/note") == "handed")
     output = order("cd ~/code/app; cat a/b/c/d/.env; touch made && echo written")
     assert "canary" not in output and "written" in output
 

@@ -9,12 +9,12 @@ from collections import deque
 from typing import Any
 
 from rig.agent.model import history, provider_fields
+from rig.agent.model.history import Message
 from rig.agent.tokens import estimate_json
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
 from rig.wording.short import shortened
 
-Message = dict[str, Any]
 # Of the window, for the reply; and of what is left beside the task, for the steps that outlive a trim.
 _REPLY_SHARE, _MAX_REPLY = 0.2, 8192
 _KEPT_SHARE = 0.1

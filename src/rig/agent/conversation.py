@@ -64,10 +64,10 @@ class Conversation:
         self._descriptor: int | None = None
 
     @classmethod
-    def latest(cls, files: Iterable[Path], task: str | None) -> Self | None:
-        """The last one that was used. One that began with `task` comes first."""
+    def latest(cls, files: Iterable[Path], task: str | None, draft: str | None = None) -> Self | None:
+        """The last one that was used, in `draft` if that is given. One that began with `task` comes first."""
         paths = sorted(files, key=lambda path: -path.stat().st_mtime_ns)
-        begun = [(path, first) for path in paths if (first := _first_line(path))]
+        begun = [(path, first) for path in paths if (first := _first_said(path, draft))]
         if not begun:
             return None
         wanted = msgspec.json.encode(Said(Secrets(os.environ).hide(task or ""), True))
@@ -128,15 +128,10 @@ class Conversation:
         self._cleanup.close()
 
 
-def draft_of(path: Path) -> str | None:
+def _first_said(path: Path, draft: str | None) -> bytes:
+    """Nothing, unless it was written whole, and in `draft` if that is given."""
     with path.open("rb") as file, contextlib.suppress(msgspec.DecodeError, UnicodeError):
-        return msgspec.json.decode(file.readline(), type=Header).draft
-    return None
-
-
-def _first_line(path: Path) -> bytes:
-    """The first thing said, if it was written whole."""
-    with path.open("rb") as file:
-        file.readline()
-        line = file.readline()
-    return line[:-1] if line.endswith(b"\n") else b""
+        header, line = file.readline(), file.readline()
+        if line.endswith(b"\n") and (draft is None or msgspec.json.decode(header, type=Header).draft == draft):
+            return line[:-1]
+    return b""

@@ -42,7 +42,8 @@ class Agent:
     def __init__(self, client: Client, gate: Gate, conversation: Conversation, show: Show) -> None:
         self.client, self.gate, self._show = client, gate, show
         tools = tool_schemas(outside=gate.can_grant_outside)
-        self.context = Context(system_message(gate, client.window // 2), tools, client.window)
+        system = system_message(gate, client.window // 2, lambda text: show(Notice(text)))
+        self.context = Context(system, tools, client.window)
         self.memory = Memory(conversation, self.context, gate.journal.secrets)
 
     def work(self, task: str | None, budget: Budget, queued: Queued = list) -> Ended:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from rig.agent.conversation import Chose, Conversation, draft_of
+from rig.agent.conversation import Chose, Conversation
 from rig.agent.events import Ended, Notice, Show, Started
-from rig.agent.instructions import shortfalls
 from rig.agent.loop import Agent, Budget, Queued
 from rig.agent.model.client import Client
 from rig.agent.model.settings import load_settings
@@ -113,24 +112,20 @@ def open_session(
         for secret in client.secrets:
             gate.journal.secrets.learn(secret)
         lasting = os.path.abspath(os.path.expanduser(policy)) if policy and policy not in _BUILT_IN else policy
-        conversation = earlier or stack.enter_context(
-            contextlib.closing(
-                Conversation(conversations_of(gate.state, gate.repository.folder), gate.conversation, lasting, draft)
-            )
-        )
+        folder = conversations_of(gate.state, gate.repository.folder)
+        conversation = earlier or Conversation(folder, gate.conversation, lasting, draft)
+        stack.callback(conversation.close)
         workspace = str(gate.workspace)
         show(Started(gate.conversation, workspace, client.model, gate.policy.name, bypass, bool(earlier)))
         if resume and not earlier:
             show(Notice("There is no conversation to resume here, so this one starts afresh."))
-        for shortfall in shortfalls(gate, client.window // 2):
-            show(Notice(shortfall))
         agent = Agent(client, gate, conversation, show)
         if earlier:
             gate.learn_secrets()  # The stored tasks may have the secret files' values left out.
             if lasting and lasting != earlier.policy:
                 agent.close_calls()  # Nothing may stand between a call and its result.
                 agent.memory.record(Chose(lasting))
-            if earlier.path.parent != conversations_of(gate.state, gate.repository.folder):
+            if earlier.path.parent != folder:
                 agent.tell(f"This conversation began in another folder. Paths and commands now start in {workspace}.")
             if gate.draft and gate.draft.is_new:
                 agent.tell(
@@ -169,9 +164,5 @@ def _earlier_conversation(task: str | None, draft: str | None, tell: Tell) -> Co
     if store := open_if_stored(repository, tell):
         store.close()
     state = state_of(repository.top)
-
-    def latest(files: Iterator[Path], task: str | None) -> Conversation | None:
-        return Conversation.latest([file for file in files if draft is None or draft_of(file) == draft], task)
-
-    own = latest(conversations_of(state, repository.folder).glob("*.jsonl"), task)
-    return own if own or task else latest(conversations_of(state, ".").rglob("*.jsonl"), None)
+    own = Conversation.latest(conversations_of(state, repository.folder).glob("*.jsonl"), task, draft)
+    return own if own or task else Conversation.latest(conversations_of(state, ".").rglob("*.jsonl"), None, draft)

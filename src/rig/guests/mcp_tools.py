@@ -17,27 +17,12 @@ from rig.wording.refusal import with_note
 _OUTPUT_ROOM, _PAGE_ROOM = 9_000, 20_000
 
 # What is not here is not offered. `update_progress` serves rig's own context window, and a client has its own.
-_ANNOTATIONS = {
-    # A command can reach the hosts that the policy names.
-    "run": types.ToolAnnotations(
-        title="Run a command", read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
-    ),
-    "read_file": types.ToolAnnotations(
-        title="Read a file", read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
-    ),
-    "write_file": types.ToolAnnotations(
-        title="Write a file", read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
-    ),
-    "edit_file": types.ToolAnnotations(
-        title="Edit a file", read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=False
-    ),
-    "job": types.ToolAnnotations(
-        title="See or stop a job",
-        read_only_hint=False,
-        destructive_hint=True,
-        idempotent_hint=False,
-        open_world_hint=False,
-    ),
+_TITLES = {
+    "run": "Run a command",
+    "read_file": "Read a file",
+    "write_file": "Write a file",
+    "edit_file": "Edit a file",
+    "job": "See or stop a job",
 }
 _RUN = "Run a bash command in the workspace, with no terminal and no input. Use it to list, search, build and test."
 _IN_SANDBOX = " It runs in a sandbox. Set `background` for a server, and see its output with the job tool."
@@ -68,10 +53,15 @@ class Offer:
                 description = _RUN + _IN_SANDBOX if self._has_sandbox else _RUN
                 if not self._has_sandbox:
                     del parameters["properties"]["background"]
-            if name in _ANNOTATIONS and (name != "job" or self._has_sandbox):
-                yield types.Tool(
-                    name=name, description=description, input_schema=parameters, annotations=_ANNOTATIONS[name]
+            if name in _TITLES and (name != "job" or self._has_sandbox):
+                hints = types.ToolAnnotations(
+                    title=_TITLES[name],
+                    read_only_hint=name == "read_file",
+                    destructive_hint=name != "read_file",
+                    idempotent_hint=name in ("read_file", "write_file"),
+                    open_world_hint=name == "run",  # A command can reach the hosts that the policy names.
                 )
+                yield types.Tool(name=name, description=description, input_schema=parameters, annotations=hints)
 
     def instructions(self) -> str:
         lines = [_WHERE.format(workspace=os.fspath(self._gate.workspace))]

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 _MAX_COMPARED, _MAX_WORDS, _MAX_RARE_WORDS, _MAX_HITS, _MAX_LINES = 1500, 24, 6, 12, 3000
 _MIN_LIKENESS = 0.35
-# How far a match is widened to reach the ends of its lines.
+# A longer line is compared, and quoted, in pieces.
 _REACH = 200
-# Whitespace is removed block by block, so that only one block has to be walked to find a place again.
-_BLOCK = 1 << 14
+_PIECE = re.compile(rf"[^\n]{{1,{_REACH}}}")
 
 
 class Span(NamedTuple):
@@ -30,30 +29,18 @@ class _Anchor(NamedTuple):
 
 def same_but_for_spaces(text: str, wanted: str) -> Span | None:
     """The first lines that hold `wanted` when all whitespace is ignored."""
-    blocks = ["".join(text[start : start + _BLOCK].split()) for start in range(0, len(text), _BLOCK)]
     squeezed = "".join(wanted.split())
-    found = "".join(blocks).find(squeezed)
+    found = "".join("".join(piece[0].split()) for piece in _PIECE.finditer(text)).find(squeezed)
     if not squeezed or found < 0:
         return None
-    first = _place(text, blocks, found)
-    last = _place(text, blocks, found + len(squeezed) - 1)
-    line_start = text.rfind("\n", 0, first) + 1
-    line_end = text.find("\n", last)
-    if line_end < 0:
-        line_end = len(text)
-    start = line_start if first - line_start < _REACH else first
-    stop = line_end if line_end - last < _REACH else last + 1
-    return Span(start, stop)
-
-
-def _place(text: str, blocks: list[str], count: int) -> int:
-    """Where the character is that has `count` others before it, whitespace aside."""
-    number = 0
-    while count >= len(blocks[number]):
-        count -= len(blocks[number])
-        number += 1
-    characters = re.compile(r"\S").finditer(text, number * _BLOCK)
-    return next(islice(characters, count, None)).start()
+    start = passed = 0
+    for piece in _PIECE.finditer(text):
+        if passed <= found:
+            start = piece.start()
+        passed += len("".join(piece[0].split()))
+        if passed >= found + len(squeezed):
+            break
+    return Span(start, piece.end())
 
 
 def nearest(text: str, wanted: str) -> Span | None:

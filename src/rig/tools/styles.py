@@ -125,10 +125,8 @@ def _line_runs(old: list[str], new: list[str]) -> list[_LineRun]:
 
 
 def _count_same_at_start(old: list[str], new: list[str]) -> int:
-    count = 0
-    while count < min(len(old), len(new)) and old[count] == new[count]:
-        count += 1
-    return count
+    differing = (count for count, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
+    return next(differing, min(len(old), len(new)))
 
 
 def _with_bytes_of(raw: str, new: str) -> str:

@@ -84,7 +84,7 @@ TOOLS: dict[str, type[Struct]] = {
 def checked(call: Call) -> Call:
     """The call with exactly its tool's arguments, so that the policy and the tool see the same thing."""
     if call.tool not in TOOLS:
-        tools = ", ".join(f"{name}({', '.join(_required(tool))})" for name, tool in TOOLS.items())
+        tools = ", ".join(f"{name}({', '.join(required_by(tool))})" for name, tool in TOOLS.items())
         raise ToolError(f"there is no tool {one_line(call.tool, 60)!r}. The tools are: {tools}.")
     tool = TOOLS[call.tool]
     try:
@@ -99,7 +99,7 @@ def checked(call: Call) -> Call:
     return Call(call.tool, args, call.id)
 
 
-def _required(tool: type[Struct]) -> tuple[str, ...]:
+def required_by(tool: type[Struct]) -> tuple[str, ...]:
     return tool.__struct_fields__[: len(tool.__struct_fields__) - len(tool.__struct_defaults__)]
 
 
@@ -107,7 +107,7 @@ def _given(args: object, tool: type[Struct]) -> dict[str, Any]:
     """Without the optional arguments that are left blank."""
     if not isinstance(args, dict):
         raise ValueError("the arguments must be an object")
-    required = _required(tool)
+    required = required_by(tool)
     missing = [f"`{name}` is missing" for name in required if args.get(name) is None]
     # A file tool that ignored `append` would lose work. A command means what its text says, so it runs.
     if missing or (tool is not Run and _unknown(args, tool)):

@@ -10,6 +10,7 @@ from typing import Any
 from rig.agent.events import Notice, Show
 from rig.agent.model import discovery, faults, history
 from rig.agent.model.assemble import assemble
+from rig.agent.model.history import Demand, Message
 from rig.agent.model.patience import persist
 from rig.agent.model.quoting import Offered
 from rig.agent.model.reply import Overflow, Reply
@@ -19,30 +20,10 @@ from rig.agent.model.thinking import Live
 from rig.agent.model.transport import Server
 from rig.agent.model.truncation import TruncationWatch
 from rig.agent.tokens import estimate_json
-from rig.core.basics.errors import RigError
 
-Message = dict[str, Any]
 DEFAULT_WINDOW = 32768
 # A window may be as small as 4,096 tokens, so it has to be known well before a prompt is that long.
 _WINDOW_MATTERS = 2048
-_UNKNOWN = r"(?=.*(unsupported|not (permitted|allowed|supported)|unknown|unrecognized|extra_forbidden))"
-# What a request can do without, by the words of a server's complaint about it.
-_OPTIONAL = {
-    "stream_options": r"stream_options|include_usage",
-    "stream": r"\bstream(ing)?\b.{0,30}(not|un).?support|(not support|cannot use|unsupported).{0,30}\bstream(ing)?\b",
-    "max_tokens": r"max_completion_tokens\W+instead",
-}
-# How the history has to change, likewise. A signature goes bad with another model, or if a secret was hidden under it.
-_DEMANDS: dict[history.Demand, str] = {
-    "reasoning always": r"reasoning_content.{0,30}(is missing|must be passed)|missing\W+reasoning_content",
-    "no reasoning": rf"\A(?=.*\breasoning(_content)?\b){_UNKNOWN}",
-    "no provider fields": (
-        rf"\A(?=.*(extra_content|reasoning_details)){_UNKNOWN}|(invalid|corrupted)\W+(thought.)?signature"
-    ),
-    "short ids": r"\bids?\b.{0,200}length (of )?9\b",
-    "one call at a time": r"only supports single tool.calls",
-    "no text with calls": r"either content or tool_calls, but not both|both content and thinking",
-}
 _ABOUT_THE_CAP = re.compile(r"max_tokens|(in|for) the completion|[1-9]\d* output tokens")
 _TO_RAISE_WINDOW: dict[discovery.Loader, str] = {
     "Ollama": "set OLLAMA_CONTEXT_LENGTH for the server, or the model's num_ctx",
@@ -70,8 +51,7 @@ class Client:
         self.model, self.window = model.name, settings.window or model.window or DEFAULT_WINDOW
         self._knows_window, self._has_asked_loader = bool(model.window), False
         self._cuts_at: int | None = None
-        self._rejected: set[str] = set()
-        self._demands: set[history.Demand] = set()
+        self._demands: set[Demand] = set()
         self._watch = TruncationWatch()
         # Nine letters and digits, which is all that Mistral's templates take.
         self._ids = (f"call{number:05}" for number in itertools.count(1))
@@ -107,10 +87,7 @@ class Client:
         except Garbled as why:
             raise faults.not_an_endpoint(server, server.quote(str(why))) from None
         except faults.Refusal as refusal:
-            fault = faults.explained(refusal, server, self.model)
-            if isinstance(fault, faults.NoSuchModel):
-                names = discovery.choices(server)
-                raise RigError(f"{fault}: {names}" if names else f"{fault}.") from None
+            fault = faults.explained(refusal, server, self.model, partial(discovery.choices, server))
             if not isinstance(fault, Overflow) and self._adapts_to(refusal):
                 return self._attempt(messages, tools, show, cap)
             # vLLM wants room for the whole cap. Where there is less, the window caps the reply.
@@ -121,28 +98,25 @@ class Client:
 
     def _adapts_to(self, refusal: faults.Refusal) -> bool:
         """Whether the refusal names something that later requests will do differently."""
-        for name, complaint in _OPTIONAL.items():
-            if name not in self._rejected and re.search(complaint, refusal.details[:500], re.IGNORECASE):
-                self._rejected.add(name)
-                return True
-        for demand, complaint in _DEMANDS.items():
-            if demand not in self._demands and re.search(complaint, refusal.details, re.IGNORECASE | re.DOTALL):
+        for demand in Demand:
+            if demand not in self._demands and re.search(demand.value, refusal.details, re.IGNORECASE | re.DOTALL):
                 self._demands.add(demand)
                 return True
         return False
 
     def _body(self, messages: list[Message], tools: list[Message], cap: int | None) -> dict[str, Any]:
-        settings, rejected = self._settings, self._rejected
+        settings, demands = self._settings, self._demands
+        streams = Demand.NO_STREAM not in demands
         body = {
             "model": self.model,
-            "messages": history.for_server(messages, _offered(tools), self._demands),
+            "messages": history.for_server(messages, _offered(tools), demands),
             "tools": tools or None,
-            "stream": "stream" not in rejected,
-            "stream_options": None if rejected & {"stream", "stream_options"} else {"include_usage": True},
+            "stream": streams,
+            "stream_options": {"include_usage": True} if streams and Demand.NO_STREAM_OPTIONS not in demands else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "seed": settings.seed,
-            "max_completion_tokens" if "max_tokens" in rejected else "max_tokens": cap,
+            "max_completion_tokens" if Demand.NEWER_CAP in demands else "max_tokens": cap,
         }
         return settings.extra_body | {name: value for name, value in body.items() if value is not None}
 

@@ -11,6 +11,7 @@ from typing import Self
 
 # However steadily a reply comes, it has this many time-outs in all.
 PATIENCE = 10
+_AGAIN_SECONDS = 0.05
 
 
 class Deadline:
@@ -36,8 +37,8 @@ class Deadline:
         self._thread.join()
 
     def _watch(self) -> None:
-        while not self._is_over.wait(self._next - time.monotonic()):
-            if time.monotonic() >= self._next:
+        # It goes on hanging up, because the time may be over before there is a connection.
+        while not self._is_over.wait(max(self._next - time.monotonic(), _AGAIN_SECONDS)):
+            if self.has_passed or time.monotonic() >= self._next:
                 self.has_passed = True
                 self._hang_up()
-                return

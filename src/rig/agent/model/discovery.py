@@ -1,13 +1,14 @@
 """Asks a server which models it has, and how large a window it gives them."""
 
 import contextlib
+from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from rig.agent.model import faults
 from rig.agent.model.response import MAX_LINE
-from rig.agent.model.transport import Server, parsed
+from rig.agent.model.transport import Server, found_at, parsed
 from rig.core.basics.errors import RigError
 
 _SECONDS, _ASIDE_SECONDS = 10, 3
@@ -25,19 +26,19 @@ class ListedModel(Struct, frozen=True):
     window: int | None = None
 
 
-def list_models(server: Server, timeout: float = _SECONDS) -> list[ListedModel]:
-    """The server's chat models. A RigError names the fix."""
+def list_models(server: Server, timeout: float = _SECONDS) -> dict[str, int | None]:
+    """The server's chat models, each with its window. A RigError names the fix."""
     page = _get(server, f"{server.path}/models", min(timeout, server.settings.request_timeout))
     if not isinstance(page, dict) or "data" not in page:
         raise faults.not_an_endpoint(server, "it has no list of models")
     found = {}
     for entry in _entries(page, "data"):
-        name, meta = entry.get("id"), entry.get("meta")
+        name = entry.get("id")
         if isinstance(name, str) and name.isprintable() and name and _chats(f"{name} {entry.get('type')}"):
             # vLLM and SGLang, then gateways, then llama.cpp, whose n_ctx_train is not what it serves.
-            stated = entry.get("max_model_len") or entry.get("context_length")
-            found[name] = ListedModel(name, _window(stated or (meta.get("n_ctx") if isinstance(meta, dict) else None)))
-    return list(found.values())
+            stated = entry.get("max_model_len") or entry.get("context_length") or found_at(entry, "meta", "n_ctx")
+            found[name] = _window(stated)
+    return found
 
 
 def only_model(server: Server) -> ListedModel:
@@ -46,7 +47,7 @@ def only_model(server: Server) -> ListedModel:
         raise RigError(f"{server.url} has no chat model. Get one that supports tools, as with `ollama pull qwen3`.")
     if len(models) > 1:
         raise RigError(f"{server.url} has several models. Choose with --model or RIG_MODEL: {_names(server, models)}")
-    name, window = models[0].name, models[0].window
+    name, window = models.popitem()
     return ListedModel(name, window or loaded_window(server, name, "LM Studio"))
 
 
@@ -68,7 +69,7 @@ def loader_of(fingerprint: str, model: str) -> Loader | None:
 def stated_window(server: Server, model: str) -> int | None:
     listed = None
     with contextlib.suppress(RigError):
-        listed = next((m.window for m in list_models(server, _ASIDE_SECONDS) if m.name == model), None)
+        listed = list_models(server, _ASIDE_SECONDS).get(model)
     return listed or loaded_window(server, model, "LM Studio")
 
 
@@ -94,8 +95,7 @@ def _lm_studio_window(page: Any, model: str) -> int | None:
     windows = []
     for entry in _entries(page, "models"):
         for instance in _entries(entry, "loaded_instances"):
-            config = instance.get("config")
-            window = _window(config.get("context_length")) if isinstance(config, dict) else None
+            window = _window(found_at(instance, "config", "context_length"))
             if instance.get("id") == model:
                 return window
             if window and entry.get("key") == model:
@@ -108,12 +108,12 @@ def _get(server: Server, path: str, timeout: float) -> Any:
         try:
             faults.check(response)
         except faults.Refusal as refusal:
-            raise faults.explained(refusal, server, "") from None
+            raise faults.explained(refusal, server) from None
         return parsed(response.read(MAX_LINE))
 
 
 def _entries(page: Any, key: str) -> list[dict[str, Any]]:
-    entries = page.get(key) if isinstance(page, dict) else None
+    entries = found_at(page, key)
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
@@ -125,6 +125,6 @@ def _window(value: object) -> int | None:
     return value if isinstance(value, int) and 256 <= value <= 10**8 else None
 
 
-def _names(server: Server, models: list[ListedModel]) -> str:
-    names = ", ".join(server.quote(model.name) for model in models[:_MAX_CHOICES])
+def _names(server: Server, models: Collection[str]) -> str:
+    names = ", ".join(map(server.quote, list(models)[:_MAX_CHOICES]))
     return names + (f" and {len(models) - _MAX_CHOICES} more" if len(models) > _MAX_CHOICES else "")

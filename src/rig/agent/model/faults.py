@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from rig.agent.model.reply import Overflow
 from rig.agent.model.response import Response
-from rig.agent.model.transport import Server, ServerBusy, Transient, parsed
+from rig.agent.model.transport import Server, ServerBusy, Transient, found_at, parsed
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
 
@@ -29,6 +31,7 @@ _WINDOW = re.compile(
     re.IGNORECASE,
 )
 _PARSER = re.compile(r".{0,60}(pars(e|ing)\b|syntax error)", re.IGNORECASE)
+_NO_MODEL = re.compile(r"model.*(not.found|not exist)|(invalid|unknown) model", re.IGNORECASE)
 _NO_TOOLS = re.compile(
     r"not support (tool|function)|(tools?|calling|tool use) (is |are )?not (supported|enabled)", re.I
 )
@@ -45,8 +48,7 @@ class Refusal(Exception):
         try:
             self.message = _message(fields)
             # OpenRouter says only "Provider returned error", and puts the provider's own answer here.
-            metadata = fields.get("metadata")
-            if isinstance(metadata, dict) and (raw := metadata.get("raw")):
+            if raw := found_at(fields, "metadata", "raw"):
                 cause = parsed(raw.encode(errors="replace")) if isinstance(raw, str) else None
                 fields = fields | {"metadata": ""} | _error_fields(cause or raw)
                 self.message += f": {_message(_error_fields(cause or raw))}"
@@ -79,7 +81,8 @@ def check(response: Response) -> None:
         raise Refusal(response.status, body, headers.get("retry-after", ""), headers.get("location", ""))
 
 
-def explained(refusal: Refusal, server: Server, model: str) -> RigError:
+def explained(refusal: Refusal, server: Server, model: str = "", choices: Callable[[], str] = str) -> RigError:
+    """`choices` gives the names of the server's models."""
     status, details, url = refusal.status, refusal.details, server.url
     said = f"HTTP {status}: {server.quote(refusal.message)}".rstrip(":. ")
     if 300 <= status < 400:
@@ -110,19 +113,12 @@ def explained(refusal: Refusal, server: Server, model: str) -> RigError:
             return ServerBusy(f"{url} answered {said}", _seconds(refusal.retry_after))
         if status == 408 or (status >= 500 and status != 501):
             return Transient(f"{url} answered {said}")
-    if (
-        model
-        and status in (400, 404)
-        and re.search(r"model.*(not.found|not exist)|(invalid|unknown) model", details, re.I)
-    ):
-        return NoSuchModel(f"{url} has no model {one_line(model)}. Set --model or RIG_MODEL to one that it has")
+    if model and status in (400, 404) and _NO_MODEL.search(details):
+        problem = f"{url} has no model {one_line(model)}. Set --model or RIG_MODEL to one that it has"
+        return RigError(f"{problem}: {names}" if (names := choices()) else f"{problem}.")
     if status in (404, 405, 501):
         return not_an_endpoint(server, said)
     return RigError(f"{url} refused the request ({said}).")
-
-
-class NoSuchModel(RigError):
-    """Its message is left open, for the choices."""
 
 
 def not_an_endpoint(server: Server, why: str) -> RigError:
@@ -133,8 +129,6 @@ def not_an_endpoint(server: Server, why: str) -> RigError:
 
 
 def _seconds(retry_after: str) -> float:
-    from email.utils import mktime_tz, parsedate_tz
-
     try:
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)

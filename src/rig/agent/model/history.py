@@ -6,21 +6,36 @@ Each message's form depends only on those before it, so a request still extends 
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Literal
+from enum import Enum
+from typing import Any
 
 from rig.agent.model import provider_fields
 from rig.agent.model.dialects import tool_name
 
 Message = dict[str, Any]
-# What only some servers want. Each is done once the server has complained.
-Demand = Literal[
-    "no reasoning",
-    "no provider fields",
-    "reasoning always",
-    "short ids",
-    "one call at a time",
-    "no text with calls",
-]
+# Later on, a complaint may only be repeating the request.
+_EARLY = r"\A.{0,480}"
+_STREAM = r"\bstream(ing)?\b"
+_UNKNOWN = r"(?=.*(unsupported|not (permitted|allowed|supported)|unknown|unrecognized|extra_forbidden))"
+
+
+class Demand(Enum):
+    """What only some servers want, by the words of their complaint. Each is met from then on."""
+
+    NO_STREAM_OPTIONS = rf"{_EARLY}(stream_options|include_usage)"
+    NO_STREAM = rf"{_EARLY}({_STREAM}.{{0,30}}(not|un).?support|(not support|cannot use|unsupported).{{0,30}}{_STREAM})"
+    NEWER_CAP = rf"{_EARLY}max_completion_tokens\W+instead"
+    REASONING_ALWAYS = r"reasoning_content.{0,30}(is missing|must be passed)|missing\W+reasoning_content"
+    NO_REASONING = rf"\A(?=.*\breasoning(_content)?\b){_UNKNOWN}"
+    # A signature goes bad with another model, or if a secret was hidden under it.
+    NO_PROVIDER_FIELDS = (
+        rf"\A(?=.*(extra_content|reasoning_details)){_UNKNOWN}|(invalid|corrupted)\W+(thought.)?signature"
+    )
+    SHORT_IDS = r"\bids?\b.{0,200}length (of )?9\b"
+    SINGLE_CALLS = r"only supports single tool.calls"
+    NO_TEXT_WITH_CALLS = r"either content or tool_calls, but not both|both content and thinking"
+
+
 PAUSE = {"role": "assistant", "content": "(Paused here to read a new message.)"}
 _GO_ON = {"role": "user", "content": "[rig] Go on: send a tool call, or your answer."}
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
@@ -51,7 +66,7 @@ def in_turns(messages: Iterable[Message]) -> list[Message]:
 def for_server(messages: list[Message], offered: Collection[str], demands: Collection[Demand]) -> list[Message]:
     sent = []
     # DeepSeek and Kimi, once they reason, want the field on every later message of theirs.
-    needs_reasoning = "reasoning always" in demands
+    needs_reasoning = Demand.REASONING_ALWAYS in demands
     for message in messages:
         if message["role"] == "assistant":
             message = _cleaned(message, offered)
@@ -59,15 +74,15 @@ def for_server(messages: list[Message], offered: Collection[str], demands: Colle
             if needs_reasoning:
                 message.setdefault("reasoning_content", "")
         sent.append(message)
-    if "one call at a time" in demands:
+    if Demand.SINGLE_CALLS in demands:
         sent = list(_one_call_at_a_time(sent))
-    if "no reasoning" in demands:
+    if Demand.NO_REASONING in demands:
         sent = [provider_fields.without(message, _REASONING) for message in sent]
-    if "no provider fields" in demands:
+    if Demand.NO_PROVIDER_FIELDS in demands:
         sent = [provider_fields.without(message) for message in sent]
-    if "no text with calls" in demands:
+    if Demand.NO_TEXT_WITH_CALLS in demands:
         sent = [message | {"content": ""} if "tool_calls" in message else message for message in sent]
-    if "short ids" in demands:
+    if Demand.SHORT_IDS in demands:
         sent = [_with_short_ids(message) for message in sent]
     return sent
 

@@ -63,7 +63,9 @@ def load_settings(flags: dict[str, Any]) -> ModelSettings:
     for name in _TYPES:
         variable = f"RIG_{name.upper()}"
         if name in _TABLES:
-            chosen[name] = _TABLES[name](config.get(name, {}), f"{name} in {path}")
+            if not isinstance(table := config.get(name, {}), dict):
+                raise RigError(f"{name} in {path} has to be a table. See docs/agent.md.")
+            chosen[name] = _TABLES[name](table, f"{name} in {path}")
         elif flags.get(name) not in (None, ""):
             chosen[name] = _checked(name, flags[name], "--" + name.replace("_", "-"), UsageError)
         elif value := os.environ.get(variable, "").strip():
@@ -88,9 +90,7 @@ def _checked(name: str, value: object, source: str, fault: type[RigError]) -> An
     return checked
 
 
-def _checked_body(table: object, source: str) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise RigError(f"{source} has to be a table. See docs/agent.md.")
+def _checked_body(table: dict[str, Any], source: str) -> dict[str, Any]:
     if own := [name for name in table if name in _OWN_FIELDS]:
         raise RigError(f"{source} cannot set `{own[0]}`, which rig sets itself. Remove it.")
     try:
@@ -100,10 +100,8 @@ def _checked_body(table: object, source: str) -> dict[str, Any]:
     return table
 
 
-def _checked_headers(table: object, source: str) -> dict[str, str]:
+def _checked_headers(table: dict[str, Any], source: str) -> dict[str, str]:
     """No message repeats a value, or a name that is not one, since either may be a secret."""
-    if not isinstance(table, dict):
-        raise RigError(f"{source} has to be a table. See docs/agent.md.")
     for name, value in table.items():
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
             raise RigError(f'{source} has a name that no header has. Write each as in X-Team = "value".')

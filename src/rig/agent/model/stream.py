@@ -13,7 +13,7 @@ from rig.agent.model.faults import Refusal
 from rig.agent.model.fragments import CallFragment, Calls
 from rig.agent.model.provider_fields import ReasoningDetails
 from rig.agent.model.response import MAX_LINE, Response, too_long
-from rig.agent.model.transport import Transient, parsed
+from rig.agent.model.transport import Transient, found_at, parsed
 
 MAX_TEXT = 4 << 20
 _DONE = object()
@@ -127,9 +127,8 @@ class RawReply:
             self.calls.add(fragment)
 
 
-def _count(value: Any, *path: str) -> int:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+def _count(usage: Any, *path: str) -> int:
+    value = found_at(usage, *path)
     return int(value) if isinstance(value, int | float) and 0 < value < 10**9 else 0
 
 

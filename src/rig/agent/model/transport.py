@@ -163,3 +163,10 @@ def parsed(data: bytes | bytearray) -> Any:
         return json.loads(data.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError):
         return None
+
+
+def found_at(value: Any, *path: str) -> Any:
+    """None if the JSON has another shape."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -4,13 +4,13 @@ A low count alone proves nothing: it may leave out what was cached, or be made u
 has stated its window, if its counts have followed the prompt so far, or if the count is itself the size of a window.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rig.agent.model.faults import WINDOW_SETTINGS
+from rig.agent.model.history import Message
 from rig.agent.model.reply import Overflow
 from rig.agent.tokens import at_least, estimate_json
 
-Message = dict[str, Any]
 # No server has a smaller window by default.
 _SMALLEST = 2048
 # What a template adds to a prompt, or a server keeps free at the end of its window.

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import time
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from rig.core.basics.text import visible
 # A name with a space in it stands in double quotes. The @ of a mail address follows a letter, and so is none of these.
 _AT_THE_END = re.compile(r'(?:^|(?<=[\s(]))@(?:"[^"\n]*|[^\s"]*)\Z')
 _NOT_SEARCHED = ("node_modules", "site-packages", "venv", "__pycache__", "target")
-_MOST, _SECONDS = 100, 0.2
+_MOST, _SURE_FOLDERS, _SECONDS = 100, 50, 0.2
 
 
 def mention_at_end(text: str) -> str:
@@ -71,10 +70,11 @@ def _last_name(path: str) -> str:
 
 def _walk(workspace: Path) -> Iterator[str]:
     """The nearest first, and only for a moment, so that a huge tree does not hold up the typing."""
-    waiting, deadline = deque([""]), time.monotonic() + _SECONDS
-    while waiting and time.monotonic() < deadline:
-        folder = waiting.popleft()
+    folders, deadline = [""], time.monotonic() + _SECONDS
+    for count, folder in enumerate(folders):
+        if count > _SURE_FOLDERS and time.monotonic() > deadline:
+            break
         for name in _names(workspace / folder):
             yield folder + name
             if name.endswith("/") and name[:-1] not in _NOT_SEARCHED and not os.path.islink(workspace / folder / name):
-                waiting.append(folder + name)
+                folders.append(folder + name)

@@ -5,8 +5,6 @@ import os
 import re
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rig.core.basics.errors import UsageError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import passes_through
@@ -68,8 +66,7 @@ def _source(stored: Stored, name: str) -> str:
 
 
 def gpu(stored: Stored) -> None:
-    with stored.changing():
-        stored.now = replace(stored.now, gpu=not stored.removes)
+    stored.change(gpu=not stored.removes)
     stored.report("the GPU")
     if not stored.removes:
         devices = gpu_devices()

@@ -42,18 +42,20 @@ def host(stored: Stored, name: str) -> None:
     if port:
         name += f":{port}"
     stored.change_list("hosts", name)
-    stored.report(f"connections to {name}")
-    if not stored.removes:
-        stored.say("Any command in the sandbox can now send it anything that it can read, your source included.")
-        stored.warn_of_stricter_rule(name)
+    stored.report(
+        f"connections to {name}",
+        "Any command in the sandbox can now send it anything that it can read, your source included.",
+    )
+    stored.warn_of_stricter_rule(name)
 
 
 def search(stored: Stored) -> None:
     stored.change_list("hosts", SEARCH)
-    stored.report("the provider's web search and fetch")
-    if not stored.removes:
-        stored.say("Any command of a wrapped agent can now have the provider send what it can read to any site.")
-        stored.warn_of_stricter_rule(SEARCH)
+    stored.report(
+        "the provider's web search and fetch",
+        "Any command of a wrapped agent can now have the provider send what it can read to any site.",
+    )
+    stored.warn_of_stricter_rule(SEARCH)
 
 
 def installs(stored: Stored) -> None:
@@ -70,8 +72,7 @@ def installs(stored: Stored) -> None:
     found = combined(setups)
     if not stored.removes and not found.hosts and not found.folders:
         raise RigError("found no package index. Nothing was changed. `rig allow host HOST` allows one by name.")
-    with stored.changing():
-        stored.now = replace(stored.now, installs=None if stored.removes else found)
+    stored.change(installs=None if stored.removes else found)
     stored.report("installs into the workspace")
     if found.hosts:
         stored.say("")
@@ -97,15 +98,13 @@ def login(stored: Stored, host: str, variable: str) -> None:
         if stored.removes and others == stored.now.logins:
             raise UsageError("that login is not among what you have allowed. `rig policy` lists that.")
         stored.now = replace(stored.now, logins=others if stored.removes else others + new)
-    stored.report(f"reading from {place}{path} with the login in {variable}")
-    if stored.removes:
-        return
-    stored.say(
+    stored.report(
+        f"reading from {place}{path} with the login in {variable}",
         f"Commands that start from now on get a stand-in in {variable}. They can read all that your login can read "
         "there, and send that host what fits in an address or a header. rig stores no value: it takes the one in the "
-        "shell where you start it."
+        "shell where you start it.",
     )
-    if not os.environ.get(variable):
+    if not stored.removes and not os.environ.get(variable):
         stored.say(f"{variable} is not set in this shell. Export it before you start rig.")
     stored.warn_of_stricter_rule(place)
 
@@ -148,19 +147,17 @@ def push(stored: Stored, pattern: str) -> None:
         raise UsageError(f"{pattern!r} fits no branch. Give a name or a pattern, in quotes: rig allow push 'agent/*'")
     remotes = "" if stored.removes else _remotes(stored)
     stored.change_list("push", pattern)
-    stored.report(f"pushing the branches {pattern}")
-    if not stored.removes:
-        stored.say(f"An agent can now move them forward at {remotes}, open pull requests for them, and fetch.")
-        stored.say(
-            "A push cannot be undone, and it starts the remote's CI, which runs the agent's code with whatever secrets "
-            "your workflows give to such a branch."
-        )
+    stored.report(
+        f"pushing the branches {pattern}",
+        f"An agent can now move them forward at {remotes}, open pull requests for them, and fetch.",
+        "A push cannot be undone, and it starts the remote's CI, which runs the agent's code with whatever secrets "
+        "your workflows give to such a branch.",
+    )
 
 
 def fetch(stored: Stored) -> None:
     remotes = "" if stored.removes else _remotes(stored)
-    with stored.changing():
-        stored.now = replace(stored.now, fetch=not stored.removes)
+    stored.change(fetch=not stored.removes)
     stored.report("reading from the remotes" if stored.removes else f"reading from {remotes}")
     if stored.removes and stored.now.push:
         stored.say("`rig allow push` still allows it. `rig policy` lists those patterns.")

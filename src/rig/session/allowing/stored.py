@@ -38,6 +38,10 @@ class Stored:
             take_back_everywhere(top, before, self.now)
             write_allowances(file, self.now)
 
+    def change(self, **values: object) -> None:
+        with self.changing():
+            self.now = replace(self.now, **values)
+
     def change_list(self, kind: str, value: str) -> None:
         if value != value.encode(errors="replace").decode():
             raise UsageError(f"{value} has a name that is not UTF-8, which rig cannot store. Rename it first.")
@@ -52,11 +56,14 @@ class Stored:
     def place(self) -> str:
         return where_allowed(self.repository.top)
 
-    def report(self, what: str) -> None:
+    def report(self, what: str, *consequences: str) -> None:
+        """The consequences are those of allowing it."""
         self.say(f"{'No longer allowed' if self.removes else 'Allowed'} in {self.place}: {what}.")
+        for text in () if self.removes else consequences:
+            self.say(text)
 
     def warn_of_stricter_rule(self, pattern: str, indent: str = "") -> None:
         name, port = hosts.split(pattern)
         verdict = self.policy.host_verdict(name.replace("*", "any"), int(port) if port.isdigit() else 443)
-        if verdict.decision != "allow" and verdict.rule != "host.unknown":
+        if not self.removes and verdict.decision != "allow" and verdict.rule != "host.unknown":
             self.say(f"{indent}The rule {verdict.rule} still says {verdict.decision} for {pattern}, and it wins.")

@@ -13,6 +13,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from rig.core.basics.users_machine import UsersMachine
 from rig.core.door.login_places import LoginPlace
 from rig.core.sandbox.box import INSTALL_FILES
@@ -138,7 +140,7 @@ def uv(setup: FoundSetup) -> None:
     setup.pass_authorities("SSL_CERT_FILE")
     if settings:
         # As the system's file, it leaves the last word to the project's own settings, as outside.
-        setup.file("uv/uv.toml", _as_toml(settings))
+        setup.file("uv/uv.toml", tomli_w.dumps(settings))
         setup.variables["XDG_CONFIG_DIRS"] = f"{INSTALL_FILES}:/etc/xdg"
     setup.hide_if_it_holds_credentials(*system, *files)
 
@@ -184,17 +186,6 @@ def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _as_toml(table: dict[str, Any]) -> str:
-    def written(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{written(key)} = {written(each)}" for key, each in value.items()) + "}"
-        if isinstance(value, list):
-            return "[" + ", ".join(map(written, value)) + "]"
-        return json.dumps(value, ensure_ascii=False, default=str)
-
-    return "".join(f"{written(key)} = {written(value)}\n" for key, value in table.items())
-
-
 def cargo(setup: FoundSetup) -> None:
     machine = setup.machine
     if not (program := machine.program("cargo")):
@@ -225,12 +216,10 @@ def cargo(setup: FoundSetup) -> None:
         for key, value in source.items():
             if key == "replace-with":
                 kept["source"][name][key] = value
+            elif key == "registry" and "replace-with" in source:  # Its address only says which source is meant.
+                kept["source"][name][key] = FoundSetup(setup.name, machine).index("git", value)
             elif key == "registry":
-                # The address of a source that is replaced only says which one is meant.
-                noted = (
-                    FoundSetup(setup.name, machine).index("git", value) if "replace-with" in source else index(value)
-                )
-                kept["source"][name][key] = noted
+                kept["source"][name][key] = index(value)
             elif key in ("directory", "local-registry"):
                 kept["source"][name][key] = setup.index("page", str(home.parent / value))
     for name, registry in settings.get("registries", {}).items():
@@ -245,7 +234,7 @@ def cargo(setup: FoundSetup) -> None:
     if "replace-with" not in kept["source"].get("crates-io", {}):
         index(_default_index_of_cargo(machine, program))
     # Cargo takes a mirror from no variable, but looks for settings in every folder above the project.
-    setup.file("cargo/config.toml", _as_toml(kept))
+    setup.file("cargo/config.toml", tomli_w.dumps(kept))
     setup.hide_if_it_holds_credentials(file)
 
 
@@ -256,12 +245,7 @@ def _default_index_of_cargo(machine: UsersMachine, program: str) -> str:
         manifest.write_text('[package]\nname = "a"\nversion = "0.0.0"\n[lib]\npath = "a"\n[dependencies]\nlibc = "*"\n')
         command = [program, "generate-lockfile", "--manifest-path", str(manifest)]
         no_network = {"CARGO_HTTP_PROXY": "none://none", "CARGO_NET_RETRY": "0", "CARGO_NET_OFFLINE": "false"}
-        done = machine.run(
-            command,
-            CARGO_HOME=folder,
-            RUSTUP_AUTO_INSTALL="0",
-            **no_network,
-        )
+        done = machine.run(command, CARGO_HOME=folder, RUSTUP_AUTO_INSTALL="0", **no_network)
     found = re.search(r"(https://[\w.-]+/)config\.json", os.fsdecode(done.stderr))
     if not found:
         raise ValueError
