@@ -69,7 +69,7 @@ def test_a_closed_stdout_loses_only_the_answer_and_run_loads_no_terminal_library
     assert done.returncode == 0
     assert "rig: Changed: nothing" in done.stderr and "BrokenPipe" not in done.stderr
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "click" in loaded and not loaded & {"rich", "prompt_toolkit"}
+    assert "click" in loaded and not loaded & {"rich", "prompt_toolkit", "anyio.abc"}
 
 
 @pytest.mark.parametrize("seed", range(20))

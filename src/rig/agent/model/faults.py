@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from rig.agent.model.reply import Overflow
-from rig.agent.model.response import Response
+from rig.agent.model.response import BROKE_OFF, Response
 from rig.agent.model.transport import Server, ServerBusy, Transient, found_at, parsed
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
@@ -75,7 +75,7 @@ def check(response: Response) -> None:
     if not 200 <= response.status < 300:
         try:
             data = response.read(1 << 16)
-        except OSError:
+        except BROKE_OFF:
             data = b""
         body, headers = parsed(data) or data.decode(errors="replace"), response.headers
         raise Refusal(response.status, body, headers.get("retry-after", ""), headers.get("location", ""))

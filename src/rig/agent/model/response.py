@@ -12,11 +12,11 @@ MAX_LINE = 8 << 20
 MAX_BODY = 128 << 20
 # Some servers send an empty event for each token of a call that they are still parsing.
 MAX_IDLE_LINES = 200_000
+# What a body that breaks off or stalls raises.
+BROKE_OFF = (httpx2.TransportError, ConnectionError, TimeoutError)
 
 
 class Response:
-    """Every fault in reading the body is a TimeoutError, a ConnectionError or a RigError."""
-
     def __init__(self, http: httpx2.Response, deadline: Deadline) -> None:
         self._http, self._deadline, self._idle_lines = http, deadline, 0
         self.status, self.headers = http.status_code, http.headers
@@ -54,16 +54,10 @@ class Response:
     def _received(self) -> Iterator[bytes]:
         """As it was sent. rig asks for no compression, so that a few bytes cannot fill its memory."""
         size = 0
-        try:
-            for part in self._http.iter_raw():
-                if (size := size + len(part)) > MAX_BODY:
-                    raise too_long()
-                yield part
-        except httpx2.TimeoutException:
-            raise TimeoutError from None
-        except httpx2.TransportError:
-            if not self._deadline.has_passed:
-                raise ConnectionError from None
+        for part in self._http.iter_raw():
+            if (size := size + len(part)) > MAX_BODY:
+                raise too_long()
+            yield part
         if self._deadline.has_passed:
             raise TimeoutError
 

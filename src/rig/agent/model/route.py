@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import ssl
+import sys
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import SplitResult
 
@@ -22,6 +23,7 @@ def proxy_for(endpoint: SplitResult) -> ChosenProxy | None:
 
 
 def open_client(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpx2.Client:
+    _load_transport()
     # Loading the authorities is slow, so an endpoint without TLS gets a context that trusts none.
     trusted = _trusted() if endpoint.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Most commands between two requests take less than a minute.
@@ -30,6 +32,17 @@ def open_client(endpoint: SplitResult, proxy: ChosenProxy | None) -> httpx2.Clie
     return httpx2.Client(
         verify=trusted, proxy=_parsed(proxy) if proxy else None, limits=limits, cookies=no_cookies, trust_env=False
     )
+
+
+def _load_transport() -> None:
+    """httpx2's transport loads anyio if it can, which takes over a megabyte and serves only asynchronous clients."""
+    if "anyio" not in sys.modules:
+        sys.modules["anyio"] = None  # type: ignore[assignment]
+        try:
+            with contextlib.suppress(ImportError):  # Then httpx2 loads it in the usual way.
+                importlib.import_module("httpcore2")
+        finally:
+            del sys.modules["anyio"]
 
 
 def _parsed(proxy: ChosenProxy) -> httpx2.Proxy:
@@ -51,12 +64,10 @@ def _trusted() -> ssl.SSLContext:
     """The system's authorities, and the user's own beside them."""
     context = httpx2.create_ssl_context(trust_env=False)
     # A stale variable does no harm unless its certificate is needed, and then `trust_advice` names it.
-    if file := os.environ.get("SSL_CERT_FILE"):
-        with contextlib.suppress(OSError):
-            context.load_verify_locations(cafile=file)
-    if folder := os.environ.get("SSL_CERT_DIR"):
-        with contextlib.suppress(OSError):
-            context.load_verify_locations(capath=folder)
+    for variable, kind in (("SSL_CERT_FILE", "cafile"), ("SSL_CERT_DIR", "capath")):
+        if place := os.environ.get(variable):
+            with contextlib.suppress(OSError):
+                context.load_verify_locations(**{kind: place})
     return context
 
 

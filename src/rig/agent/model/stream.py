@@ -12,7 +12,7 @@ from rig.agent.events import Piece
 from rig.agent.model.faults import Refusal
 from rig.agent.model.fragments import CallFragment, Calls
 from rig.agent.model.provider_fields import ReasoningDetails
-from rig.agent.model.response import MAX_LINE, Response, too_long
+from rig.agent.model.response import BROKE_OFF, MAX_LINE, Response, too_long
 from rig.agent.model.transport import Transient, found_at, parsed
 
 MAX_TEXT = 4 << 20
@@ -72,7 +72,7 @@ class RawReply:
                     response.progressed()
             else:
                 raise ConnectionError
-        except (ConnectionError, TimeoutError):
+        except BROKE_OFF:
             if not self.finish:  # After it, only the counts are missing.
                 raise
         if self.finish in ("error", "abort"):

@@ -17,7 +17,7 @@ import httpx2
 
 from rig.agent.model import route
 from rig.agent.model.deadline import Deadline
-from rig.agent.model.response import Response
+from rig.agent.model.response import BROKE_OFF, Response
 from rig.agent.model.settings import ModelSettings
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
@@ -72,7 +72,7 @@ class Server:
                 yield response
                 # The connection can be used again only once the body has been read to its end.
                 if not http.is_closed and http.http_version == "HTTP/1.1":
-                    with contextlib.suppress(OSError, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
+                    with contextlib.suppress(*BROKE_OFF, RigError), Deadline(_LINGER_SECONDS, self._hang_up):
                         response.read(1 << 16)
         except httpx2.InvalidURL as error:
             raise RigError(f"{self.url} is not an address ({self.quote(str(error))}). Correct RIG_BASE_URL.") from None
@@ -82,7 +82,7 @@ class Server:
             if deadline.has_passed or isinstance(error, TimeoutError | httpx2.TimeoutException):
                 advice = "Check the server" + ("" if body is None else ", or raise --request-timeout")
                 raise RigError(f"the request to {self.url} timed out ({timeout:g} s). {advice}.") from None
-            if isinstance(error, httpx2.RemoteProtocolError) and "illegal" in str(error):
+            if not self._has_answered and isinstance(error, httpx2.RemoteProtocolError) and "illegal" in str(error):
                 raise self._not_http() from None
             doubt = "" if self._has_answered else ", and may not speak HTTP (check the port in RIG_BASE_URL)"
             raise Transient(f"{self.url} dropped the connection{doubt}") from None
