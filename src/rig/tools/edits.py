@@ -88,7 +88,7 @@ def _not_found(view: str, path: str, old: str, new: str) -> str:
         said += f" The nearest match is at line {_line(view, span.start)}."
     else:
         return f"{said} Read the file, and copy `old` from it exactly."
-    quote = view[span.start : span.stop]
+    quote = view[span]
     if len(quote) > _MAX_QUOTED:
         return f"{said} Give a shorter `old`, copied exactly. The text starts:\n{quote[:_MAX_QUOTED]}"
     return f"{said} Copy `old` exactly from this:\n{quote}"
