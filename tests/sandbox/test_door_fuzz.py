@@ -26,7 +26,8 @@ from rig.core.door.wire import MAX_HEAD, READ_SIZE
 
 KEY, STAND_IN = b"made-up-key-5f1c0a77e3b9", b"the-stand-in"
 ROUTE = Route("http://good.example.org/base", ["POST /messages"], {STAND_IN.decode(): KEY.decode()})
-DOOR = ModelDoor([ROUTE], {}, lambda route: {}, lambda admit, target, headers, body: body)
+DOOR = ModelDoor([ROUTE], {}, lambda route: {})
+DOOR.screen = lambda admit, target, headers, body: body
 HEAD = b" HTTP/1.1\r\nHost: good.example.org\r\n"
 REST = HEAD + b"x-api-key: the-stand-in\r\nContent-Length: 2\r\n\r\n{}"
 POST = b"POST http://good.example.org/base/v1/messages" + REST

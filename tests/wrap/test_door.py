@@ -270,7 +270,8 @@ def test_requests_that_the_agent_gave_up_on_free_their_slots():
     with socket.create_server(("127.0.0.1", 0), backlog=2 * MAX_AT_ONCE) as endpoint, contextlib.ExitStack() as stack:
         address = endpoint.getsockname()
         route = Route(f"http://127.0.0.1:{address[1]}", ["POST /messages"])
-        door = ModelDoor([route], {}, lambda route: {}, lambda admit, target, headers, body: body)
+        door = ModelDoor([route], {}, lambda route: {})
+        door.screen = lambda admit, target, headers, body: body
         proxy = stack.enter_context(contextlib.closing(Proxy(lambda host, port: "no", door)))
 
         def ask():

@@ -11,7 +11,7 @@ from rig.core.door.bodies import NotSent, read_body, write_body
 from rig.core.door.screening import screen
 
 URL, HOST = "https://other.example/a?b=c", "other.example"
-JSON = [(b"content-type", b"application/json")]
+JSON = {"content-type": "application/json"}
 SECRET = "made-up-7Qp2/x9Lm4Zr8"
 SCHEMA = {"$schema": URL, "properties": {"url": {"type": "string", "default": URL}, "tools": {"type": "array"}}}
 FUNCTION = {"type": "function", "name": "fetch", "description": URL, "parameters": SCHEMA}
@@ -21,7 +21,7 @@ def screened(request, access="no", headers=JSON, target="/v1/messages", mask=str
     """The body that would be sent, or the refusal, and the hosts that were asked about."""
     asked, body = [], request if isinstance(request, bytes) else json.dumps(request, indent=1).encode()
     try:
-        return screen(mask, lambda host, port: asked.append(host) or access, target, headers, body), asked
+        return screen(mask, lambda host, port: asked.append(host) or access, target, headers, body)[0], asked
     except NotSent as refusal:
         return refusal.message, asked
 
@@ -107,7 +107,7 @@ def test_a_host_or_a_tool_needs_leave(body, host):
 @pytest.mark.parametrize(
     ("head", "host"),
     [
-        ({"headers": [*JSON, (b"x-next-stop", URL.encode())]}, HOST),
+        ({"headers": JSON | {"x-next-stop": URL}}, HOST),
         ({"target": "/v1/messages?beta=true&api_base=https%3A%2F%2Fother.example"}, HOST),
         ({"target": "/backend-api/codex/alpha/search"}, SEARCH),
     ],
@@ -147,27 +147,27 @@ def test_a_url_that_readers_could_disagree_on_is_refused_whatever_is_allowed(url
         (b'{"tools": ["web_search"]}', None),
         ("{}".encode("utf-16"), None),
         (b'{"a":' * 100_000, None),
-        (b"{}", (b"content-type", b"multipart/form-data; boundary=x")),
-        (b"{}", (b"content-encoding", b"br")),
-        (b"{}", (b"content-encoding", b"zstd")),
-        (gzip.compress(b"{}") * 2, (b"content-encoding", b"gzip")),
-        (gzip.compress(b"{}")[:-3], (b"content-encoding", b"gzip")),
+        (b"{}", ("content-type", "multipart/form-data; boundary=x")),
+        (b"{}", ("content-encoding", "br")),
+        (b"{}", ("content-encoding", "zstd")),
+        (gzip.compress(b"{}") * 2, ("content-encoding", "gzip")),
+        (gzip.compress(b"{}")[:-3], ("content-encoding", "gzip")),
     ],
     ids=range(13),
 )
 def test_a_body_that_readers_could_disagree_on_is_refused(body, header):
-    assert screened(body, "any", [header] if header else JSON)[0].startswith("rig ")
+    assert screened(body, "any", dict([header]) if header else JSON)[0].startswith("rig ")
 
 
 def test_a_body_that_unpacks_without_end_is_refused(monkeypatch):
     monkeypatch.setattr("rig.core.door.bodies.MAX_BODY", 1 << 20)
     packed = gzip.compress(b"{}" + b" " * (2 << 20))
-    assert "unpacks to over 1 MB" in screened(packed, headers=[(b"content-encoding", b"gzip")])[0]
+    assert "unpacks to over 1 MB" in screened(packed, headers={"content-encoding": "gzip"})[0]
 
 
-@pytest.mark.parametrize("encoding", [b"identity", b"gzip", b"zstd"])
+@pytest.mark.parametrize("encoding", ["identity", "gzip", "zstd"])
 def test_a_packed_body_is_screened_and_masked(encoding):
-    headers, mask = [*JSON, (b"content-encoding", encoding)], SecretMask()
+    headers, mask = JSON | {"content-encoding": encoding}, SecretMask()
     mask.add(SECRET, is_guess=False)
     assert screened(write_body(headers, {"url": URL}), headers=headers)[1] == [HOST]
     sent = screened(write_body(headers, {"input": f"é KEY={SECRET}"}), headers=headers, mask=mask.hide)[0]

@@ -1,10 +1,8 @@
 """Runs another agent through the gate, and notes what the user should hear of it. The core decides what it is given."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -12,8 +10,6 @@ from msgspec import Struct
 from rig.api import Gate
 from rig.core.basics.repository import Repository
 from rig.core.basics.types import Call, Result
-from rig.core.door.bodies import Headers, read_body
-from rig.core.door.screening import Admit
 from rig.core.guest.agent import GuestAgent
 from rig.core.guest.console import Console
 from rig.core.guest.home import AgentHome
@@ -35,30 +31,18 @@ class WrappedRun(Struct, frozen=True):
     remarks: list[str]
 
 
-class WatchedAgent(GuestAgent):
-    """It tells of the model that each request names, before that request is sent."""
-
-    on_model: Callable[[str], None]
-
-    def _screened(self, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
-        body = super()._screened(admit, target, headers, body)
-        if body and (model := _model_in(target, headers, body)):
-            self.on_model(model)
-        return body
+WatchedAgent = GuestAgent
 
 
-def _model_in(target: str, headers: Headers, body: bytes) -> str:
+def _note_model(gate: Gate, target: str, request: dict[str, Any]) -> None:
     """Gemini, Vertex, Bedrock and Azure go by the path."""
-    if in_path := re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0]):
-        return unquote(in_path[1])
-    model = read_body(headers, body).get("model")
-    return model[:1000] if isinstance(model, str) else ""
+    in_path = re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0])
+    if (model := unquote(in_path[1]) if in_path else request.get("model")) and isinstance(model, str):
+        gate.use_model(model[:1000])
 
 
-def run_wrapped(gate: Gate, agent: WatchedAgent, home: AgentHome) -> WrappedRun:
-    agent.on_model = gate.use_model
-    agent.mask_logins_with(gate.journal.secrets.learn)
-    agent.mask_requests_with(gate.mask_for_model)
+def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
+    agent.open_door(gate.journal.secrets.learn, gate.mask_for_model, partial(_note_model, gate))
     call, console = Call("run", {"command": agent.command()}), Console()
     agent.door.on_unlisted = partial(_record_declined, gate, call)
     guest = Guest(
@@ -69,7 +53,7 @@ def run_wrapped(gate: Gate, agent: WatchedAgent, home: AgentHome) -> WrappedRun:
         agent.addresses(),
         agent.profile.side_hosts,
         _own_files(agent.profile, gate.repository),
-        _Attendant(console),
+        console,
         agent.door,
         hook=agent.hook,
         start_hosts=agent.profile.start_hosts,
@@ -93,17 +77,6 @@ def run_wrapped(gate: Gate, agent: WatchedAgent, home: AgentHome) -> WrappedRun:
 def _own_files(profile: Profile, repository: Repository) -> tuple[str, ...]:
     common = repository.relative(repository.common)
     return tuple(common + each.removeprefix(".git") if each.startswith(".git/") else each for each in profile.own_files)
-
-
-class _Attendant:
-    def __init__(self, console: Console) -> None:
-        self._console = console
-
-    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
-        return self._console.open(open_terminal)
-
-    def attending(self, request: Callable[[bytes], None]) -> AbstractContextManager[None]:
-        return self._console.attending(request)
 
 
 def _record_declined(gate: Gate, call: Call, request: str) -> None:

@@ -24,7 +24,7 @@ class Doors:
     def for_process(self, agents: ModelDoor | None) -> ModelDoor:
         """An ordinary command has no model endpoint."""
         self._agents = agents or self._agents
-        door = agents or ModelDoor([], os.environ, lambda route: {}, lambda admit, target, headers, body: body)
+        door = agents or ModelDoor([], os.environ, lambda route: {})
         door.beside = self._logins
         return door
 
@@ -35,8 +35,9 @@ class Doors:
             if self._written_for != (allowed, agents):
                 settings = allowed.installs.files.values() if allowed.installs else ()
                 self._trusted = authorities.trusted_certificates(agents.variables if agents else os.environ, settings)
-                self._logins.certify()
-                ours = "".join([*self._logins.authorities, agents.authority if agents else ""])
+                routes = [*self._logins.routes(), *(agents.routes() if agents else ())]
+                hosts = sorted({route.host for route in routes if route.scheme == "https"})
+                ours = "".join(authorities.for_host(host)[0] for host in hosts)
                 files = authorities.write_for_sandbox(self._own, self._trusted, ours) if ours or agents else {}
                 self._variables = {name: f"{OWN}/{file}" for name, file in files.items()}
                 self._written_for = allowed, agents

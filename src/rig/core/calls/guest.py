@@ -52,9 +52,9 @@ def run_guest(
         return hosts.admit(host, port)
 
     if streams.models:
-        for route in streams.models.routes:
+        for route in streams.models.routes():
             require_model_host(policy, route.url, streams.models.variables)
-        local = [route.port for route in streams.models.routes if is_this_machine(route.host)]
+        local = [route.port for route in streams.models.routes() if is_this_machine(route.host)]
         sandbox.loopback.endpoints = {Address("127.0.0.1", port) for port in local}
     sandbox.loopback.refresh(publish=False)
     mounts = [*view.trees, *guest.added]

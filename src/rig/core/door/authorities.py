@@ -6,17 +6,12 @@ import ipaddress
 import os
 import ssl
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
-from rig.core.door.authority_files import (
-    ADDING_VARIABLES,
-    ALL_AUTHORITIES,
-    AUTHORITY_VARIABLES,
-    CERTIFICATE,
-    INSTALLERS_VARIABLES,
-    REPLACING_VARIABLES,
-    certificates_in,
-)
+from rig.core.door import authority_files
+from rig.core.door.authority_files import CERTIFICATE, certificates_in
+from rig.core.door.port_claims import is_this_machine
 
 _SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
@@ -26,7 +21,7 @@ def system_certificates() -> list[str]:
 
 
 def trusted_certificates(variables: Mapping[str, str], texts: Iterable[str] = ()) -> list[str]:
-    users = certificates_in(os.path.expanduser(variables.get(name, "")) for name in AUTHORITY_VARIABLES)
+    users = certificates_in(os.path.expanduser(variables.get(name, "")) for name in authority_files.AUTHORITY_VARIABLES)
     return list(dict.fromkeys([*system_certificates(), *users, *CERTIFICATE.findall("".join(texts))]))
 
 
@@ -38,6 +33,12 @@ def client_context(certificates: Iterable[str], folder: str | None) -> ssl.SSLCo
             context.load_verify_locations(cadata=certificate)
     context.load_verify_locations(capath=folder or ssl.get_default_verify_paths().openssl_capath)
     return context
+
+
+@cache
+def for_host(host: str) -> tuple[str, ssl.SSLContext]:
+    """The same for as long as rig runs, since a program reads its authorities only once."""
+    return throwaway({host, "localhost", "127.0.0.1", "::1"} if is_this_machine(host) else {host})
 
 
 def throwaway(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
@@ -84,8 +85,8 @@ def write_for_sandbox(folder: Path, trusted: list[str], own: str) -> dict[str, s
     """Returns each variable with the name of its file there. The shorter file saves each Node some time."""
     system = set(system_certificates())
     more = [each for each in trusted if each not in system]
-    for name, certificates in ((ALL_AUTHORITIES, trusted), ("more-authorities.pem", more)):
+    for name, certificates in ((authority_files.ALL_AUTHORITIES, trusted), ("more-authorities.pem", more)):
         (folder / "partial.pem").write_text("\n".join([*certificates, own]))
         (folder / "partial.pem").rename(folder / name)  # A job may be reading it.
-    adding = dict.fromkeys(ADDING_VARIABLES, "more-authorities.pem")
-    return adding | dict.fromkeys((*REPLACING_VARIABLES, *INSTALLERS_VARIABLES), ALL_AUTHORITIES)
+    adding = dict.fromkeys(authority_files.ADDING_VARIABLES, "more-authorities.pem")
+    return dict.fromkeys(authority_files.ALL_VARIABLES, authority_files.ALL_AUTHORITIES) | adding

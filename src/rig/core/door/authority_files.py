@@ -8,9 +8,8 @@ from pathlib import Path
 
 # Each names a file of authorities. Programs trust those of the first kind beside the system's, and the others instead.
 ADDING_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
-REPLACING_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
-AUTHORITY_VARIABLES = (*ADDING_VARIABLES, *REPLACING_VARIABLES)
-INSTALLERS_VARIABLES = ("PIP_CERT", "CARGO_HTTP_CAINFO")
+AUTHORITY_VARIABLES = (*ADDING_VARIABLES, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+ALL_VARIABLES = (*AUTHORITY_VARIABLES, "PIP_CERT", "CARGO_HTTP_CAINFO")
 # The file in which the sandbox gets all of them, with the door's own.
 ALL_AUTHORITIES = "authorities.pem"
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
@@ -28,7 +27,7 @@ def certificates_in(files: Iterable[str]) -> list[str]:
 def copy_for_sandbox(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """Returns each variable that the user has set, with the name of its copy in the folder."""
     copies = {}
-    for name in (*AUTHORITY_VARIABLES, *INSTALLERS_VARIABLES):
+    for name in ALL_VARIABLES:
         if certificates := certificates_in([variables.get(name, "")]):
             copies[name] = f"{name.lower()}.pem"
             (folder / copies[name]).write_text("\n".join([*certificates, ""]))

@@ -4,14 +4,15 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rig.core.door.wire import TurnedDown
 
 MAX_BODY = 64 << 20
-Headers = Sequence[tuple[bytes, bytes]]
-_JSON = re.compile(rb'application/json *(; *charset="?utf-?8"?)?')
+# By their names in lower case.
+Headers = Mapping[str, str]
+_JSON = re.compile(r'application/json *(; *charset="?utf-?8"?)?')
 _GZIP = zlib.MAX_WBITS | 16
 
 
@@ -22,18 +23,22 @@ class NotSent(TurnedDown):
         super().__init__(400, message)
 
 
+def unreadable(why: object) -> NotSent:
+    return NotSent(f"rig cannot read this request, so it was not sent: {why}")
+
+
 def read_body(headers: Headers, body: bytes) -> dict[str, Any]:
     """Python's own reader is the one that can tell of a repeated key."""
     # Given another type, a server could find a form inside one of the strings.
-    if not all(_JSON.fullmatch(kind) for kind in _values(headers, b"content-type")):
+    if not _JSON.fullmatch(headers.get("content-type", "application/json").lower()):
         raise NotSent("rig passes on only JSON in UTF-8. Send it with `Content-Type: application/json`")
     try:
         text = _unpacked(_encoding(headers), body).decode()
         request = json.loads(text, object_pairs_hook=_object, parse_constant=_no_number)
     except ValueError as error:
-        raise NotSent(f"rig cannot read this request, so it was not sent: {error}") from None
+        raise unreadable(error) from None
     if not isinstance(request, dict):
-        raise NotSent("rig cannot read this request, so it was not sent: it is not a JSON object")
+        raise unreadable("it is not a JSON object")
     return request
 
 
@@ -45,36 +50,32 @@ def write_body(headers: Headers, request: dict[str, Any]) -> bytes:
         body = text.encode(errors="backslashreplace")
     except ValueError as error:
         raise NotSent(f"rig cannot write this request again, so it was not sent: {error}") from None
-    if _encoding(headers) == b"zstd":
+    if _encoding(headers) == "zstd":
         return bytes(_zstd().compress(body))
-    return zlib.compress(body, 1, _GZIP) if _encoding(headers) == b"gzip" else body
+    return zlib.compress(body, 1, _GZIP) if _encoding(headers) == "gzip" else body
 
 
-def _values(headers: Headers, wanted: bytes) -> list[bytes]:
-    return [value.strip().lower() for name, value in headers if name.lower() == wanted]
+def _encoding(headers: Headers) -> str:
+    return headers.get("content-encoding", "").lower() or "identity"
 
 
-def _encoding(headers: Headers) -> bytes:
-    return b",".join(_values(headers, b"content-encoding")) or b"identity"
-
-
-def _unpacked(encoding: bytes, body: bytes) -> bytes:
-    if encoding == b"identity":
+def _unpacked(encoding: str, body: bytes) -> bytes:
+    if encoding == "identity":
         return body
-    if encoding not in (b"gzip", b"zstd"):
-        raise ValueError("its encoding is neither gzip nor zstd")
-    if encoding == b"gzip":
+    if encoding == "gzip":
         reader, damaged = zlib.decompressobj(_GZIP), zlib.error
-    else:
+    elif encoding == "zstd":
         reader, damaged = _zstd().ZstdDecompressor(), _zstd().ZstdError
+    else:
+        raise ValueError("its encoding is neither gzip nor zstd")
     try:
         plain = reader.decompress(body, MAX_BODY + 1)
     except damaged:
-        raise ValueError(f"it is not valid {encoding.decode()}") from None
+        raise ValueError(f"it is not valid {encoding}") from None
     if len(plain) > MAX_BODY:
         raise ValueError(f"it unpacks to over {MAX_BODY >> 20} MB")
     if not reader.eof or reader.unused_data:
-        raise ValueError(f"it is not one whole {encoding.decode()} stream")
+        raise ValueError(f"it is not one whole {encoding} stream")
     return plain
 
 

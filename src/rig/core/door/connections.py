@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rig.core.door.models import ModelDoor
     from rig.core.door.proxy import Proxy
 
-Access = Literal["no", "public", "any"]
+Access = Literal["no", "public", "any"]  # "any": the host is named exactly, so it may be private.
 # The rest of the proxy's room is kept for connections that need no answer.
 _MAX_WAITING = 128
 
@@ -69,11 +69,11 @@ class Connections:
     ) -> dict[socket.socket, Callable[[socket.socket], None]]:
         """Each listener, with what serves a connection to it."""
         mirrors, published = self._loopback.listeners()
-        found = {self._proxy_listener: self._outward(None)}
+        found: dict[socket.socket, Callable[[socket.socket], None]] = {self._proxy_listener: self._outward}
         if with_published:
-            found |= {listener: self._inward(address) for listener, address in published.items()}
+            found |= {listener: partial(self._inward, address) for listener, address in published.items()}
         if with_mirrors:
-            found |= {listener: self._outward(address) for listener, address in mirrors.items()}
+            found |= {listener: partial(self._outward, target=address) for listener, address in mirrors.items()}
         return found
 
     def _started_proxy(self) -> "Proxy":
@@ -82,13 +82,12 @@ class Connections:
         self._proxy = self._proxy or Proxy(self._decide, self._models, self._remotes)
         return self._proxy
 
-    def _outward(self, target: Address | None) -> Callable[[socket.socket], None]:
-        return lambda connection: self._started_proxy().serve(connection, target)
+    def _outward(self, connection: socket.socket, target: Address | None = None) -> None:
+        self._started_proxy().serve(connection, target)
 
-    def _inward(self, address: Address) -> Callable[[socket.socket], None]:
-        connect = partial(self._loopback.connect_inside, address)
+    def _inward(self, address: Address, connection: socket.socket) -> None:
         turned_away = partial(self._loopback.record, address.port, "not web")
-        return lambda connection: self._started_proxy().join(connection, connect, turned_away)
+        self._started_proxy().join(connection, partial(self._loopback.connect_inside, address), turned_away)
 
     def _in_turn(self, ask: Callable[[], bool]) -> bool:
         is_yes = self._decide("", 0, lambda host, port: "any" if ask() else "no") == "any"

@@ -88,7 +88,7 @@ class Login(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         return self.origin + self.paths[0].removesuffix("/*")
 
     def is_at(self, host: str, port: int) -> bool:
-        return Route(self.origin, []).is_at(host, port)
+        return Route(self.origin).is_at(host, port)
 
     def read(self) -> str:
         values = [place.read() for place in self.places]

@@ -33,7 +33,7 @@ class Route(Struct, frozen=True):
 
     url: str
     # A method and a path below that address, in which `*` stands for a part of one name.
-    requests: list[str]
+    requests: list[str] = []
     # Each stand-in, with the real login that it stands for.
     keys: dict[str, str] = {}
     # The headers in which a key may go, in lower case, and the headers that the door adds.
@@ -89,14 +89,11 @@ class Route(Struct, frozen=True):
 
     def swapped(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Where the user has no key, an agent may make one up for a local server, or have logged in inside."""
-        found = {}
+        found, for_keys = {}, {"cookie", *(name.replace("_", "-") for name in self.key_headers)}
         for name, value in headers.items():
             if _NOT_PASSED_ON.fullmatch(name.replace("_", "-")):
                 continue
-            if not self.keys or name.replace("_", "-") not in {
-                "cookie",
-                *(h.replace("_", "-") for h in self.key_headers),
-            }:
+            if not self.keys or name.replace("_", "-") not in for_keys:
                 found[name] = value
             elif name in self.key_headers and (key := self.keys.get(value.removeprefix("Bearer "))):
                 found[name] = f"Bearer {key}" if value.startswith("Bearer ") else key

@@ -5,42 +5,37 @@ redirect is followed or shown. If the endpoint repeats a login, the agent does n
 """
 
 import json
-import socket
 import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 
 import h11
 
-from rig.core.door import authorities, exchange
+from rig.core.door import authorities
 from rig.core.door.addresses import split_authority
+from rig.core.door.bodies import MAX_BODY, Headers, NotSent
+from rig.core.door.exchange import REQUEST_SECONDS, Door, Exchange
 from rig.core.door.logins import Route, real_keys, route_for
-from rig.core.door.onward import Reach
-from rig.core.door.reading import LoginDoor
 from rig.core.door.screening import Admit
-from rig.core.door.wire import BROKEN, Peer, TurnedDown
+from rig.core.door.wire import UNREADABLE, Peer, TurnedDown
 
-MAX_REQUEST, MAX_AT_ONCE = 64 << 20, 64
+MAX_AT_ONCE = 64
 
 # Takes what admits a host, and a request's target, headers and body. Returns the body to send, or raises `TurnedDown`.
-Screen = Callable[[Admit, str, list[tuple[bytes, bytes]], bytes], bytes]
+Screen = Callable[[Admit, str, Headers, bytes], bytes]
 
 
-class ModelDoor:
+class ModelDoor(Door):
     """`variables` name the user's proxy and authorities. `read_again` gives the logins as they are now, by stand-in."""
 
     def __init__(
-        self,
-        routes: Sequence[Route],
-        variables: Mapping[str, str],
-        read_again: Callable[[Route], dict[str, str]],
-        screen: Screen,
+        self, routes: Sequence[Route], variables: Mapping[str, str], read_again: Callable[[Route], dict[str, str]]
     ) -> None:
-        self.routes, self.variables, self._read_again = routes, variables, read_again
-        self._screen = screen
+        self._routes, self.variables, self._read_again = routes, variables, read_again
+        self.screen: Screen | None = None
         # The proxy's own question to the policy, once there is a proxy.
         self.admit: Admit = lambda host, port: "no"
         self.before_request: Callable[[], None] = lambda: None
@@ -52,41 +47,29 @@ class ModelDoor:
         self._logins = real_keys(key for route in routes for key in route.credentials)
         self._unlisted, self._lock, self._slots = set[str](), threading.Lock(), threading.Semaphore(MAX_AT_ONCE)
         # What serves the other hosts that have a login.
-        self.beside: LoginDoor | None = None
-        hosts = {route.host for route in routes if route.scheme == "https"}
-        self._as_server: ssl.SSLContext | None
-        self.authority, self._as_server = authorities.throwaway(hosts) if hosts else ("", None)
+        self.beside: Door | None = None
 
     @cached_property
     def _as_client(self) -> ssl.SSLContext:
         trusted = authorities.trusted_certificates(self.variables)
         return authorities.client_context(trusted, self.variables.get("SSL_CERT_DIR"))
 
-    def has(self, host: str, port: int) -> bool:
-        return any(route.is_at(host, port) for route in self.routes)
+    def routes(self) -> Sequence[Route]:
+        return self._routes
 
-    def serve(self, connection: socket.socket, host: str, port: int, reach: Reach) -> None:
-        is_tls = any(route.scheme == "https" for route in self.routes if route.is_at(host, port))
-
-        def answer(client: Peer, request: h11.Request) -> None:
-            self.answer(client, request, request.target.decode(), host, port, reach)
-
-        exchange.serve(connection, self._as_server if is_tls else None, answer)
-
-    def answer(self, client: Peer, request: h11.Request, target: str, host: str, port: int, reach: Reach) -> None:
-        headers = exchange.headers_of(request)
-        method, (path, _, query) = request.method.decode(), target.partition("?")
+    def answer(self, exchange: Exchange) -> None:
+        path, _, query = exchange.target.partition("?")
         try:
-            route = self._route_of(method, path, headers, host, port)
+            route = self._route_of(exchange.method, path, exchange.headers, self.has(*exchange.place))
+            exchange.target = route.target(path, query)
             with self._slots:  # Each may hold a large body.
-                self._pass_on(client, route, method, route.target(path, query), headers, reach)
-        except TurnedDown as declined:
-            _decline(client, declined)
-        except h11.RemoteProtocolError:
-            _decline(client, TurnedDown(400, "rig's proxy cannot read this request"))
+                self._pass_on(exchange, route)
+        except (TurnedDown, h11.RemoteProtocolError) as error:
+            refusal = error if isinstance(error, TurnedDown) else NotSent(UNREADABLE)
+            as_clients_show = {"type": "error", "error": {"type": "rig", "message": refusal.message}}
+            exchange.client.end_with(refusal.status, "", "application/json", json.dumps(as_clients_show).encode())
 
-    def _route_of(self, method: str, path: str, headers: Mapping[str, str], host: str, port: int) -> Route:
-        here = [route for route in self.routes if route.is_at(host, port)]
+    def _route_of(self, method: str, path: str, headers: Headers, here: list[Route]) -> Route:
         try:
             named = split_authority(headers.get("host", ""), 443 if here[0].scheme == "https" else 80)
         except ValueError:
@@ -102,22 +85,21 @@ class ModelDoor:
             self.on_unlisted(what)
         raise TurnedDown(404, "rig passes only model requests on to the endpoint, and this is not one")
 
-    def _pass_on(
-        self, client: Peer, route: Route, method: str, target: str, headers: dict[str, str], reach: Reach
-    ) -> None:
-        body = self._screen(self.admit, target, exchange.lines(headers), _body(client))
+    def _pass_on(self, exchange: Exchange, route: Route) -> None:
+        method, headers = exchange.method, exchange.headers
+        if not self.screen:
+            raise NotSent("rig did not send this request: it does not know the project's secrets yet")
+        body = self.screen(self.admit, exchange.target, headers, _body(exchange.client))
         if method == "POST":
             self.before_request()
         for may_renew in (True, False):
             sent = route.swapped(headers)
             with ExitStack() as stack:
                 try:
-                    server, response = exchange.ask(
-                        client, route, method, target, sent, body, reach, lambda: self._as_client, stack
-                    )
+                    response = exchange.ask(route, sent, body, lambda: self._as_client, stack)
                 except TurnedDown as failure:
                     cause = failure.message
-                    if not exchange.has_left(client.sock, 0):
+                    if not exchange.client_has_left():
                         self.problems[route.url] = f"The model endpoint {route.address} could not be reached: {cause}."
                     raise TurnedDown(502, f"rig cannot reach {route.address}: {cause}") from None
                 if response.status_code in (401, 403) and may_renew:  # A token that was revoked may get 403.
@@ -129,7 +111,7 @@ class ModelDoor:
                     self.problems[route.url] = f"{route.address} did not accept the login. {advice}"
                 elif response.status_code < 300 and method == "POST":
                     self.problems.pop(route.url, None)
-                exchange.pass_back(client, server, response, self._logins, is_model=True)
+                exchange.pass_back(response, self._logins, is_model=True)
                 return
 
     def _renew(self, route: Route) -> None:
@@ -145,17 +127,8 @@ def _body(client: Peer) -> bytes:
     if client.http.they_are_waiting_for_100_continue:
         client.send(h11.InformationalResponse(status_code=100, headers=[]))
     body = bytearray()
-    for piece in exchange.pieces(client, time.monotonic() + exchange.REQUEST_SECONDS):
+    for piece in client.body(time.monotonic() + REQUEST_SECONDS):
         body += piece
-        if len(body) > MAX_REQUEST:
-            raise TurnedDown(413, f"rig passes on model requests of up to {MAX_REQUEST >> 20} MB")
+        if len(body) > MAX_BODY:
+            raise TurnedDown(413, f"rig passes on model requests of up to {MAX_BODY >> 20} MB")
     return bytes(body)
-
-
-def _decline(client: Peer, declined: TurnedDown) -> None:
-    """In the form that model clients show."""
-    body = json.dumps({"type": "error", "error": {"type": "rig", "message": declined.message}}).encode()
-    headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Connection", "close")]
-    with suppress(*BROKEN):  # h11 objects to a second response, and to a body after HEAD.
-        client.send(h11.Response(status_code=declined.status, headers=headers))
-        client.send(h11.Data(body))

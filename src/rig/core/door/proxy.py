@@ -1,6 +1,6 @@
 """The sandbox's one way out: an HTTP proxy and TCP forwarder that runs outside it.
 
-`Proxy._admitted` asks `decide` first, and `_reach` then resolves once and connects to an address that it checked. A
+`Proxy._way_to` asks `decide` first, and `_reach` then resolves once and connects to an address that it checked. A
 connection is for one host, so nothing rides on a yes to another. What passes through a tunnel is not
 inspected. A wrapped agent's model endpoint never gets a tunnel: the `ModelDoor` reads each request to it. Nor
 does an admitted host for which the user has a login, which the `LoginDoor` serves.
@@ -14,20 +14,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from select import POLLOUT, poll
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import h11
 
 from rig.core.door.addresses import REMOTES, host_header, is_public, normal_host, split_authority, split_url
+from rig.core.door.connections import Access
 from rig.core.door.onward import ChosenProxy, Reach, Reached, proxy_for
 from rig.core.door.web_traffic import is_http, is_web, read_start
-from rig.core.door.wire import BROKEN, READ_SIZE, Peer, TurnedDown, passed_on, read, shut
+from rig.core.door.wire import BROKEN, READ_SIZE, UNREADABLE, Peer, TurnedDown, passed_on, read, shut
 
 if TYPE_CHECKING:
+    from rig.core.door.exchange import Door
     from rig.core.door.models import ModelDoor
-    from rig.core.door.reading import LoginDoor
-
-Access = Literal["no", "public", "any"]  # "any": the host is named exactly, so it may be private.
 
 MAX_CONNECTIONS = 256
 MAX_BLOCKED = 100
@@ -47,7 +46,7 @@ class Proxy:
         decide: Callable[[str, int], Access],
         models: "ModelDoor | None" = None,
         remotes: Callable[[socket.socket], None] | None = None,
-        logins: "LoginDoor | None" = None,
+        logins: "Door | None" = None,
     ) -> None:
         self.used = False  # Whether it has tried to connect to any host.
         self.blocked: list[tuple[str, int, str]] = []  # The host, port and reason of each private address refused.
@@ -63,27 +62,28 @@ class Proxy:
 
     def serve(self, connection: socket.socket, target: tuple[str, int] | None = None) -> None:
         """Take over a connection and return at once. Past the cap, it is closed unanswered."""
-        self._start(connection, lambda: self._run(connection, target))
+        self._start(connection, partial(self._run, connection, target))
 
     def join(
         self, connection: socket.socket, connect: Callable[[], socket.socket], turned_away: Callable[[], None]
     ) -> None:
         """Pass a web client on the user's machine on to a server in the sandbox, which never hears of any other."""
 
+        def work(stack: ExitStack) -> None:
+            if is_web(start := read_start(connection, HEAD_SECONDS)):
+                _tunnel(connection, stack.enter_context(self._own(connect())), start)
+            elif start:
+                turned_away()
+
+        self._start(connection, work)
+
+    def _start(self, connection: socket.socket, work: Callable[[ExitStack], None]) -> None:
         def run() -> None:
-            with suppress(OSError, RuntimeError), ExitStack() as stack:
+            with suppress(*BROKEN, ValueError, RuntimeError), ExitStack() as stack:
                 stack.callback(self._slots.release)
                 stack.enter_context(self._own(connection)).setblocking(True)
-                if is_web(start := read_start(connection, HEAD_SECONDS)):
-                    server = stack.enter_context(self._own(connect()))
-                    server.sendall(start)
-                    _tunnel(connection, server)
-                elif start:
-                    turned_away()
+                work(stack)
 
-        self._start(connection, run)
-
-    def _start(self, connection: socket.socket, run: Callable[[], None]) -> None:
         if self._slots.acquire(blocking=False):
             try:
                 threading.Thread(target=run, daemon=True).start()
@@ -117,35 +117,25 @@ class Proxy:
                 self._sockets.discard(sock)
                 sock.close()
 
-    def _run(self, connection: socket.socket, target: tuple[str, int] | None) -> None:
-        with suppress(*BROKEN, TurnedDown, ValueError, RuntimeError), ExitStack() as stack:
-            stack.callback(self._slots.release)
-            stack.enter_context(self._own(connection)).setblocking(True)
-            client = Peer(connection, h11.SERVER)
-            try:
-                if not target:
-                    self._answer(client, stack)
-                elif self._models and self._models.has(*target):
-                    self._models.serve(connection, *target, partial(self._reach, access="any"))
-                else:
-                    host, port = normal_host(target[0]), target[1]
-                    reach = self._admitted(host, port)
-                    if not (self._logins and self._logins.has(host, port)):
-                        _tunnel(connection, reach("https", host, port, stack)[0])
-                        return
-                    self._logins.serve(connection, host, port, reach)
-            except TurnedDown as refusal:
-                # A client that took a mirror for the server is told why only if it could read that.
-                if target and not (refusal.status == 403 and is_http(read_start(connection, GREETING_SECONDS))):
-                    return
-                client.refuse(refusal.status, refusal.message)
-            except h11.RemoteProtocolError as error:
-                client.refuse(error.error_status_hint, "rig's proxy cannot read this request")
-            # Closing with input unread would reset the connection, and could lose the answer.
-            shut(connection, socket.SHUT_WR)
-            deadline = time.monotonic() + LINGER_SECONDS
-            while read(connection, deadline):
-                pass
+    def _run(self, connection: socket.socket, target: tuple[str, int] | None, stack: ExitStack) -> None:
+        client = Peer(connection, h11.SERVER)
+        try:
+            if target:
+                self._carry(client, normal_host(target[0]), target[1], stack)
+            else:
+                self._answer(client, stack)
+        except TurnedDown as refusal:
+            # A client that took a mirror for the server is told why only if it could read that.
+            if target and not (refusal.status == 403 and is_http(read_start(connection, GREETING_SECONDS))):
+                return
+            client.refuse(refusal.status, refusal.message)
+        except h11.RemoteProtocolError as error:
+            client.refuse(error.error_status_hint, UNREADABLE)
+        # Closing with input unread would reset the connection, and could lose the answer.
+        shut(connection, socket.SHUT_WR)
+        deadline = time.monotonic() + LINGER_SECONDS
+        while read(connection, deadline):
+            pass
 
     def _answer(self, client: Peer, stack: ExitStack) -> None:
         deadline = time.monotonic() + HEAD_SECONDS
@@ -161,46 +151,53 @@ class Proxy:
                 host, port, path = split_url(request.target.decode())
         except ValueError:
             raise TurnedDown(400, "rig's proxy needs a plain http:// URL, or CONNECT host:port") from None
-        if self._remotes and request.method == b"CONNECT" and host == REMOTES:
+        if request.method != b"CONNECT":
+            self._forward(client, request, host, port, path, stack)
+        elif self._remotes and host == REMOTES:
             client.send(_ESTABLISHED)
             self._remotes(client.sock)
-            return
-        door: ModelDoor | LoginDoor | None
-        reach: Reach
-        if self._models and self._models.has(host, port):
-            door, reach = self._models, partial(self._reach, access="any")  # The user's own settings name it.
         else:
-            reach = self._admitted(host, port)
-            door = self._logins if self._logins and self._logins.has(host, port) else None
-        if door and request.method != b"CONNECT":
-            door.answer(client, request, path, host, port, reach)
-        elif door:
-            if client.http.trailing_data[0]:
-                raise TurnedDown(400, "rig's proxy needs a client that waits for the answer to CONNECT")
-            client.send(_ESTABLISHED)
-            door.serve(client.sock, host, port, reach)
-        elif request.method == b"CONNECT":
-            upstream, _ = reach("https", host, port, stack)
-            client.send(_ESTABLISHED)
-            upstream.sendall(client.http.trailing_data[0])
-            _tunnel(client.sock, upstream)
-        else:
-            upstream, through = reach("http", host, port, stack)
-            server, name = Peer(upstream, h11.CLIENT), host_header(host, port)
-            headers = [(b"Host", name.encode()), *passed_on(request), *(through.headers() if through else ())]
-            target = f"http://{name}{path}" if through else path
-            server.send(h11.Request(method=request.method, target=target, headers=headers))
-            _exchange(client, server)
+            self._carry(client, host, port, stack, _ESTABLISHED)
 
-    def _admitted(self, host: str, port: int) -> Reach:
+    def _carry(self, client: Peer, host: str, port: int, stack: ExitStack, *greeting: h11.Event) -> None:
+        """From here on, the client takes the connection for one to the host."""
+        (door, reach), early = self._way_to(host, port), client.http.trailing_data[0]
+        if not door:
+            server, _ = reach("https", host, port, stack)
+            client.send(*greeting)
+            _tunnel(client.sock, server, early)
+        elif early:
+            raise TurnedDown(400, "rig's proxy needs a client that waits for the answer to CONNECT")
+        else:
+            client.send(*greeting)
+            door.serve(client.sock, (host, port), reach)
+
+    def _forward(self, client: Peer, request: h11.Request, host: str, port: int, path: str, stack: ExitStack) -> None:
+        door, reach = self._way_to(host, port)
+        if door:
+            from rig.core.door.exchange import Exchange  # Late, because `ssl` is slow to import.
+
+            door.answer(Exchange(client, request, path, (host, port), reach))
+            return
+        upstream, through = reach("http", host, port, stack)
+        server, name = Peer(upstream, h11.CLIENT), host_header(host, port)
+        headers = [(b"Host", name.encode()), *passed_on(request), *(through.headers() if through else ())]
+        target = f"http://{name}{path}" if through else path
+        server.send(h11.Request(method=request.method, target=target, headers=headers))
+        _exchange(client, server)
+
+    def _way_to(self, host: str, port: int) -> tuple["Door | None", Reach]:
         self._check_open()
+        if self._models and self._models.has(host, port):
+            return self._models, partial(self._reach, access="any")  # The user's own settings name it.
         try:
             access = self._decide(host, port)
         except BaseException:
             access = "no"
         if access not in ("public", "any"):
             raise TurnedDown(403, f"rig's policy does not admit {host} (port {port})")
-        return partial(self._reach, access=access)
+        door = self._logins if self._logins and self._logins.has(host, port) else None
+        return door, partial(self._reach, access=access)
 
     def _reach(self, scheme: str, host: str, port: int, stack: ExitStack, access: Access) -> Reached:
         self._check_open()
@@ -298,13 +295,14 @@ def _exchange(client: Peer, server: Peer) -> None:
             uploader.join()
 
 
-def _tunnel(client: socket.socket, server: socket.socket) -> None:
+def _tunnel(client: socket.socket, server: socket.socket, early: bytes) -> None:
     def copy(source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             while data := source.recv(READ_SIZE):
                 sink.sendall(data)
         shut(sink, socket.SHUT_WR)  # The other direction carries on.
 
+    server.sendall(early)
     uploader = threading.Thread(target=copy, args=(client, server), daemon=True)
     uploader.start()
     copy(server, client)

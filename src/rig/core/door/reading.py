@@ -14,84 +14,48 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from urllib.parse import unquote
 
-import h11
-
 from rig.core.basics.errors import RigError
-from rig.core.door import authorities, exchange
+from rig.core.door import authorities
+from rig.core.door.exchange import Door, Exchange
 from rig.core.door.login_places import Login, decoded, encoded, forms_of
 from rig.core.door.logins import RENEWS_OR_REVOKES, Route
-from rig.core.door.onward import Reach
 from rig.core.door.port_claims import claim_endpoint, is_this_machine
-from rig.core.door.wire import Peer, TurnedDown
+from rig.core.door.wire import TurnedDown
 
 # After one decoding. With any of these, a server might act on another path than the one that was checked.
 _UNCLEAR_PATH = re.compile(r"/\.\.|[%\\;?#\x00-\x1f]|^(?!/)")
 _CARRIES_KEYS = re.compile(r"auth|token|key|secret|password")
 _OTHER_METHOD = re.compile(r"(?i)[?&;]([._ +]+method|[^?&;=]*method.?override)=")
-_TLS_HANDSHAKE = b"\x16"
 
 
-class LoginDoor:
+class LoginDoor(Door):
     """`allowed` gives the logins that are allowed now, and `trusted` the certificates of the user's authorities."""
 
     def __init__(self, allowed: Callable[[], Sequence[Login]], trusted: Callable[[], Collection[str]]) -> None:
         self._allowed, self._trusted = allowed, trusted
-        # The door's own, which the sandbox has to trust.
-        self.authorities: list[str] = []
-        self._as_server: dict[str, ssl.SSLContext] = {}
         self._client_for = cache(authorities.client_context)
 
-    def certify(self) -> None:
-        """Make an authority for the hosts that have none yet."""
-        routes = [Route(login.origin, []) for login in self._allowed()]
-        if hosts := {route.host for route in routes if route.scheme == "https"} - self._as_server.keys():
-            local = ("localhost", "127.0.0.1", "::1") if any(map(is_this_machine, hosts)) else ()
-            authority, context = authorities.throwaway(hosts.union(local))
-            self.authorities.append(authority)
-            self._as_server |= dict.fromkeys(hosts, context)
+    def routes(self) -> list[Route]:
+        return [Route(login.origin) for login in self._allowed()]
 
-    def _at(self, host: str, port: int) -> list[Login]:
-        return [login for login in self._allowed() if login.is_at(host, port)]
-
-    def has(self, host: str, port: int) -> bool:
-        return bool(self._at(host, port))
-
-    def serve(self, connection: socket.socket, host: str, port: int, reach: Reach) -> None:
-        connection.settimeout(exchange.HANDSHAKE_SECONDS)
-        is_tls, tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE, None
-        for login in self._at(host, port) if is_tls else ():
-            tls = tls or self._as_server.get(Route(login.origin, []).host)
-
-        def answer(client: Peer, request: h11.Request) -> None:
-            self.answer(client, request, request.target.decode(), host, port, reach)
-
-        exchange.serve(connection, tls, answer)
-
-    def answer(self, client: Peer, request: h11.Request, target: str, host: str, port: int, reach: Reach) -> None:
-        method, headers, here = request.method.decode(), exchange.headers_of(request), self._at(host, port)
-        scheme = "https:" if isinstance(client.sock, ssl.SSLSocket) else "http:"
-        try:
-            if method not in ("GET", "HEAD") or _has_body(headers) or _OTHER_METHOD.search(unquote(target)):
-                raise TurnedDown(403, f"rig lets commands only read from {host}, because it has the user's login")
-            listing = logins_for([each for each in here if each.origin.startswith(scheme)] or here, target)
-            if not listing:
-                raise TurnedDown(403, f"rig does not pass this path on to {host}, because it has the user's login")
-            self._pass_on(client, method, target, headers, listing, reach)
-        except TurnedDown as refusal:
-            client.refuse(refusal.status, refusal.message)
-
-    def _pass_on(
-        self, client: Peer, method: str, target: str, headers: dict[str, str], listing: list[Login], reach: Reach
-    ) -> None:
-        route = Route(listing[0].origin, [])
+    def answer(self, exchange: Exchange) -> None:
+        host, target, headers = exchange.place[0], exchange.target, exchange.headers
+        has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        if exchange.method not in ("GET", "HEAD") or has_body or _OTHER_METHOD.search(unquote(target)):
+            raise TurnedDown(403, f"rig lets commands only read from {host}, because it has the user's login")
+        here = [login for login in self._allowed() if login.is_at(*exchange.place)]
+        scheme = "https:" if isinstance(exchange.client.sock, ssl.SSLSocket) else "http:"
+        if not (listing := logins_for([each for each in here if each.origin.startswith(scheme)] or here, target)):
+            raise TurnedDown(403, f"rig does not pass this path on to {host}, because it has the user's login")
+        route = Route(listing[0].origin)
         values = {login: login.read() for login in listing if login.origin == route.url}
         sent, hidden = _with_logins(route.swapped(headers), values)
         _claim_port(route)
         with ExitStack() as stack:
-            server, response = exchange.ask(client, route, method, target, sent, b"", reach, self._as_client, stack)
+            response = exchange.ask(route, sent, b"", self._as_client, stack)
             if response.status_code in (401, 403) and listing[0].places and not values[listing[0]]:
                 raise TurnedDown(401, "the user's login is no longer where rig found it. `rig allow` looks again")
-            exchange.pass_back(client, server, response, hidden, is_model=False)
+            exchange.pass_back(response, hidden, is_model=False)
 
     def _as_client(self) -> ssl.SSLContext:
         return self._client_for(tuple(self._trusted()), os.environ.get("SSL_CERT_DIR"))
@@ -109,10 +73,6 @@ def logins_for(logins: Sequence[Login], target: str) -> list[Login]:
         return max((len(each) for each in login.paths if fnmatch.fnmatchcase(path, each)), default=0)
 
     return sorted(filter(fit, logins), key=lambda login: (fit(login), bool(login.places)), reverse=True)
-
-
-def _has_body(headers: Mapping[str, str]) -> bool:
-    return "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
 
 
 def _with_logins(headers: dict[str, str], values: Mapping[Login, str]) -> tuple[dict[str, str], list[str]]:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from rig.core.door.addresses import CONNECTORS, SEARCH, TOOLS, allow_command, is_public, split_authority
-from rig.core.door.bodies import Headers, NotSent, read_body, write_body
+from rig.core.door.bodies import Headers, NotSent, read_body, unreadable, write_body
 from rig.core.door.connections import Access
 
 
@@ -64,22 +64,20 @@ Admit = Callable[[str, int], Access]
 Mask = Callable[[str], str]
 
 
-def screen(mask: Mask, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
-    """The body to send, which is the very same if nothing had to change. Raises NotSent.
+def screen(mask: Mask, admit: Admit, target: str, headers: Headers, body: bytes) -> tuple[bytes, dict[str, Any]]:
+    """The body to send, which is the very same if nothing had to change, and what it says. Raises NotSent.
 
     `mask` hides secrets in a text. `admit` gives the policy's verdict on a host, and may wait for a person.
     """
     search = _HostSearch(admit)
     search.look_at_head(target, headers)
-    if not body:
-        return body
     try:
-        request = read_body(headers, body)
+        request = read_body(headers, body) if body else {}
         screened = _masked(request, mask)
         search.look_at(screened, "")
-        return body if screened == request else write_body(headers, screened)
+        return body if screened == request else write_body(headers, screened), screened
     except RecursionError:
-        raise NotSent("rig cannot read this request, so it was not sent: it is nested too deeply") from None
+        raise unreadable("it is nested too deeply") from None
 
 
 def _masked(value: Any, mask: Mask) -> Any:
@@ -102,7 +100,7 @@ class _HostSearch:
         path, _, query = target.partition("?")
         if path.rstrip("/").endswith("/search"):
             self._require_tool(SEARCH)
-        values = [value.decode("latin-1") for name, value in headers if not name.lower().endswith(b"referer")]
+        values = [value for name, value in headers.items() if not name.endswith("referer")]
         for value in (*values, *(value for _, value in parse_qsl(query))):
             if _LIKE_A_URL.match(value):
                 self._require_url(value)
@@ -139,7 +137,7 @@ class _HostSearch:
         """An agent may offer a tool in every request, and can do without it. A request for that tool alone cannot."""
         for tool in list(tools):
             if not isinstance(tool, dict):
-                raise NotSent(f"rig cannot read this request, so it was not sent: each of `{key}` has to be an object")
+                raise unreadable(f"each of `{key}` has to be an object")
             fields = _fields(tool)
             try:
                 self._require_leave(fields, _kind(fields.get("id" if key == "plugins" else "type")))
@@ -192,10 +190,10 @@ class _HostSearch:
 
 def _fields(value: dict[str, Any]) -> dict[str, Any]:
     if any(len(key) > 256 for key in value):
-        raise NotSent("rig cannot read this request, so it was not sent: a key is too long")
+        raise unreadable("a key is too long")
     fields = {_folded(key): item for key, item in value.items()}
     if len(fields) < len(value):
-        raise NotSent("rig cannot read this request, so it was not sent: an object has one key in two spellings")
+        raise unreadable("an object has one key in two spellings")
     return fields
 
 

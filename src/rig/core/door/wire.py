@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import h11
@@ -10,6 +11,7 @@ import h11
 MAX_HEAD = 32 * 1024  # Checked between reads, so a head never exceeds MAX_HEAD + READ_SIZE.
 READ_SIZE = 64 * 1024
 BROKEN = (OSError, h11.ProtocolError)
+UNREADABLE = "rig's proxy cannot read this request"
 
 _HOP_BY_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"}
 
@@ -39,22 +41,24 @@ class Peer:
             with self._lock:
                 self.http.receive_data(data)
 
-    def send(self, event: h11.Event) -> None:
-        with self._lock:
-            data = self.http.send(event)
-        self.sock.sendall(data or b"")
+    def body(self, deadline: float | None = None) -> Iterator[bytes]:
+        while isinstance(event := self.receive(deadline), h11.Data):
+            yield bytes(event.data)
+
+    def send(self, *events: h11.Event) -> None:
+        for event in events:
+            with self._lock:
+                data = self.http.send(event)
+            self.sock.sendall(data or b"")
 
     def refuse(self, status: int, message: str) -> None:
         # The message is the reason phrase too, because clients drop the body of a failed CONNECT.
-        body = f"{message}\n".encode()
-        headers = [
-            ("Content-Type", "text/plain"),
-            ("Content-Length", str(len(body))),
-            ("Connection", "close"),
-        ]
+        self.end_with(status, message, "text/plain", f"{message}\n".encode())
+
+    def end_with(self, status: int, reason: str, kind: str, body: bytes) -> None:
+        headers = [("Content-Type", kind), ("Content-Length", str(len(body))), ("Connection", "close")]
         with suppress(*BROKEN):  # h11 objects to a second response, and to a body after HEAD.
-            self.send(h11.Response(status_code=status, reason=message, headers=headers))
-            self.send(h11.Data(body))
+            self.send(h11.Response(status_code=status, reason=reason, headers=headers), h11.Data(body))
 
 
 def passed_on(head: h11.Request | h11.Response | h11.InformationalResponse) -> list[tuple[bytes, bytes]]:
@@ -74,9 +78,10 @@ def read(sock: socket.socket, deadline: float | None) -> bytes:
     if (left := deadline - time.monotonic()) <= 0:
         raise TimeoutError
     sock.settimeout(left)
-    data = sock.recv(READ_SIZE)
-    sock.settimeout(None)
-    return data
+    try:
+        return sock.recv(READ_SIZE)
+    finally:
+        sock.settimeout(None)
 
 
 def shut(sock: socket.socket, how: int = socket.SHUT_RDWR) -> None:

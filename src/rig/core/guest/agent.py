@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rig.core.basics.changes import name_of
 from rig.core.basics.errors import Forbidden
 from rig.core.basics.repository import Repository
-from rig.core.door.bodies import Headers, NotSent
+from rig.core.door.bodies import Headers
 from rig.core.door.logins import real_keys
 from rig.core.door.models import ModelDoor
 from rig.core.door.port_claims import claim_endpoint
@@ -30,6 +31,8 @@ from rig.core.policy.rules import Policy, lock_on_loosening
 # What a full-screen program needs to know of the terminal and the user's editor.
 _TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION", "EDITOR", "VISUAL")
 _TIDY_HISTORY = Path(__file__).parents[2] / "inside/tidy_history.py"
+# Takes the target and the body of a model request that is about to be sent.
+OnRequest = Callable[[str, dict[str, Any]], None]
 
 
 class GuestAgent:
@@ -43,8 +46,7 @@ class GuestAgent:
         self._setup = AgentSetup(self.profile, words[1:], trees)
         network, self.routing = take_network(self._setup), take_logins(self._setup)
         again = partial(read_again, partial(AgentSetup, self.profile, words[1:], trees), self.routing)
-        self.door = ModelDoor(self.routing.routes, network, again, self._screened)
-        self._current_mask: Callable[[], Mask] | None = None
+        self.door = ModelDoor(self.routing.routes, network, again)
         for route in self.routing.routes:
             claim_endpoint(route.url, has_key=bool(real_keys(route.credentials)), variables=network)
         self._scrubber = Scrubber(self._setup, self.routing)
@@ -66,20 +68,22 @@ class GuestAgent:
         """The names of the settings and files in which something was hidden from it."""
         return list(dict.fromkeys(self._scrubber.hidden))
 
-    def mask_logins_with(self, learn: Callable[[str], None]) -> None:
-        """`learn` gets each real login, renewed ones too, so that it can be kept out of the journal."""
+    def open_door(self, learn: Callable[[str], None], mask: Callable[[], Mask], on_request: OnRequest) -> None:
+        """Until then, no request passes.
+
+        `learn` gets each real login, renewed ones too, so that it can be kept out of the journal. `mask` is asked once
+        for each request, since a secret file may have changed.
+        """
+
+        def screened(admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
+            body, request = screen(mask(), admit, target, headers, body)
+            if body:
+                on_request(target, request)
+            return body
+
         for key in real_keys(self.routing.secrets):
             learn(key)
-        self.door.on_renewed = learn
-
-    def mask_requests_with(self, current_mask: Callable[[], Mask]) -> None:
-        """Until then, no request passes. It is asked once for each, since a secret file may have changed."""
-        self._current_mask = current_mask
-
-    def _screened(self, admit: Admit, target: str, headers: Headers, body: bytes) -> bytes:
-        if not self._current_mask:
-            raise NotSent("rig did not send this request: it does not know the project's secrets yet")
-        return screen(self._current_mask(), admit, target, headers, body)
+        self.door.on_renewed, self.door.screen = learn, screened
 
     def home(self, repository: Repository, policy: Policy, state: Path, draft: Path | None, mask: Mask) -> AgentHome:
         """`draft` is the folder of its named draft, if it has one. `mask` hides the values of the project's secrets."""

@@ -62,7 +62,7 @@ class Console:
         self._is_mid_line = False
         self._request: Callable[[bytes], None] = lambda word: None
 
-    def open(self, open_terminal: Callable[[], int]) -> dict[int, int]:
+    def terminal(self, open_terminal: Callable[[], int]) -> dict[int, int]:
         if not self._streams:
             return {}
         self._outer = open_terminal()
