@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rig.core.basics.repository import Repository, passes_through, text_of
 from rig.core.basics.state import state_root
-from rig.core.guest.documents import items, real_path
+from rig.core.guest.documents import items, real_path, require_outside
 from rig.core.guest.profile import Profile
 from rig.core.guest.program import installation, may_show
 from rig.core.policy.rules import Policy
@@ -48,7 +48,7 @@ class Belongings:
         for name in profile.overlays:
             self._give(self.inside(name), self.real(name), in_place=True)
         for name in profile.copies:
-            self._give(self.inside(name), self.real(name, may_be_in_project=True))
+            self._give(self.inside(name), real_path(self._filled(name), profile))
         for name in profile.memory:
             self.copies.update(self._walk(self.inside(name), self.real(name), self.real(name).resolve(), depth=2))
         for name, data in settings:
@@ -62,8 +62,9 @@ class Belongings:
     def inside(self, name: str) -> Path:
         return self.home / self._filled(name).removeprefix("~/")
 
-    def real(self, name: str, *, may_be_in_project: bool = False) -> Path:
-        return real_path(self._filled(name), self.profile, () if may_be_in_project else self._trees)
+    def real(self, name: str) -> Path:
+        require_outside(path := real_path(self._filled(name), self.profile), self._trees)
+        return path
 
     def _filled(self, name: str) -> str:
         common = self._repository.common
@@ -110,9 +111,7 @@ class Belongings:
         return is_allowed
 
     def _give(self, place: Path, path: Path, *, in_place: bool = False) -> None:
-        if place in self._seen or place in self.copies or not os.path.exists(path):
-            return
-        if not self._may_give(path):
+        if place in self._seen or place in self.copies or not os.path.exists(path) or not self._may_give(path):
             return
         self._seen.add(place)
         files, size = dict[Path, Path](), 0

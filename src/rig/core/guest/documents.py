@@ -104,25 +104,25 @@ def parse(source: str, format: str, text: str, name: str) -> Document:
     return Document(source, format, data)
 
 
-def real_path(in_home: str, profile: Profile, trees: Sequence[Path]) -> Path:
+def real_path(in_home: str, profile: Profile) -> Path:
     """Where the user has what the agent will find at `in_home`. The nearest folder that was moved decides."""
     path = Path(in_home).expanduser()
     for usual in sorted(profile.moved, key=len):
         if f"{in_home}/".startswith(f"{usual}/") and (moved := os.environ.get(profile.moved[usual])):
             path = Path(os.path.abspath(os.path.expanduser(moved) + in_home.removeprefix(usual)))
-    require_outside(path, trees)
     return path
 
 
 def require_outside(path: Path, trees: Sequence[Path]) -> None:
-    if trees and passes_through(path, trees):
+    if passes_through(path, trees):
         raise RigError(
             f"the agent's settings at {path} are in the workspace, where an agent could point your key at another "
             "host. Keep them outside the project."
         )
 
 
-def read_text(path: Path) -> str | None:
+def read_outside(path: Path, trees: Sequence[Path]) -> str | None:
+    require_outside(path, trees)
     if not path.is_file():
         return None
     if path.stat().st_size > _MAX_BYTES:

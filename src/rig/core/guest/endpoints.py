@@ -15,10 +15,9 @@ from rig.core.basics.plain_settings import is_secret_name
 from rig.core.door.addresses import normal_host
 from rig.core.door.logins import Route
 from rig.core.guest.documents import Keys
-from rig.core.guest.login_shapes import DISTANT, claims_in, stand_in_for
+from rig.core.guest.login_shapes import DISTANT, claims_in, hide_random_words, stand_in_for
 from rig.core.guest.places import AgentSetup, SettingPlace
-from rig.core.guest.profile import EndpointPlaces
-from rig.core.guest.random_words import is_random
+from rig.core.guest.profile import EndpointPlaces, UncarriedLogin
 
 _ENDING = 20
 
@@ -38,16 +37,25 @@ class Routing(Struct):
     not_carried: list[str] = []
     without_address: list[str] = []
 
-    @property
-    def given(self) -> set[str]:
-        return {value for value in self.replacements.values() if isinstance(value, str)}
+
+class _Entry:
+    """What the user has for one of a profile's endpoints. `names` are what its stars stand for: one provider."""
+
+    def __init__(self, setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> None:
+        self.endpoint, self.names = endpoint, names
+        self.urls = [SettingPlace.parse(text, names) for text in endpoint.url]
+        self.given = [place for place in self.urls if setup.values(place)]
+        direct, naming = _key_places(setup, endpoint.keys, names), _key_places(setup, endpoint.key_variables, names)
+        variables = [SettingPlace("$", (name,)) for place in naming for name in setup.values(place)[:1]]
+        self.keys = {place: values[0] for place in (*direct, *variables) if (values := setup.values(place))}
+        self.key_headers = [header for header in (direct | naming).values() if header]
 
 
 def take_logins(setup: AgentSetup) -> Routing:
     """All is read before anything is replaced, because two endpoints may share a key."""
     routing = _find(setup)
     for place, value in routing.replacements.items():
-        (setup.replace if isinstance(value, str) and setup.values(place) else setup.add)(place, value)
+        setup.put(place, value)
     return routing
 
 
@@ -61,66 +69,45 @@ def read_again(read: Callable[[], AgentSetup], first: Routing, route: Route) -> 
 
 
 def _find(setup: AgentSetup) -> Routing:
-    # Two entries whose address is in the same place are one endpoint.
+    entries = [_Entry(setup, each, names) for each in setup.profile.endpoint for names in _names(setup, each)]
     routing, by_place = Routing(), dict[SettingPlace, Route]()
-    spoken_for = set(_named_variables(setup))
-    for endpoint in setup.profile.endpoint:
-        for names in _names(setup, endpoint):
-            keys = _keys(setup, endpoint, names)
-            if not _applies(setup, endpoint.when, endpoint.unless, names):
-                continue
-            routing.secrets.update(value for place in keys for value in setup.values(place))
-            places = [SettingPlace.parse(text).filled(names) for text in endpoint.url]
-            if not any(map(setup.values, places)):
-                keys = {place: key for place, key in keys.items() if place not in spoken_for or names}
-            route = _route(setup, endpoint, places, routing, is_used=bool(keys or endpoint.when))
-            if route := route or next((by_place[place] for place in places[:1] if place in by_place), None):
-                origins = [*filter(setup.values, places)][:1] or [*keys] or filter(None, [endpoint.when])
-                routing.origins.setdefault(route.address, []).extend(map(str, origins))
-                by_place |= dict.fromkeys(places[:1], route)
-                route.requests.extend((*endpoint.requests, *endpoint.more_requests))
-                route.key_headers.update(_header_names(setup, endpoint, names))
-                _take_login(setup, endpoint, keys, route, routing)
-            elif keys and names:
-                routing.without_address.append(str(names[0]))
     # A key that no route uses has a stand-in too, so that the agent chooses among its logins as it would without rig.
-    for endpoint in setup.profile.endpoint:
-        for names in _names(setup, endpoint):
-            for place, key in _keys(setup, endpoint, names).items():
-                routing.secrets.update(setup.values(place))
-                routing.replacements.setdefault(place, stand_in_for(key, place.label()))
+    for place, key in (pair for entry in entries for pair in entry.keys.items()):
+        routing.secrets.update(setup.values(place))
+        routing.replacements[place] = stand_in_for(key, place.label())
+    # The user has named these as the key for an address of their own, so they go to no `usual` address.
+    spoken_for = {place for entry in entries if entry.endpoint.key_variables and entry.given for place in entry.keys}
+    for entry in (each for each in entries if _applies(setup, each.endpoint, each.names)):
+        if not entry.given and not entry.names:
+            entry.keys = {place: key for place, key in entry.keys.items() if place not in spoken_for}
+        # Two entries whose address is in the same place are one endpoint.
+        first = entry.urls[:1]
+        if route := _route(setup, entry, routing) or next(map(by_place.get, first), None):
+            by_place |= dict.fromkeys(first, route)
+            _take_login(setup, entry, route, routing)
+        elif entry.keys and entry.names:
+            routing.without_address.append(str(entry.names[0]))
     routing.replacements |= dict(_endings(setup, routing))
-    routing.not_carried = [each.kind for each in setup.profile.cannot_carry if _applies(setup, each.when, each.unless)]
+    routing.not_carried = [each.kind for each in setup.profile.cannot_carry if _applies(setup, each, ())]
     return routing
 
 
-def _named_variables(setup: AgentSetup) -> Iterator[SettingPlace]:
-    """Those that the user has named as the key for an address of their own. They go to no `usual` address."""
-    for endpoint in setup.profile.endpoint:
-        for names in _names(setup, endpoint) if endpoint.key_variables else ():
-            if any(setup.values(SettingPlace.parse(text).filled(names)) for text in endpoint.url):
-                yield from _keys(setup, endpoint, names)
+def _applies(setup: AgentSetup, entry: EndpointPlaces | UncarriedLogin, names: Keys) -> bool:
+    is_excluded = any(setup.is_set(each, names) for each in entry.unless)
+    return not is_excluded and (not entry.when or setup.is_set(entry.when, names))
 
 
-def _applies(setup: AgentSetup, when: str | None, unless: tuple[str, ...], names: Keys = ()) -> bool:
-    def is_set(text: str) -> bool:
-        where, _, wanted = text.partition("=")
-        place = SettingPlace.parse(where).filled(names)
-        return setup.values(place)[:1] == [wanted] if wanted else setup.is_set(place)
-
-    return (not when or is_set(when)) and not any(map(is_set, unless))
-
-
-def _route(
-    setup: AgentSetup, endpoint: EndpointPlaces, places: list[SettingPlace], routing: Routing, *, is_used: bool
-) -> Route | None:
+def _route(setup: AgentSetup, entry: _Entry, routing: Routing) -> Route | None:
     def variable(found: re.Match[str]) -> str:
         return "".join(setup.values(SettingPlace.parse(found[1]))[:1])
 
-    if given := [place for place in places if setup.values(place)]:
+    endpoint = entry.endpoint
+    if given := entry.given:
         url = setup.values(given[0])[0]
-    elif is_used and (url := re.sub(r"\{(\$\w+)\}", variable, endpoint.usual) or endpoint.default):
-        given = [] if endpoint.usual else places[:1]
+    elif (entry.keys or endpoint.when) and (
+        url := re.sub(r"\{(\$\w+)\}", variable, endpoint.usual) or endpoint.default
+    ):
+        given = [] if endpoint.usual else entry.urls[:1]
     else:
         return None
     parts = urlsplit(_checked(url, ".".join(map(str, given[0].keys)) if given else url))
@@ -128,7 +115,7 @@ def _route(
     plain = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
     routing.replacements |= dict.fromkeys(given, plain if "@" in parts.netloc or parts.query else url)
     if not (route := next((each for each in routing.routes if each.url == url), None)):
-        routing.routes.append(route := Route(url, []))
+        routing.routes.append(route := Route(url))
     routing.secrets.update(route.credentials)
     if parts.password:
         routing.secrets.add(parts.password)
@@ -137,11 +124,14 @@ def _route(
     return route
 
 
-def _take_login(
-    setup: AgentSetup, endpoint: EndpointPlaces, keys: dict[SettingPlace, str], route: Route, routing: Routing
-) -> None:
+def _take_login(setup: AgentSetup, entry: _Entry, route: Route, routing: Routing) -> None:
+    endpoint, keys = entry.endpoint, entry.keys
+    origins = entry.given[:1] or keys or filter(None, [endpoint.when])
+    routing.origins.setdefault(route.address, []).extend(map(str, origins))
+    route.requests.extend((*endpoint.requests, *endpoint.more_requests))
+    route.key_headers.update(entry.key_headers)
     for place, key in keys.items():
-        routing.replacements[place] = stand_in = stand_in_for(key, place.label())
+        stand_in = stand_in_for(key, place.label())
         route.keys[stand_in], routing.places[stand_in] = key, place
         if isinstance(end := claims_in(key).get("exp"), int):
             routing.ends[route.address] = end
@@ -166,7 +156,7 @@ def _endings(setup: AgentSetup, routing: Routing) -> Iterator[tuple[SettingPlace
     pairs = [pair for route in routing.routes for pair in route.keys.items()]
     stand_ins = {key[-_ENDING:]: stand_in[-_ENDING:] for stand_in, key in reversed(pairs)}
     for text in setup.profile.key_endings:
-        for place in setup.matching(SettingPlace.parse(text)):
+        for place in setup.matching(text):
             yield from ((place, stand_ins.get(ending, MARK)) for ending in setup.values(place)[:1])
 
 
@@ -175,38 +165,24 @@ def _names(setup: AgentSetup, endpoint: EndpointPlaces) -> list[Keys]:
     if not endpoint.url or not (count := SettingPlace.parse(endpoint.url[0]).keys.count("*")):
         return [()]
     found = []
-    for pattern in map(SettingPlace.parse, (*endpoint.url, *endpoint.keys, *endpoint.key_variables)):
-        if pattern.keys.count("*") >= count:
-            for place in setup.matching(pattern):
-                pairs = zip(place.keys, pattern.keys, strict=True)
-                found.append(tuple(key for key, wanted in pairs if wanted == "*")[:count])
+    for text in (*endpoint.url, *endpoint.keys, *endpoint.key_variables):
+        stars = [number for number, key in enumerate(SettingPlace.parse(text).keys) if key == "*"]
+        if len(stars) >= count:
+            found += [tuple(place.keys[number] for number in stars[:count]) for place in setup.matching(text)]
     return list(dict.fromkeys(found))
 
 
-def _keys(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> dict[SettingPlace, str]:
-    def places(texts: tuple[str, ...]) -> list[SettingPlace]:
-        found = []
-        for pattern in (SettingPlace.parse(text).filled(names) for text in texts):
-            # A table of headers also has some that are no keys.
-            found += [p for p in setup.matching(pattern) if pattern.keys[-1] != "*" or _is_key_header(setup, p)]
-        return found
-
-    variables = [
-        SettingPlace("$", (name,)) for place in places(endpoint.key_variables) for name in setup.values(place)[:1]
-    ]
-    return {place: values[0] for place in (*places(endpoint.keys), *variables) if (values := setup.values(place))}
-
-
-def _header_names(setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> list[str]:
-    """A place that ends in a star is a table of headers."""
-    patterns = [SettingPlace.parse(text).filled(names) for text in (*endpoint.keys, *endpoint.key_variables)]
-    found = [place for pattern in patterns if pattern.keys[-1] == "*" for place in setup.matching(pattern)]
-    return [str(place.keys[-1]).lower() for place in found if _is_key_header(setup, place)]
-
-
-def _is_key_header(setup: AgentSetup, place: SettingPlace) -> bool:
-    name = str(place.keys[-1])
-    return is_secret_name(name) or any(map(is_random, setup.values(place)))
+def _key_places(setup: AgentSetup, texts: tuple[str, ...], names: Keys) -> dict[SettingPlace, str]:
+    """Each with its header's name, if it is in a table of headers: a pattern that ends in a star. Not all are keys."""
+    found = {}
+    for text in texts:
+        for place in setup.matching(text, names):
+            name, values = str(place.keys[-1]), setup.values(place)
+            if SettingPlace.parse(text, names).keys[-1] != "*":
+                found[place] = ""
+            elif is_secret_name(name) or any(hide_random_words(value) != value for value in values):
+                found[place] = name.lower()
+    return found
 
 
 def _headers_in(lines: str) -> dict[str, str]:

@@ -12,16 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.guest.documents import (
-    Document,
-    Keys,
-    items,
-    parse,
-    parse_assignment,
-    read_text,
-    real_path,
-    require_outside,
-)
+from rig.core.guest.documents import Document, Keys, items, parse, parse_assignment, read_outside, real_path
 from rig.core.guest.profile import Profile, SettingsFiles
 
 
@@ -32,16 +23,13 @@ class SettingPlace(Struct, frozen=True):
     keys: Keys
 
     @classmethod
-    def parse(cls, text: str) -> "SettingPlace":
+    def parse(cls, text: str, names: Keys = ()) -> "SettingPlace":
+        """With `names` for its first stars."""
         if text[0] in "$-":
             return cls(text[0], (text.removeprefix("$"),))
         holder, _, keys = text.partition(":")
-        return cls(holder, tuple(keys.split(".")))
-
-    def filled(self, names: Keys) -> "SettingPlace":
-        """With `names` for its first stars."""
         left = list(names)
-        return SettingPlace(self.holder, tuple(left.pop(0) if key == "*" and left else key for key in self.keys))
+        return cls(holder, tuple(left.pop(0) if key == "*" and left else key for key in keys.split(".")))
 
     def __str__(self) -> str:
         """As a profile writes it."""
@@ -56,6 +44,7 @@ class AgentSetup:
 
     def __init__(self, profile: Profile, arguments: Sequence[str], trees: Sequence[Path]) -> None:
         self.profile, self.arguments, self._trees = profile, list(arguments), trees
+        self.variable_table = SettingPlace.parse(profile.variable_table) if profile.variable_table else None
         self.from_files = from_files = self._variables_in_files()
         self._users_variables = from_files | dict(os.environ)
         self.variables = {
@@ -82,7 +71,7 @@ class AgentSetup:
     def _variables_in_files(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for file in self.profile.variable_files:
-            if text := read_text(real_path(file, self.profile, self._trees)):
+            if text := read_outside(real_path(file, self.profile), self._trees):
                 import dotenv
 
                 values = dotenv.dotenv_values(stream=io.StringIO(text))
@@ -105,8 +94,8 @@ class AgentSetup:
             if "*" in file and not re.fullmatch(r"\w[\w.-]*", chosen):
                 continue
             source = file.replace("*", chosen)
-            path = real_path(source, self.profile, self._trees)
-            if (in_file := read_text(path)) is not None:
+            path = real_path(source, self.profile)
+            if (in_file := read_outside(path, self._trees)) is not None:
                 document = parse(source, settings.format, in_file, str(path))
                 projects = dict(items(document.data.get(settings.by_project)))
                 if settings.only:
@@ -122,8 +111,7 @@ class AgentSetup:
     def _in_etc(self, patterns: Sequence[str], format: str) -> Iterator[Document]:
         """Of those that one pattern finds, the last by name wins. Each is known by the path that its links lead to."""
         for path in (path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)):
-            require_outside(Path(path), self._trees)
-            if os.access(path, os.R_OK) and (text := read_text(Path(path))) is not None:
+            if os.access(path, os.R_OK) and (text := read_outside(Path(path), self._trees)) is not None:
                 yield parse(os.path.realpath(path), format, text, path)
 
     def _is_this_project(self, folder: str) -> bool:
@@ -140,14 +128,16 @@ class AgentSetup:
             elif argument == option and number + 1 < len(self.arguments):
                 yield number + 1, self.arguments[number + 1]
 
-    def _in_variable_table(self, name: str | int) -> SettingPlace | None:
-        if not self.profile.variable_table:
-            return None
-        table = SettingPlace.parse(self.profile.variable_table)
-        return SettingPlace(table.holder, (*table.keys, name))
+    def _stored(self, place: SettingPlace) -> list[tuple[dict[str | int, Any], str | int]]:
+        """Each table of the settings that has something at this place, with its key there."""
+        if place.holder == "$" and (table := self.variable_table):
+            place = SettingPlace(table.holder, (*table.keys, *place.keys))
+        tables = (document.get(place.keys[:-1]) for document in self.documents.get(place.holder, ()))
+        return [(table, place.keys[-1]) for table in tables if dict(items(table)).get(place.keys[-1]) is not None]
 
-    def matching(self, pattern: SettingPlace) -> list[SettingPlace]:
+    def matching(self, text: str, names: Keys = ()) -> list[SettingPlace]:
         """The places that a pattern with stars stands for."""
+        pattern = SettingPlace.parse(text, names)
         if "*" not in pattern.keys:
             return [pattern]
         found = (keys for document in self.documents[pattern.holder] for keys in document.matches(pattern.keys))
@@ -156,30 +146,30 @@ class AgentSetup:
     def values(self, place: SettingPlace) -> list[str]:
         """Every text that the user has there. The first is the one that the agent would use."""
         name = str(place.keys[0])
+        found = [self._expanded(table[key]) for table, key in self._stored(place) if isinstance(table[key], str)]
         if place.holder == "-":
             found = [value for _, value in self._option(name)]
         elif place.holder == "$":
-            in_table = self.values(table) if (table := self._in_variable_table(name)) else []
-            own = [self._users_variables.get(name, "")]
-            found = in_table + own if self.profile.variable_table_wins else own + in_table
-        else:
-            texts = (document.get(place.keys) for document in self.documents[place.holder])
-            found = [self._expanded(text) for text in texts if isinstance(text, str)]
+            found.insert(len(found) if self.profile.variable_table_wins else 0, self._users_variables.get(name, ""))
         return [value.strip() for value in found if value.strip()]
 
-    def is_set(self, pattern: SettingPlace) -> bool:
-        if pattern.holder == "-":
-            return any(argument.partition("=")[0] == pattern.keys[0] for argument in self.arguments)
-        places, documents = self.matching(pattern), self.documents.get(pattern.holder, ())
-        texts = [text for place in places for text in self.values(place)[:1] if text.lower() not in ("0", "false")]
-        return bool(texts) or any(document.get(place.keys) is True for place in places for document in documents)
+    def is_set(self, condition: str, names: Keys) -> bool:
+        """A place is set by `true`, or by a text but 0. `PLACE=TEXT` asks for that text."""
+        where, _, wanted = condition.partition("=")
+        places = self.matching(where, names)
+        texts = [text for place in places for text in self.values(place)[:1]]
+        if wanted:
+            return wanted in texts
+        if where.startswith("-"):
+            return any(argument.partition("=")[0] == where for argument in self.arguments)
+        is_true = any(table[key] is True for place in places for table, key in self._stored(place))
+        return is_true or any(text.lower() not in ("0", "false") for text in texts)
 
     def add_defaults(self) -> None:
         for holder, settings in self.profile.settings.items():
             for keys, value in settings.defaults.items():
-                place = SettingPlace.parse(f"{holder}:{keys}")
-                if all(document.get(place.keys) is None for document in self.documents[holder]):
-                    self.add(place, value)
+                if not self._stored(place := SettingPlace.parse(f"{holder}:{keys}")):
+                    self.put(place, value)
 
     def _expanded(self, text: str) -> str:
         def name_in(found: re.Match[str]) -> str:
@@ -187,53 +177,37 @@ class AgentSetup:
 
         def content(found: re.Match[str]) -> str:
             path = Path(os.path.expanduser(name_in(found)))
-            if not path.is_absolute():
-                return ""
-            require_outside(path, self._trees)
-            return (read_text(path) or "").strip()
+            return (read_outside(path, self._trees) or "").strip() if path.is_absolute() else ""
 
         if self.profile.variable_reference:
             text = re.sub(self.profile.variable_reference, lambda v: self._users_variables.get(name_in(v), ""), text)
         return re.sub(self.profile.file_reference, content, text) if self.profile.file_reference else text
 
-    def replace(self, place: SettingPlace, value: str) -> None:
-        """Put `value` wherever the user has something at this place."""
-        name = str(place.keys[0])
-        if place.holder == "-":
-            for number, old in list(self._option(name)):
-                self.arguments[number] = self.arguments[number].removesuffix(old) + value
-        elif place.holder == "$":
+    def put(self, place: SettingPlace, value: Any) -> None:
+        """Put `value` wherever the user has something at this place, or else add it."""
+        name, stored = str(place.keys[0]), self._stored(place)
+        for table, key in stored:
+            table[key] = value
+        if place.holder == "$":
             self.variables[name] = value
-            if table := self._in_variable_table(name):
-                self.replace(table, value)
-        else:
-            for document in self.documents[place.holder]:
-                if isinstance(document.get(place.keys), str):
-                    document.put(place.keys, value)
-
-    def remove(self, place: SettingPlace) -> None:
-        name = str(place.keys[0])
-        if place.holder == "-":
-            for number, _ in reversed(list(self._option(name))):
-                del self.arguments[number if self.arguments[number].startswith(f"{name}=") else number - 1 : number + 1]
-        elif place.holder == "$":
-            self.variables.pop(name, None)
-            if table := self._in_variable_table(name):
-                self.remove(table)
-        else:
-            for document in self.documents[place.holder]:
-                if isinstance(holder := document.get(place.keys[:-1]), dict):
-                    holder.pop(place.keys[-1], None)
-
-    def add(self, place: SettingPlace, value: Any) -> None:
-        """Put `value` at a place where the user has nothing."""
-        if place.holder == "-":
-            self.arguments[:0] = [str(place.keys[0]), value]
-        elif place.holder == "$":
-            self.replace(place, value)
-        else:
+        elif place.holder == "-":
+            for number, old in (given := list(self._option(name))):
+                self.arguments[number] = self.arguments[number].removesuffix(old) + value
+            if not given:
+                self.arguments[:0] = [name, value]
+        elif not stored:
             settings, documents = self.profile.settings[place.holder], self.documents[place.holder]
             if all(each.kind == "argument" for each in documents):
                 source = settings.variable or next((file for file in settings.files if "*" not in file), "")
                 documents.append(Document(source, settings.format, {}, "variable" if settings.variable else "file"))
             next(each for each in documents if each.kind != "argument").put(place.keys, value)
+
+    def remove(self, place: SettingPlace) -> None:
+        name = str(place.keys[0])
+        for table, key in self._stored(place):
+            del table[key]
+        if place.holder == "$":
+            self.variables.pop(name, None)
+        elif place.holder == "-":
+            for number, _ in reversed(list(self._option(name))):
+                del self.arguments[number if self.arguments[number].startswith(f"{name}=") else number - 1 : number + 1]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.repository import passes_through
@@ -28,6 +28,7 @@ InEtc = Annotated[str, Meta(pattern=r"\A/etc(/[\w*][\w.*-]*)+\Z")]
 VariableName = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 # Where a value is: `$VARIABLE`, `--option`, or `settings:a.b`, in which `*` stands for any one name.
 PlaceText = Annotated[str, Meta(pattern=r"\A(\$[A-Za-z_]\w*|--?[\w-]+|\w+:[^.]+(\.[^.]+)*)\Z")]
+RequestText = Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")]
 
 # What the usual interfaces take to answer with a model, below an endpoint's address.
 MODEL_REQUESTS = (
@@ -66,7 +67,7 @@ class SettingsFiles(ProfileTable, frozen=True):
     # Whether every text in them is hidden, apart from those at the profile's `plain` places.
     secret: bool = False
     # Settings for the agent to have where the user has chosen nothing.
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, Any] = {}
 
 
 class EndpointPlaces(ProfileTable, frozen=True):
@@ -87,14 +88,14 @@ class EndpointPlaces(ProfileTable, frozen=True):
     # A variable that holds `Name: value` lines. The agent does not get it, and the door adds those headers.
     header_variable: VariableName | None = None
     # What the door lets through, in place of the usual requests and beside them. `*` stands for part of one name.
-    requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = MODEL_REQUESTS
-    more_requests: tuple[Annotated[str, Meta(pattern=r"\A(GET|POST) /\S+\Z")], ...] = ()
+    requests: tuple[RequestText, ...] = MODEL_REQUESTS
+    more_requests: tuple[RequestText, ...] = ()
     # The parts of a login that the agent only reads. Their stand-ins are never swapped.
     withheld: tuple[PlaceText, ...] = ()
     # Where the time is at which the login ends, in milliseconds since 1970. The agent is given a distant one.
     ends: PlaceText | None = None
     # What the agent gets at these places, whatever the user has there.
-    gives: dict[PlaceText, Any] = field(default_factory=dict)
+    gives: dict[PlaceText, Any] = {}
 
     def __post_init__(self) -> None:
         if not self.url and not self.usual:
@@ -128,7 +129,7 @@ class HookSettings(ProfileTable, frozen=True):
     # A list in the user's settings that also gets the text's entries, for an agent that may pass over the system's.
     also_at: Annotated[str, Meta(pattern=r"\A\w+:\w+(\.\w+)*\Z")] | None = None
     # The tools that run a command, each with the argument that holds it.
-    commands: dict[str, str] = field(default_factory=dict)
+    commands: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         for text in (each.text or self.text for each in self.place if self.also_at):
@@ -159,12 +160,12 @@ class Profile(ProfileTable, frozen=True):
     install: str = ""
     # Further files and folders that its program needs.
     shows: tuple[str, ...] = ()
-    settings: dict[str, SettingsFiles] = field(default_factory=dict)
+    settings: dict[str, SettingsFiles] = {}
     # The name of a file that marks the top folder of its installation.
     installation_mark: str = ""
     # The user's files and folders to copy into its home, and the text of files to put there if the user has none.
     copies: tuple[InHome, ...] = ()
-    files: dict[InHome, str] = field(default_factory=dict)
+    files: dict[InHome, str] = {}
     # Folders that are too large to copy, such as plugins. It sees them copy-on-write.
     overlays: tuple[InHome, ...] = ()
     # What it reads in each folder above the project.
@@ -187,10 +188,10 @@ class Profile(ProfileTable, frozen=True):
     # What to tell the user at each start about what the agent does not get.
     home_advice: str = ""
     # The variable with which the user may have moved each of these files and folders.
-    moved: dict[InHome, VariableName] = field(default_factory=dict)
+    moved: dict[InHome, VariableName] = {}
     # The variables to pass on, as patterns, and those to set.
     variables: tuple[str, ...] = ()
-    set: dict[VariableName, str] = field(default_factory=dict)
+    set: dict[VariableName, str] = {}
     # Files of NAME=value lines, which count where the environment does not have the name.
     variable_files: tuple[InHome, ...] = ()
     # A table of variables in its settings, and whether that wins over the environment.
@@ -230,13 +231,12 @@ class Profile(ProfileTable, frozen=True):
                 raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
             if not groups:
                 raise ValueError(f"{pattern!r} needs a group, for the name that it refers to")
-        places = [*self.plain, self.variable_table or ""]
-        places += [place for each in self.endpoint for place in (*each.url, *each.keys, *each.key_variables)]
+        places = [*self.plain, *self.key_endings, *self.proxy, self.variable_table, self.hook.also_at]
         for each in self.endpoint:
-            places += [each.when or "", each.ends or "", *each.unless, *each.withheld, *each.gives]
+            places += [*each.url, *each.keys, *each.key_variables, *each.withheld, *each.gives]
+            places += [each.when, each.ends, *each.unless]
         places += [place for kind in self.cannot_carry for place in (kind.when, *kind.unless)]
-        places += [self.hook.also_at or "", *self.key_endings, *self.proxy]
-        for place in places:
+        for place in filter(None, places):
             if ":" in place and (name := place.partition(":")[0]) not in self.settings:
                 raise ValueError(f"{place!r} is in the settings {name!r}: add a table [settings.{name}] for them")
 

@@ -27,15 +27,8 @@ class Program(Struct, frozen=True):
         if setsid is None:
             raise RigError("an interactive agent needs the program setsid. Install util-linux.")
         script = _START.format(terminal='"$0" -c ' if setsid else "")
-        return [
-            trusted_shell(trees),
-            "-c",
-            script,
-            setsid or "rig",
-            str(self.found),
-            str(self.found.resolve()),
-            *arguments,
-        ]
+        names = [setsid or "rig", str(self.found), str(self.found.resolve())]
+        return [trusted_shell(trees), "-c", script, *names, *arguments]
 
 
 def find_program(name: str, profile: Profile | None, trees: Sequence[Path]) -> Program:

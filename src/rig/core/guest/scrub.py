@@ -11,23 +11,21 @@ from rig.core.door.logins import is_real_key, real_keys
 from rig.core.door.screening import Mask
 from rig.core.guest.documents import Document, Keys, items
 from rig.core.guest.endpoints import Routing
+from rig.core.guest.login_shapes import SIGNED_TOKEN, hide_random_words
 from rig.core.guest.places import AgentSetup, SettingPlace
-from rig.core.guest.random_words import hide_random_words
 
 # In these tables anything may be a secret, whatever its name.
 _OPAQUE_TABLE = re.compile(r"(?i)env|environment|(http_|custom)?headers")
-_SIGNED_TOKEN = re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
 
 
 class Scrubber:
     def __init__(self, setup: AgentSetup, routing: Routing) -> None:
-        self._setup, self._given, self._keys = setup, routing.given, real_keys(routing.secrets)
+        self._setup, self._given, self._keys = setup, list(routing.replacements.values()), real_keys(routing.secrets)
         # The names of what was hidden, for the user.
         self.hidden: list[str] = []
         profile = setup.profile
         texts = [*profile.plain, *(place for endpoint in profile.endpoint for place in endpoint.key_variables)]
-        self._plain = {place for text in texts for place in setup.matching(SettingPlace.parse(text))}
-        self._variable_table = SettingPlace.parse(profile.variable_table) if profile.variable_table else None
+        self._plain = {place for text in texts for place in setup.matching(text)}
 
     def scrub(self) -> None:
         setup = self._setup
@@ -71,12 +69,10 @@ class Scrubber:
     def _text(self, place: SettingPlace, name: str, value: str) -> str:
         if value in self._given or not value:
             return value
-        if any(
-            SettingPlace(place.holder, place.keys[:depth]) in self._plain for depth in range(1, len(place.keys) + 1)
-        ):
+        if any(each.holder == place.holder and place.keys[: len(each.keys)] == each.keys for each in self._plain):
             return self.without_keys(value)
         table = SettingPlace(place.holder, place.keys[:-1])
-        is_opaque = table != self._variable_table and table.keys and _OPAQUE_TABLE.fullmatch(str(table.keys[-1]))
+        is_opaque = table != self._setup.variable_table and table.keys and _OPAQUE_TABLE.fullmatch(str(table.keys[-1]))
         settings = self._setup.profile.settings.get(place.holder)
         if (settings and settings.secret) or (is_opaque and not is_plain(name, value)):
             return MARK
@@ -84,7 +80,7 @@ class Scrubber:
             return MARK
         if re.search(SECRET_NAME, name) and not re.fullmatch(r"\d{1,7}|true|false", value):
             return MARK
-        return hide_random_words(hide_in_text(_SIGNED_TOKEN.sub(MARK, self.without_keys(value))))
+        return hide_random_words(hide_in_text(SIGNED_TOKEN.sub(MARK, self.without_keys(value))))
 
 
 def _may_be_key(value: str) -> bool:
