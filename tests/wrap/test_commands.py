@@ -5,10 +5,10 @@ import select
 import shlex
 import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
+from support import wait_for
 from wrap.scene import RIG, held, journals, wrap
 
 from rig.core.basics.errors import RigError
@@ -122,10 +122,8 @@ def test_an_install_asks_until_installs_are_allowed(project, start):
 
 
 def question_at(seat):
-    deadline = time.monotonic() + 20
-    while not (new := seat.new_questions()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    new = []
+    wait_for(lambda: new.extend(seat.new_questions()) or new)
     return new[0]
 
 
@@ -140,9 +138,11 @@ def test_a_watcher_is_asked_and_always_lasts(project, start):
         assert asked.question.subject == f"touch {name}"
         asked.answer(answer)
         assert agent.answer()[1] == (2 if answer == "no" else 0)
-    agent.send(f"{report('Bash', command='touch e').replace('| env', '| timeout 3 env')}")
-    assert select.select([question_at(seat).line], [], [], 20)[0], "the question outlasted its hook"
-    agent.answer()
+    agent.run(f"{report('Bash', command='touch e')} &")
+    asked = question_at(seat)
+    agent.run("kill $!; wait")
+    assert select.select([asked.line], [], [], 60)[0], "the question outlasted its hook"
+    wait_for(lambda: journals().count('"stage": "hook"') == 4)
     seat.leave()
     agent.run(f"rm c; {call('touch c')}; {call('touch d')}; true")
     agent.end()

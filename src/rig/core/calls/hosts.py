@@ -1,5 +1,7 @@
 """Answers the proxy's question: may this command reach this host?"""
 
+import contextlib
+import select
 import socket
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,7 +14,21 @@ from rig.core.policy import calls, hosts
 from rig.core.policy.rules import Policy
 
 MAX_ASKED = 20
+# A hook waits longer than this, and a profile has its agent wait longer still.
+_QUESTION_SECONDS = 600
 Place = tuple[str, int]
+
+
+def wait_for_watcher(line: socket.socket | None, asker: socket.socket, has_left: int) -> Answer | None:
+    """The question on that line is withdrawn when the asker's connection has the poll event `has_left`."""
+    if line:
+        with line, contextlib.suppress(BlockingIOError):
+            waiting = select.poll()
+            waiting.register(line, select.POLLIN)
+            waiting.register(asker, has_left)
+            waiting.poll(_QUESTION_SECONDS * 1000)
+            return watching.answer_on(line)
+    return None
 
 
 class Hosts:

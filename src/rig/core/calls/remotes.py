@@ -1,19 +1,15 @@
 """Gets a yes or a no for what one command asks of the repository's remotes."""
 
-import contextlib
 import select
 import socket
 from collections.abc import Callable
 from functools import partial
 
-from rig.core import watching
 from rig.core.basics.errors import RigError
-from rig.core.basics.types import Answer, Verdict, strictest
-from rig.core.calls.hosts import MAX_ASKED, Hosts
+from rig.core.basics.types import Verdict, strictest
+from rig.core.calls.hosts import MAX_ASKED, Hosts, wait_for_watcher
 from rig.core.door.connections import InTurn
 from rig.core.workspace import Workspace
-
-_QUESTION_SECONDS = 600
 
 
 class Remotes:
@@ -43,8 +39,10 @@ class Remotes:
         approvals, worst, facts = self._hosts.approvals, strictest(verdicts), {}
         if verdicts in self._declined or len(self._declined) >= MAX_ASKED:
             approvals = approvals.unattended()
-        elif approvals.lacks_a_person(worst) and (answer := self._ask_watcher(verdicts, is_final, connection)):
-            approvals, facts = approvals.with_answer(answer), {"through": "rig watch"}
+        elif approvals.lacks_a_person(worst):
+            line = approvals.put_to_watcher(*verdicts, beyond_undo=is_final)
+            if answer := wait_for_watcher(line, connection, select.POLLHUP):
+                approvals, facts = approvals.with_answer(answer), {"through": "rig watch"}
 
         def ask() -> bool:
             asked = verdicts if worst.decision == "allow" or is_final else [worst]
@@ -60,15 +58,3 @@ class Remotes:
 
         if not in_turn(ask):
             raise RigError(self._explain([each for each in verdicts if each.decision != "allow"]))
-
-    def _ask_watcher(self, verdicts: list[Verdict], is_final: bool, connection: socket.socket) -> Answer | None:
-        """The question is withdrawn when the command ends."""
-        if not (line := self._hosts.approvals.put_to_watcher(*verdicts, beyond_undo=is_final)):
-            return None
-        with line, contextlib.suppress(BlockingIOError):
-            waiting = select.poll()
-            waiting.register(line, select.POLLIN)
-            waiting.register(connection, select.POLLHUP)
-            waiting.poll(_QUESTION_SECONDS * 1000)
-            return watching.answer_on(line)
-        return None

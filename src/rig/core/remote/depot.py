@@ -11,8 +11,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +24,8 @@ _UNWANTED = re.compile(r"GIT_(?!SSH|ASKPASS|SSL_|PROXY_|HTTP_|EXEC_PATH|CONFIG_)
 _FOR_LOGIN = re.compile(r"(credential|http|ssh|protocol)\..+|core\.(sshcommand|askpass|gitproxy)")
 _OF_A_REMOTE = ("proxy", "proxyauthmethod", "uploadpack", "receivepack", "promisor", "partialclonefilter")
 _OWN_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false", "fetch.unpackLimit": "1", "protocol.ext.allow": "never"}
+# Lines, or a file.
+Input = list[str] | IO[bytes] | None
 
 
 def without_login(text: str) -> str:
@@ -70,18 +70,18 @@ class Depot:
         places = (path + ending for ending in ("", ".git", "/.git"))
         return "%" not in url and all(is_out_of_reach(each, self._repository.trees, but_for=top) for each in places)
 
-    def git(self, *words: str, given: Iterable[str] | IO[bytes] = (), into: IO[bytes] | None = None) -> list[str]:
-        """`given` is its input. Raises RigError with git's own words."""
+    def git(self, *words: str, given: Input = None, into: IO[bytes] | None = None) -> list[str]:
+        """Raises RigError with git's own words."""
         done = self.run("git", *words, given=given, into=into)
         if done.returncode:
             said = without_login(done.stderr.decode(errors="replace").strip()) or f"git {words[0]} was stopped"
             if left_out := [without_login(key) for key, value in self._settings if self._names_project(value)]:
                 said += f"\nrig did not use {left_out[0]}, which names a folder that an agent has worked in"
             raise RigError(said)
-        return os.fsdecode(done.stdout or b"").removesuffix("\n").split("\n") if done.stdout else []
+        return os.fsdecode(done.stdout).removesuffix("\n").split("\n") if done.stdout else []
 
     def run(
-        self, name: str, *words: str, given: Iterable[str] | IO[bytes] = (), into: IO[bytes] | None = None
+        self, name: str, *words: str, given: Input = None, into: IO[bytes] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         variables = self._variables | {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
         variables |= {"GIT_DIR": str(self.folder), "GIT_TERMINAL_PROMPT": "0", "GH_NO_UPDATE_NOTIFIER": "1"}
@@ -92,12 +92,7 @@ class Depot:
         variables["GIT_CONFIG_COUNT"] = str(len(settings))
         for number, (key, value) in enumerate(settings):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        if hasattr(given, "fileno"):
-            return self._run([self._program(name), *words], variables, given.fileno(), into)
-        with tempfile.TemporaryFile(dir=self.folder) as lines:
-            lines.writelines(os.fsencode(f"{line}\n") for line in given)
-            lines.seek(0)
-            return self._run([self._program(name), *words], variables, lines.fileno(), into)
+        return self._run([self._program(name), *words], variables, given, into)
 
     def _names_project(self, value: str) -> bool:
         return self._machine.names_workspace(os.path.expandvars(value.replace("~/", "$HOME/")))
@@ -108,19 +103,17 @@ class Depot:
         raise RigError(f"{name} is not installed outside the project")
 
     def _run(
-        self,
-        command: list[str],
-        variables: dict[str, str],
-        stdin: int = subprocess.DEVNULL,
-        into: IO[bytes] | None = None,
+        self, command: list[str], variables: dict[str, str], given: Input = None, into: IO[bytes] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         """With no terminal, and under a command's limits, since it reads objects that a command made."""
         limits, pipe = self._limits, subprocess.PIPE
+        lines = os.fsencode("".join(f"{line}\n" for line in given)) if isinstance(given, list) else None
+        file = pipe if given is None or isinstance(given, list) else given
         with subprocess.Popen(
             command,
             cwd=self.folder,
             env=variables,
-            stdin=stdin,
+            stdin=file,
             stdout=into or pipe,
             stderr=pipe,
             start_new_session=True,
@@ -129,7 +122,7 @@ class Depot:
                 resource.prlimit(process.pid, resource.RLIMIT_DATA, (limits.memory_mb << 20,) * 2)
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limits.disk_mb << 20,) * 2)
             try:
-                output, errors = process.communicate(timeout=limits.seconds)
+                output, errors = process.communicate(lines, timeout=limits.seconds)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 raise RigError(f"it passed the limit seconds = {limits.seconds}") from None

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from rig.core.basics.changes import below, is_within
-from rig.core.sandbox.box import OWN
 from rig.core.sandbox.gitconfig import GitConfig
 from rig.session.fittings import clients, remotes
 from rig.session.fittings.git import GIT_VARIABLES, ignore_patterns, without_signing, write_settings
@@ -48,5 +47,5 @@ class Fitter:
             self._written = text
 
     def variables(self, allowed: Mapping[str, str], proxy_port: int, *, signs: bool) -> dict[str, str]:
-        variables = {**_DEFAULT_VARIABLES, **allowed, **clients.proxy_variables(proxy_port, allowed, OWN)}
+        variables = {**_DEFAULT_VARIABLES, **allowed, **clients.proxy_variables(proxy_port, allowed)}
         return variables | GIT_VARIABLES | (without_signing() if signs else {})

@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from rig.core.sandbox.box import OWN
+
 NODE_SCRIPT = Path(__file__).with_name("node_proxy.cjs")
 _JAVA_HOMES = "/usr/lib/jvm /usr/lib64/jvm ~/.sdkman/candidates/java ~/.local/share/mise/installs/java"
 
@@ -16,8 +18,7 @@ def _java_properties(port: int) -> list[str]:
     return [f"{scheme}.proxy{key}" for scheme in ("http", "https") for key in ("Host=127.0.0.1", f"Port={port}")]
 
 
-def proxy_variables(port: int, environment: Mapping[str, str], own: str) -> dict[str, str]:
-    """`own` is where the sandbox shows rig's own files."""
+def proxy_variables(port: int, environment: Mapping[str, str]) -> dict[str, str]:
     proxy = f"http://127.0.0.1:{port}"
     variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
     # A local web server would take HTTP_PROXY for a request's `Proxy` header, so that one has no upper-case twin.
@@ -26,7 +27,7 @@ def proxy_variables(port: int, environment: Mapping[str, str], own: str) -> dict
     variables |= {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy}
     java = " ".join(f"-D{each}" for each in _java_properties(port))
     options = {
-        "NODE_OPTIONS": f"--require {own}/{NODE_SCRIPT.name}",
+        "NODE_OPTIONS": f"--require {OWN}/{NODE_SCRIPT.name}",
         # Since version 3.9, Maven heeds Java's settings only when it is told to.
         "MAVEN_OPTS": f"{java} -Daether.connector.http.useSystemProperties=true",
         "GRADLE_OPTS": java,

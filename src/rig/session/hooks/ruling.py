@@ -13,7 +13,7 @@ from rig.core import watching
 from rig.core.basics.errors import RigError
 from rig.core.basics.text import one_line
 from rig.core.basics.types import Answer, Call, Verdict
-from rig.core.calls.hosts import MAX_ASKED
+from rig.core.calls.hosts import MAX_ASKED, wait_for_watcher
 from rig.core.policy import calls
 from rig.core.workspace import Workspace
 from rig.session.calls.approvals import CallApprovals
@@ -27,8 +27,6 @@ _UNREAD = ReportedCall("unknown", {}, text="a call that was not read")
 _BURST, _RATE, _BYTES_OF_RECORD = 4 << 20, 2048, 500
 # A person has to see all that they say yes to, and a message to `rig watch` has a limit.
 _MAX_IN_QUESTION, _MAX_LISTED = 4000, 10
-# The hook waits longer than this, and a profile has the agent wait longer still.
-_QUESTION_SECONDS = 600
 
 
 class Ruling:
@@ -122,14 +120,7 @@ class Ruling:
         command = approvals.call.subject
         if len(command) > _MAX_IN_QUESTION or command in self._declined or len(self._declined) >= MAX_ASKED:
             return None
-        if not (line := watching.put(self._state, approvals.whole_question(verdict))):
-            return None
-        with line:
-            waiting = select.poll()
-            waiting.register(line, select.POLLIN)
-            waiting.register(hook, select.POLLIN)
-            is_answered = line.fileno() in dict(waiting.poll(_QUESTION_SECONDS * 1000))
-            answer = watching.answer_on(line) if is_answered else None
+        answer = wait_for_watcher(watching.put(self._state, approvals.whole_question(verdict)), hook, select.POLLIN)
         if answer == "no":
             self._declined.add(command)
         return answer
