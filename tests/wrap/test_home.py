@@ -140,6 +140,12 @@ def test_what_is_planted_in_a_home_acts_only_in_that_run_and_is_kept(project, wr
     assert set(re.findall(r"canary-(\w+)", kept)) == at_once - {"cache"}, note
 
 
+def test_a_programs_settings_that_the_agent_writes_are_named_and_kept(project):
+    script = "mkdir -p ~/.config/{pip,configstore}; cd ~/.config; echo mine | tee pip/pip.conf configstore/a.json"
+    [place] = re.findall(r"is kept in (\S+)", wrap(project, script).err)
+    assert place.endswith("/.config/pip/pip.conf") and Path(place).read_text() == "mine\n"
+
+
 def test_a_home_lasts_from_call_to_call_and_goes_with_its_run(project, home):
     with Gate(project) as gate:
         run(gate, "cd; echo x > .tool")

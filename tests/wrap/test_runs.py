@@ -124,7 +124,8 @@ def test_hosts_are_listed_at_the_end_and_can_be_allowed_meanwhile(project, serve
 
 def test_a_secret_that_appears_during_the_run_is_hidden(project):
     write(project, {".gitignore": "deps\n"} | {f"deps/{number}": "" for number in range(400)})
-    process = started(project, "echo ready; read; sleep 1; cat .env deps/.env")
+    wait = "for _ in $(seq 600); do [ $(cat .env deps/.env | grep -c hidden-by-rig) = 2 ] && break; sleep 0.1; done"
+    process = started(project, f"echo ready; read; {wait}; cat .env deps/.env")
     write(project, dict.fromkeys([".env", "deps/.env"], "TOKEN=canary-91d2c7\n"))
     out, _ = process.communicate("go\n")
     assert "canary" not in out and "TOKEN=" in out

@@ -31,11 +31,14 @@ _MEANT_TO_LAST = (
     ".local/bin .local/lib .local/include .cargo/bin go/bin .bun/bin .deno/bin .npm-global .gem/ruby "
     ".local/share/gem/ruby .dotnet/tools .bashrc .bash_profile .bash_aliases .profile .zshrc .zshenv .zprofile "
     ".config/fish/config.fish .gitconfig .npmrc .vimrc .ssh/config .config/systemd .config/autostart "
+    ".pip/pip.conf .pypirc .condarc .yarnrc.yml .cargo/config.toml .m2/settings.xml .gradle/gradle.properties "
     ".cache/pypoetry/virtualenvs .local/share/virtualenvs .local/share/hatch/env .local/share/uv/python"
 )
 # What people have an agent write for itself, by the folder that it is in.
 _AGENTS_FOLDERS = ".claude .codex .qwen .config/opencode .agents"
 _AGENTS_SET_UP = re.compile(r"[A-Z]+\.md|settings\.json|config\.toml|(agent|command|hook|prompt|rule|skill)s?")
+# In a program's folder in ~/.config. What programs save there for themselves is mostly JSON.
+_SETTINGS_FILE = re.compile(r"[^.].*\.(conf|cfg|ini|toml)|config(\.ya?ml)?|\w*rc|env|ignore")
 _SCRATCH_IN_HOME = re.compile(r"\.cache|\.npm|\.cargo|\.rustup|\.gradle|\.m2|\.local|go|snap|tmp")
 _SCRATCH_IN_TMP = re.compile(r"(?i)^\.|cache|te?mp|pytest-of-|hsperfdata|\d{3}|-\d+$")
 _NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w.-]*)")
@@ -147,7 +150,7 @@ class Strays:
             named = _NAMED_IN_HOME.findall(command.replace(f"{area}/", "~/"))
             named = [path for path in named if path != ".config" and not _SCRATCH_IN_HOME.fullmatch(path)]
             beside += [path for path in (*_MEANT_TO_LAST.split(), *named) if path.partition("/")[0] in top]
-            beside += _agents_set_up(files)
+            beside += [*_agents_set_up(files), *_settings_files(files)]
         elif any("/" not in tree for tree in trees):
             beside += [name for name in files.children(".") if _is_neighbour(area / name, command)]
         return (path for path in beside if path not in ways and path not in trees)
@@ -177,6 +180,12 @@ class Strays:
                         ours, theirs, name = files.at(path)[0], target.at(path)[0], name_of(path)
                         os.link(name, name, src_dir_fd=ours, dst_dir_fd=theirs, follow_symlinks=False)
             self._kept[place / top] = inodes
+
+
+def _settings_files(home: Files) -> Iterator[str]:
+    """No command names them if it is a wrapped agent that writes, or a tool, as with `pip config set`."""
+    for folder in filter(home.is_folder, home.children(".config") if home.is_folder(".config") else ()):
+        yield from (each for each in home.children(folder)[:_MAX_SEARCHED] if _SETTINGS_FILE.fullmatch(name_of(each)))
 
 
 def _agents_set_up(home: Files) -> Iterator[str]:
