@@ -116,7 +116,7 @@ def test_a_wrapped_agents_model_is_read_from_its_requests(rig, project, server, 
     ],
 )
 def test_a_model_in_the_path(target, model):
-    assert _model_in(target, [(b"content-type", b"application/json")], b'{"model": "in-body"}') == model
+    assert _model_in(target, {"model": "in-body"}) == model
 
 
 @pytest.mark.more

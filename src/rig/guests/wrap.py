@@ -34,15 +34,19 @@ class WrappedRun(Struct, frozen=True):
 WatchedAgent = GuestAgent
 
 
-def _note_model(gate: Gate, target: str, request: dict[str, Any]) -> None:
+def _model_in(target: str, request: dict[str, Any]) -> str:
     """Gemini, Vertex, Bedrock and Azure go by the path."""
-    in_path = re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0])
-    if (model := unquote(in_path[1]) if in_path else request.get("model")) and isinstance(model, str):
-        gate.use_model(model[:1000])
+    if in_path := re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0]):
+        return unquote(in_path[1])
+    return model[:1000] if isinstance(model := request.get("model"), str) else ""
 
 
 def run_wrapped(gate: Gate, agent: GuestAgent, home: AgentHome) -> WrappedRun:
-    agent.open_door(gate.journal.secrets.learn, gate.mask_for_model, partial(_note_model, gate))
+    def note_model(target: str, request: dict[str, Any]) -> None:
+        if model := _model_in(target, request):
+            gate.use_model(model)
+
+    agent.open_door(gate.journal.secrets.learn, gate.mask_for_model, note_model)
     call, console = Call("run", {"command": agent.command()}), Console()
     agent.door.on_unlisted = partial(_record_declined, gate, call)
     guest = Guest(
