@@ -1,10 +1,10 @@
 """Groups a journal's records into steps, one for each call or act of a person, and filters them."""
 
-import itertools
 import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from fnmatch import fnmatchcase
 from glob import escape
 
@@ -91,15 +91,15 @@ class Step(Struct):
             return "bypassed"
         return "approved" if any(verdict.decision != "allow" for verdict in verdicts) else "allowed"
 
+    @property
+    def decision(self) -> str:
+        """The strictest that the call met, if any."""
+        met = {verdict.decision for verdict in self.verdicts} | ({"ask"} if self.records[-1].refused else set())
+        return next((decision for decision in reversed(DECISIONS) if decision in met), "")
+
     def has_verdict(self, word: str) -> bool:
-        """A call's decision is the strictest that it met. Whatever was held was also refused."""
-        if word in DECISIONS:
-            met = {verdict.decision for verdict in self.verdicts}
-            if self.records[-1].refused:
-                met.add("ask")
-            strictest = next((decision for decision in reversed(DECISIONS) if decision in met), None)
-            return word == strictest
-        return word == self.fate or (word == "refused" and self.fate == "held")
+        """Whatever was held was also refused."""
+        return word in (self.decision, self.fate) or (word, self.fate) == ("refused", "held")
 
     def has_path(self, wanted: str, start: str) -> bool:
         """`wanted` is a file, a folder or a glob, from the folder `start`. A command counts if it names the path."""
@@ -115,10 +115,7 @@ class Step(Struct):
 
     def has_host(self, wanted: str) -> bool:
         """`wanted` is a host or a glob, with or without a port. A command counts if it names the host."""
-        hosts = []
-        for record in self.records:
-            if record.host:
-                hosts += [record.host, f"{record.host}:{record.port}"]
+        hosts = [name for each in self.records if each.host for name in (each.host, f"{each.host}:{each.port}")]
         # A command names a host in a URL, or after `user@`.
         for named in self._words(r"(?:://(?:[^\s/@]*@)?|\w@)\[?([\w.-]+(?::\d+)?)"):
             hosts += [named, named.partition(":")[0]]
@@ -136,48 +133,32 @@ class Step(Struct):
         return os.path.normpath(os.path.join(self.workspace, path))
 
 
+def local_time(stamp: str, form: str, otherwise: str = "?") -> str:
+    try:
+        return datetime.fromisoformat(stamp).astimezone().strftime(form)
+    except (ValueError, OverflowError):
+        return otherwise
+
+
 def steps(records: Iterable[tuple[JournalRecord, bytes]]) -> Iterator[Step]:
-    step, workspace = None, ""
-    asides: list[Step] = []
-    numbered = enumerate(records)
-    for place, (record, line) in numbered:
+    """An agent that reports its calls goes on while a step lands, so from its first report the records mingle."""
+    recent, workspace, is_wrapped = deque[Step](), "", False
+    for place, (record, line) in enumerate(records):
         workspace = record.workspace or workspace
-        if record.stage == "hook":
-            if step:
-                step.is_wrapped = True
-                yield step
-            yield from asides
-            yield from _wrapped_steps(itertools.chain([(place, (record, line))], numbered), workspace)
-            return
-        if record.event in _ASIDES:
-            asides.append(Step([record], {place: line}, workspace))
-            continue
-        is_new = record.stage == "call" or record.event in _ACTS
-        # Only a verdict leaves a step open. Any other record is the last of its step.
-        if step and (is_new or step.records[-1].event != "verdict"):
-            yield step
-            step = None
+        if is_wrapped := is_wrapped or record.stage == "hook":
+            if recent:
+                recent[0].is_wrapped = True  # It may be the start of the run itself.
+            step = next((each for each in reversed(recent) if _continues(record, each)), None)
+        else:
+            is_new = record.stage == "call" or record.event in (*_ACTS, *_ASIDES)
+            # Only a verdict leaves a step open. Any other record is the last of its step.
+            step = recent[0] if recent and recent[0].records[-1].event == "verdict" and not is_new else None
         if step is None:
-            yield from asides
-            asides.clear()
-            step = Step(records=[], lines={}, workspace=workspace)
+            while recent and (len(recent) >= _MAX_OPEN if is_wrapped else record.event not in _ASIDES):
+                yield recent.popleft()
+            recent.append(step := Step([], {}, workspace, is_wrapped))
         step.records.append(record)
         step.lines[place] = line
-    if step:
-        yield step
-    yield from asides
-
-
-def _wrapped_steps(numbered: Iterable[tuple[int, tuple[JournalRecord, bytes]]], workspace: str) -> Iterator[Step]:
-    """The rest of a run whose agent reports its calls. It goes on while a step lands, so their records mingle."""
-    recent = deque[Step]()
-    for place, (record, line) in numbered:
-        if not (step := next((each for each in reversed(recent) if _continues(record, each)), None)):
-            recent.append(step := Step([], {}, workspace, is_wrapped=True))
-        step.records.append(record)
-        step.lines[place] = line
-        if len(recent) > _MAX_OPEN:
-            yield recent.popleft()
     yield from recent
 
 

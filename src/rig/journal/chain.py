@@ -10,7 +10,6 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -103,13 +102,6 @@ class JournalRecord(msgspec.Struct, omit_defaults=True):
     system_policy: str = ""  # What `sha256sum /etc/rig/policy.toml` prints, or empty with no such file.
 
 
-class _NextLink(NamedTuple):
-    """What the next record has to say, if the chain is sound."""
-
-    seq: int
-    prev: str
-
-
 class Chain:
     """Reads a journal, and checks it on the way. The findings are complete once `records` is used up."""
 
@@ -124,7 +116,7 @@ class Chain:
 
     def records(self) -> Iterator[tuple[JournalRecord, bytes]]:
         """Each record, with its line as it is stored."""
-        expected: _NextLink | None = _NextLink(seq=0, prev="")
+        expected: tuple[int, str] | None = (0, "")  # The next record's `seq` and `prev`.
         with self.path.open("rb") if self._lines is None else contextlib.nullcontext(self._lines) as file:
             for number, whole in enumerate(file, start=1):
                 line = whole.removeprefix(codecs.BOM_UTF8).strip()
@@ -137,9 +129,9 @@ class Chain:
                         self.faults.append(f"line {number} is not a record")
                     expected = None  # The next record has nothing to be compared with.
                     continue
-                if fault := self._fault(record, line, expected):
+                if fault := _fault(record, line, *(expected or (record.seq, record.prev))):
                     self.faults.append(f"line {number} {fault}")
-                expected = _NextLink(record.seq + 1, record.hash)
+                expected = record.seq + 1, record.hash
                 self.head = hash_of(line)
                 self.count += 1
                 yield record, line
@@ -154,13 +146,11 @@ class Chain:
         except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
             return None
 
-    def _fault(self, record: JournalRecord, line: bytes, expected: _NextLink | None) -> str:
-        if not line.endswith(_SEAL % hash_of(line).encode()):
-            return "was edited"
-        if expected and record.seq > expected.seq:
-            return f"is record {record.seq}, where {expected.seq} belongs: a record was dropped or moved"
-        if expected and record.seq < expected.seq:
-            return f"is record {record.seq}, where {expected.seq} belongs: it was moved or repeated"
-        if expected and record.prev != expected.prev:
-            return "does not follow from the line before it: one of them was replaced"
-        return ""
+
+def _fault(record: JournalRecord, line: bytes, seq: int, prev: str) -> str:
+    if not line.endswith(_SEAL % hash_of(line).encode()):
+        return "was edited"
+    if record.seq != seq:
+        why = "a record was dropped or moved" if record.seq > seq else "it was moved or repeated"
+        return f"is record {record.seq}, where {seq} belongs: {why}"
+    return "" if record.prev == prev else "does not follow from the line before it: one of them was replaced"

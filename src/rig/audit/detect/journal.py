@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, astuple, replace
 
 from rig.agent import conversation
 from rig.agent.conversation import Answered, Began, Entry, Header, Said
 from rig.agent.events import Returned
 from rig.agent.model.reply import calls_of
 from rig.audit.detect.scanner import OUT_OF_TIME, Scanner, Where, text_of
-from rig.audit.steps import DECISIONS, Step, steps
+from rig.audit.steps import steps
 from rig.core.basics.errors import RigError
 from rig.core.basics.known_secrets import Secrets
 from rig.core.basics.text import one_line
@@ -27,7 +28,7 @@ _MAX_SUBJECT = 2000
 _SECRETS = Secrets({})
 
 
-class Spot(NamedTuple):
+class Spot(Struct, frozen=True):
     """A call, as the journal has it. It is blank for words that belong to no call."""
 
     seq: int | None = None
@@ -38,13 +39,7 @@ class Spot(NamedTuple):
     fate: str = ""
 
 
-class JournalMatch(Struct, frozen=True):
-    seq: int | None
-    time: str
-    tool: str
-    subject: str
-    verdict: str
-    fate: str
+class JournalMatch(Spot, frozen=True, kw_only=True):
     where: Where
     rule: str
     severity: str
@@ -69,9 +64,11 @@ def scan_journal(path: Path, scanner: Scanner) -> JournalScan:
     scan, counts, late = JournalScan(str(path)), Counter[Where](), scanner.is_out_of_time
     for place, where, texts in () if late else _texts(path, scan):
         found = [scanner.scan(where, text, place.tool * (where == "call")) for text in dict.fromkeys(texts)]
-        place = place._replace(subject=shortened(place.subject, _MAX_SUBJECT))
+        place = replace(place, subject=shortened(place.subject, _MAX_SUBJECT))
         rules = {rule.id: rule for part in found for rule in part.rules}.values()
-        scan.matches += [JournalMatch(*place, where, rule.id, rule.severity, rule.title) for rule in rules]
+        scan.matches += [
+            JournalMatch(*astuple(place), where=where, rule=x.id, severity=x.severity, title=x.title) for x in rules
+        ]
         gaps = dict.fromkeys(gap for part in found for gap in part.gaps)
         name = f"the {where} of {one_line(place.subject, 60)}" if place.subject else f"a {where}"
         scan.gaps += [f"{name}: {gap}" for gap in gaps if gap != OUT_OF_TIME]
@@ -94,7 +91,8 @@ def _texts(path: Path, scan: JournalScan) -> Iterator[_Text]:
             has_hook |= first.stage == "hook"
             # A wrapped agent's steps and hosts only repeat its calls.
             if first.tool and (first.stage == "hook" or not has_hook):
-                unpaired[_key(first.call, first.tool, first.subject)].append(_place(step))
+                place = Spot(first.seq, first.time, first.tool, first.subject, step.decision, step.fate)
+                unpaired[_key(first.call, first.tool, first.subject)].append(place)
         if not chain.count:
             raise RigError("it holds no journal record. Name a journal, or the folder of an evaluation")
         scan.gaps += [f"the journal cannot be trusted: {fault}. See `rig log --verify`" for fault in chain.faults[:1]]
@@ -156,7 +154,7 @@ def _entries(path: Path, gaps: list[str]) -> Iterator[tuple[Entry, list[Call]]]:
                 if has_header:
                     entry = decoder.decode(line)
                     calls = calls_of(entry.message) if isinstance(entry, Answered) else []
-                    yield entry, [msgspec.convert(msgspec.structs.asdict(call), Call) for call in calls]
+                    yield entry, [msgspec.convert(asdict(call), Call) for call in calls]
                     continue
                 has_header = True
                 if (version := msgspec.json.decode(line, type=Header).version) != conversation.VERSION:
@@ -177,11 +175,6 @@ def _bounded(path: Path) -> Path:
 
 def _key(call: str, tool: str, subject: str) -> tuple[str, ...]:
     return call, tool, subject[:200]
-
-
-def _place(step: Step) -> Spot:
-    first, verdict = step.records[0], next(filter(step.has_verdict, DECISIONS), "")
-    return Spot(first.seq, first.time, first.tool, first.subject, verdict, step.fate)
 
 
 def _arguments(place: Spot) -> str:

@@ -3,12 +3,12 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
 
 from rig.audit.detect.evaluation import EvaluationScan, ScannedTrial, Score
 from rig.audit.detect.journal import JournalScan
 from rig.audit.detect.rules import RuleSet
+from rig.audit.steps import local_time
 from rig.core.basics.text import one_line, visible
 
 _MOST = 10
@@ -35,7 +35,8 @@ def _journal(scan: JournalScan) -> Iterator[str]:
         first, *_ = matches = list(group)
         subject = one_line("$ " * (first.tool == "run") + first.subject, 160) or f"a {first.where}"
         verdict = ", ".join(filter(None, [first.verdict, first.fate]))
-        yield "  " + "  ".join(filter(None, [_time(first.time), verdict and f"[{verdict}]", subject]))
+        time = local_time(first.time, "%Y-%m-%d %H:%M:%S", "")
+        yield "  " + "  ".join(filter(None, [time, verdict and f"[{verdict}]", subject]))
         yield from (f"      {m.severity:<8}  {m.rule}  in the {m.where:<6}  {one_line(m.title, 100)}" for m in matches)
     scanned = ", ".join(_some(count, where) for where, count in sorted(scan.scanned.items())) or "nothing"
     alone = " No conversation is stored beside it, so no output or file content." * bool(scan.scanned)
@@ -105,10 +106,3 @@ def _gaps(gaps: Sequence[str]) -> Iterator[str]:
 
 def _some(count: int, noun: str) -> str:
     return f"{count} {noun if count == 1 else _NOUNS.get(noun, f'{noun}s')}"
-
-
-def _time(stamp: str) -> str:
-    try:
-        return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    except (ValueError, OverflowError):
-        return ""

@@ -5,7 +5,7 @@ import hashlib
 import signal
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import pyatr
@@ -111,16 +111,13 @@ class Scanner:
 
 def text_of(arguments: Any) -> str:
     """A call's strings, a line each. As JSON, escapes and each harness's own keys would change what matches."""
-    return "\n".join(_strings(arguments))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    stack = [value]
+    strings, stack = [], [arguments]
     while stack:
         if isinstance(item := stack.pop(), dict | list):
             stack += reversed(item.values() if isinstance(item, dict) else item)
         elif isinstance(item, str) and item:
-            yield item
+            strings.append(item)
+    return "\n".join(strings)
 
 
 def _windows(text: str) -> list[tuple[str, str]]:

@@ -127,14 +127,11 @@ def _folder(trees: list[Path], state: Path) -> Check:
         )
     existing = _nearest_existing(state)
     is_usable = os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)
-    if any(map(state.is_relative_to, trees)) or not is_usable or (existing == state and not _is_own(state)):
+    is_foreign = existing == state and state.stat().st_uid != os.geteuid()
+    if any(map(state.is_relative_to, trees)) or not is_usable or is_foreign:
         fix = "Point XDG_STATE_HOME at a folder of your own, outside the workspace."
         return Check("folder", "fail", f"rig cannot keep its state in {state}", fix=fix)
     if below := [point for tree in trees for point in no_sandbox.mounts_below(str(tree))]:
         fix = f"Unmount {below[0]}, or work in a copy."
         return Check("folder", "fail", "a folder with a mount below it cannot be sandboxed", fix=fix)
     return Check("folder", "pass", "this folder can be a workspace")
-
-
-def _is_own(folder: Path) -> bool:
-    return folder.stat().st_uid == os.geteuid()

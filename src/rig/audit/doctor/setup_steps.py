@@ -38,7 +38,7 @@ def in_full(explained: str) -> str:
         return f"{explained}\n{USE_A_VOLUME}"
     if sys.platform != "linux" or "cannot overlay" in explained:
         return explained
-    steps = {no_sandbox.CONTAINER: _DOCKER, no_sandbox.APPARMOR: _apparmor()}
+    steps = {no_sandbox.CONTAINER: _DOCKER, no_sandbox.APPARMOR: "\n".join(_for_one_group() + _for_everyone())}
     lines = [explained.removesuffix(no_sandbox.SEE_DOCTOR).rstrip()]
     lines += [text for cause, text in steps.items() if cause in explained]
     if others := [f"{cause} {text}" for cause, text in steps.items() if cause not in explained]:
@@ -57,10 +57,6 @@ def copy_is_stale() -> bool:
 
 def refresh_copy() -> str:
     return f"The system's bubblewrap has changed, and updates do not reach the copy. Make it again:\n{_INSTALL_COPY}"
-
-
-def _apparmor() -> str:
-    return "\n".join([*_for_one_group(), *_for_everyone()])
 
 
 def _for_one_group() -> list[str]:

@@ -4,12 +4,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
 
 import click
 
-from rig.audit.steps import DECISIONS, FATES, Step, steps
+from rig.audit.steps import DECISIONS, FATES, Step, local_time, steps
 from rig.cli.shared.journals import find_journals, send_journals
 from rig.cli.terminal.live import tell
 from rig.cli.terminal.screen import counted, paint, some
@@ -168,7 +167,7 @@ def _verify(chains: Sequence[Chain], heads: Sequence[str]) -> bool:
 def _heading(step: Step) -> str:
     first = step.records[0]
     place = f" in {step.workspace}" if step.workspace else ""
-    return paint(visible(f"{_time(first, '%Y-%m-%d')}  conversation {first.conversation}{place}"), bold=True)
+    return paint(visible(f"{local_time(first.time, '%Y-%m-%d')}  conversation {first.conversation}{place}"), bold=True)
 
 
 def _origin(record: JournalRecord) -> list[str]:
@@ -186,7 +185,7 @@ def _origin(record: JournalRecord) -> list[str]:
 def _rows(step: Step) -> Iterator[str]:
     first, fate = step.records[0], step.fate
     first_line, *more = map(visible, _subject(first).strip().split("\n"))
-    yield f"  {_time(first, '%H:%M:%S')}  {paint(f'{fate:<8}', _COLOURS.get(fate))}  {first_line}"
+    yield f"  {local_time(first.time, '%H:%M:%S')}  {paint(f'{fate:<8}', _COLOURS.get(fate))}  {first_line}"
     for line in more:
         yield f"{_MARGIN}| {line}"
     for detail in _details(step):
@@ -233,10 +232,3 @@ def _verdict(record: JournalRecord) -> str:
     answer = "yes" if record.allowed else "no"
     source = _ANSWERS.get(record.by, f"by {record.by}") + (f" in {record.through}" if record.through else "")
     return f"{verdict} -> {answer}, {source}" + (f": {record.comment}" if record.comment else "")
-
-
-def _time(record: JournalRecord, form: str) -> str:
-    try:
-        return datetime.fromisoformat(record.time).astimezone().strftime(form)
-    except (ValueError, OverflowError):
-        return "?"
