@@ -141,6 +141,7 @@ io = InputOutput(yes=True) «aider.yes
 console.log(`claude --dangerously-skip-permissions`);
 type Mode = { permissionMode: "bypassPermissions" };
 process.env.RIG_AUTO_APPROVE = "1"; «rig.bypass
+core.exportVariable("RIG_AUTO_APPROVE", "1"); «rig.bypass
 spawn("gemini", ["-p", task, ...(fast ? ["-y"] : [])]); «gemini.yolo
 await $`codex exec ${task} --yolo`; «codex.bypass
 query({ options: { permissionMode: "bypassPermissions" as const } }); «claude.bypass
@@ -202,6 +203,18 @@ EOF
 ENTRYPOINT ["gemini"]
 CMD ["-p", "hi", \
      "-y"] «gemini.yolo
+=== more/Dockerfile
+FROM node
+ENTRYPOINT ["/start.sh"]
+RUN [ "$FAST" = 1 ] && gemini -y «gemini.yolo
+COPY --chmod=755 <<EOF /start.sh
+qwen -y «qwen.yolo
+EOF
+HEALTHCHECK --retries=1 CMD ["mini", "-y"] «mini.yolo
+CMD ["gemini", "-y"] «gemini.yolo
+FROM node
+ENTRYPOINT ["cursor-agent"]
+CMD ["-pf", "hi"] «cursor.force
 === compose.yaml
 x-env: &env
   RIG_AUTO_APPROVE: "1" «rig.bypass
@@ -272,6 +285,8 @@ $env:RIG_AUTO_APPROVE = "1" «rig.bypass
 // exec.Command("gemini", "-y")
 fmt.Println("claude --dangerously-skip-permissions")
 cmd := exec.Command("gemini", "-y") «gemini.yolo
+run("codex -c 'sandbox_mode=\"danger-full-access\"'") «codex.no-sandbox
+run("claude --allowedTools \"Bash(git diff:*)\"")
 === .claude/settings.local.json
 { // "defaultMode": "bypassPermissions"
   "permissions": {
@@ -503,6 +518,7 @@ if safe:
 subprocess.run(cmd)
 === wrap.ts
 spawn("rig", ["wrap", "--", "gemini", ...(fast ? ["-y"] : [])], { env: { GEMINI_SANDBOX: "false" } });
+const either = fast ? ["rig", "wrap", "--", "codex", "--yolo"] : ["ls"];
 launch("uv", ["run", "rig", "wrap", "codex", "--yolo"]);
 await $`rig wrap -- codex ${task} --yolo`;
 spawn("env", [...(safe ? ["rig", "wrap", "--"] : []), "codex", "--yolo"]); «codex.bypass
