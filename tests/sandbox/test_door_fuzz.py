@@ -74,6 +74,13 @@ def test_a_request_gets_the_key_and_a_wrong_one_would_be_seen():
             check_passed_on(seen.upstream.replace(old, new))
 
 
+def test_nothing_passes_until_the_door_has_a_screen(monkeypatch):
+    assert check([POST], 60).upstream
+    monkeypatch.setattr(DOOR, "screen", None)
+    seen = check([POST], 60)
+    assert seen.answer.startswith(b"HTTP/1.1 400") and not seen.connected
+
+
 @fuzz
 @given(joined(STEPS, 2), st.sampled_from([b"/base/messages", b"/base"]), joined(STEPS, 4))
 def test_odd_paths(before, path, after):
