@@ -3,18 +3,18 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
 from rig.advice.databases import only_read
-from rig.core.basics.errors import ToolError, UsageError
+from rig.core.basics.errors import Forbidden, GitFailed, RigError, SandboxError, ToolError, UsageError
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import new_id
-from rig.core.basics.text import visible
+from rig.core.basics.text import one_line, visible
 from rig.core.basics.types import Approver, Call, Result, Sink, Tell
 from rig.core.policy.load import load_layers
 from rig.core.policy.rules import Policy
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rig.core.facts.advising import Proposed
     from rig.core.facts.records import Advice
     from rig.core.sandbox.fittings import Fittings
+    from rig.session.held import Review
     from rig.session.live.wrapped import Ending
 
 
@@ -85,6 +86,34 @@ def open_workspace(folder: Path, policy: str | None = None, tell: Tell = tell_on
         workspace.close()
         raise
     return workspace
+
+
+@contextlib.contextmanager
+def open_review(folder: Path, policy: str | None, agent: str, tell: Tell = tell_on_stderr) -> Iterator["Review"]:
+    """For what a person does with change sets. Its journal is begun only if something is done."""
+    from rig.session.held import Review  # Late, because a gate does not need it.
+
+    with contextlib.closing(open_workspace(folder, policy, tell)) as workspace, contextlib.ExitStack() as cleanup:
+
+        @cache
+        def journal() -> Journal:
+            begun = Journal(workspace.state, new_id(), workspace.policy, agent)
+            cleanup.callback(begun.close)
+            return begun
+
+        try:
+            yield Review(workspace, journal)
+        except GitFailed as error:
+            is_sandbox = error.__cause__ and isinstance(error.__cause__.__cause__, SandboxError)
+            words = explain(error.words) if is_sandbox else error.words
+            raise RigError(f"{error}. Git said: {one_line(words, 500)}") from error
+
+
+def record_refusal(agent: str, error: Forbidden) -> None:
+    """For when a lock keeps rig from starting. Nothing runs in any case, so it is no further fault if this fails."""
+    with contextlib.suppress(RigError, OSError), open_review(Path.cwd(), None, agent) as review:
+        place = {"workspace": str(review.workspace.folder), "policy": review.workspace.policy.name}
+        review.journal().write("start", **place, bypass=False, refused=[error.rule], reason=str(error))
 
 
 def _advise(proposed: "Proposed") -> "Advice":

@@ -30,3 +30,11 @@ def test_calls_are_shown_and_a_command_that_asks_waits_for_the_answer(watch, age
     wrapped.run(report("Bash", command="echo \x1b[2J\x1b]0;title\x07 last"))
     watcher.shows("title")
     assert "reported $ echo 1 > first" in watcher.text
+
+
+def test_a_file_tools_path_is_shown_from_the_project_and_a_command_as_it_is(watch, agent, project):
+    watcher, wrapped = watch(), agent()
+    wrapped.run(report("Write", file_path=f"{project}/lib/new.py"))
+    watcher.shows("reported Write lib/new.py")
+    wrapped.run(report("Bash", command=f"ls {project}/lib"))
+    watcher.until(lambda: f"ls{project}/lib" in "".join(watcher.text.split()))

@@ -57,6 +57,13 @@ def test_a_yes_lands_a_held_change_after_its_diff(watch, gate, project):
 
 
 @more
+def test_a_new_folder_is_not_listed_beside_its_files(watch, gate):
+    watcher = watch()
+    run(gate, "mkdir -p new/inner; echo 1 > new/inner/file")
+    watcher.shows("landed   new/inner/file\n")
+
+
+@more
 def test_no_leaves_it_waiting_and_drop_drops_it(watch, gate, project):
     older = hold(gate, "older")
     watcher = watch(until="lists 1 held change set")

@@ -65,9 +65,9 @@ def main() -> None:
             message = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
         click.echo("rig: " + visible(message, keep="\n"), err=True)
         if isinstance(error, Forbidden):
-            from rig.cli.shared.refusals import record_refusal
+            from rig.api import record_refusal  # Late, because help does not need it.
 
-            record_refusal(error, sys.argv[1:2])
+            record_refusal(" ".join(["rig", *filter(str.isalpha, sys.argv[1:2])]), error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         gc.freeze()  # Python would otherwise search them all for garbage as it ends.

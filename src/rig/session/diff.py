@@ -16,6 +16,7 @@ from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.session.diffing.comparing import Texts, all_lines, hunks_of, moves_among
 from rig.session.diffing.listing import MAX_LISTED, Listing, Order
+from rig.session.diffing.patch import patch_of
 from rig.session.diffing.sides import Content, Edit, OnlyInGit, Sources
 from rig.session.git_events import git_events
 
@@ -55,7 +56,7 @@ class Diff:
         self._content, self._packs = content or workspace.store.blobs, packs
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[tuple[Programs, Sources]]:
+    def _reading(self) -> Iterator[tuple[Programs, Sources]]:
         """The sandbox starts only if a program is run."""
         readers = self.workspace.store.git.readers
         with contextlib.closing(readers.on_real_files()) as programs, Files(self.workspace.repository.top) as real:
@@ -106,6 +107,13 @@ class Diff:
             lines += [f"git: {visible(event)}\n" for each in self.listing.change_sets for event in git_events(each)]
         return "".join(lines)
 
+    def patch(self) -> bytes:
+        """Git's own files and what a tool can rebuild are left out."""
+        if not (changes := self.listing.own_changes()):
+            return b""
+        with self._reading() as (programs, sources):
+            return patch_of(programs, sources, self.workspace.repository, changes)
+
     @cached_property
     def _in_git(self) -> OnlyInGit:
         if not any(change.changed() for each in self.listing.change_sets for change in each.git):
@@ -113,7 +121,7 @@ class Diff:
         from rig.session.diffing.only_in_git import only_in_git  # Late, as the sandbox is.
 
         try:
-            with self.reading() as (programs, sources):
+            with self._reading() as (programs, sources):
                 return only_in_git(self.workspace, programs, self.listing, sources, self._packs)
         except _CANNOT_COMPARE as error:
             return OnlyInGit([], [], [str(error)])
@@ -121,7 +129,7 @@ class Diff:
     @cached_property
     def _compared(self) -> _Compared:
         in_git, warnings = self._in_git, list(self._warnings_about_git())
-        with self.reading() as (programs, sources):
+        with self._reading() as (programs, sources):
             shown = [*self._with_moves(programs, sources), *in_git.edits]
             pairs = [texts for each in shown if isinstance(each, Edit) and (texts := each.texts())]
             try:

@@ -1,4 +1,4 @@
-"""What a person does with a named draft: look at it, land it, or drop it. Call these inside `with store.lock()`.
+"""What a person does with a named draft: look at it, land it, or drop it. Call these inside `with review.lock()`.
 
 Looking and landing do the same thing up to the verdict: the net effect is merged with the real files on a new draft,
 which no command can reach, and that goes to the gate.
@@ -9,12 +9,11 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.approvals import Approvals, Deciders
 from rig.core.basics.changes import Change, Entry, is_file, is_same, is_within
-from rig.core.basics.errors import Barred, RigError, UnderWay
+from rig.core.basics.errors import Barred, Conflict, RigError, UnderWay
 from rig.core.basics.files import Files
 from rig.core.basics.sides import Sides
 from rig.core.basics.text import visible
@@ -26,34 +25,18 @@ from rig.core.git.values import JOTTINGS
 from rig.core.policy import effects
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
-from rig.journal import Journal
-from rig.session.checks.records import Standing, file_of_draft, standing_of
+from rig.session.checks.records import file_of_draft, standing_of
 from rig.session.diff import Diff
 from rig.session.draft_git import DraftGit, for_reading
-from rig.session.errors import ChangedSinceShown, MergeClash, NeedsYes
-from rig.session.held import Landed
+from rig.session.errors import NeedsYes
+from rig.session.held import Landed, Preview, Review
 from rig.session.landing import judge_and_land
 from rig.session.late_landing import Proposal, merged_draft, open_runner, require_all_kept, require_nothing_under_way
 from rig.session.merging.work import Work
 from rig.session.named.base import DraftBase, Texts, base_file
-from rig.session.named.folder import NamedDraft, Report
+from rig.session.named.folder import NamedDraft
 from rig.session.named.outside import keep_outside
 from rig.session.net import net_effect_of
-
-
-class Preview(Struct, frozen=True):
-    """What landing would do now. Where the two sides clash, the diff has both, as `keep_both` would land them."""
-
-    change_set: ChangeSet
-    # All that it changes, and the diff of those that were asked for.
-    paths: list[str]
-    diff: Diff
-    conflict: MergeClash | None
-    said: list[str]
-    # Why it has to wait, if the user is part of the way through a merge or a rebase.
-    under_way: UnderWay | None
-    kept_outside: Path | None
-    checked: Standing | None
 
 
 class _Content:
@@ -176,64 +159,64 @@ def merged_with_real_files(
 
 
 class DraftReview:
-    def __init__(self, workspace: Workspace, journal: Callable[[], Journal], draft: NamedDraft) -> None:
-        self._workspace, self._journal, self._draft = workspace, journal, draft
-        self._subject = f"draft {draft.name}"
-        # The folder that keeps what was written outside the project, once the draft is removed.
-        self.kept_outside: Path | None = None
-        # How its check stood when all of it was landed.
-        self.checked: Standing | None = None
+    def __init__(self, review: Review, draft: NamedDraft) -> None:
+        self._review, self._workspace, self.draft = review, review.workspace, draft
+        self.name, self.subject = draft.name, f"draft {draft.name}"
 
-    def _remove(self, fate: str) -> None:
-        self.kept_outside = keep_outside(self._workspace, self._draft)
-        self._draft.remove(fate)
+    def _remove(self, fate: str) -> Path | None:
+        kept = keep_outside(self._workspace, self.draft)
+        self.draft.remove(fate)
+        return kept
 
     @contextlib.contextmanager
     def preview(self, paths: Sequence[str] = (), *, is_shown: bool = False) -> Iterator[Preview]:
-        """`paths` narrow the diff alone. `is_shown` says that a person sees it, so that a later yes is to this."""
+        """`paths` narrow the diff alone. `is_shown` says that a person sees it, so that a later yes is to this.
+
+        Where the two sides clash, the diff has both, as `keep_both` would land them.
+        """
         workspace = self._workspace
-        kept = keep_outside(workspace, self._draft)
+        kept = keep_outside(workspace, self.draft)
         with contextlib.ExitStack() as cleanup:
-            work = _Work(workspace, self._draft, cleanup)
+            work = _Work(workspace, self.draft, cleanup)
             draft, start, git, merged = work.merged(work.net.changes, keep_both=True)
             with Files(workspace.repository.top) as real:
                 judged = judge(work.judged_in, work.runner.inspector, draft, start, real, git)
             change_set = judged.change_set if judged else ChangeSet(id="", time=0, subject="", changes=[])
-            content, under_way = _Content(change_set, draft.files), None
+            content = _Content(change_set, draft.files)
+            conflict: Conflict | None = merged.conflict()
             try:
                 require_nothing_under_way(workspace, start.began)
             except UnderWay as error:
-                under_way = error
+                conflict = error
             if is_shown:
-                self._draft.note(lambda report: self._note_as_seen(report, work, change_set.verdicts))
+                self._note_as_seen(sorted(work.questions(change_set.verdicts)))
             packs = {common: pack.file for common, pack in judged.packs.items()} if judged else {}
             whole, part = (Diff(workspace, [change_set], each, content=content, packs=packs) for each in ((), paths))
-            checked = standing_of(workspace, file_of_draft(self._draft), work.digest)
-            yield Preview(change_set, whole.paths(), part, merged.conflict(), merged.said, under_way, kept, checked)
-
-    def _note_as_seen(self, report: Report, work: _Work, verdicts: list[Verdict]) -> None:
-        report.seen = sorted(work.questions(verdicts))
+            checked = standing_of(workspace, file_of_draft(self.draft), work.digest)
+            yield Preview(change_set, whole.paths(), part, change_set.barred, conflict, checked, kept)
 
     def land(self, paths: Sequence[str] = (), *, only_if_allowed: bool = False, keep_both: bool = False) -> Landed:
         """Unless `only_if_allowed`, this is a person's yes. The draft goes once all of it has landed and it is idle."""
-        workspace, repository, report = self._workspace, self._workspace.repository, self._draft.report()
-        require_nothing_under_way(workspace, self._draft.setup().made)
+        workspace, repository, report = self._workspace, self._workspace.repository, self.draft.report()
+        require_nothing_under_way(workspace, self.draft.setup().made)
         with contextlib.ExitStack() as cleanup:
-            work = _Work(workspace, self._draft, cleanup)
+            work = _Work(workspace, self.draft, cleanup)
             changes = work.within(paths)
 
             def answer(question: Question) -> Answer:
-                verdicts = [replace(v, paths=tuple(map(self._from_top, v.paths))) for v in question.verdicts]
+                verdicts = [replace(v, paths=tuple(self._review.from_top(v.paths))) for v in question.verdicts]
                 return "once" if report.seen is None or work.questions(verdicts) <= set(report.seen) else "no"
 
             grants = None if "always" in workspace.policy.forbid else workspace.store.ledger
             deciders = Deciders(None if only_if_allowed else answer, grants)
-            approvals = Approvals(Call(self._subject, {}), deciders, self._journal(), repository, workspace.policy)
+            approvals = Approvals(
+                Call(self.subject, {}), deciders, self._review.journal(), repository, workspace.policy
+            )
             draft, start, git, merged = work.merged(changes, keep_both=keep_both)
             require_all_kept(merged, workspace, keeps_both=keep_both)
             if not keep_both and (conflict := merged.conflict()):
                 raise conflict
-            self.checked = None if paths else standing_of(workspace, file_of_draft(self._draft), work.digest)
+            checked = None if paths else standing_of(workspace, file_of_draft(self.draft), work.digest)
             result = judge_and_land(work.judged_in, work.runner.inspector, approvals, draft, start, git, is_named=True)
             approvals.record("result", refused=[each.rule for each in result.refused], landed=result.landed, held="")
             if result.refused:
@@ -242,15 +225,11 @@ class DraftReview:
             if stays:
                 work.start_again_from(changes, result.landed)
             if stays and not paths:
-                self._draft.note(_forget_what_was_seen)
-        if not stays:
-            self._remove("landed")
-        nothing = ChangeSet(id="", time=0, subject=self._subject, changes=[])
+                self._note_as_seen(None)
+        kept = None if stays else self._remove("landed")
+        nothing = ChangeSet(id="", time=0, subject=self.subject, changes=[])
         landed = workspace.store.catalogue.load(result.landed) if result.landed else nothing
-        return Landed(landed, merged.was_needed, merged.clashing, merged.said)
-
-    def _from_top(self, path: str) -> str:
-        return self._workspace.repository.relative(self._workspace.folder / path)
+        return Landed(landed, merged.was_needed, merged.clashing, merged.said, checked, stays, kept)
 
     def _why_not(self, verdicts: list[Verdict], only_if_allowed: bool) -> RigError:
         if why := effects.why_barred(verdicts):
@@ -258,23 +237,27 @@ class DraftReview:
         if effects.is_unapprovable(verdicts):
             reasons = "; ".join(each.reason for each in verdicts if effects.is_unapprovable([each]))
             return RigError(f"nothing landed: it {visible(reasons)}. Try again")
-        return NeedsYes(verdicts) if only_if_allowed else ChangedSinceShown(verdicts)
+        if only_if_allowed:
+            return NeedsYes(verdicts)
+        return RigError(
+            f"the draft has changed since you looked at it, and now {visible(str(NeedsYes(verdicts)))}.\n"
+            f"Nothing landed. Look again with `rig review show {self.name}`, and then land it."
+        )
 
-    def drop(self, paths: Sequence[str] = ()) -> None:
-        """With `paths`, the draft stays, and its changes to those will not land."""
-        if not paths and self._draft.is_in_use():
-            raise RigError(f"a rig is still working in the draft {self._draft.name}. Stop it first")
-        record = {"workspace": str(self._workspace.folder), "change_set": "", "subject": self._subject}
+    def drop(self, paths: Sequence[str] = ()) -> Path | None:
+        """With `paths` the draft stays, and its changes to those will not land. Returns what `keep_outside` does."""
+        if not paths and self.draft.is_in_use():
+            raise RigError(f"a rig is still working in the draft {self.name}. Stop it first")
+        record = {"workspace": str(self._workspace.folder), "change_set": "", "subject": self.subject}
         if not paths:
-            self._journal().write("drop", paths=[], **record)
-            self._remove("dropped")
-            return
+            self._review.journal().write("drop", paths=[], **record)
+            return self._remove("dropped")
         with contextlib.ExitStack() as cleanup:
-            work = _Work(self._workspace, self._draft, cleanup)
+            work = _Work(self._workspace, self.draft, cleanup)
             changes = work.within(paths)
-            self._journal().write("drop", paths=list(map(self._workspace.repository.from_workspace, paths)), **record)
+            self._review.journal().write("drop", paths=self._review.as_seen(paths), **record)
             work.start_again_from(changes, "")
+        return None
 
-
-def _forget_what_was_seen(report: Report) -> None:
-    report.seen = None
+    def _note_as_seen(self, questions: list[str] | None) -> None:
+        self.draft.note(lambda report: setattr(report, "seen", questions))

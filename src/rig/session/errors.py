@@ -13,8 +13,3 @@ class NeedsYes(RigError):
 
     def __init__(self, verdicts: list[Verdict]) -> None:
         super().__init__("it " + ("; ".join(verdict.reason for verdict in verdicts) or "needs a yes"))
-        self.verdicts = verdicts
-
-
-class ChangedSinceShown(NeedsYes):
-    """The yes was to the draft as it was shown, and there is something new to ask about."""

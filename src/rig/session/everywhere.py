@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rig.core.basics.errors import UsageError
-from rig.core.basics.state import locked, state_of, state_root
+from rig.core.basics.state import locked, short_id, state_of, state_root
 from rig.core.store.database import FILE_NAME, VERSION
 from rig.session.named.folder import NamedDraft
 from rig.session.upgrade.looking import OLD_LEDGER, UNFINISHED
@@ -22,9 +22,9 @@ _HELD = "SELECT id, time, json FROM change_sets LEFT JOIN records ON change_set 
 
 class Held(NamedTuple):
     id: str
+    name: str
     time: float
-    # None if its record cannot be read.
-    subject: str | None
+    subject: str
 
 
 class Project(Struct):
@@ -92,7 +92,9 @@ def _read_store(project: Project) -> None:
             raise ValueError("it was written by a newer rig. Upgrade rig")
         top, unfinished = store.execute(f"SELECT top, ({UNFINISHED}) FROM work_tree").fetchone()
         project.top, project.is_half_way = Path(os.fsdecode(top)) if top else None, bool(unfinished)
-        project.held = [Held(set_id, float(time), _subject(text)) for set_id, time, text in store.execute(_HELD)]
+        rows = store.execute(_HELD).fetchall()
+    ids = [row[0] for row in rows]
+    project.held = [Held(set_id, short_id(set_id, ids), float(time), _subject(text)) for set_id, time, text in rows]
 
 
 def _read_first_version(project: Project) -> None:
@@ -101,11 +103,11 @@ def _read_first_version(project: Project) -> None:
             project.problems.append("it has change sets that an earlier rig held. `rig review` there converts them")
 
 
-def _subject(record: str) -> str | None:
+def _subject(record: str) -> str:
     try:
         return str(json.loads(record)["subject"])
     except (ValueError, LookupError, TypeError):
-        return None
+        return "its record is damaged"
 
 
 def _top_in_journals(state: Path) -> Path | None:

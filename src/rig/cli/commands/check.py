@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from rig.api import load_policy
-from rig.cli.shared.common import bypass_is_on, command_line, policy_option, stored_state
-from rig.core.approvals import Deciders
+from rig.cli.shared.common import bypass_is_on, command_line, policy_option
+from rig.cli.terminal.live import tell
 from rig.core.basics.text import visible
-from rig.core.basics.types import Call, Question
+from rig.core.basics.types import Call
+from rig.session.stored import needs_no_question
 from rig.tools import classic
 
 
@@ -24,10 +25,7 @@ def command(words: tuple[str, ...], policy: str | None) -> None:
     """
     text, rules, bypass = command_line(words), load_policy(Path.cwd(), policy), bypass_is_on()
     verdict = rules.classify(Call("run", {"command": text}))
-    with stored_state() as store:
-        ledger = store.ledger if store else None
-        deciders = Deciders(None, None if "always" in rules.forbid else ledger, bypass)
-        allowed = deciders.decide(Question(text, (verdict,), offers_always=deciders.can_remember([verdict])))[0].allowed
+    allowed = needs_no_question(rules, text, verdict, tell, bypass=bypass)
     lines = [f"{verdict.decision}: {verdict.reason}", f"rule: {verdict.rule}"]
     if rules.name == "classic":
         lines.append(f"Warning: {classic.WARNING}")
@@ -38,8 +36,7 @@ def command(words: tuple[str, ...], policy: str | None) -> None:
             for rule in layer.settings.command
             if (rule.id, rule.decision) == (verdict.rule, verdict.decision)
         ]
-    if bypass and "bypass" in rules.forbid:
-        allowed = False
+    if bypass and not allowed:
         lines[:1] = ["deny: RIG_AUTO_APPROVE=1 is set, and the policy forbids bypass", f"otherwise: {lines[0]}"]
     elif bypass:
         lines[:1] = ["allow: BYPASS, because RIG_AUTO_APPROVE=1 is set", f"otherwise: {lines[0]}"]

@@ -12,7 +12,6 @@ from rig.cli.shared.history import open_review
 from rig.cli.terminal.ask import terminal_approver
 from rig.cli.terminal.live import tell
 from rig.cli.terminal.passing_on import PassedOn, Signalled, stop_on_signals
-from rig.core.basics.state import short_id
 from rig.core.basics.types import Call, Verdict
 from rig.wording.refusal import for_person
 
@@ -65,12 +64,12 @@ def _report_stop(stopped: Signalled, policy: str | None, conversation: str, draf
     if conversation and draft:
         fate = "What it had changed stays in the draft."
     elif conversation:
-        with open_review(policy) as review, review.workspace.store.lock():
+        with open_review(policy) as review, review.lock():
             last = review.last_of(conversation)
-        if "landed" in last:
-            fate = "Its changes had landed. `rig undo` takes them back."
-        elif "held" in last:
-            fate = f"Its change set is held: see `rig review show {short_id(last['held'].id)}`."
+            if "landed" in last:
+                fate = "Its changes had landed. `rig undo` takes them back."
+            elif "held" in last:
+                fate = f"Its change set is held: see `rig review show {review.short_id(last['held'].id)}`."
     if stopped.number == signal.SIGINT and os.isatty(2):
         click.echo(err=True)
     tell(f"The command was stopped ({stopped.why}). {fate}")

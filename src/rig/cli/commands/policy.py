@@ -1,31 +1,25 @@
 """`rig policy`: show the effective policy, and where each part came from."""
 
-import contextlib
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from msgspec.structs import asdict
 
 from rig.api import load_policy
-from rig.cli.shared.common import stored_state
+from rig.cli.terminal.live import tell
 from rig.cli.terminal.screen import counted, paint
-from rig.core.basics.errors import RigError, UsageError
-from rig.core.basics.repository import Repository
-from rig.core.basics.state import state_root
 from rig.core.basics.text import visible
-from rig.core.facts.records import Evidence
-from rig.core.policy import allowances
-from rig.core.policy.rules import Policy
-from rig.core.policy.schema import PathRule
-from rig.core.store.ledger import Grant
 from rig.journal.origin import origin_under, system_layer
-from rig.sending.outbox import KINDS, unsent_journals
-from rig.session import remedies
-from rig.session.grants import forget_grants, grants_in
-from rig.session.sharing import forget_allowances, where_allowed
+from rig.session import remedies, stored
 from rig.tools import classic
+
+if TYPE_CHECKING:
+    from rig.core.facts.records import Evidence
+    from rig.core.policy.rules import Policy
+    from rig.core.store.ledger import Grant
 
 # A layer's name, and the lines that it adds to a section.
 Rows = Iterable[tuple[str, Iterable[str]]]
@@ -39,15 +33,11 @@ def command(choice: str | None, forget: bool) -> None:
 
     What you have allowed is at the end. To allow more, see `rig allow --help`.
     """
-    with stored_state() as store:
-        grants = grants_in(store.database) if store else []
-        if forget and store:
-            forget_grants(store.database)
+    grants = stored.answers_of_always(tell, forget=forget)
     if forget:
         click.echo(f'Forgot {counted(len(grants), "answer")} of "always".')
-        with contextlib.suppress(UsageError):  # Nothing can be allowed where no gate can open.
-            if forget_allowances(top := Repository(Path.cwd().resolve()).top):
-                click.echo(visible(f"Forgot all that `rig allow` had allowed in {where_allowed(top)}."))
+        if place := stored.forget_all_allowed():
+            click.echo(visible(f"Forgot all that `rig allow` had allowed in {place}."))
         return
     policy = load_policy(Path.cwd(), choice)
     click.echo(f"Policy: {policy.name}")
@@ -59,16 +49,15 @@ def command(choice: str | None, forget: bool) -> None:
         click.echo("\n".join(lines) or "  none")
 
 
-def _allowed(policy: Policy) -> tuple[str, Rows]:
-    stored, note = policy.allowances, "the same command with --remove takes one back"
+def _allowed(policy: "Policy") -> tuple[str, Rows]:
+    note = "the same command with --remove takes one back"
     if policy.lock_on_allowing:
         note = f"{policy.lock_on_allowing} forbids it, so none applies"
-        with contextlib.suppress(RigError):
-            stored = allowances.read_allowances(policy.allowances_file)
-    return f"Allowed with `rig allow` ({note})", [("allowed", remedies.commands_that_allowed(stored))]
+    commands = remedies.commands_that_allowed(stored.allowances_even_if_locked(policy))
+    return f"Allowed with `rig allow` ({note})", [("allowed", commands)]
 
 
-def _answers(policy: Policy, grants: list[Grant]) -> tuple[str, Rows]:
+def _answers(policy: "Policy", grants: list["Grant"]) -> tuple[str, Rows]:
     note = "forbidden, so none applies" if "always" in policy.forbid else "`rig policy --forget` clears them"
     rows = []
     for grant in grants:
@@ -77,7 +66,7 @@ def _answers(policy: Policy, grants: list[Grant]) -> tuple[str, Rows]:
     return f'Answers of "always" in this workspace ({note})', rows
 
 
-def _sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
+def _sections(policy: "Policy") -> Iterator[tuple[str, Rows]]:
     layers = [(layer.name, layer.settings) for layer in policy.layers]
     used = {layer.file for layer in policy.layers}
     unused = [str(file) for file in policy.files if str(file) not in used]
@@ -97,24 +86,22 @@ def _sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     yield "Limits", [(source.get(key, "built-in"), [f"{key} = {value}"]) for key, value in limits]
 
 
-def _in_journal(policy: Policy) -> Rows:
+def _in_journal(policy: "Policy") -> Rows:
     yield "all", [f"policy_hash {origin_under(policy)['policy_hash']}"]
     if system := system_layer(policy):
         yield "system", [f"system_policy {system.sha256}"]
-        for kind in KINDS:
-            if address := getattr(system.settings.journal, kind, ""):
-                waiting = counted(len(list(unsent_journals(state_root(), kind))), "journal")
-                yield "system", [f"sent to {address} ({kind}), {waiting} waiting"]
+    for kind, address in stored.collectors(policy).items():
+        yield "system", [f"sent to {address} ({kind}), {counted(stored.count_unsent(kind), 'journal')} waiting"]
 
 
-def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
+def _guarded_sections(policy: "Policy") -> Iterator[tuple[str, Rows]]:
     layers = [(layer.name, layer.settings) for layer in policy.layers]
     titles = {"command": "Commands (default: allow)", "host": "Hosts (default: ask)", "path": "Path rules"}
     for kind, title in titles.items():
         rows = []
         for name, each in layers:
             for rule in each.rules()[kind]:
-                access = f" to {rule.access}" if isinstance(rule, PathRule) else ""
+                access = f" to {rule.access}" if hasattr(rule, "access") else ""
                 rows.append((name, [f"{rule.decision}{access} [{rule.id}] {rule.reason}"]))
                 rows.append((name, [f"  {line}" for line in _listed(rule.match)]))
         yield title, rows
@@ -133,16 +120,13 @@ def _guarded_sections(policy: Policy) -> Iterator[tuple[str, Rows]]:
     output = [*policy.plain_output.names, "programs, archives and XML test reports, by their first bytes"]
     yield "Rebuildable files, if your git ignores them", [("built-in", output)]
     yield "Variables passed on", [(name, _listed(each.env.allow)) for name, each in layers]
-    yield (
-        "Variables held back",
-        [("built-in", ["RIG_API_KEY"]), *((n, _listed(x.env.deny)) for n, x in layers)],
-    )
+    yield "Variables held back", [("built-in", ["RIG_API_KEY"]), *((n, _listed(x.env.deny)) for n, x in layers)]
     # Names only, because an index URL may hold a token and this output gets pasted into reports.
     source = {key: name for name, each in reversed(layers) for key in each.env.set}
     yield "Variables with a fixed value", [(source[key], [key]) for key in policy.environment({})]
 
 
-def _described(evidence: Evidence) -> str:
+def _described(evidence: "Evidence") -> str:
     if evidence.mark:
         return f"a folder that holds {evidence.mark}"
     if not evidence.manifests:

@@ -3,11 +3,16 @@
 import click
 
 from rig.cli.shared.common import policy_option
-from rig.cli.shared.history import describe_conflict, merge_lines, open_review, title, what_to_mend
-from rig.cli.terminal.screen import counted, some
-from rig.core.basics.errors import Conflict, EditedOutside, RigError
+from rig.cli.shared.history import merge_lines, open_review, stopped_by, title
+from rig.cli.terminal.screen import counted
+from rig.core.basics.errors import Conflict, EditedOutside
 from rig.session.errors import MergeClash
 from rig.session.held import Review
+
+_FIXES: dict[type[Conflict], str] = {
+    EditedOutside: "Run `rig redo --merge` to merge it with what you have done since",
+    MergeClash: "Run `rig redo --keep-both` to put it back with conflict markers",
+}
 
 
 @click.command("redo")
@@ -20,33 +25,15 @@ def command(merge: bool, keep_both: bool, policy: str | None) -> None:
         redo(review, merge=merge, keep_both=keep_both)
 
 
-def redo(review: Review, *, merge: bool = False, keep_both: bool = False) -> None:
-    with review.workspace.store.lock():
+def redo(review: Review, *, merge: bool, keep_both: bool) -> None:
+    with review.lock():
         try:
-            lines = _merged(review, keep_both) if merge or keep_both else _as_it_was(review)
+            outcome = review.redo(merge=merge or keep_both, keep_both=keep_both)
         except Conflict as conflict:
-            fix = f"{what_to_mend(conflict)}."
-            if isinstance(conflict, EditedOutside):
-                fix = "Run `rig redo --merge` to merge it with what you have done since."
-            elif isinstance(conflict, MergeClash):
-                fix = "Run `rig redo --keep-both` to put it back with conflict markers."
-            why = describe_conflict(review, conflict.paths, conflict.why)
-            raise RigError(f"{why}.\nNothing was redone. {fix}") from conflict
+            raise stopped_by(review, conflict, "Nothing was redone", _FIXES) from conflict
+        lines = []
+        for landed in (each for each in outcome if each.was_merged or each.change_set.is_noticeable()):
+            lines += [f"Redid: {title(landed.change_set.subject)}", *merge_lines(review, landed)]
+    if outcome and not lines:
+        lines.append(f"Redid {counted(len(outcome), 'change set')} of caches, file times or git's index.")
     click.echo("\n".join(lines) or "Nothing to redo.")
-
-
-def _merged(review: Review, keep_both: bool) -> list[str]:
-    landed = review.redo_merged(keep_both=keep_both)
-    return [f"Redid: {title(landed.change_set)}", *merge_lines(review, landed)] if landed else []
-
-
-def _as_it_was(review: Review) -> list[str]:
-    change_sets, lines = review.redo(), []
-    for change_set in change_sets:
-        if change_set.is_noticeable():
-            lines.append(f"Redid: {title(change_set)}")
-            if paths := review.diff([change_set]).paths():
-                lines.append(f"  changed {some(paths)}")
-    if change_sets and not lines:
-        lines.append(f"Redid {counted(len(change_sets), 'change set')} of caches, file times or git's index.")
-    return lines

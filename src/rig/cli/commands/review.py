@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -10,21 +9,18 @@ from rig.cli.shared.common import fill_closed_streams, policy_option
 from rig.cli.shared.history import open_review, title
 from rig.cli.terminal.ask import choice, terminal_approver
 from rig.cli.terminal.live import tell
-from rig.cli.terminal.screen import show_diff, some
-from rig.cli.waiting import review_all, review_check, review_drafts, review_held
-from rig.cli.waiting.patch import patch_of
+from rig.cli.terminal.screen import show_diff
+from rig.cli.waiting import review_all, review_check
+from rig.cli.waiting.review_lines import IN_FULL, SHORT, described, land, landed_lines, outside_lines
 from rig.core.basics.errors import RigError, UsageError
 from rig.core.basics.text import visible
-from rig.core.store.records import ChangeSet
-from rig.session.diff import Diff
 from rig.session.errors import NeedsYes
 from rig.session.held import Review
-from rig.session.named.folder import NamedDraft, all_drafts
+from rig.session.waiting import Waiting, all_waiting, find_waiting
 
-_MIN_ID, _NEEDS_A_YES = 3, 3
+_NEEDS_A_YES = 3
 _ACTIONS = ("list", "show", "check", "land", "drop", "each")
 _NOTHING_WAITS = "Nothing is held for review."
-Waiting = NamedDraft | ChangeSet
 
 
 def _complete_action(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
@@ -41,7 +37,7 @@ def _complete_action(_context: click.Context, _parameter: click.Parameter, start
 @click.option("--allowed", is_flag=True, help="With land: only if it needs no yes. Otherwise exit with 3.")
 @click.option("--keep-both", is_flag=True, help="With land: where it conflicts with your edits, keep both sides.")
 @policy_option
-def command(policy: str | None, **given: Any) -> None:
+def command(policy: str | None, action: str, name: str | None, paths: Sequence[str], **flags: bool) -> None:
     """Look at the work that waits for you, and land it or drop it.
 
     Two things can wait. A draft is a private copy of the project that an agent has worked in. A held change set is
@@ -62,61 +58,53 @@ def command(policy: str | None, **given: Any) -> None:
     A check changes nothing, and exits with its command's code. The review then shows the result, and says when it
     has gone stale.
     """
-    if given["action"] == "check":
-        sys.exit(_check(policy, **given))
-    if given["action"] == "list" and given["everything"]:
-        _check_usage("list", given["name"], given)
+    _check_usage(action, name, paths, flags)
+    if action == "list" and flags["everything"]:  # It needs no project.
         click.echo("\n".join(review_all.listing()))
         return
-    with open_review(policy) as waiting:
+    fill_closed_streams()
+    with open_review(policy) as opened:
+        if action == "check" and name is not None:
+            sys.exit(review_check.run(opened, name, paths))
         try:
-            review(waiting, **given)
+            review(opened, action, name, paths, **flags)
         except NeedsYes as error:
             tell(f"nothing landed, because {visible(str(error))}.")
-            tell(f"See it with `rig review show {given['name']}`. To say yes, land it without --allowed.")
+            tell(f"See it with `rig review show {name}`. To say yes, land it without --allowed.")
             sys.exit(_NEEDS_A_YES)
 
 
-def _check(policy: str | None, action: str, name: str | None, paths: Sequence[str], **flags: bool) -> int:
-    if name is None or not paths:
-        raise UsageError("name what to check, and give a command: `rig review check NAME -- make test`.")
-    _check_usage(action, name, flags)
-    fill_closed_streams()
-    with open_review(policy) as waiting:
-        with waiting.workspace.store.lock():
-            found = _find(waiting, name)
-        return review_check.run(waiting, name, found, paths)
-
-
 def review(
-    waiting: Review, action: str = "list", name: str | None = None, paths: Sequence[str] = (), **flags: bool
+    opened: Review, action: str = "list", name: str | None = None, paths: Sequence[str] = (), **flags: bool
 ) -> None:
-    _check_usage(action, name, flags)
-    workspace = waiting.workspace
-    paths = [workspace.repository.relative(workspace.folder / path) for path in paths]
     if action == "check":
         raise UsageError("a check cannot run inside a conversation. Run it in another terminal.")
+    _check_usage(action, name, paths, flags)
+    paths = opened.from_top(paths)
     if action == "list" and flags.get("everything"):
         click.echo("\n".join(review_all.listing()))
     elif action == "each":
-        _walk_through(waiting)
+        _walk_through(opened)
     elif action == "show" and name is not None:
-        _show(waiting, name, paths, stat=flags.get("stat", False), patch=flags.get("patch", False))
+        _show(opened, name, paths, stat=flags.get("stat", False), patch=flags.get("patch", False))
     else:
-        with workspace.store.lock():
+        with opened.lock():
             if action == "list":
-                lines = _list(waiting)
+                lines = _list(opened)
             elif name is None:
-                dropped = [line for each in waiting.change_sets("held") for line in _drop(waiting, each, ())]
-                lines = dropped or [_NOTHING_WAITS]
+                lines = [line for each in opened.held() for line in _drop(each, ())]
             elif action == "land":
-                lines = _land(waiting, _find(waiting, name), paths, flags)
+                waiting, allowed = find_waiting(opened, name), flags.get("allowed", False)
+                landed = land(opened, waiting, paths, allowed=allowed, keep_both=flags.get("keep_both", False))
+                lines = landed_lines(opened, waiting, landed, is_part=bool(paths))
             else:
-                lines = _drop(waiting, _find(waiting, name), paths)
-        click.echo("\n".join(lines))
+                lines = _drop(find_waiting(opened, name), paths)
+        click.echo("\n".join(lines) or _NOTHING_WAITS)
 
 
-def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
+def _check_usage(action: str, name: str | None, paths: Sequence[str], flags: dict[str, bool]) -> None:
+    if action == "check" and not paths:
+        raise UsageError("name what to check, and give a command: `rig review check NAME -- make test`.")
     if action not in _ACTIONS:
         raise UsageError(
             f"{action[:60]!r} is not one of {', '.join(_ACTIONS)}. A name comes after that: `rig review show NAME`."
@@ -135,117 +123,72 @@ def _check_usage(action: str, name: str | None, flags: dict[str, bool]) -> None:
         raise UsageError(f"name a change set or a draft: `rig review {action} NAME`. `rig review` lists them.")
 
 
-def _find(waiting: Review, name: str) -> Waiting:
-    store = waiting.workspace.store
-    drafts = {draft.name: draft for draft in all_drafts(store.state)}
-    if name in drafts:
-        return drafts[name]
-    found = [set_id for set_id in store.catalogue.ids("held") if set_id.endswith(name)]
-    if not found:
-        raise RigError(f"no held change set has the id {name!r}, and no draft has that name. `rig review` lists them.")
-    if len(found) > 1 or len(name) < _MIN_ID:
-        fitting = some([store.catalogue.short_id(set_id) for set_id in found])
-        raise RigError(f"{name!r} is too short to name one change set. Give all of the id: it fits {fitting}.")
-    return store.catalogue.load(found[0])
-
-
-def _list(waiting: Review) -> list[str]:
-    drafts = all_drafts(waiting.workspace.state)
-    summaries = [review_drafts.summary(waiting, draft) for draft in drafts]
-    held = waiting.change_sets("held")
-    names = [draft.name for draft in drafts] + [review_held.name_of(waiting, change_set) for change_set in held]
-    if not names:
-        return [_NOTHING_WAITS]
-    summaries += [review_held.summary(waiting, change_set) for change_set in held]
-    lines = [line for summary in summaries for line in (*summary, "")]
-    name = names[0] if len(names) == 1 else "NAME"
-    lines.append(f"Next: rig review show {name}, then rig review land {name} or rig review drop {name}")
-    if len(names) > 1:
+def _list(opened: Review) -> list[str]:
+    waiting, lines = all_waiting(opened), list[str]()
+    for each in waiting:
+        try:
+            with each.preview() as preview:
+                lines += [*described(opened, each, preview, SHORT), ""]
+        except (RigError, OSError) as error:  # It must not keep the others from being listed.
+            lines += [f"{each.name}  {title(each.subject, SHORT)}", f"  ! {visible(str(error))}", ""]
+    if waiting:
+        name = waiting[0].name if len(waiting) == 1 else "NAME"
+        lines.append(f"Next: rig review show {name}, then rig review land {name} or rig review drop {name}")
+    if len(waiting) > 1:
         lines.append("NAME is the first word of an entry. Or go through them all with: rig review each")
     return lines
 
 
-def _show(waiting: Review, name: str, paths: Sequence[str], *, stat: bool = False, patch: bool = False) -> None:
-    def render(diff: Diff) -> str | bytes:
-        return patch_of(diff) if patch else diff.stat() if stat else f"{diff.names()}\n{diff.unified()}"
-
-    with waiting.workspace.store.lock():
-        found = _find(waiting, name)
-        if isinstance(found, ChangeSet):
-            lines, body = review_held.details(waiting, found), render(waiting.diff([found], paths))
-        else:
-            with review_drafts.reviewer(waiting, found).preview(paths, is_shown=True) as preview:
-                lines = [*review_drafts.story(found, in_full=True), *review_drafts.outlook(waiting, found, preview)]
-                body = render(preview.diff)
+def _show(opened: Review, name: str, paths: Sequence[str] = (), *, stat: bool = False, patch: bool = False) -> None:
+    with opened.lock(), (waiting := find_waiting(opened, name)).preview(paths, is_shown=True) as preview:
+        heading, diff = [*described(opened, waiting, preview, IN_FULL), ""], preview.diff
+        body = diff.patch() if patch else diff.stat() if stat else f"{diff.names()}\n{diff.unified()}"
     # After the lock, so that a pager does not hold up the gate.
     if isinstance(body, str):
-        show_diff(body, heading=[*lines, ""])
+        show_diff(body, heading)
     elif sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
         show_diff(body.decode(errors="backslashreplace"))
     else:
         sys.stdout.buffer.write(body)
 
 
-def _land(waiting: Review, found: Waiting, paths: Sequence[str], flags: dict[str, bool]) -> list[str]:
-    allowed, keep_both = flags.get("allowed", False), flags.get("keep_both", False)
-    if isinstance(found, NamedDraft):
-        return review_drafts.land(waiting, found, paths, allowed=allowed, keep_both=keep_both)
-    _require_whole(paths)
-    return review_held.land(waiting, found, allowed=allowed, keep_both=keep_both)
-
-
-def _drop(waiting: Review, found: Waiting, paths: Sequence[str]) -> list[str]:
-    if isinstance(found, NamedDraft):
-        reviewed = review_drafts.reviewer(waiting, found)
-        reviewed.drop(paths)
-        if paths:
-            return [f"Dropped: those paths of the draft {found.name}", "  What its commits do to them will still land."]
-        return [f"Dropped: draft {found.name}", *review_drafts.outside_lines(reviewed.kept_outside)]
-    _require_whole(paths)
-    waiting.drop(found)
-    return [f"Dropped: {title(found)}"]
-
-
-def _require_whole(paths: Sequence[str]) -> None:
+def _drop(waiting: Waiting, paths: Sequence[str]) -> list[str]:
+    kept_outside = waiting.drop(paths)
     if paths:
-        raise UsageError(
-            "a held change set is landed or dropped whole. To take some of its files, use "
-            "`rig review show NAME PATH --patch | git apply`."
-        )
+        return [f"Dropped: those paths of the {waiting.subject}", "  What its commits do to them will still land."]
+    return [f"Dropped: {title(waiting.subject)}", *outside_lines(kept_outside)]
 
 
-def _walk_through(waiting: Review) -> None:
+def _walk_through(opened: Review) -> None:
     if not terminal_approver():
         raise UsageError("`rig review each` needs a terminal. In a script, use `rig review land NAME --allowed`.")
-    store = waiting.workspace.store
-    with store.lock():
-        names = [draft.name for draft in all_drafts(store.state)]
-        names += map(store.catalogue.short_id, store.catalogue.ids("held"))
+    with opened.lock():
+        names = [each.name for each in all_waiting(opened)]
     if not names:
         click.echo(_NOTHING_WAITS)
     for number, name in enumerate(names, start=1):
         click.echo(f"\n[{number} of {len(names)}]")
-        if not _review_one(waiting, name):
+        if not _review_one(opened, name):
             return
 
 
-def _review_one(waiting: Review, name: str) -> bool:
+def _review_one(opened: Review, name: str) -> bool:
     """Returns whether to go on to the next."""
     keys = {"l": "land", "s": "show the diff", "k": "keep for later", "d": "drop", "q": "quit"}
     try:
-        _show(waiting, name, (), stat=True)
+        _show(opened, name, stat=True)
     except RigError as error:
         tell(str(error), "red")
         return True
     while (key := choice(keys)) not in ("k", "q", None):
         try:
             if key == "s":
-                _show(waiting, name, ())
+                _show(opened, name)
             elif key in ("l", "b"):
-                review(waiting, "land", name, keep_both=key == "b")
+                review(opened, "land", name, keep_both=key == "b")
                 break
             elif choice({"y": f"drop {name} for good", "n": "keep it"}) == "y":
-                review(waiting, "drop", name)
+                review(opened, "drop", name)
                 break
         except RigError as error:
             tell(str(error), "red")

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import click
-from msgspec.structs import replace
 
 from rig.cli.shared.common import policy_option
-from rig.cli.shared.history import describe_conflict, open_review, title, what_to_mend
+from rig.cli.shared.history import open_review, stopped_by, title
 from rig.cli.terminal.screen import counted, some
-from rig.core.basics.errors import Conflict, EditedOutside, NotKept, RigError
+from rig.core.basics.errors import Conflict, EditedOutside, NotKept
 from rig.session.git_events import git_events
 from rig.session.held import Review, Undone
 from rig.session.undo_log import forgotten
@@ -30,22 +29,17 @@ def command(everything: bool, keep_edited: bool, policy: str | None) -> None:
         undo(review, everything=everything, keep_edited=keep_edited)
 
 
-def undo(review: Review, *, everything: bool = False, keep_edited: bool = False) -> None:
-    with review.workspace.store.lock():
+def undo(review: Review, *, everything: bool, keep_edited: bool) -> None:
+    with review.lock():
         try:
             outcome = review.undo(everything=everything, keep_edited=keep_edited)
         except Conflict as conflict:
-            fix = f"{what_to_mend(conflict)}."
-            if isinstance(conflict, EditedOutside | NotKept):
-                again = "rig undo --all --keep-edited" if everything else "rig undo --keep-edited"
-                fix = f"Run `{again}` to leave these paths alone and undo the rest."
-                if any(".git" in path.split("/") for path in conflict.paths):
-                    fix = f"{_GIT_MOVED_ON} {fix} The commits then stay, so `git revert` may serve you better."
-                if isinstance(conflict, NotKept) and not everything:
-                    fix += " Or run `rig undo --all`, which needs only the first version."
-            raise RigError(
-                f"{describe_conflict(review, conflict.paths, conflict.why)}.\nNothing was undone. {fix}"
-            ) from conflict
+            fix = f"Run `rig undo {'--all ' * everything}--keep-edited` to leave these paths alone and undo the rest"
+            if any(".git" in path.split("/") for path in conflict.paths):
+                fix = f"{_GIT_MOVED_ON} {fix}. The commits then stay, so `git revert` may serve you better"
+            or_all = "" if everything else ". Or run `rig undo --all`, which needs only the first version"
+            fixes = {EditedOutside: fix, NotKept: fix + or_all}
+            raise stopped_by(review, conflict, "Nothing was undone", fixes) from conflict
         click.echo("\n".join(_report(review, outcome, everything)))
         review.mark_undo_reported()
 
@@ -53,27 +47,19 @@ def undo(review: Review, *, everything: bool = False, keep_edited: bool = False)
 def _report(review: Review, outcome: list[Undone], everything: bool) -> Iterator[str]:
     noticeable = [undone for undone in outcome if undone.change_set.is_noticeable()]
     for undone in noticeable:
-        kept = list(map(review.workspace.repository.from_workspace, undone.kept))
-        taken_back = undone.change_set
-        if undone.steps is not None:
-            paths = {step.path for step in undone.steps}
-            taken_back = replace(taken_back, changes=[each for each in taken_back.changes if each.path in paths])
-        back = [path for path in review.diff([taken_back]).paths() if path not in kept]
-        yield f"Undid: {title(undone.change_set)}"
-        if back:
-            yield f"  took back the changes to {some(back)}"
-        if kept:
-            yield f"  kept your edits to {some(kept, 20)}"
-        if git_events(undone.change_set) and not undone.was_interrupted:
+        yield f"Undid: {title(undone.change_set.subject)}"
+        if undone.back:
+            yield f"  took back the changes to {some(undone.back)}"
+        if undone.kept:
+            yield f"  kept your edits to {some(undone.kept, 20)}"
+        if (events := git_events(undone.change_set)) and not undone.was_interrupted:
             yield (
                 "  left git's commits and index as they are" if undone.leaves_git else "  took back what it did in git"
             )
-            if any("refs/remotes/" in line for line in git_events(undone.change_set)):
+            if any("refs/remotes/" in event for event in events):
                 yield "  changed nothing at the remote, which keeps whatever was pushed"
     for undone in (each for each in outcome if each.not_kept):
-        roots = dict.fromkeys(undone.change_set.rebuildable.get(path, path) for path in undone.not_kept)
-        names = some(list(map(review.workspace.repository.from_workspace, roots)), 20)
-        yield f"  did not take back {names}: rig no longer has what was there before"
+        yield f"  did not take back {some(undone.not_kept, 20)}: rig no longer has what was there before"
     if everything and (count := forgotten(review.workspace.store)):
         yield f"This is not all: rig no longer keeps {counted(count, 'earlier change set')}, which cannot be undone."
     if not outcome:

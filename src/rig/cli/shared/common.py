@@ -1,10 +1,9 @@
 """What the commands that use the gate share."""
 
-import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -13,9 +12,6 @@ from rig.api import Gate
 from rig.cli.terminal.ask import terminal_approver
 from rig.cli.terminal.live import tell
 from rig.core.basics.errors import UsageError
-from rig.core.basics.repository import Repository
-from rig.core.store.store import Store
-from rig.session.upgrade import open_if_stored
 from rig.tools import classic
 
 MAX_COMMAND = 100_000
@@ -71,20 +67,6 @@ def announce(gate: Gate) -> None:
         tell("BYPASS: RIG_AUTO_APPROVE=1 is set, so every call runs with no gate, no sandbox and no undo.", "red")
     elif gate.policy.name == "classic":
         tell(f"warning: {classic.WARNING}", "yellow")
-
-
-@contextlib.contextmanager
-def stored_state() -> Iterator[Store | None]:
-    """The current work tree's store, if rig has stored anything. Opening it takes over an older rig's state too."""
-    try:
-        store = open_if_stored(Repository(Path.cwd().resolve()), tell)
-    except UsageError:
-        store = None  # No gate can open here either.
-    try:
-        yield store
-    finally:
-        if store:
-            store.close()
 
 
 def fill_closed_streams() -> None:

@@ -1,82 +1,63 @@
-"""What `diff`, `undo`, `redo` and `review` share: opening a work tree's change sets, and naming them."""
+"""What `diff`, `undo`, `redo`, `review` and `watch` share: opening a work tree's change sets, and wording them."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import cache
+import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from rig.api import open_workspace
+from rig import api
 from rig.cli.terminal.live import tell
 from rig.cli.terminal.screen import some
-from rig.core.basics.errors import (
-    Conflict,
-    EditedOutside,
-    GitFailed,
-    GitIsBusy,
-    NotKept,
-    OpenElsewhere,
-    RigError,
-    SandboxError,
-    UnderWay,
-)
-from rig.core.basics.state import new_id
+from rig.core.basics.errors import Conflict, EditedOutside, GitIsBusy, NotKept, OpenElsewhere, RigError, UnderWay
 from rig.core.basics.text import one_line, visible
-from rig.core.store.records import ChangeSet
-from rig.journal import Journal
 from rig.session.errors import MergeClash
 from rig.session.held import Landed, Review
-from rig.wording.no_sandbox import explain
+
+if TYPE_CHECKING:
+    from rig.core.store.records import ChangeSet
+
+# The first that fits applies.
+_FIXES: dict[type[Conflict], str] = {
+    OpenElsewhere: "Close that program, and try again",
+    GitIsBusy: "Wait for that git, or remove the file if none is running, and try again",
+    UnderWay: "Finish or abort that, and try again",
+    NotKept: "It was dropped to stay within state_mb",
+    EditedOutside: "Put that back as it was, and try again",
+    MergeClash: "Put that back as it was, and try again",
+    Conflict: "Get the permission to write there, and try again",
+}
 
 
-@contextlib.contextmanager
-def open_review(policy: str | None) -> Iterator[Review]:
-    """That of the current folder. Its journal is begun only if something is done."""
+def open_review(policy: str | None) -> contextlib.AbstractContextManager[Review]:
+    """That of the current folder."""
     context = click.get_current_context(silent=True)
     agent = f"rig {context.find_root().invoked_subcommand or ''}".strip() if context else "rig"
-    with contextlib.closing(open_workspace(Path.cwd(), policy, tell)) as workspace, contextlib.ExitStack() as cleanup:
-
-        @cache
-        def journal() -> Journal:
-            begun = Journal(workspace.state, new_id(), workspace.policy, agent)
-            cleanup.callback(begun.close)
-            return begun
-
-        try:
-            yield Review(workspace, journal)
-        except GitFailed as error:
-            is_sandbox = error.__cause__ and isinstance(error.__cause__.__cause__, SandboxError)
-            words = explain(error.words) if is_sandbox else error.words
-            raise RigError(f"{error}. Git said: {one_line(words, 500)}") from error
+    return api.open_review(Path.cwd(), policy, agent, tell)
 
 
-def title(change_set: ChangeSet, width: int = 200) -> str:
-    """The subject on one line. Line breaks are spelled out, or two commands would read as one."""
-    return one_line(change_set.subject.strip().replace("\n", " \\n "), width)
+def title(subject: str, width: int = 200) -> str:
+    """On one line. Line breaks are spelled out, or two commands would read as one."""
+    return one_line(subject.strip().replace("\n", " \\n "), width)
 
 
-def describe_conflict(review: Review, paths: list[str], why: str) -> str:
-    shown = [review.workspace.repository.from_workspace(path) for path in paths[:5]]
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-    return one_line(f"{', '.join(shown)}{more}: {why}", 2000)
+def when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def what_to_mend(conflict: Conflict) -> str:
-    if isinstance(conflict, OpenElsewhere):
-        return "Close that program, and try again"
-    if isinstance(conflict, GitIsBusy):
-        return "Wait for that git, or remove the file if none is running, and try again"
-    if isinstance(conflict, UnderWay):
-        return "Finish or abort that, and try again"
-    if isinstance(conflict, NotKept):
-        return "It was dropped to stay within state_mb"
-    if isinstance(conflict, EditedOutside | MergeClash):
-        return "Put that back as it was, and try again"
-    return "Get the permission to write there, and try again"
+def describe_conflict(review: Review, conflict: Conflict) -> str:
+    return one_line(f"{some(review.as_seen(conflict.paths))}: {conflict.why}", 2000)
 
 
-def effect_lines(change_set: ChangeSet) -> list[str]:
+def stopped_by(review: Review, conflict: Conflict, outcome: str, fixes: Mapping[type[Conflict], str]) -> RigError:
+    """`fixes` take the place of the usual advice for those kinds of conflict."""
+    fix = next(text for kind, text in {**_FIXES, **fixes}.items() if isinstance(conflict, kind))
+    return RigError(f"{describe_conflict(review, conflict)}.\n{outcome}. {fix}.")
+
+
+def effect_lines(change_set: "ChangeSet") -> list[str]:
     lines = [f"  runs by itself: {', '.join(change_set.self_running)}"] if change_set.self_running else []
     lines += [f"  * {verdict.reason} ({verdict.rule})" for verdict in change_set.verdicts]
     return list(map(visible, lines))
@@ -88,8 +69,7 @@ def merge_lines(review: Review, landed: Landed) -> list[str]:
         lines.append(f"  changed {some(paths)}")
     if landed.was_merged:
         lines.append("  It was merged with what you have done since.")
-    if landed.clashing:
-        clashing = some(list(map(review.workspace.repository.from_workspace, landed.clashing)), 20)
+    if clashing := some(review.as_seen(landed.clashing), 20):
         how = "between conflict markers, or with the other side beside yours as FILE.rig-version"
         lines.append(f"  Both sides were kept for {clashing}. For a file, that is {how}. Edit them to choose.")
     return lines + [f"  {visible(text)}" for text in landed.said]

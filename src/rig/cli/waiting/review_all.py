@@ -1,18 +1,14 @@
 """`rig review --all`: what waits, in every project."""
 
 import os
-import time
 
 from rig.cli.terminal.screen import counted
-from rig.cli.waiting import review_check, review_drafts
+from rig.cli.waiting import review_check
+from rig.cli.waiting.review_lines import SHORT, draft_heading, held_heading
 from rig.core.basics.errors import RigError
-from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line, visible
-from rig.session.checks.records import CheckRecord, file_of_draft, file_of_held, read_check
+from rig.session.checks.records import file_of_draft, file_of_held
 from rig.session.everywhere import Project, projects_with_news
-from rig.session.named.folder import NamedDraft
-
-_WIDTH = 100
 
 
 def listing() -> list[str]:
@@ -41,30 +37,13 @@ def _warnings(project: Project) -> list[str]:
 
 
 def _entries(project: Project) -> list[str]:
-    lines = [line for draft in project.drafts for line in _draft(draft)]
-    ids = [each.id for each in project.held]
+    lines: list[str] = []
+    for draft in project.drafts:
+        try:
+            lines += [*draft_heading(draft, SHORT), *review_check.as_recorded(file_of_draft(draft), SHORT)]
+        except (RigError, OSError) as error:
+            lines += [f"{draft.name}  draft", f"  ! {error}"]
     for held in project.held:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(held.time))
-        subject = "its record is damaged" if held.subject is None else held.subject.strip().replace("\n", " \\n ")
-        lines.append(f"{short_id(held.id, ids)}  {when}  held: {one_line(subject, _WIDTH)}")
-        lines += _checked(read_check(file_of_held(project.state, held.id)))
+        lines.append(held_heading(held.name, held.time, held.subject))
+        lines += review_check.as_recorded(file_of_held(project.state, held.id), SHORT)
     return lines + [f"running: {one_line(agent.name)}" for agent in project.agents if not agent.draft]
-
-
-def _draft(draft: NamedDraft) -> list[str]:
-    try:
-        return [*review_drafts.heading(draft, _WIDTH), *_checked(read_check(file_of_draft(draft)))]
-    except (RigError, OSError) as error:
-        return [f"{draft.name}  draft", f"  ! {error}"]
-
-
-def _checked(check: CheckRecord | None) -> list[str]:
-    """Whether it still holds takes a look at the project, so this says only how it ended."""
-    if not check:
-        return []
-    ended = (
-        f"exit code {check.code}{review_check.without(check)}"
-        if check.outcome == "exited"
-        else review_check.outcome(check)
-    )
-    return [f"  check:   {ended} on {review_check.when(check)}: {review_check.command_of(check, _WIDTH)}"]

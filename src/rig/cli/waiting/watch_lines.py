@@ -5,16 +5,11 @@ from collections.abc import Iterable
 
 from rig.cli.shared.history import effect_lines, title
 from rig.cli.terminal.screen import own_rows, paint, some
-from rig.core.basics.state import short_id
 from rig.core.basics.text import one_line
-from rig.core.change_sets import paths_for_journal
-from rig.core.door.addresses import SEARCH
-from rig.core.policy.remotes import FETCH
-from rig.core.workspace import Workspace
 from rig.journal.chain import JournalRecord
-from rig.session import remedies
 from rig.session.git_events import git_events
-from rig.session.watch.following import Happening
+from rig.session.held import Review
+from rig.session.watch.following import Happening, remedy_for
 from rig.session.watch.presence import RunningAgent
 
 _COLOURS = {"landed": "green", "redone": "green", "allowed": "green", "held": "yellow", "asks": "yellow"}
@@ -25,7 +20,7 @@ _MARGIN = " " * 19
 def entry(word: str, text: str, details: Iterable[str] = ()) -> list[str]:
     first, *later = own_rows(text, _MARGIN)
     heading = f"{time.strftime('%H:%M:%S')}  {paint(f'{word:<8}', _COLOURS.get(word))} "
-    rows = (paint(row, dim=True) for detail in details for row in own_rows(detail, _MARGIN))
+    rows = (paint(row, dim=True) for detail in details for row in own_rows(detail.strip(), _MARGIN))
     return [heading + first.removeprefix(_MARGIN), *later, *rows]
 
 
@@ -33,45 +28,43 @@ def name_of(agent: RunningAgent) -> str:
     return one_line(agent.name, 40) + (f", in the draft {agent.draft}" if agent.draft else "")
 
 
-def of_change_set(workspace: Workspace, happening: Happening) -> list[str]:
+def of_change_set(review: Review, happening: Happening) -> list[str]:
     what, change_set = happening
-    paths = paths_for_journal(workspace, change_set)
+    paths = review.diff([change_set]).paths()
     events = [f"git: {one_line(event)}" for event in git_events(change_set)]
     summary, details = (some(paths), events) if paths or not events else (events[0], events[1:])
     if what == "held":
-        summary = f"{summary or 'a change set'}, as {short_id(change_set.id)}"
-        details += [line.strip() for line in effect_lines(change_set)]
-    return entry(what, summary or "changes to git's index or files", [*details, f"by: {title(change_set, 56)}"])
+        summary = f"{summary or 'a change set'}, as {review.short_id(change_set.id)}"
+        details += effect_lines(change_set)
+    cause = change_set.subject if change_set.by_command else _with_short_paths(review, change_set.subject)
+    return entry(what, summary or "changes to git's index or files", [*details, f"by: {title(cause, 56)}"])
 
 
-def of_record(workspace: Workspace, record: JournalRecord) -> list[str]:
+def of_record(review: Review, record: JournalRecord) -> list[str]:
     """Most records say nothing that the change sets do not."""
+    word = "allowed" if record.allowed else "refused"
     if record.event in ("port", "paused", "merged"):
         return entry(record.event, one_line(record.reason, 400))
     if record.event == "wrote":
-        return entry("wrote", f"{some(record.paths)}, in a draft", [f"by: {call_line(record, 56)}"])
+        return entry("wrote", f"{some(record.paths)}, in a draft", [f"by: {call_line(review, record, 56)}"])
+    if record.stage == "hook" and record.allowed:
+        return entry("reported", call_line(review, record, 400))
     if record.stage == "hook":
-        return _of_reported_call(record)
-    if record.stage == "remote" and not (record.allowed and record.rule == FETCH):
-        return entry("allowed" if record.allowed else "refused", one_line(record.reason, 400))
+        return entry(word, call_line(review, record, 400), [f"{one_line(record.reason)} ({record.rule})"])
+    if record.stage == "remote":
+        return entry(word, one_line(record.reason, 400))
     if record.event != "verdict" or record.stage != "host" or record.decision == "allow":
         return []
     if record.allowed:
-        return entry("allowed", one_line(record.reason)) if record.by == "person" else []
-    details = []
-    if record.host and record.rule in ("host.unknown", "host.private") and not workspace.policy.lock_on_allowing:
-        host = f"[{record.host}]" if ":" in record.host else record.host
-        what = "search" if host == SEARCH else f"host {remedies.quoted(f'{host}:{record.port}')}"
-        details.append(f"To allow it: rig allow {what}")
-    return entry("refused", one_line(record.reason), details)
+        return entry(word, one_line(record.reason)) if record.by == "person" else []
+    remedy = remedy_for(review.workspace.policy, record)
+    return entry(word, one_line(record.reason), [f"To allow it: {remedy}"] if remedy else [])
 
 
-def call_line(record: JournalRecord, width: int) -> str:
-    return one_line("$ " * (record.tool == "run") + record.subject.strip().replace("\n", " \\n "), width)
+def call_line(review: Review, record: JournalRecord, width: int) -> str:
+    return title(f"$ {record.subject}" if record.tool == "run" else _with_short_paths(review, record.subject), width)
 
 
-def _of_reported_call(record: JournalRecord) -> list[str]:
-    subject = call_line(record, 400)
-    if record.allowed:
-        return entry("reported", subject)
-    return entry("refused", subject, [f"{one_line(record.reason)} ({record.rule})"])
+def _with_short_paths(review: Review, subject: str) -> str:
+    """Other agents give their file tools absolute paths."""
+    return subject.replace(f" {review.workspace.folder}/", " ")

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,45 +14,35 @@ from rig.core.calls.commands import CommandRunner, Ran
 from rig.core.calls.hosts import Hosts
 from rig.core.calls.secret_values import SecretValues
 from rig.core.sandbox.process import Streams
-from rig.core.store.records import ChangeSet
-from rig.core.workspace import Workspace
-from rig.journal import Journal
 from rig.session.calls.approvals import CallApprovals
 from rig.session.calls.differences import Differences
 from rig.session.calls.output import Output
 from rig.session.checks import merged_view, records
 from rig.session.checks.records import CheckRecord
 from rig.session.checks.users_work import digest_of_users_work
-from rig.session.drafts import merged_with_real_files
+from rig.session.drafts import DraftReview, merged_with_real_files
+from rig.session.held import HeldReview, Review
 from rig.session.late_landing import Proposal, merged_held, open_runner
-from rig.session.named.folder import NamedDraft
+from rig.session.waiting import Waiting
 from rig.wording.refusal import REFUSED, refusal
-
-
-class Checked(NamedTuple):
-    check: CheckRecord
-    # What else rig has to say of the run.
-    notes: list[str]
 
 
 class Checker:
     """For one check. Call it without the store's lock, which it holds only while it merges."""
 
-    def __init__(
-        self, workspace: Workspace, journal: Journal, waiting: NamedDraft | ChangeSet, approver: Approver | None
-    ) -> None:
-        self._journal, self._waiting, self._approver = journal, waiting, approver
-        if isinstance(waiting, NamedDraft):
-            self._name, self._file = waiting.name, records.file_of_draft(waiting)
-            workspace = workspace.as_started(workspace.repository.folder, waiting.setup().policy)
+    def __init__(self, review: Review, waiting: Waiting, approver: Approver | None) -> None:
+        workspace, self._journal, self._waiting, self._approver = review.workspace, review.journal(), waiting, approver
+        if isinstance(waiting, DraftReview):
+            self._name, self._file = waiting.name, records.file_of_draft(waiting.draft)
+            workspace = workspace.as_started(workspace.repository.folder, waiting.draft.setup().policy)
         else:
-            self._name, self._file = waiting.id, records.file_of_held(workspace.state, waiting.id)
+            self._name, self._file = waiting.change_set.id, records.file_of_held(workspace.state, waiting.change_set.id)
         if workspace.policy.name == "classic":
             raise UsageError("a check needs the guarded policy. Leave out --policy classic.")
         self._workspace = workspace
 
-    def run(self, command: str, sink: Sink, stdin: int | None) -> Checked:
-        """Raises a Conflict if the two sides cannot be merged."""
+    def run(self, command: str, sink: Sink, stdin: int | None) -> tuple[CheckRecord, list[str]]:
+        """Also returns what else rig has to say of the run. Raises a Conflict if the two sides cannot be merged."""
         workspace = self._workspace
         started = {"workspace": str(workspace.folder), "policy": workspace.policy.name, "bypass": False, "refused": []}
         self._journal.write("start", **started, check=self._name)
@@ -64,7 +53,7 @@ class Checker:
         call, deciders = Call("run", {"command": command}), Deciders(self._approver, grants)
         approvals = CallApprovals(call, deciders, self._journal, workspace, "")
         with workspace.store.lock():
-            if isinstance(self._waiting, ChangeSet):
+            if isinstance(self._waiting, HeldReview):
                 records.make_room_for_held(workspace)
             # First of all, so that no earlier pass stands if rig is killed.
             self._check = CheckRecord(
@@ -80,7 +69,7 @@ class Checker:
             notes.append("Your files changed while the check ran, so its result is stale already.")
         check, rules = self._check, [verdict.rule for verdict in refused]
         approvals.record("result", exit_code=check.code, refused=rules, reason=check.why, landed="", held="")
-        return Checked(check, list(filter(None, (*notes, *approvals.for_refusal(refused)))))
+        return check, list(filter(None, (*notes, *approvals.for_refusal(refused))))
 
     def _run(self, approvals: CallApprovals, sink: Sink, stdin: int | None) -> tuple[list[Verdict], list[str]]:
         workspace, output = self._workspace, Output()
@@ -115,11 +104,12 @@ class Checker:
         # Before the merge, so that whatever the user changes from now on makes the result stale.
         users_work = digest_of_users_work(workspace)
         with contextlib.ExitStack() as cleanup:
-            if isinstance(waiting, NamedDraft):
-                proposal, work, is_own = cleanup.enter_context(merged_with_real_files(workspace, waiting, runner))
+            if isinstance(waiting, DraftReview):
+                proposal, work, is_own = cleanup.enter_context(merged_with_real_files(workspace, waiting.draft, runner))
             else:
-                proposal = cleanup.enter_context(merged_held(workspace, runner, waiting, "", is_for_check=True))
-                work, is_own = waiting.id, lambda path, entry: False
+                held = waiting.change_set
+                proposal = cleanup.enter_context(merged_held(workspace, runner, held, "", is_for_check=True))
+                work, is_own = held.id, lambda path, entry: False
             self._record(work=work, users_work=users_work, without=tuple(proposal.merged.unchecked))
             if conflict := proposal.merged.conflict():
                 raise conflict

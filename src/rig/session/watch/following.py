@@ -10,9 +10,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from rig.core.basics.errors import RigError
+from rig.core.door.addresses import allow_command
+from rig.core.policy.remotes import FETCH
+from rig.core.policy.rules import Policy
 from rig.core.store.records import ChangeSet, State
 from rig.core.workspace import Workspace
 from rig.journal.chain import JournalRecord
+from rig.session.remedies import quoted
 
 _AT_REST: tuple[State, ...] = ("undone", "landed", "held")
 
@@ -26,9 +30,6 @@ class ChangeSetFeed:
     def __init__(self, workspace: Workspace) -> None:
         self._catalogue = workspace.store.catalogue
         self._known = {set_id: state for state in _AT_REST for set_id in self._catalogue.ids(state)}
-
-    def is_held(self, set_id: str) -> bool:
-        return self._catalogue.state_of(set_id) == "held"
 
     def held(self) -> list[ChangeSet]:
         return list(self._loaded(self._catalogue.ids("held")))
@@ -84,11 +85,21 @@ class JournalFeed:
                     file.seek(start)
                     *lines, _unfinished = file.read().split(b"\n")
                     self._read[name] += sum(len(line) + 1 for line in lines)
-                    yield from filter(None, map(_decoded, lines))
+                    yield from filter(None, map(_worth_showing, lines))
 
 
-def _decoded(line: bytes) -> JournalRecord | None:
+def _worth_showing(line: bytes) -> JournalRecord | None:
+    """Not a fetch that was allowed, which agents make all the time."""
     try:
-        return msgspec.convert(json.loads(line), JournalRecord)
+        record = msgspec.convert(json.loads(line), JournalRecord)
     except ValueError:
         return None
+    return None if record.stage == "remote" and record.allowed and record.rule == FETCH else record
+
+
+def remedy_for(policy: Policy, refused: JournalRecord) -> str:
+    """The command that allows a host, if one can."""
+    if not refused.host or refused.rule not in ("host.unknown", "host.private") or policy.lock_on_allowing:
+        return ""
+    host = f"[{refused.host}]" if ":" in refused.host else refused.host
+    return allow_command(quoted(f"{host}:{refused.port}"))

@@ -5,13 +5,20 @@ import json
 import os
 import select
 import socket
+import subprocess
+import time
 from pathlib import Path
 
 import msgspec
 
 from rig.core.basics.state import locked
 from rig.core.basics.types import Answer, Question, Verdict
+from rig.core.door.port_claims import is_this_machine
+from rig.core.notifications import notify
 from rig.core.watching import socket_path
+
+# A burst of questions makes one notification.
+_QUIET_SECONDS = 2
 
 
 class _Sent(msgspec.Struct):
@@ -23,9 +30,13 @@ class _Sent(msgspec.Struct):
 
 class HostQuestion:
     def __init__(self, line: socket.socket, message: bytes) -> None:
-        sent = msgspec.convert(json.loads(message), _Sent)
+        sent, self.line = msgspec.convert(json.loads(message), _Sent), line
+        # Otherwise it is about a command, which is then its subject.
+        self.is_about_host = all(verdict.reason.startswith("connects to ") for verdict in sent.verdicts)
+        hosts = (verdict.scope.rpartition(":")[0].strip("[]") for verdict in sent.verdicts)
+        if self.is_about_host and any(map(is_this_machine, hosts)):
+            sent.remedies = ("That is a port of your own machine.", *sent.remedies)
         self.question = Question(sent.subject, sent.verdicts, offers_always=sent.offers_always, remedies=sent.remedies)
-        self.line = line
 
     def is_open(self) -> bool:
         """The agent sends nothing after the question, so there is something to read only once it has withdrawn."""
@@ -43,6 +54,8 @@ class Seat:
         self._state, self._cleanup = state, contextlib.ExitStack()
         self._listener: socket.socket | None = None
         self.questions: list[HostQuestion] = []
+        self._notices: list[subprocess.Popen[bytes]] = []
+        self._next_notice = 0.0
 
     @property
     def is_taken(self) -> bool:
@@ -79,6 +92,14 @@ class Seat:
                     line.close()
         self.questions += new
         return new
+
+    def notify(self, heading: str, text: str, trees: list[Path]) -> None:
+        """Tell the desktop, unless another watcher has the seat."""
+        self._notices = [each for each in self._notices if each.poll() is None]
+        if self.is_taken and time.monotonic() >= self._next_notice and len(self._notices) < 3:
+            self._next_notice = time.monotonic() + _QUIET_SECONDS
+            with contextlib.suppress(OSError, ValueError):
+                self._notices += filter(None, [notify(heading, text, trees)])
 
     def leave(self) -> None:
         self._listener = None

@@ -9,22 +9,15 @@ from rig.core.basics.repository import Repository
 from rig.core.basics.text import one_line, visible
 from rig.core.git.program import Git, Programs
 from rig.core.git.values import LINK
-from rig.session.diff import Diff
 from rig.session.diffing.comparing import TreeFile, patch_between
 from rig.session.diffing.sides import Sources
 
 _MAX_FILE = 64 << 20
 
 
-def patch_of(diff: Diff) -> bytes:
-    """Git's own files and what a tool can rebuild are left out."""
-    changes = diff.listing.own_changes()
-    if not changes:
-        return b""
+def patch_of(programs: Programs, sources: Sources, repository: Repository, changes: list[Change]) -> bytes:
     try:
-        with diff.reading() as (programs, sources):
-            is_sha256 = _is_sha256(programs, diff.workspace.repository)
-            return patch_between(programs, _trees(changes, sources), is_sha256=is_sha256)
+        return patch_between(programs, _trees(changes, sources), is_sha256=_is_sha256(programs, repository))
     except GitError as error:
         raise RigError(f"git could not write the patch: {one_line(str(error))}. Leave out --patch.") from error
 
