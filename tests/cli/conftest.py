@@ -5,7 +5,7 @@ import sys
 
 import pexpect
 import pytest
-from cli.emulator import Terminal
+from cli.emulator import PATIENCE, Terminal
 from fake_model import FakeModel
 
 
@@ -32,7 +32,7 @@ def terminal(workspace, monkeypatch):
         argv = [sys.executable, "-m", "rig", *args]
         if shell:
             argv = ["bash", "-c", f'rig() {{ "$0" -m rig "$@"; }}; {shell}', sys.executable]
-        children.append(pexpect.spawn(argv[0], argv[1:], cwd=workspace, encoding="utf-8", timeout=30))
+        children.append(pexpect.spawn(argv[0], argv[1:], cwd=workspace, encoding="utf-8", timeout=PATIENCE))
         return children[-1]
 
     yield spawn

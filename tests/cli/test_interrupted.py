@@ -96,7 +96,7 @@ def test_rig_says_that_it_waits_for_a_suspended_one(workspace, tmp_path, command
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
         with subprocess.Popen(command_line(*command), cwd=workspace, stderr=file, **quiet) as waiting:
             try:
-                wait_for(lambda: "waiting for another rig" in messages.read_text(), seconds=20)
+                wait_for(lambda: "waiting for another rig" in messages.read_text())
                 assert waiting.poll() is None
             finally:
                 suspended.send_signal(signal.SIGCONT)

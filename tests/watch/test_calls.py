@@ -1,6 +1,7 @@
 """The calls that a wrapped agent reports, as a person at `rig watch` meets them."""
 
 import pytest
+from support import wait_for
 from watch.scene import HOST_PROMPT, records
 from wrap.test_commands import call, report, set_rule
 
@@ -25,7 +26,7 @@ def test_calls_are_shown_and_a_command_that_asks_waits_for_the_answer(watch, age
     watcher.shows("by: $ echo 1 > first" if options else "by: echo 1 > first")
     assert "run it in the agent's sandbox, this once" in watcher.text
     assert [each["through"] for each in records(stage="hook", by="person")] == ["rig watch"] * 2
-    assert any("rig: a command waits for you" in each for each in notices())
+    wait_for(lambda: any("rig: a command waits for you" in each for each in notices()))
 
     wrapped.run(report("Bash", command="echo \x1b[2J\x1b]0;title\x07 last"))
     watcher.shows("title")

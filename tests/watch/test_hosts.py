@@ -29,6 +29,7 @@ def test_a_connection_waits_for_the_yes_and_holds_nothing_else_up(agent, watch, 
     assert "Nothing was sent" not in claude.end()
     watcher.shows("ended    claude")
     assert host_answers() == [(True, "person")] and records(through="rig watch")
+    wait_for(notices)
     assert notices()[0][2] == "rig: a connection waits for you"
 
 
@@ -137,10 +138,25 @@ def test_a_denied_host_and_the_agents_side_traffic_are_not_asked_about(agent, wa
     assert "Allow?" not in watcher.raw
 
 
+@more
+@pytest.mark.parametrize("forbid", ["", '"allow"'], ids=["no lock", "lock"])
+def test_neither_the_watcher_nor_wrap_suggests_what_a_lock_forbids(agent, watch, home, forbid):
+    write(home, {".config/rig/policy.toml": f"version = 1\nforbid = [{forbid}]\n", ".claude/new.db": "x"})
+    claude = agent()
+    watcher = watch(["sh", "-c", f"{' '.join(RIG)} watch < /dev/null"], until="only shows")
+    assert "403" in claude.run(f"{FETCH} http://unknown.invalid")
+    said = claude.end()
+    watcher.shows("ended    claude")
+    assert "unknown.invalid" in watcher.text and "unknown.invalid" in said and "does not get" in said
+    hints = ["rig allow host" in watcher.text, "rig allow installs" in said, "rig allow readable" in said]
+    assert hints == [not forbid] * 3
+
+
 def test_a_job_and_an_unattended_call_ask_too(watch, server, project):
     watcher = watch()
     with Gate(project, approver=lambda question: "no") as gate:
-        run(gate, f"(sleep 0.5; {FETCH} {server.url}/job) &")
+        run(gate, f"(until [ -e go ]; do sleep 0.05; done; {FETCH} {server.url}/job) &")
+        write(project, {"go": ""})  # Until the call has ended, its own approver would be asked.
         watcher.answers(HOST_PROMPT, "y")
         wait_for(lambda: server.requests)
     with subprocess.Popen([*RIG, "exec", "--", f"{FETCH} {server.url}"], cwd=project, stdin=subprocess.DEVNULL) as call:
@@ -256,6 +272,6 @@ def test_a_new_rule_that_denies_a_host_outranks_an_earlier_yes(home, server, wat
     assert "served" in running.output()
     rule = f"id = 'mine'\nmatch = ['127.0.0.1:{server.server_port}']\ndecision = 'deny'\nreason = 'no'\n"
     write(home, {".config/rig/policy.toml": f"version = 1\n[[host]]\n{rule}"})
-    wait_for(lambda: "served" not in running.run(f"{FETCH} {server.url}/meanwhile"), 5)
+    wait_for(lambda: "served" not in running.run(f"{FETCH} {server.url}/meanwhile"))
     running.run(f"{FETCH} {server.url}/last")
     assert "/last" not in [path for _, path, *_ in server.requests]

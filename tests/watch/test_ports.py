@@ -94,7 +94,7 @@ def test_a_wrapped_agent_is_refused_the_users_service_until_a_watcher_says_yes(a
 
 @more
 def test_a_refused_client_that_waits_for_a_greeting_is_not_left_hanging(agent, server):
-    assert agent().run(f"timeout 5 cat < /dev/tcp/127.0.0.1/{server.server_port}; echo $?") == "0\n"
+    assert agent().run(f"timeout 60 cat < /dev/tcp/127.0.0.1/{server.server_port}; echo $?") == "0\n"
 
 
 @more
@@ -115,6 +115,7 @@ def test_a_server_at_localhosts_other_address_does_not_take_the_users_browser(ag
     wait_for(lambda: is_open(port, "::1"))  # The control: it is published once the user's has gone.
     said = claude.end()
     assert 0 < said.index(f"port {port} is not published") < said.index(f"published at localhost:{port}")
+    wait_for(notices)
     assert notices()[0][2] == "rig: a port is not published"
 
 

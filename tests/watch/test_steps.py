@@ -1,6 +1,7 @@
 """`rig watch` shows what lands, and asks about what is held."""
 
 import os
+import sys
 
 import pytest
 from cli.launch import rig_in
@@ -95,7 +96,9 @@ def test_keys_typed_before_the_question_are_no_answer(watch, gate, project):
 
 @more
 def test_a_yes_meant_for_a_withdrawn_question_lands_nothing(watch, gate, project):
-    watcher, first = watch(), hold(gate, "shown")
+    # The keys below have to come within the pause, however busy the machine is.
+    slower = "from rig import cli; from rig.cli.commands import watch; watch._PAUSE_SECONDS *= 6; cli.main()"
+    watcher, first = watch([sys.executable, "-c", slower, "watch"]), hold(gate, "shown")
     watcher.asks(CHANGE_PROMPT, "echo shown")
     second = hold(gate, "unseen")
     watcher.child.send("y")
