@@ -10,11 +10,12 @@ from rig.core.basics.errors import Forbidden
 from rig.core.basics.repository import Repository
 from rig.core.basics.text import visible
 from rig.core.door.addresses import TOOLS
+from rig.core.guest.agent import GuestAgent
 from rig.core.guest.console import has_piped_output
 from rig.core.guest.login_shapes import DISTANT
 from rig.core.guest.profile import users_folder
 from rig.core.policy.calls import require_model_host
-from rig.guests.wrap import WatchedAgent, WrappedRun
+from rig.guests.wrap import WrappedRun
 from rig.session.hooks.notices import without_hook
 from rig.wording.refusal import REFUSED, for_person
 
@@ -26,9 +27,9 @@ class Remark(NamedTuple):
     is_warning: bool = False
 
 
-def agent_for(words: Sequence[str], profile: str | None, policy: str | None) -> WatchedAgent:
+def agent_for(words: Sequence[str], profile: str | None, policy: str | None) -> GuestAgent:
     """The core checks its endpoints too, but only after a draft has been made."""
-    agent = WatchedAgent(words, profile, Repository(Path.cwd().resolve()).trees)
+    agent = GuestAgent(words, profile, Repository(Path.cwd().resolve()).trees)
     for address in agent.addresses():
         try:
             require_model_host(load_policy(Path.cwd(), policy), address, agent.door.variables)
@@ -39,7 +40,7 @@ def agent_for(words: Sequence[str], profile: str | None, policy: str | None) -> 
     return agent
 
 
-def before(agent: WatchedAgent, gate: Gate, left_out: list[str]) -> Iterator[Remark]:
+def before(agent: GuestAgent, gate: Gate, left_out: list[str]) -> Iterator[Remark]:
     name, profile, addresses = agent.name, agent.profile, agent.addresses()
     models = f" Its model requests go to {' and '.join(addresses)}." if addresses else ""
     if gate.draft:
@@ -63,7 +64,7 @@ def before(agent: WatchedAgent, gate: Gate, left_out: list[str]) -> Iterator[Rem
         yield Remark(profile.gate_advice, True)
 
 
-def _shortfalls(agent: WatchedAgent, gate: Gate, left_out: list[str]) -> Iterator[str]:
+def _shortfalls(agent: GuestAgent, gate: Gate, left_out: list[str]) -> Iterator[str]:
     name, profile, routing = agent.name, agent.profile, agent.routing
     if not agent.has_profile:
         yield (
