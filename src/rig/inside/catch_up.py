@@ -3,8 +3,9 @@
 It finds the view in the project's place, and the project as a new call would see it under a prefix. So it has only
 stand-ins for secrets. Writing through the view is also what makes a development server reload.
 
-Its input is an order, as session/live/catching_up.py writes it. Its output is fields that end in NULs: what became of
-git's directories, and then each path that it has dealt with, and what it left there.
+Its input is an order, as session/live/follower.py writes it. Its output is fields that end in NULs. The first says what
+became of git's directories: "same", "written", "busy", or "partly" if their values were written but a folder there
+would not go. Then comes each path that it has dealt with, and the stamp that it left there, or "-" if it wrote nothing.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 # A file that the view shows already is written again, up to this size, so that its watchers hear of it.
@@ -53,9 +54,10 @@ def names_in(folder: str) -> list[str]:
     return os.listdir(folder) if is_folder(status_of(folder)) else []
 
 
-def content_of(path: str) -> bytes:
+def blocks_of(path: str) -> Iterator[bytes]:
     with open(path, "rb") as file:
-        return file.read()
+        while block := file.read(1 << 20):
+            yield block
 
 
 def retry(error: type[OSError], attempt: Callable[[], int]) -> int:
@@ -150,9 +152,7 @@ class View:
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             if seen and look(os.fstat(descriptor)) != look(seen):
                 raise Busy
-            with open(self.source + path, "rb") as original:
-                while block := original.read(1 << 20):
-                    file.write(block)
+            file.writelines(blocks_of(self.source + path))
             file.truncate()
             os.fchmod(descriptor, stat.S_IMODE(wanted.st_mode))
             # The time of its last reading tells rig whether the agent has seen this version.
@@ -180,7 +180,7 @@ class GitInView:
         listing = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--stage", "-v"]
         folder = common = os.path.dirname(index)
         if status_of(f"{folder}/commondir"):
-            common = os.path.join(folder, os.fsdecode(content_of(f"{folder}/commondir")).rstrip("\n"))
+            common = os.path.join(folder, os.fsdecode(b"".join(blocks_of(f"{folder}/commondir"))).rstrip("\n"))
         variables = os.environ | {"GIT_COMMON_DIR": self.view.source + common}  # The view's settings may be leased.
         one, other = (
             subprocess.run(
@@ -205,7 +205,7 @@ class GitInView:
         if path in self._indexes:
             return not self._is_same_index(path, self.view.source)
         are_files = wanted and seen and wanted.st_mode == seen.st_mode and stat.S_ISREG(seen.st_mode)
-        return not are_files or content_of(path) != content_of(self.view.source + path)
+        return not are_files or list(blocks_of(path)) != list(blocks_of(self.view.source + path))
 
     def _bring_objects(self, folder: str, since: int) -> None:
         """Most show through by themselves, but not one that git has looked for before."""
@@ -224,9 +224,8 @@ class GitInView:
             return
         self.view.open_up(os.path.dirname(path))
         new = f"{os.path.dirname(path)}/rig-index.lock"  # Git passes over a name that ends so.
-        with open(new, "wb") as file, open(self.view.source + path, "rb") as original:
-            while block := original.read(1 << 20):
-                file.write(block)
+        with open(new, "wb") as file:
+            file.writelines(blocks_of(self.view.source + path))
         os.chmod(new, stat.S_IMODE(wanted.st_mode))
         os.utime(new, ns=(wanted.st_atime_ns, wanted.st_mtime_ns))
         os.rename(new, path)

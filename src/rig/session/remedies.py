@@ -59,7 +59,10 @@ def for_held(name: str, verdicts: Sequence[Verdict]) -> str:
 
 def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], draft: str, *, is_held: bool) -> list[str]:
     """`draft` is the draft's name, or empty. The verdicts' paths are from the workspace."""
-    lines = [after_landing(draft)] if draft and any(_needs_outside(policy, call, each) for each in verdicts) else []
+    lines = []
+    if draft and any(_needs_outside(policy, call, each) for each in verdicts):
+        lines.append("That cannot be done in a draft.")
+        lines.append(f"{USER_CAN}do it after landing this one with: rig review land {draft}")
     if effects.why_barred(verdicts):
         return lines
     for verdict in verdicts:
@@ -79,31 +82,20 @@ def for_refusal(policy: Policy, call: Call, verdicts: Sequence[Verdict], draft: 
     return list(dict.fromkeys(lines))
 
 
-def outside(policy: Policy, command: str) -> str:
-    return "" if "outside" in policy.forbid else f"rig exec --outside -- {_as_argument(command)}"
-
-
-def after_landing(draft: str) -> str:
-    return f"That cannot be done in a draft.\n{USER_CAN}do it after landing this one with: rig review land {draft}"
-
-
 def _needs_outside(policy: Policy, call: Call, verdict: Verdict) -> bool:
     works_inside = verdict.rule == "command.install" and is_install(policy, call.subject)
     return bool(call.args.get("outside")) or (verdict.rule in _NEED_OUTSIDE and not works_inside)
 
 
-def _as_argument(command: str) -> str:
-    """Part of a command would be another command, so a long one is left for the user to fill in."""
-    return quoted(command) if len(command) <= _MAX_QUOTED else "COMMAND"
-
-
 def _once(policy: Policy, call: Call, verdict: Verdict, draft: str) -> str:
     if call.tool != "run" or verdict.rule in ("gate.error", "host.invalid", "sandbox.unavailable"):
         return ""
+    # Part of a command would be another command, so a long one is left for the user to fill in.
+    command = quoted(call.subject) if len(call.subject) <= _MAX_QUOTED else "COMMAND"
     if _needs_outside(policy, call, verdict):
-        return outside(policy, call.subject)
+        return "" if "outside" in policy.forbid else f"rig exec --outside -- {command}"
     choice = "--policy classic " if policy.name == "classic" else f"--draft {draft} " if draft else ""
-    return f"rig exec {choice}-- {_as_argument(call.subject)}"
+    return f"rig exec {choice}-- {command}"
 
 
 def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
@@ -131,12 +123,8 @@ def _lasting(policy: Policy, call: Call, verdict: Verdict) -> str:
 def _readable(policy: Policy, file: Path) -> str:
     """This goes by the name alone, or it would tell the model what is on the disk."""
     wide = (Path.home(), *map(Path, ("/tmp", "/var/tmp", "/run")))
-    if (
-        not file.is_absolute()
-        or file.parts[1:2] in (("proc",), ("dev",))
-        or policy.is_secret_elsewhere(str(file).lstrip("/"))
-    ):
+    if not file.is_absolute() or file.parts[1:2] in (("proc",), ("dev",)):
         return ""
-    if any(folder.is_relative_to(file) for folder in wide):
+    if policy.is_secret_elsewhere(str(file).lstrip("/")) or any(folder.is_relative_to(file) for folder in wide):
         return ""
     return f"rig allow readable {quoted(str(file))}  # for commands, such as cat"

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
 from rig.core.basics.changes import child, name_of
@@ -19,6 +19,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import text_of
 from rig.core.basics.stand_ins import is_env_file
 from rig.core.basics.text import visible
+from rig.core.policy.rules import lock_on_loosening
 from rig.core.sandbox.toolchains import DOWNLOADS
 from rig.core.sandbox.view import HOME_CACHES, Mount, is_shown
 from rig.core.workspace import Workspace
@@ -32,8 +33,11 @@ _UNSIGNED = (
 )
 _GIT_CREDENTIALS = (
     f"Git's credentials stay outside the sandbox, and a token in its settings reads as {MARK}. The real one is "
-    "unchanged. Push, fetch and pull work with the project's own remotes. Any other git command that needs a login "
-    "has to run outside the sandbox, which takes a person's yes."
+    "unchanged."
+)
+_WITH_A_LOGIN = (
+    " Push, fetch and pull work with the project's own remotes. Any other git command that needs a login has to run "
+    "outside the sandbox, which takes a person's yes."
 )
 _CANNOT_LINK = (
     "In the sandbox, a hard link to one of git's objects fails, and so does one between /tmp and the project. "
@@ -75,7 +79,7 @@ class Differences:
             notes["unsigned"] = _UNSIGNED
         shows_token = hides_tokens and MARK in output and _MARK_IN_GIT.search(end)
         if shows_token or (has_failed and _CANNOT_LOG_IN.search(end)):
-            notes["git credentials"] = _GIT_CREDENTIALS
+            notes["git credentials"] = _GIT_CREDENTIALS + ("" if "outside" in self._policy.forbid else _WITH_A_LOGIN)
         if folder := next(self._missed_folders(end), None):
             notes[f"folder {folder}"] = self._about_folder(folder)
         if has_failed and _LINK_FAILED.search(end):
@@ -100,10 +104,13 @@ class Differences:
         likeliest = sorted(paths, key=lambda path: (name_of(path) not in output, not is_env_file(path), len(path)))
         names = [self._repository.from_workspace(path) for path in likeliest[:_MAX_NAMED]]
         more = f" and {len(paths) - len(names)} more" if len(paths) > len(names) else ""
+        ways = [] if self._policy.lock_on_allowing else ["an env file's variable with `rig allow env NAME`"]
+        if not lock_on_loosening(self._policy.layers):
+            ways.append("a file that holds no secret by listing it under `not_secret` in the `[paths]` of the policy")
+        remedy = f"\n{USER_CAN}show commands {', or '.join(ways)}." if ways else ""
         return (
             f"In the sandbox, what may be secret in {visible(', '.join(names))}{more} reads as {MARK}. "
-            f"The real text is unchanged.\n{USER_CAN}show commands an env file's variable with `rig allow env NAME`, "
-            "or a file that holds no secret by listing it under `not_secret` in the `[paths]` of the policy."
+            f"The real text is unchanged.{remedy}"
         )
 
     def _foreign_files(self, output: str) -> Iterator[str]:
@@ -122,13 +129,11 @@ class Differences:
         """The hidden folders in the home folder that an error names. Whether they exist is never looked up."""
         if str(self._home) not in output and "~/" not in output:
             return
-        caches = [self._home / name for name in (*HOME_CACHES.split(), *DOWNLOADS)]
+        own = self._repository.trees + [self._home / name for name in (*HOME_CACHES.split(), *DOWNLOADS)]
         for line in filter(_NOT_FOUND.search, output.splitlines()):
             for name in re.findall(rf"(?<![\w/.])(?:{re.escape(str(self._home))}|~)/([\w./+@-]*\w)", line):
                 path = Path(os.path.normpath(self._home / name))
-                is_in_view = is_shown(path, self._view) or any(
-                    map(path.is_relative_to, self._repository.trees + caches)
-                )
+                is_in_view = is_shown(path, self._view) or any(map(path.is_relative_to, own))
                 is_secret = self._policy.is_secret(name) or self._policy.is_secret(f"{name}/_")
                 if self._home in path.parents and not is_in_view and not is_secret:
                     # The folder that holds it, unless that is one which every program keeps its files in.
@@ -137,16 +142,13 @@ class Differences:
 
     def _about_folder(self, folder: Path) -> str:
         name = f"~/{shlex.quote(str(folder.relative_to(self._home)))}"
-        return (
-            f"The sandbox has a home folder of its own, and does not show {name}.\n"
-            f"{USER_CAN}show that folder, if it exists and the command needs it, with `rig allow readable {name}`."
-        )
+        said = f"The sandbox has a home folder of its own, and does not show {name}."
+        remedy = f"{USER_CAN}show that folder, if it exists and the command needs it, with `rig allow readable {name}`."
+        return said if self._policy.lock_on_allowing else f"{said}\n{remedy}"
 
     def _is_first_time(self, conversation: str, topic: str) -> bool:
-        mark, said = (
-            hashlib.sha256(os.fsencode(f"{conversation} {topic}")).hexdigest()[:16],
-            text_of(self._said).split(),
-        )
+        mark = hashlib.sha256(os.fsencode(f"{conversation} {topic}")).hexdigest()[:16]
+        said = text_of(self._said).split()
         if mark in said:
             return False
         with contextlib.suppress(OSError):  # On a full disk it is better said twice than not at all.
@@ -174,16 +176,23 @@ def _may_matter(path: str, output: str) -> bool:
     return is_env_file(path) or name_of(path) in output or (is_key and bool(re.search(r"\b(PEM|SSL|TLS)", output)))
 
 
-def makes_commit_or_tag(written: Files, git_folder: str) -> bool:
-    """`written` has what a command wrote."""
-    objects = child(git_folder, "objects")
-    refs = [child(git_folder, name) for name in ("refs/heads", "refs/tags", "COMMIT_EDITMSG")]
-    if not written.is_folder(objects) or not any(written.is_file(path) for ref in refs for path in written.walk(ref)):
-        return False
-    return any(is_commit_or_tag(written, path) for path in written.walk(objects))
+def objects_in(written: Files, git_folders: Iterable[str]) -> set[str]:
+    return {path for folder in git_folders for path in written.walk(child(folder, "objects"))}
 
 
-def is_commit_or_tag(files: Files, loose_object: str) -> bool:
+def makes_commit_or_tag(written: Files, git_folders: Iterable[str], earlier: Set[str] = frozenset()) -> bool:
+    """`written` has what a command wrote, and `earlier` are the objects that were there before."""
+
+    def has_refs(folder: str) -> bool:
+        tops = (child(folder, name) for name in ("refs/heads", "refs/tags", "COMMIT_EDITMSG"))
+        return any(written.is_file(path) for top in tops for path in written.walk(top))
+
+    return any(
+        _is_commit_or_tag(written, path) for path in objects_in(written, filter(has_refs, git_folders)) - earlier
+    )
+
+
+def _is_commit_or_tag(files: Files, loose_object: str) -> bool:
     try:
         start = zlib.decompressobj().decompress(files.read(loose_object, 1024), 1024)
     except zlib.error:

@@ -103,18 +103,22 @@ class GatedCalls:
 
     def host(self, call: Call, guest: Guest, streams: CallStreams) -> "tuple[Result, Ending | None]":
         """Run another agent. `call` has its command line, for the early rules and the journal."""
-        approvals = self._approvals_for(call)
+        from rig.session.calls.hosting import Hosting
+
+        approvals, ending = self._approvals_for(call), None
 
         def perform() -> Result:
+            nonlocal ending
             self.learn_secrets(follows_edits=not self._draft)
             verdict = self._policy.classify(call)
             if not approvals.ask("call", [verdict]).allowed:
                 return refusal([verdict], "Nothing ran.")
-            return self._started().host(guest, approvals, streams)
+            result, ending = Hosting(self._started(), guest, approvals, streams).host(self._draft)
+            return result
 
         with self._one_at_a_time:
-            result = noting(self._recorded(approvals, perform), self._ports.note())
-            return result, self._guarded.ending if self._guarded else None
+            result = self._recorded(approvals, perform)
+            return noting(result, self._ports.note()), ending
 
     def _approvals_for(self, call: Call) -> CallApprovals:
         workspace, draft = self._workspace, self._draft.name if self._draft else ""
@@ -143,7 +147,7 @@ class GatedCalls:
         try:
             self._policy.take_over(newer.written_layers, newer.stamps)
             if self._guarded:
-                self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "the policy has changed")
+                self._ended_jobs += self._guarded.jobs.settle(self._recorded, "the policy has changed")
         finally:
             self._shut_down()
 
@@ -285,7 +289,7 @@ class GatedCalls:
 
         workspace, self._run = self._workspace, ""
         private = (self._draft.path if self._draft else workspace.state) / "private"
-        if strays := Strays(workspace.repository, workspace.state).clear_ended_runs(private, []):
+        if strays := Strays(workspace.repository, workspace.state).clear_ended_runs(private):
             workspace.tell(for_person(about_strays(strays)))
 
     def _start_afresh(self) -> None:
@@ -307,7 +311,7 @@ class GatedCalls:
                 if self._has_jobs() and (obstacle := self._try_to_catch_up()):
                     self._workspace.tell(f"The last changes of the background jobs did not land: {obstacle}")
                 elif self._guarded:
-                    self._ended_jobs += self._guarded.jobs.end_all(self._recorded, "a job ends with its rig")
+                    self._ended_jobs += self._guarded.jobs.settle(self._recorded, "a job ends with its rig")
                 while self._ended_jobs:
                     self._workspace.tell(for_person(self._ended_jobs.pop(0).note))
             finally:

@@ -71,31 +71,46 @@ class _Folder(Files):
 
 
 class Strays:
-    def __init__(self, repository: Repository, state: Path) -> None:
+    """With `keeps_tmp`, /tmp will not last. A run's home never does."""
+
+    def __init__(self, repository: Repository, state: Path, *, keeps_tmp: bool = False) -> None:
         self._repository, self._state, self._home = repository, state, Path.home().resolve()
-        self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._since, self._keeps_tmp = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE), keeps_tmp
         # The inode of each path in a folder, when that was last kept.
         self._kept: dict[Path, dict[str, int]] = {}
+        self._work_trees: list[Path] = []
 
     def begin_guest(self, run: Path) -> None:
         """Until now it was rig that wrote in the agent's home."""
-        self._since = time.time_ns()
+        self._since, self._keeps_tmp = time.time_ns(), True
         (run / "began").write_text(str(self._since))  # For whoever clears the run away, which may be a later rig.
 
-    def find(self, private: Path, run: Path, command: str, work_trees: list[Path], *, keeps: bool) -> list[Stray]:
-        """Those with something new since last time. With `keeps`, /tmp will not last. A `run`'s home never does."""
-        since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
-        sources = {private / name: (Path(area), name if keeps else "") for area, name in _AREA_NAMES.items()}
-        return self._search(private, sources | self._sources_of(run), since, command, work_trees)
+    def note_work_trees(self, files: Files) -> None:
+        """The linked ones that git names in these files. The real git may not know of one, as when it is held."""
+        records = child(self._repository.relative(self._repository.common), "worktrees")
+        with contextlib.suppress(OSError):
+            pointers = (os.fsdecode(files.read(child(each, "gitdir"), 4096)) for each in files.children(records))
+            paths = (text.strip() for text in pointers if text.startswith("/") and "\0" not in text)
+            self._work_trees += [Path(parent(os.path.normpath(path))) for path in paths]
 
-    def keep_all(self, private: Path, work_trees: list[Path]) -> None:
+    def find(self, private: Path, run: Path, command: str) -> list[Stray]:
+        """Those with something new since last time."""
+        with Files(self._repository.top) as real:
+            self.note_work_trees(real)
+        since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        sources = {private / name: (Path(area), name if self._keeps_tmp else "") for area, name in _AREA_NAMES.items()}
+        found = self._search(private, sources | self._sources_of(run), since, command)
+        self._work_trees.clear()
+        return found
+
+    def keep_all(self, private: Path) -> None:
         """Also what no call has seen, because a job wrote it later or rig was killed."""
         sources = {private / name: (Path(area), name) for area, name in _AREA_NAMES.items()}
         # A draft that an earlier release made has one home for all of its runs.
-        self._search(private, sources | {private / "home": (self._home, "home")}, 0, "", work_trees)
-        self.clear_ended_runs(private, work_trees)
+        self._search(private, sources | {private / "home": (self._home, "home")}, 0)
+        self.clear_ended_runs(private)
 
-    def clear_ended_runs(self, private: Path, work_trees: list[Path]) -> list[Stray]:
+    def clear_ended_runs(self, private: Path) -> list[Stray]:
         """Removes their homes, once what is meant to last there is kept. Returns what no call had named."""
         found = list[Stray]()
         with contextlib.suppress(OSError), locked(private.parent / "homes/lock"):
@@ -103,7 +118,7 @@ class Strays:
             live = {folder.name for folder in live_scratch_folders(self._state)}
             for run in (each for each in runs if each.name not in live):
                 since = int(text_of(run / "began") or 0)
-                found += self._search(private, self._sources_of(run), since, "", work_trees)
+                found += self._search(private, self._sources_of(run), since)
                 remove_tree(run)
         return [stray for stray in found if not stray.was_kept]
 
@@ -111,7 +126,7 @@ class Strays:
         areas = {run / name: (Path(area), f"{name}-{run.name}") for area, name in _AREA_NAMES.items()}
         return areas | dict.fromkeys([run / "home", run / "memory"], (self._home, f"home-{run.name}"))
 
-    def _search(self, private: Path, sources: _Sources, since: int, command: str, trees: list[Path]) -> list[Stray]:
+    def _search(self, private: Path, sources: _Sources, since: int, command: str = "") -> list[Stray]:
         links, found = {f"{self._home}/{cache}" for cache in LASTING_CACHES}, []
         for source, (area, kept_as) in sources.items():
             with contextlib.suppress(OSError, RigError), _Folder(source) as files:
@@ -119,7 +134,7 @@ class Strays:
                     paths = (path for top in files.children(".") for path in files.walk(top))
                     suspects = {path for path in islice(paths, _MAX_SEARCHED) if files.read(path, 1)}
                 else:
-                    others = [str(path.relative_to(area)) for path in trees if area in path.parents]
+                    others = [str(path.relative_to(area)) for path in self._work_trees if area in path.parents]
                     if source.parent != private:  # After a kill, nothing else may know of a work tree here.
                         others += [path for path in files.children(".") if files.is_file(child(path, ".git"))]
                     suspects = {*self._suspects(area, files, command), *others}
@@ -194,16 +209,6 @@ def _agents_set_up(home: Files) -> Iterator[str]:
         for path in (each for each in home.children(folder) if _AGENTS_SET_UP.fullmatch(name_of(each))):
             below = home.children(path) if home.is_folder(path) else [path]
             yield from (each for each in below[:_MAX_SEARCHED] if not name_of(each).startswith("."))
-
-
-def work_trees(files: Files, git_folder: str) -> list[Path]:
-    """Where a git directory says that its linked work trees are."""
-    with contextlib.suppress(OSError):
-        if files.is_folder(records := child(git_folder, "worktrees")):
-            pointers = (os.fsdecode(files.read(child(each, "gitdir"), 4096)) for each in files.children(records))
-            paths = (text.strip() for text in pointers if text.startswith("/") and "\0" not in text)
-            return [Path(parent(os.path.normpath(path))) for path in paths]
-    return []
 
 
 def _is_neighbour(path: Path, command: str) -> bool:

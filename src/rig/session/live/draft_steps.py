@@ -1,7 +1,6 @@
 """Journals which paths a wrapped agent's calls have written in a named draft, where no step lands to show it."""
 
 import contextlib
-import fnmatch
 import threading
 from collections.abc import Collection
 
@@ -12,7 +11,7 @@ from rig.core.sandbox.live import LiveView
 from rig.session.calls.approvals import CallApprovals
 from rig.session.hooks.reports import as_one
 from rig.session.live.causes import Causes
-from rig.session.live.paths import is_git_lock, is_in_git
+from rig.session.live.paths import is_git_lock, is_in_git, matching
 from rig.session.live.written import ViewWrites, is_folder
 
 _MAX_PATHS = 200
@@ -25,7 +24,7 @@ class DraftSteps:
         self, repository: Repository, view: LiveView, approvals: CallApprovals, own_files: Collection[str]
     ) -> None:
         self._repository, self._approvals, self.causes = repository, approvals, Causes()
-        self._own_files = [*own_files, *(f"{each}/*" for each in own_files)]
+        self._own_files = own_files
         self._written, self._lock = ViewWrites(view.own_files, listens=True), threading.Lock()
         self._is_following, self.has_written = True, False
         self._look()
@@ -55,7 +54,7 @@ class DraftSteps:
 
     def _worth_naming(self, changed: set[str]) -> list[str]:
         """Files, and of git's only the refs. If they are many, a folder that came or went stands for all in it."""
-        own = {path for pattern in self._own_files for path in fnmatch.filter(changed, pattern)}
+        own = matching(changed, self._own_files)
         changed = {path for path in changed - own if not is_in_git(path) or _is_ref(path)}
         paths = [path for path in changed if not is_folder(self._written.stamp(path))]
         if len(paths) > _MAX_PATHS:

@@ -1,23 +1,27 @@
 """Keeps one lasting view in step with the real files: its work goes out in steps, and the user's changes come in."""
 
+import os
 import re
 import time
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from rig.core.basics.changes import parent, parents
 from rig.core.basics.files import Files
 from rig.core.calls.commands import CommandRunner
+from rig.core.sandbox.draft import NOW, START, Draft
 from rig.core.sandbox.live import LiveView
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.store.git_part import CLOCK_LAG
 from rig.core.workspace import Workspace
-from rig.session.live.bases import Base, look_of
-from rig.session.live.catching_up import CatchUpOrder, CaughtUp, catch_up
+from rig.session.inside import run_inside
+from rig.session.live.bases import Base, Look, look_of
 from rig.session.live.git_values import SettledGit, last_change, stamp_of_all
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.paths import is_in_git
 from rig.session.live.patience import Patience
+from rig.session.live.routine import is_routine
 from rig.session.live.written import Stamp, ViewWrites, is_folder
 
 # `git status` writes these. Whether that changed a value is found out under git's lock.
@@ -29,14 +33,16 @@ def _is_git_folder(files: Files, folder: str) -> bool:
 
 
 class Follower(Outgoing):
-    """Copies of git's values are kept in `folder`. With `listens`, looking at a large view is cheap."""
+    """Copies of git's values are kept in `folder`."""
 
     def __init__(
-        self, workspace: Workspace, runner: CommandRunner, view: LiveView, folder: Path, began: int, *, listens: bool
+        self, workspace: Workspace, runner: CommandRunner, view: LiveView, folder: Path, began: int, *, is_job: bool
     ) -> None:
-        git = SettledGit(workspace.repository, folder, PrivateGit(), ())
+        git = SettledGit(workspace.repository, folder, PrivateGit())
         git.start_from(view.draft)
-        super().__init__(workspace, runner, ViewWrites(view.own_files, listens=listens), git, began)
+        super().__init__(workspace, runner, ViewWrites(view.own_files, listens=not is_job), git, began)
+        if is_job:
+            self.is_routine = partial(is_routine, None)
         self._view, self._objects_since = view, began - CLOCK_LAG
         self._patience = Patience()
         with self.real() as real:
@@ -49,7 +55,8 @@ class Follower(Outgoing):
         heads = (path for path in self.written.unsettled if path.endswith("/HEAD") and is_in_git(path))
         folders = {*map(parent, heads), *self.git_folders()}
         with self._view.files() as files:
-            return self.git.copy(files, [folder for folder in folders if _is_git_folder(files, folder)])
+            new = (folder for folder in folders if _is_git_folder(files, folder))
+            return self.git.copy(files, {*self.git.values.folders, *new}, self.git.values.skipped)
 
     def look(self, *, at_all: bool = False) -> set[str]:
         """Returns the paths that the view's programs have changed since the last look."""
@@ -79,29 +86,53 @@ class Follower(Outgoing):
                 return False
             with self.runner.draft_for_command(real) as source:
                 folders = {*self.git.values.folders, *source.private.folders} if with_git else set()
-                dependencies = self.workspace.policy.builtin.dependencies
-                paths = {path: dependencies.isdisjoint(path.split("/")) for path in looks}
-                own = {path for path in left if not is_folder(self.written.stamp(path))}
-                real.relock()
-                in_git = [path for path in self.behind.paths if parent(path) in folders and not real.status(path)]
-                order = CatchUpOrder(paths, own, since, folders, in_git, self._objects_since, self.git.values)
-                done = catch_up(self.workspace, self._view, source, order)
-                self._take_note(done, looks)
+                git, stamps = self._write_through(source, looks, folders, since, real)
+                self._take_note(stamps, looks)
                 # After `git gc`, the view would list nothing in a folder of objects that it remembers.
                 stores = filter(None, (real.status(f"{folder}/objects") for folder in folders))
                 may_be_packed = any(status.st_ctime_ns >= self._objects_since for status in stores)
-                has_moved = any(path in self.runner.survey.inodes for path in paths)
+                has_moved = any(path in self.runner.survey.inodes for path in looks)
                 # Only now, since a watcher hears of a removal only by way of what the view remembers.
-                if done.git in ("busy", "partly") or may_be_packed or has_moved:
+                if git in ("busy", "partly") or may_be_packed or has_moved:
                     self._view.forget_lookups()
-                if with_git and done.git != "busy":
+                if with_git and git != "busy":
                     self.git.start_from(source)  # Even if it was the same: a newer repository's values show through.
-                if is_git_done := with_git and done.git in ("same", "written"):
+                if is_git_done := with_git and git in ("same", "written"):
                     self.git.real_stamp, self._objects_since = stamp, since
                     self.behind.paths = {path for path in self.behind.paths if not self._is_of_git(path)}
-                if done.stamps or is_git_done:
+                if stamps or is_git_done:
                     self._patience = Patience()
         return True
+
+    def _write_through(
+        self, source: Draft, paths: Collection[str], git_folders: Collection[str], since: int, real: Files
+    ) -> tuple[str, dict[str, Stamp | None]]:
+        """inside/catch_up.py does it in the sandbox, and so sees no secret. Its docstring explains what is returned."""
+        repository, readers = self.workspace.repository, self.workspace.store.git.readers
+        dependencies, inside = self.workspace.policy.builtin.dependencies, f"{repository.top}/"
+
+        def place(path: str) -> str:
+            return os.path.normpath(inside + path)
+
+        gone_from_git = (path for path in self.behind.paths if parent(path) in git_folders and not real.status(path))
+        order = {
+            "source": NOW,
+            # Each with whether the view's watchers should hear of it.
+            "paths": [(place(path), dependencies.isdisjoint(path.split("/"))) for path in sorted(paths)],
+            "left": {place(path) for path in self.written.unsettled if not is_folder(self.written.stamp(path))},
+            "since": since,
+            "git_folders": sorted(map(place, git_folders)),
+            "changed_in_git": sorted(map(place, gone_from_git)),
+            "objects_since": self._objects_since,
+            "git": readers.git or "git",
+            "settled": START,
+        }
+        real.relock()
+        with self._view.writer(readers, source, self.git.values) as writer:
+            git, *fields = run_inside(writer, "catch_up", order)
+        done = (p.removeprefix(inside) if p.startswith(inside) else repository.relative(p) for p in fields[::2])
+        stamps = (None if each == "-" else tuple(map(int, each.split())) for each in fields[1::2])
+        return git, dict(zip(done, stamps, strict=True))
 
     def _is_of_git(self, path: str) -> bool:
         """A file that only points to a git directory is like any other."""
@@ -112,17 +143,14 @@ class Follower(Outgoing):
         paths = (path for path in self.behind.paths - left if not self._is_of_git(path))
         return [path for path in paths if not gone or gone.isdisjoint(parents(path))]
 
-    def _take_note(self, done: CaughtUp, looks: dict[str, tuple[int, ...]]) -> None:
-        written: dict[str, Stamp | None] = {
-            path: None if is_folder(stamp) else stamp for path, stamp in done.stamps.items() if stamp is not None
-        }
-        self.written.accept(written)
+    def _take_note(self, stamps: dict[str, Stamp | None], looks: dict[str, Look]) -> None:
+        self.written.accept({path: None if is_folder(s) else s for path, s in stamps.items() if s is not None})
         with self.written.open_layer() as layer:
-            for path, stamp in done.stamps.items():
+            for path, stamp in stamps.items():
                 if stamp and stamp == self.written.stamp(path) and not is_in_git(path):
                     self.bases.note_users_version(layer, path, self.bases.read(layer, path, layer.status(path)))
                 elif stamp is not None:
                     self.bases.note(path, Base(stamp[:1] if is_folder(stamp) else stamp[:3]))
                 elif path in looks and self.bases.known.get(path, Base((0,))).look != looks[path]:
                     self.bases.note(path, Base(looks[path]))
-        self.behind.paths -= done.stamps.keys()
+        self.behind.paths -= stamps.keys()

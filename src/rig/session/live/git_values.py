@@ -11,21 +11,20 @@ from rig.core.sandbox.private_git import PrivateGit, Skipping, stamp_of_values
 
 
 class SettledGit:
-    """Its copies are kept in `folder`. `hidden` are the paths that have stand-ins."""
+    """Its copies are kept in `folder`."""
 
-    def __init__(self, repository: Repository, folder: Path, values: PrivateGit, hidden: Collection[str]) -> None:
-        self._repository, self._folder, self.values, self._hidden = repository, folder, values, hidden
+    def __init__(self, repository: Repository, folder: Path, values: PrivateGit) -> None:
+        self._repository, self._folder, self.values = repository, folder, values
+        self._with_stand_ins: Collection[str] = ()
         # How the real ones stood when the view was last known to have them.
         self.real_stamp: object = None
         # Those that it no longer needs. They go once that is on record.
         self.spent: list[PrivateGit] = []
 
-    def copy(self, source: Files, new_folders: Iterable[str] = ()) -> PrivateGit:
-        """Of the same git directories and of these, as `source` has them."""
-        folders = sorted({*self.values.folders, *new_folders})
-        copy, skipping = PrivateGit(), Skipping(set(self.values.skipped), {})
+    def copy(self, source: Files, folders: Iterable[str], skipped: Iterable[str]) -> PrivateGit:
+        copy, skipping = PrivateGit(), Skipping(set(skipped), {})
         try:
-            copy.fill(self._repository, self._folder, source, folders, self._hidden, skipping)
+            copy.fill(self._repository, self._folder, source, sorted(folders), self._with_stand_ins, skipping)
         except BaseException:
             copy.remove()
             raise
@@ -33,12 +32,8 @@ class SettledGit:
 
     def start_from(self, draft: Draft) -> None:
         """The view has what a new call has."""
-        earlier, self.values, self._hidden = self.values, draft.private, draft.masks.hidden
-        try:
-            copy = self.copy(draft.private.layer) if draft.private.layer else PrivateGit()
-        finally:
-            self.values = earlier
-        self._replace(copy)
+        new, self._with_stand_ins = draft.private, draft.masks.hidden
+        self._replace(self.copy(new.layer, new.folders, new.skipped) if new.layer else PrivateGit())
 
     def settle(self, values: PrivateGit, source: Files, unlanded: Iterable[str]) -> None:
         """`unlanded` are objects in `source` that the real repository may lack, as after a replay of their commits."""

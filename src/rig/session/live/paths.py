@@ -1,6 +1,8 @@
 """Tells kinds of path apart by their names alone."""
 
+import fnmatch
 import re
+from collections.abc import Collection, Iterable
 
 from rig.core.git.values import HOLDS_VALUES
 
@@ -24,3 +26,8 @@ def is_object(path: str) -> bool:
 
 def is_git_lock(path: str) -> bool:
     return path.endswith(".lock") and is_in_git(path)
+
+
+def matching(paths: Collection[str], patterns: Iterable[str]) -> set[str]:
+    """A pattern stands for all that lies below it too."""
+    return {path for each in patterns for pattern in (each, f"{each}/*") for path in fnmatch.filter(paths, pattern)}

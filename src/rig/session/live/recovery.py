@@ -12,20 +12,11 @@ from rig.core.workspace import Workspace
 from rig.journal import Journal
 from rig.journal.chain import Chain
 from rig.session.late_landing import open_runner
-from rig.session.live import runs
 from rig.session.live.git_values import SettledGit
 from rig.session.live.outgoing import Outgoing
 from rig.session.live.runs import RunRecord, SettledPath
 from rig.session.live.steps import Steps
 from rig.session.live.written import ViewWrites
-
-
-def recover(workspace: Workspace, folder: Path) -> None:
-    """Call it inside `with store.lock()`."""
-    if found := runs.read_log(folder):
-        run, settled = found
-        _hold_the_rest(workspace.as_started(run.folder, run.policy), folder, run, settled)
-    runs.remove(folder)
 
 
 def _journal_of(workspace: Workspace, run: RunRecord) -> Journal:
@@ -37,11 +28,11 @@ def _journal_of(workspace: Workspace, run: RunRecord) -> Journal:
     return Journal(workspace.state, run.conversation, workspace.policy, agent or "rig wrap", model)
 
 
-def _hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: SettledPath) -> None:
+def hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: SettledPath) -> None:
+    """Call it inside `with store.lock()`."""
     repository, store = workspace.repository, workspace.store
-    earlier = [
-        each for each in store.catalogue.each(store.catalogue.ids("held")) if each.conversation == run.conversation
-    ]
+    held = store.catalogue.each(store.catalogue.ids("held"))
+    earlier = [each for each in held if each.conversation == run.conversation]
     stamps = {path: stamp for path, stamp in settled.stamps.items() if stamp is not None}
     written = ViewWrites(partial(Layer, repository, folder, "work"), stamps, listens=False)
     written.look()
@@ -52,16 +43,15 @@ def _hold_the_rest(workspace: Workspace, folder: Path, run: RunRecord, settled: 
             values.folders, values.skipped = settled.git_folders, settled.skipped
         runner = cleanup.enter_context(open_runner(workspace))
         runner.require_sandbox()
-        git = SettledGit(repository, folder, values, ())
+        git = SettledGit(repository, folder, values)
         outgoing = Outgoing(workspace, runner, written, git, settled.known_until)
         cleanup.callback(outgoing.close)
         outgoing.began = settled.began
         outgoing.behind.paths.update(settled.behind)
         call, journal = Call("run", {"command": run.command}), _journal_of(workspace, run)
         cleanup.callback(journal.close)
-        steps = Steps(
-            outgoing, Approvals(call, Deciders(None, None), journal, repository, workspace.policy), run.own_files
-        )
+        approvals = Approvals(call, Deciders(None, None), journal, repository, workspace.policy)
+        steps = Steps(outgoing, approvals, run.own_files)
         steps.last_step(cleanup.enter_context(outgoing.real()), is_cut_off=True)
     for change_set in earlier:  # What waited is part of what is held now.
         store.retention.drop(change_set.id)

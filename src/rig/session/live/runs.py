@@ -119,14 +119,15 @@ def recover_runs(workspace: Workspace) -> None:
         return
     with workspace.store.lock():
         for folder in _abandoned(workspace.state):
-            from rig.session.live.recovery import recover  # Late, because it needs the sandbox.
+            from rig.session.live.recovery import hold_the_rest  # Late, because it needs the sandbox.
 
             try:
-                if (found := read_log(folder)) and found[0].is_in_memory:
-                    remove(folder)
+                run, settled = read_log(folder) or (None, SettledPath())
+                if run and run.is_in_memory:
                     workspace.tell(f"Warning: a wrapped agent's run was cut off. {LOST}")
-                else:
-                    recover(workspace, folder)
+                elif run:
+                    hold_the_rest(workspace.as_started(run.folder, run.policy), folder, run, settled)
+                remove(folder)
             except (RigError, OSError, GitError, msgspec.ValidationError) as error:
                 workspace.tell(
                     f"Warning: a wrapped agent's last work cannot be held for review: {cause_of(error)}. "

@@ -32,6 +32,10 @@ class Taken(Struct):
     # A copy of all of the view's values, if the step is in git too.
     git: PrivateGit | None = None
 
+    def discard(self) -> None:
+        if self.git:
+            self.git.remove()
+
 
 def whole_of(paths: Collection[str], written: ViewWrites, real: Files) -> set[str]:
     """With all that a database or a folder which was made anew cannot be judged without."""

@@ -1,9 +1,8 @@
 """Lands what a wrapped agent has done and needs no yes. The rest stays in its view, and is held for review as well."""
 
 import copy
-import fnmatch
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -16,9 +15,9 @@ from rig.core.store.records import ChangeSet
 from rig.session.hooks.reports import as_one
 from rig.session.landing import left_out
 from rig.session.live import splitting
-from rig.session.live.landing import StepOutcome
-from rig.session.live.outgoing import Outgoing
-from rig.session.live.paths import holds_values, is_git_lock, is_in_git
+from rig.session.live.causes import Causes
+from rig.session.live.outgoing import Outgoing, StepOutcome
+from rig.session.live.paths import holds_values, is_git_lock, is_in_git, matching
 from rig.session.live.patience import Patience
 from rig.session.live.snapshot import Taken, Unsteady
 from rig.session.live.written import is_folder
@@ -39,13 +38,11 @@ class Waiting(Struct, eq=False):
 
     def may_land_now(self, real: Files) -> bool:
         """Whether what stood in its way may have gone."""
-        in_git, opened = (self._paths_under(rule) for rule in ("clash.git", "clash.open"))
+        in_git = [path for verdict in self.verdicts if verdict.rule == "clash.git" for path in verdict.paths]
+        opened = [path for verdict in self.verdicts if verdict.rule == "clash.open" for path in verdict.paths]
         if any(map(real.status, in_git)) or any(map(real.is_open_for_writing, opened)):
             return False
         return bool(self.is_stale or in_git or opened)
-
-    def _paths_under(self, rule: str) -> list[str]:
-        return [path for verdict in self.verdicts if verdict.rule == rule for path in verdict.paths]
 
     def has_values(self) -> bool:
         return any(map(holds_values, self.taken.stamps))
@@ -58,8 +55,7 @@ class Steps:
         self._out, self._written, self._store = outgoing, outgoing.written, outgoing.workspace.store
         # Each step has its own call, which is the agent's command line only while it has reported none.
         self._approvals, self._whole_run, self._calls = copy.copy(approvals), approvals.call, list[Call]()
-        self.causes: Callable[[], list[Call]] = list
-        self._own_files = [*own_files, *(f"{each}/*" for each in own_files)]
+        self.causes, self._own_files = Causes(), own_files
         self.waiting: list[Waiting] = []
         # The steps that have landed, without their files, and the paths of those.
         self.landed: list[ChangeSet] = []
@@ -67,13 +63,10 @@ class Steps:
         self.remarks: list[str] = []
         self._was_steady = self._is_cut_off = self.has_landed_output = False
 
-    def own_files(self) -> set[str]:
-        return {path for pattern in self._own_files for path in fnmatch.filter(self._written.unsettled, pattern)}
-
     def fresh(self) -> set[str]:
         """The paths that have changed since they were last judged."""
         stamps = {path: stamp for each in self.waiting for path, stamp in each.taken.stamps.items()}
-        paths = (self._written.unsettled - self.own_files()).union(stamps)
+        paths = (self._written.unsettled - matching(self._written.unsettled, self._own_files)).union(stamps)
         return {path for path in paths if stamps.get(path) != self._written.stamp(path) and not is_git_lock(path)}
 
     def to_retry(self, real: Files, *, is_last: bool = False) -> list[Waiting]:
@@ -87,14 +80,14 @@ class Steps:
     def left_in_git(self) -> set[str]:
         """What is unsettled in git's directories, and no reason to keep the user's commits from the view."""
         apart = (each for each in self.waiting if not each.has_values())
-        return self.own_files().union(*(each.taken.stamps for each in apart))
+        return matching(self._written.unsettled, self._own_files).union(*(each.taken.stamps for each in apart))
 
     def hear_answers(self) -> None:
         """Whether it was landed, merged or dropped, the real files have the last word on what waited."""
         for each in [each for each in self.waiting if each.is_held]:
             if self._store.catalogue.state_of(each.change_set.id) != "held":
                 self.waiting.remove(each)
-                self._out.settle(each.taken, each.change_set, is_exact=False)
+                self._out.settle(each.taken, each.change_set.changes, is_exact=False)
                 if each.has_values():
                     self._out.began = time.time_ns()
 
@@ -108,14 +101,14 @@ class Steps:
             return
         whole = paths.union(*(each.taken.stamps for each in joined))
         apart = {path for path in paths if not is_in_git(path)} if any(map(Waiting.has_values, joined)) else set()
-        calls = [*(call for each in joined for call in each.calls), *(self.causes() if paths else ())]
+        calls = [*(call for each in joined for call in each.calls), *(self.causes.for_step() if paths else ())]
         self._calls = list({call.subject: call for call in calls}.values())[-_MAX_CALLS:]
         self._approvals.call = as_one(self._calls) if self._calls else self._whole_run
         earlier = len(self.waiting)
-        self._settle({path for path in whole if path in self._written.unsettled}, apart)
+        self._settle(whole & self._written.unsettled, apart)
+        new = self.waiting[earlier:]
         for old in joined:
-            self._supersede(old, self.waiting[earlier:])
-            earlier -= 1
+            self._supersede(old, new)
 
     def last_step(self, real: Files, *, is_cut_off: bool) -> None:
         """Raises RigError unless all of the work has landed or is held."""
@@ -190,7 +183,7 @@ class Steps:
         return any(path in changed or not is_folder(self._written.stamp(path)) for path in paths)
 
     def _forget(self, change_set: ChangeSet, taken: Taken) -> None:
-        self._out.discard(taken)
+        taken.discard()
         if self._store.catalogue.state_of(change_set.id) == "held":
             self._store.retention.drop(change_set.id)
 
@@ -208,27 +201,20 @@ class Steps:
         self._forget(old.change_set, old.taken)
 
     def _record(self, outcome: StepOutcome) -> None:
-        if decided := outcome.decided:
-            is_landed, name = decided.fate == "landed", decided.change_set.id
-            self.has_landed_output |= is_landed and any(change.edits for change in decided.change_set.changes)
-            if is_landed and decided.change_set.is_noticeable():
-                self.changed.update(change.path for change in decided.change_set.own_work() if change.edits)
-                self.landed.append(replace(decided.change_set, changes=[], rebuildable={}))
-            self._approvals.record(
-                "step",
-                refused=[verdict.rule for verdict in decided.verdicts],
-                landed=name if is_landed else "",
-                held=name if decided.fate == "held" else "",
-            )
-        for remark in self._remarks_on(outcome):
+        remarks = list(outcome.remarks)
+        if outcome.decided:
+            fate, change_set, verdicts = outcome.decided
+            landed, held = (change_set.id if fate == each else "" for each in ("landed", "held"))
+            self._approvals.record("step", refused=[verdict.rule for verdict in verdicts], landed=landed, held=held)
+            self.has_landed_output |= bool(landed) and any(change.edits for change in change_set.changes)
+            if landed and change_set.is_noticeable():
+                self.changed.update(change.path for change in change_set.own_work() if change.edits)
+                self.landed.append(replace(change_set, changes=[], rebuildable={}))
+            if landed and (names := left_out(self._out.workspace, change_set)):
+                remarks.append(f"You have both written {names}, so yours stays. You may need to rebuild it.")
+        for remark in remarks:
             self._approvals.record("merged", reason=remark)
-            self.remarks.append(remark)
-
-    def _remarks_on(self, outcome: StepOutcome) -> list[str]:
-        landed = outcome.decided.change_set if outcome.decided and outcome.is_settled else None
-        if landed and (names := left_out(self._out.workspace, landed)):
-            return [*outcome.remarks, f"You have both written {names}, so yours stays. You may need to rebuild it."]
-        return outcome.remarks
+        self.remarks += remarks
 
 
 def _bears_on(new: ChangeSet, waiting: ChangeSet) -> bool:

@@ -16,7 +16,6 @@ from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
 from rig.journal import JournalError
 from rig.session.live import runs
-from rig.session.live.causes import Causes
 from rig.session.live.delays import Delays
 from rig.session.live.follower import Follower
 from rig.session.live.pacing import Pace
@@ -57,13 +56,11 @@ class WrappedView:
             self._is_on_disk, began = sandbox.is_on_disk, time.time_ns()
             self.view = runner.view_for_guest(self._folder.path if sandbox.is_on_disk else None)
             layers = self._folder.path if sandbox.is_on_disk else sandbox.scratch
-            self._follower = follower = Follower(workspace, runner, self.view, layers, began, listens=True)
+            self._follower = follower = Follower(workspace, runner, self.view, layers, began, is_job=False)
             self._note()
             on_error.pop_all()
         self._steps, self.pace = Steps(follower, approvals, own_files), Pace(follower.written.descriptors())
-        self.causes = Causes()
-        self._steps.causes = self.causes.for_step
-        follower.on_taken = self.pace.step_taken
+        self.causes, follower.on_taken = self._steps.causes, self.pace.step_taken
         self._real_news = runner.survey.descriptors
         now = time.monotonic()
         self._pause, self._whole_look_due, self._start_due = 0.0, now + 2, now + 0.15
@@ -110,7 +107,8 @@ class WrappedView:
             self._whole_look_due = began + max(2, 100 * spent)
         # While it waited for another rig, it would neither hide new secrets nor notice the agent's end.
         with self._store.lock(waits=False), follower.real() as real:
-            self._require_same_terms()
+            self._workspace.require_same_place()
+            follower.runner.take_up_policy()
             steps.hear_answers()
             follower.refresh(real)
             self._step_if_due(len(changed), real)
@@ -140,10 +138,6 @@ class WrappedView:
         if obstacle := steps.why_not_held():
             reasons.append(f"Some work waits only in the agent's view: {obstacle}.")
         self._delays.note(reasons)
-
-    def _require_same_terms(self) -> None:
-        self._workspace.require_same_place()
-        self._follower.runner.take_up_policy()
 
     def _is_agent_at_git(self) -> bool:
         now = self._follower.written.now

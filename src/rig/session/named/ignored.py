@@ -1,7 +1,6 @@
 """What git says of the real files, as far as a draft needs to know."""
 
 import contextlib
-import fnmatch
 import os
 from collections.abc import Iterable
 
@@ -11,6 +10,7 @@ from rig.core.basics.repository import Repository
 from rig.core.git.program import Git
 from rig.core.sandbox.reader import Reader
 from rig.core.workspace import Workspace
+from rig.session.live.paths import matching
 
 _IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
@@ -35,4 +35,4 @@ def untracked_patterns(workspace: Workspace, patterns: Iterable[str]) -> set[str
     if patterns := set(patterns):
         with contextlib.suppress(GitError), contextlib.closing(workspace.store.git.readers.on_real_files()) as reader:
             tracked = Git(reader, str(workspace.repository.git_folder)).fields("ls-files", "-z")
-    return {each for each in patterns if not fnmatch.filter(tracked, each) and not fnmatch.filter(tracked, f"{each}/*")}
+    return {each for each in patterns if not matching(tracked, [each])}

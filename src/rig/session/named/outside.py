@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rig.core.sandbox.layer import Layer
 from rig.core.workspace import Workspace
-from rig.session.calls.strays import Strays, work_trees
+from rig.session.calls.strays import Strays
 from rig.session.named.folder import NamedDraft
 
 
@@ -14,8 +14,7 @@ def keep_outside(workspace: Workspace, draft: NamedDraft) -> Path | None:
     repository, private = workspace.repository, draft.path / "private"
     strays = Strays(repository, workspace.state)
     if not draft.is_in_use():
-        linked = []
         with contextlib.suppress(OSError), Layer(repository, draft.path, "work") as work:
-            linked = work_trees(work, repository.relative(repository.common))
-        strays.keep_all(private, linked)
+            strays.note_work_trees(work)
+        strays.keep_all(private)
     return strays.kept_from(private)

@@ -1,40 +1,19 @@
-"""Takes one step of a view to the gate: as it is, or merged with what the user has changed meanwhile."""
+"""A step that the user's own edits have overtaken, as work to merge."""
 
-import contextlib
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core import gate
-from rig.core.approvals import Approvals
 from rig.core.basics.changes import Change, Entry, is_file
 from rig.core.basics.files import Files, blob_id
-from rig.core.calls.commands import CommandRunner
-from rig.core.policy import effects
 from rig.core.sandbox.reader import Reader
 from rig.core.store.records import ChangeSet
 from rig.core.workspace import Workspace
-from rig.session.late_landing import HeldWork, merged_draft
+from rig.session.late_landing import HeldWork
 from rig.session.live.bases import Base, Bases
 from rig.session.live.behind import Behind
 from rig.session.merging.files import mode_of_both
 from rig.session.merging.work import Work
-
-
-class StepOutcome(Struct, frozen=True):
-    # None if the step changes nothing.
-    decided: gate.Decided | None
-    # What the step would do by itself. It differs from what was decided if it had to be merged.
-    proposed: ChangeSet | None
-    was_merged: bool = False
-    # What the user should know of a step that has landed in another form than the view had it.
-    remarks: list[str] = []
-
-    @property
-    def is_settled(self) -> bool:
-        return not self.decided or self.decided.fate == "landed"
 
 
 def _mode_at_start(change: Change, base: Base) -> int:
@@ -46,7 +25,7 @@ def _mode_at_start(change: Change, base: Base) -> int:
     return next((mode for mode in modes if mode & 0o100 == known & 0o100), known)
 
 
-class _Step(HeldWork):
+class StepWork(HeldWork):
     """It was judged against the user's files as they are. As work to merge, it starts from the bases."""
 
     def __init__(self, workspace: Workspace, held: ChangeSet, reader: Reader, behind: Behind, bases: Bases) -> None:
@@ -90,10 +69,9 @@ class _Step(HeldWork):
             return Change(change.path, before, self._entry(agents, later)) if has_your_addition else None
         if start is None or not (yours.startswith(start) and agents.startswith(start)):
             return None
-        are_whole_lines = yours.endswith(b"\n") and (start.endswith(b"\n") or not start)
-        return (
-            Change(change.path, before, self._entry(yours + agents[len(start) :], after)) if are_whole_lines else None
-        )
+        if not yours.endswith(b"\n") or (start and not start.endswith(b"\n")):
+            return None
+        return Change(change.path, before, self._entry(yours + agents[len(start) :], after))
 
     def _entry(self, text: bytes, like: Entry) -> Entry:
         self._texts[blob := blob_id(text)] = text
@@ -106,43 +84,3 @@ class _Step(HeldWork):
 
     def added_by_user(self) -> Iterable[str]:
         return sorted(self._behind.paths - self._bases.known.keys())
-
-
-class Landing:
-    def __init__(self, workspace: Workspace, runner: CommandRunner, behind: Behind, bases: Bases) -> None:
-        self._workspace, self._runner, self._behind, self._bases = workspace, runner, behind, bases
-
-    def settle(
-        self, approvals: Approvals, decide: Callable[[], gate.Decided | None], *, may_merge: bool
-    ) -> StepOutcome:
-        """What does not land is held, unless there is no room for it."""
-        decided = decide()
-        if not decided:
-            return StepOutcome(None, None)
-        rules = {verdict.rule for verdict in decided.verdicts}
-        # A merge starts from what is held. That lacks what git could not read, and does not know a stand-in.
-        is_sound = not decided.change_set.barred and "git.doubt" not in rules
-        if decided.fate != "held" or "clash.changed" not in rules or not is_sound or not may_merge:
-            return StepOutcome(decided, decided.change_set)
-        with self._workspace.store.lock():
-            return self._merged(decided, approvals.unattended())
-
-    def _merged(self, decided: gate.Decided, approvals: Approvals) -> StepOutcome:
-        workspace, store = self._workspace, self._workspace.store
-        if store.catalogue.state_of(decided.change_set.id) != "held":
-            return StepOutcome(decided._replace(fate="reviewed meanwhile"), decided.change_set)
-        # If the clash was found only while it landed, just the stored record names the packs with its commits.
-        held = replace(decided.change_set, packs=store.catalogue.load(decided.change_set.id).packs)
-        with contextlib.closing(store.git.readers.on_real_files()) as reader:
-            work = _Step(workspace, held, reader, self._behind, self._bases).work()
-            with merged_draft(workspace, self._runner, reader, work, "") as (draft, start, git, merged):
-                if merged.clashing:
-                    verdicts = [effects.clash(merged.clashing, is_open=False)]
-                    return StepOutcome(decided._replace(verdicts=verdicts), held)
-                start.is_routine = lambda facts: held.is_routine
-                land = partial(gate.judge_and_land, workspace, self._runner.inspector, approvals)
-                late = land(draft, start, git, is_named=True)
-        if late and late.fate != "landed":
-            return StepOutcome(decided._replace(verdicts=late.verdicts), held, was_merged=True)
-        store.retention.drop(held.id)
-        return StepOutcome(late, held, was_merged=True, remarks=merged.said)
