@@ -48,9 +48,7 @@ def read_change(folder: GitDirectory, sides: Sides, git_at: GitAt, skipped: Coll
             raise GitError("HEAD names nothing")
         return refs | read_index(git, names_in(folder.place.work_tree, skipped)) if has_index else refs
 
-    before = values(after=False)
-    before = {name: value for name, value in before.items() if has_index or not name.startswith(":")}
-    change = difference(folder.place, before, values(after=True))
+    change = difference(folder.place, values(after=False), values(after=True))
     return replace(change, is_new=folder.is_new) if change.moves or has_index else None
 
 
@@ -71,11 +69,7 @@ def pack_new_objects(folder: GitDirectory, git_at: GitAt, file: Path) -> NewPack
 
 
 def read_proposal(
-    folders: list[GitDirectory],
-    sides: Sides,
-    git_at: GitAt,
-    skipped: Collection[str],
-    keep_in: Path | None,
+    folders: list[GitDirectory], sides: Sides, git_at: GitAt, skipped: Collection[str], keep_in: Path | None
 ) -> GitProposal:
     """`skipped` are the paths that rig had git skip. Packs are made if there is a folder to keep them in."""
     proposal = GitProposal()

@@ -150,15 +150,11 @@ class NetEffect:
                 source.copy(path, self._work, status)
             except FileNotFoundError:
                 return None
-            self._set_mode(source, path, status)
+            folder, name = source.at(path)
+            os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
         entry = source.describe(path)
-        if not entry or entry.kind == "special":  # A device marks a removal, and a socket dies with its process.
-            return None
-        return entry
-
-    def _set_mode(self, files: Files, path: str, status: os.stat_result) -> None:
-        folder, name = files.at(path)
-        os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
+        # A device marks a removal, and a socket dies with its process.
+        return entry if entry and entry.kind != "special" else None
 
     def _is_object(self, path: str) -> bool:
         return not self._objects.isdisjoint((path, *parents(path)))

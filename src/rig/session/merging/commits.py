@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from rig.core.git.arrivals import read_commits
-from rig.core.git.program import Git, joined
+from rig.core.git.program import joined
 from rig.core.git.values import Version
 from rig.session.merging.trees import IMPORT, Objects
 
@@ -42,11 +42,12 @@ class Commits:
 
     def _goes_on(self, old: str, new: str) -> bool:
         """Whether both are commits, and `new` has `old` in its history."""
-        return old.isalnum() and new.isalnum() and (old == new or _is_ancestor(self._objects.git, old, new))
+        if not (old.isalnum() and new.isalnum()):
+            return False
+        return old == new or not self._objects.git.lines("rev-list", "-1", old, f"^{new}", "--")
 
-    def _reached(self, tips: Iterable[str], but_not_from: Iterable[str]) -> set[str]:
-        revisions = [*tips, *(f"^{tip}" for tip in but_not_from)]
-        return set(self._objects.git.lines("rev-list", "--ignore-missing", "--stdin", given=revisions))
+    def _reached(self, tips: Iterable[str], not_from: Iterable[str]) -> set[str]:
+        return set(self._objects.git.lines("rev-list", "--ignore-missing", "--stdin", given=_between(tips, not_from)))
 
     def is_reached(self, tip: str, tips: Collection[str]) -> bool:
         return not tip or tip in tips or not self._reached([tip], tips)
@@ -66,8 +67,7 @@ class Commits:
 
     def written(self, tips: Iterable[str], but_not_from: Iterable[str]) -> Iterator[tuple[str, Version | None]]:
         """Each path that one of these commits changed, with its new version. A merge does not repeat its parents'."""
-        revisions = [*tips, *(f"^{tip}" for tip in but_not_from)]
-        for commit in read_commits(self._objects.git, revisions, "--ignore-missing"):
+        for commit in read_commits(self._objects.git, _between(tips, but_not_from), "--ignore-missing"):
             yield from set.intersection(*({(each.name, each.new) for each in side} for side in commit.differences))
 
     def replay(self, tip: str, old: str, new: str, check: Callable[[list[str]], None]) -> str:
@@ -78,7 +78,7 @@ class Commits:
         """
         copies = self._copies_by_base.setdefault((old, new), {old: new})
         commits, names = [], dict(copies)
-        for commit in self._made_by_the_work(tip):
+        for commit in self._log("--reverse", "--topo-order", given=_between([tip], self.never_copied)):
             if commit.id not in names and not names.keys().isdisjoint(commit.parents.split()):
                 commits.append(commit)
                 names[commit.id] = f":{len(commits)}"  # A mark, which stands for its copy until that is made.
@@ -108,10 +108,6 @@ class Commits:
         text = b"object %b\ntype commit\ntag %b" % (self.copies[commit].encode(), rest)
         return git.run("mktag", "--no-strict", given=text).decode().strip()
 
-    def _made_by_the_work(self, tip: str) -> list[_Logged]:
-        """Parents first."""
-        return self._log("--reverse", "--topo-order", given=[tip, *(f"^{each}" for each in self.never_copied)])
-
     def _log(self, *options: str, given: list[str]) -> list[_Logged]:
         listing = ("log", "--ignore-missing", "--stdin", "-z", "--date=raw", _FORMAT, *options)
         fields, width = self._objects.git.fields(*listing, given=given), len(_Logged._fields)
@@ -140,6 +136,10 @@ class Commits:
         return self._objects.git.run(*IMPORT, given=stream).decode().split()
 
 
+def _between(tips: Iterable[str], but_not_from: Iterable[str]) -> list[str]:
+    return [*tips, *(f"^{tip}" for tip in but_not_from)]
+
+
 def _orders(commit: _Logged, tree: str, names: dict[str, str]) -> Iterator[str]:
     """For `git fast-import`, which makes the commit and prints its id."""
     first, *others = (names.get(parent, parent) for parent in commit.parents.split())
@@ -148,7 +148,3 @@ def _orders(commit: _Logged, tree: str, names: dict[str, str]) -> Iterator[str]:
     yield from (f"data {len(os.fsencode(commit.message))}", commit.message)
     yield from (f"from {first}", *(f"merge {other}" for other in others))
     yield from (f'M 040000 {tree} ""', "", f"get-mark {names[commit.id]}")
-
-
-def _is_ancestor(git: Git, commit: str, of: str) -> bool:
-    return not git.lines("rev-list", "-1", commit, f"^{of}", "--")

@@ -11,13 +11,13 @@
 In the last case it is a conflict if the work's commits would be on no branch, or if it deleted the user's.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from rig.core.git.values import COMMIT, HEAD, GitChange, Move, Place, Values
-from rig.session.merging.commits import Commits
+from rig.core.git.values import COMMIT, HEAD, GitChange, Move, Place, Values, tips
+from rig.session.merging.commits import Clash, Commits
 
 BRANCH = "refs/heads/"
 
@@ -83,10 +83,8 @@ def head_of(change: GitChange, now: Values, *, is_unfinished: bool) -> Head:
     place = change.place
 
     def spot(head: str, commit: str) -> Checkout:
-        is_on_branch = head.startswith("ref: ")
-        return Checkout(
-            Ref(place.common, head.removeprefix("ref: ")) if is_on_branch else Ref(place.folder, HEAD), commit
-        )
+        is_on_branch, branch = head.startswith("ref: "), Ref(place.common, head.removeprefix("ref: "))
+        return Checkout(branch if is_on_branch else Ref(place.folder, HEAD), commit)
 
     head, commit = change.moves.get(HEAD, Move(now[HEAD], now[HEAD])), change.moves[COMMIT]
     began, ended = spot(head.old, commit.old), spot(head.new, commit.new)
@@ -94,23 +92,35 @@ def head_of(change: GitChange, now: Values, *, is_unfinished: bool) -> Head:
 
 
 class Branches(Struct, frozen=True):
-    """What has become of the refs."""
+    """One repository's refs, and all that bears on where they go."""
 
-    # What the work did to them, and their values once it has landed.
+    commits: Commits
+    heads: list[Head]
+    # What the work did to them.
     moves: Mapping[Ref, Move]
-    values: Mapping[Ref, str]
-    # Those that could not take the work, and those that some work tree has checked out.
-    clashing: Collection[Ref]
+    # The branches that any work tree has checked out, or is rebasing.
     in_use: Collection[Ref]
-    # What they will lead to.
-    tips: Collection[str]
+    # New branches that stay where the work made them: under a new work tree's files, or on a remote's branch.
+    pinned: Collection[Ref]
+    # Gives the commits that the work has recorded, in another repository, as a submodule's.
+    linked: Callable[[], Collection[str]]
+    # Gives the files in which a commit has an edit of the user's that they have since taken back.
+    taken_back: Callable[[Head, str], list[str]]
+    # The user's, until refs.py has moved them. A deleted one's is empty.
+    values: dict[Ref, str]
+    clashing: dict[Ref, Clash] = {}
 
     def is_new(self, ref: Ref) -> bool:
         return ref in self.moves and not self.moves[ref].old
 
 
-def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
-    began, ended, now = head.began, head.ended, head.now
+def named_by_refs(values: Mapping[Ref, str], common: str) -> set[str]:
+    shared = {ref.name: value for ref, value in values.items() if ref.folder == common}
+    return tips({name: value for name, value in shared.items() if name.startswith("refs/")})
+
+
+def settle(head: Head, branches: Branches) -> Settled:
+    began, ended, now, commits = head.began, head.ended, head.now, branches.commits
     here = Checkout(now.ref, branches.values.get(now.ref) or now.commit)
 
     def clash(why: str = "") -> Settled:
@@ -127,10 +137,10 @@ def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
         there = Checkout(ended.ref, commits.copies.get(ended.commit, ended.commit))
     else:
         there = Checkout(ended.ref, branches.values.get(ended.ref, ""))
-    if _can_follow(head, there, branches, commits):
+    if _can_follow(head, there, branches):
         return Settled(there, ended.commit)
 
-    if there.is_detached and not commits.is_reached(there.commit, branches.tips):
+    if there.is_detached and not commits.is_reached(there.commit, named_by_refs(branches.values, head.place.common)):
         return clash("its commits would be on no branch")
     if now.commit and not branches.values.get(now.ref):
         return clash(f"it deleted {now.ref}, which you are on")
@@ -138,9 +148,10 @@ def settle(head: Head, branches: Branches, commits: Commits) -> Settled:
     return Settled(here, own.new if own else began.commit)
 
 
-def _can_follow(head: Head, there: Checkout, branches: Branches, commits: Commits) -> bool:
+def _can_follow(head: Head, there: Checkout, branches: Branches) -> bool:
     if there.ref in branches.in_use or there.ref in branches.clashing:
         return False
     if not head.has_moved:
         return there == head.ended
-    return branches.is_new(there.ref) and head.has_new_commits and commits.goes_on(head.now.commit, there.commit)
+    is_replayed = branches.is_new(there.ref) and head.has_new_commits
+    return is_replayed and branches.commits.goes_on(head.now.commit, there.commit)

@@ -14,36 +14,15 @@ the user has it.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rig.core.git.values import HEAD, JOTTINGS, Move
 from rig.session.merging.commits import Clash, Commits
-from rig.session.merging.heads import BRANCH, Checkout, Head, Ref
+from rig.session.merging.heads import BRANCH, Branches, Checkout, Head, Ref
 
 REMOTES = "refs/remotes/"
-
-
-class Situation(Struct, frozen=True):
-    commits: Commits
-    heads: list[Head]
-    # The branches that any work tree has checked out, or is rebasing.
-    in_use: Collection[Ref]
-    # New branches that stay where the work made them: under a new work tree's files, or on a remote's branch.
-    pinned: Collection[Ref]
-    # Gives the commits that the work has recorded, in another repository, as a submodule's.
-    linked: Callable[[], Collection[str]]
-    # Gives the files in which a commit has an edit of the user's that they have since taken back.
-    taken_back: Callable[[Head, str], list[str]]
-
-
-class MovedRefs(NamedTuple):
-    # Of every ref, moved or not. A deleted one's is empty.
-    values: dict[Ref, str]
-    clashes: dict[Ref, Clash]
 
 
 def follow_users_switch(head: Head, moves: dict[Ref, Move], commits: Commits) -> tuple[Head, dict[Ref, Move]]:
@@ -58,57 +37,46 @@ def follow_users_switch(head: Head, moves: dict[Ref, Move], commits: Commits) ->
     return head, {now.ref if ref == began.ref else ref: move for ref, move in moves.items()}
 
 
-def move_refs(now: Mapping[Ref, str], moves: Mapping[Ref, Move], situation: Situation) -> MovedRefs:
+def move_refs(branches: Branches) -> None:
     def turn(ref: Ref) -> tuple[bool, ...]:
         """Deletions come first, to free their names. Then what is replayed, so that the rest can follow the copies."""
-        move = moves[ref]
-        return bool(move.new), not ref.is_branch, now.get(ref, "") == move.old, bool(move.old)
+        move = branches.moves[ref]
+        return bool(move.new), not ref.is_branch, branches.values.get(ref, "") == move.old, bool(move.old)
 
-    values, clashes = dict(now), {}
-    for ref in sorted(moves, key=turn):
+    for ref in sorted(branches.moves, key=turn):
         try:
-            values[ref] = _new_value(ref, moves[ref], values, situation)
+            branches.values[ref] = _new_value(ref, branches.moves[ref], branches)
         except Clash as clash:
-            clashes[ref] = clash
-    return MovedRefs(values, clashes)
+            branches.clashing[ref] = clash
 
 
-def _new_value(ref: Ref, move: Move, values: Mapping[Ref, str], situation: Situation) -> str:
+def _new_value(ref: Ref, move: Move, branches: Branches) -> str:
     """Raises Clash."""
-    yours = values.get(ref, "")
+    yours = branches.values.get(ref, "")
     have_both_moved = yours != move.old
     if yours == move.new or ref.name in JOTTINGS or (have_both_moved and ref.name.startswith(REMOTES)):
         return yours
-    _require_not_in_use(ref, situation)
-    if not yours:
-        _require_free_name(ref, values)
-    value = _on_top_of(yours, ref, move, situation) if have_both_moved else _carried_over(ref, move, situation)
-    if value.isalnum() and situation.commits.brings_back(value):
-        raise Clash("that would bring back a commit that you have amended or removed")
-    return value
-
-
-def _require_not_in_use(ref: Ref, situation: Situation) -> None:
-    head = next((head for head in situation.heads if head.now.ref == ref), None)
-    if not head and ref in situation.in_use:
+    head = next((head for head in branches.heads if head.now.ref == ref), None)
+    if not head and ref in branches.in_use:
         raise Clash("you are rebasing it, or have it in another work tree")
     if head and (head.began.ref != ref or (head.is_unfinished and head.has_moved)):
         raise Clash("you have it checked out")
-
-
-def _require_free_name(ref: Ref, values: Mapping[Ref, str]) -> None:
-    for other, value in values.items():
-        if value and other.folder == ref.folder and _are_nested(ref.name, other.name):
-            raise Clash(f"git cannot have it beside your {other}")
+    others = (other for other, value in branches.values.items() if value and other.folder == ref.folder)
+    if not yours and (other := next((other for other in others if _are_nested(ref.name, other.name)), None)):
+        raise Clash(f"git cannot have it beside your {other}")
+    value = _on_top_of(yours, ref, move, branches) if have_both_moved else _carried_over(ref, move, branches)
+    if value.isalnum() and branches.commits.brings_back(value):
+        raise Clash("that would bring back a commit that you have amended or removed")
+    return value
 
 
 def _are_nested(one: str, other: str) -> bool:
     return one.startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
-def _on_top_of(yours: str, ref: Ref, move: Move, situation: Situation) -> str:
-    commits = situation.commits
-    can_be_replayed = ref.is_branch and ref not in situation.pinned and yours.isalnum()
+def _on_top_of(yours: str, ref: Ref, move: Move, branches: Branches) -> str:
+    commits = branches.commits
+    can_be_replayed = ref.is_branch and ref not in branches.pinned and yours.isalnum()
     if not (can_be_replayed and commits.goes_on(move.old, move.new)):
         raise Clash("you have changed it too, and the work did not just add commits to it")
     if commits.goes_on(move.new, yours):
@@ -117,35 +85,35 @@ def _on_top_of(yours: str, ref: Ref, move: Move, situation: Situation) -> str:
     if have_only_added and commits.goes_on(yours, move.new):
         return move.new
 
-    value = _replayed(move.new, move.old, yours, situation)
+    value = _replayed(move.new, move.old, yours, branches)
     if not have_only_added and commits.goes_on(move.old, value):
         raise Clash("you have rewritten it, and the work merges its old history in")
     # Commits that it did not make are not copied. So if it fast-forwarded over some, it takes a merge.
     return value if value != move.new and commits.goes_on(yours, value) else commits.join(yours, move.new)
 
 
-def _carried_over(ref: Ref, move: Move, situation: Situation) -> str:
-    commits = situation.commits
-    if not move.new.isalnum() or ref in situation.pinned:
+def _carried_over(ref: Ref, move: Move, branches: Branches) -> str:
+    commits = branches.commits
+    if not move.new.isalnum() or ref in branches.pinned:
         return move.new
     if not ref.is_branch:
         return commits.copy_of_tag(move.new)
-    head = next((head for head in situation.heads if head.has_new_commits), None)
+    head = next((head for head in branches.heads if head.has_new_commits), None)
     if head and not move.old:
-        return _replayed(move.new, head.began.commit, head.now.commit, situation)
+        return _replayed(move.new, head.began.commit, head.now.commit, branches)
     return commits.copies.get(move.new, move.new)
 
 
-def _replayed(tip: str, old: str, new: str, situation: Situation) -> str:
+def _replayed(tip: str, old: str, new: str, branches: Branches) -> str:
     def check(commits: list[str]) -> None:
-        if set(commits).intersection(situation.linked()):
+        if set(commits).intersection(branches.linked()):
             raise Clash("you have committed in this submodule too, and the work records its own commit by id")
-        for head in situation.heads:
+        for head in branches.heads:
             is_onto_head = (head.began.commit, head.now.commit) == (old, new)
-            if is_onto_head and head.place.work_tree and (paths := situation.taken_back(head, tip)):
+            if is_onto_head and head.place.work_tree and (paths := branches.taken_back(head, tip)):
                 raise Clash("it committed an edit of yours that you have since changed or taken back", paths)
 
-    return situation.commits.replay(tip, old, new, check)
+    return branches.commits.replay(tip, old, new, check)
 
 
 def detached_moves(heads: Iterable[Head]) -> dict[Ref, Move]:

@@ -33,9 +33,9 @@ from rig.core.sandbox.reader import Reader
 from rig.session.git_reading import difference
 from rig.session.merging import index
 from rig.session.merging.commits import Clash, Commits
-from rig.session.merging.heads import BRANCH, Branches, Checkout, Head, Ref, Settled, head_of, settle
+from rig.session.merging.heads import BRANCH, Branches, Checkout, Head, Ref, Settled, head_of, named_by_refs, settle
 from rig.session.merging.late import Committed, WorkTree
-from rig.session.merging.refs import REMOTES, Situation, detached_moves, follow_users_switch, move_refs, spare_branch
+from rig.session.merging.refs import REMOTES, detached_moves, follow_users_switch, move_refs, spare_branch
 from rig.session.merging.snapshots import Disk
 from rig.session.merging.taken_back import taken_back
 from rig.session.merging.trees import Objects
@@ -63,13 +63,13 @@ class RepositoryMerge:
         if any(self._exists(change.place.folder) == change.is_new for change in changes if change.changed()):
             raise GitError("the user has made or removed the same repository or work tree")
         # A work tree that comes or goes does so as it is.
-        self._whole = [change for change in changes if change.is_new or _is_removed(change)]
+        self._whole = [change for change in changes if change.is_new or change.is_removal]
         self._changes = {change.place.folder: change for change in changes if change not in self._whole}
         self._places = {common: Place(common, common)} | {change.place.folder: change.place for change in changes}
 
         self._now, self._in_use = self._read_refs()
-        # By git directory, like `_now`: what the values are to be.
-        self._wanted = {folder: dict(values) for folder, values in self._now.items()}
+        # What the values are to be.
+        self._wanted: dict[Ref, str] = {}
         self._tips_now = {tip for values in self._now.values() for tip in tips(values)}
         old_tips = self._old_tips = work.git.tips.get(common, set()) | _tips_of(changes, after=False)
         remotes = {move.new for change in changes for name, move in change.refs().items() if name.startswith(REMOTES)}
@@ -114,7 +114,7 @@ class RepositoryMerge:
         branches = self._move_refs(heads, moves, linked)
         work_trees, homeless = [], []
         for head in heads:
-            settled = settle(head, branches, self._commits)
+            settled = settle(head, branches)
             if self._work.is_for_check and not settled.has_clashed:
                 settled = self._with_all_of_the_work(head, settled, moves)
             self._set_head(head, settled)
@@ -180,17 +180,16 @@ class RepositoryMerge:
         if any(head.has_new_commits for head in heads):
             pinned |= {ref for ref in self._tracking_a_remote() if ref in moves and not moves[ref].old}
         now = {Ref(folder, name): value for folder, values in self._now.items() for name, value in values.items()}
-        situation = Situation(self._commits, heads, self._in_use, pinned, linked, self._taken_back)
-        values, clashes = move_refs(now, moves, situation)
-        for ref, value in values.items():
-            self._wanted[ref.folder][ref.name] = value
-        for ref, clash in clashes.items():
+        branches = Branches(self._commits, heads, moves, self._in_use, pinned, linked, self._taken_back, now)
+        move_refs(branches)
+        self._wanted |= branches.values
+        for ref, clash in branches.clashing.items():
             work_tree = self._places[ref.folder].work_tree or (heads[0].place.work_tree if heads else "")
             paths = [child(work_tree or ".", path) for path in clash.paths]
             self._note_clash(paths or [child(*ref)], f"{ref} cannot take the work, because {clash.why}")
-        if not self._commits.copies.keys().isdisjoint(move.new for ref, move in moves.items() if ref not in clashes):
+        if any(move.new in self._commits.copies for ref, move in moves.items() if ref not in branches.clashing):
             self._merged.said.append("Its commits were replayed on top of yours.")
-        return Branches(moves, values, clashes, self._in_use, self._named_by_refs())
+        return branches
 
     def _tracking_a_remote(self) -> Iterator[Ref]:
         """The branches that do so by the work's settings, if it changed those."""
@@ -199,20 +198,15 @@ class RepositoryMerge:
             for key in os.fsdecode(self._objects.git.run(*_REMOTES_OF_BRANCHES, given=settings, fine=(0, 1))).split():
                 yield Ref(self._common, BRANCH + key.removeprefix("branch.").removesuffix(".remote"))
 
-    def _named_by_refs(self) -> set[str]:
-        refs = self._wanted[self._common]
-        return tips({name: value for name, value in refs.items() if name.startswith("refs/")})
-
     def _note_clash(self, paths: Iterable[str], why: str) -> None:
         self._merged.clashing += paths
         self._merged.reasons.append(why)
 
     def _set_head(self, head: Head, settled: Settled) -> None:
-        spot = settled.spot
-        self._wanted[spot.ref.folder][spot.ref.name] = spot.commit
-        self._wanted[head.place.folder] |= {HEAD: spot.as_head(), COMMIT: spot.commit}
+        spot, folder = settled.spot, head.place.folder
+        self._wanted |= {spot.ref: spot.commit, Ref(folder, HEAD): spot.as_head(), Ref(folder, COMMIT): spot.commit}
         if settled.why:
-            self._note_clash([child(head.place.folder, HEAD)], settled.why)
+            self._note_clash([child(folder, HEAD)], settled.why)
         if self._work.is_for_check:
             return
         if settled.taken != head.ended.commit or (head.ended.ref not in (head.began.ref, spot.ref)):
@@ -247,43 +241,41 @@ class RepositoryMerge:
         if index.fits_as_it_is(moves, now, committed):
             entries = {path: move.new for path, move in moves.items()}
         elif index.is_unresolved(moves, now):
-            self._note_clash(
-                [child(folder, "index")], "you have both changed the index, and one side has unresolved conflicts in it"
-            )
+            why = "you have both changed the index, and one side has unresolved conflicts in it"
+            self._note_clash([child(folder, "index")], why)
             return
         else:
             entries, conflicts = index.merge_index(self._objects, moves, now, self._committed(head, settled))
             self._merged.clashing += [child(head.place.work_tree or ".", path) for path in conflicts]
             self._merged.was_needed = True
         self._now[folder] |= {f":{path}": now[path] for path in entries if path in now}
-        self._wanted[folder] |= {f":{path}": entry for path, entry in entries.items()}
+        self._wanted |= {Ref(folder, f":{path}"): entry for path, entry in entries.items()}
 
     def _move_stashes(self) -> None:
         """Those that the work made or dropped are made or dropped in the user's list."""
         change = self._changes.get(self._common)
         if change and STASHES in change.moves:
             stashes = moved(STASHES, self._now[self._common].get(STASHES, ""), change.moves[STASHES]) or ""
-            self._wanted[self._common][STASHES] = stashes
+            self._wanted[Ref(self._common, STASHES)] = stashes
             if any(map(self._commits.brings_back, tips({STASHES: stashes}) - self._tips_now)):
                 why = "its stash would bring back a commit that you have amended or removed"
                 self._note_clash([change.path_of(STASHES)], why)
 
     def _keep_apart(self, values: list[str], spare: str) -> None:
-        refs = self._wanted[self._common]
         for commit in map(self._commits.commit_of, filter(str.isalnum, values)):
-            if not self._commits.is_reached(commit, self._named_by_refs()):
-                branch = Ref(self._common, spare_branch(spare, [name for name, value in refs.items() if value]))
-                refs[branch.name] = commit
+            if not self._commits.is_reached(commit, named_by_refs(self._wanted, self._common)):
+                branch = Ref(self._common, spare_branch(spare, self._wanted_in(self._common)))
+                self._wanted[branch] = commit
                 self._merged.said.append(f"Its commits are on the branch {branch}.")
+
+    def _wanted_in(self, folder: str) -> Values:
+        return {ref.name: value for ref, value in self._wanted.items() if value and ref.folder == folder}
 
     def changes(self) -> list[GitChange]:
         """From the user's values to the merged ones."""
         whole = {change.place.folder for change in self._whole}
-        merged = (
-            difference(place, self._now[folder], {name: value for name, value in self._wanted[folder].items() if value})
-            for folder, place in self._places.items()
-            if folder not in whole
-        )
+        places = (place for folder, place in self._places.items() if folder not in whole)
+        merged = (difference(place, self._now[place.folder], self._wanted_in(place.folder)) for place in places)
         return [*(change for change in merged if change.moves), *self._whole]
 
     def pack(self, changes: list[GitChange], file: Path) -> NewPack | None:
@@ -305,10 +297,6 @@ class RepositoryMerge:
         for change in (each for each in self._work.changes if each.path.startswith(f"{self._common}/")):
             if OF_AN_OPERATION.fullmatch(self._work.git_name(change.path)):
                 yield from map(bytes.decode, _OBJECT_ID.findall(self._work.text(change, after=True) or b""))
-
-
-def _is_removed(change: GitChange) -> bool:
-    return HEAD in change.moves and not change.moves[HEAD].new
 
 
 def _tips_of(changes: Iterable[GitChange], *, after: bool) -> set[str]:

@@ -116,22 +116,19 @@ def merge_trees(objects: Objects, base: Tree, yours: Tree, agents: Tree) -> Outc
     if not contested:
         return Outcome(tree, {})
 
-    merged, left_out = _merge_what_can_be_had(objects, sides.only(contested | renamed_to))
+    sides = sides.only(contested | renamed_to)
+    texts = objects.added(version.id for side in sides for version in side.values())
+    # Git cannot be given a secret, a huge file, or one whose start is lost.
+    lacking = {blob for blob, text in texts.items() if text is None}
+    left_out = {path for side in sides for path, version in side.items() if version.id in lacking}
+    try:
+        merged = _have_git_merge(objects.git, sides.only(sides.paths() - left_out), texts)
+    except GitError:
+        merged, left_out = Outcome({}, {}), sides.paths()
     tree = without(tree, renamed_to - left_out) | merged.tree
     # A doubtful merge is a conflict.
     doubtful = contested & left_out
     return Outcome(tree | part(yours, doubtful), merged.conflicts | {path: agents.get(path) for path in doubtful})
-
-
-def _merge_what_can_be_had(objects: Objects, sides: _Three) -> tuple[Outcome, set[str]]:
-    """Also returns the paths that git could not be given: a secret, a huge file, or one whose start is lost."""
-    texts = objects.added(version.id for side in sides for version in side.values())
-    lacking = {blob for blob, text in texts.items() if text is None}
-    left_out = {path for side in sides for path, version in side.items() if version.id in lacking}
-    try:
-        return _have_git_merge(objects.git, sides.only(sides.paths() - left_out), texts), left_out
-    except GitError:
-        return Outcome({}, {}), sides.paths()
 
 
 def _have_git_merge(git: Git, sides: _Three, texts: dict[str, bytes | None]) -> Outcome:
