@@ -1,5 +1,6 @@
 """What tools have downloaded is shown. For the rest of the home folder, rig names the remedy."""
 
+import pytest
 from gate.scenes import CANARY
 from support import run, sh, snapshot, write
 
@@ -37,3 +38,16 @@ def test_the_remedy_is_the_same_whether_or_not_the_folder_exists(workspace, home
         assert run(gate, "cat ~/data/sets/a.csv") == absent
         assert not run(gate, "cat ~/data/sets/b.csv").note
     assert "`rig allow readable ~/data/sets`" in absent.note and absent.note in absent.output
+
+
+@pytest.mark.parametrize(
+    ("locks", "remedies"),
+    [([], {"allow env", "allow readable", "not_secret"}), (["allow"], {"not_secret"}), (["loosening"], set())],
+)
+def test_no_remedy_is_named_that_a_lock_forbids(workspace, home, locks, remedies):
+    write(home, {".config/rig/policy.toml": f"forbid = {locks}"})
+    write(workspace, {".env": f"TOKEN={CANARY}\n"})
+    with Gate(workspace) as gate:
+        note = run(gate, "cat .env ~/data/sets/a.csv").note
+    assert "may be secret in .env" in note and "does not show ~/data/sets" in note
+    assert {each for each in ("allow env", "allow readable", "not_secret") if each in note} == remedies

@@ -11,4 +11,4 @@ def test_a_job_sees_later_edits_in_a_project_with_a_secret_setting(workspace):
     with Gate(workspace) as gate:
         run(gate, "(until grep -q new page; do sleep 0.05; done; touch /tmp/seen) > /dev/null 2>&1 &")
         run(gate, "echo new > page")
-        wait_for(lambda: run(gate, "test -e /tmp/seen").exit_code == 0, seconds=10)
+        wait_for(lambda: run(gate, "test -e /tmp/seen").exit_code == 0)

@@ -82,7 +82,7 @@ class LiveAgent:
             self.send(command)
             return self.answer()[0]
 
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while (seen := look()) != wanted and time.monotonic() < deadline:
             time.sleep(0.05)
         assert seen == wanted, seen

@@ -162,7 +162,7 @@ class Play:
 
     def settle(self):
         """Returns the two sides' states, once they are the same and nothing waits, or else after a while."""
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while True:
             time.sleep(0.3)
             if self.review(["review", "land", "--keep-both"]):

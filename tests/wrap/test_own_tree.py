@@ -10,16 +10,18 @@ from cli.launch import rig_in
 from support import sh, snapshot, wait_for, write
 from wrap.scene import held
 
+from rig.api import open_workspace
+
 LINES = "".join(f"line {number}\n" for number in range(20))
 CI = ".github/workflows/ci.yml"
 
 
 def becomes(file, text):
-    wait_for(lambda: (file.read_text() if file.exists() else None) == text, 20)
+    wait_for(lambda: (file.read_text() if file.exists() else None) == text)
 
 
 def waits(project, *groups):
-    wait_for(lambda: sorted(held(project).values()) == sorted(map(sorted, groups)), 20)
+    wait_for(lambda: sorted(held(project).values()) == sorted(map(sorted, groups)))
     return {tuple(paths): name for name, paths in held(project).items()}
 
 
@@ -27,10 +29,27 @@ def subjects(project):
     return sh(project, "git log --format=%s").split()
 
 
+def in_one_step(agent, project, command):
+    """On a busy machine a step could end half-way through the command. None is taken while the lock is held."""
+    with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
+        agent.run(command)
+
+
+def comes_to_rest(project):
+    """Each change to the sign reaches the view in a later round, so rig is done with all that came before."""
+    [layer] = project.home().glob(".local/state/rig/*/runs/*/work/0")
+    for text in ("1", "22"):
+        (project / "round").write_text(text)
+        becomes(layer / "round", text)
+    (project / "round").unlink()
+    wait_for(lambda: not (layer / "round").is_file())
+    time.sleep(0.3)
+
+
 @contextlib.contextmanager
-def at_once(agent):
+def at_once(agent, project):
     """rig stands still, so that neither side hears of the other until both have written. The agent goes on."""
-    time.sleep(0.5)
+    comes_to_rest(project)
     os.kill(agent.process.pid, signal.SIGSTOP)
     try:
         yield
@@ -38,14 +57,21 @@ def at_once(agent):
         os.kill(agent.process.pid, signal.SIGCONT)
 
 
-def both(agent, project, agents, users):
+@contextlib.contextmanager
+def unseen_by_rig(agent, project, command):
+    """The agent has run the command, and rig still stands."""
     signs = next(project.home().glob(".local/state/rig/*/private/var-tmp"))
     wait = "until [ -e /var/tmp/go ]; do sleep 0.01; done; rm /var/tmp/go"
-    agent.run(f"({wait}; {agents}; touch /var/tmp/done) &> /dev/null &")
-    with at_once(agent):
+    agent.run(f"({wait}; {command}; touch /var/tmp/done) &> /dev/null &")
+    with at_once(agent, project):
         (signs / "go").touch()
         wait_for((signs / "done").exists)
         (signs / "done").unlink()
+        yield
+
+
+def both(agent, project, agents, users):
+    with unseen_by_rig(agent, project, agents):
         sh(project, users)
 
 
@@ -53,7 +79,7 @@ def test_each_step_lands_and_is_undone_by_itself(project, start):
     agent = start()
     agent.run("echo one > a")
     becomes(project / "a", "one\n")
-    agent.run("echo two > b; rm app.py; git mv lib src")
+    in_one_step(agent, project, "echo two > b; rm app.py; git mv lib src")
     becomes(project / "src/a.py", "a = 1\n")
     rig_in(project, "undo")
     assert sh(project, "git status --short") == "?? a\n"
@@ -109,7 +135,7 @@ def test_what_the_agent_made_is_its_own_to_remove(project, start):
 def test_what_needs_a_yes_waits_and_holds_nothing_else_up(project, start):
     write(project, {"notes.txt": "my only copy\n"})
     agent = start()
-    agent.run(f"mkdir -p .github/workflows; echo one > {CI}; echo a > a")
+    in_one_step(agent, project, f"mkdir -p .github/workflows; echo one > {CI}; echo a > a")
     becomes(project / "a", "a\n")
     agent.run(f"rm notes.txt; cp {CI} /tmp/seen; echo b > b")
     becomes(project / "b", "b\n")
@@ -145,9 +171,9 @@ def test_a_move_whose_target_waits_is_no_removal(project, start, move):
 
 def test_a_commit_of_what_waits_waits_too_and_so_do_those_on_top(project, start):
     agent, first = start(), subjects(project)
-    agent.run("echo x > AGENTS.md; echo a > a; git add -A; git commit -qm one")
+    in_one_step(agent, project, "echo x > AGENTS.md; echo a > a; git add -A; git commit -qm one")
     becomes(project / "a", "a\n")
-    agent.run("echo b > b; git add -A; git commit -qm two")
+    in_one_step(agent, project, "echo b > b; git add -A; git commit -qm two")
     becomes(project / "b", "b\n")
     [name] = held(project)
     agent.run("git status")
@@ -160,7 +186,7 @@ def test_a_commit_of_what_waits_waits_too_and_so_do_those_on_top(project, start)
 def test_a_reset_that_waits_changes_no_file(project, start):
     sh(project, "echo more >> app.py; git commit -qam mine")
     agent = start()
-    agent.run("git reset -q --hard HEAD~")
+    in_one_step(agent, project, "git reset -q --hard HEAD~")
     assert "git.history" in agent.end(125)
     assert subjects(project)[0] == "mine" and sh(project, "git status --short") == ""
 
@@ -201,7 +227,8 @@ def test_in_a_conflict_the_users_file_stays_and_the_agents_waits(project, start)
 def test_a_write_from_an_earlier_reading_keeps_the_users_edit(project, start):
     write(project, {"f": LINES})
     agent = start()
-    agent.run("text=$(cat f); sleep 0.5")
+    agent.run("text=$(cat f)")
+    comes_to_rest(project)
     sh(project, "sed -i 's/line 15/user/' f; touch sign")
     agent.sees("ls sign", "sign\n")
     agent.run('echo "${text/line 2/agent}" > f')
@@ -245,12 +272,9 @@ def test_a_kill_of_rig_loses_nothing_that_had_yet_to_land(project, start):
     agent = start()
     agent.run("echo x > AGENTS.md; echo a > a")
     becomes(project / "a", "a\n")
-    signs = next(project.home().glob(".local/state/rig/*/private/var-tmp"))
-    agent.run("(sleep 1; echo b > b; git add b; git commit -qm late; touch /var/tmp/done) &> /dev/null &")
-    time.sleep(0.5)
-    os.kill(agent.process.pid, signal.SIGSTOP)
-    wait_for((signs / "done").exists)
-    agent.kill()
+    with unseen_by_rig(agent, project, "echo b > b; git add b; git commit -qm late"):
+        agent.process.kill()
+    agent.process.communicate()
     sh(project, "echo user > a")
     assert "cut off" in rig_in(project, "review").stderr and not (project / "b").exists()
     assert list(held(project).values()) == [["AGENTS.md", "b"]]

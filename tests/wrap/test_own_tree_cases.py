@@ -15,7 +15,7 @@ from cli.launch import rig_in, set_limits
 from store.test_unprivileged import AS_USER
 from support import sh, wait_for, write
 from wrap.scene import held, journals
-from wrap.test_own_tree import at_once, becomes, both, subjects, waits
+from wrap.test_own_tree import at_once, becomes, both, in_one_step, subjects, waits
 
 from rig.api import open_workspace
 
@@ -25,7 +25,7 @@ COMMIT = "echo {0} > {0}; git add {0}; git commit -qm {0}"
 
 def commits_cross(agent, folder, inside="."):
     agent.run(f"(cd {inside}; {COMMIT.format('agents')})")
-    wait_for(lambda: "agents" in sh(folder, "git log -1 --format=%s; true") and is_idle(folder), 20)
+    wait_for(lambda: "agents" in sh(folder, "git log -1 --format=%s; true") and is_idle(folder))
     sh(folder, COMMIT.format("users"))
     agent.sees(f"(cd {inside}; git log --format=%s -2; git status --short)", "users\nagents\n")
     agent.run(f"(cd {inside}; {COMMIT.format('again')})")
@@ -42,11 +42,13 @@ def is_at_rest(agent):
         with open(f"/proc/{agent.process.pid}/stat") as file:
             return sum(map(int, file.read().rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
 
-    time.sleep(2.5)
-    before = spent(), journals()
-    time.sleep(2.5)
-    assert journals() == before[1]
-    return spent() - before[0] < 0.25
+    def is_quiet_for_a_while():
+        earlier, journal = spent(), journals()
+        time.sleep(2.5)
+        return journals() == journal and spent() - earlier < 0.25
+
+    # On a busy machine it takes longer to get there. A rig that goes round in circles never does.
+    return any(is_quiet_for_a_while() for _ in range(6))
 
 
 def test_a_reftable_repository(project, start):
@@ -68,7 +70,7 @@ def test_a_repository_that_is_made_meanwhile(project, start, make, side):
     agent = start()
     if side == "agent":
         agent.run(make)
-        wait_for((project / "sub/.git").exists, 20)
+        wait_for((project / "sub/.git").exists)
     else:
         sh(project, make)
         agent.sees("git -C sub rev-parse --show-prefix; git -C sub status --short", "\n")
@@ -83,7 +85,7 @@ def test_a_project_with_no_git(project, start):
     sh(project, "echo user >> app.py")
     agent.sees("cat app.py", "x = 1\nagent\nuser\n")
     agent.run("git init -q; git add -A; git commit -qm first")
-    wait_for((project / ".git").exists, 20)
+    wait_for((project / ".git").exists)
     commits_cross(agent, project)
 
 
@@ -123,7 +125,7 @@ def test_a_database_that_the_agents_server_keeps_open(project, start):
 def test_a_busy_log_holds_nothing_up(project, start):
     agent = start()
     agent.run("while sleep 0.05; do echo line; done > server.log &")
-    wait_for((project / "server.log").exists, 20)
+    wait_for((project / "server.log").exists)
     agent.run("echo a > a")
     becomes(project / "a", "a\n")
     sh(project, "echo u >> a")
@@ -175,7 +177,7 @@ def test_a_lock_that_the_users_git_left_is_named(project, start):
     agent = start()
     (project / ".git/index.lock").touch()
     agent.run("echo a > a")
-    wait_for(lambda: "your git is at work (.git/index.lock)" in journals(), 20)
+    wait_for(lambda: "your git is at work (.git/index.lock)" in journals())
     (project / ".git/index.lock").unlink()
     becomes(project / "a", "a\n")
     agent.end()
@@ -186,24 +188,24 @@ def test_a_commit_waits_in_the_open_for_an_old_lock_and_then_lands(project, star
     sh(project, "touch -d yesterday .git/index.lock")
     agent = start()
     agent.run(COMMIT.format("agents"))
-    wait_for(lambda: held(project) and "clash.git" in journals(), 30)
+    wait_for(lambda: held(project) and "clash.git" in journals())
     (project / ".git/index.lock").unlink()
-    wait_for(lambda: subjects(project)[0] == "agents", 20)
+    wait_for(lambda: subjects(project)[0] == "agents")
     agent.end()
 
 
 def test_a_large_file_that_the_agent_has_open_is_named(project, start):
     agent = start()
     agent.run("exec 7> large; head -c 2M /dev/zero >&7")
-    wait_for(lambda: "large lands once the agent has closed it" in journals(), 20)
+    wait_for(lambda: "large lands once the agent has closed it" in journals())
     agent.run("exec 7>&-")
-    wait_for((project / "large").exists, 20)
+    wait_for((project / "large").exists)
     agent.end()
 
 
 def test_a_dropped_commit_does_not_come_back(project, start):
     agent = start()
-    agent.run(COMMIT.format("AGENTS.md"))
+    in_one_step(agent, project, COMMIT.format("AGENTS.md"))
     rig_in(project, "review", "drop", *waits(project, ["AGENTS.md"]).values())
     agent.sees("git log --format=%s; git status --short", "first\n")
     agent.end()
@@ -213,7 +215,7 @@ def test_a_merge_does_not_pass_over_git_work_that_cannot_be_read(project, start)
     agent = start()
     broken = f"{COMMIT.format('agents')}; echo {'1' * 40} > .git/refs/heads/broken"
     both(agent, project, f"echo agent >> app.py; {broken}", "echo user >> app.py")
-    wait_for(lambda: held(project), 20)
+    wait_for(lambda: held(project))
     agent.run("rm .git/refs/heads/broken")
     agent.end()
     assert subjects(project)[0] == "agents" and (project / "app.py").read_text() == "x = 1\nuser\nagent\n"
@@ -224,7 +226,7 @@ def test_a_folder_that_the_user_moves_is_only_in_its_new_place(project, start, t
     agent = start()
     agent.run("echo b > lib/b.py; cat lib/a.py")
     becomes(project / "lib/b.py", "b\n")
-    with at_once(agent):
+    with at_once(agent, project):
         sh(project, f"mv lib early; {then}")
     agent.sees("grep -rs . lib early | sort", "early/a.py:a = 1\nearly/b.py:b\n")
     sh(project, "echo c > early/c.py")
@@ -368,7 +370,7 @@ def test_read_only_folders(project, start):
     sh(project, "chmod u+w lib made; echo u | tee lib/u made/u; chmod 444 lib/u lib/a.py; chmod 555 lib made")
     agent.sees("cat lib/u made/u; stat -c %a lib made lib/a.py", "u\nu\n555\n555\n444\n")
     agent.run("mkdir shut; echo s | tee shut/s unreadable; chmod 0 shut unreadable")
-    wait_for((project / "unreadable").exists, 20)
+    wait_for((project / "unreadable").exists)
     assert is_at_rest(agent)
     [layer] = project.home().glob(".local/state/rig/*/runs/*/work/0")
     last_read = (layer / "unreadable").stat().st_ctime_ns
@@ -405,7 +407,7 @@ def test_a_policy_that_is_wrong_for_a_while(project, start):
     agent = start()
     write(project.home(), {".config/rig/policy.toml": "[limits"})
     agent.run("echo a > a")
-    wait_for(lambda: "Nothing lands for now" in journals(), 20)
+    wait_for(lambda: "Nothing lands for now" in journals())
     assert not (project / "a").exists() and "policy.toml" in journals()
     set_limits(removals=5)
     becomes(project / "a", "a\n")

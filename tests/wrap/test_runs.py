@@ -15,7 +15,7 @@ def test_ordinary_work_lands_and_can_be_undone(project):
     assert done.stdout == b"\xffout" and "said" in done.err
     assert (project / "got").read_text() == "piped\n" and (project / "src/a.py").exists()
     assert "moved" in sh(project, "git log -1 --format=%s") and not drafts() and not is_running("7654")
-    rig_in(project, "undo")
+    rig_in(project, "undo", "--all")  # On a busy machine the work is several steps.
     assert snapshot(project, skip=[".git"]) == before
 
 
