@@ -25,12 +25,13 @@ class GitDirectory:
 
     def files(self) -> list[Change]:
         """What lands as files. A git directory that goes is kept as any other folder is."""
-        return [
-            change
-            for name, change in self.changes.items()
-            if not (self.exists and HOLDS_VALUES.fullmatch(name))
-            or (self.is_new and (name == "HEAD" or (is_folder(change.after) and _FRAME.fullmatch(name))))
-        ]
+        return [each for name, each in self.changes.items() if not self.exists or is_no_value(name, each, self.is_new)]
+
+
+def is_no_value(name: str, change: Change, is_new: bool) -> bool:
+    """Whether this change in a git directory lands as it is, and not by way of values."""
+    is_frame = is_new and (name == "HEAD" or (is_folder(change.after) and bool(_FRAME.fullmatch(name))))
+    return is_frame or not HOLDS_VALUES.fullmatch(name)
 
 
 class GitDirectories:

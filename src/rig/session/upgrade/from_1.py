@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
+from rig.core.basics.changes import Entry
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository, text_of
 from rig.core.basics.state import private_folder, remove_tree, state_of
-from rig.core.basics.types import Tell, Verdict
+from rig.core.basics.types import Tell
 from rig.core.store.blobs import Rank
 from rig.core.store.keeping import new_files, old_files
 from rig.core.store.ledger import Grant
@@ -29,10 +29,11 @@ from rig.core.store.store import Store
 from rig.session.places import conversations_of
 from rig.session.upgrade import old_records
 from rig.session.upgrade.looking import OLD_LEDGER
-from rig.session.upgrade.old_records import Learned, OldChange, OldChangeSet, OldEntry
+from rig.session.upgrade.old_records import OldChangeSet
 from rig.session.upgrade.origins import OldOrigin, Recollection
 
 _RECORDS = {"held": "record.json", "landing": "landed.json", "landed": "landed.json", "undoing": "undo.json"}
+_OF_ENTRY = {"kind", "mode", "content", "size", "mtime"}
 _VERB = re.compile(r"(?:creates|changes|removes|reads|puts a link at) ")
 
 
@@ -69,7 +70,7 @@ class _OldState:
 
 
 def import_folders(store: Store, repository: Repository, tell: Tell) -> None:
-    state, known = store.state, Recollection(store.ledger)
+    state, known = store.state, Recollection()
     places = {state_of(folder): folder for folder in (repository.top, repository.workspace)}
     places |= _started_within(repository, state.parent)
     olds = [
@@ -85,7 +86,7 @@ def import_folders(store: Store, repository: Repository, tell: Tell) -> None:
         for old in heapq.merge(*(each.sets for each in olds), key=lambda old: old.time):
             if not store.catalogue.state_of(old.id):
                 _import_set(store, old, known, tell)
-        known.write_down(repository.relative(repository.common))
+        known.write_down(store.ledger, repository.relative(repository.common))
         store.database.run("UPDATE work_tree SET upgraded_at = ?", time.time())
     for each in olds:
         _move_files(each, state)
@@ -142,19 +143,16 @@ def _grant(old: _OldState, key: str, reason: str) -> Grant:
 def _import_set(store: Store, old: _OldSet, known: Recollection, tell: Tell) -> None:
     place = old.source.place / "sets" / old.id
     try:
-        change_set = _change_set(json.loads((place / _RECORDS[old.state]).read_bytes()), old)
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        converted = _as_version_3(json.loads((place / _RECORDS[old.state]).read_bytes()), old)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         kept = private_folder(store.state / "kept") / old.id
         if place.exists():
             place.rename(kept)
         tell(f"Warning: the record of the change set {old.id} is damaged ({error}), so it is left out. See {kept}")
         store.database.run("UPDATE work_tree SET forgotten = forgotten + ?", old.state == "landed")
         return
-    old_records.add(store.database, store.catalogue, change_set, old.state, None)
-    if old.state != "held":
-        known.add_origins(change_set.earlier_origins)
-        known.add_origins(change_set.learned.origins)
-    changes = [each.change() for each in change_set.changes]
+    old_records.add(store.database, store.catalogue, known, converted, old.state)
+    changes = converted.whole.changes
     sides = ((old_files(changes), old.state != "held"), (new_files(changes), old.state != "landed"))
     with Files(place) as files:
         for entries, is_needed in sides:
@@ -162,44 +160,33 @@ def _import_set(store: Store, old: _OldSet, known: Recollection, tell: Tell) -> 
             store.blobs.keep(old.id, files, by_file, Rank.NEEDED if is_needed else Rank.SHOWN)
 
 
-def _entry(fields: dict[str, Any] | None) -> OldEntry | None:
-    if fields is None:
-        return None
-    row = [fields["kind"], fields.get("mode", 0), fields.get("content", ""), fields.get("size", 0)]
-    return msgspec.convert([*row, fields.get("mtime", 0)], OldEntry)
-
-
-def _change_set(record: dict[str, Any], old: _OldSet) -> OldChangeSet:
+def _as_version_3(record: dict[str, Any], old: _OldSet) -> OldChangeSet:
     path = old.source.path
     if record["version"] != 1 or record["id"] != old.id:
         raise ValueError("it is not the record that belongs here")
 
+    def entry(fields: dict[str, Any] | None) -> Entry | None:
+        return None if fields is None else Entry(**{name: fields[name] for name in fields.keys() & _OF_ENTRY})
+
     def origins(updates: list[list[Any]]) -> dict[str, OldOrigin | None]:
         return {path(key): _origin(row) if row else None for kind, key, row in updates if kind == "origin"}
 
-    changes = [OldChange(path(c["path"]), _entry(c["before"]), _entry(c["after"])) for c in record["changes"]]
-    git = {path(name): inside for name, inside in record["git"].items()}
     caches = {path(name): _cache_folder(path(name)) for name in record["disposable"]}
-    learned, earlier = origins(record["updates"]), origins(record["previous"])
-    verdicts = msgspec.convert(record["verdicts"], list[Verdict])
-    return OldChangeSet(
-        id=old.id,
-        time=old.time,
-        conversation=record["conversation"],
-        subject=record["subject"],
-        by_command=record["by_command"],
-        changes=changes,
-        verdicts=[msgspec.structs.replace(each, paths=tuple(map(path, each.paths))) for each in verdicts],
-        barred=record["barred"],
-        clashes=list(map(path, record["clashes"])),
-        git=git,
-        rebuildable=caches,
-        caches=set(caches.values()),
-        removals=record["removals"],
-        resets_count=any(each.rule == "remove.many" for each in verdicts),
-        learned=Learned(learned, {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}),
-        earlier_origins={name: origin for name, origin in earlier.items() if origin},
-    )
+    commits = {key: may_drop for kind, key, may_drop in record["updates"] if kind == "commit"}
+    fields = {name: record[name] for name in ("id", "conversation", "subject", "by_command", "barred", "removals")}
+    fields |= {
+        "time": old.time,
+        "changes": [(path(c["path"]), entry(c["before"]), entry(c["after"])) for c in record["changes"]],
+        "verdicts": [{**each, "paths": list(map(path, each.get("paths", ())))} for each in record["verdicts"]],
+        "clashes": list(map(path, record["clashes"])),
+        "git": {path(name): inside for name, inside in record["git"].items()},
+        "rebuildable": caches,
+        "caches": list(caches.values()),
+        "resets_count": any(each["rule"] == "remove.many" for each in record["verdicts"]),
+        "learned": {"origins": origins(record["updates"]), "commits": commits},
+        "earlier_origins": origins(record["previous"]),
+    }
+    return old_records.decode(json.dumps(to_builtins(fields)))
 
 
 def _cache_folder(path: str) -> str:

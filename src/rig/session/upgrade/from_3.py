@@ -73,7 +73,7 @@ class _Copying:
         self._blobs = Blobs(database, repository.top)
         self._catalogue = Catalogue(database, self._blobs, tell)
         self._retention = Retention(database, self._blobs, self._catalogue, state, limits, tell)
-        self._known = Recollection(Ledger(database))
+        self._known = Recollection()
 
     def content(self) -> None:
         run = self._database.run
@@ -120,13 +120,10 @@ class _Copying:
             except ValueError:
                 self._leave_out(set_id, text, has_landed=state == "landed")
                 continue
-            old_records.add(database, self._catalogue, old, state, planned)
+            old_records.add(database, self._catalogue, self._known, old, state, planned)
             its_row = f"SELECT {_OF_CHANGE_SET} FROM old_change_sets WHERE id = ?1"
             database.run(f"UPDATE change_sets SET ({_OF_CHANGE_SET}) = ({its_row}) WHERE id = ?1", set_id)
-            if state != "held":  # An undo or a redo brings these versions back.
-                self._known.add_origins(old.earlier_origins)
-                self._known.add_origins(old.learned.origins)
-        self._known.write_down(self._common)
+        self._known.write_down(Ledger(database), self._common)
 
     def _leave_out(self, set_id: str, record: str, *, has_landed: bool) -> None:
         texts = [(blob, self._blobs.blocks(blob)) for blob in self._blobs.needed_by(set_id)]

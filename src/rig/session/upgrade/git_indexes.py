@@ -9,16 +9,15 @@ from rig.core.basics.changes import Entry, child, is_file
 from rig.core.basics.errors import GitError
 from rig.core.git.reading import read_index
 from rig.core.git.values import Values, lines_of
-from rig.session.upgrade.git_copies import ScratchCopies
-from rig.session.upgrade.git_files import Touched
+from rig.session.upgrade.git_files import OldFiles, Touched
 
 _ASSUMED, _HAS_MORE_FLAGS, _LONGEST_NAME = 0x8000, 0x4000, 0xFFF
 _MORE_FLAGS = {"S": 0x4000, "N": 0x2000}
 
 
 class Indexes:
-    def __init__(self, copies: ScratchCopies) -> None:
-        self._copies, self._files = copies, copies.files
+    def __init__(self, files: OldFiles) -> None:
+        self._files = files
         # One change set's second index is usually the next one's first.
         self._listed = lru_cache(3)(self._list)
 
@@ -48,8 +47,8 @@ class Indexes:
         raise GitError(f"the earlier rig did not keep that version of {path}, and other files have been staged since")
 
     def _list(self, folder: str, common: str, entry: Entry) -> Values:
-        shared = self._copies.lasting_files(folder, r"sharedindex\.\w+")
-        with self._copies.of(folder, common, {**shared, "index": entry}) as git:
+        shared = self._files.lasting_files(folder, r"sharedindex\.\w+")
+        with self._files.copy_of(folder, common, {**shared, "index": entry}) as git:
             return read_index(git)
 
 

@@ -29,8 +29,7 @@ class OldOrigin(Struct, frozen=True, array_like=True):
 
 
 class Recollection:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self) -> None:
         self._origins: dict[FileContent, OldOrigin] = {}
         # Each with whether rig may drop it.
         self._commits: dict[str, bool] = {}
@@ -53,10 +52,10 @@ class Recollection:
                 descents.append((version, [Original(version.path, users_blob)]))
         return as_notes(descents, [], [commit for commit, may_drop in self._commits.items() if not may_drop])
 
-    def write_down(self, common: str) -> None:
+    def write_down(self, ledger: Ledger, common: str) -> None:
         """The releases remembered commits only of the work tree's own repository, which is `common`."""
         written = {(each.path, each.blob): _written(each.path, origin) for each, origin in self._origins.items()}
-        self._ledger.add(written, {common: self._commits}, self.notes())
+        ledger.add(written, {common: self._commits}, self.notes())
 
 
 def _caution(origin: OldOrigin) -> tuple[int, bool]:
