@@ -7,6 +7,7 @@ real files, and so a command sees no difference.
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer
 
 MAX_FILES, MAX_BYTES = 20_000, 256 << 20
+# CLOCK_REALTIME_COARSE. Before Linux 6.13 a second write within one of its ticks leaves a file's times as they are.
+_FILES_CLOCK = 5
 
 
 class OwnCopies:
@@ -28,6 +31,7 @@ class OwnCopies:
     def refresh(self, real: Files, folders: Collection[str], hidden: Collection[str]) -> None:
         """Call it after the secrets were found, so that it has no copy of one that has gone. Those are `hidden`."""
         paths = (path for path in self._wanted(real, folders) if path not in hidden and path not in self.layer.roots)
+        tick = time.clock_gettime_ns(_FILES_CLOCK)
         now = {path: status for path in paths if (status := real.status(path))}
         stamps = {p: (s.st_mode, 0 if stat.S_ISDIR(s.st_mode) else s.st_ctime_ns, s.st_ino) for p, s in now.items()}
         if stale := {path for path, stamp in self._stamps.items() if stamp != stamps.get(path)}:
@@ -40,7 +44,8 @@ class OwnCopies:
             self._stamps[path] = (now[path].st_mode,)  # If the copy is cut short, the next round removes it.
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 self.layer.copy(path, real, now[path])
-            self._stamps[path] = stamps[path]
+            if stamps[path][1] < tick:  # Otherwise the next round copies it again.
+                self._stamps[path] = stamps[path]
         for path in filter(self.layer.is_folder, (p for p, status in now.items() if stat.S_ISDIR(status.st_mode))):
             folder, name = self.layer.at(path)
             os.utime(name, ns=(now[path].st_atime_ns, now[path].st_mtime_ns), dir_fd=folder)

@@ -1,6 +1,7 @@
 """How the store reaches git. It starts no sandbox, and imports none, until git is needed."""
 
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
     from rig.core.sandbox.draft import Draft
     from rig.core.sandbox.reader import Reader, Readers
 
-# Files are stamped by a clock that lags this many nanoseconds behind.
-CLOCK_LAG = 10_000_000
+# Files are stamped by CLOCK_REALTIME_COARSE, which lags up to two of its ticks behind. This is in nanoseconds.
+_FILES_CLOCK = 5
+CLOCK_LAG = max(10_000_000, round(2e9 * time.clock_getres(_FILES_CLOCK)))
 
 
 class Cautions(Protocol):
