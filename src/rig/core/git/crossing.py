@@ -64,8 +64,8 @@ class Crossing:
         gone = [change.path_of(HEAD) for change in expected if not self._now.exists(change.place.folder)]
         return [*gaps(net, changes)] or gone or self._now.in_the_way(whole, leaving)
 
-    def require_free(self, changes: list[GitChange]) -> None:
-        if edited := self.in_the_way(changes):
+    def require_free(self) -> None:
+        if edited := self.in_the_way(self.changes):
             raise EditedOutside(edited)
 
     def made_and_used(self, changes: list[GitChange]) -> list[str]:

@@ -43,8 +43,10 @@ class History:
         stamp = [(status.st_ino, status.st_ctime_ns) for status in statuses if status]
         known = self._memo.baselines.get(place.folder)
         if not known or known[0] != stamp:
+            rigs = self._rigs_commits(place.common)
+            listing = ("rev-list", "--first-parent", "--ignore-missing", f"--max-count={len(rigs) + 1}", "HEAD", "--")
             try:
-                found = first_not_in(self.git_at(place.folder), "HEAD", self._rigs_commits(place.common))
+                found = next((each for each in self.git_at(place.folder).lines(*listing) if each not in rigs), "")
             except GitError:
                 return ""
             known = self._memo.baselines[place.folder] = (stamp, found)
@@ -64,11 +66,6 @@ class History:
             del trees[next(iter(trees))]
         trees[commit] = tree
         return tree
-
-
-def first_not_in(git: Git, tip: str, commits: Collection[str]) -> str:
-    listing = ("rev-list", "--first-parent", "--ignore-missing", f"--max-count={len(commits) + 1}", tip, "--")
-    return next((commit for commit in git.lines(*listing) if commit not in commits), "")
 
 
 def read_tree(git: Git, commit: str, names: Collection[str] | None = None) -> Tree:

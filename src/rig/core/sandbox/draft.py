@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable
+from io import BytesIO
 from typing import Self
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from rig.core.basics.settings_files import hide_values, put_values_back
 from rig.core.basics.stand_ins import MAX_READ, is_env_file, put_back_in_env_file
 from rig.core.basics.state import folder_size, is_disk_full, state_root
 from rig.core.sandbox.box import Sandbox
-from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.layer import Layer, write_like
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.sandbox.reader import FILLING, Reader, Readers
@@ -145,18 +146,9 @@ class Draft:
                 whole = put_values_back(path, edited, original)
             self.with_secrets_back.update([] if whole is None else [path])
         if whole is not None and whole != edited:
-            self._rewrite(path, status, whole)
-
-    def _rewrite(self, path: str, status: os.stat_result, content: bytes) -> None:
-        # The old file may have another name in the draft, and then it must not be written to.
-        folder, name = self.files.at(path, write=True)
-        if status.st_nlink > 1 or not status.st_mode & stat.S_IWUSR:
-            os.unlink(name, dir_fd=folder)
-        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder), "wb") as file:
-            file.write(content)
-            file.truncate()
-            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-            os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            folder, name = self.files.at(path, write=True)
+            os.unlink(name, dir_fd=folder)  # It may have another name in the draft, so it must not be written to.
+            write_like(folder, name, BytesIO(whole), status)
 
     def content(self, path: str, entry: Entry) -> Iterable[bytes]:
         return self.files.blocks(path)

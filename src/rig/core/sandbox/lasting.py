@@ -41,7 +41,7 @@ class Origin(Protocol):
 
 class LastingView(LiveView):
     def __init__(self, repository: Repository, sandbox: Sandbox, draft: Draft, origin: Origin) -> None:
-        self._sandbox, self._origin = sandbox, origin
+        self._origin = origin
         self._checked: Masks | None = None
         super().__init__(repository, sandbox, draft)
 
@@ -101,8 +101,6 @@ def _is_stand_in(path: str, text: bytes, real: Files) -> bool:
     """Whether it is the real env file's, as made when other variables were allowed."""
     if not is_env_file(path):
         return False
-    content, names = (
-        real.read(path, MAX_READ),
-        [name for name, value in assignments(os.fsdecode(text)) if value != MARK],
-    )
+    content = real.read(path, MAX_READ)
+    names = [name for name, value in assignments(os.fsdecode(text)) if value != MARK]
     return any(text == stand_in(path, content, hide_settings=each, allowed=names) for each in (False, True))

@@ -16,6 +16,16 @@ from rig.core.basics.state import remove_tree
 _OPAQUE = "user.overlay.opaque"
 
 
+def write_like(folder: int, name: str, content: BinaryIO, like: os.stat_result | None) -> None:
+    """A new file, with the mode and the times of another."""
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+        shutil.copyfileobj(content, file)
+        file.flush()
+        if like:
+            os.fchmod(file.fileno(), stat.S_IMODE(like.st_mode))
+            os.utime(file.fileno(), ns=(like.st_atime_ns, like.st_mtime_ns))
+
+
 class Layer(Files):
     """A folder with one numbered subfolder for each of the repository's trees. One with a `name` may exist already."""
 
@@ -68,10 +78,14 @@ class Layer(Files):
         """No sooner, because it may lock the folder."""
         self._unlocked[self._locate(folder)] = stat.S_IFDIR | mode
 
+    def place_for(self, path: str, like: Files) -> tuple[int, str]:
+        """As `at`, for something new. The folders above it are made."""
+        self.add_folder(parent(path), like)
+        return self.at(path, write=True)
+
     def create(self, path: str, like: Files) -> BinaryIO:
         """A new file, with the mode that it has in `like`, if it is there."""
-        self.add_folder(parent(path), like)
-        folder, name = self.at(path, write=True)
+        folder, name = self.place_for(path, like)
         descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
         if status := like.status(path):
             os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
@@ -82,35 +96,29 @@ class Layer(Files):
         if stat.S_ISDIR(status.st_mode):
             self.add_folder(path, source)
             return
-        self.add_folder(parent(path), source)
+        folder, name = self.place_for(path, source)
         if stat.S_ISREG(status.st_mode):
-            with source.open(path) as original, self.create(path, source) as copy:
-                shutil.copyfileobj(original, copy)
-                copy.flush()
-                os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            with source.open(path) as original:
+                write_like(folder, name, original, status)
         elif stat.S_ISLNK(status.st_mode):
-            folder, name = source.at(path)
-            os.symlink(os.readlink(name, dir_fd=folder), name, dir_fd=self.at(path, write=True)[0])
+            os.symlink(os.readlink(name, dir_fd=source.at(path)[0]), name, dir_fd=folder)
         else:
-            folder, name = self.at(path, write=True)
             os.mknod(name, status.st_mode, dir_fd=folder)
             if not stat.S_ISCHR(status.st_mode):
                 os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=folder)
 
     def link(self, path: str, source: Files) -> None:
         """For a file that is only ever replaced, and for a layer that lies below what commands write to."""
-        self.add_folder(parent(path), source)
-        folder, name = source.at(path)
+        (target, name), folder = self.place_for(path, source), source.at(path)[0]
         try:
-            os.link(name, name, src_dir_fd=folder, dst_dir_fd=self.at(path, write=True)[0], follow_symlinks=False)
+            os.link(name, name, src_dir_fd=folder, dst_dir_fd=target, follow_symlinks=False)
         except OSError:  # It is on another disk, or is someone else's.
             if status := source.status(path):
                 self.copy(path, source, status)
 
     def mark_removed(self, path: str, like: Files) -> None:
         """An overlay marks a removal with a device that has the number 0."""
-        self.add_folder(parent(path), like)
-        folder, name = self.at(path, write=True)
+        folder, name = self.place_for(path, like)
         os.mknod(name, stat.S_IFCHR, dir_fd=folder)
 
     def is_opaque(self, path: str) -> bool:

@@ -6,6 +6,7 @@ it needs is done from outside the core, but for hiding the secrets that come lat
 
 import contextlib
 import os
+from io import BytesIO
 from pathlib import Path
 
 from rig.core.basics.changes import parents
@@ -14,7 +15,7 @@ from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.box import Sandbox
 from rig.core.sandbox.draft import NOW, START, Draft
-from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.layer import Layer, write_like
 from rig.core.sandbox.masks import Masks
 from rig.core.sandbox.private_git import PrivateGit
 from rig.core.sandbox.reader import Reader, Readers
@@ -77,12 +78,7 @@ class LiveView:
             above, name = files.at(missing, write=True)
             os.mkdir(name, status.st_mode if (status := layer.status(missing)) else 0o700, dir_fd=above)
         (folder, name), new = files.at(path, write=True), f".rig-{os.urandom(6).hex()}"
-        with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-            file.write(layer.read(path))
-            file.flush()
-            if status := layer.status(path):
-                os.fchmod(file.fileno(), status.st_mode)
-                os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        write_like(folder, new, BytesIO(layer.read(path)), layer.status(path))
         os.rename(new, name, src_dir_fd=folder, dst_dir_fd=folder)
         self.newly_hidden.append(path)
 

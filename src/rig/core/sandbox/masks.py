@@ -1,14 +1,14 @@
 """Puts stand-ins in place of secret files, in a layer between the real files and a command's draft."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Self
 
 from rig.core.basics.changes import Entry
 from rig.core.basics.files import Files, blob_id
 from rig.core.basics.repository import Repository
-from rig.core.sandbox.layer import Layer
+from rig.core.sandbox.layer import Layer, write_like
 
 
 class Masks:
@@ -37,11 +37,7 @@ class Masks:
         masks.layer, masks.with_tokens = Layer(repository, scratch), with_tokens
         masks.hidden = {path: blob_id(content) for path, content in stand_ins.items()}
         for path, content in sorted(stand_ins.items()):
-            with masks.layer.create(path, real) as file:
-                file.write(content)
-                file.flush()
-                if status := real.status(path):
-                    os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            write_like(*masks.layer.place_for(path, real), BytesIO(content), real.status(path))
         masks.layer.relock()
         return masks
 

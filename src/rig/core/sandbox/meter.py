@@ -57,14 +57,10 @@ class Meter:
         self._started = time.time() - 0.02  # Files are stamped by a coarse clock.
 
     def exceeded_when_due(self) -> str:
-        """A short command is over before the first measure is due."""
+        """The name of a limit that the command has passed, if any. A short one is over before a measure is due."""
         if time.monotonic() < self._due:
             return ""
         self._due = time.monotonic() + _SECONDS_APART
-        return self.exceeded()
-
-    def exceeded(self) -> str:
-        """The name of a limit that the command has passed, if any."""
         threads, own, shared = _totals(processes(), "status", b"Threads", b"RssAnon", b"RssShmem")
         if threads > self._limits["processes"]:
             return "processes"

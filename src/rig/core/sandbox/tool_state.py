@@ -8,12 +8,13 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rig.core.basics.credentials import hide_in_text
 from rig.core.basics.repository import passes_through, text_of
-from rig.core.sandbox.toolchains import PLACES, downloads
+from rig.core.sandbox.toolchains import PLACES, downloads, is_trusted, is_trusted_folder
 
 Row = Mapping[str, Any]
 # The whole view has to fit in one message to the keeper.
@@ -26,15 +27,10 @@ class ToolState:
 
     def __init__(self, trees: list[Path], is_secret: Callable[[str], bool] = lambda path: False) -> None:
         self._trees, self._is_secret, self._home = trees, is_secret, Path.home().resolve()
-
-    def _is_trusted(self, path: Path) -> bool:
-        return path.is_absolute() and os.path.exists(path) and not passes_through(path, self._trees)
+        self._is_trusted, self._is_folder = partial(is_trusted, trees), partial(is_trusted_folder, trees)
 
     def _may_copy(self, file: Path) -> bool:
         return self._is_trusted(file) and not self._is_secret(str(file.resolve())[1:])
-
-    def _is_folder(self, path: Path) -> bool:
-        return self._is_trusted(path) and path.is_dir() and not self._home.is_relative_to(path.resolve())
 
     def _is_needed(self, row: Row) -> bool:
         return any(any(tree.glob(pattern)) for tree in self._trees for pattern in row.get("needed_for", []))

@@ -5,18 +5,29 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+
+from rig.core.basics.repository import passes_through
 
 PLACES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 READ_ONLY: dict[str, str] = PLACES["read_only"]
 DOWNLOADS: dict[str, str] = PLACES["downloads"]
 LASTING_CACHES: list[str] = PLACES["lasting_caches"]
-# Says whether a path exists, and no command could have changed where it leads.
-Trusted = Callable[[Path], bool]
 
 
-def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> list[Path]:
+def is_trusted(trees: list[Path], path: Path) -> bool:
+    """Whether it exists, and no command that can write to `trees` could have changed where it leads."""
+    return path.is_absolute() and os.path.exists(path) and not passes_through(path, trees)
+
+
+def is_trusted_folder(trees: list[Path], path: Path) -> bool:
+    """One that holds the home folder is not."""
+    return is_trusted(trees, path) and path.is_dir() and not Path.home().resolve().is_relative_to(path.resolve())
+
+
+def on_path(home: Path, environment: Mapping[str, str], trees: list[Path]) -> list[Path]:
     programs = [Path(sys.base_prefix, "bin"), *map(Path, environment.get("PATH", "").split(":"))]
     roots = [Path(environment.get(name, "")) for name in PLACES["root_variables"]]
     programs += [root / "bin" for root in roots]
@@ -25,11 +36,11 @@ def toolchains(home: Path, environment: Mapping[str, str], trusted: Trusted) -> 
         found += map(Path, environment.get(name, "").split(":"))
     seen: set[Path] = set()
     for folder in programs:  # The loop also visits the folders that it adds to this list.
-        if folder not in seen and trusted(folder):
+        if folder not in seen and is_trusted(trees, folder):
             seen.add(folder)
             found += [folder, *_prefix(folder, home)]
             programs += _linked(folder)
-    return list(filter(trusted, dict.fromkeys(found)))
+    return [path for path in dict.fromkeys(found) if is_trusted(trees, path)]
 
 
 def downloads(folders: Mapping[str, str], home: Path, variables: Mapping[str, str]) -> dict[Path, Path]:
@@ -73,15 +84,13 @@ def _linked(folder: Path) -> set[Path]:
     return set()
 
 
-def editable_sources(environment: Mapping[str, str], trusted: Trusted) -> list[Path]:
+def editable_sources(environment: Mapping[str, str], trees: list[Path]) -> list[Path]:
     """The folders on PYTHONPATH, and of packages installed with `pip install -e` into the environments on PATH."""
     prefixes = {Path(folder).parent for folder in environment.get("PATH", "").split(":")}
-    site_packages: list[Path] = []
-    for prefix in prefixes:
-        if _is_marked(prefix) and trusted(prefix):
-            site_packages += prefix.glob("lib/python*/site-packages")
+    trusted = partial(is_trusted, trees)
+    environments = (prefix for prefix in prefixes if _is_marked(prefix) and trusted(prefix))
     found = set(environment.get("PYTHONPATH", "").split(":"))
-    for packages in site_packages:
+    for packages in (each for prefix in environments for each in prefix.glob("lib/python*/site-packages")):
         for file in filter(trusted, (*packages.glob("*.pth"), *packages.glob("__editable__*_finder.py"))):
             with contextlib.suppress(OSError):
                 # A .pth file lists folders. The finder that setuptools writes maps names to quoted ones.

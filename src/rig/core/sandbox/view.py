@@ -4,15 +4,16 @@ import contextlib
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rig.core.basics.repository import passes_through, stamp_of, text_of
+from rig.core.basics.repository import stamp_of, text_of
 from rig.core.basics.settings_files import is_telling
 from rig.core.basics.users_machine import is_out_of_reach
+from rig.core.sandbox import toolchains
 from rig.core.sandbox.group_copy import prefer_group_copy
 from rig.core.sandbox.tool_state import ToolState
-from rig.core.sandbox.toolchains import DOWNLOADS, READ_ONLY, downloads, editable_sources, toolchains
 
 SYSTEM = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /sys/devices/system/cpu"
 SYSTEM_SECRETS = (
@@ -88,20 +89,17 @@ def host_view(
     `trees` are the folders that commands can write. `may_be_secret` is a quick test of a bare name, which saves
     asking `is_secret` about most paths.
     """
-
-    def trusted(path: Path) -> bool:
-        return path.is_absolute() and os.path.exists(path) and not passes_through(path, trees)
-
-    home = Path.home().resolve()
+    home, trusted = Path.home().resolve(), partial(toolchains.is_trusted, trees)
     private = [home, Path("/tmp"), Path("/var/tmp"), Path("/run"), Path("/dev"), Path("/proc")]
     system = list(filter(trusted, map(Path, SYSTEM.split())))
-    editable = editable_sources(environment, trusted)
+    editable = toolchains.editable_sources(environment, trees)
     projects = [*editable, *filter(trusted, map(Path, readable))]
     shown: dict[Path, Mount] = {}
     links = {str(Path.home()): str(home)} if Path.home() != home else {}
-    read_only = {path: usual for usual, path in downloads(READ_ONLY, home, os.environ).items() if trusted(path)}
+    downloads = toolchains.downloads(toolchains.READ_ONLY, home, os.environ)
+    read_only = {path: usual for usual, path in downloads.items() if trusted(path)}
     links |= {str(usual): str(path) for path, usual in read_only.items() if path != usual}
-    for path in filter(os.path.isdir, (*system, *toolchains(home, environment, trusted), *read_only, *projects)):
+    for path in filter(os.path.isdir, (*system, *toolchains.on_path(home, environment, trees), *read_only, *projects)):
         real = path.resolve()
         # A folder that holds a private one, as /home does, is never shown.
         if path in system or not any(folder.is_relative_to(real) for folder in private):
@@ -120,29 +118,20 @@ def host_view(
 
     def visible(path: Path) -> bool:
         """Whether a folder above `path` already shows it. The nearest that is shown or private decides."""
-        for folder in path.parents:
-            if folder in shown:
-                return True
-            if folder in private:
-                return False
-        return False
+        return next((folder in shown for folder in path.parents if folder in shown or folder in private), False)
 
     secrets = [path for pattern in SYSTEM_SECRETS.split() for path in Path("/").glob(pattern[1:])]
     secrets += [source / ".git" for source in editable]
-    levels = {}
+    tests, of_projects = (may_be_secret, is_secret), set(map(Path.resolve, projects))
     for folder in shown:
+        if folder in of_projects:
+            secrets += _secrets(str(folder), folder.name, PROJECT_LEVELS, *tests, holds_secret)
         # /usr, the Nix and Guix stores and the kernel's list of CPUs are large, and hold nothing of the user's.
-        if not folder.is_relative_to("/usr") and folder.name not in ("store", "cpu"):
-            levels[folder] = TOOLCHAIN_LEVELS
-    for project in projects:
-        levels[project.resolve()] = PROJECT_LEVELS
-    for folder, depth in levels.items():
-        if folder in shown:
+        elif not folder.is_relative_to("/usr") and folder.name not in ("store", "cpu"):
             # In the system's folders and toolchains, only a file with a telling name is worth reading at every start.
-            by_content = (
-                holds_secret if depth == PROJECT_LEVELS else lambda *file: is_telling(file[0]) and holds_secret(*file)
+            secrets += _secrets(
+                str(folder), folder.name, TOOLCHAIN_LEVELS, *tests, lambda *f: is_telling(f[0]) and holds_secret(*f)
             )
-            secrets += _secrets(str(folder), folder.name, depth, may_be_secret, is_secret, by_content)
     hidden = {path.resolve() for path in (*secrets, state_root) if os.access(path, os.R_OK) and visible(path.resolve())}
     # Hiding a folder hides all that is in it.
     hidden = {path for path in hidden if hidden.isdisjoint(path.parents)}
@@ -230,12 +219,7 @@ def _is_certificate(path: str) -> bool:
 
 def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount]) -> dict[str, str]:
     """Where a command finds each cache, and where the user has it."""
-    home = Path.home().resolve()
-
-    def may_show(path: Path) -> bool:
-        is_there = path.is_absolute() and os.path.isdir(path)
-        return is_there and not passes_through(path, trees) and not home.is_relative_to(path.resolve())
-
+    home, may_show = Path.home().resolve(), partial(toolchains.is_trusted_folder, trees)
     paths = [Path.home() / name for name in HOME_CACHES.split()]
     if cargo := environment.get("CARGO_HOME"):
         paths += [Path(cargo, "registry"), Path(cargo, "git")]
@@ -243,7 +227,7 @@ def caches(trees: list[Path], environment: Mapping[str, str], view: list[Mount])
     for path in ToolState(trees).stores():
         if _can_overlay(path.resolve(), trees):
             found[path.resolve() if is_shown(path, view) else path] = path.resolve()
-    for usual, path in downloads(DOWNLOADS, home, os.environ).items():
+    for usual, path in toolchains.downloads(toolchains.DOWNLOADS, home, os.environ).items():
         # No mount point can be made in a folder that is shown read-only.
         if may_show(path) and (path.resolve() == usual or not is_shown(usual, view)):
             found[usual] = path.resolve()

@@ -95,29 +95,19 @@ class Catalogue:
         self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
         self._database.run("UPDATE change_sets SET state = ?, is_unreported = 0 WHERE id = ?", state, set_id)
 
-    def end_as_landed(self, change_set: ChangeSet) -> None:
-        self._adopt_plan(change_set.id)
-        self.mark_reported()
-        self._database.run(
-            "UPDATE change_sets SET state = 'landed', turn = (SELECT max(turn) + 1 FROM change_sets), time = ? "
-            "WHERE id = ?",
-            time.time(),
-            change_set.id,
-        )
-
-    def end_as_undone(self, ids: list[str]) -> None:
-        number = self._database.value("SELECT max(undo_number) + 1 FROM change_sets")
-        for set_id in ids:
-            self._adopt_plan(set_id)
-            statement = "UPDATE change_sets SET state = 'undone', undo_number = ?, time = ? WHERE id = ?"
-            self._database.run(statement, number, time.time(), set_id)
-
-    def _adopt_plan(self, set_id: str) -> None:
-        self._database.run(
-            "DELETE FROM records WHERE change_set IN (SELECT change_set FROM planned WHERE change_set = ?)", set_id
-        )
-        self._database.run("INSERT INTO records SELECT * FROM planned WHERE change_set = ?", set_id)
-        self._database.run("DELETE FROM planned WHERE change_set = ?", set_id)
+    def end(self, work: Unfinished) -> None:
+        run = self._database.run
+        if work.state == "undoing":
+            number = self._database.value("SELECT max(undo_number) + 1 FROM change_sets")
+            rests = f"state = 'undone', undo_number = {number}"
+        else:
+            self.mark_reported()
+            rests = "state = 'landed', turn = (SELECT max(turn) + 1 FROM change_sets)"
+        for set_id in (change_set.id for change_set in work.change_sets):
+            run("DELETE FROM records WHERE change_set IN (SELECT change_set FROM planned WHERE change_set = ?)", set_id)
+            run("INSERT INTO records SELECT * FROM planned WHERE change_set = ?", set_id)
+            run("DELETE FROM planned WHERE change_set = ?", set_id)
+            run(f"UPDATE change_sets SET {rests}, time = ? WHERE id = ?", time.time(), set_id)
 
     def mark_reported(self) -> None:
         with self._database.transaction():

@@ -167,12 +167,9 @@ class Store:
     def undo(self, change_sets: list[ChangeSet], announce: Callable[[], None], *, keep_edited: bool) -> list[Plan]:
         """Take back several change sets, newest first, as one step. `announce` is called once it is sure to begin."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            with self.git.cautions(real) as cautions:
-                plans = plan_each(change_sets, real, git, cautions, self.blobs, is_undo=True)
-            pairs = list(zip(change_sets, plans, strict=True))
-            steps = self._steps_of(real, pairs, may_leave_out=keep_edited)
+            plans, steps = self._plan(change_sets, real, git, is_undo=True, may_leave_out=keep_edited)
             announce()
-            for change_set, plan in pairs:
+            for change_set, plan in zip(change_sets, plans, strict=True):
                 self._save_what_stays_replaced(change_set, plan)
             heads = self.git.heads(all_together(change_sets[::-1]), real)
             undone = [as_undone(each, plans[:number], heads) for number, each in enumerate(change_sets, 1)]
@@ -182,23 +179,26 @@ class Store:
     def redo(self, change_sets: list[ChangeSet], announce: Callable[[], None]) -> list[Plan]:
         """Put back several change sets, oldest first, as one step."""
         with Files(self._repository.top) as real, self._transition(real, change_sets) as git:
-            with self.git.cautions(real) as cautions:
-                plans = plan_each(change_sets, real, git, cautions, self.blobs, is_undo=False)
-            pairs = list(zip(change_sets, plans, strict=True))
-            steps = self._steps_of(real, pairs, may_leave_out=False)
+            plans, steps = self._plan(change_sets, real, git, is_undo=False, may_leave_out=False)
             announce()
+            pairs = zip(change_sets, plans, strict=True)
             redone = [replace(each, changes=plan.steps, resets_count=False, heads=[]) for each, plan in pairs]
             self._begin_and_carry_out("redoing", redone, real, steps, git)
         return plans
 
-    def _steps_of(self, real: Files, pairs: list[tuple[ChangeSet, Plan]], *, may_leave_out: bool) -> list[Change]:
+    def _plan(
+        self, change_sets: list[ChangeSet], real: Files, git: Crossing, *, is_undo: bool, may_leave_out: bool
+    ) -> tuple[list[Plan], list[Change]]:
+        with self.git.cautions(real) as cautions:
+            plans = plan_each(change_sets, real, git, cautions, self.blobs, is_undo=is_undo)
+        pairs = list(zip(change_sets, plans, strict=True))
         lacking = [path for each, plan in pairs for path in plan.not_kept if not each.is_minor(path)]
         if lacking and not may_leave_out:
             raise NotKept(lacking)
         edited = [path for each, plan in pairs if each.is_noticeable() for path in plan.edited]
         steps = in_order(net_effect(step for _, plan in pairs for step in plan.steps))
         self._check(real, steps, [] if may_leave_out else list(dict.fromkeys(edited)))
-        return steps
+        return plans, steps
 
     def _save_what_stays_replaced(self, change_set: ChangeSet, plan: Plan) -> None:
         """What an undo leaves out is in no record afterwards."""
@@ -295,9 +295,9 @@ class Store:
         try:
             try:
                 git.lock()
-                git.require_free(git.changes)
+                git.require_free()
                 staged = transition.stage_content(real, steps, source, newest.id)
-                git.require_free(git.changes)
+                git.require_free()
             except BaseException:
                 transition.remove_temporaries(real, steps, newest.id)
                 git.close()
@@ -367,12 +367,10 @@ class Store:
     def _end(self, work: Unfinished) -> None:
         try:
             with self.database.transaction():
-                if work.state == "undoing":
-                    self.catalogue.end_as_undone([change_set.id for change_set in work.change_sets])
-                else:
+                if work.state != "undoing":
                     for change_set in work.change_sets:
                         self.ledger.learn(change_set)
-                        self.catalogue.end_as_landed(change_set)
+                self.catalogue.end(work)
         except RigError as error:
             if work.state == "landing":
                 raise
