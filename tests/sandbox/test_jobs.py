@@ -18,11 +18,10 @@ RELOADING = """
 import http.server, os, sys, threading
 from inotify_simple import INotify, flags
 page = open("src/page").read()
+events = INotify()
+events.add_watch("src", flags.CLOSE_WRITE | flags.MOVED_TO)
 def watch():
     global page
-    events = INotify()
-    events.add_watch("src", flags.CLOSE_WRITE | flags.MOVED_TO)
-    print("watching", flush=True)
     while True:
         events.read()
         page = open("src/page").read()
@@ -54,7 +53,7 @@ def on_signal(work):
 
 
 def signal_job(gate):
-    return run(gate, "touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.02; done; rm /tmp/go /tmp/done")
+    return run(gate, "touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.02; done; rm -f /tmp/go /tmp/done")
 
 
 @pytest.mark.parametrize(
@@ -105,7 +104,7 @@ def test_a_job_sees_files_come_and_go(gate, workspace):
 
 def test_what_a_job_makes_and_removes_lands(gate, workspace):
     work = "if [ -e made ]; then rm -r made/a gone; else mkdir made gone; touch made/a made/b gone/c; fi"
-    run(gate, f"while :; do until [ -e /tmp/go ]; do sleep 0.02; done; {work}; touch /tmp/done; sleep 0.3; done &")
+    run(gate, f"while :; do until [ -e /tmp/go ]; do sleep 0.02; done; rm /tmp/go; {work}; touch /tmp/done; done &")
     assert set(signal_job(gate).changed) == {"made/a", "made/b", "gone/c"}
     signal_job(gate)
     assert sorted(snapshot(workspace)) == ["made", "made/b"]
@@ -141,7 +140,8 @@ def test_a_job_cannot_change_what_has_been_judged(open_gate, workspace):
         return "once"
 
     with Gate(workspace, approver=approve) as gate:
-        run(gate, "(for n in $(seq 999); do echo $n > next; mv next AGENTS.md; echo >> /tmp/count; sleep 0.05; done) &")
+        rewrite = "for n in $(seq 999); do echo $n > next; mv next AGENTS.md; echo >> /tmp/count; sleep 0.05; done"
+        run(gate, f"({rewrite}) & until [ -e AGENTS.md ]; do sleep 0.02; done")
         assert f"+{(workspace / 'AGENTS.md').read_text()}" in shown[-1]
 
 
@@ -163,12 +163,12 @@ def test_a_job_sees_no_secret_that_comes_later(gate, workspace):
 
 @pytest.mark.parametrize(
     ("limit", "excess"),
-    [("job_seconds = 1", ":"), ("seconds = 1", ":"), ("processes = 20", "for n in {1..30}; do sleep 9 & done")],
+    [("job_seconds = 1", ":"), ("seconds = 3", ":"), ("processes = 20", "for n in {1..30}; do sleep 99 & done")],
 )
 def test_a_job_has_the_same_limits(open_gate, workspace, limit, excess):
     gate, mark = open_gate(f"[limits]\n{limit}"), f"600.{uuid.uuid4().int}"
-    run(gate, f"(sleep 0.6; touch late; {excess}; sleep {mark}) &")
-    wait_for((gate.state / "private").exists)
+    run(gate, on_signal(f"touch late; {excess}; sleep {mark}"))
+    (gate.state / "private/tmp/go").touch()
     wait_for(lambda: sh(workspace, f"{sys.executable} -m rig jobs") == "No job is running.\n")
     assert limit.removeprefix("job_") in run(gate, "true").note
     assert not is_running(mark) and not (workspace / "late").exists()
@@ -194,7 +194,7 @@ def test_an_error_or_ctrl_c_in_another_call_leaves_a_job_running(gate):
 
 
 def test_a_log_does_not_use_up_an_undo(gate, workspace):
-    run(gate, "while :; do echo tick; sleep 0.02; done > log &")
+    run(gate, "while :; do echo tick; sleep 0.02; done > log & until [ -s log ]; do sleep 0.02; done")
     run(gate, "echo edit > a; sleep 0.1")
     job(gate, stop=True)
     assert "echo edit" in sh(workspace, f"{sys.executable} -m rig undo")

@@ -1,52 +1,33 @@
 """A command that passes a limit is stopped, nothing of it lands or lives on, and the next call works."""
 
-import contextlib
 import subprocess
 import sys
 import time
 import uuid
-from pathlib import Path
 
 import pytest
-from support import run, sh
+from support import is_running, run, sh, wait_for
 
 from rig import Call, Gate
 
-# Each is bounded, so that it also ends with no limit in force.
+HOLD = "python -Sc \"import time; x = b'x' * ({} << 20); time.sleep($stay)\""
+# Each is bounded, so that it also ends with no limit in force. It stays for $stay seconds, to be measured.
 EXCESS = {
-    "time": ("seconds = 1", "sleep 1.4"),
+    "time": ("seconds = 3", "sleep $stay"),
     "output": ("output_mb = 1", "head -c 3M /dev/zero"),
-    "memory": ("memory_mb = 40", "python -Sc 'import time; x = b\"x\" * (80 << 20); time.sleep(0.4)'"),
-    "shared memory": (
-        "memory_mb = 40",
-        "head -c 30M /dev/zero > $shm; python -Sc 'import time; x = b\"x\" * (25 << 20); time.sleep(0.4)'; rm $shm",
-    ),
-    "processes": ("processes = 20", "for n in {1..30}; do sleep 0.4 & done; wait"),
+    "memory": ("memory_mb = 40", HOLD.format(80)),
+    "shared memory": ("memory_mb = 40", f"head -c 30M /dev/zero > $shm; {HOLD.format(25)}; rm $shm"),
+    "processes": ("processes = 20", "for n in {1..30}; do sleep $stay & done; wait"),
     "one file": ("disk_mb = 4", "head -c 9M /dev/zero > large"),
     "many files": ("disk_mb = 4", "for n in {1..9}; do head -c 1M /dev/zero > $n; done"),
     "home": ("disk_mb = 4", "for n in {1..9}; do head -c 1M /dev/zero > ~/$n; done"),
     "one file at home": ("disk_mb = 4", "head -c 9M /dev/zero > ~/large; true"),
     "removed files": (
         "disk_mb = 4",
-        'for n in 3 4 5; do eval "exec $n> ~/f"; rm ~/f; head -c 3M /dev/zero >&$n; done; sleep 0.4',
+        'for n in 3 4 5; do eval "exec $n> ~/f"; rm ~/f; head -c 3M /dev/zero >&$n; done; sleep $stay',
     ),
 }
 BY_FREE_SPACE = ("home", "one file at home", "removed files")
-
-
-def running(mark):
-    def has_mark(process):
-        with contextlib.suppress(OSError):
-            return (process / "cmdline").read_bytes() == f"sleep\0{mark}\0".encode()
-
-    return any(map(has_mark, Path("/proc").glob("[0-9]*")))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -56,11 +37,11 @@ def test_a_limit_stops_the_command(open_gate, workspace, name):
     limit, excess = EXCESS[name]
     command = f"shm=/dev/shm/{uuid.uuid4()}; touch early; {excess}"
     gate = open_gate(f"[limits]\n{limit}")
-    result = run(gate, command)
+    result = run(gate, f"stay=60; {command}")
     assert limit in result.note and result.exit_code == 124
     assert list(workspace.iterdir()) == []
     assert run(gate, "touch next").changed == ("next",)
-    sh(workspace, command)
+    sh(workspace, f"stay=0; {command}")
     assert (workspace / "early").exists()
 
 
@@ -123,22 +104,22 @@ def test_long_output_keeps_its_start_and_end(gate):
 
 
 def test_a_background_process_ends_with_its_rig(open_gate, workspace):
-    mark = f"1.5{uuid.uuid4().int}"
+    mark = f"600.{uuid.uuid4().int}"
     command = f"setsid sh -c 'touch started; sleep {mark}; touch late' &> /dev/null & until [ -e started ]; do :; done"
     with Gate(workspace) as gate:
         assert run(gate, command).changed == ("started",)
-        assert running(mark)
-    assert not running(mark)
-    sh(workspace, f"mkdir control; cd control; {command}")
-    wait_until((workspace / "control/late").exists)
+        wait_for(lambda: is_running(mark))
+    assert not is_running(mark)
+    sh(workspace, f"mkdir control; cd control; {command.replace(mark, '0.5')}")
+    wait_for((workspace / "control/late").exists)
     assert not (workspace / "late").exists()
 
 
 def test_killing_rig_leaves_no_process(gate, workspace):
-    mark = f"30.{uuid.uuid4().int}"
+    mark = f"600.{uuid.uuid4().int}"
     command = f"touch early; setsid sleep {mark} & wait"
     with subprocess.Popen([sys.executable, "-m", "rig", "exec", "--", "bash", "-c", command], cwd=workspace) as rig:
-        wait_until(lambda: running(mark))
+        wait_for(lambda: is_running(mark))
         rig.kill()
-    wait_until(lambda: not running(mark))
+    wait_for(lambda: not is_running(mark))
     assert run(gate, "ls").output == ""
