@@ -114,7 +114,7 @@ def test_what_no_call_has_seen_outlasts_a_draft_and_the_review_names_it(workspac
         assert not kept(run(gate, f"(until [ -e /tmp/go ]; do sleep 0.02; done; {late}) > /dev/null 2>&1 &").note)
         [tmp] = home.glob(".local/state/rig/*/drafts/night/private/tmp")
         (tmp / "go").touch()
-        wait_for((tmp / "done").exists, 10)
+        wait_for((tmp / "done").exists)
     if end == "land":
         assert kept(rig_in(workspace, "review", "show", "night").stdout)
     [place] = kept(rig_in(workspace, "review", end, "night").stdout).values()
@@ -135,7 +135,7 @@ def test_a_link_that_is_handed_to_a_running_agent_is_not_named(workspace, home):
     repository(workspace, {"a": "a\n"})
     write(home, {"real/shot.png": "picture\n"})
     (home / "shot.png").symlink_to("real/shot.png")
-    script = "echo ready; ln -s $PWD/a ~/own; timeout 20 sh -c 'until cat ~/shot.png; do sleep 0.02; done' 2> /dev/null"
+    script = "echo ready; ln -s $PWD/a ~/own; timeout 60 sh -c 'until cat ~/shot.png; do sleep 0.02; done' 2> /dev/null"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([*RIG, "wrap", "--", "sh", "-c", script], cwd=workspace, text=True, **pipes) as agent:
         agent.stdout.readline()

@@ -95,3 +95,16 @@ def test_a_repository_of_dotfiles_has_no_say(places, home):
     repository(home / "shop", {"a": "a"})
     with Gate(home / "shop") as gate:
         assert run(gate, "touch made").changed == ("made",)
+
+
+@pytest.mark.parametrize(("holder", "start"), [(".", "shop"), ("shop", ".")], ids=["around", "inside"])
+def test_another_programs_file_of_the_same_name_has_no_say(places, workspace, holder, start):
+    repository(workspace, {"a": "a"})
+    repository(workspace / "shop", {"a": "a"})
+    file = workspace / holder / "rig.toml"
+    file.write_text("version = '2.1'\n[armature]\nbones = 12\n")
+    with Gate(workspace / start) as gate:
+        assert run(gate, "touch made").changed == ("made",)
+        file.write_text("[paths]\nsecrets = ['a']\n")
+        assert "Did you mean `paths.secret`?" in run(gate, "touch other").output
+    assert not (workspace / start / "other").exists()

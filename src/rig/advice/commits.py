@@ -87,19 +87,9 @@ def _dropped_commits(arrival: Arrival) -> list[Commit]:
     """Those that leave every ref. A stash does not count as keeping the commits that it was made on."""
     let_go = arrival.tips_before - arrival.tips_after - _dropped_stashes(arrival)
     kept = arrival.tips_after - stashes_in(arrival.refs_after.get(STASHES, ""))
-    if let_go <= _reached(kept, arrival.commits):
+    if let_go <= kept.union(*(commit.parents for commit in arrival.commits if commit.id in kept)):
         return []  # This spares a plain commit a run of git.
     return list(read_commits(arrival.objects, [*let_go, *(f"^{tip}" for tip in kept)]))
-
-
-def _reached(start: set[str], through: list[Commit]) -> set[str]:
-    parents_of = {commit.id: commit.parents for commit in through}
-    reached, waiting = set(start), list(start)
-    while waiting:
-        parents = set(parents_of.get(waiting.pop(), ())) - reached
-        reached |= parents
-        waiting += parents
-    return reached
 
 
 def _successors(arrival: Arrival, dropped: list[Commit], rigs: set[str]) -> list[Commit]:
@@ -176,10 +166,8 @@ def _outcomes(leaving: list[_Leaving], arriving: ByName, place: Place, texts: Te
     blobs = texts.blobs(place, compared.union(*in_git.values()))
     texts.committed_texts({source.path for sources in sources_of.values() for source in sources})  # In one run.
     for each, sources in sources_of.items():
-        path, edit = (
-            _path(place, each.name),
-            rules.TextEdit(blobs[each.base] if each.base else b"", blobs[each.version]),
-        )
+        path = _path(place, each.name)
+        edit = rules.TextEdit(blobs[each.base] if each.base else b"", blobs[each.version])
         blob = blob_id(edit.text)
         users = [edit] if each.users_id else texts.users_edits(sources, blob, edit.text)
         same_path = [texts.on_disk(path, after=True), *(blobs[version] for version in in_git[each.name])]

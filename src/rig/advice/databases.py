@@ -46,10 +46,8 @@ def only_read(sides: Sides, run_script: RunScript) -> set[str]:
     found: set[str] = set()
     sides_changed = [c.path for c in sides.changes.values() if c.path.endswith(ENDINGS) and c.edits]
     for main in set(filter(None, (database_of(sides, path) for path in sides_changed))):
-        change = sides.changes.get(main)
-        if change and not (
-            change.before and change.after and is_file(change.after) and change.before.mode == change.after.mode
-        ):
+        old, new = (change.before, change.after) if (change := sides.changes.get(main)) else (None, None)
+        if change and not (old and new and is_file(new) and old.mode == new.mode):
             continue
         try:
             before, after = compare(run_script, main, main)

@@ -3,11 +3,11 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 from rig.advice import rules
 from rig.advice.memory import FileContent, Original
-from rig.core.basics.changes import below, child, is_file
+from rig.core.basics.changes import child, is_file
 from rig.core.facts.advising import Proposed
 from rig.core.git.history import read_tree, versions_of
 from rig.core.git.program import Git
@@ -24,23 +24,16 @@ class TextReader:
     """It keeps what it has read. To ask for many blobs at once, and then for each, costs one run of git."""
 
     def __init__(self, proposed: Proposed) -> None:
-        self._proposed, self._known = proposed, proposed.known
+        self._proposed, self._known, self.committed = proposed, proposed.known, proposed.known.committed
         self.sides, self.ledger = proposed.known.sides, proposed.known.ledger
         self.arrivals = {each.common: each for each in proposed.arrivals}
-        self._place_of = cache(self._known.folders.place_of)
-        self._baseline = cache(self._known.history.baseline_tree)
         self._blobs: dict[str, bytes] = {}
-
-    def where(self, path: str) -> tuple[Place | None, str]:
-        """The repository that a path lies in, and its name there."""
-        work_tree = self._known.folders.work_tree_of(path)
-        return self._place_of(work_tree), below(path, work_tree)
 
     def by_repository(self, paths: Iterable[str]) -> dict[Place, dict[str, str]]:
         """Each path, with its name there. Those that lie in no repository, or in a new one, are left out."""
         found: dict[Place, dict[str, str]] = defaultdict(dict)
         for path in paths:
-            place, name = self.where(path)
+            place, name = self._known.where(path)
             if place:
                 found[place][path] = name
         return {place: found[place] for place in found if self.sides.exists(child(place.folder, HEAD), after=False)}
@@ -58,13 +51,8 @@ class TextReader:
             self._blobs |= dict.fromkeys(missing, b"") | dict(self.objects(place).contents(missing))
         return {each: self._blobs[each.id] for each in wanted}
 
-    def committed(self, path: str) -> Version | None:
-        """Its version in the user's own last commit."""
-        place, name = self.where(path)
-        return self._baseline(place).get(name)
-
     def committed_ids(self, place: Place) -> set[str]:
-        return {version.id for version in self._baseline(place).values()}
+        return {version.id for version in self._known.baseline(place).values()}
 
     def committed_texts(self, paths: Collection[str]) -> dict[str, bytes]:
         found = dict.fromkeys(paths, b"")

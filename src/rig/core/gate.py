@@ -21,7 +21,7 @@ from rig.core.basics.errors import Barred, Conflict, RigError
 from rig.core.basics.files import Files
 from rig.core.basics.text import visible
 from rig.core.basics.types import Verdict
-from rig.core.change_sets import Judged, as_judged, made_by, paths_for_journal, why_barred
+from rig.core.change_sets import paths_for_journal, why_barred
 from rig.core.policy import effects
 from rig.core.store.plan import Plan
 from rig.core.store.records import ChangeSet
@@ -30,7 +30,7 @@ from rig.core.workspace import Workspace
 if TYPE_CHECKING:  # Undo and redo need no sandbox, and start faster without it.
     from rig.core.facts.outside import Start
     from rig.core.git.proposal import GitProposal
-    from rig.core.inspection import Inspector
+    from rig.core.inspection import Inspected, Inspector
     from rig.core.sandbox.draft import Draft
 
 
@@ -43,13 +43,16 @@ class Decided(NamedTuple):
 
 def judge(
     workspace: Workspace, inspector: "Inspector", draft: "Draft", start: "Start", real: Files, git: "GitProposal | None"
-) -> Judged | None:
+) -> "Inspected | None":
     """None if it changes nothing. `git` is for a draft that has no private git directories to read it from."""
     inspected = inspector.inspect(draft, start, real, git)
     if not inspected:
         return None
     verdicts = effects.judge(workspace.policy, inspected.paths, inspected.facts)
-    return as_judged(inspected, [*verdicts, effects.CUT_OFF] if start.is_cut_off else verdicts, start)
+    if start.is_cut_off:
+        verdicts.append(effects.CUT_OFF)
+    change_set = replace(inspected.change_set, verdicts=verdicts, barred=effects.why_barred(verdicts))
+    return inspected._replace(change_set=change_set)
 
 
 def judge_and_land(
@@ -70,7 +73,13 @@ def judge_and_land(
             judged = judge(workspace, inspector, draft, start, real, git)
             if not judged:
                 return None
-            change_set = made_by(judged.change_set, approvals, is_named=is_named)
+            change_set = replace(
+                judged.change_set,
+                conversation=approvals.conversation,
+                subject=approvals.stored_subject(),
+                by_command=approvals.call.tool == "run",
+                is_of_named_draft=is_named,
+            )
             if git is None and change_set.began and draft.private.folders:
                 change_set = replace(change_set, heads=store.git.heads(change_set, real, draft))
             if not change_set.verdicts or is_named:

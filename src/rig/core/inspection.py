@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from rig.core.basics.errors import GitError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import GitSetting, git_settings, global_git_file
 from rig.core.basics.sides import Sides
+from rig.core.basics.state import new_id
 from rig.core.facts.advising import Known, Proposed, advice_on
 from rig.core.facts.git_files import git_facts
 from rig.core.facts.guarded_paths import GuardedPaths
@@ -28,7 +30,7 @@ from rig.core.git.arrivals import Arrival, arrival_of
 from rig.core.git.folders import GitDirectories
 from rig.core.git.history import History, Memo
 from rig.core.git.program import Git
-from rig.core.git.proposal import GitProposal, checked
+from rig.core.git.proposal import GitProposal, NewPack, checked
 from rig.core.git.values import Place
 from rig.core.policy.paths import PathJudge
 from rig.core.sandbox.draft import NOW, START, Draft
@@ -44,9 +46,9 @@ from rig.core.workspace import Workspace
 class Inspected(NamedTuple):
     facts: Facts
     paths: PathJudge
-    git: GitProposal
-    git_folders: list[str]
-    arrivals: list[Arrival]
+    # It has no verdicts yet.
+    change_set: ChangeSet
+    packs: dict[str, NewPack]
 
 
 class Inspector:
@@ -58,13 +60,7 @@ class Inspector:
         self._common = self._repository.relative(self._repository.common)
         find = partial(find_secret_settings, workspace, survey)
         self.secrets = SecretIndex(self._repository, survey, self._policy, self._store.ledger, find)
-        self._guarded_paths = GuardedPaths(
-            self._repository,
-            survey,
-            self._readers.git,
-            self._policy.files,
-            lambda name: self._policy.write_verdict(name) is not None,
-        )
+        self._guarded_paths = GuardedPaths(self._repository, survey, self._readers.git, self._policy)
         self._memo = Memo()
 
     @cached_property
@@ -127,28 +123,28 @@ class Inspector:
             clashes=[c.path for c in changes if c.path in clashes]
             + [path for path in busy if path in facts.rebuildable],
             open_elsewhere=[path for path in busy if path not in facts.rebuildable],
-            can_be_undone=self._can_be_undone(facts, start, draft, real),
         )
         sound = [each for each in arrivals if each.common not in facts.git.doubts]
+        change_set = _written_down(facts, start, sound, folders)
+        if not self._can_be_undone(change_set, draft, real):
+            facts, change_set = replace(facts, can_be_undone=False), replace(change_set, lacks_room=True)
         packs = {each.common: git.packs[each.common] for each in sound if each.common in git.packs}
-        git = GitProposal([change for each in sound for change in each.changes], packs)
-        git_folders = {each.path for each in folders.touched} | {change.place.folder for change in git.changes}
-        return Inspected(facts, paths, git, sorted(git_folders), sound)
+        return Inspected(facts, paths, change_set, packs)
 
     def _facts(
         self, known: Known, paths: PathJudge, git: GitProposal, arrivals: list[Arrival], reader: Reader
     ) -> Facts:
         changes = list(known.sides.changes.values())
-        in_git = git_facts(known, self._common, arrivals, git.doubts, partial(self._settings, known.sides, reader))
+        in_git = git_facts(known, self._common, arrivals, git.doubts, Git(reader, "/nowhere"))
         ordinary = [change for change in changes if change.path not in in_git.in_dot_git]
         outputs = self._outputs(known, (change for change in ordinary if change.path not in in_git.names))
         facts = Facts(changes, in_git, rebuildable=outputs.rebuildable, caches=outputs.caches)
         for arrival in arrivals:
             try:
-                facts.recorded.extend(recorded_anew(known, arrival, paths.is_watched))
+                facts.recorded.extend(recorded_anew(known, arrival, paths.by_name))
             except GitError:
                 in_git.doubts.add(arrival.common)
-        watched = [c for c in ordinary if c.matters and (is_leaf(c.before) or is_leaf(c.after)) and paths.watches(c)]
+        watched = [c for c in ordinary if c.matters and (is_leaf(c.before) or is_leaf(c.after)) and paths.on_names(c)]
         with contextlib.suppress(GitError):
             facts.from_git.update(taken_from_git(known, watched, arrivals))
         return facts
@@ -177,15 +173,6 @@ class Inspector:
             except GitError:
                 git.doubts.add(common)
 
-    def _settings(self, sides: Sides, reader: Reader, path: str, after: bool) -> set[tuple[str, str]]:
-        text = sides.read(path, after=after)
-        listed = (
-            Git(reader, "/nowhere").run("config", "--file", "-", "--no-includes", "-lz", given=text) if text else b""
-        )
-        return {
-            (setting.partition("\n")[0], setting.partition("\n")[2]) for setting in os.fsdecode(listed).split("\0")[:-1]
-        }
-
     def _run_script(self, draft: Draft, script: str, paths: Sequence[str]) -> list[str]:
         """It has a sandbox to itself, where a hostile file can forge no other answer."""
         places = [f"{prefix}{self._repository.absolute(path)}" for prefix, path in zip((NOW, ""), paths, strict=True)]
@@ -196,12 +183,10 @@ class Inspector:
         users = UsersOwn(known, child(self._common, "info/exclude"), self.global_ignores)
         return Rebuildable(known, users, self._policy).among(changes)
 
-    def _can_be_undone(self, facts: Facts, start: Start, draft: Draft, real: Files) -> bool:
-        if any(change.before and change.before.kind == "special" and change.edits for change in facts.changes):
+    def _can_be_undone(self, change_set: ChangeSet, draft: Draft, real: Files) -> bool:
+        if any(change.before and change.before.kind == "special" and change.edits for change in change_set.changes):
             return False
-        kinds = ChangeSet(id="", time=0, subject="", changes=[], rebuildable=facts.rebuildable)
-        kinds = replace(kinds, is_foreground=start.is_foreground)
-        replaced = replaced_by(facts.changes, kinds, self._store.ledger, draft.content)
+        replaced = replaced_by(change_set.changes, change_set, self._store.ledger, draft.content)
         return self._store.retention.could_keep(real, replaced, Rank.NEEDED)
 
     def work_trees(self) -> set[str]:
@@ -213,3 +198,29 @@ class Inspector:
             folders = GitDirectories(sides, self._repository, self._survey.repositories)
             in_git = {change.path for each in folders.touched for change in each.changes.values()}
             return self._outputs(self._known(sides, folders, reader, ""), (c for c in changes if c.path not in in_git))
+
+
+def _written_down(facts: Facts, start: Start, arrivals: list[Arrival], folders: GitDirectories) -> ChangeSet:
+    git, advice = [change for each in arrivals for change in each.changes], facts.advice
+    return ChangeSet(
+        id=new_id(),
+        time=time.time(),
+        began=start.began,
+        subject="",
+        is_foreground=start.is_foreground,
+        is_routine=not git and start.is_routine(facts),
+        changes=facts.changes,
+        git_folders=sorted({each.path for each in folders.touched} | {change.place.folder for change in git}),
+        git=git,
+        stands_on={each.common: each.stands_on() for each in arrivals},
+        commits={each.common: {c.id: c.subject[:200] for c in each.commits} for each in arrivals if each.commits},
+        recorded=sorted({path for each in arrivals for path in each.paths()}),
+        clashes=facts.clashes,
+        rebuildable=facts.rebuildable,
+        caches=facts.caches,
+        moved_under_others=advice.moved_under_others,
+        remarks=advice.remarks,
+        self_running=advice.self_running,
+        removals=advice.removals,
+        notes=advice.notes,
+    )

@@ -6,23 +6,22 @@ import subprocess
 from pathlib import Path
 
 from rig.core.basics.text import one_line
-from rig.core.basics.users_machine import is_out_of_reach
-from rig.core.sandbox.view import trusted_program
+from rig.core.basics.users_machine import UsersMachine
 
 _DESKTOP_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "HOME", "LANG")
 
 
 def notify(title: str, text: str, trees: list[Path]) -> subprocess.Popen[bytes] | None:
     """`title` is rig's own words. In the text, notify-send would act on backslashes, and the desktop on markup."""
-    if not (program := trusted_program("notify-send", trees)):
+    machine = UsersMachine(trees)
+    if not (program := machine.program("notify-send")):
         return None
-    folders = [each for each in os.get_exec_path() if is_out_of_reach(each, trees)]
     environment = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
     body = html.escape(one_line(text), quote=False).replace("\\", "\\\\")
     return subprocess.Popen(
         [program, "--app-name=rig", "--", title, body],
         cwd="/",
-        env=environment | {"PATH": os.pathsep.join(folders)},
+        env=environment | {"PATH": machine.variables["PATH"]},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -135,13 +135,10 @@ class Files:
     def _unlock(self, names: tuple[str, ...], parent: int, rights: int, kind: int) -> None:
         status = os.lstat(names[-1], dir_fd=parent)
         if stat.S_IFMT(status.st_mode) == kind and ~status.st_mode & rights and status.st_uid == os.geteuid():
-            self._note(names, status, rights)
+            self._notes = self._notes or Notes()
+            self._notes.add("/" + "/".join(names), status, rights)
             self._unlocked.setdefault(names, status.st_mode)
             quiet_chmod(names[-1], stat.S_IMODE(status.st_mode) | rights, parent)
-
-    def _note(self, names: tuple[str, ...], status: os.stat_result, gained: int) -> None:
-        self._notes = self._notes or Notes()
-        self._notes.add("/" + "/".join(names), status, gained)
 
     def at(self, path: str, *, write: bool = False) -> tuple[int, str]:
         """The folder that holds `path`, and its name there. The descriptor lasts until a call about another."""

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -30,25 +29,22 @@ class Secrets:
         self.for_model = SecretMask()
         for name, value in environment.items():
             for secret in (*_if_named(name, value), *_url_passwords(value)):
-                self._learn(secret, Path(), MAX_KNOWN)
-
-    def learn(self, value: str) -> None:
-        self._learn(value, Path(), MAX_KNOWN)
+                self.learn(secret)
 
     def learn_file(self, path: Path, text: str) -> None:
         """Learns from a secret file the values that are surely secret, and every word that looks random."""
         if len(self._known) < MAX_KNOWN:
             for secret in _sure_secrets(path.name, text):
-                self._learn(secret, path.parent, MAX_KNOWN)
+                self.learn(secret, path.parent)
             for word in _like_passwords(text):
-                self._learn(word, path.parent, MAX_KNOWN, is_guess=True)
+                self.learn(word, path.parent, is_guess=True)
         if len(self._known) < _MAX_GUESSED:
             for match in re.finditer(RANDOM, text):
                 word = match["value"]
                 if word and re.search(r"\d|[a-z][A-Z]", word):
-                    self._learn(word, path.parent, _MAX_GUESSED, is_guess=True)
+                    self.learn(word, path.parent, _MAX_GUESSED, is_guess=True)
 
-    def _learn(self, value: str, folder: Path, most: int, *, is_guess: bool = False) -> None:
+    def learn(self, value: str, folder: Path = Path(), most: int = MAX_KNOWN, *, is_guess: bool = False) -> None:
         if not _SHORTEST <= len(value) <= _LONGEST or len(self._known) >= most:
             return
         if value.lower() in HIDDEN:  # Hiding this would garble the mark that replaces a secret.
@@ -82,7 +78,7 @@ class Secrets:
         # Case is ignored, because a secret that is sent as part of a host name reaches the journal in lower case.
         known = tuple(self._known)  # Another thread may be learning.
         patterns += tuple(f"(?i)(?P<value>{re.escape(value)})" for value in known if value in lowered)
-        found = (match for pattern in _compiled(patterns) for match in pattern.finditer(text))
+        found = (match for pattern in patterns for match in re.finditer(pattern, text))
         spans = sorted(match.span("value") for match in found if match["value"].lower() not in _PLAIN)
         parts, done = [], 0
         for start, stop in spans:
@@ -90,11 +86,6 @@ class Secrets:
                 parts += [text[done:start], HIDDEN]
             done = max(done, stop)
         return "".join([*parts, text[done:]])
-
-
-@lru_cache(16)
-def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
-    return list(map(re.compile, patterns))
 
 
 def _settings(text: str) -> Iterator[tuple[str, str]]:
@@ -129,8 +120,5 @@ def _if_named(name: str, value: str) -> list[str]:
 
 
 def _url_passwords(text: str) -> list[str]:
-    passwords = []
-    if "@" in text:
-        for password in re.findall(IN_URL, text):
-            passwords += [password, unquote(password)]
-    return passwords
+    found = re.findall(IN_URL, text) if "@" in text else []
+    return [*found, *map(unquote, found)]

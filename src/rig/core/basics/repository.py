@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -55,6 +55,10 @@ def git_folders(top: Path) -> GitFolders:
     return GitFolders(own, (own / text_of(own / "commondir")).resolve())
 
 
+def is_top(folder: Path) -> bool:
+    return os.path.isfile(git_folders(folder).own / "HEAD")
+
+
 def possible_tops(folder: Path) -> list[Path]:
     """A repository of dotfiles in the home folder, or one left in /tmp, must not make a project of all that."""
     home = Path.home().resolve()
@@ -71,7 +75,7 @@ class Repository:
         self.workspace, candidates = workspace, possible_tops(workspace)
         if workspace not in candidates:
             raise UsageError(f"{workspace} is too wide to be a workspace. Change to a project's folder.")
-        self.top = next((p for p in candidates if os.path.isfile(git_folders(p).own / "HEAD")), workspace)
+        self.top = next(filter(is_top, candidates), workspace)
         # The workspace, as a path from the top.
         self.folder = self.relative(workspace)
         folders = git_folders(self.top)
@@ -150,14 +154,11 @@ def git_settings(git: str | None, folder: Path, *, only_in: Path | None = None) 
         # A file of the user's that a repository brings in is not thereby one of their git settings.
         is_global = may_name_files or (is_global and passes_through(file, trees))
         if may_name_files and key.endswith("file") and value.startswith(("/", "~")):
-            may_name_files = not _leaves_through(Path(os.path.expanduser(value)), trees)
+            # A link in one of the trees would have a say in which file that is.
+            named = Path(os.path.expanduser(value))
+            may_name_files = not passes_through(named, trees) or named.resolve() == named
         found.append(GitSetting(file, key, value if has_value else "true", is_global, may_name_files))
     return found
-
-
-def _leaves_through(path: Path, trees: Sequence[Path]) -> bool:
-    """Whether a link in one of `trees` may have a say in which file this is."""
-    return passes_through(path, trees) and path.resolve() != path
 
 
 def _users_git_folder() -> Path:

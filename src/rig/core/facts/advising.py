@@ -1,17 +1,19 @@
 """What the advice is given. It lives outside the core, changes nothing, and can only add questions."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Protocol
 
 from msgspec import Struct
 
-from rig.core.basics.changes import Change
+from rig.core.basics.changes import Change, below
 from rig.core.basics.sides import Sides
 from rig.core.basics.types import Limits
 from rig.core.facts.records import Advice, Concern
 from rig.core.git.arrivals import Arrival
 from rig.core.git.folders import GitDirectories
 from rig.core.git.history import History
+from rig.core.git.values import Place, Version
 from rig.core.store.ledger import Written
 
 FAILED = Concern("advice.failed", "may lose work of yours: rig could not work out whether it does")
@@ -34,14 +36,24 @@ class KeptContent(Protocol):
     def read(self, blob: str, limit: int) -> bytes | None: ...
 
 
-class Known(Struct, frozen=True):
+class Known:
     """Where facts are read from."""
 
-    sides: Sides
-    folders: GitDirectories
-    history: History
-    ledger: Remembered
-    kept: KeptContent
+    def __init__(
+        self, sides: Sides, folders: GitDirectories, history: History, ledger: Remembered, kept: KeptContent
+    ) -> None:
+        self.sides, self.folders, self.history, self.ledger, self.kept = sides, folders, history, ledger, kept
+        self.place_of, self.baseline = cache(folders.place_of), cache(history.baseline_tree)
+
+    def where(self, path: str) -> tuple[Place | None, str]:
+        """The repository that a path lies in, and its name there."""
+        work_tree = self.folders.work_tree_of(path)
+        return self.place_of(work_tree), below(path, work_tree)
+
+    def committed(self, path: str) -> Version | None:
+        """Its version in the user's own last commit."""
+        place, name = self.where(path)
+        return self.baseline(place).get(name)
 
 
 class Proposed(Struct, frozen=True):

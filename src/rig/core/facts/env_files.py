@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rig.core.basics.credentials import MARK
 from rig.core.basics.files import Files
 from rig.core.basics.stand_ins import MAX_READ, assignments, is_env_file, stand_in
+
+if TYPE_CHECKING:
+    from rig.core.policy.rules import Policy
 
 FOR_REAL_USE = re.compile(r"(?i)deploy|release|staging|(?<![a-z])(prod|production|live)(?![a-z])")
 _REFERENCE = r"\\(.)|\$\{(\w+)(?::?-([^}]*))?\}|\$([A-Za-z_]\w*)"
@@ -14,20 +17,14 @@ _REFERENCE = r"\\(.)|\$\{(\w+)(?::?-([^}]*))?\}|\$([A-Za-z_]\w*)"
 _MAX_LENGTH = 100_000
 
 
-class EnvRules(Protocol):
-    def allowed_variables(self) -> list[str]: ...
-    def is_named_secret(self, path: str) -> bool: ...
-    def may_show_values(self, path: str) -> bool: ...
-
-
-def as_shown(real: Files, secret_files: Mapping[str, list[str]], rules: EnvRules) -> dict[str, bytes]:
+def as_shown(real: Files, secret_files: Mapping[str, list[str]], policy: "Policy") -> dict[str, bytes]:
     """The env files in which the allowed variables have their real values, as a command sees them."""
-    found, names = {}, rules.allowed_variables()
+    found, names = {}, policy.allowed_variables()
     for path in filter(is_env_file, secret_files if names else ()):
         # Each link that leads to the file has a say too.
         paths = (path, *secret_files[path])
-        if all(rules.may_show_values(each) and not FOR_REAL_USE.search(each) for each in paths):
-            content, is_named = real.read(path, MAX_READ), any(map(rules.is_named_secret, paths))
+        if all(policy.may_show_values(each) and not FOR_REAL_USE.search(each) for each in paths):
+            content, is_named = real.read(path, MAX_READ), any(map(policy.is_named_secret, paths))
             found[path] = stand_in(path, content, hide_settings=is_named, allowed=names) or content
     return found
 

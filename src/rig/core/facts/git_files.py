@@ -1,8 +1,8 @@
 """What a change set does to the files of git directories that cross as files."""
 
+import os
 import re
 import stat
-from collections.abc import Callable
 
 from rig.core.basics.changes import Change, child, is_file, is_within, name_of, parent
 from rig.core.basics.credentials import hide_in_urls
@@ -11,18 +11,16 @@ from rig.core.facts.advising import Known
 from rig.core.facts.records import GitFacts
 from rig.core.git.arrivals import Arrival
 from rig.core.git.folders import GitDirectory, has_shape
+from rig.core.git.program import Git
 from rig.core.git.values import HEAD, HOLDS_VALUES
 
 _SCRIPTS = ("rebase-merge/git-rebase-todo", "sequencer/todo", "sequencer/opts")
 _SETTINGS = ("config", "config.worktree")
 _LFS_OBJECT = re.compile(r"lfs/objects/../../([0-9a-f]{64})")
 
-# Takes a file of settings, and whether to read it after the change set. Raises GitError.
-ReadSettings = Callable[[str, bool], set[tuple[str, str]]]
 
-
-def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[str], settings: ReadSettings) -> GitFacts:
-    """`common` is the git directory of the work tree itself."""
+def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[str], git: Git) -> GitFacts:
+    """`common` is the git directory of the work tree itself. `git` is in no repository."""
     sides, facts = known.sides, GitFacts(doubts=doubts | known.folders.nested)
     for folder in known.folders.touched:
         changes = {name: change for name, change in folder.changes.items() if change.path in sides.changes}
@@ -40,8 +38,9 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
         for path in (change.path for name, change in changes.items() if name in _SETTINGS and folder.exists):
             try:
                 # The model is told the keys, and a key can be a URL.
-                changed = settings(path, False) ^ settings(path, True)
-                facts.changed_settings[path] = sorted((hide_in_urls(key), value) for key, value in changed)
+                changed = _settings(git, sides.read(path, after=False)) ^ _settings(git, sides.read(path, after=True))
+                pairs = (setting.partition("\n") for setting in changed)
+                facts.changed_settings[path] = sorted((hide_in_urls(key), value) for key, _, value in pairs)
             except GitError:
                 facts.doubts.add(folder.path)
             if folder.is_new:
@@ -49,6 +48,11 @@ def git_facts(known: Known, common: str, arrivals: list[Arrival], doubts: set[st
     for arrival in arrivals:
         facts.changed_refs[arrival.common] = [name for change in arrival.changes for name in change.refs()]
     return facts
+
+
+def _settings(git: Git, text: bytes) -> set[str]:
+    listed = git.run("config", "--file", "-", "--no-includes", "-lz", given=text) if text else b""
+    return set(os.fsdecode(listed).split("\0")[:-1])
 
 
 def _is_sound(known: Known, folder: GitDirectory, name: str, change: Change) -> bool:

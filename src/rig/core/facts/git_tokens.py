@@ -16,7 +16,6 @@ from rig.core.facts.survey import Survey
 _MAY_HOLD_A_TOKEN = re.compile(r"config.*|.*credentials.*|FETCH_HEAD")
 _INCLUDE = re.compile(r'(?im)^\s*path\s*=\s*"?([^"\n]+?)"?\s*$')
 _SIGNS = re.compile(rb"(?im)^\s*(gpgsign|forcesignannotated)\s*(=\s*(true|yes|on|1)\s*)?$")
-_Stamp = tuple[int, int, int]
 
 
 class GitTokens:
@@ -25,7 +24,7 @@ class GitTokens:
         # The git directories that were found last time.
         self.folders: list[str] = []
         # How each file stood when it was read, and what was found in it.
-        self._stamps: dict[str, _Stamp | None] = {}
+        self._stamps: dict[str, object] = {}
         self._with_token: set[str] = set()
         self._includes: dict[str, list[str]] = {}
         # The files of settings that ask for signed commits or tags.

@@ -1,21 +1,33 @@
 """Paths that are protected for what they are used as: hooks, included settings, link targets and rig itself."""
 
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from rig.core.basics.repository import Repository, git_folders, git_settings, global_settings_files, stamp_of, text_of
-from rig.core.facts.linked_settings import SettingsLinks
+from rig.core.basics.repository import (
+    Repository,
+    git_folders,
+    git_settings,
+    global_settings_files,
+    stamp_of,
+    steps_to,
+    text_of,
+)
+from rig.core.basics.state import xdg_folder
 from rig.core.facts.records import INSTALLATION, POLICY_FILE, PathUses
 from rig.core.facts.survey import Survey
 
+if TYPE_CHECKING:
+    from rig.core.policy.rules import Policy
+
 # Settings whose value is a command that git starts unasked.
 _PROGRAMS = r"fsmonitor|pager|editor|sshcommand|askpass|clean|smudge|process|textconv|command|external|driver|helper"
-_MAX_LINKS = 40
 _GIT_SETTINGS = "a git hook or git settings"
 
 
@@ -26,35 +38,40 @@ class _UsedByGit(Struct, frozen=True):
 
 
 class GuardedPaths:
-    def __init__(
-        self,
-        repository: Repository,
-        survey: Survey,
-        git: str | None,
-        policy_files: Iterable[Path],
-        is_protected: Callable[[str], bool],
-    ) -> None:
-        self._repository, self._survey, self._git, self._is_protected = repository, survey, git, is_protected
+    def __init__(self, repository: Repository, survey: Survey, git: str | None, policy: "Policy") -> None:
+        self._repository, self._survey, self._git, self._policy = repository, survey, git, policy
         self._used_by_git: dict[Path, _UsedByGit] = {}
-        installed = {Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2]}
-        self._rigs_own = {str(path): POLICY_FILE for path in policy_files}
-        self._git_files = list(map(str, global_settings_files()))
-        self._settings_files = [*self._rigs_own, *self._git_files]
-        self._rigs_own |= {
-            str(path): INSTALLATION for path in installed if not repository.workspace.is_relative_to(path)
-        }
-        self._follow_links()
+        self._find_users_settings()
 
-    def _follow_links(self) -> None:
-        """The user can link any of their settings into the work tree while rig runs."""
-        self._stamps, self._links = list(map(stamp_of, self._settings_files)), SettingsLinks(self._is_protected)
-        home = f"{Path.home()}/"
-        linked = {link: f"in use as your {link.replace(home, '~/', 1)}" for link in self._links.paths}
-        self._fixed = self._in_work_tree(dict.fromkeys(self._git_files, _GIT_SETTINGS) | linked | self._rigs_own)
+    def _find_users_settings(self) -> None:
+        """The user can link any of them into the work tree while rig runs, so `_stamps` has all that was looked at."""
+        self._stamps = {str(file): stamp_of(file) for file in (*self._policy.files, *global_settings_files())}
+        installed, home = {sys.prefix, sys.base_prefix, str(Path(__file__).parents[2])}, f"{Path.home()}/"
+        self._fixed = self._in_work_tree(
+            dict.fromkeys(map(str, global_settings_files()), _GIT_SETTINGS)
+            | {link: f"in use as your {link.replace(home, '~/', 1)}" for link in self._links_in_home()}
+            | dict.fromkeys(map(str, self._policy.files), POLICY_FILE)
+            | {path: INSTALLATION for path in installed if not self._repository.workspace.is_relative_to(path)}
+        )
+
+    def _links_in_home(self) -> list[str]:
+        """People keep settings in a repository by such links as ~/.bashrc and ~/.config/NAME/FILE."""
+        hidden = [each for each in self._entries(str(Path.home())) if each.name.startswith(".")]
+        folders = {each.path for each in hidden if self._policy.write_verdict(each.name)}
+        folders.add(str(xdg_folder("XDG_CONFIG_HOME", ".config").parent))
+        inside = [each for folder in folders for each in self._entries(folder)]
+        deeper = [each for folder in inside if os.path.isdir(folder) for each in self._entries(folder.path)]
+        return [each.path for each in (*hidden, *inside, *deeper) if each.is_symlink()]
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        self._stamps[folder] = stamp_of(folder)
+        with contextlib.suppress(OSError):
+            return list(os.scandir(folder))
+        return []
 
     def find(self, secret_files: Mapping[str, list[str]]) -> PathUses:
-        if self._links.may_have_changed() or list(map(stamp_of, self._settings_files)) != self._stamps:
-            self._follow_links()
+        if any(stamp_of(path) != stamp for path, stamp in self._stamps.items()):
+            self._find_users_settings()
         repository, survey = self._repository, self._survey
         found: dict[str, str] = {}
         aliases = {path: list(names) for path, names in secret_files.items() if names != [path]}
@@ -111,11 +128,7 @@ class GuardedPaths:
         return _UsedByGit({file: text_of(file) for file in files}, paths)
 
 
-def _hops(path: str) -> Iterator[str]:
-    for _ in range(_MAX_LINKS):
-        yield os.path.normpath(path)
-        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        yield os.path.normpath(path)
-        if not os.path.islink(path):
-            return
-        path = os.path.join(os.path.dirname(path), os.readlink(path))
+def _hops(path: str) -> list[str]:
+    """The links on the way, and the path that they lead to."""
+    links = (step for step in steps_to(Path(path).absolute()) if step and os.path.islink(step))
+    return [*links, os.path.realpath(path)]

@@ -6,7 +6,7 @@ kept to this rule too, so it does not matter who made such a commit.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from rig.core.basics.changes import Change, below, child, is_leaf
@@ -17,8 +17,8 @@ from rig.core.git.history import Tree, versions_in, versions_of
 from rig.core.git.program import pathspecs
 from rig.core.git.values import COMMIT, HEAD, LINK, Place, Version, staged
 
-# Takes a path, and whether it is a link.
-IsWatched = Callable[[str, bool], bool]
+# Takes a path and whether it is a link, and gives the verdicts on it, if it is secret or protected.
+IsWatched = Callable[[str, bool], object]
 # Names, each with a version. None stands for a removal.
 Versions = set[tuple[str, Version | None]]
 
@@ -38,7 +38,7 @@ def recorded_anew(known: Known, arrival: Arrival, is_watched: IsWatched) -> Iter
     if (top := known.folders.place_of(".")) and top.common == arrival.common:
         places.append(top)
     work_trees = [*dict.fromkeys(place.work_tree for place in places if place.work_tree)] or ["."]
-    is_watched, watched = cache(is_watched), dict[_Record, Recorded]()
+    watched: dict[_Record, Recorded] = {}
     for record in _records(arrival):
         is_link = any(version and version.mode == LINK for version in (record.old, record.new))
         paths = (child(work_tree, record.name) for work_tree in work_trees)
@@ -69,7 +69,7 @@ def _on_disk(known: Known, work_tree: str, names: set[str]) -> Versions:
     found: Versions = {(name, each) for name in names for each in _forms(known, child(work_tree, name), after=False)}
     missing = {name for name in names if not known.sides.exists(child(work_tree, name), after=False)}
     if missing and (place := known.folders.place_of(work_tree)):
-        removed = missing.intersection(known.history.baseline_tree(place))
+        removed = missing.intersection(known.baseline(place))
         # In a sparse checkout, most files are missing. The index marks them with an S.
         rows = known.history.git_at(place.folder).fields("ls-files", "-tz", *pathspecs(removed)) if removed else []
         found.update((name, None) for name in removed - {row[2:] for row in rows if row.startswith("S")})

@@ -1,15 +1,18 @@
 """Which paths a tool can make again. Beyond a few caches known by name, that takes evidence that no model can plant."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fnmatch import translate
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rig.core.basics.changes import Change, child, is_file, is_folder, name_of, parent
 from rig.core.facts.advising import Known
 from rig.core.facts.records import Evidence, PlainOutput
 from rig.core.facts.users_own import UsersOwn
+
+if TYPE_CHECKING:
+    from rig.core.policy.rules import Policy
 
 
 class _ToolOutput(NamedTuple):
@@ -23,26 +26,16 @@ class Outputs(NamedTuple):
     caches: set[str]
 
 
-class OutputRules(Protocol):
-    """What the policy says about tools' output."""
-
-    @property
-    def evidence(self) -> Sequence[Evidence]: ...
-    @property
-    def plain_output(self) -> PlainOutput: ...
-    def disposable_folder(self, path: str) -> str | None: ...
-    def is_never_rebuildable(self, path: str) -> bool: ...
-
-
 class Rebuildable:
-    def __init__(self, known: Known, users: UsersOwn, rules: OutputRules) -> None:
-        self._sides, self._ledger, self._users, self._rules = known.sides, known.ledger, users, rules
+    def __init__(self, known: Known, users: UsersOwn, policy: "Policy") -> None:
+        self._known, self._users, self._policy = known, users, policy
+        self._sides, self._ledger = known.sides, known.ledger
         self._output_around = cache(self._find_output_around)
 
     def among(self, changes: Iterable[Change]) -> Outputs:
         found = Outputs({}, set())
         for change in changes:
-            if folder := self._rules.disposable_folder(change.path):
+            if folder := self._policy.disposable_folder(change.path):
                 found.caches.add(folder)
             if folder := folder or self._folder_of(change):
                 found.rebuildable[change.path] = folder
@@ -57,12 +50,12 @@ class Rebuildable:
             folder = path
         else:
             return None
-        is_tracked = change.before is not None and self._users.committed(path) is not None
-        return None if is_tracked or self._rules.is_never_rebuildable(path) else folder
+        is_tracked = change.before is not None and self._known.committed(path) is not None
+        return None if is_tracked or self._policy.is_never_rebuildable(path) else folder
 
     def _is_plain_output(self, change: Change) -> bool:
         path, before = change.path, change.before
-        if not looks_like_output(change, self._sides.read, self._rules.plain_output) or not self._users.ignores(path):
+        if not looks_like_output(change, self._sides.read, self._policy.plain_output) or not self._users.ignores(path):
             return False
         # A call may have made the user's text look like output.
         written = self._ledger.written([(path, before.content)]) if before else {}
@@ -71,7 +64,7 @@ class Rebuildable:
     def _find_output_around(self, folder: str) -> _ToolOutput | None:
         if folder == "." or folder.startswith(".."):
             return None
-        fitting = (each for each in self._rules.evidence if _matches(folder, each.folders))
+        fitting = (each for each in self._policy.evidence if _matches(folder, each.folders))
         proven = (_ToolOutput(folder, each) for each in fitting if self._holds(each, folder))
         output = self._output_around(parent(folder)) or next(proven, None)
         return None if output and self._is_users_work_tree(folder) else output
@@ -89,7 +82,7 @@ class Rebuildable:
             entry = sides.entry(mark, after=False)
             # Tools do not commit their marks.
             is_users = entry and is_file(entry) and not self._ledger.is_rigs(mark, entry.content)
-            return bool(is_users) and users.ignores(f"{folder}/_") and not users.committed(mark)
+            return bool(is_users) and users.ignores(f"{folder}/_") and not self._known.committed(mark)
         if not sides.exists(mark, after=True) or sides.exists(folder, after=False):
             return False
         # A virtual environment ignores itself. In a folder that is new, that can hide nothing of the user's.

@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rig.core.basics.credentials import MARK, hide_in_git_file
 from rig.core.basics.files import Files, blob_id
@@ -19,14 +19,13 @@ from rig.core.facts.git_tokens import GitTokens
 from rig.core.facts.survey import Survey
 from rig.core.git.history import Tree, versions_of
 
+if TYPE_CHECKING:
+    from rig.core.policy.rules import Policy
+
 _TEST_KEY = re.compile(
     r"(?i)(.*/)?(tests?|__tests__|specs?|fixtures?|__fixtures__|test[_-]?data)/(.*/)?"
     r"([^/.][^/]*\.(pem|key|p12|pfx|p8|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)[^/]*)"
 )
-
-
-class SecretNames(env_files.EnvRules, Protocol):
-    def is_key(self, path: str) -> bool: ...
 
 
 class SecretIndex:
@@ -36,12 +35,12 @@ class SecretIndex:
         self,
         repository: Repository,
         survey: Survey,
-        names: SecretNames,
+        policy: "Policy",
         ledger: Remembered,
         find: Callable[[Files], None],
     ) -> None:
         self._find = find
-        self._repository, self._survey, self._names, self._ledger = repository, survey, names, ledger
+        self._repository, self._survey, self._policy, self._ledger = repository, survey, policy, ledger
         # By inode and change time: whether a key is just as a call made it.
         self._made_by_a_call: dict[tuple[int, int], bool] = {}
         self.git_tokens = GitTokens(repository, survey)
@@ -59,11 +58,11 @@ class SecretIndex:
 
     @property
     def mark(self) -> object:
-        return self.baseline_id, self.shows_values and self._names.allowed_variables()
+        return self.baseline_id, self.shows_values and self._policy.allowed_variables()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The allowed ones that the env files give."""
-        return env_files.variables(self._env_files, self._names.allowed_variables(), environment)
+        return env_files.variables(self._env_files, self._policy.allowed_variables(), environment)
 
     def files(self, real: Files) -> dict[str, list[str]]:
         """Each file in the work tree that holds a secret, with the secret names that lead to it."""
@@ -84,12 +83,12 @@ class SecretIndex:
 
     def _is_models_own_key(self, real: Files, path: str, status: os.stat_result) -> bool:
         """Such a key is no secret from the model, and its tests may need it."""
+        if not self._policy.is_key(path):
+            return False
         if (stamp := (status.st_ino, status.st_ctime_ns)) not in self._made_by_a_call:
-            rows = (
-                self._ledger.written([(path, blob_id(real.read(path, MAX_READ)))]) if self._names.is_key(path) else {}
-            )
+            rows = self._ledger.written([(path, blob_id(real.read(path, MAX_READ)))])
             self._made_by_a_call[stamp] = any(row.by == "foreground" and not row.over for row in rows.values())
-        return self._made_by_a_call[stamp] and self._names.is_key(path)
+        return self._made_by_a_call[stamp]
 
     def _other_names(self, real: Files, found: Mapping[str, os.stat_result]) -> set[str]:
         linked = {
@@ -107,9 +106,9 @@ class SecretIndex:
     def stand_ins(self, real: Files) -> dict[str, bytes]:
         found = {path: hide_in_git_file(path, real.read(path)) for path in self.with_tokens(real)}
         files = self.files(real)
-        self._env_files = env_files.as_shown(real, files, self._names) if self.shows_values else {}
+        self._env_files = env_files.as_shown(real, files, self._policy) if self.shows_values else {}
         for path, names in files.items():
-            content, is_named = real.read(path, MAX_READ), any(map(self._names.is_named_secret, (path, *names)))
+            content, is_named = real.read(path, MAX_READ), any(map(self._policy.is_named_secret, (path, *names)))
             if not is_named and self._is_test_key(real, path, names):
                 continue
             if self._survey.secrets.isdisjoint(names) and names:

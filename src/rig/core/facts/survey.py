@@ -8,40 +8,24 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
 from rig.core.basics.changes import child, name_of, parent
 from rig.core.basics.errors import RigError
 from rig.core.basics.files import Files
 from rig.core.basics.repository import Repository
 
+if TYPE_CHECKING:
+    from rig.core.policy.rules import Policy
+
 # From inotify(7).
 _WRITTEN, _EDITED, _ARRIVED, _GONE, _OVERFLOW, _FOLDERS_ONLY = 0x8, 0x6, 0x180, 0x240, 0x4000, 0x1000000
 MAX_DEPTH = 2000
 
 
-class PathNames(Protocol):
-    """What the policy says of a path's name."""
-
-    def may_be_secret(self, name: str) -> bool: ...
-    def has_secret_name(self, path: str) -> bool: ...
-    def settings_among(self, folder: str, names: Iterable[str]) -> list[str]: ...
-    def is_protected_link(self, path: str) -> bool: ...
-    def reach_into(self, top: Path, repositories: Iterable[str]) -> object: ...
-
-
-class _Found(NamedTuple):
-    path: str
-    is_folder: bool
-    is_link: bool
-    # Whether any folder above it has a name that a secret may have.
-    is_suspect: bool = True
-
-
 class Survey:
-    def __init__(self, repository: Repository, names: PathNames) -> None:
-        self._repository, self._names, self._own_ids = repository, names, (os.getuid(), os.getgid())
+    def __init__(self, repository: Repository, policy: "Policy") -> None:
+        self._repository, self._policy, self._own_ids = repository, policy, (os.getuid(), os.getgid())
         # These four can name paths that have since gone.
         self.secrets: set[str] = set()
         self.links: set[str] = set()
@@ -80,7 +64,7 @@ class Survey:
         if not self._events & _EDITED:
             self._events |= _EDITED
             if self._is_up_to_date:
-                self._visit(real, _Found(".", True, False))
+                self._walk(real, ".")
 
     def start_again(self) -> None:
         self._is_up_to_date = False
@@ -105,22 +89,24 @@ class Survey:
                 self.gone.update(path for path, mask in named if mask & _GONE)
             for path in {path for path, mask in named if mask & _ARRIVED}:
                 if status := real.status(path):
-                    self._visit(real, _Found(path, stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)))
+                    self._note(path, is_folder=stat.S_ISDIR(status.st_mode), is_link=stat.S_ISLNK(status.st_mode))
+                    if stat.S_ISDIR(status.st_mode):
+                        self._walk(real, path)
         else:
             self.gone = None
             self.unread |= self.found
             for touched in self.followers:
                 touched[""] = True
-            self._visit(real, _Found(".", True, False))
-        if (reach := self._names.reach_into(self._repository.top, self.repositories)) != self._reach:
-            self._visit(real, _Found(".", True, False))
+            self._walk(real, ".")
+        if (reach := self._policy.reach_into(self._repository.top, self.repositories)) != self._reach:
+            self._walk(real, ".")
             self._reach = reach
         for link in list(self.links):
             self._look_through(real, link)
         self._is_up_to_date = self._watch is not None
 
     def _note_settings(self, folder: str, names: Iterable[str]) -> None:
-        paths = self._names.settings_among(folder, names)
+        paths = self._policy.settings_among(folder, names)
         self.settings.update(paths)
         self.unread.update(paths)
 
@@ -136,54 +122,54 @@ class Survey:
             return
         for path in real.walk(folder):
             name, status = link + path.removeprefix(folder), real.status(path)
-            if status and not stat.S_ISDIR(status.st_mode) and self._names.has_secret_name(name):
+            if status and not stat.S_ISDIR(status.st_mode) and self._policy.has_secret_name(name):
                 self.secrets.add(name)
-            if status and stat.S_ISLNK(status.st_mode) and self._names.is_protected_link(name):
+            if status and stat.S_ISLNK(status.st_mode) and self._policy.is_protected_link(name):
                 self.links_within.add(name)
 
-    def _visit(self, real: Files, first: _Found) -> None:
-        is_suspect = any(map(self._names.may_be_secret, first.path.split("/")))
-        waiting = [first._replace(is_suspect=is_suspect)]
-        while waiting:
-            found = waiting.pop()
-            path = found.path
-            if found.is_link and self._names.is_protected_link(path):
-                self.links.add(path)
-            if not found.is_folder and self._names.has_secret_name(path):
-                self.secrets.add(path)
-            if name_of(path) == ".git":
-                self.repositories.add(parent(path))
-            # Git's own subfolders are large, and a branch may well be named like a secret.
-            if found.is_folder and name_of(parent(path)) != ".git":
-                # What rig cannot list even as the owner, a command cannot list either.
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    waiting += self._list(real, found)
+    def _note(self, path: str, *, is_folder: bool, is_link: bool) -> None:
+        if is_link and self._policy.is_protected_link(path):
+            self.links.add(path)
+        if not is_folder and self._policy.has_secret_name(path):
+            self.secrets.add(path)
+        if name_of(path) == ".git":
+            self.repositories.add(parent(path))
 
-    def _list(self, real: Files, folder: _Found) -> list[_Found]:
-        """What is in a folder, without the files whose names settle that they are of no interest."""
-        path, may_be_secret = folder.path, self._names.may_be_secret
-        if path.count("/") > MAX_DEPTH:
+    def _walk(self, real: Files, first: str) -> None:
+        may_be_secret = self._policy.may_be_secret
+        # Each folder, with whether it or one above it has a name that a secret may have.
+        waiting = [(first, any(map(may_be_secret, first.split("/"))))]
+        while waiting:
+            folder, is_suspect = waiting.pop()
+            # Git's own subfolders are large, and a branch may well be named like a secret.
+            if name_of(parent(folder)) == ".git":
+                continue
+            # What rig cannot list even as the owner, a command cannot list either.
+            with (
+                contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+                real.open_folder(folder) as descriptor,
+            ):
+                for entry in self._watch_and_list(folder, descriptor):
+                    name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
+                    may_hold_secret = is_suspect or may_be_secret(name)
+                    if may_hold_secret or name == ".git" or entry.is_symlink():
+                        self._note(child(folder, name), is_folder=is_folder, is_link=entry.is_symlink())
+                    if is_folder:
+                        waiting.append((child(folder, name), may_hold_secret))
+
+    def _watch_and_list(self, folder: str, descriptor: int) -> list[os.DirEntry[str]]:
+        if folder.count("/") > MAX_DEPTH:
             raise RigError(
-                f"folders are nested more than {MAX_DEPTH} deep in {path[:60]}. Move them out of the project"
+                f"folders are nested more than {MAX_DEPTH} deep in {folder[:60]}. Move them out of the project"
             )
-        is_suspect = folder.is_suspect or may_be_secret(name_of(path))
-        with real.open_folder(path) as descriptor:
-            self.inodes[path] = (status := os.fstat(descriptor)).st_ino
-            if (status.st_uid, status.st_gid) != self._own_ids and os.access(".", os.W_OK, dir_fd=descriptor):
-                self.foreign.add(path)
-            if self._watch:
-                try:
-                    self._folders[self._watch.add_watch(f"/proc/self/fd/{descriptor}", self._events)] = path
-                except OSError:
-                    self.close()
-            with os.scandir(descriptor) as listing:
-                entries = list(listing)
-                self._note_settings(path, (each.name for each in entries))
-                return [
-                    _Found(child(path, each.name), each.is_dir(follow_symlinks=False), each.is_symlink(), is_suspect)
-                    for each in entries
-                    if is_suspect
-                    or not each.is_file(follow_symlinks=False)
-                    or may_be_secret(each.name)
-                    or each.name == ".git"
-                ]
+        self.inodes[folder] = (status := os.fstat(descriptor)).st_ino
+        if (status.st_uid, status.st_gid) != self._own_ids and os.access(".", os.W_OK, dir_fd=descriptor):
+            self.foreign.add(folder)
+        if self._watch:
+            try:
+                self._folders[self._watch.add_watch(f"/proc/self/fd/{descriptor}", self._events)] = folder
+            except OSError:
+                self.close()
+        entries = list(os.scandir(descriptor))
+        self._note_settings(folder, (each.name for each in entries))
+        return entries

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from rig.core.basics.changes import below, child, is_file, parents
 from rig.core.basics.errors import GitError
 from rig.core.facts.advising import Known
-from rig.core.git.values import Version
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -18,13 +17,7 @@ _MAX_READ = 1 << 20
 class UsersOwn:
     def __init__(self, known: Known, exclude_file: str, global_patterns: str) -> None:
         self._known, self._exclude_file, self._global_patterns = known, exclude_file, global_patterns
-        self._patterns_in, self._place_of = cache(self._read_patterns), cache(known.folders.place_of)
-        self._tree_of = cache(lambda work_tree: known.history.baseline_tree(self._place_of(work_tree)))
-
-    def committed(self, path: str) -> Version | None:
-        """Its version in the user's own last commit."""
-        work_tree = self._known.folders.work_tree_of(path)
-        return self._tree_of(work_tree).get(below(path, work_tree))
+        self._patterns_in = cache(self._read_patterns)
 
     def text(self, path: str) -> bytes | None:
         """As the user last had it: on disk, before a landing wrote over it, or in their last commit."""
@@ -32,22 +25,21 @@ class UsersOwn:
         if not entry or not is_file(entry):
             return None
         written = known.ledger.written([(path, entry.content)]).get((path, entry.content))
-        if not written or written.by == "user":
+        is_users = not written or written.by == "user"
+        committed = None if is_users else known.committed(path)
+        if is_users or (committed and committed.id == entry.content):
             return known.sides.read(path, _MAX_READ, after=False)
-        committed = self.committed(path)
-        if committed and committed.id == entry.content:
-            return known.sides.read(path, _MAX_READ, after=False)
-        if written.over and (earlier := known.kept.read(written.over, _MAX_READ)) is not None:
+        if written and written.over and (earlier := known.kept.read(written.over, _MAX_READ)) is not None:
             return earlier
         with contextlib.suppress(GitError):
-            if committed and (place := self._place_of(known.folders.work_tree_of(path))):
+            if committed and (place := known.where(path)[0]):
                 return dict(known.history.git_at(place.folder).contents([committed.id])).get(committed.id)
         return None
 
     def ignores(self, path: str) -> bool:
         """A folder's path ends in a slash. Nothing inside an ignored folder can be taken back in."""
         folders = [f"{folder}/" for folder in parents(path.rstrip("/")) if folder != "."]
-        return bool(self._place_of(".")) and any(map(self._matches, (*reversed(folders), path)))
+        return bool(self._known.place_of(".")) and any(map(self._matches, (*reversed(folders), path)))
 
     def _matches(self, path: str) -> bool:
         for folder in parents(path.rstrip("/")):

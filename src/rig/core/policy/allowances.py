@@ -1,6 +1,5 @@
 """What the user has allowed with `rig allow`. It is stored with the work tree's state, which no command can see."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from rig.core.basics.errors import RigError
+from rig.core.basics.state import write_whole
 from rig.core.door.login_places import Login
 from rig.core.policy import globs, hosts
 from rig.core.policy.schema import Env, Paths, Rule, Settings, Table, Text, Variable
@@ -115,9 +115,4 @@ def read_allowances(file: Path) -> Allowances:
 
 def write_allowances(file: Path, allowances: Allowances) -> None:
     """A gate that is open reads either the old file or the new one, whole."""
-    partial = file.with_suffix(".partial")
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
-        stream.write(msgspec.json.format(msgspec.json.encode(allowances)) + b"\n")
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.rename(file)
+    write_whole(file, msgspec.json.format(msgspec.json.encode(allowances)) + b"\n")

@@ -76,10 +76,10 @@ def require_model_host(policy: Policy, url: str, variables: Mapping[str, str] = 
         return
     from rig.core.door.onward import proxy_for  # Late, because it is slow to import.
 
-    endpoint = _host_and_port(url)
+    endpoint = hosts.in_url(url)
     readers = {endpoint: "may not be a model endpoint"}
     if urlsplit(url).scheme == "http" and (proxy := proxy_for("http", *endpoint, variables)):
-        readers[_host_and_port(proxy.url)] = f"is the proxy in {proxy.variable}, and would read the requests"
+        readers[hosts.in_url(proxy.url)] = f"is the proxy in {proxy.variable}, and would read the requests"
     for layer, patterns in lists:
         for (host, port), fault in readers.items():
             if not any(hosts.covers(pattern, host, port) for pattern in patterns):
@@ -88,14 +88,6 @@ def require_model_host(policy: Policy, url: str, variables: Mapping[str, str] = 
                     f"{host}:{port} {fault}: `[model] hosts` in {layer.file} allows "
                     f"{', '.join(patterns) or 'none'}. Use an endpoint that it allows, or add this one there.",
                 )
-
-
-def _host_and_port(url: str) -> tuple[str, int]:
-    try:
-        parts = urlsplit(url)
-        return hosts.normal(parts.hostname or ""), parts.port or (80 if parts.scheme == "http" else 443)
-    except ValueError:
-        return "", 0
 
 
 def model_endpoint(address: str) -> Verdict:
@@ -109,5 +101,4 @@ def may_be_private(policy: Policy, verdict: Verdict, host: str, port: int) -> bo
 
 
 def private_address(host: str, port: int, why: str) -> Verdict:
-    scope = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    return Verdict("ask", "host.private", f"connects to {host}:{port}: {why}", scope=scope)
+    return Verdict("ask", "host.private", f"connects to {host}:{port}: {why}", scope=hosts.with_port(host, port))

@@ -108,14 +108,12 @@ class Globs:
 
     def _ending_with(self, name: str) -> list[Pattern]:
         lowered = name.lower()
+        near = self._by_name.get(lowered, [])
         if not name.isascii():  # Some other letters match ASCII ones when case is ignored.
             near = self._patterns
         elif self._any_part.search(lowered):
-            with_part = (pattern for part, patterns in self._by_part.items() if part in lowered for pattern in patterns)
-            near = [*self._by_name.get(lowered, ()), *with_part]
-        elif lowered in self._by_name:
-            near = self._by_name[lowered]
-        else:
+            near = near + [pattern for part, some in self._by_part.items() if part in lowered for pattern in some]
+        elif not near:
             return []
         return [pattern for pattern in near if any_of(pattern[-1:], self._flags).match(name)]
 

@@ -40,13 +40,20 @@ def covers(pattern: str, host: str, port: int) -> bool:
     return bool(named and host) and (ports in ("*", str(port)) if ports else port in (80, 443))
 
 
-def of_url(url: str) -> str:
-    """HOST:PORT, or nothing if this is no web address."""
+def with_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def in_url(url: str) -> tuple[str, int]:
+    """Its host and port. The host is empty if it has none, or is malformed."""
     try:
         parts = urlsplit(url)
-        host, port = normal(parts.hostname or ""), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+        return normal(parts.hostname or ""), parts.port or (80 if parts.scheme == "http" else 443)
     except ValueError:
-        return ""
-    if not host or parts.scheme not in ("http", "https"):
-        return ""
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        return "", 0
+
+
+def of_url(url: str) -> str:
+    """HOST:PORT, or nothing if this is no web address."""
+    host, port = in_url(url)
+    return with_port(host, port) if host and urlsplit(url).scheme in ("http", "https") else ""

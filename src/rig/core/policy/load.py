@@ -1,6 +1,5 @@
 """Reads the layers of a policy, and refuses any that is wrong or that loosens what it may not."""
 
-import hashlib
 import os
 import re
 import tomllib
@@ -9,12 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from rig.core.basics.errors import Forbidden, RigError
 from rig.core.basics.repository import git_folders, stamp_of, text_of
 from rig.core.basics.state import state_of, xdg_folder
 from rig.core.basics.types import Limits
 from rig.core.policy import allowances
+from rig.core.policy.reading import read_layer
 from rig.core.policy.rules import Policy, TextChecks, limits_of, lock_on_loosening
 from rig.core.policy.schema import Builtin, PolicyLayer, Settings
 
@@ -28,9 +29,6 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
     own_files = [folder / "rig.toml" for folder in folders]
     user = xdg_folder("XDG_CONFIG_HOME", ".config") / "policy.toml"
     files = [BUILTIN_POLICY, SYSTEM_POLICY, user, *own_files]
-    for own in own_files:
-        if os.path.islink(own):
-            raise RigError(f"{own} is a link. A workspace's policy has to be a regular file.")
     if choice not in (None, "guarded", "classic"):
         chosen = Path(os.path.expanduser(str(choice))).absolute()
         if not os.path.lexists(chosen):
@@ -46,21 +44,9 @@ def load_layers(workspace: Path, top: Path, choice: str | None, text: TextChecks
     layers = [PolicyLayer("built-in", str(BUILTIN_POLICY), msgspec.convert(data, Settings))]
 
     def add(name: Literal["system", "user", "workspace"], file: Path, anchors: list[Path]) -> None:
-        try:
-            text.proofread(file, builtin)
-            if (content := _read(file)) is not None:
-                data = tomllib.loads(re.sub(r"\r\n?", "\n", content.decode("utf-8-sig")))
-                settings = msgspec.convert(data, Settings)
-                if settings.journal and not _same_file(file, SYSTEM_POLICY):
-                    raise ValueError(f"only {SYSTEM_POLICY} can have `[journal]`. Remove it from this file.")
-                _refuse_loosening(settings, layers, name == "workspace")
-                starts = tuple(sorted({os.path.relpath(x, top) for x in anchors}))
-                sha256 = hashlib.sha256(content).hexdigest() if name == "system" else ""
-                layers.append(PolicyLayer(name, str(file), settings, starts, sha256))
-        except OSError as error:
-            raise RigError(f"cannot read the {name} policy {file}: {error.strerror}") from error
-        except (ValueError, RecursionError, re.error) as error:
-            raise RigError(f"{file}: {error}") from error
+        if layer := read_layer(name, file, lambda each: text.proofread(each, builtin)):
+            _refuse_what_it_may_not_say(layer, layers)
+            layers.append(replace(layer, anchors=tuple(sorted({os.path.relpath(each, top) for each in anchors}))))
 
     # Version 1 took these files' patterns from the workspace, so they start there as well as at the top.
     add("system", SYSTEM_POLICY, [top, workspace])
@@ -94,22 +80,13 @@ def _same_file(one: Path, other: Path) -> bool:
     return os.path.exists(one) and os.path.exists(other) and one.samefile(other)
 
 
-def _read(file: Path) -> bytes | None:
-    try:
-        return file.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        # A link to nowhere is a policy that went missing.
-        if any(place.is_symlink() and not place.exists() for place in (file, file.parent)):
-            raise
-        return None
-
-
-def _refuse_loosening(settings: Settings, earlier: list[PolicyLayer], in_workspace: bool) -> None:
+def _refuse_what_it_may_not_say(layer: PolicyLayer, earlier: list[PolicyLayer]) -> None:
+    if layer.settings.journal and not _same_file(Path(layer.file), SYSTEM_POLICY):
+        raise RigError(f"{layer.file}: only {SYSTEM_POLICY} can have `[journal]`. Remove it from this file.")
     lock = lock_on_loosening(earlier)
-    limits = limits_of(earlier)
-    if (lock or in_workspace) and (key := next(_loosening_keys(settings, limits), None)):
+    if (lock or layer.name == "workspace") and (key := next(_loosening_keys(layer.settings, limits_of(earlier)), None)):
         why = f"{lock} forbids that" if lock else "a workspace can only tighten it"
-        raise ValueError(f"{key} would loosen the policy, and {why}. Remove it from this file.")
+        raise RigError(f"{layer.file}: {key} would loosen the policy, and {why}. Remove it from this file.")
 
 
 def _loosening_keys(settings: Settings, limits: Limits) -> Iterator[str]:
@@ -117,7 +94,7 @@ def _loosening_keys(settings: Settings, limits: Limits) -> Iterator[str]:
         yield from (f'`{kind}.decision = "allow"` in rule {x.id!r}' for x in rules if x.decision == "allow")
     # All but the keys known to tighten, so that a key added later is refused until it is listed here.
     for name, tightening in (("paths", ("secret", "protected", "not_rebuildable")), ("env", ("deny",))):
-        for key, value in msgspec.structs.asdict(getattr(settings, name)).items():
+        for key, value in asdict(getattr(settings, name)).items():
             if value and key not in tightening:
                 yield f"`{name}.{key}`"
     for key, value in settings.limits.items():

@@ -20,11 +20,11 @@ class PathJudge:
 
     def __init__(self, policy: Policy, uses: PathUses, workspace: str = ".", git_folder: str = ".git") -> None:
         self._policy, self._uses, self._workspace, self._git_folder = policy, uses, workspace, git_folder
-        self._found: dict[str, list[Verdict]] = {}
+        self.by_name = cache(self._by_name)
         self._used = {*uses.guarded, *uses.aliases}
         self._used_above = cache(lambda folder: [each for each in (folder, *parents(folder)) if each in self._used])
 
-    def by_name(self, path: str, is_link: bool, *, as_folder: bool = False) -> list[Verdict]:
+    def _by_name(self, path: str, is_link: bool, as_folder: bool = False) -> list[Verdict]:
         """The verdicts on the path's own name, on the names that links give it, and on its use."""
         uses, names, found = self._uses, [path], []
         if uses.checkouts and (checkout := next((p for p in (path, *parents(path)) if p in uses.checkouts), None)):
@@ -42,22 +42,13 @@ class PathJudge:
             used += [place for place in uses.guarded if is_within(place, path)]
         return found + [Verdict("ask", PROTECTED.rule, uses.guarded[place]) for place in used if place in uses.guarded]
 
-    def is_watched(self, path: str, is_link: bool) -> bool:
-        return bool(self.by_name(path, is_link))
-
-    def watches(self, change: Change) -> bool:
-        return bool(self._by_names(change))
-
-    def _by_names(self, change: Change) -> list[Verdict]:
+    def on_names(self, change: Change) -> list[Verdict]:
         before, after = change.before, change.after
-        if (found := self._found.get(change.path)) is None:
-            is_link = (before is not None and before.kind == "link") or (after is not None and after.kind == "link")
-            found = self.by_name(change.path, is_link, as_folder=not is_leaf(before) and not is_leaf(after))
-            self._found[change.path] = found
-        return list(found)
+        is_link = (before is not None and before.kind == "link") or (after is not None and after.kind == "link")
+        return list(self.by_name(change.path, is_link, not is_leaf(before) and not is_leaf(after)))
 
     def verdict(self, change: Change, facts: Facts) -> Verdict | None:
-        path, after, found = change.path, change.after, self._by_names(change)
+        path, after, found = change.path, change.after, self.on_names(change)
         if found and self._is_harmless_if_protected(change, facts):
             rigs_own = (POLICY_FILE, INSTALLATION)
             found = [each for each in found if each.rule != PROTECTED.rule or each.reason in rigs_own]

@@ -1,62 +1,53 @@
 """Carries the rules on paths into every repository in view, so that it does not matter where rig was started."""
 
+import contextlib
 import os
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from rig.core.basics.errors import RigError
-from rig.core.basics.repository import git_folders, possible_tops
+from rig.core.basics.repository import is_top, possible_tops
+from rig.core.basics.tomlfile import read_toml
 from rig.core.policy.globs import from_above, from_folder
+from rig.core.policy.reading import Proofread, read_layer
 from rig.core.policy.schema import Paths, PolicyLayer, Settings
 
+# Turns a pattern that starts at another folder into one that starts at the top. Empty if it can match nothing here.
 Move = Callable[[str], str]
 
 
 def further_layers(
-    layers: Iterable[PolicyLayer], top: Path, below: Sequence[str], proofread: Callable[[Path], None]
+    layers: Iterable[PolicyLayer], top: Path, below: Sequence[str], proofread: Proofread
 ) -> Iterator[PolicyLayer]:
     """They only tighten. `below` are the repositories under the top. Their `rig.toml` counts, as does one above."""
-    outer = [folder for folder in possible_tops(top.parent) if os.path.isfile(git_folders(folder).own / "HEAD")]
-    above = [str(top.relative_to(folder)) for folder in outer]
-    moves: list[Move] = [partial(from_folder, folder=folder) for folder in below]
-    moves += [partial(from_above, way=way) for way in above]
+    outer = list(filter(is_top, possible_tops(top.parent)))
+    moves: dict[Path, Move] = {top / folder: partial(from_folder, folder=folder) for folder in below}
+    for folder in (each for each in top.parents if any(map(each.is_relative_to, outer))):
+        moves[folder] = partial(from_above, way=str(top.relative_to(folder)))
+    into_each = [moves[folder] for folder in (*outer, *(top / each for each in below))]
     for layer in layers:
         if layer.name in ("system", "user"):
-            # A pattern that matches at any depth stays as it is, and is in force already.
-            moved = _tightening(layer.settings, lambda pattern: {move(pattern) for move in moves} - {pattern, ""})
-            yield replace(layer, settings=moved, anchors=(".",))
-    for folder in below:
-        if os.path.lexists(file := top / folder / "rig.toml"):
-            yield PolicyLayer("workspace", str(file), _tightening(_read(file, proofread), lambda x: [x]), (folder,))
-    for place in (each for each in top.parents if any(map(each.is_relative_to, outer))):
-        if os.path.lexists(file := place / "rig.toml"):
-            settings = _tightening(_read(file, proofread), partial(_from_above, way=str(top.relative_to(place))))
-            yield PolicyLayer("workspace", str(file), settings)
+            yield _tightening(layer, into_each)
+    for folder, move in moves.items():
+        if _may_rule_on_paths(file := folder / "rig.toml") and (own := read_layer("workspace", file, proofread)):
+            yield _tightening(own, [move])
 
 
-def _from_above(pattern: str, way: str) -> set[str]:
-    return {from_above(pattern, way)} - {""}
+def _may_rule_on_paths(file: Path) -> bool:
+    """Another program may have a file of this name. One that cannot be read may be a policy, and is then an error."""
+    with contextlib.suppress(OSError, ValueError):
+        return not read_toml(file, 1 << 20).keys().isdisjoint(("path", "paths"))
+    return os.path.lexists(file)
 
 
-def _read(file: Path, proofread: Callable[[Path], None]) -> Settings:
-    if file.is_symlink():
-        raise RigError(f"{file} is a link. A workspace's policy has to be a regular file.")
-    try:
-        proofread(file)
-        return msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Settings)
-    except (OSError, ValueError, RecursionError) as error:
-        raise RigError(f"{file}: {error}") from error
-
-
-def _tightening(settings: Settings, forms: Callable[[str], Iterable[str]]) -> Settings:
+def _tightening(layer: PolicyLayer, moves: list[Move]) -> PolicyLayer:
     def each(patterns: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted(form for pattern in patterns for form in forms(pattern)))
+        moved = {move(pattern) for pattern in patterns for move in moves} - {""}
+        # A general pattern that matches at any depth stays as it is, and is in force already.
+        return tuple(sorted(moved if layer.name == "workspace" else moved.difference(patterns)))
 
-    rules = (replace(rule, match=each(rule.match)) for rule in settings.path)
-    listed = {key: each(getattr(settings.paths, key)) for key in ("secret", "protected", "not_rebuildable")}
-    return Settings(path=tuple(rule for rule in rules if rule.match), paths=Paths(**listed))
+    rules = (replace(rule, match=each(rule.match)) for rule in layer.settings.path)
+    listed = {key: each(getattr(layer.settings.paths, key)) for key in ("secret", "protected", "not_rebuildable")}
+    return PolicyLayer(layer.name, layer.file, Settings(path=tuple(x for x in rules if x.match), paths=Paths(**listed)))

@@ -102,7 +102,8 @@ class Policy:
     def reach_into(self, top: Path, repositories: Iterable[str]) -> object:
         """Have the rules on paths hold in these too. What is returned changes when a path's verdict may have."""
         below = sorted(set(repositories) - {"."})
-        now = self.written_layers, {folder: stamp_of(f"{top}/{folder}/rig.toml") for folder in below}
+        folders = [*(f"{top}/{folder}" for folder in below), *top.parents]
+        now = self.written_layers, {folder: stamp_of(f"{folder}/rig.toml") for folder in folders}
         if now != self._reached:
             found = further_layers(self.written_layers, top, below, lambda x: self._text.proofread(x, self.builtin))
             further, self._reached = [layer for layer in found if layer.settings != Settings()], now
@@ -152,7 +153,7 @@ class Policy:
     def host_verdict(self, host: str, port: int) -> Verdict:
         if not (host := hosts.normal(host)):
             return Verdict("ask", "host.invalid", "not a valid host name")
-        scope = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        scope = hosts.with_port(host, port)
         found = [
             each.verdict(scope) for each in self._hosts if any(hosts.covers(x, host, port) for x in each.rule.match)
         ]
