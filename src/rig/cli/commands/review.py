@@ -130,7 +130,7 @@ def _list(opened: Review) -> list[str]:
             with each.preview() as preview:
                 lines += [*described(opened, each, preview, SHORT), ""]
         except (RigError, OSError) as error:  # It must not keep the others from being listed.
-            lines += [f"{each.name}  {title(each.subject, SHORT)}", f"  ! {visible(str(error))}", ""]
+            lines += [f"{each.name}  cannot be shown", f"  ! {visible(str(error))}", ""]
     if waiting:
         name = waiting[0].name if len(waiting) == 1 else "NAME"
         lines.append(f"Next: rig review show {name}, then rig review land {name} or rig review drop {name}")
