@@ -12,7 +12,7 @@ ASKS = [
     "a | git 2>&1 push", "git \\\n push", "ls\n\\git push", "eval 'git push'", "env -S 'git push'",
     "bash <<E\ngit push\nE", "bash <<< 'git push'", "cat <<E\n$(git push)\nE", "cat <<E | sudo tee x\na\nE",
     "find . -exec sudo rm {} +", "for a in b; do npm i; done", "cargo +nightly install x", "f() { su; }",
-    "uv run --with x pip install y", "time git push", "cat <<'E' >x\na\nE\ngit push",
+    "uv run --with x pip install y", "time git push", "cat <<'E' >x\na\nE\ngit push", "git <<E >log push\na\nE",
     ".venv/bin/pip3 install .", "echo " + "é€" * 999 + "; git" + " -c é=€" * 99 + " push",
 ]  # fmt: skip
 ALLOWS = [

@@ -49,10 +49,14 @@ class ShellText(SyntaxTree):
     def command(self, node: Node) -> SimpleCommand:
         """For a node that `nodes` has reached."""
         command = SimpleCommand([], [], [])
-        for part in [*node.named_children, *self._redirects_by_end.get(node.end_byte, ())]:
+        outer = [*node.named_children, *self._redirects_by_end.get(node.end_byte, ())]
+        # tree-sitter files the `>file` of `cat <<END >file` under the here-document.
+        heredocs = [each for each in outer if each.type == "heredoc_redirect"]
+        inner = [redirect for each in heredocs for redirect in each.children_by_field_name("redirect")]
+        for part in outer + inner:
             if part.type.endswith("_redirect"):
                 command.redirects.append(part)
-                command.words += words_after(part)
+                command.words += _words_after(part)
                 command.stdin += part.named_children[-1:] if part.type == "herestring_redirect" else []
                 command.stdin += [child for child in part.children if child.type == "heredoc_body"]
             elif part.type != "variable_assignment":
@@ -93,7 +97,7 @@ class ShellText(SyntaxTree):
         return False
 
 
-def words_after(redirect: Node) -> list[Node]:
+def _words_after(redirect: Node) -> list[Node]:
     """tree-sitter files the `push` of `git >log push` under the redirection."""
     return redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
 

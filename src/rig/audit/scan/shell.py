@@ -10,7 +10,7 @@ from rig.audit.scan.kinds import kind_of
 from rig.audit.scan.match import Scan, TooComplex
 from rig.audit.scan.switches import program_name
 from rig.audit.scan.words import Value, Word
-from rig.tools.shell import MAX_PIPES, ShellText, words_after
+from rig.tools.shell import MAX_PIPES, ShellText
 
 _INTERPRETERS = {"python": "python", "python3": "python", "node": "javascript"} | dict.fromkeys(
     ("sh", "bash", "zsh", "dash", "ssh", "su", "sudo", "docker"), "shell"
@@ -32,10 +32,8 @@ class PlacedShell(ShellText):
     def words(self, node: Node) -> list[Word]:
         """A command's, with the `A=1` in front."""
         variables = [child for child in node.children if child.type == "variable_assignment"]
-        command = self.command(node)
-        words = command.words + [word for inner in _inner(command.redirects) for word in words_after(inner)]
         texts = [self.whole.at(each, "".join(map(self.unquote, each.children))) for each in variables]
-        return [*texts, *map(self.word, words)]
+        return [*texts, *map(self.word, self.command(node).words)]
 
 
 def read_shell(scan: Scan, text: Word, key: str, sure: bool) -> PlacedShell:
@@ -83,7 +81,7 @@ def _output(scan: Scan, shell: PlacedShell, node: Node, words: list[Word]) -> No
         bodies += [word.part(word.text.replace("\\n", "\n")) for word in said]
     if not bodies:
         return
-    redirects = command.redirects + _inner(command.redirects)
+    redirects = command.redirects
     pipes = [child for redirect in redirects for child in redirect.children if child.type == "pipeline"]
     piped = [child for pipe in pipes for child in pipe.named_children]
     if node.parent and node.parent.type == "pipeline" and node.next_named_sibling:
@@ -108,11 +106,6 @@ def _output(scan: Scan, shell: PlacedShell, node: Node, words: list[Word]) -> No
         # An unquoted here-document escapes what the file is to hold. A file outlasts any `rig wrap` that writes it.
         text = re.sub(r"\\([$`\\])", r"\1", body.text)
         scan.read_piece(kind, replace(body, text=text, wrapped=body.wrapped and not is_file))
-
-
-def _inner(redirects: list[Node]) -> list[Node]:
-    """tree-sitter files the `>file` of `cat <<END >file` under the here-document."""
-    return [inner for redirect in redirects for inner in redirect.children_by_field_name("redirect")]
 
 
 def _is_near(node: Node, *types: str) -> bool:
