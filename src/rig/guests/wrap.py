@@ -31,9 +31,6 @@ class WrappedRun(Struct, frozen=True):
     remarks: list[str]
 
 
-WatchedAgent = GuestAgent
-
-
 def _model_in(target: str, request: dict[str, Any]) -> str:
     """Gemini, Vertex, Bedrock and Azure go by the path."""
     if in_path := re.search(r"/(?:models?|deployments)/([^/?]+?)(?::[A-Za-z]+$|/)", target.partition("?")[0]):

@@ -26,7 +26,7 @@ _NOT_PASSED_BACK = re.compile(
 )
 
 
-class Exchange:
+class DoorExchange:
     """`target` is the request's path and query, and `place` the host and port that its connection is for."""
 
     def __init__(self, client: Peer, request: h11.Request, target: str, place: tuple[str, int], reach: Reach) -> None:
@@ -118,7 +118,7 @@ class Door:
     def routes(self) -> Sequence[Route]:
         raise NotImplementedError
 
-    def answer(self, exchange: Exchange) -> None:
+    def answer(self, exchange: DoorExchange) -> None:
         """May raise `TurnedDown`."""
         raise NotImplementedError
 
@@ -135,7 +135,7 @@ class Door:
             client = Peer(connection, h11.SERVER)
             try:
                 while isinstance(request := client.receive(time.monotonic() + REQUEST_SECONDS), h11.Request):
-                    self.answer(Exchange(client, request, request.target.decode(), place, reach))
+                    self.answer(DoorExchange(client, request, request.target.decode(), place, reach))
                     if client.http.our_state is not h11.DONE or not isinstance(client.receive(), h11.EndOfMessage):
                         return
                     client.http.start_next_cycle()

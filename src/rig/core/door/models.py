@@ -17,7 +17,7 @@ import h11
 from rig.core.door import authorities
 from rig.core.door.addresses import split_authority
 from rig.core.door.bodies import MAX_BODY, Headers, NotSent
-from rig.core.door.exchange import REQUEST_SECONDS, Door, Exchange
+from rig.core.door.exchange import REQUEST_SECONDS, Door, DoorExchange
 from rig.core.door.logins import Route, real_keys, route_for
 from rig.core.door.screening import Admit
 from rig.core.door.wire import UNREADABLE, Peer, TurnedDown
@@ -57,7 +57,7 @@ class ModelDoor(Door):
     def routes(self) -> Sequence[Route]:
         return self._routes
 
-    def answer(self, exchange: Exchange) -> None:
+    def answer(self, exchange: DoorExchange) -> None:
         path, _, query = exchange.target.partition("?")
         try:
             route = self._route_of(exchange.method, path, exchange.headers, self.has(*exchange.place))
@@ -85,7 +85,7 @@ class ModelDoor(Door):
             self.on_unlisted(what)
         raise TurnedDown(404, "rig passes only model requests on to the endpoint, and this is not one")
 
-    def _pass_on(self, exchange: Exchange, route: Route) -> None:
+    def _pass_on(self, exchange: DoorExchange, route: Route) -> None:
         method, headers = exchange.method, exchange.headers
         if not self.screen:
             raise NotSent("rig did not send this request: it does not know the project's secrets yet")

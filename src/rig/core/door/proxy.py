@@ -175,9 +175,9 @@ class Proxy:
     def _forward(self, client: Peer, request: h11.Request, host: str, port: int, path: str, stack: ExitStack) -> None:
         door, reach = self._way_to(host, port)
         if door:
-            from rig.core.door.exchange import Exchange  # Late, because `ssl` is slow to import.
+            from rig.core.door.exchange import DoorExchange  # Late, because `ssl` is slow to import.
 
-            door.answer(Exchange(client, request, path, (host, port), reach))
+            door.answer(DoorExchange(client, request, path, (host, port), reach))
             return
         upstream, through = reach("http", host, port, stack)
         server, name = Peer(upstream, h11.CLIENT), host_header(host, port)

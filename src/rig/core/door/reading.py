@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from rig.core.basics.errors import RigError
 from rig.core.door import authorities
-from rig.core.door.exchange import Door, Exchange
+from rig.core.door.exchange import Door, DoorExchange
 from rig.core.door.login_places import Login, decoded, encoded, forms_of
 from rig.core.door.logins import RENEWS_OR_REVOKES, Route
 from rig.core.door.port_claims import claim_endpoint, is_this_machine
@@ -38,7 +38,7 @@ class LoginDoor(Door):
     def routes(self) -> list[Route]:
         return [Route(login.origin) for login in self._allowed()]
 
-    def answer(self, exchange: Exchange) -> None:
+    def answer(self, exchange: DoorExchange) -> None:
         host, target, headers = exchange.place[0], exchange.target, exchange.headers
         has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
         if exchange.method not in ("GET", "HEAD") or has_body or _OTHER_METHOD.search(unquote(target)):

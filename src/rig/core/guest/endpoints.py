@@ -38,7 +38,7 @@ class Routing(Struct):
     without_address: list[str] = []
 
 
-class _Entry:
+class _UsersEndpoint:
     """What the user has for one of a profile's endpoints. `names` are what its stars stand for: one provider."""
 
     def __init__(self, setup: AgentSetup, endpoint: EndpointPlaces, names: Keys) -> None:
@@ -69,7 +69,7 @@ def read_again(read: Callable[[], AgentSetup], first: Routing, route: Route) -> 
 
 
 def _find(setup: AgentSetup) -> Routing:
-    entries = [_Entry(setup, each, names) for each in setup.profile.endpoint for names in _names(setup, each)]
+    entries = [_UsersEndpoint(setup, each, names) for each in setup.profile.endpoint for names in _names(setup, each)]
     routing, by_place = Routing(), dict[SettingPlace, Route]()
     # A key that no route uses has a stand-in too, so that the agent chooses among its logins as it would without rig.
     for place, key in (pair for entry in entries for pair in entry.keys.items()):
@@ -97,7 +97,7 @@ def _applies(setup: AgentSetup, entry: EndpointPlaces | UncarriedLogin, names: K
     return not is_excluded and (not entry.when or setup.is_set(entry.when, names))
 
 
-def _route(setup: AgentSetup, entry: _Entry, routing: Routing) -> Route | None:
+def _route(setup: AgentSetup, entry: _UsersEndpoint, routing: Routing) -> Route | None:
     def variable(found: re.Match[str]) -> str:
         return "".join(setup.values(SettingPlace.parse(found[1]))[:1])
 
@@ -124,7 +124,7 @@ def _route(setup: AgentSetup, entry: _Entry, routing: Routing) -> Route | None:
     return route
 
 
-def _take_login(setup: AgentSetup, entry: _Entry, route: Route, routing: Routing) -> None:
+def _take_login(setup: AgentSetup, entry: _UsersEndpoint, route: Route, routing: Routing) -> None:
     endpoint, keys = entry.endpoint, entry.keys
     origins = entry.given[:1] or keys or filter(None, [endpoint.when])
     routing.origins.setdefault(route.address, []).extend(map(str, origins))
