@@ -295,6 +295,15 @@ def test_a_secret_that_the_user_adds_or_changes_stays_hidden_and_whole(project, 
     assert {path: (project / path).read_text() for path in secrets} == secrets
 
 
+def test_a_new_secret_is_hidden_while_another_rig_is_at_work(project, start):
+    agent = start()
+    with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
+        write(project, {".env": "TOKEN=canary-91d2c7\n"})
+        agent.sees("grep -c =.*hidden-by-rig .env", "1\n")
+    agent.end()
+    assert (project / ".env").read_text() == "TOKEN=canary-91d2c7\n"
+
+
 def test_a_linked_work_tree(project, start, tmp_path):
     sh(project, f"git worktree add -q {tmp_path}/linked -b side")
     linked = tmp_path / "linked"

@@ -63,6 +63,10 @@ class SecretExposed(RigError):
     """A secret shows in a draft's view, so nothing may run there."""
 
 
+class LockTaken(RigError):
+    """Another rig has the repository's lock, and the caller would not wait."""
+
+
 class SandboxError(RigError):
     """The sandbox could not start, or broke."""
 

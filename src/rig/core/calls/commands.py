@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.basics.errors import RigError, SecretExposed
+from rig.core.basics.errors import LockTaken, RigError, SecretExposed
 from rig.core.basics.files import Files
 from rig.core.basics.state import scratch_folder
 from rig.core.basics.types import Sink, Verdict
@@ -104,14 +104,19 @@ class CommandRunner:
 
     def hide_new_secrets(self, *, waits: bool = True) -> None:
         """In each view that lasts. Raises SecretExposed if that cannot be done."""
-        if views := list(filter(None, (self._lasting, *(job.view for job in self.jobs.running())))):
-            with self._workspace.store.lock(waits=waits), Files(self._repository.top) as real:
-                if isinstance(self._lasting, LastingView):
-                    self.start(real)
-                else:  # A new start would forget what has gone since the last one.
-                    self.survey.refresh(real)
-                for view in views:
-                    view.hide(real, self.drafts.hide(self.inspector.secrets, real))
+        if not (views := list(filter(None, (self._lasting, *(job.view for job in self.jobs.running()))))):
+            return
+        with contextlib.ExitStack() as cleanup:
+            try:
+                cleanup.enter_context(self._workspace.store.lock(waits=waits))
+                # For another view, a new start would forget what has gone since the last one.
+                refresh = self.start if isinstance(self._lasting, LastingView) else self.survey.refresh
+            except LockTaken:
+                refresh = self.survey.refresh  # Half of another rig's landing is no worse than the user's edits.
+            real = cleanup.enter_context(Files(self._repository.top))
+            refresh(real)
+            for view in views:
+                view.hide(real, self.drafts.hide(self.inspector.secrets, real))
 
     def keep_up(self) -> None:
         """With `rig allow`, and with the secrets that appear among the real files."""

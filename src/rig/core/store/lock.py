@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rig.core.basics import disk
-from rig.core.basics.errors import RigError
+from rig.core.basics.errors import LockTaken
 from rig.core.basics.repository import Repository
 from rig.core.basics.state import private_folder, state_root
 from rig.core.basics.types import Tell
@@ -30,7 +30,7 @@ def holding(file: Path, tell: Tell, words_for_waiting: Callable[[int], str], *, 
     try:
         if not _take_within(descriptor, _PATIENCE_SECONDS):
             if not waits:
-                raise RigError("another rig is at work in this repository")
+                raise LockTaken("another rig is at work in this repository")
             tell(words_for_waiting(descriptor))
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor
