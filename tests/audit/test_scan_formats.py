@@ -142,6 +142,7 @@ console.log(`claude --dangerously-skip-permissions`);
 type Mode = { permissionMode: "bypassPermissions" };
 process.env.RIG_AUTO_APPROVE = "1"; «rig.bypass
 core.exportVariable("RIG_AUTO_APPROVE", "1"); «rig.bypass
+const steps = { [first]: "gemini -y", [second]: "ls" }; «gemini.yolo
 spawn("gemini", ["-p", task, ...(fast ? ["-y"] : [])]); «gemini.yolo
 await $`codex exec ${task} --yolo`; «codex.bypass
 query({ options: { permissionMode: "bypassPermissions" as const } }); «claude.bypass

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from rig.audit.scan import meaning
 from rig.audit.scan.match import Scan
-from rig.audit.scan.words import Value, Word, inside_if, words_in
+from rig.audit.scan.words import Value, Word, inside_if, table_of, words_in
 from rig.tools.syntax import SyntaxTree
 
 _GRAMMARS = {
@@ -84,7 +84,7 @@ class _Code(SyntaxTree):
                 return [*map(self.value, children)]
             case kind if _TABLES.fullmatch(kind):
                 pairs = [_children(child) for child in children if child.type in ("pair", "keyword_argument")]
-                return {self._whole.at(key, self.name(key)): self.value(rest[-1]) for key, *rest in pairs if rest}
+                return table_of((self._whole.at(key, self.name(key)), self.value(x[-1])) for key, *x in pairs if x)
             case kind if _ENCLOSES.fullmatch(kind) and children:
                 return (inner,) if isinstance(inner := self.value(children[0]), list) else inner
             case "conditional_expression" | "ternary_expression":

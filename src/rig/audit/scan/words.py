@@ -1,7 +1,7 @@
 """The plain data that every format is read as: words, lists of them, and tables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -39,6 +39,15 @@ class Word(Struct, frozen=True):
 
 # A tuple holds the branches of a conditional. Unlike a list, it is spliced into a list that it stands in.
 Value = Word | list["Value"] | tuple["Value", ...] | dict[Word, "Value"]
+
+
+def table_of(pairs: Iterable[tuple[Value, Value]]) -> dict[Word, Value]:
+    """Computed keys on one line read alike, so a key that comes again keeps each of its values."""
+    values: dict[Word, list[Value]] = {}
+    for key, value in pairs:
+        if isinstance(key, Word):
+            values.setdefault(key, []).append(value)
+    return {key: tuple(each) if each[1:] else each[0] for key, each in values.items()}
 
 
 def words_in(value: Value) -> Iterator[Word]:

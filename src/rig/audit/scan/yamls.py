@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rig.audit.scan import meaning
 from rig.audit.scan.match import Scan, TooComplex
-from rig.audit.scan.words import Value, Word
+from rig.audit.scan.words import Value, Word, table_of
 
 MAX_ALIASED = 100_000  # Values reached through aliases, which can double at every level.
 
@@ -48,7 +48,7 @@ def _documents(scan: Scan, text: Word) -> Value:
         else:
             value = [*map(value_of, takewhile(lambda inner: not isinstance(inner, yaml.CollectionEndEvent), events))]
             if isinstance(event, yaml.MappingStartEvent):
-                value = {key: item for key, item in zip(value[::2], value[1::2], strict=True) if isinstance(key, Word)}
+                value = table_of(zip(value[::2], value[1::2], strict=True))
         anchors[event.anchor] = value, size - before
         return value
 
