@@ -108,3 +108,13 @@ def test_another_programs_file_of_the_same_name_has_no_say(places, workspace, ho
         file.write_text("[paths]\nsecrets = ['a']\n")
         assert "Did you mean `paths.secret`?" in run(gate, "touch other").output
     assert not (workspace / start / "other").exists()
+
+
+@pytest.mark.parametrize("heading", ["[pahts]", "[PATHS]", ""])
+def test_a_slip_in_the_heading_does_not_switch_a_nested_rule_off(places, workspace, heading):
+    repository(workspace, {"a": "a"})
+    repository(workspace / "shop", FILES)
+    with Gate(workspace) as gate:
+        (workspace / "shop/rig.toml").write_text(f"{heading}\nsecret = ['data/payroll/']\n")
+        output = run(gate, "cat shop/data/payroll/pay.csv").output
+    assert PAY not in output and "shop/rig.toml" in output

@@ -16,6 +16,7 @@ from rig.core.policy.schema import Paths, PolicyLayer, Settings
 
 # Turns a pattern that starts at another folder into one that starts at the top. Empty if it can match nothing here.
 Move = Callable[[str], str]
+_TIGHTENING = ("secret", "protected", "not_rebuildable")
 
 
 def further_layers(
@@ -38,8 +39,15 @@ def further_layers(
 def _may_rule_on_paths(file: Path) -> bool:
     """Another program may have a file of this name. One that cannot be read may be a policy, and is then an error."""
     with contextlib.suppress(OSError, ValueError):
-        return not read_toml(file, 1 << 20).keys().isdisjoint(("path", "paths"))
+        return any(map(_is_about_paths, read_toml(file, 1 << 20)))
     return os.path.lexists(file)
+
+
+def _is_about_paths(key: str) -> bool:
+    """A misspelt or missing heading counts, so that it is reported and does not switch a rule off."""
+    from difflib import get_close_matches  # Late, because few projects have such a file.
+
+    return key in _TIGHTENING or bool(get_close_matches(key.lower(), ("path", "paths"), cutoff=0.75))
 
 
 def _tightening(layer: PolicyLayer, moves: list[Move]) -> PolicyLayer:
@@ -49,5 +57,5 @@ def _tightening(layer: PolicyLayer, moves: list[Move]) -> PolicyLayer:
         return tuple(sorted(moved if layer.name == "workspace" else moved.difference(patterns)))
 
     rules = (replace(rule, match=each(rule.match)) for rule in layer.settings.path)
-    listed = {key: each(getattr(layer.settings.paths, key)) for key in ("secret", "protected", "not_rebuildable")}
+    listed = {key: each(getattr(layer.settings.paths, key)) for key in _TIGHTENING}
     return PolicyLayer(layer.name, layer.file, Settings(path=tuple(x for x in rules if x.match), paths=Paths(**listed)))
