@@ -5,8 +5,8 @@ import datetime
 import ipaddress
 import os
 import ssl
+import threading
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from pathlib import Path
 
 from rig.core.door import authority_files
@@ -14,6 +14,7 @@ from rig.core.door.authority_files import CERTIFICATE, certificates_in
 from rig.core.door.port_claims import is_this_machine
 
 _SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_by_host, _making = dict[str, tuple[str, ssl.SSLContext]](), threading.Lock()
 
 
 def system_certificates() -> list[str]:
@@ -35,10 +36,19 @@ def client_context(certificates: Iterable[str], folder: str | None) -> ssl.SSLCo
     return context
 
 
-@cache
 def for_host(host: str) -> tuple[str, ssl.SSLContext]:
     """The same for as long as rig runs, since a program reads its authorities only once."""
-    return throwaway({host, "localhost", "127.0.0.1", "::1"} if is_this_machine(host) else {host})
+    with _making:
+        if host not in _by_host:
+            _by_host[host] = throwaway({host, "localhost", "127.0.0.1", "::1"} if is_this_machine(host) else {host})
+            _by_host[host][1].sni_callback = _answer_as_named
+        return _by_host[host]
+
+
+def _answer_as_named(client: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+    """Several names can share a port of this machine, and only the client's greeting says which it means."""
+    if name in _by_host:
+        client.context = _by_host[name][1]
 
 
 def throwaway(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
