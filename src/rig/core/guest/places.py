@@ -12,7 +12,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rig.core.guest.documents import Document, Keys, items, parse, parse_assignment, read_outside, real_path
+from rig.core.guest.documents import (
+    Document,
+    Keys,
+    items,
+    parse,
+    parse_assignment,
+    read_outside,
+    real_path,
+    require_outside,
+)
 from rig.core.guest.profile import Profile, SettingsFiles
 
 
@@ -111,6 +120,7 @@ class AgentSetup:
     def _in_etc(self, patterns: Sequence[str], format: str) -> Iterator[Document]:
         """Of those that one pattern finds, the last by name wins. Each is known by the path that its links lead to."""
         for path in (path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)):
+            require_outside(Path(path), self._trees)  # A link to nowhere too, since an agent could make its target.
             if os.access(path, os.R_OK) and (text := read_outside(Path(path), self._trees)) is not None:
                 yield parse(os.path.realpath(path), format, text, path)
 
