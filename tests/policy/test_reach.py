@@ -98,19 +98,20 @@ def test_a_repository_of_dotfiles_has_no_say(places, home):
 
 
 @pytest.mark.parametrize(("holder", "start"), [(".", "shop"), ("shop", ".")], ids=["around", "inside"])
-def test_another_programs_file_of_the_same_name_has_no_say(places, workspace, holder, start):
+def test_another_programs_file_of_the_same_name_is_refused_with_advice(places, workspace, holder, start):
     repository(workspace, {"a": "a"})
     repository(workspace / "shop", {"a": "a"})
     file = workspace / holder / "rig.toml"
     file.write_text("version = '2.1'\n[armature]\nbones = 12\n")
     with Gate(workspace / start) as gate:
-        assert run(gate, "touch made").changed == ("made",)
+        output = run(gate, "touch other").output
+        assert str(file) in output and "rename it" in output
         file.write_text("[paths]\nsecrets = ['a']\n")
         assert "Did you mean `paths.secret`?" in run(gate, "touch other").output
     assert not (workspace / start / "other").exists()
 
 
-@pytest.mark.parametrize("heading", ["[pahts]", "[PATHS]", ""])
+@pytest.mark.parametrize("heading", ["[pahts]", "[PATHS]", "", "[rules.paths]", "[files]"])
 def test_a_slip_in_the_heading_does_not_switch_a_nested_rule_off(places, workspace, heading):
     repository(workspace, {"a": "a"})
     repository(workspace / "shop", FILES)

@@ -1,6 +1,5 @@
 """Carries the rules on paths into every repository in view, so that it does not matter where rig was started."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -8,15 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rig.core.basics.errors import RigError
 from rig.core.basics.repository import is_top, possible_tops
-from rig.core.basics.tomlfile import read_toml
 from rig.core.policy.globs import from_above, from_folder
 from rig.core.policy.reading import Proofread, read_layer
 from rig.core.policy.schema import Paths, PolicyLayer, Settings
 
 # Turns a pattern that starts at another folder into one that starts at the top. Empty if it can match nothing here.
 Move = Callable[[str], str]
-_TIGHTENING = ("secret", "protected", "not_rebuildable")
 
 
 def further_layers(
@@ -32,22 +30,11 @@ def further_layers(
         if layer.name in ("system", "user"):
             yield _tightening(layer, into_each)
     for folder, move in moves.items():
-        if _may_rule_on_paths(file := folder / "rig.toml") and (own := read_layer("workspace", file, proofread)):
-            yield _tightening(own, [move])
-
-
-def _may_rule_on_paths(file: Path) -> bool:
-    """Another program may have a file of this name. One that cannot be read may be a policy, and is then an error."""
-    with contextlib.suppress(OSError, ValueError):
-        return any(map(_is_about_paths, read_toml(file, 1 << 20)))
-    return os.path.lexists(file)
-
-
-def _is_about_paths(key: str) -> bool:
-    """A misspelt or missing heading counts, so that it is reported and does not switch a rule off."""
-    from difflib import get_close_matches  # Late, because few projects have such a file.
-
-    return key in _TIGHTENING or bool(get_close_matches(key.lower(), ("path", "paths"), cutoff=0.75))
+        try:
+            if os.path.lexists(file := folder / "rig.toml") and (own := read_layer("workspace", file, proofread)):
+                yield _tightening(own, [move])
+        except RigError as error:
+            raise RigError(f"{str(error).rstrip('.')} (if this file is another program's, rename it)") from error
 
 
 def _tightening(layer: PolicyLayer, moves: list[Move]) -> PolicyLayer:
@@ -57,5 +44,5 @@ def _tightening(layer: PolicyLayer, moves: list[Move]) -> PolicyLayer:
         return tuple(sorted(moved if layer.name == "workspace" else moved.difference(patterns)))
 
     rules = (replace(rule, match=each(rule.match)) for rule in layer.settings.path)
-    listed = {key: each(getattr(layer.settings.paths, key)) for key in _TIGHTENING}
+    listed = {key: each(getattr(layer.settings.paths, key)) for key in ("secret", "protected", "not_rebuildable")}
     return PolicyLayer(layer.name, layer.file, Settings(path=tuple(x for x in rules if x.match), paths=Paths(**listed)))
