@@ -119,8 +119,10 @@ class AgentSetup:
 
     def _in_etc(self, patterns: Sequence[str], format: str) -> Iterator[Document]:
         """Of those that one pattern finds, the last by name wins. Each is known by the path that its links lead to."""
-        for path in (path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)):
-            require_outside(Path(path), self._trees)  # A link to nowhere too, since an agent could make its target.
+        found = [path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)]
+        for path in (*found, *patterns):  # What is not there yet too, since an agent could make a link's target.
+            require_outside(Path(path), self._trees)
+        for path in found:
             if os.access(path, os.R_OK) and (text := read_outside(Path(path), self._trees)) is not None:
                 yield parse(os.path.realpath(path), format, text, path)
 
