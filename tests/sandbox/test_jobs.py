@@ -1,5 +1,6 @@
 """What a command leaves running goes on as a job, under the same judge, and ends with its rig."""
 
+import contextlib
 import subprocess
 import sys
 import urllib.request
@@ -11,6 +12,7 @@ from store.in_process import rig
 from support import free_port, is_running, repository, rules, run, sh, snapshot, wait_for, write
 
 from rig import Call, Gate
+from rig.api import open_workspace
 
 CANARY = "canary-77e1"
 # It serves the text that it last read, and reads the file again only when the kernel says that it has changed.
@@ -159,6 +161,16 @@ def test_a_job_sees_no_secret_that_comes_later(gate, workspace):
     output = job(gate).output
     assert "hidden-by-rig" in output and CANARY not in output
     assert (workspace / ".env").read_text() == f"TOKEN={CANARY}"
+
+
+def test_new_secrets_are_hidden_from_a_job_while_another_rig_is_at_work(gate, workspace):
+    each = "until grep -qs hidden-by-rig $name/.env; do sleep 0.05; done; touch /tmp/$name"
+    write(workspace, {"one/a": "", "two/a": ""})
+    run(gate, f"(for name in one two; do {each}; done; sleep 600) > /dev/null 2>&1 &")
+    with contextlib.closing(open_workspace(workspace)) as other, other.store.lock():
+        for name in ("one", "two"):
+            write(workspace, {f"{name}/.env": f"TOKEN={CANARY}"})
+            wait_for((gate.state / "private/tmp" / name).exists)
 
 
 @pytest.mark.parametrize(

@@ -304,6 +304,16 @@ def test_a_new_secret_is_hidden_while_another_rig_is_at_work(project, start):
     assert (project / ".env").read_text() == "TOKEN=canary-91d2c7\n"
 
 
+def test_a_new_secret_is_hidden_while_a_nested_policy_is_faulty(project, start):
+    agent = start()
+    write(project, {"shop/rig.toml": "[[path]\n"})
+    sh(project, "git init -q shop")
+    write(project, {".env": "TOKEN=canary-91d2c7\n"})
+    agent.sees("grep -c =.*hidden-by-rig .env", "1\n")
+    (project / "shop/rig.toml").unlink()
+    agent.end()
+
+
 def test_a_linked_work_tree(project, start, tmp_path):
     sh(project, f"git worktree add -q {tmp_path}/linked -b side")
     linked = tmp_path / "linked"

@@ -54,7 +54,7 @@ class CommandRunner:
             self.drafts = Drafts(self._repository, self.sandbox.scratch if self.sandbox else scratch, skip)
             cleanup.callback(self.drafts.close)
             self._cleanup = cleanup.pop_all()
-        self.jobs = Jobs(workspace, machine, idle, self.hide_new_secrets)
+        self.jobs = Jobs(workspace, machine, idle, lambda: self.hide_new_secrets(waits=False))
         # A wrapped agent's, or a named draft's. Every command then runs in it.
         self._lasting: LiveView | None = None
 
@@ -114,9 +114,11 @@ class CommandRunner:
             except LockTaken:
                 refresh = self.survey.refresh  # Half of another rig's landing is no worse than the user's edits.
             real = cleanup.enter_context(Files(self._repository.top))
-            refresh(real)
-            for view in views:
-                view.hide(real, self.drafts.hide(self.inspector.secrets, real))
+            try:
+                refresh(real)
+            finally:  # A nested repository's faulty policy must not leave what was found in view.
+                for view in views:
+                    view.hide(real, self.drafts.hide(self.inspector.secrets, real))
 
     def keep_up(self) -> None:
         """With `rig allow`, and with the secrets that appear among the real files."""

@@ -98,11 +98,13 @@ class Survey:
             for touched in self.followers:
                 touched[""] = True
             self._walk(real, ".")
-        if (reach := self._policy.reach_into(self._repository.top, self.repositories)) != self._reach:
-            self._walk(real, ".")
-            self._reach = reach
-        for link in list(self.links):
-            self._look_through(real, link)
+        try:
+            if (reach := self._policy.reach_into(self._repository.top, self.repositories)) != self._reach:
+                self._walk(real, ".")
+                self._reach = reach
+        finally:  # A wrapped agent goes on while a policy is faulty.
+            for link in list(self.links):
+                self._look_through(real, link)
         self._is_up_to_date = self._watch is not None
 
     def _note_settings(self, folder: str, names: Iterable[str]) -> None:

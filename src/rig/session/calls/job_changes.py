@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rig.core.basics.errors import GitError, RigError, ToolError
+from rig.core.basics.errors import GitError, LockTaken, RigError, ToolError
 from rig.core.basics.text import one_line, visible
 from rig.core.basics.types import Result
 from rig.core.calls.commands import CommandRunner
@@ -72,7 +72,11 @@ class JobChanges:
         for follower in (each.follower for each in running if each.follower):
             with contextlib.suppress(GitError, OSError):  # What is not shown now is tried again.
                 follower.look()
-                follower.catch_up()
+                try:
+                    with self._workspace.store.lock(waits=False):  # While it waited, no new secret would be hidden.
+                        follower.catch_up()
+                except LockTaken:
+                    return
                 follower.git.clear_away()
 
     def use(self, action: JobUse) -> Result:
