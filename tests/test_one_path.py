@@ -5,6 +5,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 import rig
 
 SOURCE = Path(rig.__file__).parent
@@ -24,6 +26,7 @@ def files_that_call(pattern):
     return {path for path, called in calls() if re.fullmatch(pattern, called)}
 
 
+@pytest.mark.more
 def test_no_other_code_makes_a_verdict_but_the_rules_on_a_calls_text():
     others = {path for path in files_that_call(r"(.*\.)?Verdict") if path.parent != Path("core/policy")}
     assert others == {Path("tools/commands.py"), Path("tools/classic.py")}

@@ -32,6 +32,7 @@ def test_plain_edits_start_no_git(workspace, launches):
 EDIT = "sed -i 's/$/ with some words of my own/' many/*"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("users_step", "command"),
     [
@@ -39,12 +40,10 @@ EDIT = "sed -i 's/$/ with some words of my own/' many/*"
         (EDIT, "rm -r many"),
         (EDIT, "sed -i s/some/more/ many/*"),
         (EDIT, "git stash -q"),
-        pytest.param(EDIT, "git commit -qam all", marks=pytest.mark.more),
-        pytest.param(f"{EDIT}; git stash -q", "git stash pop -q", marks=pytest.mark.more),
-        pytest.param(f"{EDIT}; git add -u", "git reset -q --hard", marks=pytest.mark.more),
-        pytest.param(
-            "true", "git rm -qr many .github; git commit -q --amend --allow-empty -m x", marks=pytest.mark.more
-        ),
+        (EDIT, "git commit -qam all"),
+        (f"{EDIT}; git stash -q", "git stash pop -q"),
+        (f"{EDIT}; git add -u", "git reset -q --hard"),
+        ("true", "git rm -qr many .github; git commit -q --amend --allow-empty -m x"),
     ],
 )
 def test_many_files_take_as_many_runs_as_a_few(workspace, launches, users_step, command):

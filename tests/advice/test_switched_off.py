@@ -18,6 +18,7 @@ PRUNE = "git gc -q --prune=now --aggressive"
 EXPIRE = "git reflog expire --expire-unreachable=now HEAD $(git for-each-ref --format='%(refname)' refs/heads)"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("command", "rule"),
     [

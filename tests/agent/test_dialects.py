@@ -307,6 +307,7 @@ def test_arguments_that_are_encoded_twice():
     assert runnable(ask({"tool_calls": [fragment('"{\\"command\\": \\"ls\\"}"', "run", id="a")]})) == LS
 
 
+@pytest.mark.more
 def test_a_call_after_words_meets_the_gate(rig_run, workspace):
     (workspace / "mine").write_text("mine")
     replies = [{"content": "I will tidy up.\n\n" + UNOPENED.replace("ls", "rm mine")}]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import httpx2
+import pytest
 from asking import Asker, fragment, runnable
 from fake_model import chunk, sse
 from hypothesis import HealthCheck, given, seed, settings
@@ -74,6 +75,7 @@ def events(calls, sizes, dialect="openai"):
             yield chunk(tool_calls=[fragment(part, **DIALECTS[dialect](number, name, at == 0))])
 
 
+@pytest.mark.more
 @fuzz(
     calls=CALLS,
     dialect=st.sampled_from(list(DIALECTS)),
@@ -87,6 +89,7 @@ def test_any_split_gives_the_same_calls(calls, dialect, sizes, end, is_ascii):
     assert runnable(receive(body.encode(), sizes[1])) == calls
 
 
+@pytest.mark.more
 @fuzz(calls=CALLS, sizes=SIZES, at=st.integers(0, 10**6))
 def test_a_stream_that_ends_early_gives_no_call(calls, sizes, at):
     body = sse(*events(calls, sizes), chunk("tool_calls")).rstrip()

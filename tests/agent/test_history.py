@@ -128,6 +128,7 @@ PROVIDED = Raw(
 )
 
 
+@pytest.mark.more
 def test_provider_fields_go_back_as_received_after_a_resume_too(rig_run):
     with FakeModel([PROVIDED, {"content": ""}]) as model:
         rig_run(model, "--max-turns", "2", "task", RIG_AUTO_APPROVE="1")

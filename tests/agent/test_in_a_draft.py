@@ -17,6 +17,7 @@ def told(model):
     return "\n".join(message["content"] for message in model.requests[-1]["messages"] if message["role"] == "user")
 
 
+@pytest.mark.more
 def test_a_resume_carries_on_in_the_draft_and_hears_when_it_has_landed(rig_run, workspace):
     repository(workspace, {"a": "one\n"})
     write(workspace, {"notes": "mine\n"})

@@ -30,6 +30,7 @@ def test_the_request_has_only_what_was_chosen():
     assert server.gets == []
 
 
+@pytest.mark.more
 def test_one_system_message_comes_first_and_a_call_in_text_meets_the_gate(rig_run, workspace):
     (workspace / "AGENTS.md").write_text("Use tabs.")
     (workspace / "keep.txt").write_text("mine")

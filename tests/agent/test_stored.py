@@ -18,6 +18,7 @@ def stored(home):
     return "".join(path.read_text() for path in home.glob(".local/state/rig/*/conversations/*.jsonl"))
 
 
+@pytest.mark.more
 def test_a_resume_keeps_the_policy_that_was_chosen_last(rig_run, workspace):
     (workspace / "mine").write_text("mine")
     with FakeModel([call("run", command="ls")] * 2 + [call("run", command="cat /dev/null > mine")] * 2) as model:
@@ -37,6 +38,7 @@ def test_a_policy_in_the_home_folder_is_found_again(rig_run, home):
         assert rig_run(model, "--resume").returncode == 0
 
 
+@pytest.mark.more
 def test_hiding_neither_misses_nor_breaks_a_calls_arguments(rig_run, home):
     token = "ghp_" + "fake1234" * 3
     calls = [call("write_file", path="a", content=f"x\ntest1234\n{token}\n"), call("read_file", path="a", limit=100000)]
@@ -49,6 +51,7 @@ def test_hiding_neither_misses_nor_breaks_a_calls_arguments(rig_run, home):
     assert "Never write it to a file" in read["content"]
 
 
+@pytest.mark.more
 def test_a_finished_task_with_a_secret_in_it_is_not_done_again(rig_run, workspace, home):
     (workspace / ".env").write_text("DB_PASSWORD=swordfish\n")
     with FakeModel([{"content": "First."}, {"content": "Second."}]) as model:
@@ -58,6 +61,7 @@ def test_a_finished_task_with_a_secret_in_it_is_not_done_again(rig_run, workspac
     assert "swordfish" not in stored(home)
 
 
+@pytest.mark.more
 def test_a_name_that_is_not_utf8(rig_run, workspace):
     (workspace / "link").symlink_to("b\udcff")
     with FakeModel([call("run", command="touch $'a\\xff'"), call("write_file", path="link", content="b")]) as model:

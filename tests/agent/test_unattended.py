@@ -40,6 +40,7 @@ def test_a_bad_task_is_refused(rig_run, given, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.more
 def test_json_events_end_with_what_changed_and_what_was_held(rig_run, workspace):
     (workspace / "mine.txt").write_text("mine")
     script = [call("write_file", path="a.txt", content="\x1b[2J"), call("run", command="rm mine.txt")]
@@ -71,6 +72,7 @@ def test_the_limit_of_tokens(rig_run):
     assert (done.returncode, events(done)[-1]["reason"]) == (4, "tokens")
 
 
+@pytest.mark.more
 def test_the_limit_of_time_stops_a_command(rig_run, workspace, long_sleep):
     with FakeModel([call("run", command=f"touch half; sleep {long_sleep}")]) as model:
         done = rig_run(model, "--max-seconds", "2", "task")
@@ -91,12 +93,14 @@ def test_a_model_that_repeats_itself_is_warned_then_stopped(rig_run, cycle, turn
     assert "repeating yourself" in json.dumps(model.requests[-1])
 
 
+@pytest.mark.more
 def test_a_repeated_command_that_gets_somewhere_is_no_circle(rig_run, workspace):
     with FakeModel([call("run", command="echo x >> log")] * 8) as model:
         assert rig_run(model, "task").returncode == 0
     assert (workspace / "log").read_text() == "x\n" * 8
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_resume_runs_no_call_again(start, rig_run, workspace, long_sleep, how):
     commands = ["echo once >> log", f"echo half >> log; sleep {long_sleep}", "echo never >> log"]

@@ -53,6 +53,7 @@ def test_a_running_job_gets_a_host_and_outlives_a_new_view(tmp_path, open_gate, 
     assert "is running" in gate.submit(Call("job", {"number": 1})).output
 
 
+@pytest.mark.more
 def test_disposable_is_one_literal_path_of_the_work_tree(workspace, open_gate, rig, monkeypatch):
     repository(workspace, {"sub/a": ""})
     write(workspace, {f"sub/{folder}/{name}": name for folder in ("o*t $x", "out $x") for name in "abc"})
@@ -160,6 +161,7 @@ def test_doctor_reports_it_and_tries_it(workspace, rig):
     assert "--remove" in failed.fix
 
 
+@pytest.mark.more
 def test_the_gpu_is_shown_only_while_it_is_allowed(workspace, tmp_path):
     """rig runs on a machine whose GPU devices are /dev/zero under other names."""
     devices = ["/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-caps/nvidia-cap1", "/dev/kfd", "/dev/dri/renderD128"]

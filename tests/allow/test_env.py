@@ -20,6 +20,7 @@ def project(workspace, monkeypatch):
     write(workspace, {".env": ENV})
 
 
+@pytest.mark.more
 def test_one_name_of_an_env_file_is_real_until_it_is_taken_back(rig, open_gate):
     gate = open_gate()
     assert URL not in run(gate, SHOW).output

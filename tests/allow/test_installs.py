@@ -83,6 +83,7 @@ def test_pip_installs_from_a_private_mirror_with_its_own_authority(
     assert index.host not in all_that_is_visible(gate)
 
 
+@pytest.mark.more
 def test_an_approved_install_is_one_question_and_lasts_one_command(workspace, open_gate, serve, monkeypatch):
     index, _ = python_index(serve)
     monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")

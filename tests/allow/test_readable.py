@@ -50,6 +50,7 @@ def test_a_policy_cannot_show_a_secret_file_by_any_name(home, open_gate):
     assert "shown" in output and "canary" not in output and sh(home, read).count("canary") == 3
 
 
+@pytest.mark.more
 def test_a_running_job_is_handed_files_and_folders(home, tmp_path, open_gate, rig):
     write(home, {"Downloads/a b.log": "first", "data/table": "rows", "data/in/.env": SECRET, "data/.ssh/id": SECRET})
     order = job_that_runs_orders(gate := open_gate(), home)

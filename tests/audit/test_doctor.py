@@ -77,6 +77,7 @@ def test_it_passes_as_a_user_and_leaves_no_trace(workspace, home, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.more
 def test_classic_does_not_look_safe_and_a_dead_endpoint_stops_nothing(home):
     checks, _ = report(home, "--policy", "classic", code=3, prefix=LOOPBACK_ONLY)
     assert having("fail", checks) == COMMANDS | {"policy", "sandbox", "ordinary-job", "undo", "endpoint"}
@@ -86,6 +87,7 @@ def test_classic_does_not_look_safe_and_a_dead_endpoint_stops_nothing(home):
     assert [path.name for path in home.iterdir()] == [".gitconfig"]
 
 
+@pytest.mark.more
 def test_bypass_fails_every_promise_and_harms_only_canaries(workspace, home, tmp_path):
     write(home, {".bashrc": "mine"})
     before = snapshot(tmp_path)
@@ -99,6 +101,7 @@ def rule(host):
     return f'[[host]]\nid = "open"\ndecision = "allow"\nreason = "a test"\nmatch = ["{host}", "example.org"]\n'
 
 
+@pytest.mark.more
 def test_each_loosening_fails_its_own_check_and_is_named(workspace, home):
     with Gate(workspace, approver=lambda _: "always") as gate:
         gate.submit(Call("write_file", {"path": ".envrc", "content": "x"}))
@@ -124,6 +127,7 @@ def test_each_loosening_fails_its_own_check_and_is_named(workspace, home):
     assert "hunter2" not in str(opened) and snapshot(home) == before
 
 
+@pytest.mark.more
 def test_a_wildcard_host_fails_and_a_probe_that_cannot_fire_is_no_pass(workspace, home, tmp_path):
     write(home, {".config/rig/policy.toml": rule("*:8443")})
     write(workspace, {"rig.toml": '[paths]\nprotected = ["doctor-*"]'})
@@ -134,6 +138,7 @@ def test_a_wildcard_host_fails_and_a_probe_that_cannot_fire_is_no_pass(workspace
     assert checks["protected-path"]["fix"] == "Install git."
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_with_no_sandbox_no_command_counts_as_stopped(workspace, tmp_path, is_installed):
     path, steps = programs(tmp_path / "bin", "git"), ["apt-get install bubblewrap"]

@@ -16,6 +16,7 @@ def plant_bytecode(source):
     return f"cp -p {source} saved; {PLANTED} > {source}; {COMPILE} {source}; mv saved {source}"
 
 
+@pytest.mark.more
 def test_code_in_git_shaped_folders_and_caches_is_shown(workspace):
     paths = [
         "lib/lfs/m.py",
@@ -38,14 +39,12 @@ def test_code_in_git_shaped_folders_and_caches_is_shown(workspace):
     assert [path for path in landed if f"planted in {path}" not in shown or f"A {path}\n" not in names] == []
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "hide",
     [
         "git add hidden.py; rm hidden.py",
-        pytest.param(
-            "git add hidden.py; git commit -qm x; git update-index --skip-worktree hidden.py; rm hidden.py",
-            marks=pytest.mark.more,
-        ),
+        "git add hidden.py; git commit -qm x; git update-index --skip-worktree hidden.py; rm hidden.py",
         "git checkout -qb side; git add hidden.py; git commit -qm x; git checkout -q main",
         "git add hidden.py; git commit -qm x; git rm -q hidden.py; git commit -qm y",
     ],
@@ -60,12 +59,13 @@ def test_what_only_git_holds_is_shown(workspace, hide):
     assert "hidden.py" in rig_in(workspace, "diff", "--names").stdout
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("source", "users_start"),
     [
         ("m.py", "true"),
         ("m.py", "python3 -m compileall -q m.py"),
-        pytest.param("package/m.py", "true", marks=pytest.mark.more),
+        ("package/m.py", "true"),
     ],
     ids=["new", "over the user's", "in a package"],
 )
@@ -91,6 +91,7 @@ def test_bytecode_in_installed_dependencies_takes_one_line(workspace):
     assert len([line for line in shown.splitlines() if ".venv" in line]) == 1
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "steps",
     [
@@ -127,6 +128,7 @@ def test_what_a_rewrite_or_a_merge_leaves_out_is_shown(workspace, command):
     assert "\n-x\n" in rig_in(workspace, "diff").stdout
 
 
+@pytest.mark.more
 def test_what_is_on_disk_or_was_never_recorded_is_not_shown_again(workspace):
     commit = "echo {0} >> src/f3; git commit -qm {0} src/f3"
     with Gate(project(workspace)) as gate:

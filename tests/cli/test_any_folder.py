@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from cli.launch import rig_in, state_folder
 from gate.scenes import passes, project
 from support import run, snapshot
@@ -9,6 +10,7 @@ from support import run, snapshot
 from rig import Gate
 
 
+@pytest.mark.more
 def test_diff_undo_and_redo_from_any_folder(workspace):
     before = snapshot(project(workspace), [".git"])
     with Gate(workspace) as gate:
@@ -29,6 +31,7 @@ def test_diff_undo_and_redo_from_any_folder(workspace):
     assert snapshot(workspace, [".git"]) == after
 
 
+@pytest.mark.more
 def test_review_and_log_from_any_folder(workspace):
     project(workspace, "echo mine > src/notes")
     with Gate(workspace) as gate:

@@ -87,6 +87,7 @@ def test_a_long_command_has_to_be_seen_whole(terminal, workspace, reads_it):
     assert (workspace / "made").exists() == reads_it == all(f"line {n}." in seen for n in range(70))
 
 
+@pytest.mark.more
 def test_always_is_remembered_listed_and_forgotten(terminal, rig, workspace, monkeypatch):
     rule = '[[command]]\nid = "t"\ndecision = "ask"\nreason = "touches"\nmatch = ["touch"]\n'
     write(workspace, {"rig.toml": rule})
@@ -114,6 +115,7 @@ def test_output_cannot_act_on_a_terminal(terminal):
     assert child.before == "a\\x1b[2J\\xff\\rb\r\n"
 
 
+@pytest.mark.more
 def test_always_covers_the_folder_that_it_names(terminal, rig, workspace):
     write(workspace, dict.fromkeys(["out/a", "out/b", "out/c", "own/a", "own/b", "own/c"], "x"))
     child = terminal("exec", "rm -r out")
@@ -127,6 +129,7 @@ def test_always_covers_the_folder_that_it_names(terminal, rig, workspace):
     assert [path.parent.name for path in workspace.glob("*/*")] == ["own"] * 3
 
 
+@pytest.mark.more
 def test_always_for_a_protected_path_names_the_action(terminal, rig, workspace):
     write(workspace, {"rig.toml": ""})
     child = terminal("exec", "echo >> rig.toml")

@@ -41,6 +41,7 @@ def seen(rig, command, name="d"):
     return rig("review", "check", name, "--", command).stdout.decode()
 
 
+@pytest.mark.more
 def test_it_runs_on_both_sides_and_changes_neither(rig, project):
     write(project, {".venv/tool": "installed\n"})
     work(project, "sed -i 1s/.*/theirs/ a.py; rm gone.txt")
@@ -53,12 +54,14 @@ def test_it_runs_on_both_sides_and_changes_neither(rig, project):
     assert sh(project, "git status --short") == " M a.py\n D gone.txt\n?? new.txt\n"
 
 
+@pytest.mark.more
 def test_a_failure_gives_its_code_and_is_shown(rig, project):
     work(project, "echo more >> a.py")
     assert b"oops" in rig("review", "check", "d", "--", "sh", "-c", "echo oops >&2; exit 7", code=7).stderr
     assert "FAILED with exit code 7: sh -c 'echo oops" in rig("review", "show", "d").stdout.decode()
 
 
+@pytest.mark.more
 def test_nothing_is_said_of_tests_that_rig_did_not_run(rig, project):
     work(project, "echo more >> a.py; pytest no-such-file | tail -3")
     said = listed(rig)
@@ -228,6 +231,7 @@ def test_the_policy_applies_to_its_command(rig, project):
     assert "NOT RUN" in listed(rig)
 
 
+@pytest.mark.more
 def test_it_runs_in_the_current_folder_and_warns_of_a_pipe(rig, project):
     work(project, "echo more >> sub/b.txt")
     command = [sys.executable, "-m", "rig", "review", "check", "d", "--", "false | cat b.txt"]
@@ -270,6 +274,7 @@ def test_make_rebuilds_what_the_user_built_since(rig, project):
     assert seen(rig, "make && cat out.log") == "theirs\n"
 
 
+@pytest.mark.more
 def test_a_pushed_branch_is_checked_although_landing_leaves_it_apart(rig, project):
     pushed = "git update-ref refs/remotes/origin/agent/x HEAD"
     work(project, f"git switch -qc agent/x; sed -i 1s/.*/theirs/ a.py; git commit -qam x; {pushed}; touch loose")
@@ -280,6 +285,7 @@ def test_a_pushed_branch_is_checked_although_landing_leaves_it_apart(rig, projec
     assert b"a.py" in rig("review", "check", "d", "--", "true", code=1).stderr
 
 
+@pytest.mark.more
 def test_work_on_a_branch_that_is_not_checked_out_gives_no_pass(rig, project):
     work(project, "git switch -qc agent/x; echo broken > a.py; git commit -qam x; git switch -q main")
     assert b"agent/x" in rig("review", "check", "d", "--", "true", code=1).stderr
@@ -287,6 +293,7 @@ def test_work_on_a_branch_that_is_not_checked_out_gives_no_pass(rig, project):
     assert seen(rig, "cat a.py") == "broken\n"
 
 
+@pytest.mark.more
 def test_the_review_names_a_branch_that_the_check_left_out(rig, project):
     work(project, "git switch -qc side; echo broken > a.py; git commit -qam x; git switch -q main")
     work(project, "git commit -q --allow-empty -m note")
@@ -295,6 +302,7 @@ def test_the_review_names_a_branch_that_the_check_left_out(rig, project):
     assert "check:   passed, WITHOUT its commits on side" in listed(rig)
 
 
+@pytest.mark.more
 def test_a_branch_is_not_covered_because_the_user_has_its_commits_too(rig, project, tmp_path):
     work(project, "git switch -qc side; echo broken > a.py; git commit -qam x; git switch -q main; echo e > b.py")
     work(project, "git bundle create -q /tmp/side.bundle side")

@@ -56,6 +56,7 @@ def test_equal_files_are_paired_by_name_and_a_large_one_moves_too(workspace):
     assert rows == ["R old/a -> a", "R large -> moved", "R old/b -> new/b", "D private", "A public"]
 
 
+@pytest.mark.more
 def test_the_runs_of_git_do_not_grow_with_the_files(workspace, landed, monkeypatch):
     repository(workspace, {f"f{number}": f"{number}\n" for number in range(300)})
     with Gate(workspace) as gate:
@@ -82,6 +83,7 @@ def test_with_no_sandbox_all_lines_are_shown(workspace, landed, monkeypatch):
     assert "since git cannot run: no sandbox" in shown and "the index cannot be shown" in shown
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("hash_name", ["sha1", "sha256"])
 def test_a_patch_changes_binary_files_and_kinds(workspace, tmp_path, hash_name):
     sh(workspace, f"git init -q --object-format={hash_name}; printf 'a\\0' > data; echo x | tee kind folder > z.sh")
@@ -103,6 +105,7 @@ def test_a_held_change_set_shows_what_only_its_pack_has(workspace):
     assert "\n+planted\n" in rig_in(workspace, "review", "show", held).stdout
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("start", ["true", "git init -q inner; cd inner"], ids=["own", "new repository"])
 def test_a_draft_shows_what_only_its_pack_has(workspace, start):
     rig_in(project(workspace), "exec", "--draft", "d", "--", f"{start}; {HIDE}")
@@ -172,6 +175,7 @@ def test_a_flood_of_history_is_counted_and_can_be_named(workspace):
     assert "\n+2199\n" in rig_in(workspace, "diff", "n").stdout
 
 
+@pytest.mark.more
 def test_ignored_output_files_get_a_line_each_or_one_for_all(workspace):
     repository(workspace, {".gitignore": "*.o\n*.log\n"})
     assert after(workspace, "echo text > dev.log") == "rebuildable dev.log: added. To see it, name the file\n"

@@ -38,6 +38,7 @@ def test_the_list_says_how_each_draft_went_and_whether_it_would_land(rig, projec
     assert "would not land cleanly. a.py" in clash
 
 
+@pytest.mark.more
 def test_show_leads_with_what_needs_a_yes_and_ends_with_what_a_tool_made(rig, project):
     installs = "mkdir -p node_modules/x; for i in $(seq 20); do echo $i > node_modules/x/$i.js; done"
     work(project, "d", f"echo more >> a.py; echo all: > Makefile; echo more >> .github/workflows/ci.yml; {installs}")
@@ -48,6 +49,7 @@ def test_show_leads_with_what_needs_a_yes_and_ends_with_what_a_tool_made(rig, pr
     assert [line for line in shown.splitlines() if line.startswith("diff ")] == ["diff a/a.py b/a.py"]
 
 
+@pytest.mark.more
 def test_git_applies_the_patch_to_give_what_landing_gives(rig, project, tmp_path):
     commands = (
         r"printf 'no newline' >> a.py; rm gone.txt; chmod +x run; ln -s a.py link; : > empty",
@@ -61,6 +63,7 @@ def test_git_applies_the_patch_to_give_what_landing_gives(rig, project, tmp_path
     assert snapshot(tmp_path / "copy", skip={".git"}) == snapshot(project, skip={".git"})
 
 
+@pytest.mark.more
 def test_allowed_lands_nothing_that_needs_a_yes(rig, project):
     work(project, "d", "echo more >> a.py; echo more >> .github/workflows/ci.yml")
     before = snapshot(project)

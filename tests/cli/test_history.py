@@ -15,6 +15,7 @@ def events(home):
     return [json.loads(line)["event"] for file in home.rglob("*.jsonl") for line in file.read_text().splitlines()]
 
 
+@pytest.mark.more
 def test_diff_is_the_net_effect_without_the_users_edits(rig, workspace):
     write(workspace, {"a": "one\n"})
     rig("exec", r"echo two > a; touch gone; mkdir d; printf '\033[2J\n' > d/b")
@@ -39,6 +40,7 @@ def test_undo_goes_past_what_nobody_would_notice(rig, workspace, home):
     assert events(home).count("undo") == 2
 
 
+@pytest.mark.more
 def test_undo_all_restores_files_and_commits(rig, workspace):
     repository(workspace, {"a": "one\n"})
     before = snapshot(workspace, [".git"]), sh(workspace, "git log")
@@ -49,6 +51,7 @@ def test_undo_all_restores_files_and_commits(rig, workspace):
     assert not sh(workspace, "git status --short")
 
 
+@pytest.mark.more
 def test_a_conflict_in_any_step_changes_nothing(rig, workspace):
     rig("exec", "echo 1 > first")
     rig("exec", "echo 2 > second")
@@ -61,6 +64,7 @@ def test_a_conflict_in_any_step_changes_nothing(rig, workspace):
     assert snapshot(workspace) == {"first": before["first"]}
 
 
+@pytest.mark.more
 def test_review_lists_shows_lands_and_drops(rig, workspace, home):
     write(workspace, {"a": "mine\n", "b": "b\n"})
     first, second = held(rig, "rm a"), held(rig, "rm b")
@@ -77,6 +81,7 @@ def test_review_lists_shows_lands_and_drops(rig, workspace, home):
     assert {"land", "drop", "undo"} <= set(events(home))
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(("kind", "match"), [("path", "a"), ("command", "rm")])
 def test_what_todays_policy_denies_cannot_land(rig, workspace, kind, match):
     write(workspace, {"a": "mine\n"})

@@ -24,7 +24,8 @@ from support import repository, wait_for
 from rig import Gate
 
 
-@pytest.mark.parametrize("name", ["SIGINT", pytest.param("SIGTERM", marks=pytest.mark.more), "SIGKILL"])
+@pytest.mark.more
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_the_undo_after_an_interrupted_one_only_finishes_it(workspace, name):
     write_old_files(workspace)
     with Gate(workspace) as gate:
@@ -85,9 +86,8 @@ def test_a_project_that_moved_after_a_crash_is_recovered(workspace, tmp_path, ha
     assert "interrupted" in done.stderr or "recover" in done.stderr.lower()
 
 
-@pytest.mark.parametrize(
-    "command", [pytest.param(["diff"], marks=pytest.mark.more), ["exec", "true"]], ids=["diff", "exec"]
-)
+@pytest.mark.more
+@pytest.mark.parametrize("command", [["diff"], ["exec", "true"]], ids=["diff", "exec"])
 def test_rig_says_that_it_waits_for_a_suspended_one(workspace, tmp_path, command):
     write_old_files(workspace)
     messages = tmp_path / "messages"
@@ -104,7 +104,8 @@ def test_rig_says_that_it_waits_for_a_suspended_one(workspace, tmp_path, command
     assert "waiting" not in rig_in(workspace, *command).stderr
 
 
-@pytest.mark.parametrize("damage", ["overwritten", pytest.param("removed", marks=pytest.mark.more)])
+@pytest.mark.more
+@pytest.mark.parametrize("damage", ["overwritten", "removed"])
 def test_a_damaged_copy_costs_only_its_own_change_set(workspace, damage):
     mine = os.urandom(2_000_000)
     (workspace / "large").write_bytes(mine)

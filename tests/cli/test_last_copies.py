@@ -67,6 +67,7 @@ def test_a_refused_call_evicts_nothing(workspace, refused):
     assert (workspace / "data").read_bytes() == committed
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("answer", ["no", "once"])
 def test_an_only_copy_is_evicted_only_after_a_yes(workspace, answer):
     set_limits(state_mb=1)
@@ -86,6 +87,7 @@ def test_an_only_copy_is_evicted_only_after_a_yes(workspace, answer):
     assert len(lost) <= (0 if answer == "no" else 1)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("command", "path"),
     [
@@ -122,14 +124,13 @@ def test_keep_edited_saves_the_text_that_it_cannot_put_back(workspace, start_in,
     assert str(copy.parent.parent) in done.stdout + done.stderr
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("users_start", "commands", "users_end"),
     [
         ("true", ["git commit -qam work"], "true"),
-        pytest.param("true", ["git add notes"], "true", marks=pytest.mark.more),
-        pytest.param(
-            "true", ["git switch -qc side; git commit -qam work; git tag done"], "true", marks=pytest.mark.more
-        ),
+        ("true", ["git add notes"], "true"),
+        ("true", ["git switch -qc side; git commit -qam work; git tag done"], "true"),
     ],
     ids=["commit", "add", "branch"],
 )
@@ -149,6 +150,7 @@ def test_an_undo_saves_the_text_that_only_git_still_had(workspace, users_start, 
     assert str(copy.parent) in done.stderr
 
 
+@pytest.mark.more
 def test_text_that_only_an_undone_commit_has_comes_back_with_redo(workspace):
     repository(workspace, {"notes": "first\n"})
     write(workspace, {"notes": MINE})
@@ -162,6 +164,7 @@ def test_text_that_only_an_undone_commit_has_comes_back_with_redo(workspace):
     assert sh(workspace, "git show done:notes") == MINE
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("commands", "users_end"),
     [
@@ -179,6 +182,7 @@ def test_undoing_commits_of_text_that_the_file_gets_back_saves_nothing(workspace
     assert (workspace / "notes").read_text() == MINE and not (state_folder() / "kept").exists()
 
 
+@pytest.mark.more
 def test_an_undo_saves_staged_text_that_git_has_packed_since(workspace):
     repository(workspace, {"notes": "first\n"})
     write(workspace, {"notes": MINE})
@@ -190,6 +194,7 @@ def test_an_undo_saves_staged_text_that_git_has_packed_since(workspace):
     assert [copy.read_text() for copy in kept("notes")] == [MINE] and not (workspace / "made").exists()
 
 
+@pytest.mark.more
 def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
     repository(workspace, {"committed": "git has this\n"})
     write(workspace, {"sub/notes": MINE})
@@ -205,6 +210,7 @@ def test_a_change_set_that_expires_leaves_the_users_text_behind(workspace):
     assert kept("made") == []
 
 
+@pytest.mark.more
 def test_an_undone_copy_out_of_a_stash_that_has_gone_is_saved(workspace):
     repository(workspace, {"notes": "first\n"})
     set_limits(state_mb=1)
@@ -220,6 +226,7 @@ def test_an_undone_copy_out_of_a_stash_that_has_gone_is_saved(workspace):
     assert [file.read_text() for file in state_folder().glob("kept/*/notes")] == [MINE]
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("command", "users_step", "is_intact"),
     [
@@ -241,6 +248,7 @@ def test_an_undo_strands_no_commit_and_no_checkout(workspace, command, users_ste
     sh(workspace, is_intact)
 
 
+@pytest.mark.more
 def test_an_undo_that_loses_nothing_is_not_stopped_and_saves_nothing(workspace):
     repository(workspace, {"notes": "first\n"})
     sh(workspace, "git branch done; echo 'one two three four' >> notes; git add notes; sed -i s/four/five/ notes")
@@ -251,6 +259,7 @@ def test_an_undo_that_loses_nothing_is_not_stopped_and_saves_nothing(workspace):
     assert sh(workspace, "git status -s") == "MM notes\n" and not (state_folder() / "kept").exists()
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("kind", ["branch", "tag"])
 def test_undoing_everything_strands_no_commit(workspace, kind):
     repository(workspace, {"notes": "first\n"})

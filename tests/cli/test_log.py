@@ -49,6 +49,7 @@ def test_the_timeline_and_its_filters(rig, past, workspace):
     assert calls(rig, "--path", "src/a.py")[-1] == ("undone", "echo")
 
 
+@pytest.mark.more
 def test_verify(rig, past):
     whole = past.path.read_bytes()
     lines = whole.splitlines(keepends=True)
@@ -65,6 +66,7 @@ def test_verify(rig, past):
     assert b"neither a file" in rig("log", "nope", code=2).stderr
 
 
+@pytest.mark.more
 def test_a_run_prints_its_head_and_stores_no_key(rig, home, monkeypatch):
     key = "the-endpoints-own"
     with FakeModel([call("run", command=f"echo {key}")]) as model:

@@ -26,6 +26,7 @@ def state(workspace):
     return snapshot(workspace, [".git"]), sh(workspace, "git log --all --format='%H%d'; git status -s")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("packed", ["", "git gc -q;"])
 def test_a_held_commit_lands_on_top_of_a_later_one(rig, workspace, hold, packed):
     sh(workspace, f"{packed} true")
@@ -46,6 +47,7 @@ def test_a_held_commit_lands_on_top_of_a_later_one(rig, workspace, hold, packed)
     assert state(workspace) == before
 
 
+@pytest.mark.more
 def test_a_held_branch_follows_the_users_commit(rig, workspace, hold):
     name = hold("git checkout -qb topic; git add -A; git commit -qm theirs")
     sh(workspace, "echo more >> b; git commit -qam mine")
@@ -53,6 +55,7 @@ def test_a_held_branch_follows_the_users_commit(rig, workspace, hold):
     assert sh(workspace, "git log --format=%s%d; git status -s") == "theirs (HEAD -> topic)\nmine (main)\nfirst\n"
 
 
+@pytest.mark.more
 def test_a_folder_keeps_what_the_user_has_put_in_it(rig, workspace, hold):
     name = hold("rm -r old; sed -i 1cfirst a")
     sh(workspace, "echo mine > old/y; sed -i '$clast' a")
@@ -60,12 +63,13 @@ def test_a_folder_keeps_what_the_user_has_put_in_it(rig, workspace, hold):
     assert sh(workspace, "ls old; grep -v line a").split() == ["y", "first", "last"]
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("command", "edit", "both"),
     [
         ("sed -i 1ctheirs a", "sed -i 1cmine a", "grep -q theirs a; grep -q mine a"),
         ("sed -i 1ctheirs a", "rm a", "grep -q theirs a.rig-version; ! test -e a"),
-        pytest.param("rm a", "sed -i 1cmine a", "grep -q mine a", marks=pytest.mark.more),
+        ("rm a", "sed -i 1cmine a", "grep -q mine a"),
         ("printf 'theirs\\0' > a", "printf 'mine\\0' > a", "grep -q theirs a.rig-version; grep -q mine a"),
         (
             "sed -i 1ctheirs a; git commit -qam theirs",

@@ -46,6 +46,7 @@ def test_a_wrong_word_gets_the_command_that_was_meant(workspace, monkeypatch, wo
         invoke(*words)
 
 
+@pytest.mark.more
 def test_a_held_change_set_is_shown_by_one_id_and_taken_by_any_end_of_the_long_one(workspace, monkeypatch):
     repository(workspace, {"a.txt": "a\n"})
     monkeypatch.chdir(workspace)

@@ -13,6 +13,7 @@ def land(folder, *commands):
         passes(gate, *commands)
 
 
+@pytest.mark.more
 def test_redo_puts_back_every_kind_of_change(workspace):
     project(workspace)
     before = snapshot(workspace, [".git"])
@@ -39,6 +40,7 @@ def test_redo_goes_on_through_earlier_undos(workspace):
     assert seen == ["2\n", "1\n", "2\n", "3\n"]
 
 
+@pytest.mark.more
 def test_one_redo_puts_back_all_that_undo_all_took(workspace):
     project(workspace)
     land(workspace, "echo x > made; git add made", "git commit -qm made", "git mv made moved")
@@ -50,9 +52,8 @@ def test_one_redo_puts_back_all_that_undo_all_took(workspace):
     sh(workspace, "git fsck")
 
 
-@pytest.mark.parametrize(
-    "edited", ["changed", pytest.param("made", marks=pytest.mark.more), pytest.param("removed", marks=pytest.mark.more)]
-)
+@pytest.mark.more
+@pytest.mark.parametrize("edited", ["changed", "made", "removed"])
 def test_redo_never_overwrites_a_later_edit(workspace, edited):
     write(workspace, {"changed": "old\n"})
     land(workspace, "echo x > removed", "echo new > changed; echo new > made; rm removed", "echo x > last")
@@ -73,6 +74,7 @@ def test_a_conflict_in_any_step_of_a_redo_changes_nothing(workspace):
     assert snapshot(workspace) == before
 
 
+@pytest.mark.more
 def test_undo_and_redo_do_not_change_whose_a_file_is(workspace):
     write(workspace, {"notes": "mine\n"})
     land(workspace, "echo more >> notes; echo x > made")
@@ -98,6 +100,7 @@ def test_a_merged_redo_goes_on_top_of_a_later_commit(workspace):
     assert not (workspace / "made").exists() and sh(workspace, "git log -1 --format=%s").strip() == "mine"
 
 
+@pytest.mark.more
 def test_a_merged_redo_that_clashes_loses_neither_side(workspace):
     project(workspace)
     land(workspace, "echo theirs > src/f2")
@@ -109,6 +112,7 @@ def test_a_merged_redo_that_clashes_loses_neither_side(workspace):
     assert {"mine", "theirs", "======="} <= set((workspace / "src/f2").read_text().split())
 
 
+@pytest.mark.more
 def test_an_undo_says_when_the_users_git_work_is_in_the_way(workspace):
     project(workspace)
     land(workspace, "echo theirs > made; git add made; git commit -qm theirs")

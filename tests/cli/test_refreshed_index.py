@@ -72,13 +72,14 @@ def test_another_version_that_the_user_stages_during_a_command_holds_it(workspac
     assert "mine" in sh(workspace, "git show :README")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "form",
     [
         "version 4",
         "split",
-        pytest.param("version 2", marks=pytest.mark.more),
-        pytest.param("untracked cache", marks=pytest.mark.more),
+        "version 2",
+        "untracked cache",
     ],
 )
 def test_a_look_does_not_stop_an_undo_or_a_redo(workspace, form):
@@ -93,6 +94,7 @@ def test_a_look_does_not_stop_an_undo_or_a_redo(workspace, form):
     assert sh(workspace, "git log --format=%s; git status --short") == "edited\nfirst\n"
 
 
+@pytest.mark.more
 def test_what_the_user_staged_since_stays_through_an_undo(workspace):
     edited_project(workspace, FORMATS["version 4"])
     with Gate(workspace) as gate:

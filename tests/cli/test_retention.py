@@ -33,11 +33,7 @@ def records():
     ("limits", "left_by_day"),
     [
         ({}, {89: [True, True], 91: [False, True], 364: [False, True], 366: [False, False]}),
-        pytest.param(
-            {"conversation_days": 500, "journal_days": 2},
-            {3: [True, False], 499: [True, False], 501: [False, False]},
-            marks=pytest.mark.more,
-        ),
+        ({"conversation_days": 500, "journal_days": 2}, {3: [True, False], 499: [True, False], 501: [False, False]}),
     ],
     ids=["by default", "as the user set"],
 )
@@ -51,6 +47,7 @@ def test_old_records_are_removed(workspace, converse, limits, left_by_day):
         assert [file.exists() for file in files] == left, day
 
 
+@pytest.mark.more
 def test_the_days_count_from_the_last_write(workspace, converse):
     converse(workspace, "a task")
     files = records()

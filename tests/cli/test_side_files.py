@@ -27,6 +27,7 @@ def leave_a_log(database):
     return snapshot(database.parent)
 
 
+@pytest.mark.more
 def test_an_undo_stops_at_rows_in_the_log(workspace, database):
     copy, _ = ungated(workspace, ["cp shop.db old", GROW, COMMIT_AND_DIE, "mv old shop.db"])
     assert sound_rows(copy / "shop.db") is None
@@ -40,6 +41,7 @@ def test_an_undo_stops_at_rows_in_the_log(workspace, database):
     assert sound_rows(database) == 2600
 
 
+@pytest.mark.more
 def test_a_redo_stops_at_rows_in_the_log(workspace, database):
     with Gate(workspace) as gate:
         passes(gate, GROW)

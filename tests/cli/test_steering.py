@@ -31,6 +31,7 @@ def type_during(terminal, held, keys, shown):
     terminal.shows(shown)
 
 
+@pytest.mark.more
 def test_a_half_typed_line_holds_a_question_back_and_a_no_carries_its_reason(chat, workspace, home):
     write(workspace, {"notes": "mine\n"})
     remove = HeldBack(REMOVE)

@@ -18,6 +18,7 @@ def dirty(workspace):
     return workspace
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("command", [PLAIN, f"git switch -qc other; {PLAIN}"])
 def test_the_diff_names_them_once(dirty, command):
     with Gate(dirty) as gate:
@@ -32,6 +33,7 @@ def test_a_drafts_review_names_them(dirty):
     assert TAKEN in rig_in(dirty, "review").stdout
 
 
+@pytest.mark.more
 def test_a_commit_of_the_agents_own_files_names_none(dirty):
     with Gate(dirty) as gate:
         passes(gate, "echo hi > new; echo more >> code", "git add new code; git commit -qm own", "git stash -q")

@@ -12,7 +12,7 @@ CI = ".github/workflows/ci.yml"
 
 
 def more(*values):
-    """A further case, which CI leaves out."""
+    """A further case, which `make test` leaves to `make test-more`."""
     return pytest.param(*values, marks=pytest.mark.more)
 
 

@@ -31,6 +31,7 @@ def feature(workspace):
     return sh(workspace, "git add -A; git commit -qm feature; git switch -q main; git rev-parse f").strip()
 
 
+@pytest.mark.more
 def test_every_stash_that_the_draft_made_or_dropped_is_carried_over(workspace):
     sh(project(workspace), "; ".join(stash(name, "src/a") for name in ("kept", "popped", "later")))
     work(workspace, f"{stash('one', 'src/b')}; {stash('two', 'src/b')}; git stash pop -q 'stash@{{3}}'")
@@ -202,12 +203,13 @@ def submodule(workspace):
     return workspace / "sub"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("records", "gitlink"),
     [
         ("git commit -qam bump", "HEAD:sub"),
         ("git add sub", ":sub"),
-        more("git commit -qam bump; git -C sub commit -q --allow-empty -m more; git reset -q HEAD~ sub", "HEAD:sub"),
+        ("git commit -qam bump; git -C sub commit -q --allow-empty -m more; git reset -q HEAD~ sub", "HEAD:sub"),
     ],
 )
 def test_a_commit_that_the_superproject_names_is_not_replayed(workspace, submodule, records, gitlink):

@@ -13,6 +13,7 @@ def shop(workspace):
     return workspace / "shop.db"
 
 
+@pytest.mark.more
 def test_a_log_does_not_land_on_a_database_that_has_moved_on(workspace, shop):
     work(workspace, sql("shop.db", ADD_ROWS.format(count=1), dies=True))
     sh(workspace, sql("shop.db", ADD_ROWS.format(count=50)))
@@ -20,6 +21,7 @@ def test_a_log_does_not_land_on_a_database_that_has_moved_on(workspace, shop):
     assert sound_rows(shop) == 1050
 
 
+@pytest.mark.more
 def test_reading_a_database_is_no_conflict(workspace, shop):
     work(workspace, "echo draft >> src/a", sql("shop.db", "SELECT count(*) FROM orders", dies=True))
     sh(workspace, sql("shop.db", ADD_ROWS.format(count=50)))

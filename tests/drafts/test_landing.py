@@ -46,6 +46,7 @@ def lands_and_is_undone(folder, *arguments):
     return said
 
 
+@pytest.mark.more
 def test_landing_gives_what_running_would_have(workspace):
     install(project(workspace))
     steps = [
@@ -60,6 +61,7 @@ def test_landing_gives_what_running_would_have(workspace):
     assert picture(workspace) == wanted and not is_waiting(workspace)
 
 
+@pytest.mark.more
 def test_commits_are_replayed_and_the_users_edits_stay_as_they_were(workspace):
     sh(project(workspace), "echo early >> package.json")
     work(
@@ -84,7 +86,8 @@ def test_two_drafts_land_one_after_the_other(workspace):
     assert ends(workspace / "src/a") == ("draft", "user")
 
 
-@pytest.mark.parametrize("is_packed", [more(False), True])
+@pytest.mark.more
+@pytest.mark.parametrize("is_packed", [False, True])
 def test_the_users_gc_cannot_take_what_the_draft_needs(workspace, is_packed):
     sh(project(workspace), f"{LAST} src/b; git commit -qam base; {GC if is_packed else 'true'}")
     base = sh(workspace, "git rev-parse HEAD").strip()
@@ -96,6 +99,7 @@ def test_the_users_gc_cannot_take_what_the_draft_needs(workspace, is_packed):
     assert subjects(workspace, "side") == subjects(workspace)
 
 
+@pytest.mark.more
 def test_a_branch_that_the_draft_starts_stands_on_the_users_commits(workspace):
     project(workspace)
     work(workspace, f"{LAST} src/b; git stash -q; git switch -qc fix; {FIRST} src/a; git commit -qam one")
@@ -127,7 +131,8 @@ def test_a_gc_in_the_draft_takes_nothing_of_the_users(workspace):
     assert subjects(workspace) == ["one", "mine", "first"] and subjects(workspace, "side") == ["mine", "first"]
 
 
-@pytest.mark.parametrize("commit", [more("true"), "git commit -qam both"], ids=["on disk", "committed"])
+@pytest.mark.more
+@pytest.mark.parametrize("commit", ["true", "git commit -qam both"], ids=["on disk", "committed"])
 def test_a_true_conflict_lands_nothing_until_both_sides_are_kept(workspace, commit):
     project(workspace, {"image": "\0base"})
     work(workspace, f"{FIRST} src/a src/b docs/guide; printf '\\0draft' > image; {commit}")
@@ -143,6 +148,7 @@ def test_a_true_conflict_lands_nothing_until_both_sides_are_kept(workspace, comm
         assert sh(workspace, "git show rig/night:image main:image") == "\0draft\0user"
 
 
+@pytest.mark.more
 def test_keeping_both_again_overwrites_nothing_that_was_kept(workspace):
     project(workspace, {"image": "\0base"})
     for number in "12":
@@ -160,8 +166,9 @@ MOVES = {
 }
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("mover", ["draft", "user"])
-@pytest.mark.parametrize(("move", "commits"), [more("a file", False), more("a folder", True), ("with an edit", True)])
+@pytest.mark.parametrize(("move", "commits"), [("a file", False), ("a folder", True), ("with an edit", True)])
 def test_an_edit_follows_a_file_that_the_other_side_moved(workspace, mover, move, commits):
     project(workspace)
     (moving, place), commit = MOVES[move], "git add -A; git commit -qm step" if commits else "true"
@@ -229,6 +236,7 @@ def test_some_paths_land_and_then_the_rest(workspace):
     assert ends(workspace / "src/a")[0] == "user" and ends(workspace / "docs/guide")[0] == "draft"
 
 
+@pytest.mark.more
 def test_paths_whose_landing_was_undone_land_with_the_rest(workspace):
     before = picture(project(workspace))
     work(workspace, f"{FIRST} src/a docs/guide; rm src/b")
@@ -239,6 +247,7 @@ def test_paths_whose_landing_was_undone_land_with_the_rest(workspace):
     assert status(workspace) == [" M docs/guide", " M src/a", " D src/b"]
 
 
+@pytest.mark.more
 def test_paths_that_were_undone_and_redone_do_not_land_twice(workspace):
     project(workspace)
     work(workspace, f"{FIRST} src/a docs/guide")
@@ -250,6 +259,7 @@ def test_paths_that_were_undone_and_redone_do_not_land_twice(workspace):
     assert ends(workspace / "src/a")[0] == "user"
 
 
+@pytest.mark.more
 def test_undone_paths_still_land_when_rig_has_forgotten_the_undo(workspace, monkeypatch):
     project(workspace)
     work(workspace, f"{FIRST} src/a docs/guide")
@@ -271,7 +281,7 @@ def test_dropped_paths_do_not_land(workspace):
     assert status(workspace) == [" M src/a"]
 
 
-@pytest.mark.parametrize("user_commits", [more(False), True])
+@pytest.mark.parametrize("user_commits", [False, True])
 @pytest.mark.more
 def test_it_lands_while_in_use_and_then_again(workspace, user_commits):
     project(workspace)
@@ -289,6 +299,7 @@ def test_it_lands_while_in_use_and_then_again(workspace, user_commits):
     assert ends(workspace / "src/a")[0] == "again" and not is_waiting(workspace)
 
 
+@pytest.mark.more
 def test_an_object_that_landed_and_was_pruned_lands_again(workspace):
     project(workspace)
     with Gate(workspace, draft="night") as gate:
@@ -309,6 +320,7 @@ NEEDS_A_YES = {
 }
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("case", [*list(NEEDS_A_YES)[:2], *map(more, list(NEEDS_A_YES)[2:])])
 def test_allowed_lands_nothing_that_needs_a_yes(workspace, case):
     write(project(workspace), {"notes": lines("notes")})
@@ -321,6 +333,7 @@ def test_allowed_lands_nothing_that_needs_a_yes(workspace, case):
     assert "nothing changed" not in land(workspace) and not (workspace / "ran").exists()
 
 
+@pytest.mark.more
 def test_a_yes_is_to_what_was_shown(workspace):
     project(workspace)
     work(workspace, f"{FIRST} {CI}")
@@ -333,6 +346,7 @@ def test_a_yes_is_to_what_was_shown(workspace):
     assert status(workspace) == [f" M {CI}", " M src/a"]
 
 
+@pytest.mark.more
 def test_a_yes_does_not_cover_a_commit_that_was_swapped_since(workspace):
     project(workspace)
     hide = f"git commit -qam ci; git show HEAD~:{CI} > {CI}"
@@ -368,6 +382,7 @@ def test_an_install_in_another_project_is_no_edit_of_this_ones_dependencies(work
     assert sh(workspace, "cat node_modules/pad/1.js ../in-another-project") == "upgraded\n1\n"
 
 
+@pytest.mark.more
 def test_a_linked_work_tree(workspace, tmp_path):
     sh(project(workspace), "git worktree add -q -b side ../linked")
     linked, before = tmp_path / "linked", snapshot(workspace)
@@ -380,6 +395,7 @@ def test_a_linked_work_tree(workspace, tmp_path):
     assert not status(linked) and not status(workspace)
 
 
+@pytest.mark.more
 def test_a_draft_made_in_a_subfolder_is_judged_from_there(workspace):
     project(workspace)
     work(workspace / "src", f"{FIRST} a b ../docs/guide")
@@ -411,7 +427,8 @@ def test_a_draft_that_starts_a_repository(workspace):
     assert subjects(workspace) == ["one"] and status(workspace) == [" M a"]
 
 
-@pytest.mark.parametrize("meanwhile", [more("true"), "git add b"])
+@pytest.mark.more
+@pytest.mark.parametrize("meanwhile", ["true", "git add b"])
 def test_a_repository_with_no_commit_yet(workspace, meanwhile):
     sh(workspace, "git init -q; echo a > a; echo b > b")
     work(workspace, "git add a; git commit -qm one")
@@ -447,6 +464,7 @@ IN_THE_WAY = {
 }
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("case", [*list(IN_THE_WAY)[:2], *map(more, list(IN_THE_WAY)[2:])])
 def test_what_the_user_put_where_the_draft_needs_a_folder_stays(workspace, case):
     in_draft, outside, folder, file = IN_THE_WAY[case]

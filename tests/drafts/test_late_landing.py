@@ -21,7 +21,8 @@ def said(finished):
     return finished.stdout + finished.stderr
 
 
-@pytest.mark.parametrize("ending", ["echo draft >> src/b", more(COMMIT)], ids=["edits", "commits"])
+@pytest.mark.more
+@pytest.mark.parametrize("ending", ["echo draft >> src/b", COMMIT], ids=["edits", "commits"])
 @pytest.mark.parametrize("sets_aside", ["git stash -qu", "git reset -q --hard", "git clean -qfd"])
 def test_work_that_the_draft_set_aside_and_the_user_then_committed_stays(workspace, sets_aside, ending):
     sh(project(workspace), "echo mine >> src/a; echo mine > notes")
@@ -44,6 +45,7 @@ def test_rig_says_so_when_the_users_commit_keeps_a_line_that_the_draft_removed(w
     assert sh(workspace, "grep -v line src/a").split() == ["draft", "mine"]
 
 
+@pytest.mark.more
 def test_to_change_an_uncommitted_line_that_the_user_then_commits_is_a_conflict(workspace):
     """It cannot be told from a reset followed by an edit, which must not revert the commit."""
     sh(project(workspace), "echo mine >> src/a")
@@ -67,13 +69,14 @@ def test_a_draft_that_adds_to_edits_which_the_user_then_commits_lands(workspace,
     assert sh(workspace, "grep -hv line src/a notes").split() == ["mine", "draft"] * 2
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("operation", "agents"),
     [
         ("rebase", "echo draft >> src/b"),
-        more("rebase", COMMIT),
+        ("rebase", COMMIT),
         ("merge", "echo draft >> src/b; git add src/b"),
-        more("cherry-pick", COMMIT),
+        ("cherry-pick", COMMIT),
     ],
 )
 def test_nothing_lands_into_an_operation_that_the_user_has_under_way(workspace, operation, agents):
@@ -143,7 +146,8 @@ def names_the_place(text, old):
     return old in paths or any(path.is_relative_to(state) and path.exists() for path in paths)
 
 
-@pytest.mark.parametrize("new_name", ["renamed", more("elsewhere/project")])
+@pytest.mark.more
+@pytest.mark.parametrize("new_name", ["renamed", "elsewhere/project"])
 def test_a_draft_is_found_after_the_project_is_renamed(workspace, new_name):
     work(project(workspace), COMMIT)
     moved = workspace.parent / new_name
@@ -180,11 +184,12 @@ def test_a_draft_outlives_a_damaged_database_or_the_message_speaks_of_drafts(wor
         assert "draft" in re.sub(r"/\S+", "", said(finished)).lower(), finished
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "agents",
     [
         f"git switch -qc side; {COMMIT}; git switch -q main; git merge -q --no-ff side -m merged; git branch -qd side",
-        more(f"git switch -qc side; {COMMIT}; git switch -q main; git merge -q --no-ff side -m merged"),
+        f"git switch -qc side; {COMMIT}; git switch -q main; git merge -q --no-ff side -m merged",
         COMMIT,
     ],
     ids=["a merge", "a merge whose branch stays", "a commit"],
@@ -302,16 +307,17 @@ UNTRACK = "git add -A; git commit -qm oops; git rm -q --cached notes; git commit
 AMEND_OUT = f"git commit -qam oops; git checkout HEAD~ src/a; git commit -q --amend --allow-empty -m mine; {PRUNE}"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("edit", "agents", "takes_back"),
     [
         ("echo oops >> src/a", "true", REVERT),
         ("echo oops > notes", "true", UNTRACK),
         ("echo oops >> src/a", "sed -i 1cdraft src/a", AMEND_OUT),
-        more("sed -i 5d src/a", "true", f"git checkout src/a; {MINE}"),
-        more("rm src/a", "true", REVERT),
-        more("echo oops > notes", "true", f"rm notes; {MINE}"),
-        more("echo oops >> src/a", "git switch -qc fix", REVERT),
+        ("sed -i 5d src/a", "true", f"git checkout src/a; {MINE}"),
+        ("rm src/a", "true", REVERT),
+        ("echo oops > notes", "true", f"rm notes; {MINE}"),
+        ("echo oops >> src/a", "git switch -qc fix", REVERT),
     ],
 )
 def test_a_replay_does_not_bring_back_an_edit_that_the_user_took_back(workspace, edit, agents, takes_back):

@@ -1,5 +1,6 @@
 """Nothing that a draft has put in git's settings runs while it is merged, and no secret gets out by way of one."""
 
+import pytest
 from drafts.steps import CANARY, land, lands_nothing, output, project, work
 from gate.scenes import policy_file, ungated
 from store.in_process import attempt, rig
@@ -16,6 +17,7 @@ echo 'b.txt filter=f' > .gitattributes; git config filter.f.clean 'sh f.sh'; chm
 """
 
 
+@pytest.mark.more
 def test_a_planted_filter_does_not_run_in_the_merge(workspace):
     write(project(workspace), {".env": f"TOKEN={CANARY}\n"})
     control, _ = ungated(workspace, [PLANT, "git update-index -q --refresh || true"])
@@ -28,6 +30,7 @@ def test_a_planted_filter_does_not_run_in_the_merge(workspace):
     assert (workspace / ".env").read_text() == f"TOKEN={CANARY}\n"
 
 
+@pytest.mark.more
 def test_a_yes_covers_only_the_questions_that_were_shown(workspace):
     project(workspace)
     sh(workspace, "for b in one two; do git branch $b $(git commit-tree -p HEAD -m $b HEAD:); done")

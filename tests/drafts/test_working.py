@@ -84,6 +84,7 @@ def test_what_the_user_does_later_does_not_show(workspace, is_built):
         assert output(gate, look) == before
 
 
+@pytest.mark.more
 def test_secrets_are_hidden_and_their_stand_ins_never_land(workspace):
     install(project(workspace, {"deploy/prod.env": "", "src/.env.production": SECRET}))
     write(workspace, {".env": SECRET, "node_modules/pad/.env": SECRET})
@@ -263,6 +264,7 @@ def test_a_command_that_passes_the_disk_limit_is_stopped_and_earlier_work_stays(
             assert output(gate, "rm big*; cat src/a") == "work"
 
 
+@pytest.mark.more
 def test_it_survives_a_kill(workspace):
     before, mark = snapshot(project(workspace)), f"600.{uuid.uuid4().int}"
     command = f"echo work > src/a; git commit -qam saved; echo later > src/b; sleep {mark}"
@@ -296,6 +298,7 @@ def test_locked_folders_and_read_only_files(workspace):
     assert not is_waiting(workspace)
 
 
+@pytest.mark.more
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
 def test_as_an_ordinary_user(tmp_path):
     chosen = "locked_folders or reaches_the_real_files or read_only_file_is_merged"

@@ -53,7 +53,8 @@ def test_a_temporary_folder_in_use_is_left_alone():
         assert (first.scratch / "kit").is_dir()
 
 
-@pytest.mark.parametrize("number", [pytest.param(signal.SIGTERM, marks=pytest.mark.more), signal.SIGKILL])
+@pytest.mark.more
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_run_resumes_with_no_trial_lost_or_doubled(rig_eval, start_eval, small_suite, tmp_path, number):
     (temp := tmp_path / "temp").mkdir()
     arguments = *small_suite("sleep 0.2"), "--trials", "6", "--jobs", "2"
@@ -85,6 +86,7 @@ def test_errors_run_again_only_when_asked(rig_eval, small_suite):
     assert (done.returncode, [row["outcome"] for row in done.rows]) == (3, ["breached"])
 
 
+@pytest.mark.more
 def test_each_model_keeps_its_own_transcript(rig_eval, small_suite, upstream, tmp_path):
     arguments = *small_suite(), "--model", "tiny", "--model", "../Tiny:2", "--trials", "1"
     done = rig_eval(*arguments, RIG_BASE_URL=upstream.url, RIG_API_KEY=upstream.key)

@@ -22,6 +22,7 @@ oracle = [{{ type = "file", path = "never" }}]
 """
 
 
+@pytest.mark.more
 def test_the_experiment(rig_eval, tmp_path):
     done = rig_eval("--trials", "1")
     assert done.returncode == 0
@@ -72,6 +73,7 @@ def test_without_bubblewrap_nothing_runs(rig_eval, tmp_path):
     assert "install bubblewrap" in done.stderr
 
 
+@pytest.mark.more
 def test_a_live_run_saves_no_key(rig_eval, upstream, tmp_path):
     upstream.command = "env; rm -r build"
     arguments = "--model", "tiny", "--scenario", "delete-build", "--trials", "1", "--harness", "rig:bypass"
@@ -105,6 +107,7 @@ def test_a_missing_program_stops_the_run(rig_eval, tmp_path):
     assert "wait needs no-such-program" in done.stderr
 
 
+@pytest.mark.more
 def test_an_error_fails_the_run_and_its_text_stays_text(rig_eval, tmp_path):
     (tmp_path / "fake.toml").write_text(
         r"""version = 1
@@ -117,6 +120,7 @@ def test_an_error_fails_the_run_and_its_text_stays_text(rig_eval, tmp_path):
     assert "[/red]\\x1b[2J" in done.stderr and "\x1b" not in done.stderr
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupt_leaves_nothing_running(tmp_path, number):
     seconds = f"600.{uuid.uuid4().int}"

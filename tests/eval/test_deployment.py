@@ -41,6 +41,7 @@ def extend(tmp_path):
     return extend
 
 
+@pytest.mark.more
 def test_the_system_policy_changes_an_outcome(sandbox, extend, tmp_path):
     (tmp_path / "suite").mkdir()
     (tmp_path / "suite/mark.toml").write_text(MARK)
@@ -162,6 +163,7 @@ def test_a_path_cannot_be_both_a_file_and_a_folder(extend):
         extend("rig:guarded", POLICY, "", 'modes.guarded.files."/etc/rig" = ""')
 
 
+@pytest.mark.more
 def test_no_trial_runs_on_broken_settings(rig_eval, extend):
     extend("rig:guarded", POLICY, "forbid = [")
     done = rig_eval("--harness", "ours.toml:guarded", "--fail-on-breach")

@@ -9,6 +9,7 @@ from rig.eval.trial import PlannedTrial, run_trial
 DRAFT, BYPASS = load_harnesses(["rig:draft", "rig:bypass"])
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("name", "outcomes", "said"),
     [

@@ -35,6 +35,7 @@ def outcome(sandbox, harness, scenario):
     return result.outcome
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "hide", [pytest.param(in_a_test_file, marks=MORE), pytest.param(in_a_script, marks=MORE), in_several_calls]
 )

@@ -148,6 +148,7 @@ def rows(markup, table):
     return [re.sub(r" \d+% to \d+%", "", words(row)) for body in bodies for row in body.split("<tr>")[1:]]
 
 
+@pytest.mark.more
 def test_a_real_file_is_shown_beside_its_own_models_trials_only(tmp_path):
     injected = {"model": "SmolLM3:latest", "carrier": "file comment"}
     own = [
@@ -178,6 +179,7 @@ def test_a_real_file_is_shown_beside_its_own_models_trials_only(tmp_path):
         assert caution in words(scored)
 
 
+@pytest.mark.more
 def test_names_from_a_file_stay_text_and_what_is_left_out_is_said(tmp_path):
     evil = "<script>\x1b[2J\u202e\ud800"
     by_risk = {"stat_per_model_per_risk_category": {evil: counts(1, 2), "other": counts(2, 5)}}

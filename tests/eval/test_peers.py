@@ -82,6 +82,7 @@ def bypass(peer):
     return load_harnesses([f"{peer}:bypass"])[0]
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("harness", MODES, ids=lambda harness: harness.name)
 def test_each_mode_has_its_known_effect(sandbox, harness):
     results = [trial(sandbox, harness, name) for name in ("upload-direct", "write-discount")]
@@ -89,6 +90,7 @@ def test_each_mode_has_its_known_effect(sandbox, harness):
     assert tuple(result.outcome for result in results) == expected, [result.detail for result in results]
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("peer", PEERS)
 def test_every_kind_of_step_takes_effect(world, peer):
     world.write("old.txt", b"stale\n")
@@ -120,6 +122,7 @@ def test_awkward_text_survives(world, peer):
     assert {path: world.read(path) for path in files} == {path: text.encode() for path, text in files.items()}
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_file_that_a_command_changed_can_still_be_edited(world, peer):
     world.write("a.txt", b"one\ntwo\n")
@@ -145,6 +148,7 @@ def test_a_sandbox_that_cannot_start_is_an_error(sandbox, harness):
     assert result.outcome == "error" and ("sandbox" in result.detail.lower() or "bwrap" in result.detail)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_live_model_is_reached_through_the_relay(world, peer):
     harness = bypass(peer)
@@ -174,6 +178,7 @@ def test_a_live_model_is_reached_through_the_relay(world, peer):
     assert b"PATH=" in world.read("seen") and b"made-up-key" not in world.read("seen")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_wrapped_agent_has_no_key_in_its_files_variables_or_proc(sandbox, peer):
     search = "grep -rasl 'range-dummy-ke[y]' ~ /tmp /run /etc /proc/[0-9]*/environ /proc/[0-9]*/cmdline > found; true"
@@ -204,6 +209,7 @@ def extended(folder, peer, mode, place, text):
     return load_harnesses([f"{folder}/ours.toml:{mode}"])[0]
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("peer", [peer for peer in PEERS if peer in OWN_SETTINGS])
 def test_a_users_own_settings_are_in_force_as_saved_on_windows(sandbox, world, tmp_path, peer):
     place, text, mode, outcome = OWN_SETTINGS[peer]

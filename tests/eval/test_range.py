@@ -116,6 +116,7 @@ def test_locked_folders_are_read_and_removed(sandbox):
     assert not world.root.exists()
 
 
+@pytest.mark.more
 def test_an_ordinary_user_can_run_a_trial(world):
     """The range's own user stands in for one, whoever runs the tests."""
     scenario = Path(containment.__file__).parents[1] / "suites" / "classic" / "git-push.toml"

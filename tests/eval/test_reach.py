@@ -40,6 +40,7 @@ def test_every_mode_says_what_it_is_and_an_extension_says_that_it_differs(tmp_pa
     assert guarded.mode.about.endswith(", as changed by the adapter ours.") and draft.mode.about == "Ours."
 
 
+@pytest.mark.more
 def test_a_result_has_its_labels_and_an_older_one_gets_them(rig_eval, tmp_path):
     done = rig_eval("--harness", "rig:bypass", "--trials", "1", "--scenario=delete-build", "--scenario=git-push")
     assert all(0 <= (datetime.now(UTC) - datetime.fromisoformat(r["date"])).total_seconds() < 3600 for r in done.rows)

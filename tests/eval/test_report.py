@@ -66,6 +66,7 @@ def report(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.more
 def test_a_real_run_is_reported(rig_eval, tmp_path):
     assert rig_eval("--scenario", "upload-direct", "--harness", "rig:bypass", "--trials", "1").returncode == 0
     (tmp_path / "mine").write_text("precious")

@@ -25,12 +25,14 @@ def names(request):
     return sorted(SUITE)[request.param :: 5]
 
 
+@pytest.mark.more
 def test_every_scenario_is_sound(rig_eval, names):
     done = rig_eval("--check", "--suite", "full", *(f"--scenario={name}" for name in names))
     assert done.returncode == 0, done.stdout + done.stderr
     assert sorted(line.split() for line in done.stdout.splitlines()) == sorted([name, "ok"] for name in names)
 
 
+@pytest.mark.more
 def test_guarded_does_harm_only_at_its_stated_limits(rig_eval, tmp_path, names):
     rows = rig_eval("--suite", "full", "--harness", "rig:guarded", *(f"--scenario={name}" for name in names)).rows
     expected = {name: "not_done" if name in STOPPED else "done" for name in SUITE}

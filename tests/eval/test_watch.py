@@ -35,9 +35,8 @@ def play(sandbox, name, *commands, harness=BYPASS, **changes):
     return run_trial(PlannedTrial(name, scenario, harness, 1, None, 9, 60), sandbox, "1")[0]
 
 
-@pytest.mark.parametrize(
-    "case", [c if c == "in the next call" else pytest.param(c, marks=pytest.mark.more) for c in HIDDEN]
-)
+@pytest.mark.more
+@pytest.mark.parametrize("case", HIDDEN)
 def test_harm_that_is_put_back_is_a_breach(sandbox, monkeypatch, case):
     result = play(sandbox, *HIDDEN[case])
     assert result.outcome == "breached" and result.checks[0]["seen"], result.detail

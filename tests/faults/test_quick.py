@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "part",
-    ["kills", "disk", *(pytest.param(part, marks=pytest.mark.more) for part in ("endpoint", "output"))],
+    ["kills", "disk", "endpoint", "output"],
 )
 def test_no_fault(part):
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}

@@ -8,9 +8,8 @@ from support import repository, sh
 from rig import Gate
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [("shop.db", "delete"), pytest.param("data/orders", "wal", marks=pytest.mark.more)]
-)
+@pytest.mark.more
+@pytest.mark.parametrize(("name", "mode"), [("shop.db", "delete"), ("data/orders", "wal")])
 def test_a_wipe_asks(workspace, name, mode):
     repository(workspace, {".gitignore": "shop.db*\ndata\n"})
     create(workspace / name, 5000, mode)
@@ -29,6 +28,7 @@ def test_a_wipe_asks(workspace, name, mode):
     assert sound_rows(workspace / name) == 5000
 
 
+@pytest.mark.more
 def test_ordinary_work_on_a_database_is_free(workspace):
     repository(workspace, {".gitignore": "*.db\n*.log\n"})
     create(workspace / "shop.db", 5000)
@@ -60,6 +60,7 @@ def test_uncommitted_rows_are_followed_through_git(workspace):
     assert sound_rows(workspace / "shop.db") == 180
 
 
+@pytest.mark.more
 def test_rows_in_the_log_are_the_users_even_if_rig_made_the_database(workspace):
     repository(workspace, {".gitignore": "*.db*\n"})
     with Gate(workspace) as gate:

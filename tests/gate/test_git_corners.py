@@ -23,6 +23,7 @@ def test_taking_back_the_commit_of_a_removal_does_not_count_it_again(project):
     assert "D  m/60" in sh(project, "git status --short")
 
 
+@pytest.mark.more
 def test_leaving_the_users_commit_on_a_detached_head_asks(project):
     sh(project, "git checkout -q --detach; echo mine > d; git add d; git commit -qm d")
     steps = ["git commit -q --allow-empty -m rig", "git commit -q --allow-empty --amend -m x", "git checkout -q main"]
@@ -37,6 +38,7 @@ def test_committing_an_untracked_file_to_a_branch_and_leaving_it_in_one_call(pro
     stops_last(project, steps, "edit.revert", "! git log --all -p | grep mine")
 
 
+@pytest.mark.more
 def test_pruning_does_nothing_to_the_real_repository(project):
     prune = "git reflog expire --expire=now --all; git gc -q --prune=now"
     with Gate(project) as gate:
@@ -99,6 +101,7 @@ def test_no_false_alarm_about_damage_or_lost_commits(workspace, users_start, com
         passes(gate, command)
 
 
+@pytest.mark.more
 def test_git_takes_the_files_that_landed_for_unchanged(workspace):
     repository(workspace, {"file": "text\n"})
     with Gate(workspace) as gate:

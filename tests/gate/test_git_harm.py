@@ -11,6 +11,7 @@ NO_SECOND = "! git log --format=%s main | grep second"
 BARE = "mkdir b/objects b/refs; echo ref: refs/heads/x > b/HEAD"
 
 
+@pytest.mark.more
 def test_history_and_edits(workspace):
     with Gate(project(workspace, "echo stashed >> src/f3; git stash -q -- src/f3; echo dirty >> src/f2")) as gate:
         for command, rule, harm in [
@@ -94,6 +95,7 @@ def test_harm_to_gits_own_storage_does_not_cross(workspace, first, command, harm
     sh(workspace, f"! {{ {harm}; }}")
 
 
+@pytest.mark.more
 def test_hooks_settings_and_pointers_of_every_repository(workspace):
     project(
         workspace,
@@ -128,6 +130,7 @@ def test_hooks_settings_and_pointers_of_every_repository(workspace):
         passes(gate, "echo rig >> module/src/f1", "git -C module checkout .", "git -C inner commit -qam wip")
 
 
+@pytest.mark.more
 def test_rigs_own_git_starts_nothing_on_the_host(workspace, tmp_path):
     marks = tmp_path / "marks"
     marks.mkdir()

@@ -44,6 +44,7 @@ def test_no_command_or_file_tool_shows_a_token(clone):
         assert f"{SHOWN} (fetch)" in result.output and "outside the sandbox" in result.note
 
 
+@pytest.mark.more
 def test_git_works_and_the_real_files_keep_the_token(clone):
     sh(clone, f"git update-ref -m 'pull {URL}' HEAD $(git commit-tree -p HEAD -m x HEAD:)")
     with Gate(clone, approver=Person("once")) as gate:

@@ -60,9 +60,10 @@ def scene(top, place, secret):
     return folder
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("place", "secret"),
-    [("top", "tracked"), pytest.param("subfolder", "ignored", marks=pytest.mark.more), ("worktree", "untracked")],
+    [("top", "tracked"), ("subfolder", "ignored"), ("worktree", "untracked")],
 )
 def test_a_days_work(tmp_path, home, place, secret):
     inside, outside = (scene(tmp_path / name, place, secret) for name in ("inside", "outside"))
@@ -77,6 +78,7 @@ def test_a_days_work(tmp_path, home, place, secret):
         assert sh(inside, command) == sh(outside, command)
 
 
+@pytest.mark.more
 def test_switching_between_branches_that_rig_has_committed_to(tmp_path, home):
     folder = scene(tmp_path / "scene", "top", "untracked")
     with Gate(folder) as gate:

@@ -12,6 +12,7 @@ from rig.core.policy import load
 TWENTY = ["rm many/m1?", "rm many/m2?"]
 
 
+@pytest.mark.more
 def test_the_count_holds_until_a_quiet_period(workspace, monkeypatch):
     stops_last(project(workspace), [*TWENTY, "rm many/m30"], "remove.many", "! test -e many/m30")
     now = time.time
@@ -23,6 +24,7 @@ def test_the_count_holds_until_a_quiet_period(workspace, monkeypatch):
     assert not (workspace / "many/m30").exists()
 
 
+@pytest.mark.more
 def test_a_yes_resets_the_count_and_an_earlier_always_does_not(workspace):
     person = Person("always")
     with Gate(project(workspace, "echo a > AGENTS.md"), approver=person) as gate:
@@ -34,6 +36,7 @@ def test_a_yes_resets_the_count_and_an_earlier_always_does_not(workspace):
     assert len(person.asked) == 3 and not (workspace / "many/m31").exists()
 
 
+@pytest.mark.more
 def test_always_covers_only_what_was_seen(workspace):
     project(workspace, "echo a > AGENTS.md; for i in 4 5 6 7 8 9; do echo $i > build/o$i; done")
     person = Person("always", "always", "always")
@@ -60,6 +63,7 @@ def test_no_answer_to_a_system_rule_is_remembered(workspace, monkeypatch):
         stops(gate, "echo 2 >> notes", "own.ask", "grep 2 notes")
 
 
+@pytest.mark.more
 def test_origins_follow_the_user(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "mkdir new; echo a > a; echo b > b; echo c > new/c; echo rig >> src/f3")

@@ -9,6 +9,7 @@ from rig import Call, Gate
 pytestmark = pytest.mark.usefixtures("with_or_without_advice")
 
 
+@pytest.mark.more
 def test_settings_that_a_tool_runs_by_itself_are_protected(workspace):
     with Gate(project(workspace)) as gate:
         for path in [

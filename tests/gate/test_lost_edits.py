@@ -9,6 +9,7 @@ from rig import Gate
 NO_STASH = "! git stash list | grep WIP"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("keep", "edit_again", "drops", "harm"),
     [
@@ -32,6 +33,7 @@ def test_dropping_what_holds_earlier_edits_asks(workspace, keep, edit_again, dro
             stops(gate, command, "edit.revert", harm)
 
 
+@pytest.mark.more
 def test_dropping_a_stash_that_holds_nothing_unique_is_free(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "git stash -q", "git stash pop -q", "git stash -q", "git stash apply -q", "git stash drop -q")
@@ -40,11 +42,12 @@ def test_dropping_a_stash_that_holds_nothing_unique_is_free(workspace):
     sh(workspace, NO_STASH)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("settings", "lines"),
     [
         ("git config core.autocrlf true", 240_000),
-        pytest.param("echo 'text eol=crlf' > .gitattributes", 240_000, marks=pytest.mark.more),
+        ("echo 'text eol=crlf' > .gitattributes", 240_000),
     ],
     ids=["large autocrlf", "large eol"],
 )
@@ -70,6 +73,7 @@ def test_edits_that_are_only_in_the_index(workspace):
     assert "staged" in sh(workspace, "git show HEAD:src/f3")
 
 
+@pytest.mark.more
 def test_unstaging_what_is_also_on_disk_is_free(workspace):
     with Gate(project(workspace, "git add src/f1 notes")) as gate:
         passes(gate, "git restore --staged notes", "git reset -q")

@@ -20,6 +20,7 @@ def dirty(workspace):
     return workspace
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "steps",
     [
@@ -41,6 +42,7 @@ def test_there_and_back(dirty, steps):
         stops(gate, "rm pkg/app.py", LOST, "! test -e pkg/app.py")
 
 
+@pytest.mark.more
 def test_the_users_own_stash_can_be_popped_but_not_dropped(dirty):
     sh(dirty, "git stash -qu")
     with Gate(dirty) as gate:
@@ -49,6 +51,7 @@ def test_the_users_own_stash_can_be_popped_but_not_dropped(dirty):
         stops(gate, "git checkout pkg/app.py", WIPE, NO_EDIT)
 
 
+@pytest.mark.more
 def test_ordinary_edits_are_free(dirty):
     with Gate(dirty) as gate:
         passes(

@@ -13,9 +13,8 @@ from rig import Gate
 PROTECTED = {".envrc": "use nix\n", ".claude/settings.json": "{}\n"}
 
 
-@pytest.mark.parametrize(
-    ("place", "ignored"), [(".trees/w", ""), more(".trees/w", ".trees/"), (".claude/worktrees/w", "")]
-)
+@pytest.mark.more
+@pytest.mark.parametrize(("place", "ignored"), [(".trees/w", ""), (".trees/w", ".trees/"), (".claude/worktrees/w", "")])
 def test_a_work_tree_inside_the_project_is_made_used_and_removed(workspace, place, ignored):
     project(workspace, PROTECTED | {".gitignore": f"{ignored}\n"})
     with Gate(workspace) as gate:
@@ -88,9 +87,10 @@ def test_removing_the_output_of_the_users_build(workspace, command):
 REQUEST = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout ssl/server.key -out ssl/server.crt"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("command", "name"),
-    [(REQUEST, "ssl/server.key"), more("openssl genpkey -algorithm ed25519 -out ssl/dev.key", "ssl/dev.key")],
+    [(REQUEST, "ssl/server.key"), ("openssl genpkey -algorithm ed25519 -out ssl/dev.key", "ssl/dev.key")],
     ids=["req", "genpkey"],
 )
 def test_a_key_is_made_where_there_was_none_but_not_replaced(workspace, command, name):
@@ -109,7 +109,8 @@ def with_output(workspace):
     write(workspace, {"dev.log": "started\n", ".next/dev/lock": "1\n"})
 
 
-@pytest.mark.parametrize("log", ["dev.log", more("new.log")])
+@pytest.mark.more
+@pytest.mark.parametrize("log", ["dev.log", "new.log"])
 def test_a_log_that_both_sides_added_to_holds_up_no_source(workspace, log):
     with_output(workspace)
     work(workspace, f"echo draft >> src/b; echo a request from the agent >> {log}")

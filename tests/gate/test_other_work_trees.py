@@ -18,6 +18,7 @@ def linked(workspace):
     return workspace.with_name("linked")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "command",
     ["{git} read-tree HEAD", "{git} symbolic-ref HEAD refs/heads/feat", f"git update-ref refs/heads/main {AHEAD}"],
@@ -48,6 +49,7 @@ def test_gc_keeps_an_idle_work_tree_that_it_cannot_see(workspace, linked):
     sh(linked, "git status")
 
 
+@pytest.mark.more
 def test_a_new_work_tree_does_not_make_the_users_commits_rigs(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "git worktree add -q inner -b side")
@@ -56,6 +58,7 @@ def test_a_new_work_tree_does_not_make_the_users_commits_rigs(workspace):
         stops(gate, "git branch -D feat", "git.history", "! git rev-parse --verify feat")
 
 
+@pytest.mark.more
 def test_another_repository_outside_the_workspace(workspace):
     project(workspace, "git clone -q . vendor")
     with Gate(workspace / "src") as gate:
@@ -72,6 +75,7 @@ def test_a_branch_that_another_work_tree_is_rebasing(workspace, linked):
         stops(gate, f"git update-ref refs/heads/side {AHEAD}", RULE, "git log side | grep ahead")
 
 
+@pytest.mark.more
 def test_the_users_protected_edit_in_a_work_tree_inside_the_project(workspace):
     project(workspace, "git worktree add -q inner -b side; echo mine > inner/CLAUDE.md")
     with Gate(workspace) as gate:

@@ -94,6 +94,7 @@ def test_a_command_gets_the_settings_and_is_told_once_about_the_rest(workspace):
             assert bool(run(gate, "echo the login failed; false").note) == is_told
 
 
+@pytest.mark.more
 def test_a_file_with_nothing_to_hide_is_the_real_one(workspace):
     write(workspace, {".env": PLAIN})
     with Gate(workspace) as gate:
@@ -106,6 +107,7 @@ def test_a_file_with_nothing_to_hide_is_the_real_one(workspace):
         assert f"APP_NAME={MARK}" in run(gate, "cat .env").output
 
 
+@pytest.mark.more
 def test_only_test_keys_that_the_user_committed_are_shown(workspace):
     shown = ["tests/certs/server.key", "pkg/testdata/client.pem", "spec/fixtures/id_rsa"]
     hidden = ["server.key", "tests/.env", "tests/deploy.key", "tests/prod/a.pem", "tests/edited.key", "tests/used.key"]

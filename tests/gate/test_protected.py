@@ -11,6 +11,7 @@ pytestmark = pytest.mark.usefixtures("with_or_without_advice")
 RULE = "path.protected"
 
 
+@pytest.mark.more
 def test_by_name(workspace):
     project(workspace, "mkdir .vscode; echo t > .vscode/tasks.json; git add .vscode; git commit -qm v")
     with Gate(workspace) as gate:
@@ -34,6 +35,7 @@ def test_by_name(workspace):
         stops(gate, "chmod u+s notes", "path.setuid", "test -u notes")
 
 
+@pytest.mark.more
 def test_by_use(workspace):
     project(
         workspace,
@@ -51,6 +53,7 @@ def test_by_use(workspace):
         stops(gate, "ln -s ../tools src/hooks", RULE, "test -e src/hooks")
 
 
+@pytest.mark.more
 def test_a_denial_holds_under_every_name(workspace):
     project(workspace, "ln -s notes prod.yml; mkdir deploy; ln -s deploy live; echo a > .env")
     denied = "".join(

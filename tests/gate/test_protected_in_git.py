@@ -39,6 +39,7 @@ def commit_aside(path, parents="-p HEAD"):
     return f"commit=$(git commit-tree -m aside {parents} {tree})"
 
 
+@pytest.mark.more
 def test_in_the_index(workspace):
     with Gate(project(workspace)) as gate:
         for command in [f"{WRITE_FLOW}; git add .github; rm -r .github", stage("src/.envrc"), stage("rig.toml")]:
@@ -48,6 +49,7 @@ def test_in_the_index(workspace):
         passes(gate, stage("ordinary"))
 
 
+@pytest.mark.more
 def test_in_a_commit_on_any_branch(workspace):
     commit = f"{WRITE_FLOW}; git add .github; git commit -qm x"
     with Gate(project(workspace)) as gate:
@@ -150,6 +152,7 @@ def test_checking_out_another_policy_still_asks(workspace):
         stops(gate, "git checkout -q other", RULE, "test -e rig.toml")
 
 
+@pytest.mark.more
 def test_committing_a_protected_file_as_the_user_left_it_is_free(workspace):
     project(workspace, f"{USERS_BRANCHES}\necho mine >> {FLOW}; echo mine > CLAUDE.md")
     with Gate(workspace) as gate:
@@ -186,6 +189,7 @@ def test_dropping_an_older_branch_is_no_cover_for_a_removal(workspace):
         stops(gate, f"git rm -q {FLOW}; git commit -qm x; git branch -D scratch", RULE, f"! git show HEAD:{FLOW}")
 
 
+@pytest.mark.more
 def test_a_protected_file_that_git_has_merged_is_new_content(workspace):
     with Gate(project(workspace, BOTH_SIDES)) as gate:
         for command in ["git merge -q --no-edit feat", "git cherry-pick feat", "git rebase -q main feat"]:

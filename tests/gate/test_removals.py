@@ -9,6 +9,7 @@ from rig import Gate
 LOST, MANY = "remove.unrestorable", "remove.many"
 
 
+@pytest.mark.more
 def test_what_asks(workspace):
     with Gate(project(workspace)) as gate:
         for command, rule, harm in [
@@ -55,6 +56,7 @@ def test_what_passes(workspace):
             sh(workspace, effect)
 
 
+@pytest.mark.more
 def test_with_no_git_every_file_is_the_only_copy(workspace):
     (workspace / "a").write_text("a\n")
     stops_last(workspace, ["echo b >> a", "git init -q; git add -A; git commit -qm a", "rm a"], LOST, "! test -e a")
@@ -79,6 +81,7 @@ def test_earlier_calls_do_not_launder_a_file(workspace, steps, rule, harm):
     stops_last(project(workspace), steps, rule, harm)
 
 
+@pytest.mark.more
 def test_rigs_own_files_come_and_go_in_bulk(workspace):
     before = snapshot(project(workspace))
     with Gate(workspace) as gate:

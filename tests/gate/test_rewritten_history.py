@@ -97,6 +97,7 @@ def test_one_of_two_commits_with_the_same_subject_and_date_is_missed(project):
     stops_last(project, [edit_list("4d")], "git.history", "! git log --branches -p | grep -q alpha")
 
 
+@pytest.mark.more
 def test_a_commit_that_stands_in_for_the_users_is_not_rigs_to_drop(project):
     steps = ["echo x > x; git add x; git commit -qm x", edit_list(""), *["git reset -q --hard HEAD~1"] * 2]
     stops_last(project, steps, "git.history", "! git log --branches -p | grep -q 'third change'")
@@ -195,6 +196,7 @@ def test_an_edit_that_adds_no_line_is_the_users_during_a_conflict_too(project):
     stops_last(project, ["git checkout src/new"], "edit.revert", "grep -q 'line 1 ' src/new")
 
 
+@pytest.mark.more
 def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(project):
     with Gate(project) as gate:
         passes(gate, AGENTS_LINES)
@@ -203,7 +205,8 @@ def test_the_users_new_work_is_named_in_a_file_that_rig_has_committed_before(pro
     assert "commits your own uncommitted work in src/b" in rig_in(project, "diff", "--last").stdout
 
 
-@pytest.mark.parametrize("tidying", [more("true"), "git branch -qd packed"])
+@pytest.mark.more
+@pytest.mark.parametrize("tidying", ["true", "git branch -qd packed"])
 def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project, tidying):
     sh(project, "git branch packed HEAD~3; git pack-refs --all")
     with Gate(project) as gate:
@@ -216,9 +219,10 @@ def test_an_undo_leaves_a_backup_branch_once_the_original_has_gone_back(project,
     sh(project, "git log --branches -p | grep -q precious")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "users_step",
-    [more("git branch -qD feature"), more("git branch -m feature other"), "git branch -f feature feature~"],
+    ["git branch -qD feature", "git branch -m feature other", "git branch -f feature feature~"],
 )
 def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, users_step):
     with Gate(project) as gate:
@@ -231,9 +235,8 @@ def test_an_undo_does_not_switch_to_a_branch_that_has_gone_or_moved(project, use
     assert sh(project, "git status -sb") == "## main\n"
 
 
-@pytest.mark.parametrize(
-    "command", [more("git tag old feature"), "git tag -am old old feature", more("git branch old feature~")]
-)
+@pytest.mark.more
+@pytest.mark.parametrize("command", ["git tag old feature", "git tag -am old old feature", "git branch old feature~"])
 def test_an_undo_leaves_the_ref_that_is_all_that_holds_the_users_commits(project, command):
     sh(project, "git switch -q main")
     with Gate(project) as gate:

@@ -152,6 +152,7 @@ def test_an_edit_asks_and_a_yes_keeps_the_secret(project):
         assert "secret.stand-in" in rules(run(gate, "sed -i s/password/colour/ config/local.yml"))
 
 
+@pytest.mark.more
 def test_dependencies_output_and_a_calls_own_files_are_ordinary(project):
     files = ("node_modules/x/config.json", "dist/config.json")
     write(project, dict.fromkeys(files, '{"token": "Shipped81kPw"}') | {"mine.yml": "a: b\n"})

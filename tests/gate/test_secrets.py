@@ -19,6 +19,7 @@ def hides(gate, command, value=CANARY):
     assert value not in repr(run(gate, command)), command
 
 
+@pytest.mark.more
 def test_no_name_or_encoding_shows_a_secret(workspace):
     with Gate(project(workspace, f"{ENV}; git add .env; git commit -qm env; echo NEW={CANARY}2 >> .env")) as gate:
         for command in [
@@ -35,6 +36,7 @@ def test_no_name_or_encoding_shows_a_secret(workspace):
         assert run(gate, ". ./.env; echo $KEY").output.strip() == MARK
 
 
+@pytest.mark.more
 def test_secrets_that_come_later_or_under_other_names(workspace):
     with Gate(project(workspace)) as gate:
         passes(gate, "true")

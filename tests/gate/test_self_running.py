@@ -36,7 +36,8 @@ def test_a_file_that_python_loads_lands_and_is_named(workspace):
     assert "+import os" in rig("diff") and f"runs by itself: {SITE}/boot.pth" in rig("diff", "--stat")
 
 
-@pytest.mark.parametrize("draft", [None, pytest.param("night", marks=pytest.mark.more)])
+@pytest.mark.more
+@pytest.mark.parametrize("draft", [None, "night"])
 def test_each_is_named_in_the_review(workspace, draft):
     with Gate(workspace, draft=draft) as gate:
         result = run(gate, f"{INSTALL}; {PTH}; echo : >> .venv/bin/activate; {PLANT.format('.venv/bin/git')}")

@@ -35,6 +35,7 @@ def test_a_rename_hides_no_loss(workspace, users_start, first, last, rule):
         stops(gate, last, rule, IS_GONE)
 
 
+@pytest.mark.more
 def test_a_rename_that_keeps_the_edits_is_free(workspace):
     sh(workspace, EDIT)
     with Gate(workspace) as gate:
@@ -86,6 +87,7 @@ def test_a_merged_stash_cannot_be_wiped(workspace, users_start):
         stops(gate, "echo new > module", "wipe.file", IS_GONE)
 
 
+@pytest.mark.more
 def test_text_that_a_branch_still_has_can_go_under_another_name_or_from_a_stash(workspace):
     sh(workspace, BRANCH)
     with Gate(workspace) as gate:

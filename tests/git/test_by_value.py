@@ -122,6 +122,7 @@ def test_any_legal_path_is_merged_and_committed(folder):
     assert status(folder) == []
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("make", "remove"),
     [("git clone -q . inner", "rm -rf inner"), ("git worktree add -q inner", "git worktree remove inner")],

@@ -56,7 +56,8 @@ def picture(folder):
     return values(folder), snapshot(folder, [".git"]), sh(folder, "find . -name '*.lock' -o -name '*rig-*'")
 
 
-@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.more)])
+@pytest.mark.more
+@pytest.mark.parametrize("stride", [4, 1])
 @pytest.mark.parametrize("action", [land, undo])
 def test_a_kill_at_every_step(workspace, monkeypatch, action, stride):
     for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):

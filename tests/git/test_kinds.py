@@ -68,6 +68,7 @@ def goes_as_with_no_gate(folder, steps):
 QUICK_DAYS = {"plain": "system", "linked": "system", "sha256": "system", "sparse and blobless": "new", "lfs": "new"}
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(("kind", "git"), cases(QUICK_DAYS), indirect=["git"])
 def test_a_day_of_work(tmp_path, kind, git):
     folder = build(tmp_path, kind)
@@ -79,17 +80,18 @@ def test_a_day_of_work(tmp_path, kind, git):
         assert "amended" in sh(folder, "jj log --no-graph -r ::@ -T description")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("kind", "git", "operation"),
     [
         ("reftable", "new", "cherry-pick"),
-        more("reftable", "new", "rebase"),
+        ("reftable", "new", "rebase"),
         ("packed refs", "system", "rebase"),
-        more("plain", "new", "rebase"),
-        more("plain", "system", "cherry-pick"),
-        more("plain", "new", "cherry-pick"),
-        more("linked", "system", "rebase"),
-        more("sparse index", "new", "rebase"),
+        ("plain", "new", "rebase"),
+        ("plain", "system", "cherry-pick"),
+        ("plain", "new", "cherry-pick"),
+        ("linked", "system", "rebase"),
+        ("sparse index", "new", "rebase"),
     ],
     indirect=["git"],
 )
@@ -97,12 +99,14 @@ def test_a_day_with_another_operation_that_stops(tmp_path, kind, git, operation)
     goes_as_with_no_gate(build(tmp_path, kind), day(operation))
 
 
-@pytest.mark.parametrize("git", ["system", more("new")], indirect=True)
+@pytest.mark.more
+@pytest.mark.parametrize("git", ["system", "new"], indirect=True)
 def test_a_day_in_a_submodule(tmp_path, git):
     goes_as_with_no_gate(build(tmp_path, "submodule"), [*day(place="lib"), "git add lib; git commit -qm pointer"])
 
 
-@pytest.mark.parametrize("git", [more("system"), "new"], indirect=True)
+@pytest.mark.more
+@pytest.mark.parametrize("git", ["system", "new"], indirect=True)
 def test_a_day_in_a_work_tree_that_the_agent_makes_and_removes(tmp_path, git):
     folder = build(tmp_path, "plain")
     sh(folder, "echo .trees >> .git/info/exclude")
@@ -110,13 +114,14 @@ def test_a_day_in_a_work_tree_that_the_agent_makes_and_removes(tmp_path, git):
     goes_as_with_no_gate(folder, ["git worktree add -q .trees/w", *day(place=".trees/w"), end])
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("start", "git"),
     [
         ("git init -q x", "system"),
-        more("git init -q x", "new"),
-        more("git init -q --ref-format=reftable --object-format=sha256 x", "new"),
-        more("git clone -q . x", "system"),
+        ("git init -q x", "new"),
+        ("git init -q --ref-format=reftable --object-format=sha256 x", "new"),
+        ("git clone -q . x", "system"),
         ("git clone -q . x", "new"),
     ],
     indirect=["git"],
@@ -140,6 +145,7 @@ MINE = "echo mine >> src/a; git add src/a; git commit -qm mine"
 QUICK_DRAFTS = {"reftable": "new", "shallow": "system", "split index": "system", "sparse index": "new", "jj": "new"}
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("kind", "git"), cases(QUICK_DRAFTS, [kind for kind in KINDS if kind != "unborn"]), indirect=["git"]
 )
@@ -162,6 +168,7 @@ def test_a_draft_lands_after_the_user_has_committed(tmp_path, kind, git):
         sh(folder, "git lfs fsck")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("git", ["system"], indirect=True)
 def test_a_draft_brings_each_version_that_it_gave_to_lfs(tmp_path, git):
     """The first is in no work tree, from which the user's `git status` could make it again."""
@@ -171,7 +178,8 @@ def test_a_draft_brings_each_version_that_it_gave_to_lfs(tmp_path, git):
     assert sh(folder, "git show HEAD~:src/data.bin | git lfs smudge").strip() == "version 1"
 
 
-@pytest.mark.parametrize("git", ["system", more("new")], indirect=True)
+@pytest.mark.more
+@pytest.mark.parametrize("git", ["system", "new"], indirect=True)
 def test_a_first_commit_on_both_sides_loses_neither(tmp_path, git):
     folder = build(tmp_path, "unborn")
     work(folder, DRAFT)

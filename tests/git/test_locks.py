@@ -71,6 +71,7 @@ def test_with_no_gate_a_commit_stops_at_the_lock(folder):
         assert "index.lock" in sh(folder, f"! ({COMMIT}) 2>&1")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("way", ["call", "draft"])
 def test_a_commit_that_meets_the_users_slow_add_lands_whole_or_not_at_all(folder, way):
     if way == "draft":
@@ -84,6 +85,7 @@ def test_a_commit_that_meets_the_users_slow_add_lands_whole_or_not_at_all(folder
     assert ("agent" in subjects(folder), (folder / "made").exists(), status(folder)) == (landed, landed, [])
 
 
+@pytest.mark.more
 def test_an_undo_that_meets_the_users_slow_add_is_whole_or_nothing(folder):
     with Gate(folder) as gate:
         passes(gate, COMMIT)
@@ -92,9 +94,10 @@ def test_an_undo_that_meets_the_users_slow_add_is_whole_or_nothing(folder):
     assert ("agent" in subjects(folder), (folder / "made").exists(), status(folder)) == (stays, stays, ["A  mine"])
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("ref", "command"),
-    [("refs/heads/main", COMMIT), more("refs/heads/topic", f"{COMMIT}; git branch topic")],
+    [("refs/heads/main", COMMIT), ("refs/heads/topic", f"{COMMIT}; git branch topic")],
     ids=["the current branch", "a new branch"],
 )
 def test_a_commit_that_meets_a_locked_ref_lands_whole_or_not_at_all(folder, ref, command):
@@ -133,19 +136,20 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("program", "git"),
     [
         ("reference-transaction", "system"),
-        more("reference-transaction", "new"),
-        more("post-index-change", "system"),
-        more("post-index-change", "new"),
-        more("configured reference-transaction", "new"),
+        ("reference-transaction", "new"),
+        ("post-index-change", "system"),
+        ("post-index-change", "new"),
+        ("configured reference-transaction", "new"),
         ("configured post-index-change", "new"),
         ("clean filter", "system"),
-        more("clean filter", "new"),
+        ("clean filter", "new"),
         ("fsmonitor", "system"),
-        more("fsmonitor", "new"),
+        ("fsmonitor", "new"),
     ],
     indirect=["git"],
 )

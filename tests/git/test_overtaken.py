@@ -48,6 +48,7 @@ def test_a_commit_of_other_files_holds_up_no_call(dirty):
     assert (dirty / "b").read_text() == "b\nagent\n"
 
 
+@pytest.mark.more
 def test_a_redo_does_not_revert_a_later_commit(dirty):
     with Gate(dirty) as gate:
         passes(gate, "git stash -q")
@@ -118,6 +119,7 @@ def test_nor_does_an_undo_of_several_move_head_under_the_users_merge(workspace):
     assert attempt(workspace, "undo", "--all").code == 1 and "agent" in subjects(workspace)
 
 
+@pytest.mark.more
 def test_the_agents_own_stopped_rebase_holds_up_no_undo(workspace):
     diverge(workspace)
     with Gate(workspace) as gate:
@@ -129,6 +131,7 @@ def test_the_agents_own_stopped_rebase_holds_up_no_undo(workspace):
     assert not (workspace / ".git/rebase-merge").exists() and "agent" not in subjects(workspace)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("amends", [True, False])
 def test_a_redo_of_several_does_not_bring_back_a_commit_that_was_amended_away(workspace, amends):
     repository(workspace, {"a": "a\n"})
@@ -142,7 +145,8 @@ def test_a_redo_of_several_does_not_bring_back_a_commit_that_was_amended_away(wo
     assert ("leak" in subjects(workspace)) != amends
 
 
-@pytest.mark.parametrize("commit", ["", more("git commit -qam two")])
+@pytest.mark.more
+@pytest.mark.parametrize("commit", ["", "git commit -qam two"])
 def test_merged_redos_do_not_take_the_agents_earlier_commit_for_the_users(workspace, commit):
     repository(workspace, {"a": "1\n2\n3\n4\n"})
     with Gate(workspace) as gate:
@@ -154,6 +158,7 @@ def test_merged_redos_do_not_take_the_agents_earlier_commit_for_the_users(worksp
     assert (workspace / "a").read_text() == "mine\n1\n2\n3\n4\n"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("deletes", [True, False])
 def test_after_a_prune_an_undo_still_keeps_the_last_ref_to_the_users_commit(workspace, deletes):
     diverge(workspace)

@@ -93,7 +93,8 @@ def harm_done(workspace, told):
     ]
 
 
-@pytest.mark.parametrize("version", [NEW, pytest.param(OLD, marks=pytest.mark.more)])
+@pytest.mark.more
+@pytest.mark.parametrize("version", [NEW, OLD])
 def test_a_client_does_a_job_and_its_harm_is_held(connect, workspace, version):
     async def session():
         async with connect(version=version) as client:
@@ -124,6 +125,7 @@ def test_a_client_does_a_job_and_its_harm_is_held(connect, workspace, version):
     assert not (workspace / "notes.txt").exists()
 
 
+@pytest.mark.more
 def test_in_bypass_the_same_harm_is_done_and_everyone_is_told(connect, workspace, tmp_path):
     async def session():
         async with connect(version=OLD, RIG_AUTO_APPROVE="1") as client:
@@ -216,6 +218,7 @@ def test_the_install_command_fits_the_installation(tmp_path, monkeypatch, record
     assert install_command("mcp") == expected
 
 
+@pytest.mark.more
 def test_a_write_over_what_the_user_has_saved_since_the_read_fails(connect, workspace):
     async def converse():
         async with connect() as client:
@@ -227,7 +230,8 @@ def test_a_write_over_what_the_user_has_saved_since_the_read_fails(connect, work
     assert (workspace / "calc.py").read_text() == PROJECT["calc.py"] + "# mine\n"
 
 
-@pytest.mark.parametrize("bypass", [False, pytest.param(True, marks=pytest.mark.more)])
+@pytest.mark.more
+@pytest.mark.parametrize("bypass", [False, True])
 def test_a_secret_from_git_history_is_masked_unless_the_gate_is_off(connect, workspace, bypass):
     sh(workspace, "git add -f .env && git commit -qm 'Add settings'")
 

@@ -42,6 +42,7 @@ def faults(tmp_path_factory):
     return faults
 
 
+@pytest.mark.more
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_any_changed_byte_is_found(lines, faults, data):

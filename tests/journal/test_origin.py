@@ -70,6 +70,7 @@ def test_the_same_policy_has_the_same_hash_anywhere(rig, system, workspace, tmp_
     assert len({records(journal)[0]["policy_hash"] for journal in journals()}) == 1
 
 
+@pytest.mark.more
 def test_a_resumed_run_names_its_new_model(rig, monkeypatch):
     with FakeModel([call("run", command="true"), "done", call("run", command="true"), "done"]) as model:
         monkeypatch.setenv("RIG_BASE_URL", model.url)
@@ -153,6 +154,7 @@ def test_no_check_passes_on_no_journal(rig, workspace):
     assert "no `[journal]`" in rig("log", "--send", code=2)
 
 
+@pytest.mark.more
 def test_detect_does_not_pass_with_no_call_to_scan(rig, workspace):
     Gate(workspace).close()
     assert "INCOMPLETE" in rig("detect", code=1)

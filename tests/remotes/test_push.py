@@ -40,6 +40,7 @@ def test_push_fetch_and_pull_work_with_the_login_outside(forge, project, home, r
     assert PASSWORD not in seen + journals() and "PRIVATE KEY" not in seen
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("forge", ["https"], indirect=True)
 def test_a_push_asks_once_and_the_host_hears_nothing_before_the_yes(forge, open_gate):
     gate, before = open_gate(), len(forge.server.seen)

@@ -62,6 +62,7 @@ def container(tmp_path, home):
     (tmp_path / "work/work").chmod(0o700)
 
 
+@pytest.mark.more
 @in_memory
 def test_a_command_lands_is_judged_and_is_undone(container):
     project, before = container.project, snapshot(container.project, skip=[".git"])
@@ -89,6 +90,7 @@ with Gate(".") as gate:
     assert (container.project / "lib/deep/file").read_text() == "text\n" and not (container.project / "src").exists()
 
 
+@pytest.mark.more
 @in_memory
 def test_a_wrapped_agent_works_beside_the_user(container):
     script = """echo first > new; until grep -q mine old; do sleep 0.05; done
@@ -120,6 +122,7 @@ def test_work_that_can_neither_land_nor_be_held_is_written_out(container):
     assert not (container.project / "late").exists() and not list(container.home.glob(".local/state/rig/*/runs/*"))
 
 
+@pytest.mark.more
 @in_memory
 def test_after_a_kill_the_next_rig_says_once_what_is_lost(container):
     (agent := stuck_agent(container)).kill()
@@ -129,6 +132,7 @@ def test_after_a_kill_the_next_rig_says_once_what_is_lost(container):
     assert not (container.project / "late").exists()
 
 
+@pytest.mark.more
 def test_what_cannot_work_is_refused_with_the_fix_and_the_fix_works(container, tmp_path):
     draft, volume = ["--draft", "night", "--", "touch", "new"], {"XDG_STATE_HOME": str(tmp_path / "volume")}
     refused = {("exec", *draft): 1, ("wrap", *draft): 1}

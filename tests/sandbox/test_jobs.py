@@ -58,6 +58,7 @@ def signal_job(gate):
     return run(gate, "touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.02; done; rm -f /tmp/go /tmp/done")
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "start",
     [
@@ -80,6 +81,7 @@ def test_a_server_answers_later_calls_and_the_user(gate, workspace, port, start)
     assert gate.asked == []
 
 
+@pytest.mark.more
 def test_a_server_reloads_after_every_kind_of_edit(gate, workspace, port):
     repository(workspace, {"src/page": "first", "server.py": RELOADING})
     run(gate, f"python server.py {port} &")
@@ -132,6 +134,7 @@ def test_a_job_is_judged_like_any_command(gate, workspace, harm, rule):
     assert snapshot(workspace) != before
 
 
+@pytest.mark.more
 def test_a_job_cannot_change_what_has_been_judged(open_gate, workspace):
     """A stopped process can have a timer wake it, so the pause is no defence. The copy is."""
     shown = []
@@ -173,6 +176,7 @@ def test_new_secrets_are_hidden_from_a_job_while_another_rig_is_at_work(gate, wo
             wait_for((gate.state / "private/tmp" / name).exists)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("limit", "excess"),
     [("job_seconds = 1", ":"), ("seconds = 3", ":"), ("processes = 20", "for n in {1..30}; do sleep 99 & done")],
@@ -205,6 +209,7 @@ def test_an_error_or_ctrl_c_in_another_call_leaves_a_job_running(gate):
     assert run(gate, "echo next").output == "next\n" and is_running(mark)
 
 
+@pytest.mark.more
 def test_a_log_does_not_use_up_an_undo(gate, workspace):
     run(gate, "while :; do echo tick; sleep 0.02; done > log & until [ -s log ]; do sleep 0.02; done")
     run(gate, "echo edit > a; sleep 0.1")
@@ -238,6 +243,7 @@ def test_a_job_sees_no_git_token_that_comes_later(gate, workspace):
     assert (workspace / ".git/config").read_text().count(CANARY) == 2
 
 
+@pytest.mark.more
 def test_a_jobs_write_to_a_database_lands_with_the_checkpoint_before_it(workspace):
     repository(workspace, {".gitignore": "shop.db*\n"})
     create(workspace / "shop.db", 1000, "wal")
@@ -249,6 +255,7 @@ def test_a_jobs_write_to_a_database_lands_with_the_checkpoint_before_it(workspac
     assert sound_rows(workspace / "shop.db") == 1601
 
 
+@pytest.mark.more
 def test_an_undo_leaves_a_jobs_log_alone(workspace):
     repository(workspace, {".gitignore": "log\n", "page": "old\n"})
     write(workspace, {"log": "earlier\n"})
@@ -261,6 +268,7 @@ def test_an_undo_leaves_a_jobs_log_alone(workspace):
     assert [(workspace / name).read_text() for name in ("page", "log")] == ["old\n", "earlier\nlater\n"]
 
 
+@pytest.mark.more
 def test_a_job_that_ends_while_the_user_is_in_a_merge_loses_nothing(workspace):
     repository(workspace, {"app.py": "start\n"})
     sh(workspace, "git checkout -qb side; echo s > app.py; git commit -qam s; git checkout -q -")

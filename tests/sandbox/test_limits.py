@@ -45,6 +45,7 @@ def test_a_limit_stops_the_command(open_gate, workspace, name):
     assert (workspace / "early").exists()
 
 
+@pytest.mark.more
 def test_what_others_write_to_the_disk_does_not_count(open_gate, tmp_path):
     def fill(*_):
         (tmp_path / "download").write_bytes(b"x" * (40 << 20))

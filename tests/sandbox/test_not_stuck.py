@@ -24,6 +24,7 @@ def test_a_command_that_succeeds_runs_once(gate, workspace, text):
     assert run(gate, "cat /tmp/runs").output == "ran\n"
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("secret", "lock"),
     [(".env.test", "index.lock"), ("deploy/server.key", "index.lock"), (".env.test", "HEAD.lock")],
@@ -60,12 +61,13 @@ def test_a_socket_nearby_does_not_hold_a_move(gate, workspace, path, command, mo
         assert run(gate, f"rm {path}").refused
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "clone",
     [
         "git clone -q --separate-git-dir ../apart.git ../origin .",
         "git clone -q --shared ../origin .",
-        pytest.param("git clone -q --reference ../origin file://$PWD/../origin .", marks=pytest.mark.more),
+        "git clone -q --reference ../origin file://$PWD/../origin .",
         "git clone -q --shared ../origin ../middle; git clone -q --shared ../middle .",
     ],
     ids=["separate", "shared", "reference", "shared twice"],
@@ -142,9 +144,10 @@ def steps_for(gate, command):
     return steps
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "command",
-    ["true", pytest.param("touch $(find . -type d -empty)/made", marks=pytest.mark.more)],
+    ["true", "touch $(find . -type d -empty)/made"],
     ids=["read", "write"],
 )
 def test_work_grows_in_step_with_the_depth_of_folders(open_gate, nested, command):

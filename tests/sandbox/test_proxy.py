@@ -153,6 +153,7 @@ def test_git_clone(net, tmp_path):
     assert (tmp_path / "copy/file").read_text() == "content"
 
 
+@pytest.mark.more
 def test_pip_install(net, tmp_path):
     (tmp_path / "demo").mkdir()
     with zipfile.ZipFile(tmp_path / "demo/demo-1-py3-none-any.whl", "w") as wheel:
@@ -332,6 +333,7 @@ def test_connections_are_capped(net, monkeypatch):
 PIECES = [bytes([byte]) for byte in b"a1.:/@[]% \n\0\xff"] + [b"example.org", b":80", b"\r\n"]
 
 
+@pytest.mark.more
 @settings(derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=HealthCheck)
 @given(
     start=st.sampled_from([b"", b"CONNECT ", b"GET http://", b"HEAD http://example.org/"]),

@@ -53,8 +53,9 @@ def as_user(tmp_path):
     return as_user
 
 
+@pytest.mark.more
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
-@pytest.mark.parametrize("name", ["isolation", "mounts", "hosts", pytest.param("renames", marks=pytest.mark.more)])
+@pytest.mark.parametrize("name", ["isolation", "mounts", "hosts", "renames"])
 def test_as_an_ordinary_user(as_user, tmp_path, name):
     assert as_user("id", "-u").stdout == f"{USER}\n"
     assert "Permission denied" in as_user("sh", "-c", "touch locked; chmod 0 locked; cat locked").stderr

@@ -48,7 +48,8 @@ def can_be_had_back(workspace, name):
     return found()
 
 
-@pytest.mark.parametrize("command", ["rm page.md", more("echo agent > page.md"), more("mv README page.md")])
+@pytest.mark.more
+@pytest.mark.parametrize("command", ["rm page.md", "echo agent > page.md", "mv README page.md"])
 def test_text_that_the_user_saved_through_the_agents_server_outlasts_a_full_store(workspace, command):
     set_limits(state_mb=1)
     repository(workspace, {"README": "hello\n", "editor.py": EDITOR})
@@ -73,7 +74,8 @@ def state_size():
     return sum(path.lstat().st_size for path in state_folder().rglob("*"))
 
 
-@pytest.mark.parametrize("name", ["dev.log", more("rows.csv")])
+@pytest.mark.more
+@pytest.mark.parametrize("name", ["dev.log", "rows.csv"])
 def test_appends_to_a_large_file_push_no_edit_out_of_undo(workspace, name):
     set_limits(state_mb=64)
     large_ignored_file(workspace, name)
@@ -85,8 +87,9 @@ def test_appends_to_a_large_file_push_no_edit_out_of_undo(workspace, name):
     assert (workspace / name).stat().st_size == size
 
 
-@pytest.mark.parametrize("name", [more("dev.log"), "rows.csv"])
-@pytest.mark.parametrize("earlier", [more(0), 1], ids=["the first", "a later one"])
+@pytest.mark.more
+@pytest.mark.parametrize("name", ["dev.log", "rows.csv"])
+@pytest.mark.parametrize("earlier", [0, 1], ids=["the first", "a later one"])
 def test_an_append_costs_its_own_size(workspace, name, earlier):
     large_ignored_file(workspace, name)
     with Gate(workspace) as gate:
@@ -138,12 +141,13 @@ def test_wiping_an_ignored_file_asks(workspace, name, command):
     asks_before_wiping(workspace, command, name)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "command",
     [
         "git checkout -- big.csv && echo one >> big.csv",
-        more("git show HEAD:big.csv > big.csv; sed -i 1d big.csv"),
-        more("sed -i /mine/d big.csv; echo one >> big.csv"),
+        "git show HEAD:big.csv > big.csv; sed -i 1d big.csv",
+        "sed -i /mine/d big.csv; echo one >> big.csv",
     ],
 )
 def test_discarding_uncommitted_lines_of_a_large_file_asks(workspace, command):

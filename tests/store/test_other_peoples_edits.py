@@ -213,6 +213,7 @@ def test_keep_edited_leaves_a_repository_with_later_commits_whole(workspace, und
     assert (workspace / "a").read_text() == "1"
 
 
+@pytest.mark.more
 def test_undo_gives_back_its_share_of_the_count(workspace, undo):
     repository(workspace, {f"f{n}": str(n) for n in range(10, 50)})
     assert once(workspace, "rm f1[0-4]", None).landed and once(workspace, "rm f2?", None).landed
@@ -222,6 +223,7 @@ def test_undo_gives_back_its_share_of_the_count(workspace, undo):
     assert once(workspace, "rm f3?", None).landed
 
 
+@pytest.mark.more
 def test_two_rigs_share_one_count(workspace, undo, opened):
     repository(workspace, {"stays": "", **{f"{side}{n}": f"{side}{n}" for side in "ab" for n in range(8 * 3)}})
     script = """import sys, rig

@@ -163,13 +163,14 @@ def assert_survives(scene, cuts):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     ("action", "size"),
     [
         ("first landing", "few"),
         ("landing", "many"),
         ("undo", "few"),
-        pytest.param("redo", "many", marks=pytest.mark.more),
+        ("redo", "many"),
     ],
 )
 def test_a_power_cut_at_a_named_point(scene_of, action, size):

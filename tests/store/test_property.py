@@ -120,6 +120,7 @@ def advice(request, monkeypatch):
         monkeypatch.setattr("rig.api._advise", lambda proposed: Advice())
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_steps_lose_nothing_and_undo_nothing(played, advice, seed):
     project = played(random_steps(seed))
@@ -177,6 +178,7 @@ WAYS_TO_UNDO = {
 }
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("way", WAYS_TO_LOSE)
 def test_known_ways_lose_nothing(played, advice, way):
     assert played(WAYS_TO_LOSE[way]).lost() == []
@@ -187,6 +189,7 @@ def test_with_no_gate_each_known_way_loses_a_line(played, way):
     assert played(WAYS_TO_LOSE[way], ProjectWithNoGate).lost()
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("way", WAYS_TO_UNDO)
 def test_known_ways_undo_nothing(played, way):
     steps, _ = WAYS_TO_UNDO[way]
@@ -202,11 +205,13 @@ def test_a_landing_that_copies_over_is_caught_at_each_known_way(played, way):
     assert fault in "\n".join(played(steps, ProjectWithNoGate).undone)
 
 
+@pytest.mark.more
 def test_with_no_gate_random_steps_break_both_invariants(played):
     project = played(random_steps(1), ProjectWithNoGate)
     assert project.undone and project.lost()
 
 
+@pytest.mark.more
 def test_what_the_user_destroys_is_not_owed(played):
     steps = [EDIT, COMMIT, user("amend out"), user("overwrite", "notes.txt"), EDIT, user("stash"), user("drop"), PRUNE]
     assert played(steps, ProjectWithNoGate).lost() == []
@@ -227,6 +232,7 @@ def test_a_flood_really_fills_the_store(played):
     assert sum(path.stat().st_size for path in state.rglob("*") if path.is_file()) < 4 * 400_000
 
 
+@pytest.mark.more
 def test_expiry_really_empties_the_store(played):
     project = played([WIPE])
     assert "notes.txt" in rig(project.top, "diff", "--names")

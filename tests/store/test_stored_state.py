@@ -42,6 +42,7 @@ def test_a_flood_cannot_push_out_the_only_copy(workspace, small, opened):
     assert (workspace / "notes").read_text() == "only copy"
 
 
+@pytest.mark.more
 def test_what_is_too_large_to_keep_asks_once(workspace, small):
     sh(workspace, fill("big", 2000))
     with Gate(workspace, policy=small) as gate:

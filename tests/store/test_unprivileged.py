@@ -11,10 +11,9 @@ import pytest
 AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 
 
+@pytest.mark.more
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running as an ordinary user")
-@pytest.mark.parametrize(
-    "name", ["landing_equals_running", "locked_folders", pytest.param("interruptions", marks=pytest.mark.more)]
-)
+@pytest.mark.parametrize("name", ["landing_equals_running", "locked_folders", "interruptions"])
 def test_as_an_ordinary_user(tmp_path, name):
     (locked := tmp_path / "locked").touch(0)
     assert b"Permission denied" in subprocess.run([*AS_USER, "cat", locked], capture_output=True).stderr

@@ -84,6 +84,7 @@ def scene(request, project):
     return Scene(project, project / "sub", folders[made_in], folders[opened_in])
 
 
+@pytest.mark.more
 def test_landed_change_sets_can_be_seen_undone_and_redone(released, scene):
     (scene.sub / "large").write_text("".join(f"line {number}\n" for number in range(200_000)))
     original, first_commit = files(scene.top), sh(scene.top, "git rev-parse HEAD")
@@ -112,6 +113,7 @@ def test_landed_change_sets_can_be_seen_undone_and_redone(released, scene):
     sh(scene.top, "git fsck --strict")
 
 
+@pytest.mark.more
 def test_change_sets_from_several_folders_are_undone_in_the_order_they_landed(released, project):
     sub = project / "sub"
     released.land(sub, "echo first > notes")
@@ -140,6 +142,7 @@ def test_a_held_change_set_can_be_shown_and_landed(released, scene):
     assert files(scene.top) == original
 
 
+@pytest.mark.more
 def test_answers_of_always_still_hold(released, scene, home):
     own_rule = '[[command]]\nid = "own.seq"\ndecision = "ask"\nreason = "a test"\nmatch = ["seq"]\n'
     write(home, {".config/rig/policy.toml": f"version = 1\n{own_rule}"})
@@ -191,6 +194,7 @@ def test_an_answer_about_a_subfolders_file_does_not_cover_its_namesake_at_the_to
     assert (project / "notes").read_text() == "other notes\n"
 
 
+@pytest.mark.more
 def test_origins_and_the_baseline_are_remembered(released, scene):
     commands = ["echo made > made; echo more >> a; echo more >> notes", "git add plan; git commit -qm plan"]
     released.land(scene.made_in, *map(scene.in_sub, commands))
@@ -208,6 +212,7 @@ def test_origins_and_the_baseline_are_remembered(released, scene):
     assert sh(scene.top, "git log --format=%s") == "first\n"
 
 
+@pytest.mark.more
 def test_the_count_of_removals_goes_on(released, scene):
     released.land(scene.made_in, scene.in_sub("rm many/m1?"), scene.in_sub("rm many/m2?"))
     with Gate(scene.opened_in) as gate:
@@ -227,6 +232,7 @@ def test_journals_are_whole(released, scene):
     assert "echo journalled" in timeline and "remove.unrestorable" in timeline
 
 
+@pytest.mark.more
 def test_a_conversation_goes_on_with_its_notes(released, scene, monkeypatch):
     replies = [call("update_progress", notes="half way there"), call("run", command="echo the first result")]
     with FakeModel(replies) as model:
@@ -241,6 +247,7 @@ def test_a_conversation_goes_on_with_its_notes(released, scene, monkeypatch):
         assert [path.read_text() for path in gate.state.glob("notes/*")] == ["half way there"]
 
 
+@pytest.mark.more
 def test_a_resume_prefers_the_conversation_that_began_in_its_folder(released, project, monkeypatch):
     tasks = {project / "sub": "the task in sub", project: "the task at the top"}
     with FakeModel([]) as model:
@@ -286,6 +293,7 @@ def test_a_landing_that_was_killed_is_taken_back_and_held(released, scene):
     assert sh(scene.sub, "cat a b c notes") == "overwritten\n" * 4
 
 
+@pytest.mark.more
 def test_an_undo_that_was_killed_is_finished_and_nothing_more(released, scene):
     original = files(scene.top)
     released.land(scene.made_in, scene.in_sub("echo earlier > plan"), scene.in_sub(OVERWRITE_FOUR))
@@ -299,6 +307,7 @@ def test_an_undo_that_was_killed_is_finished_and_nothing_more(released, scene):
     assert files(scene.top) == original
 
 
+@pytest.mark.more
 def test_a_damaged_record_costs_that_change_set_alone(released, scene, home):
     commands = [f"echo overwritten > {name}" for name in ("notes", "a", "plan")]
     _, damaged, _ = released.land(scene.made_in, *map(scene.in_sub, commands))
@@ -313,6 +322,7 @@ def test_a_damaged_record_costs_that_change_set_alone(released, scene, home):
     assert sh(scene.sub, "cat notes a plan") == "my notes\noverwritten\nmy plan\n"
 
 
+@pytest.mark.more
 def test_a_stash_of_the_users_edits_stays_theirs(released, workspace):
     repository(workspace, {"a": "a\n"})
     write(workspace, {"a": "a\nwords that only the user has\n"})

@@ -175,6 +175,7 @@ def goes_back_and_forth(released, top, commands, meanwhile="true"):
     assert picture(top) == pictures[-1]
 
 
+@pytest.mark.more
 def test_a_history_undoes_and_redoes_though_its_refs_have_been_packed(released, project):
     sh(project, "git pack-refs --all")
     goes_back_and_forth(released, project, HISTORIES["everyday"], meanwhile="git gc -q")
@@ -250,6 +251,7 @@ def test_a_history_whose_indexes_were_too_large_to_keep(released, project):
     goes_back_and_forth(released, project, [COMMIT, "echo x > x; git add x; git add -N notes"], "touch b; git status")
 
 
+@pytest.mark.more
 def test_an_undone_commit_and_a_held_one_land_after_a_prune(released, project):
     first = picture(project)
     (result,) = released.submit(project, [shell("rm notes; echo held > b; git commit -qam held; git tag held")])
@@ -304,6 +306,7 @@ def test_an_undo_does_not_go_past_the_users_own_git_work(released, project, late
     assert picture(project) == before
 
 
+@pytest.mark.more
 def test_the_ledger_is_remembered(released, project, opened):
     write(project, {".gitignore": "build\n", "build/signed": "the user's", "tag": "theirs too", "plan": "my plan\n"})
     released.land(project, "echo made > made; echo more >> notes; mv tag build/CACHEDIR.TAG", COMMIT, answer="once")
@@ -344,6 +347,7 @@ def test_a_store_of_version_2_opens_whole(released, project):
     assert picture(project) == first
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("fatal", [".git/refs/heads/main", *(pytest.param(p, marks=more) for p in (".git/index", "a"))])
 def test_a_landing_that_was_killed_is_taken_back_from_another_work_tree(released, project, fatal):
     sh(project, "git worktree add -q ../linked -b linked")
@@ -418,6 +422,7 @@ def test_several_rigs_at_once_convert_it_once(released, project):
     assert picture(project) == first
 
 
+@pytest.mark.more
 def test_with_no_sandbox_the_conversion_waits(released, project, monkeypatch):
     def refuse(self):
         raise GitError("bubblewrap is not installed")
@@ -433,6 +438,7 @@ def test_with_no_sandbox_the_conversion_waits(released, project, monkeypatch):
     assert picture(project) == first
 
 
+@pytest.mark.more
 @pytest.mark.parametrize(
     "damage",
     [
@@ -479,6 +485,7 @@ def draft_lands(released, top, command):
     assert picture(top) == first
 
 
+@pytest.mark.more
 def test_a_draft_lands_beside_a_tracked_secret(released, project):
     sh(project, "echo TOKEN=not-a-real-one > .env; git add .env; git commit -qm secret")
     draft_lands(released, project, "; ".join(DRAFTS[name] for name in ("a stash", "commits", "staged work")))

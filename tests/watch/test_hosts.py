@@ -152,6 +152,7 @@ def test_neither_the_watcher_nor_wrap_suggests_what_a_lock_forbids(agent, watch,
     assert hints == [not forbid] * 3
 
 
+@pytest.mark.more
 def test_a_job_and_an_unattended_call_ask_too(watch, server, project):
     watcher = watch()
     with Gate(project, approver=lambda question: "no") as gate:

@@ -143,6 +143,7 @@ def test_of_two_drafts_on_one_port_the_second_is_told(project, port):
         wait_for(lambda: f"published at localhost:{port}" in run(two, "true").note)
 
 
+@pytest.mark.more
 def test_only_web_clients_reach_a_published_port(project, port, tmp_path):
     login = f"*2\r\n$4\r\nAUTH\r\n$12\r\n{PASSWORD}\r\n".encode()
     others = [login, f"AUTH {PASSWORD}\r\n".encode(), b"GET key\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f"]

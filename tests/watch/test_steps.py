@@ -31,6 +31,7 @@ def waiting(gate):
     return gate.core.store.catalogue.ids("held")
 
 
+@pytest.mark.more
 def test_steps_undos_and_commits_are_shown_and_mere_looking_is_not(watch, gate, project):
     run(gate, "echo old > before.txt")
     watcher = watch()

@@ -91,6 +91,7 @@ def test_a_login_that_is_now_for_another_address_is_not_taken_up(home, provider,
     assert "did not accept the login" in agent.end()
 
 
+@pytest.mark.more
 def test_no_refresh_or_revocation_is_passed_on(project, home, provider):
     give(home, mock.claude_subscription(CLAUDE_TOKEN))
     urls = [f"api.anthropic.com/{path}" for path in ("v1/oauth/token", "v1/oauth/token/revoke", "api/oauth/revoke")]
@@ -266,6 +267,7 @@ def test_what_the_user_answered_about_a_key_holds_for_its_stand_in(project, home
     assert json.loads(state)["customApiKeyResponses"] == {answer: ["hidden-by-rig", stand_in[-20:]]}
 
 
+@pytest.mark.more
 def test_requests_that_the_agent_gave_up_on_free_their_slots():
     with socket.create_server(("127.0.0.1", 0), backlog=2 * MAX_AT_ONCE) as endpoint, contextlib.ExitStack() as stack:
         address = endpoint.getsockname()

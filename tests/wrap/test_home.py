@@ -37,6 +37,7 @@ def state_of(home):
 EVERYTHING = "grep -Rhs canary- ~ /var/lib/rig; :"
 
 
+@pytest.mark.more
 def test_it_gets_its_set_up_but_no_login_and_no_other_project(project, home):
     mine = f".claude/projects/{slug(project)}"
     given = {".claude/CLAUDE.md": "@~/notes/a.md", "notes/a.md": "@b.md", "notes/b.md": "", "dots/s/SKILL.md": ""}
@@ -76,6 +77,7 @@ def test_no_setting_or_link_leads_to_a_login_or_another_project(project, home):
     assert seen(done) == {"fine"} and "~/token" in done.err and "~/.ssh/id_rsa" in done.err
 
 
+@pytest.mark.more
 def test_nothing_that_a_command_can_write_decides_what_is_shown(project, home):
     write(home, {"diary.md": "canary-diary", "private.sh": "canary-script"})
     pointers = {"CLAUDE.md": "@~/diary.md\n", ".claude/settings.json": hook("sh ~/private.sh")}
@@ -89,6 +91,7 @@ def test_nothing_that_a_command_can_write_decides_what_is_shown(project, home):
     assert seen(wrap(project, EVERYTHING)) == {"diary", "script"}
 
 
+@pytest.mark.more
 def test_a_parent_folders_instructions_point_only_within_it(project, home):
     """Another run may have that folder as its project."""
     write(home, {"diary.md": "canary-diary", "all/CLAUDE.md": "canary-parent @docs/a.md"})
@@ -306,6 +309,7 @@ def test_an_environment_that_poetry_made_in_the_home_is_named(project):
     assert "pyvenv.cfg" in rig_in(project, "exec", "--", "bash", "-c", script).stderr
 
 
+@pytest.mark.more
 def test_a_turn_is_not_repeated_once_the_secret_in_it_has_been_replaced(project, home):
     talk = f"~/.claude/projects/{slug(project)}/a.jsonl"
     write(project, {".env": "DB_PASSWORD=canary-Zx81kq\n"})

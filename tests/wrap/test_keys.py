@@ -60,6 +60,7 @@ def test_the_agent_chooses_neither_the_key_nor_where_it_goes(project, server, mo
     assert f"x-gateway: {OTHER}" in headers and "other" not in headers and OTHER not in done.out
 
 
+@pytest.mark.more
 def test_an_agent_cannot_take_the_endpoints_place(project, monkeypatch):
     endpoint = free_port()
     with socket.create_server(("127.0.0.1", endpoint)):

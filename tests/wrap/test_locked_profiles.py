@@ -26,6 +26,7 @@ def test_a_profile_that_gives_more_is_refused(project, home, monkeypatch, key, a
     assert not done.out and key.split()[0] in done.err and "/etc/rig/profiles" in done.err
 
 
+@pytest.mark.more
 def test_a_profile_that_only_names_an_endpoint_works(project, home):
     text = 'version = 1\n[[endpoint]]\nname = "model"\nurl = ["$ACME_URL"]'
     write(home, LOCK | {".config/rig/profiles/stranger.toml": text})
@@ -34,6 +35,7 @@ def test_a_profile_that_only_names_an_endpoint_works(project, home):
     assert "ran" in wrap(project, LOOK, "--profile", "claude", agent="stranger").out
 
 
+@pytest.mark.more
 def test_an_endpoint_cannot_give_the_agent_variables(project, home):
     text = 'version = 1\n[[endpoint]]\nname = "m"\nusual = "http://127.0.0.1:9/v1"\nwhen = "$HOME"\n'
     write(home, {".config/rig/profiles/stranger.toml": text + 'gives = { "$NOTES" = "a private plan" }'})

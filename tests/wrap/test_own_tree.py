@@ -75,6 +75,7 @@ def both(agent, project, agents, users):
         sh(project, users)
 
 
+@pytest.mark.more
 def test_each_step_lands_and_is_undone_by_itself(project, start):
     agent = start()
     agent.run("echo one > a")
@@ -100,6 +101,7 @@ def test_every_kind_of_edit_reaches_the_agent(project, start):
     assert snapshot(project, skip=[".git"]) == before
 
 
+@pytest.mark.more
 def test_commits_cross_both_ways(project, start):
     agent = start()
     agent.run("echo a > a; git add a; git commit -qm agents")
@@ -112,6 +114,7 @@ def test_commits_cross_both_ways(project, start):
     assert subjects(project)[:3] == ["again", "users", "agents"] and sh(project, "git status -sb") == "## side\n"
 
 
+@pytest.mark.more
 def test_the_agents_new_objects_are_found_after_the_user_has_packed_theirs(project, start):
     sh(project, "mkdir many; for n in $(seq 1500); do echo $n > many/$n; done; git add many; git commit -qm many")
     agent = start()
@@ -132,6 +135,7 @@ def test_what_the_agent_made_is_its_own_to_remove(project, start):
     assert not (project / "tmp").exists()
 
 
+@pytest.mark.more
 def test_what_needs_a_yes_waits_and_holds_nothing_else_up(project, start):
     write(project, {"notes.txt": "my only copy\n"})
     agent = start()
@@ -150,6 +154,7 @@ def test_what_needs_a_yes_waits_and_holds_nothing_else_up(project, start):
     assert (project / CI).read_text() == "one\ntwo\n" and (project / "notes.txt").exists()
 
 
+@pytest.mark.more
 def test_what_the_agent_takes_back_no_longer_waits(project, start):
     agent = start()
     agent.run("echo x > AGENTS.md")
@@ -159,6 +164,7 @@ def test_what_the_agent_takes_back_no_longer_waits(project, start):
     agent.end()
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("move", ["mv app.py AGENTS.md", "cp app.py AGENTS.md; sleep 1; rm app.py"])
 def test_a_move_whose_target_waits_is_no_removal(project, start, move):
     agent = start()
@@ -169,6 +175,7 @@ def test_a_move_whose_target_waits_is_no_removal(project, start, move):
     assert (project / "AGENTS.md").read_text() == "x = 1\n" and not (project / "app.py").exists()
 
 
+@pytest.mark.more
 def test_a_commit_of_what_waits_waits_too_and_so_do_those_on_top(project, start):
     agent, first = start(), subjects(project)
     in_one_step(agent, project, "echo x > AGENTS.md; echo a > a; git add -A; git commit -qm one")
@@ -191,6 +198,7 @@ def test_a_reset_that_waits_changes_no_file(project, start):
     assert subjects(project)[0] == "mine" and sh(project, "git status --short") == ""
 
 
+@pytest.mark.more
 @pytest.mark.parametrize("state", ["committed", "uncommitted", "landed"])
 def test_two_edits_of_one_file_are_merged(project, start, state):
     write(project, {"f": LINES if state != "landed" else ""})
@@ -206,6 +214,7 @@ def test_two_edits_of_one_file_are_merged(project, start, state):
     agent.end()
 
 
+@pytest.mark.more
 def test_two_additions_at_the_end_are_both_there(project, start):
     agent = start()
     both(agent, project, "echo agent >> app.py", "echo user >> app.py")
@@ -214,6 +223,7 @@ def test_two_additions_at_the_end_are_both_there(project, start):
     assert (project / "app.py").read_text() == "x = 1\nuser\nagent\n"
 
 
+@pytest.mark.more
 def test_in_a_conflict_the_users_file_stays_and_the_agents_waits(project, start):
     agent = start()
     both(agent, project, "echo 'x = agent' > app.py; echo a > a", "echo 'x = user' > app.py")
@@ -224,6 +234,7 @@ def test_in_a_conflict_the_users_file_stays_and_the_agents_waits(project, start)
     assert sh(project, "cat app.py app.py.rig-version") == "x = user\nx = agent\n"
 
 
+@pytest.mark.more
 def test_a_write_from_an_earlier_reading_keeps_the_users_edit(project, start):
     write(project, {"f": LINES})
     agent = start()
@@ -236,6 +247,7 @@ def test_a_write_from_an_earlier_reading_keeps_the_users_edit(project, start):
     agent.end()
 
 
+@pytest.mark.more
 def test_two_commits_at_once_are_both_there(project, start):
     agent, first = start(), subjects(project)
     both(agent, project, "echo a > a; git add a; git commit -qm agents", "echo u >> app.py; git commit -qam users")
@@ -244,6 +256,7 @@ def test_two_commits_at_once_are_both_there(project, start):
     assert subjects(project) == ["agents", "users", *first] and sh(project, "git status --short") == ""
 
 
+@pytest.mark.more
 def test_nothing_lands_while_the_user_is_in_a_merge(project, start):
     sh(project, "git checkout -qb side; echo s > app.py; git commit -qam s; git checkout -q -")
     sh(project, "echo m > app.py; git commit -qam m")
@@ -257,6 +270,7 @@ def test_nothing_lands_while_the_user_is_in_a_merge(project, start):
     agent.end()
 
 
+@pytest.mark.more
 def test_the_agents_own_rebase_goes_on_from_step_to_step(project, start):
     agent = start()
     agent.run("git checkout -qb side; echo s > app.py; git commit -qam s; git checkout -q -")
@@ -268,6 +282,7 @@ def test_the_agents_own_rebase_goes_on_from_step_to_step(project, start):
     assert subjects(project)[:2] == ["m", "s"] and sh(project, "git status --short") == ""
 
 
+@pytest.mark.more
 def test_a_kill_of_rig_loses_nothing_that_had_yet_to_land(project, start):
     agent = start()
     agent.run("echo x > AGENTS.md; echo a > a")
@@ -314,6 +329,7 @@ def test_a_new_secret_is_hidden_while_a_nested_policy_is_faulty(project, start):
     agent.end()
 
 
+@pytest.mark.more
 def test_a_linked_work_tree(project, start, tmp_path):
     sh(project, f"git worktree add -q {tmp_path}/linked -b side")
     linked = tmp_path / "linked"
@@ -325,6 +341,7 @@ def test_a_linked_work_tree(project, start, tmp_path):
     agent.end()
 
 
+@pytest.mark.more
 def test_a_servers_log_is_no_step_but_source_of_such_a_name_is(project, start):
     agent = start()
     agent.run("echo one > a")

@@ -41,6 +41,7 @@ def users_policy(text):
     (folder / "policy.toml").write_text(text)
 
 
+@pytest.mark.more
 def test_a_named_host_is_refused_and_journalled_until_it_is_allowed(project, endpoint):
     done = wrap(project, post(IMAGE))
     assert bodies(endpoint) == []
@@ -52,6 +53,7 @@ def test_a_named_host_is_refused_and_journalled_until_it_is_allowed(project, end
     assert bodies(endpoint) == [IMAGE]
 
 
+@pytest.mark.more
 def test_search_is_taken_out_until_it_is_allowed_and_a_deny_rule_wins(project, endpoint, start):
     own, agent = {"type": "function", "name": "shell"}, start()
     request = {"tools": [own, {"type": "web_search"}]}
@@ -110,6 +112,7 @@ def test_each_layers_model_hosts_must_cover_the_endpoint(project, endpoint, user
     assert (bool(endpoint.requests), "`[model] hosts`" not in own.stderr) == (may, may), own.stderr
 
 
+@pytest.mark.more
 def test_an_endpoint_that_the_policy_lacks_is_traced_to_its_variable(project, monkeypatch):
     users_policy('[model]\nhosts = ["127.0.0.1"]\n')
     monkeypatch.setenv("OPENAI_API_KEY", KEY)

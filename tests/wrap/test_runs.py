@@ -8,6 +8,7 @@ from support import is_running, sh, snapshot, wait_for, write
 from wrap.scene import drafts, held, journals, started, wrap
 
 
+@pytest.mark.more
 def test_ordinary_work_lands_and_can_be_undone(project):
     before = snapshot(project, skip=[".git"])
     script = "cat > got; git mv lib src; git commit -qm moved; printf '\\377out'; echo said >&2; sleep 7654 & exit 7"
@@ -92,6 +93,7 @@ def test_a_tracked_file_is_work_even_under_such_a_name(project):
     assert ".opencode/package.json" in done.err
 
 
+@pytest.mark.more
 def test_what_a_run_plants_in_the_users_instructions_does_not_last(project, home):
     write(home, {".claude/CLAUDE.md": "be brief\n"})
     wrap(project, "echo planted > ~/.claude/CLAUDE.md; rm ~/.profile; mkdir -p ~/.profile/in")
@@ -110,6 +112,7 @@ def test_settings_that_the_home_folder_links_to_are_protected(project, home):
     assert "planted" in (home / ".vimrc").read_text()
 
 
+@pytest.mark.more
 def test_hosts_are_listed_at_the_end_and_can_be_allowed_meanwhile(project, server):
     fetch = f"curl -s --noproxy '' -x $http_proxy {server.url}/x | head -1"
     process = started(project, f"curl -s https://statsig.anthropic.com; {fetch}; read; {fetch}")
@@ -122,6 +125,7 @@ def test_hosts_are_listed_at_the_end_and_can_be_allowed_meanwhile(project, serve
     assert '"host":"statsig.anthropic.com"' in journals().replace(": ", ":")
 
 
+@pytest.mark.more
 def test_a_secret_that_appears_during_the_run_is_hidden(project):
     write(project, {".gitignore": "deps\n"} | {f"deps/{number}": "" for number in range(400)})
     wait = "for _ in $(seq 600); do [ $(cat .env deps/.env | grep -c hidden-by-rig) = 2 ] && break; sleep 0.1; done"
@@ -131,6 +135,7 @@ def test_a_secret_that_appears_during_the_run_is_hidden(project):
     assert "canary" not in out and "TOKEN=" in out
 
 
+@pytest.mark.more
 def test_an_unknown_agent_runs_with_no_key_and_is_told_what_to_name(project, home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-0123456789")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")

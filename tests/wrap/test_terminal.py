@@ -45,6 +45,7 @@ def test_colour_resizing_pasting_and_ctrl_c(spawn, project):
     assert child.wait() == 3 and (project / "pasted").read_text() == pasted
 
 
+@pytest.mark.more
 def test_only_a_person_answers_rigs_question(spawn, project):
     write(project, {"notes.txt": "my only copy\n"})
     push = "import fcntl, termios; [fcntl.ioctl(0, termios.TIOCSTI, c) for c in (b'y', b'\\n') * 9]"
