@@ -50,7 +50,7 @@ def exchange(parts, door=None, patience=0):
     def serve(sock):
         with sock, suppress(OSError):
             # It answers only when all has come, so that nothing which the proxy would pass on is missed.
-            reader = h11.Connection(h11.SERVER)
+            reader = h11.Connection(h11.SERVER, MAX_HEAD + 2 * READ_SIZE)  # A long head can come in several reads.
             while data := sock.recv(1 << 16):
                 seen.upstream += data
                 with suppress(h11.RemoteProtocolError):
