@@ -131,6 +131,7 @@ class Relay(Model):
             yield part
         except httpx2.HTTPError as error:
             broke = f"its reply broke off: {error}"
+            received.truncate(min(received.tell(), _MAX_RAW))  # Parsing a flood would take several times its size.
         finally:  # also when the harness hangs up, as it may on reading the last event
             response.close()
             client.close()
