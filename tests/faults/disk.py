@@ -14,16 +14,16 @@ MS_REMOUNT, MNT_DETACH = 32, 2
 ROOMY = "size=512m,nr_inodes=100000"
 # By action and by what lies on the disk: a little more than the KiB and the inodes that it needs.
 NEEDS = {
-    ("exec", "state"): (2500, 260),
+    ("exec", "state"): (3300, 340),
     ("exec", "project"): (600, 60),
-    ("exec", "both"): (2500, 300),
-    ("refused", "state"): (2500, 260),
-    ("tools", "state"): (2000, 160),
+    ("exec", "both"): (3800, 400),
+    ("refused", "state"): (3300, 340),
+    ("tools", "state"): (3300, 340),
     ("tools", "project"): (600, 6),
-    ("undo", "state"): (120, 8),
+    ("undo", "state"): (1500, 280),
     ("undo", "project"): (600, 30),
-    ("undo", "both"): (700, 30),
-    ("review", "state"): (160, 8),
+    ("undo", "both"): (2100, 320),
+    ("review", "state"): (1500, 280),
     ("review", "project"): (600, 60),
     ("make a draft", "state"): (2500, 400),
     ("land a draft", "state"): (2500, 260),

@@ -1,5 +1,6 @@
 """A rig that keeps running judges each call by the policy, the folders and the git settings of that moment."""
 
+import errno
 import os
 
 import pytest
@@ -177,3 +178,14 @@ def test_the_hooks_of_another_branch_are_protected(project):
     sh(project, "git config --file .git/dev includeIf.onbranch:other.path ./dev")
     with Gate(project) as gate:
         stops(gate, f"git switch -qc dev; {PLANT}", "path.protected", HOOK_RUNS)
+
+
+def test_a_disk_that_has_filled_up_is_named(project, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with Gate(project) as gate:
+        passes(gate, "true")
+        monkeypatch.setattr("rig.core.sandbox.drafts.Drafts.for_command", fail)
+        assert f"the disk is full at {gate.state}. Free some space" in run(gate, "touch made").output
+    assert not (project / "made").exists()

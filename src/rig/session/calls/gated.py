@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from rig.core.approvals import Deciders
-from rig.core.basics.errors import PathError, RigError, ToolError, UsageError
+from rig.core.basics.errors import DiskFull, PathError, RigError, ToolError, UsageError
 from rig.core.basics.interrupts import uninterrupted
-from rig.core.basics.state import private_folder, scratch_folder
+from rig.core.basics.state import is_disk_full, private_folder, scratch_folder
 from rig.core.basics.types import Approver, Call, Result, Verdict
 from rig.core.calls.actions import FileUse
 from rig.core.policy import calls
@@ -214,6 +214,8 @@ class GatedCalls:
         except Exception as error:
             self._start_afresh()
             reason = str(error) if isinstance(error, RigError | OSError) else repr(error)
+            if is_disk_full(error) and not self._is_unguarded:  # Until it lands, a call writes only there.
+                reason = str(DiskFull(self._workspace.state))
             fate = "What it had changed stays in the draft." if self._draft else "None of this call's changes landed."
             result = refusal([calls.error(reason)], fate)
         except KeyboardInterrupt:
