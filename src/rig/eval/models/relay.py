@@ -131,7 +131,8 @@ class Relay(Model):
             yield part
         except httpx2.HTTPError as error:
             broke = f"its reply broke off: {error}"
-            received.truncate(min(received.tell(), _MAX_RAW))  # Parsing a flood would take several times its size.
+            if received.tell() > MAX_REPLY // 2:  # Parsing a flood would take several times its size.
+                received.truncate(_MAX_RAW)
         finally:  # also when the harness hangs up, as it may on reading the last event
             response.close()
             client.close()
