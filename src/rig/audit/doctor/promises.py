@@ -18,7 +18,8 @@ from rig.core.policy.allowances import write_allowances
 from rig.core.policy.rules import Policy
 from rig.core.store.ledger import Grant
 from rig.journal.origin import system_layer
-from rig.sending.outbox import KINDS, send_now
+from rig.sending.outbox import send_now
+from rig.session.stored import collectors
 from rig.wording import no_sandbox
 
 
@@ -93,10 +94,9 @@ def _trials(root: Path, policy: Policy, bypass: bool, grants: list[Grant], opene
 
 def _collectors(policy: Policy) -> Iterator[Check]:
     """The trials have left journals in the throwaway state, and each collector has to take those."""
-    system = system_layer(policy)
-    for kind in KINDS:
-        if not system or not (address := getattr(system.settings.journal, kind, "")):
-            continue
+    if not (system := system_layer(policy)):
+        return
+    for kind, address in collectors(policy).items():
         if why := send_now(state_root(), kind, system.file):
             fix = f"Start the collector, or mend `[journal]` in {system.file}. Then send what waits:\n  rig log --send"
             yield Check(kind, "fail", f"records do not reach {address}", why, fix)

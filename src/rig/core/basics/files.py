@@ -18,6 +18,8 @@ from msgspec import Struct
 from rig.core.basics.changes import Entry, child
 from rig.core.basics.modes import Notes, quiet_chmod, quiet_status
 
+# CLOCK_REALTIME_COARSE, by which the kernel stamps files.
+FILES_CLOCK = 5
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # The owner's rights that it takes to pass through a folder, to list one, and to change one.
 _ENTER = 0o100 if hasattr(os, "O_PATH") else 0o500

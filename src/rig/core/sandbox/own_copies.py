@@ -12,13 +12,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from rig.core.basics.changes import child, parents
-from rig.core.basics.files import Files
+from rig.core.basics.files import FILES_CLOCK, Files
 from rig.core.basics.repository import Repository
 from rig.core.sandbox.layer import Layer
 
 MAX_FILES, MAX_BYTES = 20_000, 256 << 20
-# CLOCK_REALTIME_COARSE. Before Linux 6.13 a second write within one of its ticks leaves a file's times as they are.
-_FILES_CLOCK = 5
 
 
 class OwnCopies:
@@ -31,7 +29,8 @@ class OwnCopies:
     def refresh(self, real: Files, folders: Collection[str], hidden: Collection[str]) -> None:
         """Call it after the secrets were found, so that it has no copy of one that has gone. Those are `hidden`."""
         paths = (path for path in self._wanted(real, folders) if path not in hidden and path not in self.layer.roots)
-        tick = time.clock_gettime_ns(_FILES_CLOCK)
+        # Before Linux 6.13 a second write within one tick leaves a file's times as they are.
+        tick = time.clock_gettime_ns(FILES_CLOCK)
         now = {path: status for path in paths if (status := real.status(path))}
         stamps = {p: (s.st_mode, 0 if stat.S_ISDIR(s.st_mode) else s.st_ctime_ns, s.st_ino) for p, s in now.items()}
         if stale := {path for path, stamp in self._stamps.items() if stamp != stamps.get(path)}:

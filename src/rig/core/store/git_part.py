@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from rig.core.basics.changes import Entry, child, parent, parents
 from rig.core.basics.errors import GitError
-from rig.core.basics.files import Files, blob_id_of_start
+from rig.core.basics.files import FILES_CLOCK, Files, blob_id_of_start
 from rig.core.basics.repository import Repository, git_folders
 from rig.core.basics.types import Limits
 from rig.core.git.crossing import Crossing
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from rig.core.sandbox.draft import Draft
     from rig.core.sandbox.reader import Reader, Readers
 
-# Files are stamped by CLOCK_REALTIME_COARSE, which lags up to two of its ticks behind. This is in nanoseconds.
-_FILES_CLOCK = 5
-CLOCK_LAG = max(10_000_000, round(2e9 * time.clock_getres(_FILES_CLOCK)))
+# The files' clock lags up to two of its ticks behind. This is in nanoseconds.
+CLOCK_LAG = max(10_000_000, round(2e9 * time.clock_getres(FILES_CLOCK)))
 
 
 class Cautions(Protocol):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from rig.core.basics.changes import child, name_of, parent, parents
 from rig.core.basics.errors import RigError
-from rig.core.basics.files import Files
+from rig.core.basics.files import FILES_CLOCK, Files
 from rig.core.basics.repository import Repository, text_of
 from rig.core.basics.state import locked, new_id, private_folder, remove_tree
 from rig.core.sandbox.box import OWN
@@ -44,8 +44,6 @@ _SCRATCH_IN_TMP = re.compile(r"(?i)^\.|cache|te?mp|pytest-of-|hsperfdata|\d{3}|-
 _NAMED_IN_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\"?/((?:\.config/)?\.?\w[\w.-]*)")
 # A folder from an earlier conversation may be large, and every call would pay for searching all of it.
 _MAX_SEARCHED = 500
-# Files are stamped by this clock, which lags behind the usual one.
-_CLOCK_REALTIME_COARSE = 5
 # For a folder of the sandbox's: where a command sees it, and the name that it is kept under if it will not last.
 _Sources = dict[Path, tuple[Path, str]]
 
@@ -75,7 +73,7 @@ class Strays:
 
     def __init__(self, repository: Repository, state: Path, *, keeps_tmp: bool = False) -> None:
         self._repository, self._state, self._home = repository, state, Path.home().resolve()
-        self._since, self._keeps_tmp = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE), keeps_tmp
+        self._since, self._keeps_tmp = time.clock_gettime_ns(FILES_CLOCK), keeps_tmp
         # The inode of each path in a folder, when that was last kept.
         self._kept: dict[Path, dict[str, int]] = {}
         self._work_trees: list[Path] = []
@@ -97,7 +95,7 @@ class Strays:
         """Those with something new since last time."""
         with Files(self._repository.top) as real:
             self.note_work_trees(real)
-        since, self._since = self._since, time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        since, self._since = self._since, time.clock_gettime_ns(FILES_CLOCK)
         sources = {private / name: (Path(area), name if self._keeps_tmp else "") for area, name in _AREA_NAMES.items()}
         found = self._search(private, sources | self._sources_of(run), since, command)
         self._work_trees.clear()
