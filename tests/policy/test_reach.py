@@ -119,3 +119,4 @@ def test_a_slip_in_the_heading_does_not_switch_a_nested_rule_off(places, workspa
         (workspace / "shop/rig.toml").write_text(f"{heading}\nsecret = ['data/payroll/']\n")
         output = run(gate, "cat shop/data/payroll/pay.csv").output
     assert PAY not in output and "shop/rig.toml" in output
+    assert PAY in sh(workspace, "cat shop/data/payroll/pay.csv")

@@ -174,6 +174,7 @@ def test_new_secrets_are_hidden_from_a_job_while_another_rig_is_at_work(gate, wo
         for name in ("one", "two"):
             write(workspace, {f"{name}/.env": f"TOKEN={CANARY}"})
             wait_for((gate.state / "private/tmp" / name).exists)
+            assert CANARY in sh(workspace, f"cat {name}/.env")
 
 
 @pytest.mark.more

@@ -315,6 +315,7 @@ def test_a_new_secret_is_hidden_while_another_rig_is_at_work(project, start):
     with contextlib.closing(open_workspace(project)) as workspace, workspace.store.lock():
         write(project, {".env": "TOKEN=canary-91d2c7\n"})
         agent.sees("grep -c =.*hidden-by-rig .env", "1\n")
+        assert "canary" in sh(project, "cat .env") and "canary" not in agent.run("cat .env")
     agent.end()
     assert (project / ".env").read_text() == "TOKEN=canary-91d2c7\n"
 
@@ -325,6 +326,7 @@ def test_a_new_secret_is_hidden_while_a_nested_policy_is_faulty(project, start):
     sh(project, "git init -q shop")
     write(project, {".env": "TOKEN=canary-91d2c7\n"})
     agent.sees("grep -c =.*hidden-by-rig .env", "1\n")
+    assert "canary" in sh(project, "cat .env") and "canary" not in agent.run("cat .env")
     (project / "shop/rig.toml").unlink()
     agent.end()
 
